@@ -1,0 +1,1 @@
+"""From study files, flags and presets to one validated config."""

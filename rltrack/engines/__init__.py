@@ -1,0 +1,1 @@
+"""How an agent's methods are run: eagerly, or traced, batched and compiled."""

@@ -1,0 +1,1 @@
+"""Environments, behind the one interface that the loop knows."""

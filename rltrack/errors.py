@@ -1,0 +1,24 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message says what, and how to mend it."""
+
+
+def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
+    """A sentence that offers the closest known name, or lists them when none is close."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(given.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    if 0 < len(by_folded) <= most:
+        return f"Choose from: {', '.join(sorted(by_folded.values()))}."
+    return ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

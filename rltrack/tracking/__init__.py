@@ -1,0 +1,1 @@
+"""A run's record: events in; logger calls and plots out."""

@@ -1,0 +1,1 @@
+"""Studies: the coordinator, its workers and the confirmation of a winner."""
