@@ -1,0 +1,168 @@
+"""Figures of a study.
+
+`trials` has the columns number, state (Optuna's name) and value, and one for each parameter,
+whose name holds a dot.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from rltrack.media.curves import Curve
+from rltrack.media.figures import Panel, finish_curve_axes
+from rltrack.media.style import (
+    MUTED,
+    add_legend,
+    count_along_x,
+    label_axes,
+    palette,
+    panel_grid,
+    say_empty,
+    shorten,
+    styled,
+)
+
+_BLUE, _, _, _RED = palette(4)
+_TRIAL_COLUMNS = ("number", "state", "value")
+_POINTS_PER_TRIAL = 500
+
+
+@styled()
+def draw_history(trials: pd.DataFrame, objective: str, maximize: bool) -> Figure:
+    """Each trial's value, in order, and the best so far."""
+    figure, [axes] = panel_grid(1)
+    label_axes(axes, "Search history", "Trial", objective)
+    if trials.empty:
+        say_empty(axes, "No trials")
+        return figure
+    trials = trials.sort_values("number")
+    legend = _scatter_trials(axes, trials, trials["number"])
+    best = _values(trials).where(trials["state"] == "COMPLETE")
+    if best.notna().any():
+        best = (best.cummax() if maximize else best.cummin()).ffill()
+        [line] = axes.step(trials["number"], best, where="post", color=_BLUE, alpha=0.6)
+        legend[line] = "Best so far"
+    count_along_x(axes)
+    add_legend(axes, legend)
+    return figure
+
+
+@styled()
+def draw_parameters(trials: pd.DataFrame, objective: str, log_scaled: Collection[str]) -> Figure:
+    """A panel for each parameter: the trials' values against it."""
+    names = [name for name in trials if name not in _TRIAL_COLUMNS and trials[name].notna().any()]
+    figure, grid = panel_grid(max(len(names), 1))
+    if not names:
+        say_empty(grid[0], "No parameters")
+        return figure
+    by_label: dict[str, Artist] = {}
+    for axes, name in zip(grid, names, strict=True):
+        users = trials[trials[name].notna()]
+        x = _lay_out_parameter(axes, users[name], log=name in log_scaled)
+        by_label |= {label: dots for dots, label in _scatter_trials(axes, users, x).items()}
+        label_axes(axes, "", name, objective)
+    figure.legend(by_label.values(), by_label, loc="upper center", ncols=3, borderaxespad=0.3)
+    return figure
+
+
+@styled()
+def draw_importances(importances: Mapping[str, float]) -> Figure:
+    """A bar for each parameter, the most important on top."""
+    ranked = sorted(importances, key=importances.__getitem__)
+    figure = Figure(figsize=(6.4, 1.2 + 0.3 * max(len(ranked), 2)), dpi=200, layout="constrained")
+    axes = figure.add_subplot(title="Parameter importance", xlabel="Importance")
+    if not ranked:
+        say_empty(axes)
+        return figure
+    rows = range(len(ranked))
+    bars = axes.barh(rows, [importances[name] for name in ranked], height=0.65, color=_BLUE)
+    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
+    axes.set_yticks(rows, [shorten(name, 40) for name in ranked])
+    axes.margins(x=0.1)
+    axes.yaxis.grid(False)
+    return figure
+
+
+@styled()
+def draw_trial_curves(
+    curves: Sequence[Curve], highlight: str | None, threshold: float | None
+) -> Figure:
+    """Every trial's curve in gray, under the one whose label is `highlight`."""
+    figure, [axes] = panel_grid(1)
+    legend: dict[Artist, str] = {}
+    others = [curve for curve in curves if curve.label != highlight]
+    for curve in curves:
+        if curve.label == highlight:
+            axes.fill_between(curve.x, curve.low, curve.high, color=_BLUE, alpha=0.2, linewidth=0)
+            [line] = axes.plot(curve.x, curve.value, color=_BLUE, marker=_dot(curve), zorder=3)
+            legend[line] = curve.label
+    alpha = float(np.clip(15 / max(len(others), 1), 0.25, 0.8))
+    for curve in others:
+        shown = np.linspace(0, len(curve.x) - 1, min(len(curve.x), _POINTS_PER_TRIAL), dtype=int)
+        x, value = curve.x[shown], curve.value[shown]
+        [line] = axes.plot(x, value, color=MUTED, alpha=alpha, linewidth=0.8, marker=_dot(curve))
+    if others:
+        legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
+    finish_curve_axes(axes, Panel("Trials", curves, threshold=threshold), legend)
+    return figure
+
+
+def _dot(curve: Curve) -> str:
+    """A marker for a curve that is too short to be a line."""
+    return "." if len(curve.x) == 1 else ""
+
+
+def _values(trials: pd.DataFrame) -> pd.Series:
+    values = trials["value"].astype(float)
+    return values.where(np.isfinite(values))
+
+
+def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> dict[Artist, str]:
+    """Draw a mark for each finished trial. Those without a value lie along the bottom edge."""
+    values = _values(trials)
+    legend: dict[Artist, str] = {}
+    for state, label, marker, color in [
+        ("COMPLETE", "Complete", "o", _BLUE),
+        ("PRUNED", "Pruned", "v", MUTED),
+        ("FAIL", "Failed", "x", _RED),
+    ]:
+        chosen = trials["state"] == state
+        if not chosen.any():
+            continue
+        valued, valueless = chosen & values.notna(), chosen & values.isna()
+        [marks] = axes.plot(x[valued], values[valued], marker, color=color, markersize=4)
+        edge = axes.get_xaxis_transform()
+        bottom = np.zeros(valueless.sum())
+        axes.plot(
+            x[valueless], bottom, marker, color=color, markersize=4, transform=edge, clip_on=False
+        )
+        legend[marks] = label
+    return legend
+
+
+def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Series:
+    """Give the x axis the parameter's scale, and return each trial's place on it."""
+    if pd.api.types.infer_dtype(settings) not in ("integer", "floating", "mixed-integer-float"):
+        labels = settings.astype(str)
+        choices = sorted(set(labels), key=lambda label: (len(label), label))
+        width = max(44 // len(choices), 5)
+        axes.set_xticks(range(len(choices)), [shorten(choice, width) for choice in choices])
+        axes.set_xlim(-0.5, len(choices) - 0.5)
+        return labels.map(choices.index)
+
+    numbers = settings.astype(float)
+    if log and (numbers > 0).all():
+        axes.set_xscale("log")
+        spread = numbers.max() / numbers.min()
+        subs = [1] if spread > 100 else [1, 3] if spread > 20 else [1, 2, 5]
+        axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=6))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
+    elif (numbers % 1 == 0).all():
+        count_along_x(axes)
+    return numbers

@@ -1,0 +1,86 @@
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import Image
+
+from rltrack.errors import InputError
+from rltrack.media import video
+from rltrack.media.video import write_video
+
+
+def fading_red(count, height=32, width=48):
+    for index in range(count):
+        yield np.full((height, width, 3), (250 - 10 * index, 0, 0), np.uint8)
+
+
+def test_mp4_is_padded_h264_with_every_frame(tmp_path):
+    path = tmp_path / "new folder" / "100% best.mp4"
+    assert write_video(path, fading_red(10, 33, 47), fps=12.5) == 10
+
+    meta, *frames = imageio_ffmpeg.read_frames(str(path))
+    assert (meta["codec"], meta["size"], meta["fps"]) == ("h264", (48, 34), 12.5)
+    assert meta["pix_fmt"].startswith("yuv420p")
+    reds = [np.frombuffer(frame, np.uint8)[0] for frame in frames]
+    np.testing.assert_allclose(reds, range(250, 150, -10), atol=4)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_gif_keeps_size_colors_and_timing(tmp_path):
+    write_video(tmp_path / "a.GIF", fading_red(5, 33, 47), fps=10)
+    with Image.open(tmp_path / "a.GIF") as gif:
+        assert (gif.n_frames, gif.size, gif.info["duration"]) == (5, (47, 33), 100)
+        gif.seek(4)
+        assert gif.convert("RGB").getpixel((0, 0)) == (210, 0, 0)
+
+
+def test_fast_gif_drops_frames_so_that_browsers_keep_its_speed(tmp_path):
+    write_video(tmp_path / "a.gif", fading_red(20), fps=100)
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert gif.info["duration"] == 20
+        assert gif.n_frames == pytest.approx(10, abs=2)
+
+
+def test_flipped_views_are_accepted(tmp_path):
+    assert write_video(tmp_path / "a.mp4", (frame[::-1] for frame in fading_red(2)), 30) == 2
+
+
+def test_no_frames_make_no_file(tmp_path):
+    assert write_video(tmp_path / "a.mp4", [], 30) == 0
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "fps", "message"),
+    [
+        ("a.avi", [*fading_red(1)], 30, r"\.mp4, \.gif"),
+        ("a.mp4", [*fading_red(1)], 0, "frame rate"),
+        ("a.mp4", [np.zeros((4, 4, 3))], 30, "float64"),
+        ("a.mp4", [np.zeros((4, 4), np.uint8)], 30, r"shape \(4, 4\)"),
+        ("a.mp4", [*fading_red(2), *fading_red(1, 8, 8)], 30, "Frame 2"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(tmp_path, name, frames, fps, message):
+    with pytest.raises(InputError, match=message):
+        write_video(tmp_path / name, frames, fps)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("error", [RuntimeError, BrokenPipeError])
+def test_failing_renderer_leaves_the_old_video(tmp_path, error):
+    def frames():
+        yield from fading_red(3)
+        raise error("the env died")
+
+    path = tmp_path / "a.mp4"
+    path.write_bytes(b"old")
+    with pytest.raises(error, match="the env died"):
+        write_video(path, frames(), 30)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("size", [2, 400])
+def test_ffmpeg_failure_is_reported(tmp_path, monkeypatch, size):
+    monkeypatch.setitem(video._ENCODINGS, ".mp4", "-c:v missing")
+    with pytest.raises(OSError, match="Unknown encoder"):
+        write_video(tmp_path / "a.mp4", fading_red(20, size, size), 30)
+    assert not list(tmp_path.iterdir())
