@@ -1,0 +1,56 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from rltrack.errors import InputError
+from rltrack.store.monitor_writer import MonitorWriter
+
+HEADER = '#{"t_start": 5.0, "env_id": "Env-v0"}\n'
+
+
+def test_rows_are_plain_and_exact(tmp_path):
+    path = tmp_path / "run" / "episodes.monitor.csv"
+    writer = MonitorWriter(path, "Env-v0", 5, extra_columns=["lowest"])
+    writer.write(np.float64(0.1) + 0.2, np.int64(7), 1 / 3, np.int64(28), np.float32(-1.5))
+    assert writer.flush() == path.stat().st_size
+    writer.close()
+    assert (
+        path.read_text() == HEADER + "r,l,t,step,lowest\n0.30000000000000004,7,0.333333,28,-1.5\n"
+    )
+
+
+def test_resuming_drops_the_rows_after_the_checkpoint(tmp_path):
+    path = tmp_path / "monitor.csv"
+    writer = MonitorWriter(path, "Env-v0", 5)
+    writer.write(1, 10, 1, 10)
+    size = writer.flush()
+    writer.write(-999, 10, 2, 20)
+    writer.close()
+
+    writer = MonitorWriter(path, "Env-v0", 6, keep_bytes=size)
+    assert writer.flush() == size
+    writer.write(2, 10, 3, 20)
+    writer.close()
+    assert path.read_text() == HEADER + "r,l,t,step\n1.0,10,1.0,10\n2.0,10,3.0,20\n"
+
+
+def test_resuming_a_file_that_shrank_is_refused(tmp_path):
+    path = tmp_path / "monitor.csv"
+    path.write_text(HEADER)
+    with pytest.raises(InputError, match="lost episodes"):
+        MonitorWriter(path, "Env-v0", 5, keep_bytes=500)
+    assert path.read_text() == HEADER
+
+
+def test_row_must_fill_the_extra_columns(tmp_path):
+    writer = MonitorWriter(tmp_path / "monitor.csv", "Env-v0", 5, extra_columns=["lowest"])
+    with pytest.raises(ValueError, match="lowest"):
+        writer.write(1, 1, 1, 1)
+    writer.close()
+
+
+def test_writing_needs_no_pandas():
+    code = "import sys, rltrack.store.monitor_writer; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
