@@ -1,0 +1,179 @@
+"""Estimates and 95% intervals from the scores of a few seeds.
+
+Each interval's method was chosen by its simulated coverage, which docs/statistics.md gives.
+An interval is None when a sample has fewer than two values. Bootstraps have a fixed seed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, stats
+
+Interval = tuple[float, float]
+Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
+"""Reduces the scores of several envs, each with its seeds along the last axis."""
+
+_UPPER = 0.975
+_Z = float(stats.norm.ppf(_UPPER))
+_TRIM = 0.25
+_RESAMPLES = 4_000
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval | None
+
+
+class Profile(NamedTuple):
+    """The share of runs that score above each threshold, with its pointwise band."""
+
+    thresholds: np.ndarray
+    share: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def iqm(values: ArrayLike) -> float:
+    """The interquartile mean: that of the middle half. Below four values, the plain mean."""
+    return float(stats.trim_mean(_sample(values), _TRIM))
+
+
+def mean_interval(values: ArrayLike) -> Interval | None:
+    """Student's t interval."""
+    sample = _sample(values)
+    if len(sample) < 2:
+        return None
+    return _t_interval(sample.mean(), _variance_of_mean(sample), len(sample) - 1)
+
+
+def iqm_interval(values: ArrayLike) -> Interval | None:
+    """The span of two intervals: Yuen's fails on two peaks, and a bootstrap on three seeds."""
+    yuen, bootstrap = yuen_interval(values), stratified_bootstrap([values]).interval
+    if yuen is None or bootstrap is None:
+        return None
+    return min(yuen[0], bootstrap[0]), max(yuen[1], bootstrap[1])
+
+
+def yuen_interval(values: ArrayLike) -> Interval | None:
+    """Yuen's t interval for the IQM, from the winsorized variance."""
+    sample = np.sort(_sample(values))
+    if len(sample) < 2:
+        return None
+    cut = int(_TRIM * len(sample))
+    kept = len(sample) - 2 * cut
+    winsorized = sample.clip(sample[cut], sample[-1 - cut])
+    variance = len(sample) * winsorized.var() / (kept * (kept - 1))
+    return _t_interval(iqm(sample), variance, kept - 1)
+
+
+def difference_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
+    """Welch's t interval for mean(a) - mean(b)."""
+    a, b = _sample(a), _sample(b)
+    if min(len(a), len(b)) < 2:
+        return None
+    of_a, of_b = _variance_of_mean(a), _variance_of_mean(b)
+    share = of_a / (of_a + of_b) if of_a else 0.0
+    freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
+    return _t_interval(a.mean() - b.mean(), of_a + of_b, freedom)
+
+
+def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
+    """The chance that a seed of `a` scores above a seed of `b`. A tie counts half."""
+    return float((np.sign(np.subtract.outer(_sample(a), _sample(b))).mean() + 1) / 2)
+
+
+def improvement_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
+    """Newcombe's score interval for `probability_of_improvement`."""
+    return average_improvement([a], [b]).interval
+
+
+# Over several envs, after Agarwal et al. (2021). `envs` holds each env's normalized scores.
+
+
+def pooled_iqm(envs: Sequence[np.ndarray]) -> np.ndarray:
+    """The IQM of all runs together, so an env with more seeds weighs more."""
+    return stats.trim_mean(np.concatenate(envs, axis=-1), _TRIM, axis=-1)
+
+
+def mean_of_envs(envs: Sequence[np.ndarray]) -> np.ndarray:
+    return np.mean([scores.mean(axis=-1) for scores in envs], axis=0)
+
+
+def stratified_bootstrap(envs: Sequence[ArrayLike], statistic: Statistic = pooled_iqm) -> Estimate:
+    """A statistic over envs, with an interval from resampling the seeds within each env.
+
+    Plain percentiles are too narrow with few seeds. They are moved outward, as in Hesterberg's
+    expanded interval, for the bootstrap's small variance and for the t distribution's tails.
+    """
+    samples = _samples(envs)
+    value = float(statistic(samples))
+    seeds = min(map(len, samples))
+    if seeds < 2:
+        return Estimate(value, None)
+    generator = np.random.default_rng(0)
+    replicates = statistic([generator.choice(np.sort(s), (_RESAMPLES, len(s))) for s in samples])
+    freedom = sum(len(sample) - 1 for sample in samples)
+    upper = stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(_UPPER, freedom))
+    low, high = np.quantile(replicates, [1 - upper, upper])
+    return Estimate(value, (float(low), float(high)))
+
+
+def average_improvement(a: Sequence[ArrayLike], b: Sequence[ArrayLike]) -> Estimate:
+    """The probability of improvement, averaged over envs, with Newcombe's score interval."""
+    pairs = list(zip(_samples(a), _samples(b), strict=True))
+    value = float(np.mean([probability_of_improvement(*pair) for pair in pairs]))
+    m, n = np.array([[len(x), len(y)] for x, y in pairs]).T
+    if min(*m, *n) < 2:
+        return Estimate(value, None)
+
+    def variance(p: float) -> float:
+        """Hanley and McNeil's, made symmetric in the two samples."""
+        dependence = ((m + n) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))
+        return float(np.mean(p * (1 - p) * (1 + dependence) / (m * n))) / len(pairs)
+
+    return Estimate(value, _score_interval(value, variance))
+
+
+def performance_profile(envs: Sequence[ArrayLike], thresholds: ArrayLike) -> Profile:
+    """The run-score distribution, in which envs weigh the same, with Wilson's score band."""
+    samples, levels = _samples(envs), _sample(thresholds)
+    share = np.mean([np.greater.outer(sample, levels).mean(axis=0) for sample in samples], axis=0)
+    runs = len(samples) * float(stats.hmean([len(sample) for sample in samples]))
+    low, high = np.transpose([_score_interval(s, lambda p: p * (1 - p) / runs) for s in share])
+    return Profile(levels, share, low, high)
+
+
+def _sample(values: ArrayLike) -> np.ndarray:
+    sample = np.asarray(values, dtype=float)
+    if sample.ndim != 1 or not len(sample) or not np.isfinite(sample).all():
+        raise ValueError(f"Expected a list of one or more finite numbers, got {values!r}.")
+    return sample
+
+
+def _samples(envs: Sequence[ArrayLike]) -> list[np.ndarray]:
+    if not len(envs):
+        raise ValueError("Expected the scores of one or more envs.")
+    return [_sample(scores) for scores in envs]
+
+
+def _variance_of_mean(sample: np.ndarray) -> float:
+    return float(sample.var(ddof=1)) / len(sample)
+
+
+def _t_interval(center: float, variance: float, freedom: float) -> Interval:
+    reach = stats.t.ppf(_UPPER, freedom) * np.sqrt(variance)
+    return float(center - reach), float(center + reach)
+
+
+def _score_interval(observed: float, variance: Callable[[float], float]) -> Interval:
+    """The probabilities that `observed` does not refute. It stays wide at 0 and at 1."""
+
+    def excess(p: float) -> float:
+        return (p - observed) ** 2 - _Z**2 * variance(p)
+
+    inside = min(max(observed, 1e-9), 1 - 1e-9)
+    low = optimize.brentq(excess, 0, inside) if observed > 0 else 0
+    high = optimize.brentq(excess, inside, 1) if observed < 1 else 1
+    return float(low), float(high)
