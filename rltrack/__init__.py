@@ -1,0 +1,76 @@
+"""Train and tune reinforcement-learning agents with Optuna, tracked in MLflow."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rltrack.analysis.results import RunResult, StudyResult
+    from rltrack.api import resume, train, tune
+    from rltrack.errors import InputError, RunFailedError
+    from rltrack.plugin.agent import Agent, Batch, Update
+    from rltrack.plugin.buffer import Buffer
+    from rltrack.plugin.hooks import hookimpl
+    from rltrack.plugin.logger import Logger, Point, RunInfo
+    from rltrack.plugin.noise import Noise
+    from rltrack.plugin.options import Options, option
+    from rltrack.plugin.replay import ReplayBuffer
+    from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
+    from rltrack.plugin.task import Arrays, Task
+    from rltrack.store.mlflow_store import MlflowStore
+
+# Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
+_EXPORTS = {
+    "analysis.results": ["RunResult", "StudyResult"],
+    "api": ["resume", "train", "tune"],
+    "errors": ["InputError", "RunFailedError"],
+    "plugin.agent": ["Agent", "Batch", "Update"],
+    "plugin.buffer": ["Buffer"],
+    "plugin.hooks": ["hookimpl"],
+    "plugin.logger": ["Logger", "Point", "RunInfo"],
+    "plugin.noise": ["Noise"],
+    "plugin.options": ["Options", "option"],
+    "plugin.replay": ["ReplayBuffer"],
+    "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
+    "plugin.task": ["Arrays", "Task"],
+    "store.mlflow_store": ["MlflowStore"],
+}
+
+__all__ = [
+    "Agent",
+    "Arrays",
+    "Batch",
+    "Buffer",
+    "InputError",
+    "Logger",
+    "MlflowStore",
+    "Noise",
+    "OffPolicyConfig",
+    "OnPolicyConfig",
+    "Options",
+    "Point",
+    "ReplayBuffer",
+    "RunFailedError",
+    "RunInfo",
+    "RunResult",
+    "StudyResult",
+    "Task",
+    "Update",
+    "hookimpl",
+    "option",
+    "resume",
+    "train",
+    "tune",
+]
+__version__ = version("rltrack")
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"rltrack.{module}"), name)
+    raise AttributeError(f"module 'rltrack' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message says what, and how to mend it."""
 
 
+class RunFailedError(RuntimeError):
+    """A run or a study stopped on an error. What it had done is kept, and it can be resumed."""
+
+
 def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
     """A sentence that offers the closest known name, or lists them when none is close."""
     by_folded = {name.casefold(): name for name in known}

@@ -1,0 +1,51 @@
+"""rltrack's own components, registered as any plugin's are."""
+
+from pathlib import Path
+
+from rltrack import hookimpl
+
+
+@hookimpl
+def rltrack_agents() -> dict[str, str]:
+    return {
+        "a2c": "rltrack_builtin.agents.a2c:A2C",
+        "ddpg": "rltrack_builtin.agents.ddpg:DDPG",
+        "ddqn": "rltrack_builtin.agents.dqn:DoubleDQN",
+        "dqn": "rltrack_builtin.agents.dqn:DQN",
+        "gac": "rltrack_builtin.agents.gac:GAC",
+        "ppo": "rltrack_builtin.agents.ppo:PPO",
+        "sac": "rltrack_builtin.agents.sac:SAC",
+        "td3": "rltrack_builtin.agents.td3:TD3",
+    }
+
+
+@hookimpl
+def rltrack_buffers() -> dict[str, str]:
+    return {
+        "prioritized": "rltrack_builtin.buffers.prioritized:Prioritized",
+        "rollout": "rltrack_builtin.buffers.rollout:Rollout",
+        "uniform": "rltrack_builtin.buffers.uniform:Uniform",
+    }
+
+
+@hookimpl
+def rltrack_noises() -> dict[str, str]:
+    return {
+        "epsilon": "rltrack_builtin.noise.epsilon:EpsilonGreedy",
+        "none": "rltrack_builtin.noise.none:NoNoise",
+        "normal": "rltrack_builtin.noise.additive:Normal",
+        "ou": "rltrack_builtin.noise.additive:OrnsteinUhlenbeck",
+    }
+
+
+@hookimpl
+def rltrack_loggers() -> dict[str, str]:
+    return {
+        "console": "rltrack_builtin.loggers.console:ConsoleLogger",
+        "mlflow": "rltrack_builtin.loggers.mlflow:MlflowLogger",
+    }
+
+
+@hookimpl
+def rltrack_presets() -> list[Path]:
+    return sorted((Path(__file__).parent / "presets").glob("*.yaml"))

@@ -1,0 +1,79 @@
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rltrack import Agent, Batch, OffPolicyConfig, Task, Update, option
+from rltrack.nn import Every, Network, NetworkConfig, Optimizer, Target, huber, pick
+
+
+class DQN(Agent):
+    """Deep Q-learning (Mnih et al., 2015)."""
+
+    actions = ("discrete",)
+    default_noise = "epsilon"
+    traceable = True
+
+    class Config(NetworkConfig, OffPolicyConfig):
+        lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
+        loss: Literal["huber", "squared"] = option("huber", "Loss on the TD error")
+        double: bool = option(False, "Choose the next action with the online network")
+        dueling: bool = option(False, "Learn the state's value and the advantages apart")
+        tau: float = option(
+            0.02, "How far the target moves; 1 copies", gt=0, le=1, search="log(0.005, 0.5)"
+        )
+        target_update_interval: int = option(1, "Steps or episodes between its moves", gt=0)
+        target_update_unit: Literal["steps", "episodes"] = option("steps", "What that counts")
+
+    config: Config
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__(config, task)
+        self.q = (
+            Dueling(task, config) if config.dueling else Network(task, task.action_size, config)
+        )
+        self.target = Target(self.q)
+        self.target_is_due = Every(config.target_update_interval)
+        self.optimizer = Optimizer(self.q.parameters(), config.lr, config, self.clock)
+
+    def act(self, obs: Tensor) -> Tensor:
+        return self.q(obs).argmax(-1)
+
+    def update(self, batch: Batch) -> Update:
+        config = self.config
+        elapsed = self.clock.steps if config.target_update_unit == "steps" else self.clock.episodes
+        self.target.follow(config.tau * self.target_is_due(elapsed))
+
+        with torch.no_grad():
+            next_values = self.target(batch.next_obs)
+            best = (self.q(batch.next_obs) if config.double else next_values).argmax(-1)
+            goal = batch.reward + batch.discount * pick(next_values, best)
+        value = pick(self.q(batch.obs), batch.action)
+        error = value - goal
+        loss = (batch.weight * (huber(error) if config.loss == "huber" else error.square())).mean()
+        self.optimizer.minimize(loss)
+        return Update({"loss/td": loss, "value/q": value.mean()}, priority=error.abs())
+
+
+class DoubleDQN(DQN):
+    """Double Q-learning (van Hasselt et al., 2016): `dqn` with `double` on."""
+
+    class Config(DQN.Config):
+        double: bool = option(True, "Choose the next action with the online network")
+
+
+class Dueling(nn.Module):
+    """Q = V + A − mean(A), on a shared first layer (Wang et al., 2016)."""
+
+    def __init__(self, task: Task, config: NetworkConfig) -> None:
+        super().__init__()
+        first, *rest = config.hidden
+        features = Task((first,), task.action_kind, task.action_size)
+        self.shared = Network(task, None, config, hidden=[first])
+        self.value = Network(features, 1, config, hidden=rest)
+        self.advantage = Network(features, task.action_size, config, hidden=rest)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        features = self.shared(obs)
+        advantage = self.advantage(features)
+        return self.value(features) + advantage - advantage.mean(-1, keepdim=True)

@@ -1,0 +1,138 @@
+from math import ceil, log
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from rltrack import Agent, Batch, Task, Update, option
+from rltrack.nn import Activation, Network, Optimizer, Target, huber
+from rltrack_builtin.agents.actor_critic import ActorCriticConfig, Critics
+from rltrack_builtin.agents.quantile_actors import AutoregressiveActor, PlainActor
+
+
+class GAC(Agent):
+    """Generative actor-critic (Tessler, Tennenholtz and Mannor, 2019)."""
+
+    actions = ("continuous",)
+    default_noise = "normal"
+    traceable = True
+
+    class Config(ActorCriticConfig):
+        autoregressive: bool = option(True, "Condition each action dimension on the one before")
+        target_policy: Literal["exponential", "linear", "boltzmann", "uniform"] = option(
+            "exponential", "How the actor weighs the actions that beat the state's value"
+        )
+        target_policy_q: Literal["min", "max", "mean", "none"] = option(
+            "min", "How the two critics are combined; `none` takes the first"
+        )
+        temp: float = option(1.0, "Temperature of the `boltzmann` weights", gt=0)
+        actor_samples: int = option(16, "Actions drawn for each state", gt=0)
+        q_normalization: float = option(0.01, "Jitter on the actions that the critics fit", ge=0)
+        huber_threshold: float = option(
+            1.0, "At 1 the actor fits expectiles; near 0, quantiles", gt=0, search="log(0.01, 1)"
+        )
+        hidden: tuple[PositiveInt, ...] = option(
+            (400, 300), "The critics' hidden layers; the first is the actor's width", min_length=1
+        )
+        activation: Activation = option("leaky_relu", "Follows each hidden layer of the critics")
+        actor_lr: float = option(1e-4, "The actor's learning rate", gt=0, search="log(5e-5, 3e-3)")
+        tau: float = option(0.01, "How far the targets move", gt=0, le=1, search="log(0.002, 0.05)")
+        max_grad_norm: float | None = option(1.0, "Cap on the gradient's norm", gt=0)
+        critic_max_grad_norm: float | None = option(5.0, "The critics' own `max_grad_norm`", gt=0)
+
+    config: Config
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__(config, task)
+        critic = config.for_critic()
+        self.actor = (AutoregressiveActor if config.autoregressive else PlainActor)(task, config)
+        self.critics, self.value = Critics(2, task, critic), Network(task, 1, critic)
+        self.target_actor = Target(self.actor)
+        self.target_critics, self.target_value = Target(self.critics), Target(self.value)
+        self.actor_optimizer, self.critic_optimizer, self.value_optimizer = (
+            Optimizer(self.actor.parameters(), config.actor_lr, config, self.clock),
+            Optimizer(self.critics.parameters(), config.critic_lr, critic, self.clock),
+            Optimizer(self.value.parameters(), config.critic_lr, critic, self.clock),
+        )
+
+    def act(self, obs: Tensor) -> Tensor:
+        # The median may lie between two modes, so take the best of evenly spaced quantiles.
+        k = self.config.actor_samples
+        levels = (torch.arange(k, device=obs.device) + 0.5) / k
+        actions = self.actor(obs, levels.view(k, 1, 1).expand(k, len(obs), self.task.action_size))
+        best = self.combine(self.critics(obs, actions)).argmax(0)
+        return actions.take_along_dim(best.view(1, -1, 1), 0).squeeze(0)
+
+    def explore(self, obs: Tensor) -> dict[str, Tensor]:
+        return {"action": self.actor(obs, self.quantiles(1, obs)).squeeze(0)}
+
+    def update(self, batch: Batch) -> Update:
+        config, obs, k = self.config, batch.obs, self.config.actor_samples
+
+        with torch.no_grad():
+            proposals = self.target_actor(obs, self.quantiles(k, obs))
+            best_values = self.target_critics(obs, proposals).topk(ceil(7 * k / 10), dim=1).values
+            value_goal = self.combine(best_values.mean(1))
+        value_loss = (batch.weight * (self.value(obs).squeeze(-1) - value_goal).square()).mean()
+        self.value_optimizer.minimize(value_loss)
+
+        jitter = config.q_normalization * (2 * self.random.uniform(*batch.action.shape) - 1)
+        goal = batch.reward + batch.discount * self.target_value(batch.next_obs).squeeze(-1)
+        values = self.critics(obs, (batch.action + jitter).clamp(-1, 1))
+        errors = values - goal
+        critic_loss = (batch.weight * errors.square().sum(0)).mean()
+        self.critic_optimizer.minimize(critic_loss)
+
+        with torch.no_grad():
+            nearby = (proposals + 0.01 * self.random.normal(*proposals.shape)).clamp(-1, 1)
+            candidates = torch.cat([nearby, 2 * self.random.uniform(*proposals.shape) - 1])
+            candidate_values = self.combine(self.target_critics(obs, candidates))
+            advantage = candidate_values - self.target_value(obs).squeeze(-1)
+        u = self.quantiles(2 * k, obs)
+        miss = candidates - self.actor(obs, u, candidates)
+        quantile_loss = (u - (miss < 0).float()).abs() * huber(miss, config.huber_threshold)
+        n_kept = (advantage > 0).sum().clamp(min=1)
+        actor_loss = (self.weigh(advantage) * quantile_loss.mean(-1)).sum() / n_kept
+        self.actor_optimizer.minimize(actor_loss)
+
+        for target in (self.target_actor, self.target_critics, self.target_value):
+            target.follow(config.tau)
+        metrics = {
+            "loss/value": value_loss,
+            "loss/critic": critic_loss,
+            "loss/actor": actor_loss,
+            "value/q": values.mean(),
+        }
+        return Update(metrics, priority=errors.abs().mean(0))
+
+    def quantiles(self, count: int, obs: Tensor) -> Tensor:
+        """`count` draws of u for each state: one number an action dimension, or one for all."""
+        size = self.task.action_size if self.config.autoregressive else 1
+        return self.random.uniform(count, len(obs), size)
+
+    def combine(self, values: Tensor) -> Tensor:
+        """One estimate from the two critics', which lie along the first axis."""
+        match self.config.target_policy_q:
+            case "min":
+                return values.amin(0)
+            case "max":
+                return values.amax(0)
+            case "mean":
+                return values.mean(0)
+            case "none":
+                return values[0]
+
+    def weigh(self, advantage: Tensor) -> Tensor:
+        """The weight of each candidate (first axis) of each state; zero without an advantage."""
+        kept = advantage > 0
+        match self.config.target_policy:
+            case "uniform":
+                return kept.float()
+            case "exponential":
+                return kept * advantage.clamp(max=log(20)).exp()
+            case "linear":
+                score = kept * advantage
+            case "boltzmann":
+                score = kept * ((advantage - advantage.amax(0)) / self.config.temp).exp()
+        return kept.sum(0) * score / score.sum(0).clamp(min=1e-30)

@@ -1,0 +1,54 @@
+import numpy as np
+
+from rltrack import OffPolicyConfig, ReplayBuffer, Task, option
+from rltrack_builtin.buffers.sum_tree import SumTree
+
+
+class Prioritized(ReplayBuffer):
+    """Replays transitions in proportion to their last error (Schaul et al., 2016)."""
+
+    uses_priorities = True
+
+    class Config(ReplayBuffer.Config):
+        alpha: float = option(
+            0.7, "Exponent of the priorities; 0 is uniform", ge=0, le=1, search="uniform(0.3, 0.9)"
+        )
+        beta: float = option(
+            0.4, "Exponent of the importance weights", ge=0, le=1, search="uniform(0.2, 0.8)"
+        )
+        anneal_beta: bool = option(True, "Raise β linearly to 1 over the run")
+        eps: float = option(0.01, "Added to each error, so that no priority is zero", gt=0)
+
+    config: Config
+
+    def __init__(
+        self, config: Config, agent_config: OffPolicyConfig, task: Task, rng: np.random.Generator
+    ) -> None:
+        super().__init__(config, agent_config, task, rng)
+        self.priorities = SumTree(config.capacity)
+        self.largest = 1.0
+        self.fresh: list[int] = []  # enter the tree together, at the next sample
+        self.chosen = np.zeros(0, np.int64)
+
+    def stored(self, slot: int) -> None:
+        self.fresh.append(slot)
+
+    def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.fresh:
+            self.priorities[np.array(self.fresh)] = self.largest
+            self.fresh.clear()
+        self.chosen = self.priorities.find((np.arange(count) + self.rng.random(count)) / count)
+        priority = self.priorities[self.chosen]
+        # (N·P)^−β over the batch's largest: N and the sum of all priorities cancel.
+        return self.chosen, ((priority.min() / priority) ** self.beta()).astype(np.float32)
+
+    def reprioritize(self, errors: np.ndarray) -> None:
+        priority = (errors.astype(np.float64) + self.config.eps) ** self.config.alpha
+        largest = float(priority.max())
+        if np.isfinite(largest):  # a diverged seed is about to be stopped
+            self.priorities[self.chosen] = priority
+            self.largest = max(self.largest, largest)
+
+    def beta(self) -> float:
+        progress = min(self.added / self.task.horizon, 1) if self.config.anneal_beta else 0
+        return self.config.beta + (1 - self.config.beta) * progress

@@ -1,0 +1,21 @@
+import numpy as np
+
+from rltrack import Arrays, option
+from rltrack_builtin.noise.decay import DecayingNoise
+
+
+class EpsilonGreedy(DecayingNoise):
+    """Takes a uniformly random action with probability ε."""
+
+    actions = ("discrete",)
+    extras = ("epsilon",)
+
+    class Config(DecayingNoise.Config):
+        end: float = option(0.05, "ε at last", ge=0, le=1, search="log(0.01, 0.2)")
+
+    def apply(self, action: np.ndarray, step: int) -> Arrays:
+        epsilon, action = self.epsilon(step), action.copy()
+        for stream in range(len(action)):
+            if self.rng.random() < epsilon:
+                action[stream] = self.rng.integers(self.task.action_size)
+        return {"action": action, "epsilon": np.array([epsilon] * len(action), np.float32)}

@@ -1,0 +1,3 @@
+from rltrack.cli.main import main
+
+main(prog_name="rltrack")

@@ -1,0 +1,156 @@
+"""The results of a run or a study, read from its folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rltrack.config.ranges import label
+from rltrack.plugin.logger import Status
+from rltrack.store.files import read_json
+from rltrack.store.home import Home
+from rltrack.store.mlflow_store import read_link
+from rltrack.store.stored import RECORD, TRIALS, StoredRun, child_folders
+
+_SEED_FACTS = ("final_return", "best_return", "engine", "device", "episodes", "seconds", "solved")
+
+
+@dataclass(frozen=True, repr=False)
+class _Result:
+    _run: StoredRun
+    _is_alive: bool
+
+    @property
+    def name(self) -> str:
+        return self._run.info.name
+
+    @property
+    def folder(self) -> Path:
+        return self._run.folder
+
+    @property
+    def status(self) -> Status:
+        return self._status_of(self._run)
+
+    @property
+    def run_id(self) -> str | None:
+        """In MLflow; None until it has arrived there."""
+        return read_link(self.folder).get("run_id")
+
+    def episodes(self) -> pd.DataFrame:
+        """Every training episode of every seed. A study's seeds are its winner's."""
+        frames = [seed.episodes().assign(seed=_number(seed)) for seed in self._run.seeds()]
+        return pd.concat(frames, ignore_index=True)
+
+    def metrics(self) -> pd.DataFrame:
+        """Every logged point, in the columns seed, key, step and value."""
+        points = [
+            (_number(seed), key, step, value)
+            for seed in self._run.seeds()
+            for key, series in seed.metrics().items()
+            for step, value in series.items()
+        ]
+        return pd.DataFrame(points, columns=["seed", "key", "step", "value"])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.status}>"
+
+    def _status_of(self, run: StoredRun) -> Status:
+        return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
+
+    def _header(self) -> dict[str, Any]:
+        params = self._run.info.params
+        return {
+            "name": self.name,
+            "kind": "study" if self._run.info.kind == "study" else "run",
+            "status": self.status,
+            "agent": params.get("agent.name"),
+            "env": params.get("env.id"),
+            "start_time": self._run.info.start_time,
+            "run_id": self.run_id,
+            "error": self._run.error,
+        }
+
+
+class RunResult(_Result):
+    """A run, with all its seeds."""
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """A row for each seed."""
+        return pd.DataFrame(self.as_json()["runs"])
+
+    def as_json(self) -> dict[str, Any]:
+        runs = [
+            {
+                "seed": _number(seed),
+                "run_id": read_link(seed.folder).get("run_id"),
+                "status": self._status_of(seed),
+                "steps": seed.summary.get("steps", 0),
+                **{name: seed.summary.get(name) for name in _SEED_FACTS},
+                "error": seed.error,
+            }
+            for seed in self._run.seeds()
+        ]
+        return self._header() | {"runs": runs}
+
+
+class StudyResult(_Result):
+    """A study, with its trials and its winner."""
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, with a column for each parameter."""
+        return trials_frame(self._rows(), self._run.info.params["tune.objective"])
+
+    @property
+    def winner(self) -> dict[str, Any] | None:
+        """None until the study has finished."""
+        return self._run.summary.get("winner")
+
+    def as_json(self) -> dict[str, Any]:
+        trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]
+        objective = self._run.info.params["tune.objective"]
+        result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
+        if front := self._run.summary.get("pareto"):
+            result["pareto"] = [trial for trial in trials if trial["number"] in front]
+        return result
+
+    def _rows(self) -> list[dict[str, Any]]:
+        path = self.folder / TRIALS
+        return read_json(path)["trials"] if path.exists() else []
+
+    def _run_ids(self, number: int) -> list[str | None]:
+        seeds = child_folders(self.folder / f"trial-{number}")
+        return [read_link(seed).get("run_id") for seed in seeds]
+
+
+def read_result(name: str, home: Home) -> RunResult | StudyResult:
+    is_alive = home.has(name) and home.is_held(name)  # first, in case it ends meanwhile
+    run = StoredRun.named(home, name)
+    return (StudyResult if run.info.kind == "study" else RunResult)(run, is_alive)
+
+
+def read_all_results(home: Home) -> list[RunResult | StudyResult]:
+    started = [name for name in home.names() if (home.folder(name) / RECORD).exists()]
+    return [read_result(name, home) for name in started]
+
+
+def trials_frame(rows: Sequence[dict[str, Any]], objectives: Sequence[str]) -> pd.DataFrame:
+    def flatten(row: dict[str, Any]) -> dict[str, Any]:
+        values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
+        return {
+            **{name: row[name] for name in ("number", "state", "value")},
+            **dict(values),
+            **{key: label(value) for key, value in row["params"].items()},
+            "failure": row["failure"],
+        }
+
+    return pd.DataFrame(map(flatten, rows))
+
+
+def _number(seed: StoredRun) -> int | None:
+    tag = seed.info.tags.get("rltrack.seed")
+    return None if tag is None else int(tag)

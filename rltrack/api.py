@@ -1,0 +1,65 @@
+"""The command line's verbs, for Python."""
+
+from pathlib import Path
+from typing import Any, cast
+
+from rltrack.analysis.results import RunResult, StudyResult, read_result
+from rltrack.config.settings import Setting, from_arguments, from_values
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+from rltrack.training import launch as runs
+
+
+def train(*target: str | Path, home: str | Path | None = None, **config: Any) -> RunResult:
+    """Train `train("dqn", "CartPole-v1")` or `train("run.yaml")`.
+
+    Keywords are the keys of a config: `steps=5e4, seeds="0-4", agent={"lr": 1e-3}, name="first"`.
+    """
+    place, settings = Home(home), _settings(target, config)
+    name = runs.create_run(runs.check_run(settings, place), runs.given_name(settings), place)
+    runs.continue_run(name, place)
+    return cast(RunResult, read_result(name, place))
+
+
+def tune(*target: str | Path, home: str | Path | None = None, **config: Any) -> StudyResult:
+    """Run a study. It takes what `train` does, and `tune={"trials": 20, "space": {...}}`."""
+    from rltrack.tuning import launch as studies
+
+    place, settings = Home(home), _settings(target, config)
+    definition = studies.check_study(settings, place)
+    name = studies.create_study(definition, runs.given_name(settings), place)
+    studies.continue_study(name, place, storage=definition.tune.storage)
+    return cast(StudyResult, read_result(name, place))
+
+
+def resume(
+    name: str,
+    *,
+    steps: int | None = None,
+    trials: int | None = None,
+    workers: int | None = None,
+    storage: str | None = None,
+    home: str | Path | None = None,
+) -> RunResult | StudyResult:
+    """Continue a run or a study. `steps` and `trials` are new totals."""
+    place = Home(home)
+    kind = place.manifest(name)["kind"]
+    if kind == "study":
+        from rltrack.tuning.launch import continue_study
+
+        if steps is not None:
+            raise InputError(
+                "A study's trials cannot be extended. Add trials with --trials, or train its "
+                "winner for longer with `rltrack train --from-study NAME --steps N`."
+            )
+        continue_study(name, place, trials=trials, workers=workers, storage=storage)
+    elif trials or workers or storage:
+        raise InputError(f"{name!r} is not a study. A run takes only --steps.")
+    else:
+        runs.continue_run(name, place, None if steps is None else int(steps))
+    return read_result(name, place)
+
+
+def _settings(target: tuple[str | Path, ...], config: dict[str, Any]) -> list[Setting]:
+    positional = from_arguments([str(part) for part in target]) if target else []
+    return [*positional, *from_values(config, "")]

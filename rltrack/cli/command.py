@@ -1,0 +1,103 @@
+"""What all commands share: --json, --debug, exit codes, and how results reach the screen."""
+
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import click
+
+from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.plugin.options import parse_number
+from rltrack.store.secrets import redact
+
+
+@dataclass(frozen=True)
+class Output:
+    data: dict[str, Any]
+    """What --json prints."""
+    lines: Sequence[Any]
+    """What people read: plain text, or anything that rich can draw."""
+    next_commands: Sequence[str] = field(default_factory=tuple)
+    has_failed: bool = False
+
+
+class Command(click.Command):
+    """A command whose function returns an Output."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += [
+            click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
+            click.Option(["--debug"], is_flag=True, help="Show tracebacks."),
+        ]
+
+    def invoke(self, ctx: click.Context) -> None:
+        as_json = ctx.meta["json"] = ctx.params.pop("as_json")
+        debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)
+        ctx.meta["stdout"] = sys.stdout
+        try:
+            with redirect_stdout(sys.stderr):  # whatever an env prints is not the result
+                output = super().invoke(ctx)
+        except click.ClickException:
+            raise
+        except InputError as error:
+            _exit(f"Error: {error}", 2, debug)
+        except RunFailedError as error:
+            _exit(f"Failed: {error}{_resume_hint(ctx)}", 1, debug)
+        except KeyboardInterrupt:
+            _exit(f"Interrupted.{_resume_hint(ctx)}", 130, debug)
+        except Exception as error:
+            _exit(f"Failed: {describe(error)}\nAdd --debug for the traceback.", 1, debug)
+        if output:
+            show(output, as_json=as_json)
+            ctx.exit(1 if output.has_failed else 0)
+
+
+class Count(click.ParamType[int]):
+    """A positive whole number, also as 5e4 or 50k."""
+
+    name = "count"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        number = parse_number(str(value))
+        if not isinstance(number, int) or number < 1:
+            self.fail(f"{value!r} is not a whole number above zero, such as 500, 5e4 or 50k.")
+        return number
+
+
+def show(output: Output, *, as_json: bool) -> None:
+    stdout = click.get_current_context().meta["stdout"]
+    if as_json:
+        click.echo(json.dumps(output.data, indent=2), file=stdout)
+        return
+    from rich.console import Console
+
+    width = None if stdout.isatty() else 200
+    console = Console(file=stdout, width=width, markup=False, highlight=False, emoji=False)
+    for line in output.lines:
+        console.print(line, soft_wrap=isinstance(line, str))
+    if output.next_commands:
+        console.print("\nNext:", *output.next_commands, sep="\n  ", soft_wrap=True)
+
+
+def resumable(name: str) -> None:
+    """From here on, an interruption or a failure ends with how to resume `name`."""
+    click.get_current_context().meta["resumable"] = name
+
+
+def _resume_hint(ctx: click.Context) -> str:
+    from rltrack.store.home import quote
+
+    name = ctx.meta.get("resumable")
+    return f"\nContinue with: rltrack resume {quote(name)}" if name else ""
+
+
+def _exit(message: str, code: int, debug: bool) -> NoReturn:
+    if debug:
+        click.echo(redact(traceback.format_exc()), err=True)
+    click.echo(redact(message.strip()), err=True)
+    sys.exit(code)

@@ -1,0 +1,62 @@
+"""The flags that `train` and `tune` share, and the settings that they stand for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from rltrack.cli.command import Output
+
+if TYPE_CHECKING:
+    from rltrack.config.settings import Setting
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SHARED = [
+    click.argument("target", nargs=-1, metavar="AGENT ENV | FILE"),
+    click.option("--name", metavar="NAME", help="What to call it. One is made up by default."),
+    click.option("--steps", metavar="N", help="Transitions for each seed, such as 5e4 or 50k."),
+    click.option("--seeds", metavar="SEEDS", help="Such as 3, 0-4 or 1,5,9."),
+    click.option("--buffer", metavar="BUFFER", help="Where experience is kept."),
+    click.option("--noise", metavar="NOISE", help="How the agent explores."),
+    click.option("--logger", metavar="LOGGER", multiple=True, help="One more logger."),
+    click.option("--set", metavar="KEY=VALUE", multiple=True, help="Such as agent.lr=1e-3."),
+    click.option("--init", metavar="NAME", help="Start from the best weights of another run."),
+    click.option("--experiment", metavar="NAME", help="MLflow's; by default the env's id."),
+    click.option("--device", metavar="auto|cpu|cuda|cuda:N", help="auto takes a GPU if it can."),
+    click.option("--engine", metavar="auto|eager|compiled", help="auto compiles long runs."),
+    click.option("--dry-run", is_flag=True, help="Check and print the config; create nothing."),
+]
+_UNDER_TUNE = ("trials", "workers", "storage", "scheduler")
+
+
+def shared_flags(function: Function) -> Function:
+    for decorate in reversed(_SHARED):
+        function = decorate(function)
+    return function
+
+
+def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Setting"]:
+    from rltrack.config.schema import RunConfig
+    from rltrack.config.settings import from_assignment, from_values, merge
+
+    settings = list(given)
+    for flag, value in flags.items():
+        if isinstance(value, str):
+            key = f"tune.{flag}" if flag in _UNDER_TUNE else flag
+            settings += from_values({key: value}, f"--{flag}")
+    for flag in ("set", "space"):
+        for text in flags.get(flag, ()):
+            settings += from_assignment(text, f"--{flag}")
+    if added := flags["logger"]:
+        present = merge(settings).get("loggers", RunConfig.model_fields["loggers"].default)
+        names = [logger.get("name") for logger in present]
+        loggers = [*present, *(name for name in added if name not in names)]
+        settings += from_values({"loggers": loggers}, "--logger")
+    return settings
+
+
+def dry_run_output(config: dict[str, Any]) -> Output:
+    from rltrack.config.yaml_io import dump_yaml
+
+    return Output(config, [dump_yaml(config).rstrip()])

@@ -1,0 +1,17 @@
+import click
+
+from rltrack.cli.command import Command, Output
+from rltrack.store.home import Home
+
+
+@click.command(cls=Command)
+@click.argument("name", required=False)
+def runs(name: str | None) -> Output:
+    """List the runs and studies, or show one of them."""
+    from rltrack.analysis.results import read_all_results, read_result
+    from rltrack.cli.summaries import summarize, summarize_all
+
+    home = Home()
+    return (
+        summarize(read_result(name, home)) if name else summarize_all(read_all_results(home), home)
+    )

@@ -1,0 +1,131 @@
+"""Results, for people to read."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from statistics import fmean
+from typing import Any
+
+from rltrack.analysis.results import RunResult, StudyResult
+from rltrack.cli.command import Output
+from rltrack.cli.tables import cell, table
+from rltrack.config.env_names import short_name
+from rltrack.stats import mean_interval
+from rltrack.store.home import Home, quote
+
+_MOST_TRIALS_SHOWN = 20
+
+
+def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output:
+    """With `judge`, a result that has failed makes the command fail."""
+    data, name = result.as_json(), quote(result.name)
+    heading = f"{result.name}: {_headline(data)}, {result.status}"
+    next_commands = [f"rltrack ui {name}"]
+    if isinstance(result, RunResult):
+        lines = _describe_seeds(data["runs"])
+        next_commands.append(f"rltrack plot {name} -o curve.png")
+    else:
+        lines = _describe_trials(data) + _describe_winner(data["winner"])
+        if data["winner"]:
+            next_commands.append(f"rltrack train --from-study {name}")
+    if result.status == "KILLED":
+        next_commands.insert(0, f"rltrack resume {name}")
+    return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
+
+
+def summarize_all(results: Sequence[RunResult | StudyResult], home: Home) -> Output:
+    entries = [result.as_json() for result in results]
+    if not entries:
+        lines = [f"There are no runs in {home.path}."]
+        return Output({"runs": []}, lines, ["rltrack train dqn CartPole-v1"])
+    rows = [
+        [
+            entry["name"],
+            _headline(entry),
+            entry["status"],
+            *_size_and_score(entry),
+            f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
+        ]
+        for entry in entries
+    ]
+    listing = table(["name", "what", "status", "size", "score", "started"], rows)
+    return Output({"runs": entries}, [listing], [f"rltrack runs {quote(entries[-1]['name'])}"])
+
+
+def _headline(data: dict[str, Any]) -> str:
+    return " on ".join(short_name(data[key]) for key in ("agent", "env") if data[key])
+
+
+def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
+    if entry["kind"] == "study":
+        winner = entry["winner"] or {}
+        score = winner.get("test_value" if winner.get("test_seeds") else "search_value")
+        return _count(len(entry["trials"]), "trial"), score
+    scores = [run["final_return"] for run in entry["runs"] if run["final_return"] is not None]
+    return _count(len(entry["runs"]), "seed"), fmean(scores) if scores else None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _with_interval(value: float, interval: Sequence[float] | None) -> str:
+    bounds = f" (95% interval {cell(interval[0])} to {cell(interval[1])})" if interval else ""
+    return f"{cell(value)}{bounds}"
+
+
+def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
+    keys = ("seed", "status", "steps", "final_return", "best_return", "engine", "device")
+    lines: list[Any] = [table(keys, ([run[key] for key in keys] for run in runs)), ""]
+    for key in ("final_return", "best_return"):
+        if len(scores := [run[key] for run in runs if run[key] is not None]) > 1:
+            lines.append(f"Mean {key}: {_with_interval(fmean(scores), mean_interval(scores))}")
+    for run in runs:
+        if run["solved"]:
+            episode, step = run["solved"]["episode"], run["solved"]["step"]
+            lines.append(
+                f"Seed {run['seed']} solved the env at episode {episode:,}, step {step:,}."
+            )
+        if run["status"] == "FAILED":
+            lines.append(
+                f"Seed {run['seed']} failed. {cell(run['error'].strip().splitlines()[-1])}"
+            )
+    return lines if lines[-1] else lines[:-1]
+
+
+def _describe_trials(data: dict[str, Any]) -> list[Any]:
+    trials, objectives = data["trials"], data["objective"]
+    keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
+    rows = [
+        [
+            trial["number"],
+            trial["state"],
+            *(trial["values"] or [None] * len(objectives)),
+            *(trial["params"].get(key) for key in keys),
+        ]
+        for trial in trials[-_MOST_TRIALS_SHOWN:]
+    ]
+    lines: list[Any] = [table(["trial", "state", *objectives, *keys], rows)]
+    if len(trials) > len(rows):
+        lines.append(f"These are the last {len(rows)} of {len(trials)}; --json has them all.")
+    if front := data.get("pareto"):
+        lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
+    return lines
+
+
+def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
+    if not winner:
+        return []
+    who = "the untuned preset" if winner["number"] is None else f"trial {winner['number']}"
+    params = ", ".join(f"{key}={cell(value)}" for key, value in winner["params"].items())
+    lines = ["", f"Winner: {who} ({params})"]
+    if winner["search_value"] is not None:
+        lines.append(f"  In the search: {cell(winner['search_value'])}")
+    if winner["test_value"] is not None:
+        score = _with_interval(winner["test_value"], winner["test_interval"])
+        lines.append(f"  On {_count(len(winner['test_seeds']), 'fresh seed')}: {score}")
+    else:
+        lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
+    if winner["difference"] is not None:
+        gap = _with_interval(winner["difference"], winner["difference_interval"])
+        lines.append(f"  The untuned preset: {cell(winner['preset_value'])}; difference {gap}")
+    return lines

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrack.cli.command import Command, Output, resumable
+from rltrack.cli.flags import dry_run_output, shared_flags, with_flags
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+
+
+@click.command(cls=Command)
+@shared_flags
+@click.option("--from-study", metavar="NAME", help="Train the winner of a study.")
+def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
+    """Train an agent, on one seed or on several at once."""
+    from rltrack.analysis.results import read_result
+    from rltrack.cli.summaries import summarize
+    from rltrack.config.settings import from_arguments, latest
+    from rltrack.training import launch
+
+    home = Home()
+    if from_study and target:
+        raise InputError("Give --from-study, or an agent and an env, or a file; not two of them.")
+    arguments = [str(_best_config(from_study, home))] if from_study else target
+    settings = with_flags(from_arguments(arguments), flags)
+    if unused := latest(settings, "tune"):
+        if unused.layer == "flag":
+            raise unused.error("the keys under tune are for `rltrack tune`.")
+        click.echo("This is a study: training its untuned config, without `tune`.", err=True)
+    config = launch.check_run(settings, home)
+    if dry_run:
+        return dry_run_output(config.as_data())
+    name = launch.create_run(config, launch.given_name(settings), home)
+    resumable(name)
+    launch.continue_run(name, home)
+    return summarize(read_result(name, home), judge=True)
+
+
+def _best_config(study: str, home: Home) -> Path:
+    path = home.find(study) / "best.yaml"
+    if home.manifest(study)["kind"] != "study":
+        raise InputError(f"{study!r} is a run, not a study. To start from its weights, use --init.")
+    if not path.exists():
+        raise InputError(f"The study {study!r} has no winner yet. `rltrack resume` finishes it.")
+    return path

@@ -1,0 +1,49 @@
+"""Presets: settings that are known to suit an agent on an env."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from rltrack.config.env_names import find_spec, short_name
+from rltrack.config.settings import Setting, from_values
+from rltrack.config.yaml_io import read_yaml
+from rltrack.errors import InputError
+from rltrack.plugin.registry import registry
+
+
+@dataclass(frozen=True)
+class Preset:
+    agents: list[str]
+    envs: list[str]
+    """Ids, or patterns that match an id or an entry point, like `gymnasium.envs.mujoco.*`."""
+    config: dict[str, Any]
+    measured: bool = False
+
+    def settings(self) -> list[Setting]:
+        return from_values(self.config, f"the preset for {self.agents[0]}", "preset")
+
+
+@cache
+def all_presets() -> list[Preset]:
+    presets = []
+    for path in registry().preset_files:
+        try:
+            presets += [Preset(**entry) for entry in read_yaml(path).data]
+        except (InputError, TypeError) as error:
+            registry().failures[str(path)] = f"not a list of presets: {error}"
+    return presets
+
+
+def find_preset(agent: str, env: str) -> Preset | None:
+    """The preset that names this env, or else one whose pattern matches it."""
+    spec = find_spec(env)
+    names = [short_name(env), str(spec.entry_point) if spec else env]
+    of_agent = [preset for preset in all_presets() if agent in preset.agents]
+    exact = [preset for preset in of_agent if names[0] in preset.envs]
+    general = [
+        preset
+        for preset in of_agent
+        if any(fnmatchcase(name, pattern) for name in names for pattern in preset.envs)
+    ]
+    return next(iter(exact or general), None)

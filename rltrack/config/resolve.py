@@ -1,0 +1,101 @@
+"""From settings to a run's config. Later wins: defaults, preset, file, flags, trial."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rltrack.config.env_names import canonical_name
+from rltrack.config.presets import find_preset
+from rltrack.config.schema import Component, RunConfig
+from rltrack.config.settings import Setting, latest, merge
+from rltrack.config.validation import validate
+from rltrack.errors import InputError
+from rltrack.plugin.references import is_reference
+from rltrack.plugin.registry import ComponentKind, load_component
+
+_OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
+
+
+def with_preset(settings: Sequence[Setting]) -> list[Setting]:
+    """The settings, after those of the preset for their agent and env."""
+    agent, env = _chosen(settings, "agent"), _env(settings)
+    choice = latest(settings, "preset")
+    preset = None if choice and str(choice.value).lower() == "none" else find_preset(agent[0], env)
+    return [*(preset.settings() if preset else ()), *settings]
+
+
+def resolve(settings: Sequence[Setting]) -> RunConfig:
+    """Validate the settings, and fill in every default."""
+    data = merge(setting for setting in settings if setting.path[0] not in _OWN_KEYS)
+    for kind, (name, component) in components(settings).items():
+        # A preset's option is for the preset's component; another takes it only if it has it too.
+        own = [
+            setting
+            for setting in settings
+            if setting.path[0] == kind
+            and (setting.layer != "preset" or setting.path[1] in component.Config.model_fields)
+        ]
+        data[kind] = _with_defaults(name, component, merge(own).get(kind, {}), own, kind)
+    data["env"]["id"] = _env(settings)
+    config = validate(RunConfig, data, settings)
+    loggers = [_logger(logger, settings) for logger in config.loggers]
+    return config.model_copy(update={"loggers": list({one.name: one for one in loggers}.values())})
+
+
+def components(settings: Sequence[Setting]) -> dict[ComponentKind, tuple[str, Any]]:
+    """The name and class of the agent, the buffer and the noise."""
+    name, agent = _chosen(settings, "agent")
+    return {
+        "agent": (name, agent),
+        "buffer": _chosen(settings, "buffer", "rollout" if agent.is_on_policy() else "uniform"),
+        "noise": _chosen(settings, "noise", agent.default_noise),
+    }
+
+
+def _chosen(
+    settings: Sequence[Setting], kind: ComponentKind, default: str | None = None
+) -> tuple[str, Any]:
+    setting = latest(settings, kind, "name")
+    if setting is None or setting.path != (kind, "name"):
+        if default is None:
+            raise _missing(kind, "dqn", settings)
+        return default, load_component(kind, default)
+    return _load(kind, "none" if setting.value is None else str(setting.value), setting)
+
+
+def _load(kind: ComponentKind, name: str, setting: Setting | None) -> tuple[str, Any]:
+    try:
+        return name if is_reference(name) else name.lower(), load_component(kind, name)
+    except InputError as error:
+        raise (setting.error(error) if setting else error) from error.__cause__
+
+
+def _env(settings: Sequence[Setting]) -> str:
+    setting = latest(settings, "env", "id")
+    if setting is None or setting.path != ("env", "id"):
+        raise _missing("env", "CartPole-v1", settings)
+    try:
+        return canonical_name(str(setting.value))
+    except InputError as error:
+        raise setting.error(error) from error.__cause__
+
+
+def _missing(key: str, example: str, settings: Sequence[Setting]) -> InputError:
+    known = {*RunConfig.model_fields, *_OWN_KEYS}
+    strays = "".join(
+        f" There is no key {stray.path[0]} ({stray.origin})."
+        for stray in [setting for setting in settings if setting.path[0] not in known][:1]
+    )
+    return InputError(f"No {key} is named. Add a line such as `{key}: {example}`.{strays}")
+
+
+def _logger(logger: Component, settings: Sequence[Setting]) -> Component:
+    name, component = _load("logger", logger.name, latest(settings, "loggers"))
+    return Component(**_with_defaults(name, component, logger.model_dump(), settings, "loggers"))
+
+
+def _with_defaults(
+    name: str, component: Any, given: dict[str, Any], settings: Sequence[Setting], key: str
+) -> dict[str, Any]:
+    options = {option: value for option, value in given.items() if option != "name"}
+    validated = validate(component.Config, options, settings, (key,))
+    return {"name": name, **validated.model_dump(mode="json")}

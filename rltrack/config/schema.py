@@ -1,0 +1,101 @@
+"""The keys of a run's config."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
+
+from rltrack.config.parsers import parse_seeds
+from rltrack.plugin.options import Options, option
+from rltrack.plugin.registry import ComponentKind, load_component
+
+
+class Component(BaseModel):
+    """A component's name, with its options beside it."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+
+    def load(self, kind: ComponentKind) -> tuple[Any, Any]:
+        """Its class, and its options as an instance of that class's Config."""
+        component = load_component(kind, self.name)
+        return component, component.Config.model_validate(self.model_extra)
+
+
+class Wrapper(BaseModel):
+    """A Gymnasium wrapper's name or reference, with its arguments beside it."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+
+
+class EnvConfig(Options):
+    id: str = option(..., "A Gymnasium id, package.module:Factory or ./file.py:Factory")
+    n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
+    kwargs: dict[str, Any] = option({}, "Arguments of the env")
+    wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
+    normalize_obs: bool = option(False, "Standardize observations by their running statistics")
+    normalize_reward: bool = option(False, "Divide rewards by the running deviation of the return")
+    reward_scale: float = option(1.0, "Multiplies the rewards that are learned from", gt=0)
+    clip_reward: bool = option(False, "Clip the rewards that are learned from")
+    reward_bounds: tuple[float, float] = option((-1, 1), "Where `clip_reward` clips them")
+
+    @field_validator("reward_bounds")
+    @classmethod
+    def _rising(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+        if bounds[0] >= bounds[1]:
+            raise ValueError("should be [low, high]")
+        return bounds
+
+
+class EvalConfig(Options):
+    every: int = option(5000, "Steps between evaluations; 0 evaluates only at the end", ge=0)
+    episodes: int = option(10, "Episodes of each evaluation, which chooses the best policy", gt=0)
+    test_episodes: int = option(20, "Other episodes, which score the best and final policy", gt=0)
+    max_steps: int = option(10_000, "Where an episode is cut, if the env has no time limit", gt=0)
+
+
+class CheckpointConfig(Options):
+    every: int = option(10_000, "Steps between checkpoints; 0 saves only when stopping", ge=0)
+
+
+class VideoConfig(Options):
+    episodes: int = option(1, "Episodes in each video; 0 turns videos off", ge=0)
+    format: Literal["mp4", "gif"] = option("mp4", "File format")
+    max_frames: int = option(250, "Frames of each episode; longer ones skip steps evenly", gt=0)
+
+
+class StopConfig(Options):
+    solved: bool = option(False, "Stop a seed once it has solved the env")
+    window: int = option(100, "Episodes in the rolling return", gt=0)
+    threshold: float | None = option(None, "The rolling return that solves; null is the env's own")
+    last_episode: bool = option(False, "The latest episode must reach the threshold too")
+    episodes: int | None = option(None, "Stop a seed after this many episodes", gt=0)
+
+
+class RunConfig(Options):
+    env: EnvConfig
+    agent: Component
+    buffer: Component
+    noise: Component
+    loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
+    steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)
+    seeds: Annotated[Any, BeforeValidator(parse_seeds)] = option(0, "Such as 3, 0-4 or 1,5,9")
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    video: VideoConfig = VideoConfig()
+    stop: StopConfig = StopConfig()
+    init: str | None = option(None, "A run whose best weights this one starts from")
+    experiment: str | None = option(
+        None, "MLflow experiment; null is the env's id", min_length=1, max_length=250
+    )
+    engine: Literal["auto", "eager", "compiled"] = option("auto", "How the agent is run")
+    device: str = option("auto", "auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    threads: int = option(1, "Threads for torch; small networks are fastest on one", gt=0, le=1024)
+    preset: Literal["auto", "none"] = option(
+        "auto", "Whether the agent's preset for the env applies"
+    )
+
+    def as_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

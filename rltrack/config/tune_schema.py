@@ -1,0 +1,37 @@
+"""The keys under `tune`."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BeforeValidator
+
+from rltrack.config.parsers import MAX_SEEDS, parse_duration
+from rltrack.plugin.options import Options, option
+
+Objective: TypeAlias = Literal["final", "best", "auc", "steps_to_solve", "seconds"]
+Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
+
+
+class ConfirmConfig(Options):
+    top: int = option(3, "Best trials to train again; 0 skips the confirmation", ge=0)
+    n_seeds: int = option(5, "Fresh seeds on which the winner is chosen", gt=0, le=MAX_SEEDS)
+    n_test_seeds: int = option(5, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
+
+
+class TuneConfig(Options):
+    trials: int = option(20, "The total number of trials", gt=0, le=10**6)
+    seed: int = option(0, "Seed of the sampler", ge=0, lt=2**31)
+    timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
+        None, "No trial starts after this long, such as 30m or 2h"
+    )
+    objective: list[Objective] = option(["final"], "What to optimize, or a list", min_length=1)
+    aggregate: Aggregate = option("mean", "How a trial's seeds make one value")
+    sampler: Literal["tpe", "random", "grid", "qmc", "gp", "cmaes"] = option("tpe", "Sampler")
+    pruner: Literal["median", "hyperband", "halving", "none"] = option(
+        "median", "Pruner; the default is none where there is nothing to prune on"
+    )
+    space: dict[str, Any] = option({}, "A range for each key; empty takes the components' own")
+    confirm: ConfirmConfig = ConfirmConfig()
+    workers: int | None = option(None, "Processes; null is one a GPU, or one a core", gt=0, le=1024)
+    storage: str | None = option(
+        None, "Optuna's database URL; null is optuna.db in the home folder"
+    )

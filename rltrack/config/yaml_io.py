@@ -1,0 +1,111 @@
+"""Reading YAML safely, with line numbers, and writing it."""
+
+import codecs
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from rltrack.errors import InputError
+
+KeyPath: TypeAlias = tuple[str, ...]
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+"""Counted with aliases expanded."""
+
+
+@dataclass(frozen=True)
+class Document:
+    data: Any
+    lines: dict[KeyPath, int]
+
+
+def read_yaml(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is too large for a config: the limit is 1 MiB.")
+    return parse_yaml(_decode(raw, path), str(path))
+
+
+def parse_yaml(text: str, origin: str) -> Document:
+    try:
+        lines: dict[KeyPath, int] = {}
+        # Aliases are shared in the composed tree, so limits are checked before anything grows.
+        _note_lines(_yaml().compose(text), lines, origin)
+        return Document(_yaml().load(text), lines)
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from error
+    except RecursionError:
+        raise InputError(f"{origin} nests deeper than {MAX_DEPTH} levels.") from None
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"{origin}: not valid YAML: {error}") from error
+
+
+def dump_yaml(data: Any) -> str:
+    yaml, text = _yaml(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(list, _represent_list)
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def _yaml() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+def _represent_list(representer: Any, items: list[Any]) -> Any:
+    on_one_line = not any(isinstance(item, dict) for item in items)
+    return representer.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=on_one_line)
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: unknown encoding. Save it as UTF-8.") from error
+
+
+def _note_lines(root: Node | None, lines: dict[KeyPath, int], origin: str) -> None:
+    pending: list[tuple[KeyPath, Node | None]] = [((), root)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        path, node = pending.pop()
+        if len(path) > MAX_DEPTH:
+            raise InputError(f"{origin} nests deeper than {MAX_DEPTH} levels.")
+        if isinstance(node, MappingNode):
+            for key, value in node.value:
+                here, line = (*path, str(key.value)), key.start_mark.line + 1
+                if here in lines:
+                    raise InputError(
+                        f"{origin}, line {line}: {'.'.join(here)} is already set on line "
+                        f"{lines[here]}. Keep one of the two."
+                    )
+                lines[here] = line
+                pending.append((here, value))
+        elif isinstance(node, SequenceNode):
+            pending += [((*path, str(index)), item) for index, item in enumerate(node.value)]
+    raise InputError(f"{origin} holds more than {MAX_VALUES} values, counting its aliases.")

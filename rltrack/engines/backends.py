@@ -1,0 +1,96 @@
+"""Making a batched graph fast: ahead-of-time C++ on a CPU, a CUDA graph on a GPU."""
+
+import hashlib
+import os
+import platform
+import zipfile
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeAlias
+
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+from torch import Tensor
+
+from rltrack import interrupts
+from rltrack.engines import torch_internals, tracing
+
+Runner: TypeAlias = Callable[[], object]
+Notify: TypeAlias = Callable[[str], None]
+
+
+def build_runner(
+    trace: tracing.Trace, arguments: list[Tensor], title: str, notify: Notify
+) -> Runner:
+    """A function that runs the trace for all seeds, in place on `arguments`."""
+    device = arguments[0].device
+    if device.type == "cpu" and torch_internals.has_cpp_compiler():
+        return partial(_load_or_compile(trace, arguments, title, notify), arguments)
+    run = partial(tracing.batch_over_seeds(trace, arguments), *arguments)
+    return _capture_cuda_graph(run, device) if device.type == "cuda" else run
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("RLTRACK_CACHE") or user_cache_path("rltrack")) / "graphs"
+
+
+def _load_or_compile(
+    trace: tracing.Trace, arguments: list[Tensor], title: str, notify: Notify
+) -> Callable[[list[Tensor]], object]:
+    path = cache_folder() / f"{_cache_key(trace, arguments)}.pt2"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with interrupts.immediate(), FileLock(path.with_suffix(".lock")):
+        if not _is_intact(path):
+            notify(f"Compiling {title}. This is done once, and cached for later runs.")
+            unfinished = path.with_suffix(".unfinished.pt2")
+            graph = tracing.batch_over_seeds(trace, arguments)
+            torch_internals.compile_package(graph, [t.clone() for t in arguments], unfinished)
+            unfinished.replace(path)
+    return torch_internals.load_package(path)
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as package:
+            return package.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _cache_key(trace: tracing.Trace, arguments: Sequence[Tensor]) -> str:
+    constants = [
+        getattr(trace.graph, str(node.target)).tolist()
+        for node in trace.graph.graph.find_nodes(op="get_attr")
+    ]
+    shapes = [(tuple(tensor.shape), tensor.dtype) for tensor in arguments]
+    parts = (trace.graph.code, constants, shapes, torch.get_num_threads(), _toolchain())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@cache
+def _toolchain() -> tuple[str, ...]:
+    """What else the machine code depends on: torch, the processor, and how we batch and compile."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    sources = (
+        Path(str(module.__file__)).read_text("utf-8") for module in (tracing, torch_internals)
+    )
+    return (torch.__version__, platform.machine(), features or platform.processor(), *sources)
+
+
+def _capture_cuda_graph(run: Runner, device: torch.device) -> Runner:
+    # No seed is active yet, so warming up changes no state.
+    with torch.cuda.device(device):
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                run()
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            run()
+    return graph.replay

@@ -1,0 +1,26 @@
+"""Choosing the device, and setting torch up to repeat its results there."""
+
+import os
+
+import torch
+
+from rltrack.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` takes a GPU where there is one."""
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = torch.device(("cuda" if n_gpus else "cpu") if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= n_gpus:
+        raise InputError(
+            f"There is no device {name}: torch {torch.__version__} sees {n_gpus} GPUs. "
+            "Use --device auto or --device cpu."
+        )
+    return device
+
+
+def set_up_torch(device: torch.device, threads: int) -> None:
+    torch.set_num_threads(threads)
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)

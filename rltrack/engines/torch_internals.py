@@ -1,0 +1,67 @@
+"""Every private or experimental torch name in use, so an upgrade has one place to check."""
+
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+
+def record(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
+    """The operations that `function` performs on `arguments`, its backward pass included."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(function)(*arguments)
+    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.replace_all_uses_with(node.args[0])  # vmap has no rule for it, and it is done with
+        graph.graph.erase_node(node)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
+
+
+def record_pure(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
+    """As `record`, in basic operations that change nothing in place: vmap can batch them all."""
+    from torch._decomp import core_aten_decompositions
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    decompositions = dict(core_aten_decompositions().items())
+    decompositions[torch.ops.aten.copy.default] = lambda old, new: (
+        new.to(old).expand_as(old).clone()
+    )
+    return make_fx(torch.func.functionalize(function), decompositions)(*arguments)
+
+
+def times_changed(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def draws_randomly(operation: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+
+
+def has_cpp_compiler() -> bool:
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return shutil.which(os.environ.get("CXX", default)) is not None
+
+
+def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    settings = {"compile_threads": 1, "cpp.threads": torch.get_num_threads()}
+    with warnings.catch_warnings(action="ignore"):  # torch's warnings about its own code
+        program = torch.export.export(graph, tuple(arguments))
+        aoti_compile_and_package(program, package_path=str(path), inductor_configs=settings)
+
+
+def load_package(path: Path) -> Callable[[list[Tensor]], Any]:
+    # The public loader imports Inductor, which takes seconds, and flattens a pytree on each call.
+    loader: Any = torch._C._aoti.AOTIModelPackageLoader
+    single_threaded, n_runners, device_index = True, 1, -1
+    return loader(str(path), "model", single_threaded, n_runners, device_index).run

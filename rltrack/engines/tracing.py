@@ -1,0 +1,159 @@
+"""Turning one seed's method into a graph, and that into a graph over all seeds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.fx import GraphModule
+
+from rltrack.engines import torch_internals
+from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.plugin.randomness import Distribution
+
+
+class TracingError(Exception):
+    """An agent that says it is traceable breaks one of the rules."""
+
+
+@dataclass
+class Trace:
+    """A graph from (*state, *inputs, *draws, options) to the outputs. It changes state in place."""
+
+    graph: GraphModule
+    example: list[Tensor]
+    state: list[str]
+    changed: set[str]
+    tallies: list[tuple[str, ...]]
+    draws: list[tuple[Distribution, Tensor]]
+    options: list[float]
+    outputs: Tensors
+
+
+def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
+    """Trace on a copy of the lane. Float options become an input, not constants of the graph."""
+    lane = original.clone()
+    draws = _rehearse(lane, method, inputs)
+    agent, state = lane.agent, lane.tensors()
+    config = agent.config
+    floats = {name: value for name, value in config if isinstance(value, float)}
+    options = torch.tensor(list(floats.values()), device=lane.device)
+    outputs: Tensors = {}
+
+    def call(*_: Tensor) -> list[Tensor]:
+        # The arguments are the very tensors that the lane holds, so it needs none passed on.
+        queue = iter(draws)
+        agent.random.draw = lambda *_: next(queue)[1]  # type: ignore[method-assign]
+        agent.config = config.model_copy(update=dict(zip(floats, options, strict=True)))
+        outputs.update(lane.run(method, inputs))
+        return list(outputs.values())
+
+    versions = {name: torch_internals.times_changed(tensor) for name, tensor in state.items()}
+    rest = [*inputs.values(), *(values for _, values in draws), options]
+    try:
+        graph = torch_internals.record(call, [*state.values(), *rest])
+    except RuntimeError as error:
+        if "data-dependent" not in str(error) and "_local_scalar_dense" not in str(error):
+            raise
+        raise TracingError(
+            "it branches on, or takes a number out of, a tensor or a float option. Use torch.where"
+        ) from error
+    if any(torch_internals.draws_randomly(node.target) for node in graph.graph.nodes):
+        raise TracingError("it draws from torch's generator. Draw through self.random")
+
+    used = _drop_unused_state(graph, list(state))
+    return Trace(
+        graph=graph,
+        example=[tensor.detach() for tensor in (*(state[name] for name in used), *rest)],
+        state=used,
+        changed={n for n in used if torch_internals.times_changed(state[n]) != versions[n]},
+        tallies=list(lane.tallies),
+        draws=draws,
+        options=list(floats.values()),
+        outputs=outputs,
+    )
+
+
+def batch_over_seeds(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
+    """A graph of (active, *trace's arguments, *outputs), each with a first axis of seeds.
+
+    It writes into the outputs, and into the state of the seeds that are active.
+    """
+    changed = [index for index, name in enumerate(one.state) if name in one.changed]
+
+    def without_effects(*given: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        own = [tensor.clone() if i in changed else tensor for i, tensor in enumerate(given)]
+        outputs = one.graph(*own)
+        return [own[index] for index in changed], list(outputs)
+
+    pure = torch_internals.record_pure(without_effects, one.example)
+
+    def batched(active: Tensor, *rest: Tensor) -> Tensor:
+        given, outputs = rest[: len(one.example)], rest[len(one.example) :]
+        if len(active) == 1:  # plain matrix products beat batches of one
+            new_state, results = pure(*(tensor[0] for tensor in given))
+        else:
+            new_state, results = torch.vmap(pure)(*given)
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
+        masked = [
+            torch.where(active.view(-1, *[1] * (given[index].dim() - 1)), new, given[index])
+            for index, new in zip(changed, new_state, strict=True)
+        ]
+        for index, new in zip(changed, masked, strict=True):
+            given[index].copy_(new)
+        return active.sum()  # a graph must return something
+
+    return torch_internals.record(batched, [tensor.clone() for tensor in arguments])
+
+
+def _rehearse(lane: Lane, method: Method, inputs: Tensors) -> list[tuple[Distribution, Tensor]]:
+    """Run the method once, to learn what it draws and to catch state that a graph would freeze."""
+    draws = []
+    draw = lane.agent.random.draw
+
+    def note_draw(distribution: Distribution, shape: tuple[int, ...]) -> Tensor:
+        draws.append((distribution, draw(distribution, shape)))
+        return draws[-1][1]
+
+    lane.agent.random.draw = note_draw  # type: ignore[method-assign]
+    before = dict(_python_state(lane.agent))
+    with torch.random.fork_rng(devices=[]):
+        lane.run(method, inputs)
+    for name, value in _python_state(lane.agent):
+        if before.get(name) != value:
+            raise TracingError(
+                f"it changes `{name}`. Keep such state in a tensor, updated in place"
+            )
+    return draws
+
+
+def _python_state(agent: nn.Module) -> Iterator[tuple[str, Any]]:
+    for path, module in agent.named_modules(prefix="self"):
+        for name, value in {**vars(module), **module._buffers}.items():
+            match value:
+                case torch.optim.Optimizer():
+                    raise TracingError("it uses torch.optim. Optimize with rltrack.nn.Optimizer")
+                case int() | float() | str():
+                    yield f"{path}.{name}", value
+                case Tensor():
+                    yield f"{path}.{name}", id(value)
+                case np.ndarray():
+                    yield f"{path}.{name}", value.tobytes()
+                case list() | dict():
+                    yield f"{path}.{name}", len(value)
+
+
+def _drop_unused_state(graph: GraphModule, names: list[str]) -> list[str]:
+    # Each argument costs time on every call, and acting needs few of them.
+    used = []
+    for name, node in zip(names, graph.graph.find_nodes(op="placeholder"), strict=False):
+        if node.users:
+            used.append(name)
+        else:
+            graph.graph.erase_node(node)
+    graph.graph.set_codegen(torch.fx.graph.CodeGen())
+    graph.recompile()
+    return used

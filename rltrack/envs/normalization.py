@@ -1,0 +1,81 @@
+"""What is done to observations and rewards for learning. Logged returns stay raw."""
+
+import numpy as np
+
+from rltrack.config.schema import EnvConfig
+from rltrack.plugin.task import Arrays, Task
+
+CLIP = 10.0
+"""Standardized values are kept within this many deviations."""
+
+
+class RunningMoments:
+    """The mean and deviation of all rows seen, merged batch by batch (Chan et al., 1979)."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.count = 1e-4  # a faint prior of N(0, 1), so that the first row divides by no zero
+        self.mean = np.zeros(shape)
+        self.variance = np.ones(shape)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.variance + 1e-8)
+
+    def add(self, rows: np.ndarray) -> None:
+        self.count += len(rows)
+        before = rows - self.mean
+        self.mean += before.sum(0) / self.count
+        spread = (before * (rows - self.mean)).sum(0)
+        self.variance += (spread - len(rows) * self.variance) / self.count
+
+
+def standardize(obs: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return ((obs - mean) / std).clip(-CLIP, CLIP).astype(np.float32)
+
+
+class Normalizer:
+    def __init__(self, config: EnvConfig, task: Task, gamma: float) -> None:
+        self._config = config
+        self._gamma = gamma
+        self._discounted = np.zeros(task.n_streams)
+        self.obs_moments = RunningMoments(task.obs_shape) if config.normalize_obs else None
+        self.return_moments = RunningMoments(()) if config.normalize_reward else None
+
+    def observations(self, obs: np.ndarray) -> np.ndarray:
+        moments = self.obs_moments
+        return obs if moments is None else standardize(obs, moments.mean, moments.std)
+
+    def shape_rewards(self, transitions: Arrays) -> None:
+        """Apply the clipping and scaling that do not depend on statistics."""
+        if self._config.clip_reward:
+            transitions["reward"] = transitions["reward"].clip(*self._config.reward_bounds)
+        if self._config.reward_scale != 1:
+            transitions["reward"] = transitions["reward"] * self._config.reward_scale
+
+    def observe(self, transitions: Arrays) -> None:
+        """Add to the statistics."""
+        if self.obs_moments is not None:
+            self.obs_moments.add(transitions["obs"])
+        if self.return_moments is not None:
+            streams = transitions["stream"]
+            returns = self._gamma * self._discounted[streams] + transitions["reward"]
+            self.return_moments.add(returns)
+            ended = transitions["terminated"] | transitions["truncated"]
+            self._discounted[streams] = np.where(ended, 0, returns)
+
+    def normalize(self, transitions: Arrays) -> Arrays:
+        """A copy of the transitions, standardized by the statistics so far."""
+        normalized = dict(transitions)
+        if self.obs_moments is not None:
+            normalized["obs"] = self.observations(transitions["obs"])
+            normalized["next_obs"] = self.observations(transitions["next_obs"])
+        if self.return_moments is not None:
+            normalized["reward"] = standardize(
+                transitions["reward"], np.zeros(()), self.return_moments.std
+            )
+        return normalized
+
+    def moments(self) -> dict[str, RunningMoments]:
+        """The statistics that are in use."""
+        both = {"obs": self.obs_moments, "return": self.return_moments}
+        return {name: moments for name, moments in both.items() if moments is not None}

@@ -1,0 +1,29 @@
+"""The options of networks and their optimizers, to mix into an agent's Config."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, PositiveInt
+
+from rltrack.plugin.options import Options, option
+
+Activation: TypeAlias = Literal["relu", "leaky_relu", "elu", "tanh", "sigmoid"]
+Initialization: TypeAlias = Literal[
+    "torch", "xavier_uniform", "xavier_normal", "orthogonal", "uniform", "normal"
+]
+UpdateRule: TypeAlias = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"]
+DecayRate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+
+
+class NetworkConfig(Options):
+    hidden: tuple[PositiveInt, ...] = option((64, 64), "Sizes of the hidden layers", min_length=1)
+    activation: Activation = option("relu", "Follows each hidden layer")
+    init: Initialization = option("torch", "How weights start")
+    init_scale: float = option(0.1, "Bound of the `uniform` init; deviation of `normal`", gt=0)
+    optimizer: UpdateRule = option("adam", "The rule of gradient descent")
+    eps: float = option(1e-8, "Added to the denominator by all optimizers but sgd", gt=0)
+    betas: tuple[DecayRate, DecayRate] = option((0.9, 0.999), "Decay rates of adam and adamw")
+    alpha: float = option(0.99, "Decay rate of rmsprop", ge=0, lt=1)
+    momentum: float = option(0.0, "Momentum of sgd and rmsprop", ge=0, lt=1)
+    weight_decay: float = option(0.0, "L2 penalty; decoupled under adamw", ge=0)
+    max_grad_norm: float | None = option(None, "Cap on the gradient's norm", gt=0)
+    lr_decay: bool = option(False, "Lower the learning rates linearly to zero over the run")

@@ -1,0 +1,76 @@
+"""torch.optim's update rules, with all their state in tensors so that they can be traced."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from rltrack.nn.config import NetworkConfig
+from rltrack.plugin.agent import Clock
+
+
+class Optimizer(nn.Module):
+    """Minimizes losses over `parameters`, by the rule and the constants in `config`."""
+
+    constants: Tensor
+    count: Tensor
+    mean: Tensor
+    square: Tensor
+
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], lr: float, config: NetworkConfig, clock: Clock
+    ) -> None:
+        super().__init__()
+        self.rule = config.optimizer
+        self.clips = config.max_grad_norm is not None
+        self.clock = clock if config.lr_decay else None
+        self.weights = list(parameters)
+        rates = config.betas if self.rule in ("adam", "adamw") else (config.momentum, config.alpha)
+        size = sum(weight.numel() for weight in self.weights)
+        # Constants are a tensor too, so that runs which differ only in them share a graph.
+        constants = [lr, *rates, config.eps, config.weight_decay, config.max_grad_norm or 0.0]
+        self.register_buffer("constants", torch.tensor(constants), persistent=False)
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64), persistent=False)
+        self.register_buffer("mean", torch.zeros(size), persistent=False)
+        self.register_buffer("square", torch.zeros(size), persistent=False)
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        with torch.no_grad():
+            lr, mean_rate, square_rate, eps, weight_decay, max_norm = self.constants.unbind()
+            if self.clock is not None:
+                lr = lr * (1 - self.clock.progress)
+            gradient = _flatten(gradients)
+            if self.clips:
+                gradient = gradient * (max_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+            decay = weight_decay * _flatten(self.weights)
+            if self.rule == "adamw":
+                step = self._direction(gradient, mean_rate, square_rate, eps) + decay
+            else:
+                step = self._direction(gradient + decay, mean_rate, square_rate, eps)
+            parts = (lr * step).split([weight.numel() for weight in self.weights])
+            for weight, part in zip(self.weights, parts, strict=True):
+                weight.sub_(part.view_as(weight))
+
+    def _direction(
+        self, gradient: Tensor, mean_rate: Tensor, square_rate: Tensor, eps: Tensor
+    ) -> Tensor:
+        match self.rule:
+            case "sgd":
+                return self.mean.mul_(mean_rate).add_(gradient)
+            case "adagrad":
+                return gradient / (self.square.add_(gradient.square()).sqrt() + eps)
+            case "rmsprop":
+                self.square.lerp_(gradient.square(), 1 - square_rate)
+                return self.mean.mul_(mean_rate).add_(gradient / (self.square.sqrt() + eps))
+            case "adam" | "adamw":
+                self.count.add_(1)
+                mean = self.mean.lerp_(gradient, 1 - mean_rate)
+                square = self.square.lerp_(gradient.square(), 1 - square_rate)
+                mean_bias, square_bias = 1 - mean_rate**self.count, 1 - square_rate**self.count
+                return mean / mean_bias / ((square / square_bias).sqrt() + eps)
+
+
+def _flatten(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])

@@ -1,0 +1,69 @@
+"""Distributions over actions. Unlike torch's, they can be traced and draw through the core."""
+
+from math import log, pi
+
+import torch
+from torch import Tensor, nn
+
+from rltrack.nn.config import NetworkConfig
+from rltrack.nn.functions import pick
+from rltrack.nn.networks import Network
+from rltrack.plugin.randomness import Random
+from rltrack.plugin.task import Task
+
+_HALF_LOG_TWO_PI = log(2 * pi) / 2
+
+
+class Categorical:
+    """A choice among the entries of the last axis."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(-1)
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def sample(self, random: Random) -> Tensor:
+        return random.categorical(self.log_probs)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return pick(self.log_probs, action)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+
+class Gaussian:
+    """Independent normal distributions along the last axis. Samples carry gradients."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean = mean
+        self.log_std = log_std.expand_as(mean)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, random: Random) -> Tensor:
+        return self.mean + self.log_std.exp() * random.normal(*self.mean.shape)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        distance = (action - self.mean) / self.log_std.exp()
+        return -(distance.square() / 2 + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (0.5 + _HALF_LOG_TWO_PI + self.log_std).sum(-1)
+
+
+class StochasticActor(nn.Module):
+    """A Categorical policy, or a Gaussian one whose spread is learned apart from the state."""
+
+    def __init__(self, task: Task, config: NetworkConfig, log_std_init: float = 0.0) -> None:
+        super().__init__()
+        self.network = Network(task, task.action_size, config, output_gain=0.01)
+        self.log_std = (
+            None if task.discrete else nn.Parameter(torch.full((task.action_size,), log_std_init))
+        )
+
+    def forward(self, obs: Tensor) -> Categorical | Gaussian:
+        output = self.network(obs)
+        return Categorical(output) if self.log_std is None else Gaussian(output, self.log_std)

@@ -1,0 +1,71 @@
+"""The base class of buffers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rltrack.plugin.options import Options
+from rltrack.plugin.schedule import AgentConfig
+from rltrack.plugin.task import Arrays, Task
+
+
+class Buffer(ABC):
+    """One seed's experience, and the schedule of its updates. Everything it holds is checkpointed.
+
+    To change only which transitions are replayed, derive from `ReplayBuffer` instead.
+    """
+
+    Config: ClassVar[type[Options]] = Options
+    on_policy: ClassVar[bool] = False
+    """Whether it serves on-policy agents rather than off-policy ones."""
+    uses_priorities: ClassVar[bool] = False
+
+    config: Any
+    agent_config: Any
+
+    def __init__(
+        self, config: Options, agent_config: AgentConfig, task: Task, rng: np.random.Generator
+    ) -> None:
+        self.config = config
+        self.agent_config = agent_config
+        self.task = task
+        self.rng = rng
+
+    @classmethod
+    def check(cls, config: Any, agent_config: Any, task: Task) -> None:
+        """Raise InputError if these options cannot work together."""
+        return
+
+    @classmethod
+    def bytes_needed(cls, config: Any, agent_config: Any, task: Task) -> int:
+        """Roughly its size when full, so that one which cannot fit is refused before the run."""
+        return 0
+
+    @abstractmethod
+    def add(self, transitions: Arrays) -> None:
+        """Store one step of some streams.
+
+        The columns are `stream`, `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`
+        and the extras of the agent and the noise.
+        """
+
+    def rollout(self) -> Arrays | None:
+        """A finished rollout for the agent to `prepare`, if there is one. Asked after each step."""
+        return None
+
+    def annotate(self, columns: Arrays) -> None:
+        """Take the columns that the agent made for the latest `rollout`."""
+        return
+
+    @abstractmethod
+    def take_due_updates(self) -> int:
+        """How many batches to `sample` now. Asked once after each step."""
+
+    @abstractmethod
+    def sample(self) -> Arrays:
+        """The columns of a `Batch`, always in the same shapes."""
+
+    def reprioritize(self, errors: np.ndarray) -> None:
+        """With `uses_priorities`, take the absolute errors of the latest sample's rows."""
+        return

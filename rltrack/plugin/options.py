@@ -1,0 +1,67 @@
+"""Options: one line gives a default, bounds, help and a search range."""
+
+import re
+from decimal import Decimal
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+_NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*([km]?)", re.IGNORECASE)
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
+
+
+def option(default: Any, help: str, *, search: str | None = None, **bounds: Any) -> Any:
+    """Declare an option. `bounds` are pydantic's (`gt`, `le`, ...); `search` is a range."""
+    extra: dict[str, Any] = {"search": search}
+    return Field(default, description=help, json_schema_extra=extra, **bounds)
+
+
+class Options(BaseModel):
+    """A set of options. Unknown names are refused, and values are taken as people type them."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
+    )
+
+    @classmethod
+    def search_ranges(cls) -> dict[str, str]:
+        extras = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        return {
+            name: str(extra["search"])
+            for name, extra in extras.items()
+            if isinstance(extra, dict) and extra.get("search")
+        }
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        return _read_as(cls.model_fields[str(info.field_name)].annotation, value)
+
+
+def parse_number(text: str) -> int | float | None:
+    """Read `1e-3`, `5e4`, `50_000` or `50k`; None if the text is no number."""
+    if not (match := _NUMBER.fullmatch(text.strip())):
+        return None
+    number = Decimal(match[1].replace("_", "")) * _MULTIPLIERS[match[2].lower()]
+    return int(number) if number == number.to_integral_value() else float(number)
+
+
+def _read_as(annotation: Any, value: Any) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _read_as(arguments[0], value)
+    if origin in (Union, UnionType):
+        kinds = [kind for kind in arguments if kind is not type(None)]
+        return _read_as(kinds[0], value) if len(kinds) == 1 and value is not None else value
+    if origin is Literal and isinstance(value, str):
+        return next((word for word in arguments if str(word).lower() == value.lower()), value)
+    if origin in (list, tuple):
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_read_as(arguments[0], item) for item in items]
+    if annotation in (int, float):
+        if isinstance(value, bool):
+            raise ValueError("should be a number")
+        if isinstance(value, str) and (number := parse_number(value)) is not None:
+            return number
+    return value

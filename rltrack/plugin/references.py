@@ -1,0 +1,60 @@
+"""Objects named by text: `package.module:Name` or `./file.py:Name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rltrack.errors import InputError, describe, suggest
+
+
+def is_reference(text: str) -> bool:
+    return ":" in text
+
+
+def anchor(text: str, folder: Path) -> str:
+    """Make a file's reference absolute, looking in `folder` and then in the working folder."""
+    source, _, name = text.rpartition(":")
+    if not source.endswith(".py"):
+        return text
+    path = Path(source).expanduser()
+    return f"{(folder / path if (folder / path).exists() else path).resolve()}:{name}"
+
+
+def load_reference(text: str) -> Any:
+    source, _, name = text.rpartition(":")
+    module = load_module(source)
+    if not hasattr(module, name):
+        public = (known for known in vars(module) if not known.startswith("_"))
+        raise InputError(f"{source} has no {name!r}. {suggest(name, public)}")
+    return getattr(module, name)
+
+
+def load_module(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise InputError(f"There is no file {source}.")
+    try:
+        return _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
+    except Exception as error:
+        raise InputError(f"Importing {source} failed: {describe(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"rltrack_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec
+        assert spec.loader
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # the file may import its neighbours
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

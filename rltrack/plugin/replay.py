@@ -1,0 +1,112 @@
+"""What all replay buffers share: the ring, n-step windows and the schedule of updates."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from rltrack.errors import InputError
+from rltrack.plugin.buffer import Buffer
+from rltrack.plugin.options import Options, option
+from rltrack.plugin.schedule import OffPolicyConfig
+from rltrack.plugin.task import Arrays, Task
+
+_NO_SUCCESSOR = -1
+_BOOKKEEPING = ("stream", "terminated", "truncated")
+
+
+class ReplayBuffer(Buffer):
+    """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
+
+    class Config(Options):
+        capacity: int = option(100_000, "Transitions kept", gt=0)
+        n_step: int = option(1, "Rewards summed before bootstrapping", gt=0, le=1000)
+
+    config: Config
+    agent_config: OffPolicyConfig
+
+    def __init__(
+        self, config: Config, agent_config: OffPolicyConfig, task: Task, rng: np.random.Generator
+    ) -> None:
+        super().__init__(config, agent_config, task, rng)
+        self.added = 0
+        """Transitions stored so far. The n-th lies in slot n % capacity."""
+        self._episodes = 0
+        self._bursts = 0
+        self._columns: Arrays = {}
+        self._discount = np.zeros(config.capacity, np.float32)
+        self._successor = np.zeros(config.capacity, np.int64)
+        self._unfinished: dict[int, int] = {}  # stream -> number of its latest transition
+
+    @abstractmethod
+    def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """`count` slots below `len(self)`, and their float32 importance weights."""
+
+    def stored(self, slot: int) -> None:
+        """Called when a new transition has taken `slot`."""
+
+    def __len__(self) -> int:
+        return min(self.added, self.config.capacity)
+
+    @classmethod
+    def check(cls, config: Config, agent_config: OffPolicyConfig, task: Task) -> None:
+        if config.capacity < agent_config.batch_size:
+            raise InputError(
+                f"buffer.capacity ({config.capacity}) is below agent.batch_size "
+                f"({agent_config.batch_size}). Raise the capacity."
+            )
+
+    @classmethod
+    def bytes_needed(cls, config: Config, agent_config: OffPolicyConfig, task: Task) -> int:
+        return config.capacity * (8 * task.obs_size + 4 * task.action_size + 16)
+
+    def add(self, transitions: Arrays) -> None:
+        capacity = self.config.capacity
+        if not self._columns:
+            self._columns = {
+                name: np.zeros((capacity, *column.shape[1:]), column.dtype)
+                for name, column in transitions.items()
+                if name not in _BOOKKEEPING
+            }
+        flags = zip(*[transitions[name].tolist() for name in _BOOKKEEPING], strict=True)
+        for row, (stream, terminated, truncated) in enumerate(flags):
+            slot = self.added % capacity
+            for name, column in self._columns.items():
+                column[slot] = transitions[name][row]
+            self._discount[slot] = 0 if terminated else self.agent_config.gamma
+            self._successor[slot] = _NO_SUCCESSOR
+            previous = self._unfinished.pop(stream, None)
+            if previous is not None and self.added - previous < capacity:
+                self._successor[previous % capacity] = slot
+            if terminated or truncated:
+                self._episodes += 1
+            else:
+                self._unfinished[stream] = self.added
+            self.added += 1
+            self.stored(slot)
+
+    def take_due_updates(self) -> int:
+        schedule = self.agent_config
+        elapsed = self.added if schedule.train_freq_unit == "steps" else self._episodes
+        before, self._bursts = self._bursts, elapsed // schedule.train_freq
+        if self.added < schedule.learning_starts:
+            return 0
+        return (self._bursts - before) * schedule.gradient_steps
+
+    def sample(self) -> Arrays:
+        slots, weight = self.choose(self.agent_config.batch_size)
+        batch = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+        batch["discount"] = self._discount[slots]
+        batch["weight"] = weight
+        if self.config.n_step > 1:
+            self._extend_windows(batch, slots)
+        return batch
+
+    def _extend_windows(self, batch: Arrays, last: np.ndarray) -> None:
+        # A successor is newer than its predecessor, so the ring never overwrites it first.
+        for _ in range(self.config.n_step - 1):
+            successor = self._successor[last]
+            goes_on = successor != _NO_SUCCESSOR
+            last = np.where(goes_on, successor, last)
+            batch["reward"] += goes_on * batch["discount"] * self._columns["reward"][last]
+            batch["discount"] *= np.where(goes_on, self._discount[last], 1)
+        batch["next_obs"] = self._columns["next_obs"].take(last, axis=0)

@@ -1,0 +1,42 @@
+"""What components are told about the problem they face."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Arrays: TypeAlias = dict[str, np.ndarray[Any, Any]]
+"""Named columns, with a row per stream or per transition."""
+
+ActionKind: TypeAlias = Literal["discrete", "continuous"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """An env as components see it, whatever its own spaces are.
+
+    A discrete action is an int64 in [0, action_size); a continuous one is a float32 vector of
+    that size in [-1, 1]. A stream is one acting entity, such as one copy of the env.
+    """
+
+    obs_shape: tuple[int, ...]
+    action_kind: ActionKind
+    action_size: int
+    n_streams: int = 1
+    horizon: int = 1
+    """The number of steps that schedules stretch over."""
+
+    @property
+    def obs_size(self) -> int:
+        return prod(self.obs_shape)
+
+    @property
+    def discrete(self) -> bool:
+        return self.action_kind == "discrete"
+
+    def random_actions(self, rng: np.random.Generator) -> np.ndarray:
+        """A uniformly random action for each stream."""
+        if self.discrete:
+            return rng.integers(self.action_size, size=self.n_streams)
+        return rng.uniform(-1, 1, (self.n_streams, self.action_size)).astype(np.float32)

@@ -1,0 +1,49 @@
+"""Files that are never seen half written, and that say which format they are in."""
+
+import json
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rltrack.errors import InputError
+
+FORMAT = 1
+"""The version of everything under the home folder. See docs/storage.md before raising it."""
+
+
+def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
+    """`durable` waits for the disk, so that the file also survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **data}, indent=1, ensure_ascii=False)
+    write_atomically(path, text.encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    check_format(data.pop("format"), path)
+    return data
+
+
+def check_format(found: int, path: Path) -> None:
+    if found > FORMAT:
+        raise InputError(
+            f"{path} is in format {found}, and this rltrack reads up to {FORMAT}. Upgrade rltrack."
+        )

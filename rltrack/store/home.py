@@ -1,0 +1,110 @@
+"""The home folder, and the names of the runs and studies in it."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rltrack.errors import InputError, suggest
+from rltrack.store.files import read_json, write_json
+
+_NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
+_MAX_NAME = 60
+_MANIFEST = "manifest.json"
+
+
+class Home:
+    """`RLTRACK_HOME`, or else ./rltrack-runs. Only `create` writes anything."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        path = path or os.environ.get("RLTRACK_HOME") or "rltrack-runs"
+        self.path = Path(path).expanduser().resolve()
+
+    def names(self) -> list[str]:
+        """Oldest first."""
+        manifests = sorted(self.path.glob(f"runs/*/{_MANIFEST}"), key=lambda p: p.stat().st_mtime)
+        return [manifest.parent.name for manifest in manifests]
+
+    def folder(self, name: str) -> Path:
+        name = unicodedata.normalize("NFC", name)
+        if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
+            raise InputError(
+                f"{name!r} cannot be a name. Use up to {_MAX_NAME} letters, digits, spaces and "
+                "_ - . , + = @ ( ), starting and ending with a letter or a digit."
+            )
+        return self.path / "runs" / name
+
+    def has(self, name: str) -> bool:
+        return unicodedata.normalize("NFC", name) in self.names()
+
+    def find(self, name: str) -> Path:
+        if not self.has(name):
+            hint = suggest(name, self.names(), most=8) or "`rltrack runs` lists them."
+            raise InputError(f"There is no run or study {name!r} in {self.path}. {hint}")
+        return self.folder(name)
+
+    def check_unused(self, name: str) -> None:
+        if (self.folder(name) / _MANIFEST).exists():
+            raise InputError(
+                f"The name {name!r} is taken. Continue it with `rltrack resume {quote(name)}`, "
+                "or choose another with --name."
+            )
+
+    def create(self, name: str | None, stem: str, manifest: Mapping[str, Any]) -> str:
+        """Take `name`, or one made from `stem`, and store what is needed to start or resume it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path / "names.lock"):
+                name = name or self._make_up_name(stem)
+                self.check_unused(name)
+                write_json(self.folder(name) / _MANIFEST, manifest)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."
+            ) from error
+        return self.folder(name).name
+
+    def manifest(self, name: str) -> dict[str, Any]:
+        return read_json(self.find(name) / _MANIFEST)
+
+    def amend(self, name: str, **changes: Any) -> None:
+        write_json(self.find(name) / _MANIFEST, self.manifest(name) | changes)
+
+    @contextmanager
+    def hold(self, name: str, patience: float = 2) -> Iterator[None]:
+        """Be the one process that works on `name`. The system lets go if this process dies."""
+        try:
+            lock = FileLock(self.folder(name) / "lock").acquire(timeout=patience)
+        except Timeout:
+            raise InputError(f"{name!r} is running in another process. Stop that first.") from None
+        with lock:
+            yield
+
+    def is_held(self, name: str) -> bool:
+        try:
+            with self.hold(name, patience=0):
+                return False
+        except InputError:
+            return True
+        except OSError:  # a read-only copy
+            return False
+
+    def _make_up_name(self, stem: str) -> str:
+        stem = re.sub(r"[\W_]+", "-", stem.lower())[:40].strip("-")
+        name = dated = f"{stem}-{datetime.now():%m%d-%H%M}"
+        count = 1
+        while self.folder(name).exists():
+            count += 1
+            name = f"{dated}-{count}"
+        return name
+
+
+def quote(name: str) -> str:
+    """A name as it is typed in a shell."""
+    return name if re.fullmatch(r"[\w.,+=@-]+", name) else f'"{name}"'

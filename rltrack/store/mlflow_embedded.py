@@ -1,0 +1,67 @@
+"""The home folder's SQLite store: created safely, and kept working after moves and upgrades."""
+
+import shutil
+import sqlite3
+import uuid
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from rltrack.store.files import read_json, write_json
+
+
+def open_embedded(home: Path) -> str:
+    """The store's URI, once it is ready for this home and this version of MLflow."""
+    database, stamp = home / "mlflow.db", home / "mlflow.stamp.json"
+    current = {"artifacts": (home / "artifacts").as_uri(), "mlflow": version("mlflow")}
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / "mlflow.lock"):
+        stamped = read_json(stamp) if stamp.exists() else None
+        if not database.exists():
+            _create(database, current["artifacts"])
+        elif stamped:
+            if stamped["mlflow"] != current["mlflow"]:
+                _upgrade(database, stamped["mlflow"])
+            if stamped["artifacts"] != current["artifacts"]:
+                _relocate(database, stamped["artifacts"], current["artifacts"])
+        if stamped != current:
+            write_json(stamp, current)
+    return sqlite_uri(database)
+
+
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+
+
+def _create(database: Path, artifacts: str) -> None:
+    # A creator that is killed midway leaves a store that never opens, so it works on a draft.
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    draft = database.with_name(f".{uuid.uuid4().hex}.db")
+    SqlAlchemyStore(sqlite_uri(draft), artifacts).engine.dispose()
+    draft.replace(database)
+
+
+def _upgrade(database: Path, old_version: str) -> None:
+    from mlflow.store.db import utils
+
+    backup = database.with_name(f"mlflow-{old_version}.backup.db")
+    if not backup.exists():
+        shutil.copy2(database, backup)
+    engine = utils.create_sqlalchemy_engine(sqlite_uri(database))
+    utils._upgrade_db(engine)  # what `mlflow db upgrade` calls
+    engine.dispose()
+
+
+def _relocate(database: Path, old: str, new: str) -> None:
+    """MLflow stores the artifacts' location as an absolute path."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )

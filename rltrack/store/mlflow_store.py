@@ -1,0 +1,113 @@
+"""Opening MLflow, and finding a run's counterpart in it."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rltrack.errors import InputError
+from rltrack.plugin.logger import RunInfo
+from rltrack.store.files import read_json, write_json
+from rltrack.store.home import Home
+from rltrack.store.mlflow_embedded import open_embedded
+from rltrack.store.secrets import redact
+
+if TYPE_CHECKING:
+    pass
+
+MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # MLflow would wait minutes for a server that is down. The journal lets us try again later.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+}
+_LINKS = "mlflow.json"
+
+
+class MlflowStore:
+    """The server in MLFLOW_TRACKING_URI if that is set, or else the home folder's own store."""
+
+    def __init__(self, home: str | Path | None = None) -> None:
+        for name, value in MLFLOW_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        logging.getLogger("alembic").setLevel(logging.WARNING)
+        from mlflow import MlflowClient
+
+        self._home = Home(home).path
+        self.uri = external_uri() or open_embedded(self._home)
+        self.client: MlflowClient = MlflowClient(self.uri)
+
+    @staticmethod
+    def destination() -> str:
+        """A name for the store in use, which holds no password and survives a move of the home."""
+        return redact(external_uri() or "embedded")
+
+    def run_id(self, run: RunInfo) -> str:
+        """The id of `run` in this store, where it is created if need be. Its parent must exist."""
+        links = _read_links(run.folder)
+        destination = self.destination()
+        if link := links.get(destination):
+            return link["run_id"]
+        experiment_id = self._experiment_id(run.experiment)
+        # An empty link marks an attempt, which may have got through before it was cut off.
+        found = destination in links and self.client.search_runs(
+            [experiment_id], f"tags.`rltrack.uid` = '{run.uid}'"
+        )
+        write_json(run.folder / _LINKS, {"stores": links | {destination: {}}})
+        run_id = found[0].info.run_id if found else self._create_run(run, experiment_id)
+        link = {"run_id": run_id, "experiment_id": experiment_id}
+        write_json(run.folder / _LINKS, {"stores": links | {destination: link}})
+        return run_id
+
+    def _create_run(self, run: RunInfo, experiment_id: str) -> str:
+        tags = {
+            **run.tags,
+            "rltrack.uid": run.uid,
+            "rltrack.kind": run.kind,
+            "mlflow.note.content": run.description,
+        }
+        if run.parent:
+            tags["mlflow.parentRunId"] = self.run_id(run.parent)
+        start_time = int(run.start_time * 1000)
+        return self.client.create_run(experiment_id, start_time, tags, run.name).info.run_id
+
+    def _experiment_id(self, name: str) -> str:
+        from mlflow.exceptions import MlflowException
+
+        if self.client.get_experiment_by_name(name) is None:
+            try:
+                return self.client.create_experiment(name, self._artifact_location())
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another process came first
+                    raise
+        experiment = self.client.get_experiment_by_name(name)
+        assert experiment
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"MLflow's experiment {name!r} is deleted. Restore it with `mlflow experiments "
+                f"restore -x {experiment.experiment_id}`, or choose another with --experiment."
+            )
+        return experiment.experiment_id
+
+    def _artifact_location(self) -> str | None:
+        # Without a server to choose, MLflow would put artifacts in the working folder.
+        has_server = self.uri.startswith(("http:", "https:", "databricks"))
+        return None if has_server else (self._home / "artifacts").as_uri()
+
+
+def external_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def read_link(folder: Path) -> Mapping[str, str]:
+    """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
+    return _read_links(folder).get(MlflowStore.destination(), {})
+
+
+def _read_links(folder: Path) -> dict[str, dict[str, str]]:
+    return read_json(folder / _LINKS)["stores"] if (folder / _LINKS).exists() else {}

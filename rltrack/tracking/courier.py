@@ -1,0 +1,40 @@
+"""Delivering to loggers in the background, so that none of them can hold up training."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rltrack.config.schema import Component
+from rltrack.store.home import quote
+from rltrack.tracking.delivery import Delivery
+
+
+@contextmanager
+def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
+    """While the block runs, a thread for each logger follows the journals under `root`."""
+    deliveries = [Delivery(root, logger) for logger in loggers]
+    done = threading.Event()
+
+    def follow(delivery: Delivery) -> None:
+        while not done.wait(delivery.interval):
+            delivery.catch_up()
+        delivery.catch_up()
+
+    threads = [threading.Thread(target=follow, args=[one], daemon=True) for one in deliveries]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+        for delivery in deliveries:
+            if delivery.failure:
+                logging.getLogger("rltrack").warning(
+                    "The %s logger is behind. Send it the rest with: rltrack sync %s",
+                    delivery.name,
+                    quote(root.name),
+                )

@@ -1,0 +1,104 @@
+"""Feeding one logger from the journals of a run and of everything under it."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rltrack.config.schema import Component
+from rltrack.errors import describe
+from rltrack.plugin.logger import Logger, Point
+from rltrack.store.files import write_atomically
+from rltrack.store.journal import Event, Journal
+from rltrack.store.secrets import redact
+from rltrack.store.stored import RECORD, StoredRun, child_folders
+
+_MOST_POINTS = 1000
+_FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
+
+
+class Delivery:
+    """How far each journal has been delivered is kept beside it, so any process can go on."""
+
+    def __init__(self, root: Path, component: Component) -> None:
+        self.name = component.name
+        self.failure: str | None = None
+        self._root = root
+        self._class, self._config = component.load("logger")
+        destination = f"{component.name} {self._class.destination(self._config)}"
+        self._cursor = f"delivered/{hashlib.sha256(destination.encode()).hexdigest()[:16]}"
+        self._offsets: dict[Path, int] = {}
+        self._loggers: dict[Path, Logger] = {}
+
+    @property
+    def interval(self) -> float:
+        return self._class.interval
+
+    def catch_up(self) -> None:
+        """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
+        failures: list[str] = []
+        pending = [self._root] if (self._root / RECORD).exists() else []
+        while pending and len(failures) < _FAILURES_PER_PASS:
+            folder = pending.pop()
+            try:
+                self._deliver(folder)
+                pending += reversed(child_folders(folder))
+            except Exception as error:
+                self._loggers.pop(folder, None)
+                failures.append(redact(describe(error)))
+        if failures and not self.failure:
+            logging.getLogger("rltrack").warning(
+                "Warning: the %s logger failed, and will be tried again. Nothing is lost. (%.200s)",
+                self.name,
+                failures[0],
+            )
+        self.failure = failures[0] if failures else None
+
+    def _deliver(self, folder: Path) -> None:
+        cursor = folder / self._cursor
+        if folder not in self._offsets:
+            self._offsets[folder] = int(cursor.read_text() or 0) if cursor.exists() else 0
+        for event, offset in _join_metrics(Journal(folder).read(self._offsets[folder])):
+            if folder not in self._loggers:
+                logger = self._class(self._config, StoredRun.read(folder).info)
+                logger.start()
+                self._loggers[folder] = logger
+            _dispatch(self._loggers[folder], event, folder)
+            if event["event"] == "finish":
+                del self._loggers[folder]
+            self._offsets[folder] = offset
+            write_atomically(cursor, str(offset).encode(), durable=False)
+
+
+def _join_metrics(events: Iterable[tuple[Event, int]]) -> Iterator[tuple[Event, int]]:
+    """Turn each stretch of metrics into one event of `points`."""
+    points: list[Point] = []
+    end = 0
+    for event, offset in events:
+        is_metrics = event["event"] == "metrics"
+        if points and (not is_metrics or len(points) + len(event["values"]) > _MOST_POINTS):
+            yield {"event": "metrics", "points": points}, end
+            points = []
+        if is_metrics:
+            points += [
+                Point(k, v, event["step"], event["time"]) for k, v in event["values"].items()
+            ]
+            end = offset
+        else:
+            yield event, offset
+    if points:
+        yield {"event": "metrics", "points": points}, end
+
+
+def _dispatch(logger: Logger, event: Event, folder: Path) -> None:
+    match event["event"]:
+        case "metrics":
+            logger.metrics(event["points"])
+        case "tags":
+            logger.tags(event["tags"])
+        case "message":
+            logger.message(event["text"])
+        case "artifact" if (folder / event["name"]).exists():
+            logger.artifact(folder / event["name"], event["name"])
+        case "finish":
+            logger.finish(event["status"], event["error"])

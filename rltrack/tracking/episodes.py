@@ -1,0 +1,94 @@
+"""One seed's training episodes: the monitor file, the rolling return, and solving the env."""
+
+import time
+from collections import deque
+from typing import Any
+
+from rltrack.config.schema import StopConfig
+from rltrack.store.monitor_writer import MonitorWriter
+from rltrack.store.stored import EPISODES
+from rltrack.tracking.record import Record
+
+MOST_POINTS = 10_000
+"""Of one metric. The monitor file has every episode."""
+
+
+class EpisodeLog:
+    """Call `start` before `add`, and after `load_state_dict` when resuming."""
+
+    def __init__(
+        self, record: Record, stop: StopConfig, threshold: float | None, total_steps: int
+    ) -> None:
+        self.count = 0
+        self.solved: dict[str, int] | None = None
+        """The episode and the step at which the env was first solved."""
+        self._record = record
+        self._stop = stop
+        self._threshold = threshold
+        self._spacing = total_steps / MOST_POINTS
+        self._window: deque[float] = deque(maxlen=stop.window)
+        self._next_point = 0.0
+        self._kept_bytes: int | None = None
+        self._began = time.monotonic()
+
+    def start(self, env_id: str) -> None:
+        start_time = self._record.stored().info.start_time
+        path = self._record.folder / EPISODES
+        self._monitor = MonitorWriter(path, env_id, start_time, keep_bytes=self._kept_bytes)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent running, without compiling and the pauses before a resume."""
+        return time.monotonic() - self._began
+
+    def discount_time(self, seconds: float) -> None:
+        self._began += seconds
+
+    @property
+    def rolling_return(self) -> float | None:
+        return sum(self._window) / len(self._window) if self._window else None
+
+    def add(self, returns: list[float], length: int, step: int) -> None:
+        """Log an episode that ended at `step`. Its score is the mean of its streams' returns."""
+        score = sum(returns) / len(returns)
+        self.count += 1
+        self._window.append(score)
+        self._monitor.write(score, length, self.seconds, step)
+        rolling = sum(self._window) / len(self._window)
+        if step >= self._next_point:
+            self._next_point = step + self._spacing
+            values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
+            self._record.metrics(step, {f"train/{key}": value for key, value in values.items()})
+        if not self.solved and self._solves(rolling, score):
+            self.solved = {"episode": self.count, "step": step}
+            self._record.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
+            self._record.note(f"Solved at episode {self.count}, step {step}.")
+
+    def flush(self) -> int:
+        return self._monitor.flush()
+
+    def close(self) -> None:
+        self._monitor.close()
+        self._record.artifact(EPISODES)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "count": self.count,
+            "solved": self.solved,
+            "window": list(self._window),
+            "next_point": self._next_point,
+            "bytes": self.flush(),
+            "seconds": self.seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count, self.solved = state["count"], state["solved"]
+        self._window.extend(state["window"])
+        self._next_point, self._kept_bytes = state["next_point"], state["bytes"]
+        self._began = time.monotonic() - state["seconds"]
+
+    def _solves(self, rolling: float, latest: float) -> bool:
+        if self._threshold is None or len(self._window) < self._stop.window:
+            return False
+        lowest = min(rolling, latest) if self._stop.last_episode else rolling
+        return lowest >= self._threshold

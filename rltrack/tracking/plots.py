@@ -1,0 +1,41 @@
+"""The two plots that every run logs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rltrack.errors import describe
+from rltrack.store.stored import StoredRun
+from rltrack.tracking.record import Record
+
+
+@contextmanager
+def optional(record: Record, what: str) -> Iterator[None]:
+    """A plot or a video that fails costs a warning, never the run."""
+    try:
+        yield
+    except Exception as error:
+        record.say(f"Warning: {what} could not be made. {describe(error)}")
+
+
+def log_plots(
+    record: Record, seeds: Sequence[StoredRun], window: int, threshold: float | None
+) -> None:
+    with optional(record, "the plots"):
+        # Importing these takes a second or two, which a run should not spend before it starts.
+        from rltrack.media.curves import rolling_curve
+        from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
+
+        title = record.stored().info.name
+        curve = rolling_curve(
+            f"Mean of the last {window} episodes",
+            [seed.episodes() for seed in seeds],
+            window=window,
+            band="minmax",
+        )
+        figures = {
+            "plots/rolling_reward.png": draw_panels([Panel(title, [curve], threshold=threshold)]),
+            "plots/training.png": draw_training(title, [s.metrics() for s in seeds], threshold),
+        }
+        for name, figure in figures.items():
+            save_figure(figure, record.folder / name)
+            record.artifact(name)

@@ -1,0 +1,33 @@
+"""Tags that say how a run came about."""
+
+import getpass
+import platform
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from rltrack.plugin.registry import registry
+
+_LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
+
+
+def provenance() -> dict[str, str]:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    versions |= {entry.package: entry.version for entry in registry().entries}
+    program = Path(sys.argv[0]).name
+    tags = {f"rltrack.version.{name}": number for name, number in versions.items()}
+    tags |= {"rltrack.command": shlex.join([program, *sys.argv[1:]]), "mlflow.source.name": program}
+    with suppress(OSError, KeyError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.SubprocessError):
+        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
+        tags["rltrack.git.dirty"] = str(bool(_git("status", "--porcelain", "-uno"))).lower()
+    return tags
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=5).strip()

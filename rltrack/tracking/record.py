@@ -1,0 +1,117 @@
+"""Writing one run's record: what it is, its journal, and how it ended."""
+
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from rltrack.plugin.logger import Kind, Status
+from rltrack.store.files import read_json, write_atomically, write_json
+from rltrack.store.journal import Journal
+from rltrack.store.secrets import redact
+from rltrack.store.stored import RECORD, StoredRun
+
+_LOG = "run.log"
+
+
+class Record:
+    """Everything goes to the run's folder first. Loggers are fed from there by a Courier."""
+
+    def __init__(self, folder: Path) -> None:
+        """Reopen the record in `folder`."""
+        self.folder = folder
+        self._journal = Journal(folder)
+        self._journal.end_torn_line()
+        self._last_steps: dict[str, int] = {}
+        for event, _ in self._journal.read():
+            if event["event"] == "metrics":
+                self._last_steps |= dict.fromkeys(event["values"], event["step"])
+        self._amend(status="RUNNING", error=None)
+        self._journal.append({"event": "start"})
+
+    @classmethod
+    def open(
+        cls,
+        folder: Path,
+        *,
+        name: str,
+        kind: Kind,
+        experiment: str,
+        description: str,
+        params: Mapping[str, Any],
+        tags: Mapping[str, str],
+    ) -> Self:
+        """Create the record, unless an earlier attempt at this run already has."""
+        if not (folder / RECORD).exists():
+            info = {
+                "uid": uuid.uuid4().hex,
+                "name": name,
+                "kind": kind,
+                "experiment": experiment,
+                "description": redact(description),
+                "start_time": time.time(),
+                "params": {k: redact(v) if isinstance(v, str) else v for k, v in params.items()},
+                "tags": {key: redact(value) for key, value in tags.items()},
+            }
+            data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
+            write_json(folder / RECORD, data)
+        return cls(folder)
+
+    def stored(self) -> StoredRun:
+        return StoredRun.read(self.folder)
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        """A resumed run repeats the steps since its checkpoint; their points are not doubled."""
+        fresh = {
+            key: float(value)
+            for key, value in values.items()
+            if step > self._last_steps.get(key, -1) and math.isfinite(value)
+        }
+        if fresh:
+            self._last_steps |= dict.fromkeys(fresh, step)
+            event = {"event": "metrics", "step": int(step), "time": round(time.time(), 3)}
+            self._journal.append(event | {"values": fresh})
+
+    def tags(self, tags: Mapping[str, str]) -> None:
+        self._journal.append({"event": "tags", "tags": {k: redact(v) for k, v in tags.items()}})
+
+    def artifact(self, name: str, text: str | None = None) -> None:
+        """Log the file `name` in the run's folder, writing `text` to it first if that is given."""
+        if text is not None:
+            write_atomically(self.folder / name, redact(text).encode())
+        self._journal.append({"event": "artifact", "name": name})
+
+    def note(self, text: str) -> None:
+        """Add to run.log."""
+        with (self.folder / _LOG).open("a", encoding="utf-8") as log:
+            log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {redact(text)}\n")
+
+    def say(self, text: str) -> None:
+        """Add to run.log, and tell the user."""
+        self.note(text)
+        self._journal.append({"event": "message", "text": redact(text)})
+
+    def summarize(self, **facts: Any) -> None:
+        """Keep results where they can be read without going through the journal."""
+        self._amend(summary=read_json(self.folder / RECORD)["summary"] | facts)
+
+    def finish(self, status: Status, error: str | None = None) -> None:
+        error = redact(error) if error else None
+        self.note(f"{status}: {error}" if error else status)
+        self.artifact(_LOG)
+        self._journal.append({"event": "finish", "status": status, "error": error})
+        self._amend(status=status, error=error)
+
+    def _amend(self, **changes: Any) -> None:
+        write_json(self.folder / RECORD, read_json(self.folder / RECORD) | changes)
+
+
+def close_abandoned(run: StoredRun, status: Status, reason: str) -> None:
+    """End the records, at and under `run`, whose process died before it could."""
+    for child in run.children():
+        close_abandoned(child, status, reason)
+    if run.status == "RUNNING":
+        Record(run.folder).finish(status, reason)

@@ -1,0 +1,29 @@
+"""Bringing the loggers up to date with a run that is no longer running."""
+
+from rltrack.config.schema import Component
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.delivery import Delivery
+from rltrack.tracking.record import close_abandoned
+
+
+def sync_run(name: str, home: Home) -> list[str]:
+    """Returns what has gone wrong. A run that is alive does its own delivering."""
+    folder, manifest = home.find(name), home.manifest(name)
+    if home.is_held(name) or not (folder / RECORD).exists():
+        return []
+    config = manifest["definition"]["base"] if manifest["kind"] == "study" else manifest["config"]
+    problems = []
+    with home.hold(name):
+        close_abandoned(StoredRun.read(folder), "KILLED", "Its process died.")
+        for logger in config["loggers"]:
+            try:
+                delivery = Delivery(folder, Component(**logger))
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            delivery.catch_up()
+            if delivery.failure:
+                problems.append(f"the {delivery.name} logger failed: {delivery.failure}")
+    return problems

@@ -1,0 +1,184 @@
+"""A job's seeds, trained in step: reporting, evaluating and checkpointing on schedule."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from statistics import fmean
+from typing import TypeAlias
+
+import numpy as np
+
+from rltrack import interrupts
+from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.eager import EagerEngine
+from rltrack.store.home import Home
+from rltrack.tracking.plots import log_plots
+from rltrack.tracking.record import Record
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.job import Job
+from rltrack.training.loop import advance
+from rltrack.training.plan import Plan
+from rltrack.training.seed_run import SeedRun
+from rltrack.training.state import capture, restore
+from rltrack.training.warm_start import warm_start
+
+Judge: TypeAlias = Callable[[int, Sequence[SeedRun]], bool]
+"""Asked after each evaluation, with its number, whether training should go on."""
+
+_SECONDS_BETWEEN_PLOTS = 120
+
+
+class Cohort:
+    """Starts from the job's latest checkpoint, if it has one."""
+
+    def __init__(self, job: Job, parent: Record | None, records: Sequence[Record]) -> None:
+        self.job = job
+        self.parent = parent
+        self.plan = plan = Plan(job.config, job.device)
+        # For envs and plugins that draw from the global generators.
+        random.seed(job.config.seeds[0])
+        np.random.seed(job.config.seeds[0])
+        self.seeds = [
+            SeedRun(plan, seed, record, job.total_steps)
+            for seed, record in zip(job.config.seeds, records, strict=True)
+        ]
+        self.checkpoints = Checkpoints(job.folder)
+        lanes = [seed.learner.lane for seed in self.seeds]
+        is_compiled = plan.engine() == "compiled"
+        self.engine = CompiledEngine(lanes, self.say) if is_compiled else EagerEngine(lanes)
+        self._next_plots = time.monotonic() + _SECONDS_BETWEEN_PLOTS
+        self._restore()
+        for seed in self.seeds:
+            seed.start()
+        self.note_engine()
+
+    @property
+    def steps(self) -> int:
+        """How far the slowest running seed has come."""
+        running = [seed.learner.steps for seed in self.seeds if seed.is_running]
+        return min(running) if running else max(seed.learner.steps for seed in self.seeds)
+
+    def train(self, judge: Judge | None = None) -> bool:
+        """Run until every seed is done. False if the judge cut it short."""
+        config, total = self.job.config, self.job.total_steps
+        report_every = max(min(total // 100, 1000), total // 1000, 1)
+        now = self.steps
+        if now == 0 and config.eval.every:
+            self._evaluate(self.seeds)
+        while running := [seed for seed in self.seeds if seed.is_running]:
+            advance(self.seeds, self.engine)
+            if self.engine.setup_seconds:
+                self._discount_setup()
+            before, now = now, self.steps
+            stopped = [seed for seed in running if not seed.is_running]
+            if _passed(before, now, report_every) or stopped:
+                self._report(running)
+            if _passed(before, now, config.eval.every):
+                self._evaluate(running)
+                if judge and not judge(now // config.eval.every, self.seeds):
+                    return False
+            elif stopped:
+                self._evaluate(stopped)
+            if _passed(before, now, config.checkpoint.every) or interrupts.requested():
+                self.checkpoint()
+            if interrupts.requested():
+                raise KeyboardInterrupt
+        return True
+
+    def checkpoint(self) -> None:
+        state = {
+            "seeds": [seed.state_dict() for seed in self.seeds],
+            "globals": capture([random.getstate(), np.random.get_state()]),
+            "setting": self._setting(),
+        }
+        self.checkpoints.save(state, self.steps)
+        for seed in self.seeds:
+            seed.summarize()
+
+    def log_means(self, by_seed: Iterable[dict[str, float]]) -> None:
+        """Give the parent the mean of each metric."""
+        if self.parent and (rows := [row for row in by_seed if row]):
+            keys = dict.fromkeys(key for row in rows for key in row)
+            means = {key: fmean(row[key] for row in rows if key in row) for key in keys}
+            self.parent.metrics(self.steps, means)
+
+    def plot(self) -> None:
+        window, threshold = self.job.config.stop.window, self.plan.threshold
+        for seed in self.seeds:
+            seed.episodes.flush()
+            log_plots(seed.record, [seed.record.stored()], window, threshold)
+        if self.parent:
+            log_plots(self.parent, self.parent.stored().children(), window, threshold)
+        self._next_plots = time.monotonic() + _SECONDS_BETWEEN_PLOTS
+
+    def say(self, text: str) -> None:
+        top, *others = self._records()
+        top.say(text)
+        for record in others:
+            record.note(text)
+
+    def note_engine(self) -> None:
+        facts = {"engine": self.engine.name, "device": str(self.plan.device)}
+        for record in self._records():
+            record.tags({f"rltrack.{name}": value for name, value in facts.items()})
+            record.summarize(**facts)
+
+    def _records(self) -> list[Record]:
+        return [*([self.parent] if self.parent else []), *(seed.record for seed in self.seeds)]
+
+    def _discount_setup(self) -> None:
+        """Whether the cache was warm must not show in a run's times."""
+        for seed in self.seeds:
+            seed.episodes.discount_time(self.engine.setup_seconds)
+        self.engine.setup_seconds = 0
+
+    def _report(self, seeds: Sequence[SeedRun]) -> None:
+        self.log_means([seed.report() for seed in seeds if seed.check_finite()])
+        if time.monotonic() > self._next_plots:
+            self.plot()
+
+    def _evaluate(self, seeds: Sequence[SeedRun]) -> None:
+        for seed in seeds:
+            seed.evaluate()
+        # A seed that has stopped early still counts, with its last score.
+        scored = [seed for seed in self.seeds if seed.evaluations and not seed.failure]
+        if len(seeds) == sum(seed.is_running or seed in seeds for seed in self.seeds):
+            self.log_means({"eval/return_mean": seed.evaluations[-1][1]} for seed in scored)
+
+    def _setting(self) -> dict[str, str]:
+        """What a resumed run must share with its checkpoint to go on bit for bit."""
+        libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
+        return {"device": self.plan.device.type, "engine": self.plan.engine(), **libraries}
+
+    def _restore(self) -> None:
+        state = self.checkpoints.load(self.plan.device, self.say)
+        if state is None:
+            if source := self.job.config.init:
+                home = Home(self.seeds[0].record.stored().info.home)
+                for seed in self.seeds:
+                    learner = seed.learner
+                    warm_start(learner.lane.agent, learner.normalizer, home, source, seed.seed)
+            return
+        for seed, own in zip(self.seeds, state["seeds"], strict=True):
+            seed.load_state_dict(own)
+        python_state, numpy_state = restore(None, state["globals"])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        self.say(f"Resuming from step {self.steps}.")
+
+        changes = [
+            f"the {name} was {state['setting'][name]} and is {value}"
+            for name, value in self._setting().items()
+            if state["setting"][name] != value
+        ]
+        if not all(seed.learner.envs.replayed_exactly for seed in self.seeds):
+            changes.append("the env did not replay its episode")
+        if changes:
+            self.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")
+            for record in self._records():
+                record.tags({"rltrack.inexact_resume": "; ".join(changes)})
+
+
+def _passed(before: int, now: int, period: int) -> bool:
+    return period > 0 and now // period > before // period

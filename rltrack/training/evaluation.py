@@ -1,0 +1,84 @@
+"""Playing episodes with a policy, to score it or to film it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rltrack.config.schema import RunConfig
+from rltrack.envs.factory import make_world
+from rltrack.envs.world import World
+from rltrack.media.video import write_video
+
+Actor: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+_MOST_WORLDS_AT_ONCE = 25
+
+
+class NotFiniteError(ArithmeticError):
+    """A seed has diverged."""
+
+
+class Played(NamedTuple):
+    seed: int
+    score: float
+    ticks: int
+
+
+def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]:
+    """An episode for each seed, side by side so that the policy sees batches.
+
+    Each is in a new env, because a reused one may remember its past.
+    """
+    played = []
+    for first in range(0, len(seeds), _MOST_WORLDS_AT_ONCE):
+        with ExitStack() as stack:
+            group = seeds[first : first + _MOST_WORLDS_AT_ONCE]
+            worlds = {seed: stack.enter_context(closing(make_world(config.env))) for seed in group}
+            played += _play_together(policy, worlds, config.eval.max_steps)
+    return played
+
+
+def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
+    """Play the episodes again into one video, skipping frames evenly if they are long."""
+    stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
+    with closing(make_world(config.env, render=True)) as world:
+
+        def frames() -> Iterator[np.ndarray]:
+            for episode in episodes:
+                world.reset(episode.seed)
+                for tick in range(episode.ticks):
+                    if tick % stride == 0:
+                        yield world.render()
+                    world.step(policy(world.obs))
+                    if world.is_over:
+                        break
+                yield world.render()
+
+        write_video(path, frames(), max(world.fps / stride, 5))
+
+
+def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> list[Played]:
+    totals, lengths = dict.fromkeys(worlds, 0.0), {}
+    for seed, world in worlds.items():
+        world.reset(seed)
+    playing = dict(worlds)
+    for tick in count(1):
+        actions = policy(np.concatenate([world.obs for world in playing.values()]))
+        if not np.isfinite(actions).all():
+            raise NotFiniteError("an action in evaluation is not finite")
+        by_world = actions.reshape(len(playing), -1, *actions.shape[1:])
+        for (seed, world), own in zip(list(playing.items()), by_world, strict=True):
+            for outcome in world.step(own):
+                totals[seed] += outcome.reward / world.n_streams
+            if world.is_over or tick >= (world.time_limit or max_steps):
+                lengths[seed] = tick
+                del playing[seed]
+        if not playing:
+            break
+    if not np.isfinite(list(totals.values())).all():
+        raise NotFiniteError("a return in evaluation is not finite")
+    return [Played(seed, totals[seed], lengths[seed]) for seed in worlds]

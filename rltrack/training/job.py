@@ -1,0 +1,75 @@
+"""A job: one config to train for all its seeds, and the records that it writes."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rltrack.config.env_names import short_name
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import dotted
+from rltrack.config.yaml_io import dump_yaml
+from rltrack.plugin.logger import Kind
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.record import Record
+
+
+class Job(BaseModel, frozen=True):
+    config: RunConfig
+    folder: Path
+    title: str
+    kind: Literal["seed", "group", "trial"]
+    """A `seed` job has one seed and no parent record above it."""
+    total_steps: int
+    """Where to stop. Schedules stretch over `config.steps`, even in a run that was extended."""
+    tags: dict[str, str]
+    description: str = ""
+    device: str | None = None
+    """The device that a study has dealt it, in place of the config's."""
+    keeps_state: bool = True
+    """Whether the state for resuming stays once the job has ended, so that it can be extended."""
+
+    def has_ended(self) -> bool:
+        """Whether it has run its course, as opposed to being interrupted or hitting an error."""
+        if not (self.folder / RECORD).exists():
+            return False
+        return StoredRun.read(self.folder).summary.get("ended_at") == self.total_steps
+
+    def open_records(self) -> tuple[Record | None, list[Record]]:
+        """The parent's record, if there is one, and each seed's."""
+        seeds = self.config.seeds
+        if self.kind == "seed":
+            return None, [self._open(self.folder, self.title, "seed", seeds)]
+        parent = self._open(self.folder, self.title, self.kind, seeds)
+        return parent, [
+            self._open(self.folder / f"seed-{seed}", f"{self.title} seed {seed}", "seed", [seed])
+            for seed in seeds
+        ]
+
+    def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> Record:
+        config = self.config.model_copy(update={"seeds": seeds})
+        whose = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of {len(seeds)} seeds"
+        record = Record.open(
+            folder,
+            name=name,
+            kind=kind,
+            experiment=experiment_of(config),
+            description=f"{headline(config)}, {whose}. {self.description}".strip(),
+            params=params_of(config.as_data()),
+            tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
+        )
+        record.tags({"rltrack.total_steps": str(self.total_steps)})
+        record.artifact("config.yaml", dump_yaml(config.as_data()))
+        return record
+
+
+def headline(config: RunConfig) -> str:
+    return f"{short_name(config.agent.name)} on {short_name(config.env.id)}"
+
+
+def experiment_of(config: RunConfig) -> str:
+    return config.experiment or short_name(config.env.id)
+
+
+def params_of(data: dict[str, Any]) -> dict[str, Any]:
+    return dotted(data | {"loggers": ", ".join(logger["name"] for logger in data["loggers"])})

@@ -1,0 +1,58 @@
+"""Starting and resuming a named run."""
+
+from collections.abc import Sequence
+
+from rltrack import interrupts
+from rltrack.config.resolve import resolve, with_preset
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import Setting, latest
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+from rltrack.tracking.courier import couriers
+from rltrack.tracking.provenance import provenance
+from rltrack.training.job import Job, headline
+from rltrack.training.plan import Plan
+from rltrack.training.run import run_job
+from rltrack.training.warm_start import check_warm_start
+
+
+def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
+    """The resolved config, once everything that can be checked without training has been."""
+    plan = Plan(resolve(with_preset(settings)))
+    check_warm_start(plan, home)
+    if name := given_name(settings):
+        home.check_unused(name)
+    return plan.config.model_copy(update={"engine": plan.engine()})
+
+
+def given_name(settings: Sequence[Setting]) -> str | None:
+    setting = latest(settings, "name")
+    if setting and setting.path != ("name",):
+        raise setting.error("name should be text.")
+    return None if setting is None or setting.value is None else str(setting.value)
+
+
+def create_run(config: RunConfig, name: str | None, home: Home) -> str:
+    manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
+    return home.create(name, headline(config).replace(" on ", " "), manifest)
+
+
+def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
+    """Train from wherever the run stands. One that has ended is left alone, unless extended."""
+    manifest, folder = home.manifest(name), home.find(name)
+    config, total = RunConfig.model_validate(manifest["config"]), manifest["total_steps"]
+    if total_steps is not None and total_steps < total:
+        raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
+    with home.hold(name), couriers(folder, config.loggers), interrupts.deferred():
+        if total_steps and total_steps > total:
+            home.amend(name, total_steps=(total := total_steps))
+        job = Job(
+            config=config,
+            folder=folder,
+            title=name,
+            kind="seed" if len(config.seeds) == 1 else "group",
+            total_steps=total,
+            tags={"rltrack.name": name, **provenance()},
+        )
+        if not job.has_ended():
+            run_job(job)

@@ -1,0 +1,138 @@
+"""A config, checked against its env and its machine before anything is created."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+import torch
+
+from rltrack.config.env_names import short_name
+from rltrack.config.schema import RunConfig
+from rltrack.engines.devices import choose_device
+from rltrack.envs.factory import make_world
+from rltrack.errors import InputError
+from rltrack.plugin.agent import Agent
+from rltrack.plugin.buffer import Buffer
+from rltrack.plugin.noise import Noise
+from rltrack.plugin.registry import ComponentKind, load_component, registry
+from rltrack.plugin.schedule import OnPolicyConfig
+from rltrack.plugin.task import Task
+
+# A cold compile takes about as long as this many eager updates of a small network.
+_UPDATES_THAT_REPAY_COMPILING = 30_000
+
+
+class Plan:
+    """Raises InputError if the parts of `config` cannot work together."""
+
+    agent: type[Agent]
+    buffer: type[Buffer]
+    noise: type[Noise]
+
+    def __init__(self, config: RunConfig, device: str | None = None) -> None:
+        self.config = config
+        self.device = choose_device(device or config.device)
+        self.agent, self.agent_options = config.agent.load("agent")
+        self.buffer, self.buffer_options = config.buffer.load("buffer")
+        self.noise, self.noise_options = config.noise.load("noise")
+        self.env_name = short_name(config.env.id)
+        with closing(make_world(config.env)) as world:
+            self.task = Task(
+                obs_shape=world.observations.shape,
+                action_kind=world.actions.kind,
+                action_size=world.actions.size,
+                n_streams=world.n_streams * config.env.n_envs,
+                horizon=config.steps,
+            )
+            own = config.stop.threshold
+            self.threshold = world.threshold if own is None else own
+        self._check_actions()
+        self._check_mix()
+        self._check_memory()
+        self.buffer.check(self.buffer_options, self.agent_options, self.task)
+        if config.stop.solved and self.threshold is None:
+            raise InputError(f"{self.env_name} has no threshold for solved. Set stop.threshold.")
+
+    def engine(self, n_runs: int = 1) -> str:
+        """`auto` depends on the config alone, never on a cache or a timer, so that runs repeat."""
+        if self.config.engine != "auto":
+            return self.config.engine
+        work = n_runs * len(self.config.seeds) * self._updates_per_seed()
+        repays = self.device.type == "cuda" or work >= _UPDATES_THAT_REPAY_COMPILING
+        return "compiled" if self.agent.traceable and repays else "eager"
+
+    def new_agent(self, seed: int) -> Agent:
+        """Seeds torch's global generators, from which layers draw their first weights."""
+        torch.manual_seed(seed)
+        return self.agent(self.agent_options, self.task)
+
+    def _updates_per_seed(self) -> float:
+        options, steps = self.agent_options, self.config.steps
+        if isinstance(options, OnPolicyConfig):
+            batch_size = options.batch_size or options.n_steps * self.task.n_streams
+            updates = steps * options.n_epochs / batch_size
+        else:
+            bursts = (steps - options.learning_starts) / options.train_freq
+            steps_per_unit = 1 if options.train_freq_unit == "steps" else 200  # a guess
+            updates = max(bursts, 0) * options.gradient_steps / steps_per_unit
+        return updates + steps / self.task.n_streams / 10  # acting costs about a tenth as much
+
+    def _check_actions(self) -> None:
+        chosen: dict[ComponentKind, type[Agent | Noise]] = {
+            "agent": self.agent,
+            "noise": self.noise,
+        }
+        for kind, component in chosen.items():
+            if self.task.action_kind not in component.actions:
+                fitting = _names(kind, lambda other: self.task.action_kind in other.actions)
+                raise InputError(
+                    f"The {kind} {self._name(kind)} needs {component.actions[0]} actions, but "
+                    f"{self.env_name} has {self.task.action_kind} ones. Use one of: {fitting}."
+                )
+
+    def _check_mix(self) -> None:
+        agent, on_policy = self._name("agent"), self.agent.is_on_policy()
+        if self.buffer.on_policy != on_policy:
+            fitting = _names("buffer", lambda other: other.on_policy == on_policy)
+            raise InputError(
+                f"The agent {agent} is {'on' if on_policy else 'off'}-policy, and cannot learn "
+                f"from the buffer {self._name('buffer')}. Use one of: {fitting}."
+            )
+        if not self.agent.accepts_noise(self.noise):
+            fitting = _names(
+                "noise",
+                lambda other: (
+                    self.agent.accepts_noise(other) and self.task.action_kind in other.actions
+                ),
+            )
+            raise InputError(
+                f"The agent {agent} cannot learn from actions that the noise {self._name('noise')} "
+                f"has changed. Use one of: {fitting}."
+            )
+        if self.config.engine == "compiled" and not self.agent.traceable:
+            raise InputError(f"The agent {agent} is not traceable. Use --engine eager or auto.")
+
+    def _check_memory(self) -> None:
+        each = self.buffer.bytes_needed(self.buffer_options, self.agent_options, self.task)
+        needed = each * len(self.config.seeds)
+        if hasattr(os, "sysconf"):
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            if needed > memory:
+                raise InputError(
+                    f"The buffers need {needed / 1e9:,.0f} GB, and this machine has "
+                    f"{memory / 1e9:,.0f} GB. Use fewer seeds, or a lower buffer.capacity."
+                )
+
+    def _name(self, kind: ComponentKind) -> str:
+        return short_name(getattr(self.config, kind).name)
+
+
+def _names(kind: ComponentKind, fits: Callable[[Any], bool]) -> str:
+    """The registered components that fit, to suggest."""
+    names = []
+    for entry in registry().entries:
+        with suppress(InputError):
+            if entry.kind == kind and fits(load_component(kind, entry.name)):
+                names.append(entry.name)
+    return ", ".join(names)

@@ -1,0 +1,83 @@
+"""A policy: an agent's weights at one step, with all that is needed to act on them."""
+
+import io
+import pickle
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from rltrack.config.schema import Component, RunConfig
+from rltrack.envs.normalization import Normalizer, standardize
+from rltrack.errors import InputError
+from rltrack.plugin.agent import Agent
+from rltrack.plugin.task import Task
+from rltrack.store.files import FORMAT, check_format, write_atomically
+
+
+class Policy:
+    """Acts on encoded observations, with frozen normalization. It shares nothing with training.
+
+    `snapshot` holds only tensors and plain values. It is what best.pt and final.pt contain.
+    """
+
+    def __init__(self, snapshot: dict[str, Any], device: torch.device | None = None) -> None:
+        self.snapshot = snapshot
+        self._device = device or torch.device("cpu")
+        agent_class, options = Component(**snapshot["agent"]).load("agent")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            self.agent: Agent = agent_class(options, Task(**snapshot["task"]))
+        self.agent.load_state_dict(snapshot["weights"])
+        self.agent.to(self._device).eval()
+        self.agent.random.device = self._device
+        moments = snapshot["moments"].get("obs")
+        self._moments = moments and (moments["mean"].numpy(), moments["std"].numpy())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            snapshot = torch.load(path, weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"The checkpoint {path} is missing or damaged.") from error
+        check_format(snapshot["format"], path)
+        return cls(snapshot)
+
+    def __call__(self, obs: np.ndarray) -> np.ndarray:
+        if self._moments:
+            obs = standardize(obs, *self._moments)
+        with torch.no_grad():
+            action = self.agent.act(torch.from_numpy(obs).to(self._device)).numpy(force=True)
+        return action if self.agent.task.discrete else action.clip(-1, 1)
+
+
+def take_snapshot(
+    config: RunConfig, agent: Agent, normalizer: Normalizer, step: int
+) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "step": step,
+        "agent": config.agent.model_dump(),
+        "env": config.env.model_dump(mode="json"),
+        "task": asdict(agent.task),
+        "weights": {
+            k: tensor.detach().to("cpu", copy=True) for k, tensor in agent.state_dict().items()
+        },
+        "moments": {
+            name: {
+                "count": moments.count,
+                "mean": torch.tensor(moments.mean),
+                "variance": torch.tensor(moments.variance),
+                "std": torch.tensor(moments.std),
+            }
+            for name, moments in normalizer.moments().items()
+        },
+    }
+
+
+def save_snapshot(snapshot: dict[str, Any], path: Path) -> None:
+    content = io.BytesIO()
+    torch.save(snapshot, content)
+    write_atomically(path, content.getbuffer())

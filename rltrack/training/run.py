@@ -1,0 +1,77 @@
+"""Running a job from start to end, and leaving its records with the true status."""
+
+import errno
+import traceback
+from contextlib import ExitStack, suppress
+
+import torch
+
+from rltrack.engines.devices import choose_device, set_up_torch
+from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.plugin.logger import Status
+from rltrack.tracking.record import Record
+from rltrack.training.cohort import Cohort, Judge
+from rltrack.training.job import Job
+from rltrack.training.wrap_up import wrap_up
+
+
+def run_job(job: Job, judge: Judge | None = None) -> None:
+    """Results are in the records. Raises RunFailedError for any failure but a seed's divergence."""
+    records: list[Record] = []
+    try:
+        parent, seed_records = job.open_records()
+        records = [*seed_records, *([parent] if parent else [])]
+        with ExitStack() as stack:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            set_up_torch(choose_device(job.device or job.config.device), job.config.threads)
+            cohort = Cohort(job, parent, seed_records)
+            for seed in cohort.seeds:
+                stack.callback(seed.learner.envs.close)
+                stack.callback(seed.episodes.close)
+            was_completed = cohort.train(judge)
+            _conclude(cohort)
+        _finish(cohort, was_completed)
+    except KeyboardInterrupt:
+        _abandon(records, "KILLED", "Interrupted.")
+        raise
+    except Exception as error:
+        _abandon(records, "FAILED", traceback.format_exc())
+        raise RunFailedError(_explain(error)) from error
+
+
+def _conclude(cohort: Cohort) -> None:
+    if cohort.job.keeps_state:
+        cohort.checkpoint()
+    cohort.note_engine()
+    cohort.log_means([wrap_up(seed) for seed in cohort.seeds])
+    cohort.plot()
+
+
+def _finish(cohort: Cohort, was_completed: bool) -> None:
+    failures = [f"Seed {seed.seed}: {seed.failure}" for seed in cohort.seeds if seed.failure]
+    endings = [(seed.record, seed.failure) for seed in cohort.seeds]
+    if cohort.parent:
+        endings.append((cohort.parent, "\n".join(failures)))
+    for record, failure in endings:
+        if not (was_completed or failures):
+            record.tags({"rltrack.pruned": "true"})
+            record.summarize(pruned=True)
+        record.finish("FAILED" if failure else "FINISHED" if was_completed else "KILLED", failure)
+    endings[-1][0].summarize(ended_at=cohort.job.total_steps)
+    if not cohort.job.keeps_state:
+        cohort.checkpoints.discard()
+
+
+def _abandon(records: list[Record], status: Status, reason: str) -> None:
+    for record in records:
+        with suppress(OSError):  # on a full disk, the run is later found dead instead
+            record.finish(status, reason)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space, then resume."
+    if isinstance(error, InputError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} ({place.filename}, line {place.lineno})"

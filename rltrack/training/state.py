@@ -1,0 +1,140 @@
+"""An object's whole state as one value, found by looking at what the object holds.
+
+Numbers, arrays, tensors, generators and containers of them are taken as they are. Other objects
+are entered attribute by attribute, unless they have `state_dict` and `load_state_dict`. What never
+changes (options, functions, paths) is left out, and stays as the constructor made it.
+"""
+
+import io
+import random
+from collections import deque
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from rltrack.plugin.task import Task
+
+TAG = "$"
+"""The key under which a captured mapping says what it stands for."""
+
+_PLAIN = (type(None), bool, int, float, str, bytes, np.generic, np.ndarray)
+_FIXED = (BaseModel, Task, PurePath, ModuleType, io.IOBase)
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "deque": deque}
+_MODULE_PLUMBING = frozenset(vars(nn.Module()))
+_LEFT_OUT = {TAG: "left out"}
+
+
+def capture(value: Any, seen: set[int] | None = None) -> Any:
+    """The result shares arrays with `value`: save it before anything changes."""
+    seen = set() if seen is None else seen
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+        return value.detach().clone()
+    if isinstance(value, dict):
+        return {TAG: "dict", "items": [[k, capture(item, seen)] for k, item in value.items()]}
+    for name, kind in _SEQUENCES.items():
+        if isinstance(value, kind):
+            items = [capture(item, seen) for item in value]
+            return {TAG: name, "items": items, "maxlen": getattr(value, "maxlen", None)}
+    if id(value) in seen or isinstance(value, _FIXED):
+        return _LEFT_OUT
+    seen.add(id(value))
+    return _capture_object(value, seen)
+
+
+def _capture_object(value: Any, seen: set[int]) -> Any:
+    if isinstance(value, nn.Parameter):
+        return value.detach().clone()
+    own: Any
+    if isinstance(value, np.random.Generator):
+        own = value.bit_generator.state
+    elif isinstance(value, torch.Generator | np.random.RandomState):
+        own = value.get_state()
+    elif isinstance(value, random.Random):
+        own = value.getstate()
+    elif _saves_itself(value):
+        own = value.state_dict()
+    elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not callable(value)):
+        fields = {name: capture(field, seen) for name, field in _attributes(value).items()}
+        return {TAG: "object", "class": type(value).__name__, "fields": fields}
+    else:
+        return _LEFT_OUT
+    return {TAG: "own", "class": type(value).__name__, "state": capture(own)}
+
+
+def restore(current: Any, saved: Any) -> Any:
+    """Bring `current` to the `saved` state, in place where it can be. Returns the value to keep."""
+    if not isinstance(saved, dict):
+        return _restore_plain(current, saved)
+    match saved[TAG]:
+        case "left out":
+            return current
+        case "dict":
+            before = dict(current) if isinstance(current, dict) else {}
+            mapping = current if isinstance(current, dict) else {}
+            mapping.clear()
+            mapping.update({key: restore(before.get(key), item) for key, item in saved["items"]})
+            return mapping
+        case "object" | "own":
+            return _restore_object(current, saved)
+        case kind:
+            is_alike = isinstance(current, list | tuple) and len(current) == len(saved["items"])
+            befores = current if is_alike else [None] * len(saved["items"])
+            items = [restore(*pair) for pair in zip(befores, saved["items"], strict=True)]
+            return deque(items, saved["maxlen"]) if kind == "deque" else _SEQUENCES[kind](items)
+
+
+def _restore_plain(current: Any, saved: Any) -> Any:
+    def fits(kind: type) -> bool:
+        both = isinstance(current, kind) and isinstance(saved, kind)
+        return both and (current.shape, current.dtype) == (saved.shape, saved.dtype)
+
+    if fits(Tensor):
+        current.detach().copy_(saved)
+    elif fits(np.ndarray):
+        current[...] = saved
+    else:
+        return saved
+    return current
+
+
+def _restore_object(current: Any, saved: dict[str, Any]) -> Any:
+    if current is None:
+        raise TypeError(
+            f"A {saved['class']} that was made after its owner's constructor cannot be restored. "
+            "Keep such state in arrays, lists or dicts, or define state_dict and load_state_dict."
+        )
+    if saved[TAG] == "object":
+        attributes = _attributes(current)
+        for name, field in saved["fields"].items():
+            if (value := restore(attributes.get(name), field)) is not attributes.get(name):
+                setattr(current, name, value)
+        return current
+    own = restore(None, saved["state"])
+    if isinstance(current, np.random.Generator):
+        current.bit_generator.state = own
+    elif isinstance(current, torch.Generator | np.random.RandomState):
+        current.set_state(own)
+    elif isinstance(current, random.Random):
+        current.setstate(own)
+    else:
+        current.load_state_dict(own)
+    return current
+
+
+def _saves_itself(value: Any) -> bool:
+    # A module's own state_dict leaves out its optimizers, counters and unsaved buffers.
+    return hasattr(value, "load_state_dict") and not isinstance(value, nn.Module | type)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if not isinstance(value, nn.Module):
+        return dict(vars(value))
+    plain = {name: field for name, field in vars(value).items() if name not in _MODULE_PLUMBING}
+    return {**value._parameters, **value._buffers, **value._modules, **plain}

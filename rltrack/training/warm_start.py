@@ -1,0 +1,44 @@
+"""Starting a run from another's weights."""
+
+from rltrack.envs.normalization import Normalizer
+from rltrack.errors import InputError
+from rltrack.plugin.agent import Agent
+from rltrack.store.home import Home
+from rltrack.store.stored import StoredRun
+from rltrack.training.plan import Plan
+from rltrack.training.policy import Policy
+
+BEST = "checkpoints/best.pt"
+
+
+def check_warm_start(plan: Plan, home: Home) -> None:
+    if plan.config.init:
+        seed = plan.config.seeds[0]
+        normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
+        warm_start(plan.new_agent(seed), normalizer, home, plan.config.init, seed)
+
+
+def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed: int) -> None:
+    """Take the best weights of the same seed of `name`, or else those of its best seed."""
+    runs = [run for run in StoredRun.named(home, name).seeds() if (run.folder / BEST).exists()]
+    if not runs:
+        raise InputError(f"{name!r} has no checkpoint to start from yet.")
+    same = [run for run in runs if run.info.tags["rltrack.seed"] == str(seed)]
+    source = max(same or runs, key=lambda run: run.summary["best_evaluation"])
+    snapshot = Policy.load(source.folder / BEST).snapshot
+
+    theirs = {key: tuple(tensor.shape) for key, tensor in snapshot["weights"].items()}
+    ours = {key: tuple(tensor.shape) for key, tensor in agent.state_dict().items()}
+    if theirs != ours:
+        key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+        raise InputError(
+            f"The weights of {name!r} do not fit: {key} is {theirs.get(key, 'absent')} there and "
+            f"{ours.get(key, 'absent')} here. Use the same agent, hidden sizes and spaces."
+        )
+    if ("obs" in snapshot["moments"]) != ("obs" in normalizer.moments()):
+        raise InputError(f"env.normalize_obs must be set as it was for {name!r}.")
+    agent.load_state_dict(snapshot["weights"])
+    for kind, moments in normalizer.moments().items():
+        if saved := snapshot["moments"].get(kind):
+            moments.count = saved["count"]
+            moments.mean[...], moments.variance[...] = saved["mean"], saved["variance"]

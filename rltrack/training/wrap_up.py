@@ -1,0 +1,54 @@
+"""A seed's last work: testing, saving and filming its best and final policies."""
+
+import shutil
+from statistics import fmean
+
+from rltrack.tracking.plots import optional
+from rltrack.training.evaluation import NotFiniteError, film
+from rltrack.training.policy import Policy, save_snapshot
+from rltrack.training.seed_run import SeedRun
+from rltrack.training.seeding import Purpose
+
+
+def wrap_up(seed: SeedRun) -> dict[str, float]:
+    """Returns the test metrics. A seed that has diverged has none, but keeps its best.pt."""
+    record, config = seed.record, seed.plan.config
+    seed.summarize()
+    if seed.best:
+        record.artifact("checkpoints/best.pt")
+    if seed.failure or not seed.best:
+        return {}
+    final = seed.snapshot()
+    save_snapshot(final, record.folder / "checkpoints/final.pt")
+    record.artifact("checkpoints/final.pt")
+
+    best_is_final = seed.best["step"] == final["step"]
+    snapshots = {"final": final} if best_is_final else {"final": final, "best": seed.best}
+    count = max(config.eval.test_episodes, config.video.episodes)
+    try:
+        tests = {name: seed.play(one, Purpose.TEST, count) for name, one in snapshots.items()}
+    except NotFiniteError as error:
+        seed.check_finite(str(error))
+        return {}
+    returns = {
+        f"{name}_return": fmean(
+            episode.score
+            for episode in tests.get(name, tests["final"])[: config.eval.test_episodes]
+        )
+        for name in ("final", "best")
+    }
+    metrics = {f"test/{name}": value for name, value in returns.items()}
+    record.metrics(final["step"], metrics)
+    record.summarize(**returns)
+
+    if config.video.episodes:
+        videos = {name: f"videos/{name}.{config.video.format}" for name in ("final", "best")}
+        with optional(record, f"the videos of seed {seed.seed}"):
+            for name, snapshot in snapshots.items():
+                episodes = tests[name][: config.video.episodes]
+                film(Policy(snapshot), config, episodes, record.folder / videos[name])
+            if best_is_final:
+                shutil.copyfile(record.folder / videos["final"], record.folder / videos["best"])
+            for video in videos.values():
+                record.artifact(video)
+    return metrics

@@ -1,0 +1,109 @@
+"""From settings to a study's definition, refusing whatever could not work."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rltrack.config.ranges import Interval, parse_range
+from rltrack.config.resolve import components, resolve, with_preset
+from rltrack.config.settings import SPACE, Setting, from_values, latest, merge
+from rltrack.config.tune_schema import TuneConfig
+from rltrack.config.validation import validate
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+from rltrack.training.plan import Plan
+from rltrack.training.warm_start import check_warm_start
+from rltrack.tuning.definition import SWAPPABLE, Definition
+from rltrack.tuning.samplers import grid
+
+DEFAULT_SEEDS = "0-2"
+_SEARCHABLE = ("agent.", "buffer.", "noise.", "env.")
+_FIXED = ("agent.name", "env.id")
+
+
+def define_study(given: Sequence[Setting], home: Home) -> Definition:
+    seeds = from_values({"seeds": DEFAULT_SEEDS}, "the default", "preset")
+    settings = [*seeds, *with_preset(given)]
+    plan = Plan(resolve(settings))
+    check_warm_start(plan, home)
+    merged = merge(settings)
+    tune = validate(TuneConfig, merged.get("tune") or {}, settings, ("tune",))
+    space = _choose_space(tune, settings)
+    tune = _settle_pruner(tune.model_copy(update={"space": space}), plan, settings)
+
+    definition = Definition(
+        base=plan.config.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
+        tune=tune,
+        given={kind: merged.get(kind, {}) for kind in SWAPPABLE},
+    )
+    for key in space:
+        _check_range(definition, key, settings)
+    if "steps_to_solve" in tune.objective and plan.threshold is None:
+        raise InputError(f"{plan.env_name} has no threshold for solved. Set stop.threshold.")
+    if tune.sampler == "cmaes" and len(tune.objective) > 1:
+        raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
+    return with_trials(definition, tune.trials)
+
+
+def with_trials(definition: Definition, trials: int) -> Definition:
+    """A grid has no more trials than points."""
+    if definition.tune.sampler == "grid":
+        trials = min(trials, len(grid(definition)))
+    return definition.with_tune(trials=trials)
+
+
+def _choose_space(tune: TuneConfig, settings: Sequence[Setting]) -> dict[str, Any]:
+    own_ranges = {
+        f"{kind}.{option}": text
+        for kind, (_, component) in components(settings).items()
+        for option, text in component.Config.search_ranges().items()
+    }
+    space = dict(tune.space or own_ranges)
+    for pin in settings:
+        if pin.layer == "flag" and pin.key in space:
+            searched = latest(settings, *SPACE, pin.key)
+            if searched and searched.layer == "flag":
+                raise pin.error(f"{pin.key} cannot be both set and searched ({searched.origin}).")
+            del space[pin.key]
+    if not space:
+        raise InputError(
+            "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."
+        )
+    return space
+
+
+def _settle_pruner(tune: TuneConfig, plan: Plan, settings: Sequence[Setting]) -> TuneConfig:
+    if len(tune.objective) > 1:
+        obstacle = "Optuna cannot prune with several objectives"
+    elif tune.objective == ["seconds"]:
+        obstacle = "evaluations say nothing about the objective seconds"
+    elif not plan.config.eval.every:
+        obstacle = "with eval.every at 0 there are no evaluations to prune on"
+    else:
+        return tune
+    asked = latest(settings, "tune", "pruner")
+    if asked and asked.key == "tune.pruner" and tune.pruner != "none":
+        raise asked.error(f"{obstacle}. Set tune.pruner to none.")
+    return tune.model_copy(update={"pruner": "none"})
+
+
+def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) -> None:
+    setting = latest(settings, *SPACE, key)
+    origin = setting.origin if setting else f"the range of {key}"
+    try:
+        if not key.startswith(_SEARCHABLE) or key in _FIXED:
+            raise InputError(f"{key} cannot be searched: only the options of components and env.")
+        values = parse_range(definition.tune.space[key])
+        # An option may belong to a component that is itself one of several choices.
+        chooser = f"{key.partition('.')[0]}.name"
+        choices = definition.tune.space.get(chooser) if chooser != key else None
+        contexts = [{chooser: name} for name in parse_range(choices).examples()] if choices else []
+        context = next((one for one in contexts if definition.applies(key, one)), {})
+        for value in values.examples():
+            Plan(definition.config_for(context | {key: value}, origin))
+    except InputError as error:
+        message = str(error).removeprefix(f"{origin}: ")
+        if "valid integer" in message:
+            message += " Search whole numbers with int(...) or logint(...)."
+        raise InputError(f"{origin}: {message}") from None
+    if definition.tune.sampler == "grid" and isinstance(values, Interval) and not values.is_whole:
+        raise InputError(f"{origin}: a grid needs choice(...) or int(...) for {key}.")

@@ -1,0 +1,66 @@
+"""Keeping the workers busy, and running a lost job again."""
+
+import queue
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rltrack import interrupts
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.record import Record, close_abandoned
+from rltrack.training.job import Job
+from rltrack.tuning.pool import Message, Pool
+
+MOST_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    on_end: Callable[[str | None], None]
+    """Gets the reason if the job has failed."""
+    on_report: Callable[[Message], bool] | None = None
+    """Says whether the job should go on."""
+
+
+def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> None:
+    """Take an assignment only when a worker is free, so that it can build on all that has ended."""
+    running: dict[Path, Assignment] = {}
+    losses: Counter[Path] = Counter()
+    while True:
+        if interrupts.requested():
+            raise KeyboardInterrupt
+        while len(running) < pool.size and (assignment := next(assignments, None)):
+            if assignment.job.has_ended():
+                assignment.on_end(StoredRun.read(assignment.job.folder).error)
+            else:
+                running[assignment.job.folder] = assignment
+                pool.submit(assignment.job, reports=assignment.on_report is not None)
+        if not running:
+            return
+        try:
+            message = pool.inbox.get(timeout=0.2)
+        except queue.Empty:
+            continue
+
+        assignment = running[message.folder]
+        losses[message.folder] += message.kind == "lost"
+        if message.kind == "report":
+            assert assignment.on_report
+            pool.answer(message.folder, go_on=assignment.on_report(message))
+        elif message.kind == "lost" and losses[message.folder] < MOST_ATTEMPTS:
+            record.say(f"{assignment.job.title} is run again. {message.error}")
+            pool.submit(assignment.job, reports=assignment.on_report is not None)
+        else:
+            del running[message.folder]
+            assignment.on_end(_failure_of(message))
+
+
+def _failure_of(message: Message) -> str | None:
+    if not (message.folder / RECORD).exists():
+        return message.error
+    run = StoredRun.read(message.folder)
+    if message.error:
+        close_abandoned(run, "FAILED", message.error)
+    return message.error or run.error

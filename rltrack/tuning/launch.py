@@ -1,0 +1,122 @@
+"""Starting and resuming a named study."""
+
+import traceback
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from rltrack import interrupts
+from rltrack.config.settings import Setting
+from rltrack.config.yaml_io import dump_yaml
+from rltrack.errors import InputError, RunFailedError
+from rltrack.store.home import Home
+from rltrack.store.secrets import redact
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.courier import couriers
+from rltrack.tracking.provenance import provenance
+from rltrack.tracking.record import Record, close_abandoned
+from rltrack.training.job import experiment_of, headline, params_of
+from rltrack.training.launch import given_name
+from rltrack.tuning.checks import define_study, with_trials
+from rltrack.tuning.confirmation import choose_winner
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.outputs import log_outputs
+from rltrack.tuning.pool import LocalPool
+from rltrack.tuning.search import Search
+from rltrack.tuning.storage import check_storage, open_study
+from rltrack.tuning.study import Study
+
+
+def check_study(settings: Sequence[Setting], home: Home) -> Definition:
+    definition, name = define_study(settings, home), given_name(settings)
+    try:
+        if name:
+            home.check_unused(name)
+    except InputError as error:
+        stored = home.manifest(name).get("definition") if name and home.has(name) else None
+        changes = stored and Definition(**stored).differences(definition.without_password())
+        if not changes:
+            raise
+        lines = "".join(f"\n  {change}" for change in changes)
+        raise InputError(f"{error} A study cannot be changed, and this differs:{lines}") from None
+    return definition
+
+
+def create_study(definition: Definition, name: str | None, home: Home) -> str:
+    if definition.tune.storage:
+        check_storage(definition.tune.storage, name)
+    manifest = {
+        "kind": "study",
+        "definition": definition.without_password().model_dump(mode="json"),
+    }
+    return home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
+
+
+def continue_study(
+    name: str,
+    home: Home,
+    *,
+    trials: int | None = None,
+    workers: int | None = None,
+    storage: str | None = None,
+) -> None:
+    """Go on from wherever the study stands. One that has ended is left alone, unless extended."""
+    definition, folder = Definition(**home.manifest(name)["definition"]), home.find(name)
+    tune = definition.tune
+    if trials is not None and trials < tune.trials:
+        raise InputError(
+            f"--trials is the new total, and {name!r} is already set to {tune.trials}."
+        )
+    if storage and redact(storage) != tune.storage:
+        raise InputError(f"{name!r} is stored in {tune.storage or 'the home folder'}, not there.")
+    if tune.storage and "***" in tune.storage and not storage:
+        raise InputError(f"Passwords are not kept. Give it again with --storage {tune.storage}")
+
+    with home.hold(name), couriers(folder, definition.base.loggers), interrupts.deferred():
+        if trials:
+            definition = with_trials(definition, trials)
+            home.amend(name, definition=definition.model_dump(mode="json"))
+        elif (folder / RECORD).exists() and StoredRun.read(folder).status == "FINISHED":
+            return
+        tags = {"rltrack.name": name, **provenance()}
+        record = _open_record(name, folder, definition, tags)
+        if trials:
+            record.summarize(search_seconds=0)  # asking for more trials renews the time budget
+        try:
+            with closing(LocalPool(definition.base, workers or tune.workers)) as pool:
+                _conduct(Study(name, definition, record, pool, tags), home, storage or tune.storage)
+        except KeyboardInterrupt:
+            close_abandoned(record.stored(), "KILLED", "Interrupted.")
+            raise
+        except Exception as error:
+            for child in record.stored().children():
+                close_abandoned(child, "KILLED", "Its study has stopped.")
+            is_explained = isinstance(error, InputError | RunFailedError)
+            record.finish("FAILED", str(error) if is_explained else traceback.format_exc())
+            raise
+        record.finish("FINISHED")
+
+
+def _conduct(study: Study, home: Home, storage: str | None) -> None:
+    uid = study.record.stored().info.uid
+    with open_study(home, storage, study.name, uid, study.definition) as backend:
+        search = Search(study, backend)
+        search.run()
+        verdict = choose_winner(study, search.ranking())
+        log_outputs(study, backend, list(search.rows.values()), verdict)
+
+
+def _open_record(name: str, folder: Path, definition: Definition, tags: dict[str, str]) -> Record:
+    params = params_of(definition.as_data())
+    record = Record.open(
+        folder,
+        name=name,
+        kind="study",
+        experiment=experiment_of(definition.base),
+        description=f"Tunes {headline(definition.base)} over {', '.join(definition.space)}.",
+        params={key: value for key, value in params.items() if key not in definition.space},
+        tags=tags,
+    )
+    record.tags({"rltrack.total_trials": str(definition.tune.trials)})
+    record.artifact("config.yaml", dump_yaml(definition.as_data()))
+    return record

@@ -1,0 +1,82 @@
+"""The artifacts of a study: best.yaml, trials.csv and its plots."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+import pandas as pd
+
+from rltrack.analysis.results import trials_frame
+from rltrack.config.ranges import Interval
+from rltrack.config.yaml_io import dump_yaml
+from rltrack.media import study_figures
+from rltrack.media.curves import Curve, metric_curve
+from rltrack.media.figures import save_figure
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.plots import log_plots, optional
+from rltrack.tuning.confirmation import Verdict
+from rltrack.tuning.objectives import LABELS, is_maximized
+from rltrack.tuning.study import Study, trial_folder
+
+
+def log_outputs(
+    study: Study, backend: optuna.Study, rows: Sequence[dict[str, Any]], verdict: Verdict
+) -> None:
+    record, objectives = study.record, study.definition.tune.objective
+    summary: dict[str, Any] = {"winner": verdict.winner, "representative": verdict.folder}
+    if len(objectives) > 1:
+        summary["pareto"] = [trial.number for trial in backend.best_trials]
+    record.summarize(**summary)
+    record.artifact("best.yaml", dump_yaml(verdict.config.as_data()))
+    trials = trials_frame(rows, objectives)
+    record.artifact("trials.csv", trials.to_csv(index=False))
+
+    number = verdict.winner["number"]
+    record.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
+    figures = {f"winner/{k}": v for k, v in verdict.winner.items() if isinstance(v, float)}
+    record.metrics(len(rows), figures)
+
+    seeds = StoredRun.read(record.folder / verdict.folder).seeds()
+    threshold = seeds[0].summary.get("threshold") if seeds else None
+    log_plots(record, seeds, study.definition.base.stop.window, threshold)
+    with optional(record, "the study's plots"):
+        _log_plots(study, backend, trials, f"Trial {number}", threshold)
+
+
+def _log_plots(
+    study: Study, backend: optuna.Study, trials: pd.DataFrame, winner: str, threshold: float | None
+) -> None:
+    space, axis = study.definition.space, LABELS[study.objective].capitalize()
+    trials = trials[["number", "state", "value", *(key for key in space if key in trials)]]
+    log_scaled = [key for key, one in space.items() if isinstance(one, Interval) and one.is_log]
+    figures = {
+        "history": study_figures.draw_history(trials, axis, is_maximized(study.objective)),
+        "parameters": study_figures.draw_parameters(trials, axis, log_scaled),
+        "importances": study_figures.draw_importances(_importances(backend)),
+        "trials": study_figures.draw_trial_curves(_curves(study, trials), winner, threshold),
+    }
+    for name, figure in figures.items():
+        save_figure(figure, study.record.folder / f"plots/{name}.png")
+        study.record.artifact(f"plots/{name}.png")
+
+
+def _curves(study: Study, trials: pd.DataFrame) -> list[Curve]:
+    folders = {n: study.record.folder / trial_folder(n) for n in trials["number"]}
+    metrics = {n: StoredRun.read(f).metrics() for n, f in folders.items() if (f / RECORD).exists()}
+    return [
+        metric_curve(f"Trial {number}", [own["eval/return_mean"]])
+        for number, own in metrics.items()
+        if "eval/return_mean" in own
+    ]
+
+
+def _importances(backend: optuna.Study) -> dict[str, float]:
+    complete = backend.get_trials(False, [optuna.trial.TrialState.COMPLETE])
+    if len({trial.values[0] for trial in complete}) < 2:
+        return {}  # nothing has made a difference
+    evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
+    with warnings.catch_warnings(action="ignore"):
+        return optuna.importance.get_param_importances(
+            backend, evaluator=evaluator, target=lambda trial: trial.values[0]
+        )

@@ -1,0 +1,70 @@
+"""The Optuna study behind a study of ours."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import optuna
+from filelock import FileLock
+from optuna.storages import RDBStorage
+
+from rltrack.errors import InputError, describe
+from rltrack.store.home import Home
+from rltrack.store.mlflow_embedded import sqlite_uri
+from rltrack.store.secrets import redact
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.objectives import is_maximized
+from rltrack.tuning.samplers import pruner_for
+
+_OWNER = "rltrack.uid"
+
+
+def storage_url(home: Home, given: str | None) -> str:
+    return given or sqlite_uri(home.path / "optuna.db")
+
+
+def check_storage(url: str, name: str | None) -> None:
+    """Refuse a database that cannot be reached, or that has a study of this name already."""
+    with _connect(url) as storage:
+        if name in optuna.get_all_study_names(storage):
+            raise InputError(f"{redact(url)} already has a study {name!r}. Choose another --name.")
+
+
+@contextmanager
+def open_study(
+    home: Home, url: str | None, name: str, uid: str, definition: Definition
+) -> Iterator[optuna.Study]:
+    objectives = definition.tune.objective
+    with _connect(storage_url(home, url), FileLock(home.path / "optuna.lock")) as storage:
+        study = optuna.create_study(
+            storage=storage,
+            study_name=name,
+            directions=["maximize" if is_maximized(one) else "minimize" for one in objectives],
+            pruner=pruner_for(definition),
+            load_if_exists=True,
+        )
+        if study.user_attrs.get(_OWNER, uid) != uid:
+            raise InputError(f"Optuna's storage has a study {name!r} that is not this one.")
+        study.set_user_attr(_OWNER, uid)
+        study.set_user_attr("rltrack.definition", definition.as_data())
+        study.set_metric_names(list(objectives))
+        yield study
+
+
+@contextmanager
+def _connect(url: str, creation: FileLock | None = None) -> Iterator[RDBStorage]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+    patience = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {}
+    try:
+        with creation or nullcontext():  # processes that create the tables together collide
+            storage = RDBStorage(url, engine_kwargs=patience | {"pool_pre_ping": True})
+    except Exception as error:
+        driver = ' For PostgreSQL, run: pip install ".[postgres]"' * isinstance(error, ImportError)
+        message = f"Cannot open the storage {url}: {describe(error.__cause__ or error)}{driver}"
+        raise InputError(redact(message)) from None
+    try:
+        yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()

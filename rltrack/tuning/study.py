@@ -1,0 +1,67 @@
+"""What the stages of a running study share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rltrack.config.ranges import label
+from rltrack.config.schema import RunConfig
+from rltrack.config.tune_schema import Objective
+from rltrack.store.stored import StoredRun
+from rltrack.tracking.record import Record
+from rltrack.training.job import Job
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.objectives import aggregate, score
+from rltrack.tuning.pool import Pool
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    definition: Definition
+    record: Record
+    pool: Pool
+    tags: dict[str, str]
+
+    @property
+    def objective(self) -> Objective:
+        """The one that names the winner."""
+        return self.definition.tune.objective[0]
+
+    def job(
+        self,
+        folder: str,
+        kind: Literal["trial", "group"],
+        config: RunConfig,
+        description: str,
+        tags: Mapping[str, str],
+    ) -> Job:
+        return Job(
+            config=config,
+            folder=self.record.folder / folder,
+            title=f"{self.name} {folder.replace('-', ' ')}",
+            kind=kind,
+            total_steps=config.steps,
+            tags=self.tags | dict(tags),
+            description=description,
+            keeps_state=False,
+        )
+
+    def scores(self, folder: str, objective: Objective | None = None) -> list[float]:
+        """Of each seed of the finished job in `folder`."""
+        seeds = StoredRun.read(self.record.folder / folder).seeds()
+        return [score(seed, objective or self.objective) for seed in seeds]
+
+    def aggregate(self, scores: Sequence[float]) -> float:
+        return aggregate(scores, self.definition.tune.aggregate)
+
+
+def trial_folder(number: int) -> str:
+    return f"trial-{number}"
+
+
+def show_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={label(value)}"
+        for key, value in params.items()
+    )
