@@ -13,7 +13,7 @@ class Optimizer(nn.Module):
     """Minimizes losses over `parameters`, by the rule and the constants in `config`."""
 
     constants: Tensor
-    count: Tensor
+    corrections: Tensor
     mean: Tensor
     square: Tensor
 
@@ -30,7 +30,7 @@ class Optimizer(nn.Module):
         # Constants are a tensor too, so that runs which differ only in them share a graph.
         constants = [lr, *rates, config.eps, config.weight_decay, config.max_grad_norm or 0.0]
         self.register_buffer("constants", torch.tensor(constants), persistent=False)
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64), persistent=False)
+        self.register_buffer("corrections", torch.zeros(2), persistent=False)
         self.register_buffer("mean", torch.zeros(size), persistent=False)
         self.register_buffer("square", torch.zeros(size), persistent=False)
 
@@ -65,11 +65,11 @@ class Optimizer(nn.Module):
                 self.square.lerp_(gradient.square(), 1 - square_rate)
                 return self.mean.mul_(mean_rate).add_(gradient / (self.square.sqrt() + eps))
             case "adam" | "adamw":
-                self.count.add_(1)
+                # 1 − βᵗ is the running mean of ones; as a power it would be redone for each weight.
+                self.corrections.add_((1 - self.constants[1:3]) * (1 - self.corrections))
                 mean = self.mean.lerp_(gradient, 1 - mean_rate)
                 square = self.square.lerp_(gradient.square(), 1 - square_rate)
-                mean_bias, square_bias = 1 - mean_rate**self.count, 1 - square_rate**self.count
-                return mean / mean_bias / ((square / square_bias).sqrt() + eps)
+                return mean / self.corrections[0] / ((square / self.corrections[1]).sqrt() + eps)
 
 
 def _flatten(tensors: Iterable[Tensor]) -> Tensor:

@@ -3,14 +3,42 @@
   measured: true
   config:
     steps: 50k
-    agent:
-      hidden: [64, 64]
-      activation: elu
-      optimizer: adamw
-      lr: 2e-3
-      batch_size: 128
-      tau: 0.1
-      target_update_interval: 3
+    agent: {lr: 2e-3, lr_decay: true, loss: squared, tau: 0.05, train_freq: 2, max_grad_norm: 10}
     buffer: {capacity: 50k}
-    noise: {end: 0.05, decay_steps: 12500}
+    noise: {end: 0.05, decay_steps: 10k}
     eval: {every: 2500}
+
+- agents: [dqn, ddqn]
+  envs: [Acrobot-v1]
+  measured: true
+  config:
+    steps: 100k
+    agent: {lr: 1e-3, lr_decay: true, loss: squared, tau: 0.02, train_freq: 2, max_grad_norm: 10}
+    buffer: {capacity: 50k, n_step: 3}
+    noise: {end: 0.05, decay_steps: 12k}
+
+- agents: [dqn, ddqn]
+  envs: [MountainCar-v0]
+  config:
+    steps: 120k
+    env: {normalize_obs: true}
+    agent: {hidden: [128, 128], lr: 2e-3, lr_decay: true, gamma: 0.98, batch_size: 128, train_freq: 2}
+    buffer: {capacity: 20k, n_step: 3}
+    noise: {end: 0.07}
+
+- agents: [dqn, ddqn]
+  envs: [LunarLander-v3]
+  measured: true
+  config:
+    steps: 300k
+    agent:
+      hidden: [128, 128]
+      lr: 1e-3
+      lr_decay: true
+      loss: squared
+      tau: 0.02
+      train_freq: 4
+      max_grad_norm: 10
+    buffer: {capacity: 100k, n_step: 3}
+    noise: {end: 0.05, decay_steps: 40k}
+    eval: {every: 20k}

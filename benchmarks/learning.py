@@ -1,0 +1,114 @@
+"""Measure how well the presets learn, and print the table in docs/learning.md.
+
+Each row is a named run in the home folder, so the script can be stopped and started again.
+A row runs anew when its preset has changed.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import click
+
+import rltrack
+from rltrack.config.resolve import resolve, with_preset
+from rltrack.config.settings import from_values
+from rltrack.store.home import Home
+
+FIRST_SEED = 1000  # presets are tuned on seeds below this
+
+
+@dataclass(frozen=True)
+class Row:
+    agent: str
+    env: str
+    steps: int
+    reach: float
+    variant: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, [self.agent, self.variant, self.env]))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        n_seeds = 5 if self.steps < 300_000 else 3
+        return {
+            "agent": self.agent,
+            "env": self.env,
+            "steps": self.steps,
+            "seeds": list(range(FIRST_SEED, FIRST_SEED + n_seeds)),
+            "engine": "compiled",
+            "eval.test_episodes": 100,
+            "video.episodes": 0,
+            **self.options,
+        }
+
+    @property
+    def name(self) -> str:
+        resolved = resolve(with_preset(from_values(self.config, ""))).as_data()
+        digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
+        return f"{self.label} {digest[:6]}"
+
+
+DQN_VARIANTS: dict[str, dict[str, Any]] = {
+    "": {},
+    "double": {"agent.double": True},
+    "dueling": {"agent.dueling": True},
+    "prioritized": {"buffer": "prioritized"},
+    "3-step": {"buffer.n_step": 3},
+}
+ROWS = [
+    *(Row("dqn", "CartPole-v1", 50_000, 475, *variant) for variant in DQN_VARIANTS.items()),
+    Row("dqn", "Acrobot-v1", 100_000, -90),
+    Row("ddqn", "LunarLander-v3", 300_000, 200),
+    Row("a2c", "CartPole-v1", 500_000, 475),
+    Row("a2c", "Acrobot-v1", 500_000, -95),
+    Row("ppo", "CartPole-v1", 100_000, 495),
+    Row("ppo", "LunarLander-v3", 1_000_000, 230),
+    Row("ppo", "Hopper-v5", 1_000_000, 2000),
+    *(Row(agent, "Pendulum-v1", 20_000, -180) for agent in ("ddpg", "td3", "sac")),
+    *(
+        Row("gac", "Pendulum-v1", 20_000, -180, policy, {"agent.target_policy": policy})
+        for policy in ("exponential", "linear", "boltzmann", "uniform")
+    ),
+    Row("gac", "InvertedPendulum-v5", 50_000, 900),
+    Row("td3", "LunarLanderContinuous-v3", 300_000, 200),
+]
+
+
+def measure(row: Row, home: Home) -> str:
+    if home.has(row.name):
+        result = rltrack.resume(row.name, home=home.path)
+    else:
+        result = rltrack.train(name=row.name, home=home.path, **row.config)
+    runs = result.as_json()["runs"]
+    cells = [f"{row.agent} {row.variant}".strip(), row.env, f"{row.steps:,}", f"{row.reach:,}"]
+    if failed := [run["seed"] for run in runs if run["status"] != "FINISHED"]:
+        return f"| {' | '.join(cells)} | seeds {failed} failed | | |"
+    best, final = ([run[key] for run in runs] for key in ("best_return", "final_return"))
+    cells += [
+        f"{fmean(best):,.1f}{'' if fmean(best) >= row.reach else ' (missed)'}",
+        f"{min(best):,.0f} to {max(best):,.0f}",
+        f"{fmean(final):,.1f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+@click.command(help=__doc__)
+@click.argument("filters", nargs=-1, metavar="[PART OF A ROW'S LABEL]...")
+@click.option("--home", type=Path, default="rltrack-runs/learning", show_default=True)
+def main(filters: tuple[str, ...], home: Path) -> None:
+    click.echo("| Agent | Env | Steps | Target | `best_return` | Its seeds | `final_return` |")
+    click.echo("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    for row in ROWS:
+        if not filters or any(part in row.label for part in filters):
+            click.echo(measure(row, Home(home)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+- agents: [ddpg, td3, sac]
+  envs: [Pendulum-v1]
+  measured: true
+  config:
+    steps: 20k
+    agent: {gamma: 0.98, actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.01, batch_size: 64}
+    buffer: {capacity: 20k}
+    noise: {sigma: 0.1}
+    eval: {every: 2000}
+
+- agents: [ddpg, td3, sac]
+  envs: [MountainCarContinuous-v0]
+  config:
+    steps: 100k
+    noise: {name: ou, sigma: 0.5}
+
+- agents: [td3]
+  envs: [LunarLanderContinuous-v3]
+  measured: true
+  config: &box2d
+    steps: 300k
+    agent:
+      hidden: [128, 128]
+      gamma: 0.99
+      tau: 0.01
+      lr_decay: true
+      batch_size: 128
+      train_freq: 4
+      learning_starts: 10k
+    buffer: {capacity: 200k, n_step: 3}
+    noise: {sigma: 0.1}
+    eval: {every: 20k}
+
+- agents: [ddpg, td3, sac]
+  envs: [gymnasium.envs.box2d.*]
+  config: *box2d
+
+- agents: [ddpg, td3, sac]
+  envs: [gymnasium.envs.mujoco.*]
+  config:
+    steps: 1M
+    agent: {hidden: [256, 256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 256, learning_starts: 10k}
+    buffer: {capacity: 1M}
+    noise: {sigma: 0.1}
+    eval: {every: 25k, episodes: 5}
+    checkpoint: {every: 50k}

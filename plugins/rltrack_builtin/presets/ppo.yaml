@@ -1,0 +1,54 @@
+- agents: [ppo]
+  envs: [CartPole-v1]
+  measured: true
+  config:
+    steps: 100k
+    env: {n_envs: 8}
+    agent: {lr: 1e-3, lr_decay: true, gamma: 0.98, gae_lambda: 0.8, n_steps: 32, batch_size: 256, n_epochs: 20}
+    eval: {every: 10k}
+    checkpoint: {every: 50k}
+
+- agents: [ppo]
+  envs: [LunarLander-v3]
+  measured: true
+  config: &box2d
+    steps: 1M
+    env: {n_envs: 16, normalize_obs: true, normalize_reward: true}
+    agent:
+      lr: 1e-3
+      lr_decay: true
+      gamma: 0.999
+      gae_lambda: 0.98
+      ent_coef: 0.01
+      n_steps: 256
+      batch_size: 256
+      n_epochs: 4
+    eval: {every: 100k}
+    checkpoint: {every: 100k}
+
+- agents: [ppo]
+  envs: [gymnasium.envs.box2d.*]
+  config: *box2d
+
+- agents: [ppo]
+  envs: [gymnasium.envs.classic_control.*]
+  config:
+    steps: 200k
+    env: {n_envs: 8, normalize_obs: true, normalize_reward: true}
+    agent: {lr: 1e-3, lr_decay: true, gamma: 0.98, n_steps: 256, batch_size: 128}
+    eval: {every: 20k}
+    checkpoint: {every: 50k}
+
+- agents: [ppo]
+  envs: [Hopper-v5]
+  measured: true
+  config: &mujoco
+    steps: 1M
+    env: {n_envs: 8, normalize_obs: true, normalize_reward: true}
+    agent: {lr: 5e-4, lr_decay: true, eps: 1e-5, n_steps: 256, batch_size: 128, log_std_init: -0.5}
+    eval: {every: 50k, episodes: 5}
+    checkpoint: {every: 100k}
+
+- agents: [ppo]
+  envs: [gymnasium.envs.mujoco.*]
+  config: *mujoco

@@ -1,0 +1,65 @@
+import json
+import os
+import shutil
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import settings
+
+from rltrack import MlflowStore
+from rltrack.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has its own working folder and home folder. The home does not exist yet."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RLTRACK_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("template")
+    MlflowStore(folder)
+    return folder
+
+
+@pytest.fixture
+def mlflow(home, empty_store):
+    """A client of the home's real MLflow store. Copying a store is faster than creating one."""
+    shutil.copytree(empty_store, home)
+    return MlflowStore(home).client
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    """The compiled engine then runs its batched traces as they are, which spares the C++ build."""
+    monkeypatch.setenv("CXX", "no-such-compiler")
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """For tests that train in this process and do not look at the plots, which are slow."""
+    monkeypatch.setattr("rltrack.training.cohort.Cohort.plot", lambda self: None)
+
+
+@pytest.fixture
+def cli():
+    """Run a command in this process. With --json among the arguments, the result has `data`."""
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(main, [str(one) for one in arguments], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        if "--json" in arguments and result.stdout:
+            result.data = json.loads(result.stdout)
+        return result
+
+    return run

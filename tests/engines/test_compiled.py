@@ -1,0 +1,190 @@
+import numpy as np
+import pytest
+import torch
+
+from rltrack.engines.backends import cache_folder
+from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.eager import EagerEngine, to_tensors
+from rltrack.engines.lane import Lane
+from rltrack.engines.tracing import trace
+from rltrack.training import loop
+from rltrack.training.learner import Learner
+from support import plan_of
+
+DISCRETE, CONTINUOUS = "CartPole-v1", "LunarLanderContinuous-v3"
+OFF_POLICY = {"hidden": [16, 16], "batch_size": 8, "learning_starts": 8}
+ON_POLICY = {"hidden": [16], "n_steps": 4}
+CASES = {
+    "dqn": ("dqn", DISCRETE, OFF_POLICY | {"double": True, "dueling": True}, "prioritized"),
+    "ddpg": ("ddpg", CONTINUOUS, OFF_POLICY | {"optimizer": "rmsprop"}, "uniform"),
+    "td3": ("td3", CONTINUOUS, OFF_POLICY | {"lr_decay": True}, "prioritized"),
+    "sac": ("sac", CONTINUOUS, OFF_POLICY, "uniform"),
+    "gac": ("gac", CONTINUOUS, OFF_POLICY | {"target_policy": "boltzmann"}, "uniform"),
+    "a2c": ("a2c", DISCRETE, ON_POLICY, "rollout"),
+    "ppo": ("ppo", CONTINUOUS, ON_POLICY | {"batch_size": 2, "n_epochs": 1}, "rollout"),
+}
+
+
+class Seed:
+    """As much of a SeedRun as the loop needs."""
+
+    def __init__(self, plan, seed):
+        self.learner = Learner(plan, seed)
+        self.is_running = True
+
+    def step(self, choice):
+        self.learner.step(choice)
+        return True
+
+    @property
+    def weights(self):
+        return torch.cat([p.detach().flatten() for p in self.learner.lane.agent.parameters()])
+
+
+def start(case, compiled, seeds=(0, 1), agent=None, **options):
+    name, env, defaults, buffer = CASES[case]
+    dotted = {f"agent.{key}": value for key, value in (defaults | options).items()}
+    plan = plan_of(agent or name, env, buffer=buffer, steps=100, **dotted)
+    runs = [Seed(plan, seed) for seed in seeds]
+    lanes, notices = [run.learner.lane for run in runs], []
+    engine = CompiledEngine(lanes, notices.append) if compiled else EagerEngine(lanes)
+    engine.notices = notices
+    return runs, engine
+
+
+def advance(runs, engine, steps):
+    for _ in range(steps):
+        loop.advance(runs, engine)
+
+
+def assert_engines_agree(case, seeds=(0, 1)):
+    (eager, reference), (compiled, engine) = start(case, False, seeds), start(case, True, seeds)
+    first = [run.weights for run in eager]
+    advance(eager, reference, 16)
+    advance(compiled, engine, 16)
+    assert engine.name == "compiled", engine.notices
+    for wanted, got, before in zip(eager, compiled, first, strict=True):
+        assert wanted.learner.updates >= 4
+        assert (got.weights - wanted.weights).norm() < 0.01 * (wanted.weights - before).norm()
+        metrics = wanted.learner.lane.take_metrics()
+        assert got.learner.lane.take_metrics() == pytest.approx(metrics, rel=2e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_batched_trace_agrees_with_eager(case, no_compiler):
+    assert_engines_agree(case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_the_compiled_graph_agrees_with_eager(case):
+    assert_engines_agree(case)
+
+
+def test_one_seed_alone_agrees_with_eager(no_compiler):
+    assert_engines_agree("dqn", seeds=[3])
+
+
+@pytest.mark.parametrize("builds_cpp", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_seed_gone_nan_leaves_its_neighbour_untouched(builds_cpp, request):
+    if not builds_cpp:
+        request.getfixturevalue("no_compiler")
+    (healthy, one), (poisoned, other) = start("dqn", True), start("dqn", True)
+    advance(healthy, one, 20)
+    advance(poisoned, other, 10)
+    next(poisoned[0].learner.lane.agent.parameters()).detach().fill_(np.nan)
+    advance(poisoned, other, 10)
+    assert poisoned[0].learner.lane.diverged_at() == 11
+    assert poisoned[1].learner.lane.diverged_at() is None
+    assert torch.equal(poisoned[1].weights, healthy[1].weights)
+
+
+def test_a_seed_that_sits_out_is_not_changed(no_compiler):
+    runs, engine = start("td3", True)
+    advance(runs, engine, 10)
+    runs[0].is_running = False
+    before = [{k: t.clone() for k, t in run.learner.lane.tensors().items()} for run in runs]
+    advance(runs, engine, 4)
+    is_unchanged = [
+        all(torch.equal(tensor, saved[name]) for name, tensor in run.learner.lane.tensors().items())
+        for run, saved in zip(runs, before, strict=True)
+    ]
+    assert is_unchanged == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("agent", "rule"),
+    [
+        ("CountsInPython", "changes `self.n_updates`"),
+        ("BranchesOnValues", "branches on"),
+        ("DrawsFromTorch", "self.random"),
+        ("HidesItsCounter", "the engines disagree"),
+    ],
+)
+def test_a_broken_rule_is_named_and_the_agent_runs_eagerly(agent, rule, no_compiler):
+    runs, engine = start("dqn", True, agent=f"support.plugins:{agent}")
+    before = runs[0].weights
+    advance(runs, engine, 12)
+    assert engine.name == "eager"
+    assert rule in engine.notices[-1]
+    assert not torch.equal(runs[0].weights, before)
+
+
+def test_a_stock_optimizer_is_named(no_compiler):
+    runs, notices = [Seed(plan_of("support.plugins:UsesStockOptimizer", DISCRETE), 0)], []
+    advance(runs, CompiledEngine([runs[0].learner.lane], notices.append), 1)
+    assert "rltrack.nn.Optimizer" in notices[-1]
+
+
+def test_a_missing_compiler_is_mentioned_once(no_compiler):
+    runs, engine = start("dqn", True)
+    advance(runs, engine, 10)
+    assert len(engine.notices) == 1
+    assert "No C++ compiler" in engine.notices[0]
+
+
+def update_inputs(case, **options):
+    [run], engine = start(case, False, [0], **options)
+    run.learner.buffer.take_due_updates = lambda: 0
+    advance([run], engine, 8)
+    return run.learner.lane, run.learner.sample()
+
+
+def test_floats_are_not_part_of_the_graph():
+    def code(**options):
+        lane, batch = update_inputs("dqn", **options)
+        return trace(lane, "update", to_tensors(batch, lane.device)).graph.code
+
+    assert code() == code(lr=0.5, tau=1, gamma=0.5, weight_decay=0.1, target_update_interval=7)
+    assert code() != code(double=False)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_tensor_of_an_update_is_on_the_agents_device(case):
+    lane, batch = update_inputs(case)
+    meta = torch.device("meta")
+    torch.__future__.set_swap_module_params_on_conversion(True)  # as a move to a GPU keeps them
+    try:
+        moved = Lane(lane.agent, meta, lane.wants_priority)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    inputs = to_tensors(batch, meta)
+    outputs = moved.run("explore", inputs) | moved.run("update", inputs)
+    assert {tensor.device for tensor in (outputs | moved.tensors()).values()} == {meta}
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path):
+    monkeypatch.setenv("RLTRACK_CACHE", str(tmp_path / "cache"))
+
+    def compiles():
+        runs, engine = start("dqn", True)
+        advance(runs, engine, 1)
+        assert engine.name == "compiled"
+        return any("Compiling" in notice for notice in engine.notices)
+
+    assert compiles()
+    assert not compiles()
+    [entry] = cache_folder().glob("*.pt2")
+    entry.write_bytes(entry.read_bytes()[:1000])
+    assert compiles()
