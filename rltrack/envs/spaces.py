@@ -1,26 +1,42 @@
 """Translating between an env's own spaces and the arrays that components see."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rltrack.errors import InputError
-from rltrack.plugin.task import ActionKind
+from rltrack.plugin.images import channels_first, channels_first_shape
+from rltrack.plugin.task import ActionKind, ImageParts
 
 _FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_SMALLEST_IMAGE_SIDE = 8
 
 
 class Observations:
-    """Observations become float32 vectors, with discrete parts one-hot."""
+    """An image stays bytes, channels first. All else is flattened to float32, as Gymnasium does."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        _check_observations(space)
+        parts = list(_parts(space))
         self._space = space
         self._is_box = isinstance(space, spaces.Box)
+        self.is_image = _is_image(space)
         self.shape: tuple[int, ...] = (int(spaces.flatdim(space)),)
+        self.image_parts: ImageParts = ()
+        if self.is_image:
+            self.shape = channels_first_shape(space.shape or ())
+        else:
+            starts = np.cumsum([0, *map(spaces.flatdim, parts)]).tolist()
+            self.image_parts = tuple(
+                (start, part.shape or ())
+                for start, part in zip(starts, parts, strict=False)
+                if _is_image(part)
+            )
 
     def encode(self, obs: Any) -> np.ndarray:
+        if self.is_image:
+            return channels_first(np.asarray(obs, np.uint8)[None])[0].copy()
         flat = obs if self._is_box else spaces.flatten(self._space, obs)
         return np.array(flat, np.float32).ravel()  # a copy: envs may reuse their arrays
 
@@ -54,11 +70,21 @@ class Actions:
         return np.asarray(np.minimum(scaled, self._high))  # rounding may overshoot
 
 
-def _check_observations(space: spaces.Space[Any]) -> None:
+def _is_image(space: spaces.Space[Any]) -> bool:
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1):
+        return False
+    _, *sides = channels_first_shape(space.shape)
+    return bool(space.high.min() == 255) and min(sides) >= _SMALLEST_IMAGE_SIDE
+
+
+def _parts(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
+    """The simple spaces in `space`, in the order in which they are flattened."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for part in space.values() if isinstance(space, spaces.Dict) else space:
-            _check_observations(part)
-    elif not isinstance(space, _FLAT_SPACES):
+            yield from _parts(part)
+    elif isinstance(space, _FLAT_SPACES):
+        yield space
+    else:
         raise InputError(
             f"The observation space {type(space).__name__} is not supported, only Box, Discrete, "
             "MultiDiscrete, MultiBinary, and a Tuple or Dict of those."

@@ -6,12 +6,14 @@ import numpy as np
 
 from rltrack.errors import InputError
 from rltrack.plugin.buffer import Buffer
+from rltrack.plugin.frames import Frames
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.schedule import OffPolicyConfig
 from rltrack.plugin.task import Arrays, Task
 
 _NO_SUCCESSOR = -1
 _BOOKKEEPING = ("stream", "terminated", "truncated")
+_TRANSITIONS_BETWEEN_SWEEPS = 256
 
 
 class ReplayBuffer(Buffer):
@@ -36,6 +38,8 @@ class ReplayBuffer(Buffer):
         self._discount = np.zeros(config.capacity, np.float32)
         self._successor = np.zeros(config.capacity, np.int64)
         self._unfinished: dict[int, int] = {}  # stream -> number of its latest transition
+        self.frames = Frames(task) if task.sees_images else None
+        """Holds the images, if there are any. The ring then has their planes' numbers."""
 
     @abstractmethod
     def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,10 +61,13 @@ class ReplayBuffer(Buffer):
 
     @classmethod
     def bytes_needed(cls, config: Config, agent_config: OffPolicyConfig, task: Task) -> int:
-        return config.capacity * (8 * task.obs_size + 4 * task.action_size + 16)
+        observations = Frames(task).bytes_per_transition if task.sees_images else 8 * task.obs_size
+        return config.capacity * (observations + 4 * task.action_size + 16)
 
     def add(self, transitions: Arrays) -> None:
         capacity = self.config.capacity
+        if self.frames:
+            transitions = transitions | self._store_images(self.frames, transitions)
         if not self._columns:
             self._columns = {
                 name: np.zeros((capacity, *column.shape[1:]), column.dtype)
@@ -99,7 +106,23 @@ class ReplayBuffer(Buffer):
         batch["weight"] = weight
         if self.config.n_step > 1:
             self._extend_windows(batch, slots)
+        if self.frames:
+            batch |= {name: self.frames.take(batch[name]) for name in ("obs", "next_obs")}
         return batch
+
+    def _store_images(self, frames: Frames, transitions: Arrays) -> Arrays:
+        """The columns `obs` and `next_obs`, as numbers of planes."""
+        capacity, obs, next_obs = self.config.capacity, [], []
+        for row, stream in enumerate(transitions["stream"].tolist()):
+            number, previous = self.added + row, self._unfinished.get(stream)
+            if number % _TRANSITIONS_BETWEEN_SWEEPS == 0:
+                frames.forget_before(self.added - capacity)
+            latest = []
+            if previous is not None and self.added - previous <= capacity:
+                latest = self._columns["next_obs"][previous % capacity].tolist()
+            obs.append(frames.add(transitions["obs"][row], latest, number))
+            next_obs.append(frames.add(transitions["next_obs"][row], obs[-1], number))
+        return {"obs": np.array(obs), "next_obs": np.array(next_obs)}
 
     def _extend_windows(self, batch: Arrays, last: np.ndarray) -> None:
         # A successor is newer than its predecessor, so the ring never overwrites it first.

@@ -44,6 +44,7 @@ class Plan:
                 action_size=world.actions.size,
                 n_streams=world.n_streams * config.env.n_envs,
                 horizon=config.steps,
+                image_parts=world.observations.image_parts,
             )
             own = config.stop.threshold
             self.threshold = world.threshold if own is None else own
