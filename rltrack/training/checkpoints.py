@@ -5,6 +5,7 @@ of a buffer that has changed.
 """
 
 import io
+import pickle
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from xxhash import xxh3_128_hexdigest as digest
 
+from rltrack.errors import InputError
 from rltrack.store.files import FORMAT, check_format, write_atomically
 from rltrack.training.state import TAG
 
@@ -55,6 +57,8 @@ class Checkpoints:
                 saved = torch.load(io.BytesIO(content), map_location=place, weights_only=True)
                 check_format(saved["format"], path)
                 state = self._unpack(saved["state"], chunks)
+            except pickle.UnpicklingError as error:
+                raise InputError(f"{path} holds more than data, and is refused.") from error
             except DamagedCheckpointError as error:
                 warn(
                     f"Warning: the checkpoint {path.name} is damaged ({error}), and is passed over."

@@ -24,6 +24,13 @@
     steps: 50k
     eval: {every: 2500, episodes: 5}
 
+- agents: [gac]
+  envs: [gymnasium.envs.classic_control.*]
+  config:
+    <<: *small
+    steps: 100k
+    noise: {name: ou, sigma: 0.5}
+
 # The published setting, which needs a GPU.
 - agents: [gac]
   envs: [gymnasium.envs.box2d.*, gymnasium.envs.mujoco.*]

@@ -1,0 +1,102 @@
+"""Tiny envs whose true values are known, and envs that misbehave on cue."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+
+class Tiny(gymnasium.Env):
+    def __init__(self, continuous=False, size=1, render_mode=None):
+        self.continuous = continuous
+        self.observation_space = spaces.Box(-1, 1, (1,))
+        self.action_space = spaces.Box(-1, 1, (size,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.tick = 0
+        self.obs = np.float32([self.begin()])
+        return self.obs, {}
+
+    def step(self, action):
+        self.tick += 1
+        reward, terminated, truncated = self.respond(action)
+        return self.obs, reward, terminated, truncated, {}
+
+    def begin(self):
+        return 0
+
+    def render(self):
+        return np.full((16, 16, 3), 20 * self.tick % 256, np.uint8)
+
+
+class Recall(Tiny):
+    """Shows -1 or 1; answering with its sign (times 0.5) pays 1 a step later. At best, 1."""
+
+    def begin(self):
+        return self.np_random.choice([-1, 1])
+
+    def respond(self, action):
+        if self.tick == 2:
+            return 1 - 4 * float(self.obs[0]) ** 2, True, False
+        answer = action[0] if self.continuous else action - 0.5
+        self.obs = np.float32([min(abs(answer - self.obs[0] / 2), 1) / 2])  # shows the miss
+        return 0.0, False, False
+
+
+class Steady(Tiny):
+    """Pays 1 and ends. Its value is 1 if it terminates, and 1 / (1 - γ) if it is truncated."""
+
+    def __init__(self, terminates, **kwargs):
+        super().__init__(**kwargs)
+        self.terminates = terminates
+
+    def respond(self, action):
+        return 1.0, self.terminates, not self.terminates
+
+
+class TwoPeaks(Tiny):
+    """One step, with two best actions: (0.5, 0.5) and (-0.5, -0.5)."""
+
+    def __init__(self):
+        super().__init__(continuous=True, size=2)
+
+    @staticmethod
+    def reward(action):
+        distance = (action - 0.5).norm(dim=-1).minimum((action + 0.5).norm(dim=-1))
+        return (-((distance / 0.3) ** 2)).exp()
+
+    def respond(self, action):
+        return self.reward(torch.from_numpy(action)).item(), True, False
+
+
+class Dial(Tiny):
+    """Pays `level` for each of five steps, whatever is done, or goes wrong as `fault` says."""
+
+    def __init__(self, level=1.0, fault=None, once=None, pause=0, **kwargs):
+        super().__init__(**kwargs)
+        self.level, self.fault, self.once, self.pause = level, fault, once, pause
+        self.lifetime = 0
+
+    def respond(self, action):
+        time.sleep(self.pause)
+        self.lifetime += 1
+        if self.fault and self.lifetime == 30 and not (self.once and Path(self.once).exists()):
+            if self.once:
+                Path(self.once).touch()
+            if self.fault == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "raise":
+                raise RuntimeError("the motor is on fire")
+            return np.nan, True, False
+        return self.level, self.tick == 5, False
+
+
+class Unrepeatable(Dial):
+    def begin(self):
+        return np.random.default_rng().uniform(-1, 1)

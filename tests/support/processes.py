@@ -1,0 +1,27 @@
+"""rltrack and servers as real processes."""
+
+import subprocess
+import sys
+import time
+
+from support import subprocess_env
+
+
+def start(*arguments, **popen):
+    command = [sys.executable, "-m", "rltrack", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **({"env": subprocess_env()} | pipes | popen))
+
+
+def finish(process, code=0):
+    stdout, stderr = process.communicate(timeout=900)
+    assert process.returncode == code, stderr
+    return stdout, stderr
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, process.communicate()
+        time.sleep(0.005)

@@ -1,0 +1,107 @@
+import random
+from collections import deque
+
+import numpy as np
+import pytest
+import torch
+
+from rltrack import InputError
+from rltrack.training import checkpoints
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.state import capture, restore
+
+CPU = torch.device("cpu")
+
+
+class Helper:
+    def __init__(self):
+        self.total = 0
+
+
+class Component:
+    def __init__(self):
+        self.ring = np.zeros((500_000, 2))
+        self.recent = deque(maxlen=2)
+        self.by_key = {}
+        self.helpers = [Helper()]
+        self.rngs = (np.random.default_rng(0), random.Random(0), torch.Generator())
+        self.function = len
+        self.itself = self
+
+    def draw(self):
+        numpy_rng, python_rng, torch_rng = self.rngs
+        return numpy_rng.random(), python_rng.random(), torch.rand((), generator=torch_rng)
+
+
+def load(folder):
+    return Checkpoints(folder).load(CPU, pytest.fail)
+
+
+def test_whatever_a_component_holds_comes_back(tmp_path):
+    old = Component()
+    old.ring[-1] = 7
+    old.recent.extend([np.float32(1), (2, "b"), b"c"])
+    old.by_key[3, "a"] = {"flags": np.array([True]), "tensor": torch.ones(2), "set": {1}, "$": None}
+    old.helpers[0].total = 2**100
+    old.draw()
+    Checkpoints(tmp_path).save(capture(old), 0)
+
+    new = Component()
+    assert restore(new, load(tmp_path)) is new
+    assert np.array_equal(new.ring, old.ring)
+    assert (new.recent, new.recent.maxlen) == (old.recent, 2)
+    assert repr(new.by_key) == repr(old.by_key)
+    assert (new.helpers[0].total, new.function, new.itself) == (2**100, len, new)
+    assert new.draw() == old.draw()
+
+
+def test_an_object_that_cannot_be_rebuilt_is_named():
+    old = Component()
+    old.helpers.append(Helper())
+    with pytest.raises(TypeError, match="A Helper that was made after"):
+        restore(Component(), capture(old))
+
+
+def test_only_the_new_part_of_a_buffer_is_written_and_the_old_is_cleared_away(tmp_path):
+    ring, store, rng = np.zeros(2**20), Checkpoints(tmp_path), np.random.default_rng(0)
+
+    def save():
+        store.save(capture(ring), 0)
+        return {path.name: path.stat().st_ino for path in tmp_path.glob("state/chunks/*")}
+
+    ring[: 2**19] = rng.random(2**19)
+    first = save()
+    assert len(first) == 16  # of 32: zeros take no room
+    ring[5] = 1
+    assert len(save().items() - first.items()) == 1
+    for _ in range(4):
+        ring[5] += 1
+        assert len(save()) == 17
+    assert len(list(tmp_path.glob("state/*.pt"))) == 2
+    assert np.array_equal(load(tmp_path), ring)
+
+
+def test_a_damaged_chunk_is_noticed(tmp_path):
+    Checkpoints(tmp_path).save(capture(np.arange(2.0**16)), 0)
+    next(tmp_path.glob("state/chunks/*")).write_bytes(b"garbage")
+    warnings = []
+    assert Checkpoints(tmp_path).load(CPU, warnings.append) is None
+    assert "checksum" in warnings[0]
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FORMAT", 99)
+    Checkpoints(tmp_path).save(capture(1), 0)
+    with pytest.raises(InputError, match="format 99"):
+        load(tmp_path)
+
+
+class Payload:
+    def __reduce__(self):
+        return (pytest.fail, ("code in a checkpoint was run",))
+
+
+def test_loading_runs_no_code(tmp_path):
+    Checkpoints(tmp_path).save(Payload(), 0)
+    with pytest.raises(InputError, match="refused"):
+        load(tmp_path)
