@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult
+    from rltrack.analysis.verbs import compare, plot
     from rltrack.api import resume, train, tune
     from rltrack.errors import InputError, RunFailedError
     from rltrack.plugin.agent import Agent, Batch, Update
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
 _EXPORTS = {
     "analysis.results": ["RunResult", "StudyResult"],
+    "analysis.verbs": ["compare", "plot"],
     "api": ["resume", "train", "tune"],
     "errors": ["InputError", "RunFailedError"],
     "plugin.agent": ["Agent", "Batch", "Update"],
@@ -56,8 +58,10 @@ __all__ = [
     "StudyResult",
     "Task",
     "Update",
+    "compare",
     "hookimpl",
     "option",
+    "plot",
     "resume",
     "train",
     "tune",

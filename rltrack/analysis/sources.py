@@ -1,66 +1,126 @@
-"""What can be plotted: a run or study by name, an MLflow run id, or monitor files."""
+"""What can be plotted and compared: a run or study by name, an MLflow run id, or monitor files."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from rltrack.analysis.solving import first_solved, registered_threshold
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
+from rltrack.media.text import cell, count
 from rltrack.store.home import Home
-from rltrack.store.mlflow_store import read_link
-from rltrack.store.monitor import find_monitor_runs, read_monitor
-from rltrack.store.stored import EPISODES, RECORD, StoredRun
+from rltrack.store.lookup import find_run, not_found
+from rltrack.store.monitor import SkippedRow, read_monitor, read_monitor_runs
+from rltrack.store.stored import EPISODES, StoredRun
+
+UNKNOWN_ENV = "Unknown env"
+_MOST_SKIPS_NAMED = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Seed:
+    name: str
     episodes: pd.DataFrame
-    metrics: Callable[[], dict[str, pd.Series]] = dict
+    facts: Mapping[str, Any]
+    """Whichever of final_return, best_return, solved and seconds are known."""
+    run: StoredRun | None = None
+    """None for monitor files."""
+
+    def metrics(self) -> dict[str, pd.Series]:
+        return self.run.metrics() if self.run else {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
+    """Seeds of one method on one env."""
+
     label: str
     env: str
-    seeds: list[Seed]
+    seeds: Sequence[Seed]
     threshold: float | None = None
-    notes: list[str] = field(default_factory=list)
-    """What was left out."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    is_labelled: bool = False
+    """Whether the user chose its label."""
 
 
-def find_source(text: str, home: Home) -> Source:
-    if home.has(text):
-        return _from_run(StoredRun.named(home, text))
-    if Path(text).exists():
-        return _from_monitors(Path(text))
-    if re.fullmatch(r"[0-9a-f]{32}", text):
-        for record in home.path.glob(f"runs/**/{RECORD}"):
-            if read_link(record.parent).get("run_id") == text:
-                return _from_run(StoredRun.read(record.parent))
+def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source], list[str]]:
+    """The sources, and a line about each thing that is left out of them.
+
+    `LABEL=SOURCE` renames one, and those that share a label and an env pool their seeds.
+    """
+    notes: list[str] = []
+    parts = [part for text in dict.fromkeys(map(str, texts)) for part in _find(text, home, notes)]
+    return _pool(parts, notes), list(map(cell, notes))
+
+
+def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
+    """One source, unless its seeds were imported from several envs."""
+    parts = []
+    for seed in run.seeds():
+        if not (path := seed.file(EPISODES)):
+            notes.append(f"Left out {seed.info.name}: it has logged no episodes.")
+            continue
+        log, params = read_monitor(path), seed.info.params
+        if seed.status != "RUNNING":  # whose last row may be on its way
+            notes += describe_skips(log.skipped)
+        env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
+        thresholds = seed.summary.get("threshold"), params.get("stop.threshold")
+        threshold = next((one for one in thresholds if one is not None), registered_threshold(env))
+        own = Seed(seed.info.name, log.episodes, seed.summary, seed)
+        parts.append(Source(cell(run.info.name), cell(env), [own], threshold, params))
+    return _pool(parts, notes)
+
+
+def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
+    lines = [f"Skipped {row}" for row in skipped[:_MOST_SKIPS_NAMED]]
+    if rest := len(skipped) - len(lines):
+        lines.append(f"Skipped {count(rest, 'more row')}; `rltrack import --json` lists them all.")
+    return lines
+
+
+def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
+    if text and not home.has(text) and _exists(Path(text).expanduser()):
+        return _from_monitors(Path(text).expanduser(), notes)
+    if run := find_run(text, home):
+        return sources_of_run(run, notes)
+    label, _, rest = text.partition("=")
+    if not (label and rest):
+        raise not_found("run, study or monitor file", text, home)
+    return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
+
+
+def _exists(path: Path) -> bool:
     try:
-        return _from_run(StoredRun.named(home, text))
-    except InputError as error:
-        raise InputError(f"{error} Nor is it a run id or a monitor file.") from None
+        return path.exists()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _from_run(run: StoredRun) -> Source:
-    seeds = [seed for seed in run.seeds() if (seed.folder / EPISODES).exists()]
-    return Source(
-        label=run.info.name,
-        env=short_name(run.info.params["env.id"]),
-        seeds=[Seed(seed.episodes(), seed.metrics) for seed in seeds],
-        threshold=seeds[0].summary.get("threshold") if seeds else None,
-    )
+def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
+    logs, unreadable = read_monitor_runs([path])
+    notes += [f"Skipped {reason}" for reason in unreadable]
+    parts = []
+    for place, log in logs.items():
+        notes += describe_skips(log.skipped)
+        threshold = registered_threshold(log.env_id)
+        seed = Seed(str(place), log.episodes, {"solved": first_solved(log.episodes, threshold)})
+        parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
+    return parts
 
 
-def _from_monitors(path: Path) -> Source:
-    logs = [read_monitor(run) for run in find_monitor_runs(path) or [path]]
-    return Source(
-        label=str(path),
-        env=logs[0].env_id or "Unknown env",
-        seeds=[Seed(log.episodes) for log in logs],
-        notes=[f"Skipped {row}" for log in logs for row in log.skipped],
-    )
+def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
+    # Stable-Baselines3 often records no env. Beside a single known one, that is surely it.
+    known = {part.env for part in parts} - {UNKNOWN_ENV}
+    pooled: dict[tuple[str, str], Source] = {}
+    for part in parts:
+        if part.env == UNKNOWN_ENV and len(known) == 1:
+            part = replace(part, env=min(known))
+            if (note := f"{part.label} names no env, so it is taken as {part.env}.") not in notes:
+                notes.append(note)
+        if first := pooled.get((part.label, part.env)):
+            part = replace(first, seeds=[*first.seeds, *part.seeds])
+        pooled[part.label, part.env] = part
+    return list(pooled.values())

@@ -7,8 +7,9 @@ from typing import Any
 
 from rltrack.analysis.results import RunResult, StudyResult
 from rltrack.cli.command import Output
-from rltrack.cli.tables import cell, table
+from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
+from rltrack.media.text import cell, count
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home, quote
 
@@ -59,13 +60,9 @@ def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
     if entry["kind"] == "study":
         winner = entry["winner"] or {}
         score = winner.get("test_value" if winner.get("test_seeds") else "search_value")
-        return _count(len(entry["trials"]), "trial"), score
+        return count(len(entry["trials"]), "trial"), score
     scores = [run["final_return"] for run in entry["runs"] if run["final_return"] is not None]
-    return _count(len(entry["runs"]), "seed"), fmean(scores) if scores else None
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return count(len(entry["runs"]), "seed"), fmean(scores) if scores else None
 
 
 def _with_interval(value: float, interval: Sequence[float] | None) -> str:
@@ -122,7 +119,7 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
         lines.append(f"  In the search: {cell(winner['search_value'])}")
     if winner["test_value"] is not None:
         score = _with_interval(winner["test_value"], winner["test_interval"])
-        lines.append(f"  On {_count(len(winner['test_seeds']), 'fresh seed')}: {score}")
+        lines.append(f"  On {count(len(winner['test_seeds']), 'fresh seed')}: {score}")
     else:
         lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
     if winner["difference"] is not None:

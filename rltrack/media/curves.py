@@ -54,13 +54,16 @@ def rolling_curve(
     limit: float | None = None,
 ) -> Curve:
     """The mean return of the last `window` episodes, from each seed's columns r, l, t and step."""
-    _check_choice("x axis", x, get_args(Axis))
-    returns = [
-        pd.Series(episodes["r"].to_numpy(), index=_positions(episodes, x))
-        for episodes in seeds
-        if len(episodes)
-    ]
+    returns = [returns_along(episodes, x) for episodes in seeds]
     return metric_curve(label, returns, window=window, band=band, limit=limit)
+
+
+def returns_along(episodes: pd.DataFrame, x: Axis) -> pd.Series:
+    """Each episode's return, indexed by where it ended."""
+    _check_choice("x axis", x, get_args(Axis))
+    if episodes.empty:
+        return pd.Series()
+    return pd.Series(episodes["r"].to_numpy(), index=_positions(episodes, x))
 
 
 def metric_curve(

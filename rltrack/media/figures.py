@@ -1,5 +1,6 @@
 """Figures of learning curves. They need no screen, and pyplot does not know of them."""
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,6 +97,13 @@ def save_figure(figure: Figure, path: Path) -> None:
     check_figure_path(path)
     with drafting(path) as draft:
         figure.savefig(draft, dpi="figure", **_SAVE_OPTIONS[draft.suffix])
+
+
+@styled()
+def png_of(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi="figure")
+    return content.getvalue()
 
 
 def finish_curve_axes(axes: Axes, panel: Panel, legend: dict[Artist, str]) -> None:

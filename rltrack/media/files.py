@@ -32,3 +32,8 @@ def drafting(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(text.encode())

@@ -1,7 +1,7 @@
 """Reading the monitor files of OpenAI Baselines, Stable-Baselines3 and rltrack."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from rltrack.errors import InputError
 from rltrack.store.monitor_file import MonitorLog, SkippedRow, UnreadableFile, parse_file
 
-__all__ = ["MonitorLog", "SkippedRow", "find_monitor_runs", "read_monitor"]
+__all__ = ["MonitorLog", "SkippedRow", "find_monitor_runs", "read_monitor", "read_monitor_runs"]
 
 _ENDINGS = ("monitor.csv", "monitor.json")
 
@@ -24,7 +24,7 @@ def read_monitor(path: Path) -> MonitorLog:
         return _merge([parse_file(path)], [])
 
     workers, unreadable = [], []
-    for file in _monitor_files(path) or _monitor_files(path / "train"):
+    for file in _worker_files(path):
         try:
             workers.append(parse_file(file))
         except UnreadableFile as error:
@@ -48,6 +48,30 @@ def find_monitor_runs(path: Path) -> list[Path]:
         return folder.parent if stands_in else folder
 
     return sorted(map(run_of, folders))
+
+
+def read_monitor_runs(paths: Iterable[Path]) -> tuple[dict[Path, MonitorLog], list[str]]:
+    """Every run at or under `paths`, once each, and why the others could not be read."""
+    runs: dict[Path, Path] = {}
+    for path in paths:
+        for run in find_monitor_runs(path) or [path]:
+            runs.setdefault(run.resolve(), run)
+    folders = [place for place in runs if place.is_dir()]
+    workers = {file for folder in folders for file in _worker_files(folder)}
+    logs, unreadable = {}, []
+    for place, run in runs.items():
+        try:
+            if place not in workers:
+                logs[run] = read_monitor(run)
+        except InputError as error:
+            unreadable.append(str(error))
+    if not logs:
+        raise InputError("\n".join(unreadable))
+    return logs, unreadable
+
+
+def _worker_files(folder: Path) -> list[Path]:
+    return _monitor_files(folder) or _monitor_files(folder / "train")
 
 
 def _is_monitor(name: str) -> bool:

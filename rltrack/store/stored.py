@@ -61,6 +61,10 @@ class StoredRun:
             raise InputError(f"The study {self.info.name!r} has no finished trial yet.")
         return self.read(self.folder / representative, self.info).seeds()
 
+    def file(self, name: str) -> Path | None:
+        """An artifact, such as `videos/best.mp4`, if the run has it."""
+        return self.folder / name if (self.folder / name).is_file() else None
+
     def metrics(self) -> dict[str, "pd.Series"]:
         """Each metric, indexed by step."""
         import pandas as pd

@@ -1,4 +1,4 @@
-"""The artifacts of a study: best.yaml, trials.csv and its plots."""
+"""The artifacts of a study: best.yaml, trials.csv, its plots and its report."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,11 +8,15 @@ import optuna
 import pandas as pd
 
 from rltrack.analysis.results import trials_frame
+from rltrack.analysis.study_report import study_page
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media import study_figures
 from rltrack.media.curves import Curve, metric_curve
 from rltrack.media.figures import save_figure
+from rltrack.media.files import write_text
+from rltrack.media.text import csv_text
+from rltrack.store.mlflow_run import REPRESENTATIVE
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.plots import log_plots, optional
 from rltrack.tuning.confirmation import Verdict
@@ -30,18 +34,23 @@ def log_outputs(
     record.summarize(**summary)
     record.artifact("best.yaml", dump_yaml(verdict.config.as_data()))
     trials = trials_frame(rows, objectives)
-    record.artifact("trials.csv", trials.to_csv(index=False))
+    record.artifact("trials.csv", csv_text(trials))
 
     number = verdict.winner["number"]
     record.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
     figures = {f"winner/{k}": v for k, v in verdict.winner.items() if isinstance(v, float)}
     record.metrics(len(rows), figures)
 
-    seeds = StoredRun.read(record.folder / verdict.folder).seeds()
+    representative = StoredRun.read(record.folder / verdict.folder)
+    record.tags({REPRESENTATIVE: representative.info.uid})
+    seeds = representative.seeds()
     threshold = seeds[0].summary.get("threshold") if seeds else None
     log_plots(record, seeds, study.definition.base.stop.window, threshold)
     with optional(record, "the study's plots"):
         _log_plots(study, backend, trials, f"Trial {number}", threshold)
+    with optional(record, "the study's report"):
+        write_text(record.folder / "report.html", study_page(record.stored(), rows))
+        record.artifact("report.html")
 
 
 def _log_plots(

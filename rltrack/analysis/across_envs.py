@@ -1,0 +1,102 @@
+"""Comparing methods over several envs, after Agarwal et al. (2021)."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rltrack import stats
+from rltrack.analysis.differences import differing_params
+from rltrack.analysis.scores import Scored
+from rltrack.analysis.sources import Source
+from rltrack.config.env_names import short_name
+from rltrack.media.text import cell
+
+References: TypeAlias = Mapping[str, tuple[float, float]]
+"""By env, the returns that count as 0 and as 1."""
+
+_PROFILE_POINTS = 51
+
+
+def compare_across(
+    envs: Mapping[str, Sequence[Scored]], references: References, notes: list[str]
+) -> dict[str, Any] | None:
+    """The methods that have run on every env. None if no method has."""
+    everything = [one for own in envs.values() for one in own]
+    by_method: dict[str, list[Scored]] = {}
+    for one in everything:
+        by_method.setdefault(_method(one.source, [o.source for o in everything]), []).append(one)
+    complete = {
+        method: own
+        for method, own in by_method.items()
+        if [one.source.env for one in own] == list(envs)
+    }
+    if partial := [method for method in by_method if method not in complete]:
+        notes.append(
+            f"Left out of the comparison over envs, for want of one source on each: "
+            f"{', '.join(partial)}. LABEL=SOURCE says which sources are the same method."
+        )
+    if not complete:
+        return None
+
+    scales = {env: references.get(env) or _observed_range(own) for env, own in envs.items()}
+    scores = {
+        method: [normalize(one.values, *scales[one.source.env]) for one in own]
+        for method, own in complete.items()
+    }
+    pooled = np.concatenate([values for own in scores.values() for values in own])
+    levels = np.linspace(min(pooled.min(), 0), max(pooled.max(), 1), _PROFILE_POINTS)
+    return {
+        "normalization": [
+            {"env": env, "low": low, "high": high, "is_given": env in references}
+            for env, (low, high) in scales.items()
+        ],
+        "groups": [
+            _describe(method, own, levels) | {"sources": [s.source.label for s in complete[method]]}
+            for method, own in scores.items()
+        ],
+        "pairs": [describe_pair(a, b, scores[a], scores[b]) for a, b in combinations(scores, 2)],
+    }
+
+
+def normalize(returns: Sequence[float], low: float, high: float) -> np.ndarray:
+    """Where every seed has the same return, each has the best one."""
+    return (np.array(returns) - low) / (high - low) if high > low else np.ones(len(returns))
+
+
+def describe_pair(a: str, b: str, of_a: Sequence[Any], of_b: Sequence[Any]) -> dict[str, Any]:
+    """`of_a` and `of_b` hold the scores on each env."""
+    chance, interval = stats.average_improvement(of_a, of_b)
+    return {"a": a, "b": b, "probability_of_improvement": chance, "interval": interval}
+
+
+def _method(source: Source, everything: Sequence[Source]) -> str:
+    """Its label if that spans envs; else its agent, with what sets it apart from its like."""
+    agent = source.params.get("agent.name")
+    spans_envs = sum(other.label == source.label for other in everything) > 1
+    if source.is_labelled or spans_envs or not agent:
+        return source.label
+    alike = [o for o in everything if o.env == source.env and o.params.get("agent.name") == agent]
+    options = [f"{key}={cell(source.params.get(key))}" for key in differing_params(alike)]
+    return cell(" ".join([short_name(str(agent)), *options]))
+
+
+def _observed_range(scored: Sequence[Scored]) -> tuple[float, float]:
+    values = [value for one in scored for value in one.values]
+    return min(values), max(values)
+
+
+def _describe(method: str, scores: Sequence[np.ndarray], levels: np.ndarray) -> dict[str, Any]:
+    mean = stats.stratified_bootstrap(scores, stats.mean_of_envs)
+    iqm = stats.stratified_bootstrap(scores, stats.pooled_iqm)
+    profile = stats.performance_profile(scores, levels)
+    return {
+        "name": method,
+        "seeds": sum(map(len, scores)),
+        "mean": mean.value,
+        "interval": mean.interval,
+        "iqm": iqm.value,
+        "iqm_interval": iqm.interval,
+        "profile": {name: values.tolist() for name, values in profile._asdict().items()},
+    }

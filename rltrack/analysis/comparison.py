@@ -1,0 +1,150 @@
+"""Comparing sources: how each scores, how likely one is to beat another, and how they differ."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean, median
+from typing import Any
+
+import pandas as pd
+
+from rltrack import stats
+from rltrack.analysis.across_envs import References, compare_across, describe_pair
+from rltrack.analysis.differences import differing_params
+from rltrack.analysis.scores import Score, Scored, score_env
+from rltrack.analysis.sources import Source
+from rltrack.errors import InputError, suggest
+from rltrack.media.text import count
+
+ENOUGH_SEEDS = 5
+_UNEQUAL_BUDGETS = 1.25
+
+
+@dataclass(frozen=True)
+class Comparison:
+    envs: dict[str, list[Scored]]
+    data: dict[str, Any]
+    """What `compare --json` prints."""
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        return pd.DataFrame(self.data["groups"])
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        return pd.DataFrame(self.data["pairs"])
+
+
+def compare_sources(
+    sources: Sequence[Source],
+    notes: Sequence[str] = (),
+    *,
+    score: Score | None = None,
+    references: References | None = None,
+) -> Comparison:
+    warnings = list(notes)
+    names = list(dict.fromkeys(source.env for source in sources))
+    _check_references(references or {}, names)
+    envs = {
+        env: scored
+        for env in names
+        if (scored := score_env([one for one in sources if one.env == env], score, warnings))
+    }
+    if not envs:
+        raise InputError(" ".join(["There is nothing to compare.", *warnings[-3:]]))
+    groups = [_describe(one) for own in envs.values() for one in own]
+    overall = compare_across(envs, references or {}, warnings) if len(envs) > 1 else None
+    data = {
+        "groups": groups,
+        "pairs": [_contrast(*pair) for own in envs.values() for pair in combinations(own, 2)],
+        "params": {env: differing_params([o.source for o in own]) for env, own in envs.items()},
+        "overall": overall,
+        "warnings": [*warnings, *_seed_warnings(groups), *_budget_warnings(groups)],
+    }
+    return Comparison(envs, data)
+
+
+def _check_references(references: References, envs: Sequence[str]) -> None:
+    for env, (low, high) in references.items():
+        if env not in envs:
+            raise InputError(f"No source is on the env {env!r}. {suggest(env, envs)}")
+        if not -math.inf < low < high < math.inf:
+            raise InputError(f"The scale of {env} must rise, but goes from {low:g} to {high:g}.")
+    if references and len(envs) < 2:
+        raise InputError("Scores are normalized only to compare over several envs.")
+
+
+def _describe(scored: Scored) -> dict[str, Any]:
+    values, seeds = scored.values, list(scored.by_seed)
+    solved = [seed.facts["solved"]["step"] for seed in seeds if seed.facts.get("solved")]
+
+    def total(fact: str, column: str) -> float:
+        ends = [
+            seed.facts.get(fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
+            for seed in seeds
+        ]
+        return fmean(ends)
+
+    return {
+        "name": scored.source.label,
+        "env": scored.source.env,
+        "score": scored.measure,
+        "seeds": len(values),
+        "scores": values,
+        "mean": fmean(values),
+        "interval": stats.mean_interval(values),
+        "iqm": stats.iqm(values),
+        "iqm_interval": stats.iqm_interval(values),
+        "threshold": scored.source.threshold,
+        "solved": len(solved),
+        "steps_to_solve": round(median(solved)) if solved else None,
+        "steps": round(total("steps", "step")),
+        "seconds": total("seconds", "t"),
+    }
+
+
+def _contrast(a: Scored, b: Scored) -> dict[str, Any]:
+    return describe_pair(a.source.label, b.source.label, [a.values], [b.values]) | {
+        "env": a.source.env,
+        "difference": fmean(a.values) - fmean(b.values),
+        "difference_interval": stats.difference_interval(a.values, b.values),
+    }
+
+
+def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
+    def names(chosen: Sequence[dict[str, Any]]) -> str:
+        return ", ".join(
+            dict.fromkeys(f"{g['name']} ({count(g['seeds'], 'seed')})" for g in chosen)
+        )
+
+    warnings = []
+    if alone := [group for group in groups if group["seeds"] == 1]:
+        warnings.append(
+            f"Too few seeds in {names(alone)}: one seed gives no interval, and any difference "
+            f"may be luck. Use {ENOUGH_SEEDS} or more."
+        )
+    if few := [group for group in groups if 1 < group["seeds"] < ENOUGH_SEEDS]:
+        warnings.append(
+            f"Too few seeds in {names(few)}: with three, a 95% interval may hold the truth only "
+            f"two times in three. Use {ENOUGH_SEEDS} or more."
+        )
+    if tied := [g for g in groups if g["seeds"] > 1 and len(set(g["scores"])) == 1]:
+        warnings.append(
+            f"All seeds score the same in {names(tied)}, so the intervals have no width. "
+            "Another seed may still differ."
+        )
+    return warnings
+
+
+def _budget_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
+    warnings = []
+    for env in dict.fromkeys(group["env"] for group in groups):
+        ranked = sorted((g for g in groups if g["env"] == env), key=lambda g: g["steps"])
+        least, most = ranked[0], ranked[-1]
+        if most["steps"] > _UNEQUAL_BUDGETS * least["steps"]:
+            warnings.append(
+                f"The budgets differ: {most['name']} had {most['steps']:,} steps a seed, and "
+                f"{least['name']} {least['steps']:,}."
+            )
+    return warnings

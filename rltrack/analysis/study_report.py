@@ -1,0 +1,88 @@
+"""A study's page: its winner against the untuned preset, then how the search went."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rltrack.analysis.comparison import compare_sources
+from rltrack.analysis.report import Media, Section, comparison_sections, render_page
+from rltrack.analysis.scores import Score
+from rltrack.analysis.sources import Source, sources_of_run
+from rltrack.analysis.tables import Table, param, span
+from rltrack.errors import InputError
+from rltrack.media.text import cell, count
+from rltrack.store.stored import RECORD, StoredRun
+
+_PLOTS = ("history", "trials", "importances", "parameters")
+_PRESET = "test-preset"
+
+
+def study_page(study: StoredRun, trials: Sequence[Mapping[str, Any]]) -> str:
+    winner, objectives = study.summary["winner"], study.info.params["tune.objective"]
+    warnings: list[str] = []
+    if not winner["test_seeds"]:
+        warnings.append(
+            "The winner was not confirmed on fresh seeds. These scores chose it, and flatter it."
+        )
+    try:
+        score: Score | None = "best" if objectives[0] == "best" else None
+        comparison = compare_sources(_finalists(study, warnings), warnings, score=score)
+        warnings = comparison.data["warnings"]
+        sections = comparison_sections(comparison, warnings)
+    except InputError as error:  # every test seed has failed
+        sections, warnings = [], [str(error)]
+    paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
+    figures = [Media.read(path.stem, path) for path in paths]
+    tables = [_winner_table(winner), _trials_table(trials, objectives)]
+    sections.append(Section("The search", tables, figures))
+    lead = f"{study.info.description} {_verdict(winner, objectives[0])}"
+    return render_page(study.info.name, sections, warnings, lead)
+
+
+def _who(winner: Mapping[str, Any]) -> str:
+    return "the untuned preset" if winner["number"] is None else f"trial {winner['number']}"
+
+
+def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
+    winner = study.summary["winner"]
+    labels = {study.summary["representative"]: f"Winner: {_who(winner)}"}
+    if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
+        labels.setdefault(_PRESET, "Untuned preset")
+    return [
+        replace(source, label=label)
+        for folder, label in labels.items()
+        for source in sources_of_run(StoredRun.read(study.folder / folder), notes)
+    ]
+
+
+def _verdict(winner: Mapping[str, Any], objective: str) -> str:
+    text = f"The winner by the objective “{objective}” is {_who(winner)}."
+    if winner["test_value"] is not None:
+        seeds = count(len(winner["test_seeds"]), "fresh seed")
+        text += f" On {seeds} it scores {cell(winner['test_value'])}."
+    if interval := winner["difference_interval"]:
+        doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
+        text += (
+            f" It differs from the untuned preset by {cell(winner['difference'])} "
+            f"(95% interval {span(interval)}){doubt}."
+        )
+    return text
+
+
+def _winner_table(winner: Mapping[str, Any]) -> Table:
+    rows = [[cell(key), param(value)] for key, value in winner["params"].items()]
+    return Table("The winner's params", ["param", "value"], rows, "best.yaml is its whole config.")
+
+
+def _trials_table(trials: Sequence[Mapping[str, Any]], objectives: Sequence[str]) -> Table:
+    keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
+    rows = [
+        [
+            str(trial["number"]),
+            cell(": ".join(filter(None, [trial["state"], trial["failure"]])))[:200],
+            *map(cell, trial["values"] or [None] * len(objectives)),
+            *(cell(trial["params"].get(key)) for key in keys),
+        ]
+        for trial in trials
+    ]
+    return Table("Trials", ["trial", "state", *objectives, *keys], rows)

@@ -1,0 +1,107 @@
+"""A comparison as tables of text, the same in the terminal and in a report."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rltrack.analysis.comparison import Comparison
+from rltrack.analysis.scores import MEANINGS
+from rltrack.media.text import cell
+
+
+class Table(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+def env_tables(comparison: Comparison, env: str) -> list[Table]:
+    """The scores come first."""
+    groups = [group for group in comparison.data["groups"] if group["env"] == env]
+    pairs = [pair for pair in comparison.data["pairs"] if pair["env"] == env]
+    names = [group["name"] for group in groups]
+    scores = Table(
+        f"Scores on {env}",
+        ["source", *_ESTIMATES, "solved", "steps to solve", "time"],
+        [[*_estimates(group), *_effort(group)] for group in groups],
+        f"A seed's score is {MEANINGS[groups[0]['score']]}. Intervals: Student's t for the mean; "
+        "Yuen's t joined with an expanded bootstrap for the IQM. Steps to solve are the median of "
+        "the seeds that did; time is the mean of a seed.",
+    )
+    chances = Table(
+        "Probability of improvement",
+        [*_CHANCES, "mean a - b", "95% interval"],
+        [[*_chances(p), cell(p["difference"]), span(p["difference_interval"])] for p in pairs],
+        "The chance that a seed of a scores above a seed of b. Intervals: Newcombe's score "
+        "interval for the chance; Welch's t for the difference.",
+    )
+    params = Table(
+        "Params that differ",
+        ["param", *names],
+        [
+            [cell(key), *(param(values[name]) if name in values else "-" for name in names)]
+            for key, values in comparison.data["params"][env].items()
+        ],
+    )
+    return [table for table in (scores, chances, params) if table.rows]
+
+
+def overall_tables(comparison: Comparison) -> list[Table]:
+    if not (overall := comparison.data["overall"]):
+        return []
+    scales = overall["normalization"]
+    scores = Table(
+        f"Normalized scores over {len(scales)} envs",
+        ["method", *_ESTIMATES],
+        [_estimates(group) for group in overall["groups"]],
+        "Intervals: a stratified bootstrap with expanded percentiles.",
+    )
+    chances = Table(
+        "Probability of improvement, averaged over envs",
+        _CHANCES,
+        [_chances(pair) for pair in overall["pairs"]],
+        "Intervals: Newcombe's score interval.",
+    )
+    origins = {True: "given", False: "the worst and the best seed compared"}
+    normalization = Table(
+        "Normalization",
+        ["env", "0 is", "1 is", "from"],
+        [[s["env"], cell(s["low"]), cell(s["high"]), origins[s["is_given"]]] for s in scales],
+    )
+    return [table for table in (scores, chances, normalization) if table.rows]
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return " to ".join(map(cell, interval)) if interval else "-"
+
+
+def param(value: Any) -> str:
+    """With more digits than a score has, or values that differ could look the same."""
+    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else cell(value)
+
+
+_ESTIMATES = ("seeds", "mean", "95% interval", "IQM", "95% interval")
+_CHANCES = ("a", "b", "P(a > b)", "95% interval")
+
+
+def _estimates(group: dict[str, Any]) -> list[str]:
+    mean, iqm = cell(group["mean"]), cell(group["iqm"])
+    spans = span(group["interval"]), span(group["iqm_interval"])
+    return [group["name"], cell(group["seeds"]), mean, spans[0], iqm, spans[1]]
+
+
+def _effort(group: dict[str, Any]) -> list[str]:
+    solved = "-" if group["threshold"] is None else f"{group['solved']}/{group['seeds']}"
+    return [solved, cell(group["steps_to_solve"]), _duration(group["seconds"])]
+
+
+def _chances(pair: dict[str, Any]) -> list[str]:
+    bounds = " to ".join(f"{bound:.2f}" for bound in pair["interval"] or ()) or "-"
+    return [pair["a"], pair["b"], f"{pair['probability_of_improvement']:.2f}", bounds]
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s"

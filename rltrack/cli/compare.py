@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrack.cli.command import Command, Output
+from rltrack.errors import InputError
+
+
+@click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option("-o", "--output", type=Path, metavar="OUT.html", help="Also write a report.")
+@click.option(
+    "--score",
+    type=click.Choice(["final", "best", "train"], False),
+    help="Test returns of the final (default) or best policy, or the last training returns.",
+)
+@click.option(
+    "--normalize",
+    metavar="ENV=LOW:HIGH",
+    multiple=True,
+    help="Over several envs, the returns that count as 0 and 1; by default, the extremes.",
+)
+def compare(
+    sources: tuple[str, ...], output: Path | None, score: Any, normalize: tuple[str, ...]
+) -> Output:
+    """Compare scores over seeds, with intervals.
+
+    A SOURCE is a name, an MLflow run id, or monitor files. LABEL=SOURCE renames one; sources
+    with the same label are one method.
+    """
+    from rich.text import Text
+
+    from rltrack.analysis import verbs
+    from rltrack.analysis.tables import env_tables, overall_tables
+    from rltrack.cli.tables import table
+
+    references = dict(map(_parse_reference, normalize))
+    report = verbs.compare(*sources, output=output, score=score, normalize=references)
+    tables = [one for env in report.envs for one in env_tables(report, env)]
+    lines: list[Any] = []
+    for one in [*tables, *overall_tables(report)]:
+        caption = [Text(one.caption, "dim")] if one.caption else []
+        lines += [Text(one.title, "bold"), table(one.headers, one.rows), *caption, ""]
+    lines += [f"Warning: {warning}" for warning in report.data["warnings"]]
+    lines.append(f"Wrote {output}." if output else "Add -o report.html for curves and videos.")
+    return Output(report.data | {"report": output and str(output)}, lines)
+
+
+def _parse_reference(text: str) -> tuple[str, tuple[float, float]]:
+    env, _, scale = text.rpartition("=")
+    try:
+        low, high = map(float, scale.split(":"))
+    except ValueError:
+        raise InputError(f"--normalize {text!r} should be like Pendulum-v1=-1200:-150.") from None
+    return env, (low, high)

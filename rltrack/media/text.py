@@ -1,0 +1,37 @@
+"""Values as text that a terminal, a figure or a spreadsheet will not take for instructions."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+    if isinstance(value, int | list | dict):
+        return f"{value:,}" if type(value) is int else json.dumps(value)
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers stay numbers."""
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**{name: column.map(_defuse) for name, column in texts.items()})
+    return safe.rename(columns=_defuse).to_csv(index=False, lineterminator="\n")
+
+
+def _defuse(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = cell(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,147 @@
+"""Reading a run from MLflow alone, on a machine that does not have its folder."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
+
+from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.plugin.logger import RunInfo
+from rltrack.store.mlflow_store import MlflowStore
+from rltrack.store.stored import StoredRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from mlflow.entities import Run
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+REPRESENTATIVE = "rltrack.representative"
+"""A study's tag: the uid of the child whose seeds stand for it."""
+
+
+@dataclass(frozen=True)
+class MlflowRun(StoredRun):
+    """Its folder is temporary, and holds only the files that have been asked for."""
+
+    store: MlflowStore
+    run: "Run"
+
+    @classmethod
+    def find(cls, store: MlflowStore, name_or_id: str) -> Self | None:
+        if RUN_ID.fullmatch(name_or_id):
+            found = _search(store, f"attributes.run_id = '{name_or_id}'")
+        elif "'" in name_or_id:  # no name holds one
+            found = []
+        else:
+            named = f"tags.`rltrack.name` = '{name_or_id}' AND attributes.run_name = '{name_or_id}'"
+            found = _search(store, named)
+        if len(found) > 1:
+            ids = ", ".join(run.info.run_id for run in found)
+            raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
+        return cls._of(store, found[0]) if found else None
+
+    def children(self) -> list[Self]:
+        belongs = f"tags.`mlflow.parentRunId` = '{self.run.info.run_id}'"
+        runs = _search(self.store, belongs, self.run.info.experiment_id)
+        runs.sort(key=lambda run: run.info.start_time)
+        return [self._of(self.store, run) for run in runs]
+
+    def seeds(self) -> list[StoredRun]:  # type: ignore[override]
+        if self.info.kind != "study":
+            return list(super().seeds())
+        for child in self.children():
+            if child.info.uid == self.info.tags.get(REPRESENTATIVE):
+                return child.seeds()
+        raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
+
+    def metrics(self) -> dict[str, "pd.Series"]:
+        return {key: self.metric(key) for key in self.run.data.metrics}
+
+    def metric(self, key: str) -> "pd.Series":
+        import pandas as pd
+
+        with _asking(self.store):
+            history = self.store.client.get_metric_history(self.run.info.run_id, key)
+        return pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
+
+    def file(self, name: str) -> Path | None:
+        if not (self.folder / name).exists():
+            client, run_id = self.store.client, self.run.info.run_id
+            with _asking(self.store):
+                listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
+                if name in (artifact.path for artifact in listed):
+                    self.folder.mkdir(exist_ok=True)
+                    client.download_artifacts(run_id, name, str(self.folder))
+        return super().file(name)
+
+    @classmethod
+    def _of(cls, store: MlflowStore, run: "Run") -> Self:
+        tags: dict[str, Any] = run.data.tags
+        params = {key: _typed(text) for key, text in run.data.params.items()}
+        downloads = Path(_downloads().name)
+        info = RunInfo(
+            uid=tags.get("rltrack.uid", ""),
+            name=run.info.run_name or run.info.run_id,
+            kind=tags.get("rltrack.kind", "seed"),
+            experiment=run.info.experiment_id,
+            description=tags.get("mlflow.note.content", ""),
+            start_time=run.info.start_time / 1000,
+            params=params,
+            tags=tags,
+            folder=downloads / run.info.run_id,
+            home=downloads,
+            parent=None,
+        )
+        summary: dict[str, Any] = {
+            key: run.data.metrics.get(f"test/{key}") for key in ("final_return", "best_return")
+        }
+        if step := tags.get("rltrack.solved_step"):
+            summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
+        return cls(info, run.info.status, tags.get("rltrack.error"), summary, store, run)
+
+
+def _search(store: MlflowStore, condition: str, experiment_id: str | None = None) -> list["Run"]:
+    client = store.client
+    with _asking(store):
+        ids = [experiment_id] if experiment_id else _experiment_ids(store)
+        page = client.search_runs(ids, condition)
+        runs = list(page)
+        while page.token:
+            page = client.search_runs(ids, condition, page_token=page.token)
+            runs += page
+    return runs
+
+
+def _experiment_ids(store: MlflowStore) -> list[str]:
+    return [one.experiment_id for one in store.client.search_experiments(max_results=50_000)]
+
+
+@contextmanager
+def _asking(store: MlflowStore) -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        place = store.destination()
+        raise RunFailedError(
+            f"Cannot read from MLflow ({place}). {describe(error):.200}"
+        ) from error
+
+
+def _typed(text: str) -> Any:
+    """MLflow keeps params as text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+@cache
+def _downloads() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="rltrack-")

@@ -1,0 +1,97 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+import rltrack
+from support.records import store_run, write_monitor
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.png", b"\x89PNG"), ("a.jpg", b"\xff\xd8"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")],
+)
+def test_formats(cli, name, start):
+    cli("plot", write_monitor("monitor.csv", [1, 2, 3]), "-o", name)
+    assert Path(name).read_bytes().startswith(start)
+
+
+def test_data_holds_the_plotted_numbers_of_any_mix(cli):
+    store_run("ours", [0.0, 0.0])
+    write_monitor("theirs/monitor.csv", [4, 8], length=7)
+    cli("plot", "ours", "theirs", "-o", "a.png", "--data=a.csv", "--window=2", "--band=minmax")
+    assert Path("a.csv").read_text().splitlines() == [
+        "source,x,value,low,high",
+        "ours,10,1.5,1.0,2.0",
+        "ours,20,2.0,1.5,2.5",
+        "ours,30,3.0,2.5,3.5",
+        "theirs,7,4.0,4.0,4.0",
+        "theirs,14,6.0,4.0,8.0",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({"x": "episodes"}, [1, 2, 3]), ({"x": "time"}, [1, 2, 3]), ({"limit": 25}, [10, 20])],
+)
+def test_axes(options, expected):
+    write_monitor("monitor.csv", [1, 2, 3])
+    assert list(rltrack.plot("monitor.csv", **options).data["x"]) == expected
+
+
+def test_each_env_has_a_panel_with_its_threshold():
+    write_monitor("tree/a/monitor.csv", [1, 2])
+    write_monitor("tree/b/monitor.csv", [3, 4], env="Acrobot-v1")
+    made = rltrack.plot("tree")
+    legends = {a.get_title(): a.get_legend().get_texts()[-1].get_text() for a in made.figure.axes}
+    assert legends == {"CartPole-v1": "Solved (475)", "Acrobot-v1": "Solved (-100)"}
+    assert set(made.data["source"]) == {"tree (CartPole-v1)", "tree (Acrobot-v1)"}
+    assert made._repr_png_()[0].startswith(b"\x89PNG")
+
+
+def test_a_shared_label_pools_seeds_of_unequal_length():
+    write_monitor("a/monitor.csv", [1, 1])
+    write_monitor("b/monitor.csv", [3, 3, 3])
+    assert list(rltrack.plot("both=a", "both=b").data["value"]) == [2, 2, 3]
+
+
+def test_whatever_is_left_out_is_named(cli):
+    store_run("ours", [0.0])
+    write_monitor("tree/good/monitor.csv", [1, "oops", 3])
+    write_monitor("tree/empty/monitor.csv", [])
+    Path("tree/other").mkdir()
+    Path("tree/other/gpu_monitor.csv").write_text("gpu,load\n0,5\n")
+    said = cli("plot", "tree", "-o", "a.png").stdout
+    assert "monitor.csv:4: r is not a finite number" in said
+    assert f"Left out {Path('tree/empty')}: it has no episodes" in said
+    assert "gpu_monitor.csv: not a monitor file" in said
+    made = rltrack.plot("ours", "tree/good", metric="loss/td")
+    assert list(made.data["value"]) == pytest.approx([1, 1 / 2, 1 / 3])
+    assert "it has no loss/td to show" in made.notes[-1]
+
+
+def test_users_text_stays_text(cli):
+    write_monitor("=cmd()/monitor.csv", [-1, -2], env="$\\nope$ <b>\x1b[2J")
+    cli("plot", "=cmd()", "-o", "a.svg", "--data=a.csv")
+    table = pd.read_csv("a.csv")
+    assert list(table["source"]) == ["'=cmd()"] * 2
+    assert list(table["value"]) == [-1, -1.5]
+    assert ElementTree.parse("a.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["our", "-o", "a.png"], "Did you mean 'ours'"),
+        (["0" * 32, "-o", "a.png"], "There is no run"),
+        (["ours", "-o", "a.bmp"], ".png"),
+        (["ours", "-o", "a.png", "--data=a.txt"], ".csv"),
+        (["ours", "-o", "a.png", "--metric=loss/t"], "Did you mean 'loss/td'"),
+        (["ours", "-o", "a.png", "--metric=loss/td", "--x=time"], "logged by step"),
+    ],
+)
+def test_bad_input_writes_nothing(cli, arguments, message):
+    store_run("ours", [0.0])
+    assert message in cli("plot", *arguments, code=2).stderr
+    assert not list(Path().glob("a.*"))
