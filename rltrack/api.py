@@ -44,6 +44,9 @@ def resume(
     """Continue a run or a study. `steps` and `trials` are new totals."""
     place = Home(home)
     kind = place.manifest(name)["kind"]
+    if kind in ("import", "track"):
+        how = "imported from monitor files" if kind == "import" else "trained by your own code"
+        raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
     if kind == "study":
         from rltrack.tuning.launch import continue_study
 

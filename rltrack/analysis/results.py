@@ -13,8 +13,18 @@ from rltrack.store.files import read_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_store import read_link
 from rltrack.store.stored import RECORD, TRIALS, StoredRun, child_folders
+from rltrack.tracking.outside import ORIGIN
 
-_SEED_FACTS = ("final_return", "best_return", "engine", "device", "episodes", "seconds", "solved")
+_SEED_FACTS = (
+    "final_return",
+    "best_return",
+    "rolling_return",
+    "engine",
+    "device",
+    "episodes",
+    "seconds",
+    "solved",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +76,7 @@ class _Result:
             "name": self.name,
             "kind": "study" if self._run.info.kind == "study" else "run",
             "status": self.status,
+            "origin": self._run.info.tags.get(ORIGIN, "train"),
             "agent": params.get("agent.name"),
             "env": params.get("env.id"),
             "start_time": self._run.info.start_time,

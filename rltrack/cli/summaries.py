@@ -28,7 +28,7 @@ def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output
         lines = _describe_trials(data) + _describe_winner(data["winner"])
         if data["winner"]:
             next_commands.append(f"rltrack train --from-study {name}")
-    if result.status == "KILLED":
+    if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {name}")
     return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
 
@@ -53,7 +53,8 @@ def summarize_all(results: Sequence[RunResult | StudyResult], home: Home) -> Out
 
 
 def _headline(data: dict[str, Any]) -> str:
-    return " on ".join(short_name(data[key]) for key in ("agent", "env") if data[key])
+    what = data["agent"] or {"import": "imported", "track": "tracked"}.get(data["origin"])
+    return cell(" on ".join(short_name(str(part)) for part in (what, data["env"]) if part))
 
 
 def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
@@ -61,7 +62,8 @@ def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
         winner = entry["winner"] or {}
         score = winner.get("test_value" if winner.get("test_seeds") else "search_value")
         return count(len(entry["trials"]), "trial"), score
-    scores = [run["final_return"] for run in entry["runs"] if run["final_return"] is not None]
+    key = "final_return" if entry["origin"] == "train" else "rolling_return"
+    scores = [run[key] for run in entry["runs"] if run[key] is not None]
     return count(len(entry["runs"]), "seed"), fmean(scores) if scores else None
 
 
@@ -71,7 +73,17 @@ def _with_interval(value: float, interval: Sequence[float] | None) -> str:
 
 
 def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
-    keys = ("seed", "status", "steps", "final_return", "best_return", "engine", "device")
+    keys: Sequence[str] = (
+        "seed",
+        "status",
+        "steps",
+        "final_return",
+        "best_return",
+        "engine",
+        "device",
+    )
+    if any(run["rolling_return"] is not None for run in runs):  # rltrack did not train it
+        keys = ("seed", "status", "steps", "episodes", "rolling_return")
     lines: list[Any] = [table(keys, ([run[key] for key in keys] for run in runs)), ""]
     for key in ("final_return", "best_return"):
         if len(scores := [run[key] for run in runs if run[key] is not None]) > 1:

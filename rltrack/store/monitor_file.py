@@ -1,15 +1,17 @@
 """Parsing one monitor file, keeping every row that damage has spared."""
 
+import io
 import itertools
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rltrack.errors import InputError
@@ -33,6 +35,8 @@ _OTHER_HEADER = re.compile(r"[^\d,]+,[^\d,]+,")
 _WORDS = {"": None, "nan": None, "none": None, "true": True, "false": False}
 _METADATA = re.compile(rf'[\s"{DELIMITERS}]*#?\s*\{{.*\bt_start\b')
 _LOOSE_FIELD = re.compile(r'(t_start|env_id)[":\s]+([^":\s,;}][^",;|}\t]*)')
+_FLAWLESS_HEAD = re.compile(rb"# ?\{[^\r\n\0]*\r?\n(?P<header>r,l,t(?:,[a-z_]+)*)\r?\n")
+_NUMBER = rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:e[-+]\d++)?+"
 
 Row = dict[str, Any]
 
@@ -71,10 +75,26 @@ class _BadRow(ValueError):
 def parse_file(path: Path) -> MonitorLog:
     """A file's good rows, in the order of its lines."""
     try:
-        texts = _LINE_END.split(decode(path.read_bytes()))
+        content = path.read_bytes()
     except OSError as error:
         raise UnreadableFile(SkippedRow(path, None, error.strerror or str(error))) from error
-    return _Parser(path, texts).parse()
+    return _parse_flawless(path, content) or _Parser(path, _LINE_END.split(decode(content))).parse()
+
+
+def _parse_flawless(path: Path, content: bytes) -> MonitorLog | None:
+    """A file that is just as its writer left it, read in bulk. None for any other."""
+    if path.suffix.lower() != ".csv" or not (head := _FLAWLESS_HEAD.match(content)):
+        return None
+    more = rb"(?:,%s){%d}" % (_NUMBER, head["header"].count(b",") - 2)
+    rows = re.compile(rb"(?:%s,[1-9]\d{0,14}+,%s%s\r?\n)++" % (_NUMBER, _NUMBER, more))
+    if not rows.fullmatch(content, head.end()):
+        return None
+    empty = _Parser(path, _LINE_END.split(decode(head[0]))).parse()
+    numbers = np.loadtxt(io.BytesIO(content[head.end() :]), delimiter=",", ndmin=2)
+    if len(empty.episodes) or not np.isfinite(numbers).all():
+        return None
+    table = pd.DataFrame(numbers, columns=head["header"].decode().split(","))
+    return replace(empty, episodes=table.astype({"l": int}))
 
 
 class _Parser:

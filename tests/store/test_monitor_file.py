@@ -147,3 +147,14 @@ def test_one_bad_line_costs_no_other_row(parse, junk):
 def test_long_file_keeps_every_row_and_its_line_numbers(parse):
     log = parse(META + "r,l,t\n" + "".join(f"{n},1,{n}.5\n" for n in range(25_000)) + "7\n")
     assert (list(log.episodes["r"]), skipped_lines(log)) == (list(range(25_000)), [25_003])
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_reading_in_bulk_gives_what_reading_by_row_does(tmp_path, end):
+    rows = ["r,l,t,is_success", "0.1,3,0.30000000000000004,1", "-2e-05,4,1.5,0.0", ""]
+    text = '#{"t_start": 5.5, "env_id": "A-v0"}\n' + end.join(rows)
+    (tmp_path / "bulk.csv").write_bytes(text.encode())
+    (tmp_path / "by_row.csv").write_bytes(f"{text}\n".encode())  # a blank line is a flaw
+    bulk, by_row = parse_file(tmp_path / "bulk.csv"), parse_file(tmp_path / "by_row.csv")
+    assert bulk.episodes.equals(by_row.episodes)
+    assert (bulk.env_id, bulk.t_start, bulk.skipped) == ("A-v0", 5.5, [])
