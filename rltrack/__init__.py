@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
     from rltrack.store.mlflow_store import MlflowStore
+    from rltrack.tracking.track import track
 
 # Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
 _EXPORTS = {
@@ -36,6 +37,7 @@ _EXPORTS = {
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
     "store.mlflow_store": ["MlflowStore"],
+    "tracking.track": ["track"],
 }
 
 __all__ = [
@@ -63,6 +65,7 @@ __all__ = [
     "option",
     "plot",
     "resume",
+    "track",
     "train",
     "tune",
 ]

@@ -1,0 +1,172 @@
+"""The record of a run that someone's own code trains."""
+
+import atexit
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rltrack.config.schema import Component, StopConfig
+from rltrack.errors import InputError
+from rltrack.plugin.logger import Status
+from rltrack.store.home import Home
+from rltrack.tracking.courier import couriers
+from rltrack.tracking.episodes import EpisodeLog
+from rltrack.tracking.outside import ORIGIN, manifest_of
+from rltrack.tracking.plots import log_plots
+from rltrack.tracking.provenance import provenance
+from rltrack.tracking.record import Record
+
+_SECONDS_BETWEEN_FLUSHES = 5
+_SECONDS_BETWEEN_PLOTS = 120
+_POINTS_PER_E_FOLD = 700  # keeps a metric near 10,000 points at a billion steps
+
+
+class OwnRun:
+    """Begins when it is made, and ends with `finish` or else with the process."""
+
+    def __init__(
+        self,
+        home: Home,
+        name: str | None,
+        *,
+        env_id: str,
+        params: Mapping[str, Any],
+        stop: StopConfig,
+        experiment: str,
+        loggers: Sequence[Component],
+    ) -> None:
+        if name and home.has(name):
+            raise InputError(f"The name {name!r} is taken. Choose another, or leave it out.")
+        self.name = home.create(name, f"track {env_id}", manifest_of("track", loggers))
+        self.steps = 0
+        self.is_open = True
+        self._stop = stop
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(home.hold(self.name))
+        self.record = _ThinningRecord.open(
+            home.folder(self.name),
+            name=self.name,
+            kind="seed",
+            experiment=experiment,
+            description=f"{Path(sys.argv[0]).name or 'Python'} on {env_id}, by rltrack.track.",
+            params={"env.id": env_id, **params},
+            tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
+        )
+        self._cleanup.enter_context(couriers(self.record.folder, loggers))
+        self._episodes = EpisodeLog(self.record, stop, stop.threshold, total_steps=0)
+        self._episodes.start(env_id)
+        self._flushed = self._plotted = time.monotonic()
+        self._earlier_error = _uncaught_error()
+        atexit.register(self._finish_at_exit)
+
+    def add_episode(self, score: float, length: int) -> None:
+        self._episodes.add([score], length, self.steps)
+        now = time.monotonic()
+        if now > self._flushed + _SECONDS_BETWEEN_FLUSHES:
+            self._flush()
+            self._flushed = now
+        if now > self._plotted + _SECONDS_BETWEEN_PLOTS:
+            self._plot()
+
+    def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None:
+        self._check_open()
+        numbers = {str(key): _number(key, value) for key, value in values.items()}
+        self.record.metrics(self.steps if step is None else int(step), numbers)
+
+    def log_checkpoint(self, path: Path) -> None:
+        self._check_open()
+        if not path.is_file():
+            raise InputError(f"The checkpoint {path} is not a file. Save it first.")
+        copy = self.record.folder / "checkpoints" / path.name
+        draft = self.record.folder / ".checkpoint.draft"
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, draft)
+        draft.replace(copy)
+        self.record.artifact(f"checkpoints/{path.name}")
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """`error` is what ended the training, if anything did."""
+        if not self.is_open:
+            return
+        self.is_open = False
+        atexit.unregister(self._finish_at_exit)
+        with self._cleanup:
+            self.record.log_held_back()
+            self._plot()
+            self._episodes.close()
+            self.record.finish(*_ending(error))
+
+    def _finish_at_exit(self) -> None:
+        error = _uncaught_error()
+        # At a prompt, the latest error may be a typo from long after the training.
+        is_interactive = hasattr(sys, "ps1")
+        self.finish(None if error is self._earlier_error or is_interactive else error)
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise InputError(f"The run {self.name!r} has ended. Log before closing its env.")
+
+    def _flush(self) -> None:
+        episodes = self._episodes
+        episodes.flush()
+        if self.is_open and self.steps:
+            self.record.metrics(
+                self.steps, {"time/steps_per_second": self.steps / episodes.seconds}
+            )
+        self.record.summarize(
+            steps=self.steps,
+            episodes=episodes.count,
+            seconds=episodes.seconds,
+            rolling_return=episodes.rolling_return,
+            solved=episodes.solved,
+            threshold=self._stop.threshold,
+        )
+
+    def _plot(self) -> None:
+        self._flush()
+        log_plots(self.record, [self.record.stored()], self._stop.window, self._stop.threshold)
+        self._plotted = time.monotonic()
+
+
+class _ThinningRecord(Record):
+    """Nobody knows how long the run will be, so a metric's points thin out as it goes on."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._due: dict[str, float] = {}
+        self._held_back: dict[str, tuple[int, float]] = {}
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        self._held_back |= {key: (step, value) for key, value in values.items()}
+        due = {key: value for key, value in values.items() if step >= self._due.get(key, 0)}
+        self._due |= dict.fromkeys(due, step + step / _POINTS_PER_E_FOLD)
+        super().metrics(step, due)
+
+    def log_held_back(self) -> None:
+        """So that each metric ends on its true last value."""
+        for key, (step, value) in self._held_back.items():
+            super().metrics(step, {key: value})
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"The metric {key!r} should be one number, not {value!r:.60}.") from None
+
+
+def _uncaught_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
+def _ending(error: BaseException | None) -> tuple[Status, str | None]:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "FINISHED", None
+    if isinstance(error, KeyboardInterrupt):
+        return "KILLED", "Interrupted."
+    return "FAILED", "".join(traceback.format_exception(error))
