@@ -1,26 +1,39 @@
 """Finding what an env's name stands for, without making the env."""
 
+from pathlib import PurePath
+
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from rltrack.config.env_imports import explain_missing_module, load_env_module
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.references import is_reference, load_module
+from rltrack.plugin.references import UNITY, is_reference
+
+_PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
+
+
+def is_unity(name: str) -> bool:
+    return name.startswith(UNITY)
 
 
 def find_spec(name: str) -> EnvSpec | None:
-    """The registered env that is named, in any letter case; None for a factory."""
+    """The registered env that is named, in any letter case; None for a factory or a build."""
+    if is_unity(name):
+        return None
     source, _, env_id = name.rpartition(":")
     if is_reference(name):
-        module = load_module(source)  # which may register envs
+        module = load_env_module(source)  # which may register envs
         if hasattr(module, env_id) or env_id.isidentifier():
             return None
+    if env_id not in gymnasium.registry:
+        _register_atari(env_id)
     specs = {known.lower(): spec for known, spec in gymnasium.registry.items()}
     if spec := specs.get(env_id.lower()):
         return spec
     stem = env_id.lower().rpartition("-v")[0] or env_id.lower()
     versions = sorted(spec.id for key, spec in specs.items() if key.rpartition("-v")[0] == stem)
     hint = f"Did you mean {versions[-1]!r}?" if versions else suggest(env_id, gymnasium.registry)
-    fallback = "Give a Gymnasium id, package.module:Factory or ./file.py:Factory."
+    fallback = "Give a Gymnasium id, package.module:Factory, ./file.py:Factory or unity:PATH."
     raise InputError(f"There is no env {env_id!r}. {hint or fallback}")
 
 
@@ -32,4 +45,17 @@ def canonical_name(name: str) -> str:
 
 def short_name(name: str) -> str:
     """An env's or a component's name without its module or file."""
-    return name.rpartition(":")[2]
+    source, _, last = name.rpartition(":")
+    if is_unity(name) and not source.endswith(".py"):
+        return PurePath(last).stem
+    if source and last in _PETTINGZOO_FACTORIES:  # which every module has, so the module tells more
+        return PurePath(source).stem if source.endswith(".py") else source.rpartition(".")[2]
+    return last
+
+
+def _register_atari(env_id: str) -> None:
+    try:
+        import ale_py  # noqa: F401
+    except ModuleNotFoundError as error:
+        if env_id.lower().startswith("ale/") or "noframeskip" in env_id.lower():
+            explain_missing_module(error, env_id)

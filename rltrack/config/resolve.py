@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rltrack.config.env_imports import extend_import_path
 from rltrack.config.env_names import canonical_name
 from rltrack.config.presets import find_preset
 from rltrack.config.schema import Component, RunConfig
@@ -73,6 +74,8 @@ def _env(settings: Sequence[Setting]) -> str:
     setting = latest(settings, "env", "id")
     if setting is None or setting.path != ("env", "id"):
         raise _missing("env", "CartPole-v1", settings)
+    if (known := latest(settings, "env", "import_paths")) and isinstance(known.value, list):
+        extend_import_path(map(str, known.value))
     try:
         return canonical_name(str(setting.value))
     except InputError as error:

@@ -1,9 +1,11 @@
 """The keys of a run's config."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
+from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.registry import ComponentKind, load_component
@@ -31,8 +33,9 @@ class Wrapper(BaseModel):
 
 
 class EnvConfig(Options):
-    id: str = option(..., "A Gymnasium id, package.module:Factory or ./file.py:Factory")
+    id: str = option(..., "A Gymnasium id, package:Factory, ./file.py:Factory or unity:PATH")
     n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
+    subprocesses: bool = option(False, "Step each copy in a process of its own")
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
     normalize_obs: bool = option(False, "Standardize observations by their running statistics")
@@ -40,6 +43,27 @@ class EnvConfig(Options):
     reward_scale: float = option(1.0, "Multiplies the rewards that are learned from", gt=0)
     clip_reward: bool = option(False, "Clip the rewards that are learned from")
     reward_bounds: tuple[float, float] = option((-1, 1), "Where `clip_reward` clips them")
+    fresh_episodes: bool = option(False, "Make the env anew for each episode, so that it forgets")
+    atari_preprocessing: bool = option(True, "Skip, shrink, grey and stack an Atari game's frames")
+    python: str | None = option(None, "The interpreter with mlagents-envs, for a Unity build")
+    import_paths: list[str] = option([], "Where the env's packages are; filled in for you")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_import_paths(cls, data: Any) -> Any:
+        """So that a package which is not installed is found again from any folder."""
+        if not isinstance(data, dict) or "import_paths" in data:
+            return data
+        wrappers = data["wrappers"] if isinstance(data.get("wrappers"), list) else []
+        names = [data.get("id"), *(one.get("name") for one in wrappers if isinstance(one, dict))]
+        return data | {"import_paths": folders_of(str(name).rpartition(":")[0] for name in names)}
+
+    @field_validator("python")
+    @classmethod
+    def _from_any_folder(cls, python: str | None) -> str | None:
+        # Links stay as they are: a virtual environment's interpreter is one.
+        is_path = python is not None and Path(python).name != python
+        return str(Path(str(python)).expanduser().absolute()) if is_path else python
 
     @field_validator("reward_bounds")
     @classmethod

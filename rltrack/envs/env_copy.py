@@ -9,7 +9,7 @@ from rltrack.envs.world import Outcome, World
 
 class Episode(NamedTuple):
     returns: list[float]
-    """Each stream's raw return."""
+    """The raw return of each stream that took part."""
     length: int
     """Transitions, over all streams."""
 
@@ -27,12 +27,20 @@ class EnvCopy:
         self._rng = rng
         self._begin(self._next_seed())
 
+    @property
+    def obs(self) -> np.ndarray:
+        return self.world.obs
+
+    @property
+    def deciding(self) -> np.ndarray | None:
+        return self.world.deciding
+
     def step(self, actions: np.ndarray) -> tuple[list[Outcome], Episode | None]:
         """The outcomes, and the episode if they end it. The next one has then begun."""
         outcomes = self._advance(actions)
         if not self.world.is_over:
             return outcomes, None
-        episode = Episode(self._returns, self._length)
+        episode = Episode(list(self._returns.values()), self._length)
         self._begin(self._next_seed())
         return outcomes, episode
 
@@ -59,6 +67,9 @@ class EnvCopy:
         if self.world.is_over:
             self._begin(self._next_seed())
 
+    def close(self) -> None:
+        self.world.close()
+
     def _next_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
@@ -66,12 +77,12 @@ class EnvCopy:
         self.world.reset(seed)
         self._seed, self._length = seed, 0
         self._actions: list[np.ndarray] = []
-        self._returns = [0.0] * self.world.n_streams
+        self._returns: dict[int, float] = {}
 
     def _advance(self, actions: np.ndarray) -> list[Outcome]:
         self._actions.append(actions.copy())
         outcomes = self.world.step(actions)
         self._length += len(outcomes)
         for outcome in outcomes:
-            self._returns[outcome.stream] += outcome.reward
+            self._returns[outcome.stream] = self._returns.get(outcome.stream, 0.0) + outcome.reward
         return outcomes

@@ -1,54 +1,108 @@
 """Making the env that a config names."""
 
-import ctypes.util
-import os
 import sys
-from functools import cache
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
 
-from rltrack.config.env_names import find_spec, short_name
+from rltrack.config.env_imports import (
+    explain_missing_module,
+    extend_import_path,
+    work_without_a_screen,
+)
+from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig, Wrapper
+from rltrack.envs import atari
 from rltrack.envs.gym_world import GymWorld
+from rltrack.envs.hosted_world import old_api
+from rltrack.envs.parallel_world import ParallelWorld
+from rltrack.envs.unity.world import UnityWorld
 from rltrack.envs.world import World
 from rltrack.errors import InputError, describe, suggest
 from rltrack.plugin.references import is_reference, load_reference
 
-_EXTRAS = ("box2d", "mujoco")
+# It keeps one physics world for life, and the same seed and actions then give another episode.
+_REMEMBERS_ITS_PAST = "BipedalWalker"
 
 
 def make_world(config: EnvConfig, *, render: bool = False) -> World:
-    _work_without_a_screen()
+    work_without_a_screen()
+    extend_import_path(config.import_paths)
+    if is_unity(config.id):
+        return UnityWorld(config, fresh_episodes=config.fresh_episodes or render)
+    make = partial(_make_wrapped, config, render)
+    with blaming_the_env(config, "could not be made"):
+        env = make()
+        remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).mro())
+        remake = make if config.fresh_episodes or remembers else None
+        return (GymWorld if isinstance(env, gymnasium.Env) else ParallelWorld)(env, remake)
+
+
+@contextmanager
+def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
+    """Turn what the env's own code raises into an InputError."""
+    name = short_name(config.id)
     try:
-        env = _make_env(config.id, config.kwargs | ({"render_mode": "rgb_array"} if render else {}))
-        for wrapper in config.wrappers:
-            env = _wrapper_class(wrapper)(env, **(wrapper.model_extra or {}))
+        yield
     except InputError:
         raise
     except Exception as error:
+        explain_missing_module(error, name)
         reason = describe(error).partition(" was raised from the environment creator")[0]
-        raise InputError(f"The env {short_name(config.id)} could not be made: {reason}") from error
-    return GymWorld(env)
+        raise InputError(f"The env {name} {problem}: {reason}") from error
 
 
-def _make_env(name: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
-    spec = find_spec(name)
+def _make_wrapped(config: EnvConfig, render: bool) -> Any:
+    env = _make_for_rendering(config) if render else _make_env(config, config.kwargs)
+    _check_kind(env, short_name(config.id))
+    for wrapper in config.wrappers:
+        env = _wrapper_class(wrapper)(env, **(wrapper.model_extra or {}))
+        _check_kind(env, f"The wrapper {short_name(wrapper.name)}")
+    return env
+
+
+def _make_for_rendering(config: EnvConfig) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*render_mode")  # the first frame will tell
+        try:
+            return _make_env(config, config.kwargs | {"render_mode": "rgb_array"})
+        except TypeError as error:
+            if "render_mode" not in str(error):
+                raise
+    env = _make_env(config, config.kwargs)
+    env.unwrapped.render_mode = "rgb_array"
+    return env
+
+
+def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    spec = find_spec(config.id)
     if spec is None:
-        env = load_reference(name)(**kwargs)
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"{name} made a {type(env).__name__}, which is not a gymnasium.Env.")
-        return env
-    try:
-        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
-    except gymnasium.error.DependencyNotInstalled as error:
-        for extra in _EXTRAS:
-            if f".{extra}." in str(spec.entry_point):
-                raise InputError(
-                    f"{spec.id} needs the {extra} extra. In rltrack's folder, run: "
-                    f'pip install ".[{extra}]"'
-                ) from error
-        raise
+        return load_reference(config.id)(**kwargs)
+    if atari.is_game(spec):
+        return atari.make_game(spec, kwargs, config.atari_preprocessing)
+    return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+
+
+def _check_kind(env: Any, maker: str) -> None:
+    pettingzoo = sys.modules.get("pettingzoo")  # which any of its envs has imported
+    if isinstance(env, gymnasium.Env) or (pettingzoo and isinstance(env, pettingzoo.ParallelEnv)):
+        return
+    if pettingzoo and isinstance(env, pettingzoo.AECEnv):
+        raise InputError(
+            f"{maker} made a PettingZoo env whose agents take turns. Only the Parallel API is "
+            "supported: name its parallel_env instead."
+        )
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError(f"{maker} made a vector env. Make a single one, and set env.n_envs.")
+    if hasattr(env, "reset") and hasattr(env, "step"):
+        raise old_api(f"{type(env).__name__} is not a gymnasium.Env")
+    raise InputError(
+        f"{maker} made a {type(env).__name__}, not a gymnasium.Env or a pettingzoo.ParallelEnv."
+    )
 
 
 def _wrapper_class(wrapper: Wrapper) -> Any:
@@ -58,16 +112,3 @@ def _wrapper_class(wrapper: Wrapper) -> Any:
         hint = suggest(wrapper.name, gymnasium.wrappers.__all__)
         raise InputError(f"Gymnasium has no wrapper {wrapper.name!r}. {hint}")
     return getattr(gymnasium.wrappers, wrapper.name)
-
-
-@cache
-def _work_without_a_screen() -> None:
-    """Libraries read these when they are first imported."""
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        for backend, library in (("osmesa", "OSMesa"), ("egl", "EGL")):
-            if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
-                os.environ["MUJOCO_GL"] = backend

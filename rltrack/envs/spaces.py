@@ -21,7 +21,7 @@ class Observations:
         parts = list(_parts(space))
         self._space = space
         self._is_box = isinstance(space, spaces.Box)
-        self.is_image = _is_image(space)
+        self.is_image = is_image(space)
         self.shape: tuple[int, ...] = (int(spaces.flatdim(space)),)
         self.image_parts: ImageParts = ()
         if self.is_image:
@@ -31,8 +31,11 @@ class Observations:
             self.image_parts = tuple(
                 (start, part.shape or ())
                 for start, part in zip(starts, parts, strict=False)
-                if _is_image(part)
+                if is_image(part)
             )
+
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros((count, *self.shape), np.uint8 if self.is_image else np.float32)
 
     def encode(self, obs: Any) -> np.ndarray:
         if self.is_image:
@@ -70,7 +73,7 @@ class Actions:
         return np.asarray(np.minimum(scaled, self._high))  # rounding may overshoot
 
 
-def _is_image(space: spaces.Space[Any]) -> bool:
+def is_image(space: spaces.Space[Any]) -> bool:
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1):
         return False
     _, *sides = channels_first_shape(space.shape)

@@ -10,6 +10,9 @@ from typing import Any
 
 from rltrack.errors import InputError, describe, suggest
 
+UNITY = "unity:"
+"""Begins the name of an env that is a Unity build."""
+
 
 def is_reference(text: str) -> bool:
     return ":" in text
@@ -17,11 +20,16 @@ def is_reference(text: str) -> bool:
 
 def anchor(text: str, folder: Path) -> str:
     """Make a file's reference absolute, looking in `folder` and then in the working folder."""
+    if text.startswith(UNITY):
+        build = text.removeprefix(UNITY)
+        return UNITY + (anchor(build, folder) if ".py:" in build else _absolute(build, folder))
     source, _, name = text.rpartition(":")
-    if not source.endswith(".py"):
-        return text
-    path = Path(source).expanduser()
-    return f"{(folder / path if (folder / path).exists() else path).resolve()}:{name}"
+    return f"{_absolute(source, folder)}:{name}" if source.endswith(".py") else text
+
+
+def _absolute(text: str, folder: Path) -> str:
+    path = Path(text).expanduser()
+    return str((folder / path if (folder / path).exists() else path).resolve())
 
 
 def load_reference(text: str) -> Any:

@@ -12,6 +12,8 @@ from rltrack.tracking.record import Record
 MOST_POINTS = 10_000
 """Of one metric. The monitor file has every episode."""
 
+_EXTREMES = {"lowest_return": min, "highest_return": max}  # among the agents of one episode
+
 
 class EpisodeLog:
     """Call `start` before `add`, and after `load_state_dict` when resuming."""
@@ -31,10 +33,13 @@ class EpisodeLog:
         self._kept_bytes: int | None = None
         self._began = time.monotonic()
 
-    def start(self, env_id: str) -> None:
+    def start(self, env_id: str, n_agents: int = 1) -> None:
         start_time = self._record.stored().info.start_time
         path = self._record.folder / EPISODES
-        self._monitor = MonitorWriter(path, env_id, start_time, keep_bytes=self._kept_bytes)
+        self._extremes = _EXTREMES if n_agents > 1 else {}
+        self._monitor = MonitorWriter(
+            path, env_id, start_time, extra_columns=[*self._extremes], keep_bytes=self._kept_bytes
+        )
 
     @property
     def seconds(self) -> float:
@@ -53,11 +58,13 @@ class EpisodeLog:
         score = sum(returns) / len(returns)
         self.count += 1
         self._window.append(score)
-        self._monitor.write(score, length, self.seconds, step)
+        extremes = {name: pick(returns) for name, pick in self._extremes.items()}
+        self._monitor.write(score, length, self.seconds, step, *extremes.values())
         rolling = sum(self._window) / len(self._window)
         if step >= self._next_point:
             self._next_point = step + self._spacing
             values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
+            values |= extremes
             self._record.metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}

@@ -1,5 +1,6 @@
 """Playing episodes with a policy, to score it or to film it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import World
@@ -34,9 +36,10 @@ def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]
     Each is in a new env, because a reused one may remember its past.
     """
     played = []
-    for first in range(0, len(seeds), _MOST_WORLDS_AT_ONCE):
+    at_once = 1 if is_unity(config.env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
+    for first in range(0, len(seeds), at_once):
         with ExitStack() as stack:
-            group = seeds[first : first + _MOST_WORLDS_AT_ONCE]
+            group = seeds[first : first + at_once]
             worlds = {seed: stack.enter_context(closing(make_world(config.env))) for seed in group}
             played += _play_together(policy, worlds, config.eval.max_steps)
     return played
@@ -62,7 +65,8 @@ def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Pat
 
 
 def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> list[Played]:
-    totals, lengths = dict.fromkeys(worlds, 0.0), {}
+    returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in worlds}
+    lengths = {}
     for seed, world in worlds.items():
         world.reset(seed)
     playing = dict(worlds)
@@ -73,12 +77,13 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
         by_world = actions.reshape(len(playing), -1, *actions.shape[1:])
         for (seed, world), own in zip(list(playing.items()), by_world, strict=True):
             for outcome in world.step(own):
-                totals[seed] += outcome.reward / world.n_streams
+                returns[seed][outcome.stream] += outcome.reward
             if world.is_over or tick >= (world.time_limit or max_steps):
                 lengths[seed] = tick
                 del playing[seed]
         if not playing:
             break
-    if not np.isfinite(list(totals.values())).all():
+    scores = {seed: sum(own.values()) / max(len(own), 1) for seed, own in returns.items()}
+    if not np.isfinite(list(scores.values())).all():
         raise NotFiniteError("a return in evaluation is not finite")
-    return [Played(seed, totals[seed], lengths[seed]) for seed in worlds]
+    return [Played(seed, scores[seed], lengths[seed]) for seed in worlds]

@@ -38,6 +38,8 @@ class Learner:
     def step(self, choice: Arrays) -> list[Episode]:
         """Act on the agent's choice and store what follows. Returns the episodes that ended."""
         transitions, episodes = self.envs.step({"obs": self.envs.obs, **self._decide(choice)})
+        if not transitions:
+            return episodes
         self._store(transitions)
         self.steps += len(transitions["stream"])
         if episodes or self._task.n_streams > 1:

@@ -10,7 +10,7 @@ import torch
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import choose_device
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
@@ -38,12 +38,16 @@ class Plan:
         self.noise, self.noise_options = config.noise.load("noise")
         self.env_name = short_name(config.env.id)
         with closing(make_world(config.env)) as world:
+            with blaming_the_env(config.env, "failed as it began"):
+                world.check()
+            self.n_agents = world.n_streams
             self.task = Task(
                 obs_shape=world.observations.shape,
                 action_kind=world.actions.kind,
                 action_size=world.actions.size,
                 n_streams=world.n_streams * config.env.n_envs,
                 horizon=config.steps,
+                stacked_frames=world.stacked_frames,
                 image_parts=world.observations.image_parts,
             )
             own = config.stop.threshold
@@ -52,6 +56,11 @@ class Plan:
         self._check_mix()
         self._check_memory()
         self.buffer.check(self.buffer_options, self.agent_options, self.task)
+        if config.env.normalize_obs and self.task.sees_images:
+            raise InputError(
+                f"{self.env_name} shows images, which stay bytes until the network scales them. "
+                "Set env.normalize_obs=false."
+            )
         if config.stop.solved and self.threshold is None:
             raise InputError(f"{self.env_name} has no threshold for solved. Set stop.threshold.")
 

@@ -71,7 +71,7 @@ def _abandon(records: list[Record], status: Status, reason: str) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space, then resume."
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | RunFailedError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{describe(error)} ({place.filename}, line {place.lineno})"

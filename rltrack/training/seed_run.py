@@ -31,7 +31,7 @@ class SeedRun:
 
     def start(self) -> None:
         """Call once, after any checkpoint has been loaded."""
-        self.episodes.start(self.plan.env_name)
+        self.episodes.start(self.plan.env_name, self.plan.n_agents)
         self._last_report = (self.learner.steps, self.episodes.seconds)
         self.is_running = not self._is_done()
 

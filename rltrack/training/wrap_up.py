@@ -1,9 +1,14 @@
 """A seed's last work: testing, saving and filming its best and final policies."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import fmean
 
+from rltrack.envs.world import CannotRenderError
+from rltrack.store.home import Home
 from rltrack.tracking.plots import optional
+from rltrack.tracking.record import Record
 from rltrack.training.evaluation import NotFiniteError, film
 from rltrack.training.policy import Policy, save_snapshot
 from rltrack.training.seed_run import SeedRun
@@ -43,7 +48,7 @@ def wrap_up(seed: SeedRun) -> dict[str, float]:
 
     if config.video.episodes:
         videos = {name: f"videos/{name}.{config.video.format}" for name in ("final", "best")}
-        with optional(record, f"the videos of seed {seed.seed}"):
+        with optional(record, f"the videos of seed {seed.seed}"), _one_notice(record):
             for name, snapshot in snapshots.items():
                 episodes = tests[name][: config.video.episodes]
                 film(Policy(snapshot), config, episodes, record.folder / videos[name])
@@ -52,3 +57,19 @@ def wrap_up(seed: SeedRun) -> dict[str, float]:
             for video in videos.values():
                 record.artifact(video)
     return metrics
+
+
+@contextmanager
+def _one_notice(record: Record) -> Iterator[None]:
+    """That the env cannot render is said by the first seed to find out, in whichever process."""
+    try:
+        yield
+    except CannotRenderError as error:
+        info = record.stored().info
+        marker = Home(info.home).folder(info.tags["rltrack.name"]) / "no-video"
+        try:
+            marker.touch(exist_ok=False)
+        except FileExistsError:
+            record.note(str(error))
+        else:
+            record.say(str(error))

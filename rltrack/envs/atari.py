@@ -1,0 +1,34 @@
+"""Atari games, preprocessed as by Mnih et al., 2015, with the episodes of Machado et al., 2018."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+_FRAMES_PER_SECOND = 60
+
+
+def is_game(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("ale_py.")
+
+
+def make_game(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnasium.Env[Any, Any]:
+    """Preprocessed, an observation is the last four frames, each 84×84 and grey."""
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each copy prints a banner
+    if not preprocess or (spec.kwargs | kwargs).get("obs_type") == "ram":
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    skip = kwargs.get("frameskip", 4)
+    # The wrapper does the skipping, because it must see the last two frames of each step.
+    game = gymnasium.make(spec, disable_env_checker=True, **(kwargs | {"frameskip": 1}))
+    env: gymnasium.Env[Any, Any] = AtariPreprocessing(game, frame_skip=skip)
+    env.metadata = env.metadata | {"render_fps": _FRAMES_PER_SECOND / skip}
+    return FrameStackObservation(env, 4)
+
+
+def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    """The emulator cuts a game after so many frames, and a step takes at least one."""
+    emulator = getattr(env.unwrapped, "ale", None)
+    return emulator.getInt("max_num_frames_per_episode") if emulator else None

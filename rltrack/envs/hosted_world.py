@@ -1,0 +1,72 @@
+"""What the worlds that hold a Gymnasium or PettingZoo env share."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rltrack.config.env_imports import OLD_GYM_ADVICE
+from rltrack.envs.world import CannotRenderError, World
+from rltrack.errors import InputError, describe
+
+Remake: TypeAlias = Callable[[], Any] | None
+
+
+class HostedWorld(World):
+    """With `remake`, each episode gets a new env, for one that would remember the last."""
+
+    def __init__(self, env: Any, remake: Remake) -> None:
+        self._env = env
+        self._remake = remake
+        self._is_used = False
+        metadata = getattr(env, "metadata", {})
+        self.fps = metadata.get("render_fps") or self.fps
+        self.threshold = metadata.get("reward_threshold")
+
+    def check(self) -> None:
+        self.reset(seed=0)
+        if self.obs.shape[1:] != self.observations.shape:
+            raise InputError(
+                f"The env gave an observation of {self.obs[0].size} numbers, which does not fit "
+                "its observation_space."
+            )
+        if self.actions.kind == "discrete":
+            self.step(np.zeros(self.n_streams, np.int64))
+        else:
+            self.step(np.zeros((self.n_streams, self.actions.size), np.float32))
+
+    def render(self) -> np.ndarray:
+        try:
+            frame = self._env.render()
+        except NotImplementedError as error:
+            raise CannotRenderError("It has no render method.") from error
+        except Exception as error:
+            is_mujoco = hasattr(getattr(self._env, "unwrapped", None), "mujoco_renderer")
+            hint = " With no screen, MuJoCo needs the system library libosmesa6." * is_mujoco
+            raise CannotRenderError(f"{describe(error).rstrip('.')}.{hint}") from error
+        if not isinstance(frame, np.ndarray):
+            raise CannotRenderError('Its render() gives no image under render_mode="rgb_array".')
+        return frame
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset_env(self, seed: int) -> Any:
+        """The env's first observation."""
+        if self._remake and self._is_used:
+            self._env.close()
+            self._env = self._remake()
+        self._is_used = True
+        try:
+            result = self._env.reset(seed=seed)
+        except TypeError as error:
+            if "argument 'seed'" in str(error) or "argument 'options'" in str(error):
+                raise old_api("its reset takes no seed and options") from error
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise old_api("its reset does not return (obs, info)")
+        return result[0]
+
+
+def old_api(symptom: str) -> InputError:
+    return InputError(f"The env speaks the old Gym API: {symptom}. {OLD_GYM_ADVICE}")

@@ -1,0 +1,1 @@
+"""Unity ML-Agents builds, driven from an interpreter of their own."""

@@ -1,0 +1,114 @@
+"""A Unity build as a World, with a stream for each agent of one behavior."""
+
+from typing import Any
+
+import numpy as np
+
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.child import Child
+from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.unity.build import Build
+from rltrack.envs.world import CannotRenderError, Outcome, World
+from rltrack.errors import RunFailedError
+from rltrack.plugin.images import channels_first
+
+_MOST_SILENT_STEPS = 10_000
+
+
+class UnityWorld(World):
+    """An episode lasts until each agent has ended once.
+
+    Unity restarts an agent by itself. Until the others have ended too, the policy still steers it,
+    since they may share an arena, but that is neither scored nor learned from.
+    """
+
+    deciding: np.ndarray
+
+    def __init__(self, config: EnvConfig, fresh_episodes: bool) -> None:
+        self._build = Build(config)
+        self._behavior = self._build.behavior()
+        self._fresh_episodes = fresh_episodes
+        self._bridge: Child | None = None
+        self.n_streams = self._behavior.n_agents
+        self.observations = Observations(self._behavior.observation_space)
+        self.actions = Actions(self._behavior.action_space)
+
+    def reset(self, seed: int) -> None:
+        if self._bridge is None or self._fresh_episodes:
+            self.close()
+            self._bridge = self._build.launch(seed)  # a build takes a seed only as it starts
+        self.obs = self.observations.blank(self.n_streams)
+        self._streams: dict[int, int] = {}  # by agent id, which may change when an agent restarts
+        self._unused = list(range(self.n_streams))
+        self._playing: set[int] = set()
+        self._spare: list[int] = []  # streams that have ended, and steer no agent
+        self._ended: set[int] = set()
+        self._advance("reset")
+
+    def step(self, actions: np.ndarray) -> list[Outcome]:
+        idle = np.zeros_like(actions[0])
+        rows = [
+            actions[self._streams[one]] if one in self._streams else idle for one in self._asking
+        ]
+        return self._advance("step", [self._behavior.command(row) for row in rows])
+
+    def render(self) -> np.ndarray:
+        picture = self._behavior.picture(self._first_agents_readings)
+        if picture is None:
+            raise CannotRenderError("Its agents have no camera sensor.")
+        planes = channels_first(picture[None])[0]
+        return np.stack(planes[-3:] if len(planes) % 3 == 0 else planes[[-1] * 3], -1)
+
+    def close(self) -> None:
+        if self._bridge:
+            self._bridge.close()
+
+    def _advance(self, method: str, *arguments: Any) -> list[Outcome]:
+        """Run the build until an agent asks for a decision, or the episode is over."""
+        assert self._bridge
+        self.obs, self.deciding = self.obs.copy(), np.zeros(self.n_streams, bool)
+        outcomes: list[Outcome] = []
+        for _ in range(_MOST_SILENT_STEPS):
+            endings, requests = self._bridge.call(method, self._behavior.name, *arguments)
+            # An agent that has restarted is among both, so its ending comes first.
+            outcomes += filter(None, [self._end(*ending) for ending in endings])
+            outcomes += filter(None, [self._ask(*request) for request in requests])
+            self._asking = [agent for agent, *_ in requests]
+            self.is_over = not self._playing and len(self._unused) < self.n_streams
+            if requests or self.is_over:
+                return sorted(outcomes, key=lambda outcome: outcome.stream)
+            method, arguments = "step", ([],)
+        raise RunFailedError(
+            f"{self._build.title} has asked for no decision in {_MOST_SILENT_STEPS:,} steps."
+        )
+
+    def _end(
+        self, agent: int, readings: list[bytes], reward: float, interrupted: bool
+    ) -> Outcome | None:
+        if (stream := self._streams.pop(agent, None)) is None:
+            return None
+        self._spare.append(stream)
+        self._ended.add(agent)
+        if stream not in self._playing:
+            return None
+        self._playing.remove(stream)
+        return Outcome(stream, self._see(stream, readings), reward, not interrupted, interrupted)
+
+    def _ask(self, agent: int, readings: list[bytes], reward: float) -> Outcome | None:
+        has_acted = self._streams.get(agent) in self._playing
+        if agent not in self._streams:
+            if self._unused and agent not in self._ended:
+                self._streams[agent] = self._unused.pop(0)
+                self._playing.add(self._streams[agent])
+            elif self._spare:
+                self._streams[agent] = self._spare.pop()
+            else:
+                return None
+        stream = self._streams[agent]
+        self.obs[stream], self.deciding[stream] = self._see(stream, readings), True
+        return Outcome(stream, self.obs[stream], reward, False, False) if has_acted else None
+
+    def _see(self, stream: int, readings: list[bytes]) -> np.ndarray:
+        if stream == 0:
+            self._first_agents_readings = readings
+        return self.observations.encode(self._behavior.observation(readings))
