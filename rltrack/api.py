@@ -38,6 +38,7 @@ def resume(
     steps: int | None = None,
     trials: int | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     storage: str | None = None,
     home: str | Path | None = None,
 ) -> RunResult | StudyResult:
@@ -55,8 +56,10 @@ def resume(
                 "A study's trials cannot be extended. Add trials with --trials, or train its "
                 "winner for longer with `rltrack train --from-study NAME --steps N`."
             )
-        continue_study(name, place, trials=trials, workers=workers, storage=storage)
-    elif trials or workers or storage:
+        continue_study(
+            name, place, trials=trials, workers=workers, scheduler=scheduler, storage=storage
+        )
+    elif trials or workers or scheduler or storage:
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:
         runs.continue_run(name, place, None if steps is None else int(steps))

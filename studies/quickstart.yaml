@@ -9,8 +9,8 @@ tune:
   trials: 6
   objective: best
   space:
-    agent.lr: log(5e-4, 5e-3)
-    agent.gamma: uniform(0.97, 0.995)
+    agent.lr: log(1e-3, 8e-3)
+    agent.gamma: uniform(0.985, 0.998)
     buffer.n_step: int(1, 5)
   # As many seeds as a trial has, so that every stage shares one compiled graph.
   confirm: {top: 2, n_seeds: 3, n_test_seeds: 3}

@@ -52,6 +52,19 @@ def no_plots(monkeypatch):
 
 
 @pytest.fixture
+def workers_skip_plots(tmp_path, monkeypatch):
+    """`no_plots`, for the worker processes of a study."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'rltrack.tuning.worker' in sys.orig_argv:\n"
+        "    from rltrack.training.cohort import Cohort\n"
+        "    Cohort.plot = lambda self: None\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+
+
+@pytest.fixture
 def cli():
     """Run a command in this process. With --json among the arguments, the result has `data`."""
 

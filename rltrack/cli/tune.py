@@ -14,6 +14,7 @@ from rltrack.store.home import Home
     "--space", metavar="KEY=RANGE", multiple=True, help="Such as 'agent.lr=log(1e-4, 1e-2)'."
 )
 @click.option("--workers", metavar="N", help="Processes. By default one a GPU, or one a core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the trials on a Dask cluster.")
 @click.option("--storage", metavar="URL", help="Optuna's database, in place of optuna.db.")
 def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Search for the best options in an Optuna study, then confirm the winner on fresh seeds."""

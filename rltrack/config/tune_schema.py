@@ -35,3 +35,4 @@ class TuneConfig(Options):
     storage: str | None = option(
         None, "Optuna's database URL; null is optuna.db in the home folder"
     )
+    scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")

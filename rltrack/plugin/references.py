@@ -13,6 +13,9 @@ from rltrack.errors import InputError, describe, suggest
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
 
+COPIES: dict[str, str] = {}
+"""On a cluster's worker, where the copy is of each file that a config names."""
+
 
 def is_reference(text: str) -> bool:
     return ":" in text
@@ -42,6 +45,7 @@ def load_reference(text: str) -> Any:
 
 
 def load_module(source: str) -> ModuleType:
+    source = COPIES.get(source, source)
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
         raise InputError(f"There is no file {source}.")

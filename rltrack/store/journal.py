@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 Event: TypeAlias = dict[str, Any]
 
+JOURNAL = "journal.jsonl"
+
 
 class Journal:
     def __init__(self, folder: Path) -> None:
-        self.path = folder / "journal.jsonl"
+        self.path = folder / JOURNAL
 
     def size(self) -> int:
         try:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Sequence
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 from rltrack import interrupts
@@ -20,8 +21,9 @@ from rltrack.training.launch import given_name
 from rltrack.tuning.checks import define_study, with_trials
 from rltrack.tuning.confirmation import choose_winner
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
-from rltrack.tuning.pool import LocalPool
+from rltrack.tuning.pool import Pool
 from rltrack.tuning.search import Search
 from rltrack.tuning.storage import check_storage, open_study
 from rltrack.tuning.study import Study
@@ -43,6 +45,7 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
 
 
 def create_study(definition: Definition, name: str | None, home: Home) -> str:
+    _open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
     if definition.tune.storage:
         check_storage(definition.tune.storage, name)
     manifest = {
@@ -58,6 +61,7 @@ def continue_study(
     *,
     trials: int | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     storage: str | None = None,
 ) -> None:
     """Go on from wherever the study stands. One that has ended is left alone, unless extended."""
@@ -83,7 +87,7 @@ def continue_study(
         if trials:
             record.summarize(search_seconds=0)  # asking for more trials renews the time budget
         try:
-            with closing(LocalPool(definition.base, workers or tune.workers)) as pool:
+            with closing(_open_pool(definition, workers or tune.workers, scheduler)) as pool:
                 _conduct(Study(name, definition, record, pool, tags), home, storage or tune.storage)
         except KeyboardInterrupt:
             close_abandoned(record.stored(), "KILLED", "Interrupted.")
@@ -95,6 +99,19 @@ def continue_study(
             record.finish("FAILED", str(error) if is_explained else traceback.format_exc())
             raise
         record.finish("FINISHED")
+
+
+def _open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
+    address = scheduler or definition.tune.scheduler
+    if address in (None, "none"):
+        return LocalPool(definition.base, size)
+    if not find_spec("distributed"):
+        raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
+    if definition.base.init:
+        raise InputError("--init needs the home folder, which a cluster's workers do not have.")
+    from rltrack.tuning.cluster.pool import ClusterPool
+
+    return ClusterPool(str(address), size)
 
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from rltrack import interrupts
 from rltrack.errors import RunFailedError
+from rltrack.plugin import references
 
 
 def main() -> None:
@@ -37,6 +38,7 @@ def main() -> None:
     with interrupts.deferred():
         while not interrupts.requested() and (order := inbox.get()):
             sys.path += [path for path in order["import_path"] if path not in sys.path]
+            references.COPIES.update(order["copies"])
             try:
                 run_job(
                     Job.model_validate(order["job"]), ask_coordinator if order["reports"] else None

@@ -11,7 +11,7 @@ from support.envs import TwoPeaks
 
 pytestmark = pytest.mark.slow
 
-OPTIONS = {"hidden": [32, 32], "actor_lr": 3e-3, "tau": 0.02, "batch_size": 16}
+OPTIONS = {"hidden": [32, 32], "actor_lr": 3e-3, "batch_size": 16}
 POINTS = torch.tensor([(0.5, 0.5), (-0.5, -0.5), (0, 0), (0.5, -0.5), (-0.5, 0.5)])
 
 
@@ -26,7 +26,8 @@ def shares(agent):
 def fit_to_exact_critics(seed, huber_threshold):
     """Learned critics always rate one peak a little higher, and the actor rightly follows them."""
     torch.manual_seed(seed)
-    config = GAC.Config(huber_threshold=huber_threshold, **OPTIONS)
+    # Half the candidates come from the target actor, so a fast one lets the larger peak grow.
+    config = GAC.Config(huber_threshold=huber_threshold, tau=0.002, **OPTIONS)
     agent = GAC(config, Task((1,), "continuous", 2))
     agent.target_critics.forward = lambda obs, a: torch.stack([TwoPeaks.reward(a)] * 2)
     agent.target_value.forward = lambda obs: torch.full_like(obs, 0.6)
@@ -51,7 +52,7 @@ def test_a_large_huber_threshold_blurs_them():
 
 
 def test_a_whole_run_ends_on_the_peaks(no_plots):
-    options = OPTIONS | {"batch_size": 32, "critic_lr": 0.01, "huber_threshold": 0.01}
+    options = OPTIONS | {"batch_size": 32, "critic_lr": 0.01, "tau": 0.02, "huber_threshold": 0.01}
     dotted = {f"agent.{key}": value for key, value in options.items()}
     result = train("gac", "support.envs:TwoPeaks", steps=1500, **dotted)
     high, low, between = shares(Policy.load(result.folder / "checkpoints/final.pt").agent)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from imageio_ffmpeg import count_frames_and_secs
 from mlflow import MlflowClient
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 import rltrack
 from rltrack.store import mlflow_ui
@@ -122,6 +123,7 @@ def test_a_home_that_is_moved_or_copied_keeps_working(
     run_id, elsewhere = small(name="mine").run_id, home.with_name("new höme 100%")
     relocate(home, elsewhere)
     before = sorted(home.rglob("*"))
+    _artifact_repos_cache.clear()  # as in a new process
     monkeypatch.setenv("RLTRACK_HOME", str(elsewhere))
     extended, client = rltrack.resume("mine", steps=250), rltrack.MlflowStore().client
     assert extended.run_id == run_id

@@ -3,7 +3,7 @@
   measured: true
   config:
     steps: 50k
-    agent: {lr: 2e-3, lr_decay: true, loss: squared, tau: 0.05, train_freq: 2, max_grad_norm: 10}
+    agent: {lr: 4e-3, lr_decay: true, gamma: 0.994, loss: squared, tau: 0.03, train_freq: 2, max_grad_norm: 10}
     buffer: {capacity: 50k}
     noise: {end: 0.05, decay_steps: 10k}
     eval: {every: 2500}

@@ -1,0 +1,100 @@
+"""A Dask cluster's workers, as the coordinator sees them."""
+
+import queue
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Queue
+
+from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.store.stored import StoredRun
+from rltrack.training.job import Job
+from rltrack.tuning.cluster import mirror, sources
+from rltrack.tuning.cluster.task import Parcel, run_parcel
+from rltrack.tuning.pool import Message, Pool
+
+_SECONDS_TO_STOP = 20
+
+
+class ClusterPool(Pool):
+    """Runs a job on each of the cluster's threads, or on at most `most` of them."""
+
+    def __init__(self, address: str, most: int | None) -> None:
+        super().__init__()
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach the scheduler {address}: {describe(error)}") from None
+        self._most = most
+        self._orders: dict[Path, queue.SimpleQueue[dict[str, Any]]] = {}
+        self._followers: list[threading.Thread] = []
+
+    @property
+    def size(self) -> int:
+        self._check_scheduler()
+        threads = max(sum(self._client.nthreads().values()), 1)  # workers may be yet to come
+        return min(threads, self._most or threads)
+
+    def submit(self, job: Job, *, reports: bool) -> None:
+        self._check_scheduler()
+        parcel = Parcel(
+            channel=f"rltrack-{uuid.uuid4().hex}",
+            study_uid=StoredRun.read(job.folder.parent).info.uid,
+            job=job,
+            reports=reports,
+            history=mirror.history(job.folder),
+            sources=sources.gather(job.config),
+        )
+        self._orders[job.folder] = queue.SimpleQueue()
+        follower = threading.Thread(target=self._follow, args=[parcel], daemon=True)
+        self._followers = [follower, *(one for one in self._followers if one.is_alive())]
+        follower.start()
+
+    def answer(self, folder: Path, *, go_on: bool) -> None:
+        self._orders[folder].put({"go_on": go_on})
+
+    def close(self) -> None:
+        for orders in self._orders.values():
+            orders.put({})
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for follower in self._followers:
+            follower.join(max(deadline - time.monotonic(), 0))
+        self._client.close()
+
+    def _check_scheduler(self) -> None:
+        if self._client.status != "running":
+            raise RunFailedError(
+                "The scheduler is gone. Resume with --scheduler and a new address."
+            )
+
+    def _follow(self, parcel: Parcel) -> None:
+        try:
+            ending = self._relay(parcel)
+        except Exception as error:
+            ending = Message(parcel.job.folder, "lost", f"The cluster failed: {describe(error)}")
+        self.inbox.put(ending)
+
+    def _relay(self, parcel: Parcel) -> Message:
+        """Mirror the job's folder and pass orders on, until the message that ends the job."""
+        folder, orders = parcel.job.folder, self._orders[parcel.job.folder]
+        up, down = (Queue(f"{parcel.channel}-{way}", self._client) for way in ("up", "down"))
+        task = self._client.submit(run_parcel, parcel, key=parcel.channel)
+        while True:
+            try:
+                news = up.get(timeout=1)
+            except TimeoutError:
+                if task.done():
+                    task.result()  # raises if it has failed
+                    return Message(folder, "lost", "Its worker in the cluster died.")
+                continue
+            mirror.apply(news["changes"], folder)
+            down.put([orders.get() for _ in range(orders.qsize())])
+            if news["message"]:
+                message = Message(folder, **news["message"])
+                if message.kind != "report":
+                    task.result()  # the task must be over before its queues go
+                    return message
+                self.inbox.put(message)

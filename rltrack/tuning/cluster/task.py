@@ -1,0 +1,81 @@
+"""What a Dask worker runs: one job, in a process of its own, relayed to the coordinator."""
+
+import queue
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from distributed import Event, Queue, get_worker
+from filelock import FileLock
+
+from rltrack.training.job import Job
+from rltrack.tuning.cluster import mirror, sources
+from rltrack.tuning.worker_process import WorkerProcess
+
+_SECONDS_OF_SILENCE = 30  # after which the coordinator is taken for dead
+_idle: list[WorkerProcess] = []
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """One attempt at a job. Its `channel` names the queues between the two sides."""
+
+    channel: str
+    study_uid: str
+    job: Job
+    reports: bool
+    history: mirror.Files
+    sources: dict[str, dict[str, bytes]]
+
+
+def run_parcel(parcel: Parcel) -> None:
+    # Dask repeats a dead worker's task, but its history is stale: the coordinator sends a new one.
+    started = Event(parcel.channel)
+    if started.is_set():
+        return
+    started.set()
+
+    scratch = Path(get_worker().local_directory) / "rltrack"
+    folder = scratch / parcel.study_uid / parcel.job.folder.name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        original = mirror.Original(folder, parcel.history)
+        worker = _take_worker(parcel.job.config.threads)
+        job = parcel.job.model_copy(update={"folder": folder})
+        worker.submit(job, reports=parcel.reports, copies=sources.unpack(parcel.sources, scratch))
+        try:
+            ending = _relay(worker, original, parcel.channel)
+        except BaseException:
+            worker.kill()
+            raise
+        if ending == "done":
+            shutil.rmtree(folder, ignore_errors=True)
+            _idle.append(worker)
+
+
+def _take_worker(threads: int) -> WorkerProcess:
+    with suppress(IndexError):
+        while worker := _idle.pop():
+            if worker.is_alive and worker.threads == threads:
+                return worker
+            worker.kill()
+    return WorkerProcess(queue.SimpleQueue(), threads)
+
+
+def _relay(worker: WorkerProcess, original: mirror.Original, channel: str) -> str:
+    """Send news and take orders, in turns, until the job has ended."""
+    up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
+    awaits_answer = False
+    while True:
+        message = None
+        with suppress(queue.Empty):
+            message = asdict(worker.inbox.get(timeout=0.02 if awaits_answer else 1))
+            del message["folder"]
+        up.put({"changes": original.changes(), "message": message})
+        orders = down.get(timeout=_SECONDS_OF_SILENCE)
+        if message and message["kind"] != "report":
+            return message["kind"]
+        for order in orders:
+            worker.send(**order)
+        awaits_answer = (awaits_answer or bool(message)) and not orders
