@@ -68,4 +68,4 @@ def resume(
 
 def _settings(target: tuple[str | Path, ...], config: dict[str, Any]) -> list[Setting]:
     positional = from_arguments([str(part) for part in target]) if target else []
-    return [*positional, *from_values(config, "")]
+    return [*positional, *from_values(config, "", "keyword")]

@@ -9,7 +9,7 @@ from rltrack.config.yaml_io import KeyPath, parse_yaml, read_yaml
 from rltrack.errors import InputError
 from rltrack.plugin.references import anchor
 
-Layer: TypeAlias = Literal["preset", "file", "flag", "trial"]
+Layer: TypeAlias = Literal["preset", "file", "flag", "keyword", "trial"]
 
 SPACE = ("tune", "space")
 _SHORTHANDS: dict[KeyPath, str] = {

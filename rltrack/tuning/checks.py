@@ -59,11 +59,12 @@ def _choose_space(tune: TuneConfig, settings: Sequence[Setting]) -> dict[str, An
     }
     space = dict(tune.space or own_ranges)
     for pin in settings:
-        if pin.layer == "flag" and pin.key in space:
+        if pin.layer in ("flag", "keyword") and pin.key in space:
             searched = latest(settings, *SPACE, pin.key)
-            if searched and searched.layer == "flag":
+            if not (searched and searched.layer == pin.layer):
+                del space[pin.key]
+            elif pin.layer == "flag":  # in Python, as in a file, the value is the untuned one
                 raise pin.error(f"{pin.key} cannot be both set and searched ({searched.origin}).")
-            del space[pin.key]
     if not space:
         raise InputError(
             "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."

@@ -79,7 +79,10 @@ def test_the_preset_wins_when_nothing_beats_it():
 def test_a_trial_that_goes_wrong_fails_alone_with_its_reason(mlflow, home):
     space = {"env.kwargs.fault": "choice(null, nan, raise, crash)"}
     result = tune(
-        space, name="faults", loggers="mlflow", **{"tune.sampler": "grid", "tune.trials": 99}
+        space,
+        name="faults",
+        loggers="mlflow",
+        **{"tune.sampler": "grid", "tune.trials": 99, "checkpoint.every": 0},
     )
     reasons = {None: None, "nan": "Diverged at step", "raise": "on fire", "crash": "process died"}
     trials = result.as_json()["trials"]
