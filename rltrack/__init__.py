@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rltrack.plugin.replay import ReplayBuffer
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
+    from rltrack.policies.loading import load
+    from rltrack.policies.scoring import evaluate
     from rltrack.store.mlflow_store import MlflowStore
     from rltrack.tracking.track import track
 
@@ -36,6 +38,8 @@ _EXPORTS = {
     "plugin.replay": ["ReplayBuffer"],
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
+    "policies.loading": ["load"],
+    "policies.scoring": ["evaluate"],
     "store.mlflow_store": ["MlflowStore"],
     "tracking.track": ["track"],
 }
@@ -61,7 +65,9 @@ __all__ = [
     "Task",
     "Update",
     "compare",
+    "evaluate",
     "hookimpl",
+    "load",
     "option",
     "plot",
     "resume",

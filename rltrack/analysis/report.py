@@ -1,12 +1,8 @@
 """One page that needs no other file: a comparison's tables, curves and videos."""
 
-import base64
-import mimetypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 
@@ -17,24 +13,11 @@ from rltrack.analysis.tables import Table, env_tables, overall_tables
 from rltrack.errors import InputError
 from rltrack.media.comparison_figures import draw_overall
 from rltrack.media.figures import draw_panels, png_of
+from rltrack.media.inline import Media
 from rltrack.media.text import cell
 
 _MOST_VIDEO_BYTES = 30 * 2**20  # MLflow's UI shows 50 MiB, and base64 adds a third
 _VIDEOS = ("videos/{}.mp4", "videos/{}.gif", "videos/latest.mp4")
-
-
-class Media(NamedTuple):
-    caption: str
-    type: str
-    content: bytes
-
-    @classmethod
-    def read(cls, caption: str, path: Path) -> "Media":
-        return cls(caption, mimetypes.types_map[path.suffix], path.read_bytes())
-
-    @property
-    def uri(self) -> str:
-        return f"data:{self.type};base64,{base64.b64encode(self.content).decode()}"
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from rltrack.config.ranges import label
+from rltrack.errors import InputError
+from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.files import read_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.stored import RECORD, TRIALS, StoredRun, child_folders
+from rltrack.store.stored import MODEL, RECORD, TRIALS, StoredRun, child_folders
 from rltrack.tracking.outside import ORIGIN
+
+if TYPE_CHECKING:
+    from rltrack.analysis.verbs import Plot
 
 _SEED_FACTS = (
     "final_return",
@@ -63,6 +68,20 @@ class _Result:
             for step, value in series.items()
         ]
         return pd.DataFrame(points, columns=["seed", "key", "step", "value"])
+
+    def plot(self, **options: Any) -> "Plot":
+        """Its learning curve. It takes the options of `rltrack.plot`."""
+        from rltrack.analysis.verbs import plot
+
+        return plot(self.name, home=self._run.info.home, **options)
+
+    def video(self, checkpoint: str = "best", seed: int | None = None) -> Media:
+        """A logged video, by default the first seed's. It plays inline in a notebook."""
+        names = [f"videos/{checkpoint}.mp4", f"videos/{checkpoint}.gif", "videos/latest.mp4"]
+        for run in self._run.seeds():
+            if seed in (None, _number(run)) and (paths := list(filter(None, map(run.file, names)))):
+                return Media.read(run.info.name, paths[0])
+        raise InputError(f"{self.name!r} has no such video. `rltrack.evaluate` can film one.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.status}>"
@@ -121,10 +140,17 @@ class StudyResult(_Result):
         """None until the study has finished."""
         return self._run.summary.get("winner")
 
+    @property
+    def model_uri(self) -> str | None:
+        """The winner, for `mlflow.pyfunc.load_model`."""
+        has_model = self.run_id and (self.folder / MODEL).exists()
+        return f"runs:/{self.run_id}/{MODEL}" if has_model else None
+
     def as_json(self) -> dict[str, Any]:
         trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]
         objective = self._run.info.params["tune.objective"]
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
+        result["model_uri"] = self.model_uri
         if front := self._run.summary.get("pareto"):
             result["pareto"] = [trial for trial in trials if trial["number"] in front]
         return result

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from rltrack.analysis.solving import first_solved, registered_threshold
+from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.media.text import cell, count
@@ -67,10 +67,8 @@ def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
         if seed.status != "RUNNING":  # whose last row may be on its way
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
-        thresholds = seed.summary.get("threshold"), params.get("stop.threshold")
-        threshold = next((one for one in thresholds if one is not None), registered_threshold(env))
         own = Seed(seed.info.name, log.episodes, seed.summary, seed)
-        parts.append(Source(cell(run.info.name), cell(env), [own], threshold, params))
+        parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
     return _pool(parts, notes)
 
 

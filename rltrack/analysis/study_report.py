@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from rltrack.analysis.comparison import compare_sources
-from rltrack.analysis.report import Media, Section, comparison_sections, render_page
+from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.tables import Table, param, span
 from rltrack.errors import InputError
+from rltrack.media.inline import Media
 from rltrack.media.text import cell, count
 from rltrack.store.stored import RECORD, StoredRun
 

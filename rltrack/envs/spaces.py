@@ -19,7 +19,7 @@ class Observations:
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         parts = list(_parts(space))
-        self._space = space
+        self.space = space
         self._is_box = isinstance(space, spaces.Box)
         self.is_image = is_image(space)
         self.shape: tuple[int, ...] = (int(spaces.flatdim(space)),)
@@ -40,7 +40,7 @@ class Observations:
     def encode(self, obs: Any) -> np.ndarray:
         if self.is_image:
             return channels_first(np.asarray(obs, np.uint8)[None])[0].copy()
-        flat = obs if self._is_box else spaces.flatten(self._space, obs)
+        flat = obs if self._is_box else spaces.flatten(self.space, obs)
         return np.array(flat, np.float32).ravel()  # a copy: envs may reuse their arrays
 
 
@@ -50,7 +50,7 @@ class Actions:
     kind: ActionKind
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self._space = space
+        self.space = space
         if isinstance(space, spaces.Discrete):
             self.kind, self.size = "discrete", int(space.n)
             self._start = int(space.start)

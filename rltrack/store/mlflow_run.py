@@ -75,8 +75,10 @@ class MlflowRun(StoredRun):
             with _asking(self.store):
                 listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
                 if name in (artifact.path for artifact in listed):
-                    self.folder.mkdir(exist_ok=True)
-                    client.download_artifacts(run_id, name, str(self.folder))
+                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    with TemporaryDirectory(dir=self.folder) as draft:
+                        arrived = client.download_artifacts(run_id, name, draft)
+                        Path(arrived).replace(self.folder / name)
         return super().file(name)
 
     @classmethod

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 RECORD = "record.json"
 TRIALS = "trials.json"
+MODEL = "model"
 EPISODES = "episodes.monitor.csv"
 
 
@@ -75,6 +76,11 @@ class StoredRun:
                 for key, value in event["values"].items():
                     points[key][event["step"]] = value
         return {key: pd.Series(values, dtype=float) for key, values in points.items()}
+
+    def metric(self, key: str) -> "pd.Series":
+        import pandas as pd
+
+        return self.metrics().get(key, pd.Series())
 
     def episodes(self) -> "pd.DataFrame":
         """A seed's training episodes: return r, length l, seconds t, and the step at their end."""

@@ -11,6 +11,7 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import choose_device
 from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.envs.space_data import space_to_data
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
@@ -50,6 +51,10 @@ class Plan:
                 stacked_frames=world.stacked_frames,
                 image_parts=world.observations.image_parts,
             )
+            self.spaces = {
+                "observation": space_to_data(world.observations.space),
+                "action": space_to_data(world.actions.space),
+            }
             own = config.stop.threshold
             self.threshold = world.threshold if own is None else own
         self._check_actions()

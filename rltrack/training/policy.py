@@ -1,7 +1,6 @@
 """A policy: an agent's weights at one step, with all that is needed to act on them."""
 
 import io
-import pickle
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -40,9 +39,10 @@ class Policy:
     def load(cls, path: Path) -> Self:
         try:
             snapshot = torch.load(path, weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-            raise InputError(f"The checkpoint {path} is missing or damaged.") from error
-        check_format(snapshot["format"], path)
+            version = snapshot["format"]
+        except Exception as error:  # unpickling junk can raise anything
+            raise InputError(f"The checkpoint {path} is missing, damaged or not ours.") from error
+        check_format(version, path)
         return cls(snapshot)
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:

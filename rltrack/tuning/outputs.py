@@ -1,4 +1,4 @@
-"""The artifacts of a study: best.yaml, trials.csv, its plots and its report."""
+"""The artifacts of a study: best.yaml, trials.csv, plots, a report, and the winner as a model."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from rltrack.media.curves import Curve, metric_curve
 from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.media.text import csv_text
+from rltrack.policies.checkpoints import choose_checkpoint
+from rltrack.policies.mlflow_model import log_model
 from rltrack.store.mlflow_run import REPRESENTATIVE
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.plots import log_plots, optional
@@ -51,6 +53,8 @@ def log_outputs(
     with optional(record, "the study's report"):
         write_text(record.folder / "report.html", study_page(record.stored(), rows))
         record.artifact("report.html")
+    with optional(record, "the winner's MLflow model"):
+        log_model(record, choose_checkpoint(representative, "best"))
 
 
 def _log_plots(

@@ -60,9 +60,14 @@ class GAC(Agent):
         # The median may lie between two modes, so take the best of evenly spaced quantiles.
         k = self.config.actor_samples
         levels = (torch.arange(k, device=obs.device) + 0.5) / k
-        actions = self.actor(obs, levels.view(k, 1, 1).expand(k, len(obs), self.task.action_size))
+        shape = (
+            k,
+            obs.shape[0],
+            self.task.action_size,
+        )  # len(obs) would fix an export's batch size
+        actions = self.actor(obs, levels.view(k, 1, 1).expand(shape))
         best = self.combine(self.critics(obs, actions)).argmax(0)
-        return actions.take_along_dim(best.view(1, -1, 1), 0).squeeze(0)
+        return actions.gather(0, best.view(1, -1, 1).expand(1, *shape[1:])).squeeze(0)
 
     def explore(self, obs: Tensor) -> dict[str, Tensor]:
         return {"action": self.actor(obs, self.quantiles(1, obs)).squeeze(0)}

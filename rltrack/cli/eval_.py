@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrack.cli.command import Command, Count, Output
+from rltrack.store.home import quote
+
+checkpoint_flag = click.option(
+    "--checkpoint",
+    type=click.Choice(["best", "final"], False),
+    default="best",
+    help="The policy that evaluated best (the default), or the last one.",
+)
+seed_flag = click.option(
+    "--seed", type=int, metavar="N", help="Of several; by default the one that evaluated best."
+)
+
+
+@click.command("eval", cls=Command)
+@click.argument("name")
+@checkpoint_flag
+@seed_flag
+@click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
+@click.option("--video", type=Path, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
+@click.option("--plot", type=Path, metavar="OUT", help="Plot their returns against the threshold.")
+def eval_(name: str, **options: Any) -> Output:
+    """Score a run's policy, or a study's winner, and film it."""
+    from rltrack.policies.scoring import evaluate
+
+    evaluation = evaluate(name, **options)
+    lines, threshold = [repr(evaluation)], evaluation.data["threshold"]
+    if threshold is not None:
+        verdict = "reaches" if evaluation.mean >= threshold else "is below"
+        lines.append(f"That {verdict} the threshold for solved, {threshold:g}.")
+    lines += [f"Wrote {options[key]}." for key in ("video", "plot") if options[key]]
+    return Output(evaluation.data, lines, [f"rltrack export {quote(name)} -o policy.pt2"])

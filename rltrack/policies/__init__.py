@@ -1,0 +1,1 @@
+"""Trained policies put to use: loading, scoring, filming and exporting them."""

@@ -1,0 +1,62 @@
+"""Choosing the checkpoint that a name stands for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias, get_args
+
+from rltrack.errors import InputError, suggest
+from rltrack.store.home import Home
+from rltrack.store.lookup import find_run, not_found
+from rltrack.store.stored import StoredRun
+from rltrack.tracking.outside import ORIGIN
+
+Which: TypeAlias = Literal["best", "final"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    run: StoredRun
+    """The seed that it comes from."""
+    path: Path
+
+    @property
+    def seed(self) -> int:
+        return _number(self.run)
+
+
+def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Checkpoint:
+    if which not in get_args(Which):
+        raise InputError(f"Unknown checkpoint {which!r}. {suggest(which, get_args(Which))}")
+    if not (run := find_run(name, home)):
+        raise not_found("run or study", name, home)
+    return choose_checkpoint(run, which, seed)
+
+
+def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> Checkpoint:
+    """By default that of the seed which evaluated best. Test episodes choose nothing."""
+    name = run.info.name
+    if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
+        raise InputError(f"rltrack did not train {name!r}, so it has no policy of it to load.")
+    seeds = run.seeds()
+    chosen = [one for one in seeds if seed in (None, _number(one))]
+    if seeds and not chosen:
+        known = ", ".join(str(_number(one)) for one in seeds)
+        raise InputError(f"{name!r} has no seed {seed}, only {known}.")
+    if len(chosen) > 1:
+        chosen.sort(key=lambda one: _evaluation(one, which), reverse=True)
+    for one in chosen:
+        if path := one.file(f"checkpoints/{which}.pt"):
+            return Checkpoint(one, path)
+    when = "when a seed finishes" if which == "final" else "after the first evaluation"
+    raise InputError(f"{name!r} has no {which} checkpoint. One is saved {when}.")
+
+
+def _number(seed: StoredRun) -> int:
+    return int(seed.info.tags["rltrack.seed"])
+
+
+def _evaluation(seed: StoredRun, which: Which) -> float:
+    scores = seed.metric("eval/return_mean")
+    if scores.empty:
+        return float("-inf")
+    return scores.max() if which == "best" else scores.iloc[-1]

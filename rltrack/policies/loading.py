@@ -1,0 +1,83 @@
+"""`rltrack.load`: a trained policy as a function from observations to actions."""
+
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrack.config.env_names import short_name
+from rltrack.errors import InputError
+from rltrack.policies.checkpoints import Which, find_checkpoint
+from rltrack.policies.exporting import check_export_path, export_policy
+from rltrack.policies.standalone import Input, Standalone
+from rltrack.store.home import Home
+from rltrack.training.policy import Policy
+
+
+class LoadedPolicy:
+    """Give it what the env shows, one observation or a batch, and pass the result to the env."""
+
+    def __init__(self, path: Path) -> None:
+        policy = Policy.load(path)
+        self.module = Standalone(policy)
+        self.observation_space = self.module.observation_space
+        self.action_space = self.module.action_space
+        self.step: int = policy.snapshot["step"]
+        agent, env = policy.snapshot["agent"]["name"], policy.snapshot["env"]["id"]
+        self._about = f"{short_name(agent)} on {short_name(env)}"
+        self._dtypes = [one.dtype for one in self.module.inputs]
+
+    def __call__(self, obs: Any) -> Any:
+        inputs = self.module.inputs
+        parts = [_take(obs, one, dtype) for one, dtype in zip(inputs, self._dtypes, strict=True)]
+        is_single = parts[0].shape == inputs[0].shape
+        rows = () if is_single else parts[0].shape[:1]
+        for part, one in zip(parts, inputs, strict=True):
+            if part.shape != (*rows, *one.shape):
+                raise InputError(
+                    f"{one.name} should have the shape {one.shape}, or be a batch of such, but has "
+                    f"{part.shape}. Give the env the wrappers that it had in training."
+                )
+        with torch.no_grad():
+            batches = (torch.from_numpy(part[None] if is_single else part) for part in parts)
+            actions = self.module(*batches).numpy()
+        return actions[0] if is_single else actions
+
+    def export(self, path: str | Path) -> None:
+        """Write a .pt2 (torch.export) or .onnx file that acts alike without rltrack."""
+        check_export_path(Path(path))
+        export_policy(self.module, Path(path))
+
+    def __repr__(self) -> str:
+        return f"<Policy: {self._about}, at step {self.step:,}>"
+
+
+def load(
+    name: str | Path,
+    checkpoint: Which = "best",
+    *,
+    seed: int | None = None,
+    home: str | Path | None = None,
+) -> LoadedPolicy:
+    """The policy of a run, of a study's winner, of an MLflow run id, or in a .pt file.
+
+    A name that the home folder lacks is looked up in MLFLOW_TRACKING_URI. Of several seeds, the
+    one that evaluated best is taken.
+    """
+    place = Home(home)
+    if Path(name).suffix == ".pt" and not place.has(str(name)):
+        return LoadedPolicy(Path(name))
+    return LoadedPolicy(find_checkpoint(str(name), place, checkpoint, seed).path)
+
+
+def _take(obs: Any, part: Input, dtype: Any) -> np.ndarray:
+    try:
+        return np.array(reduce(getitem, part.keys, obs), dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {part.name} from a {type(obs).__name__}. It should be in {part.space}; "
+            "note that env.reset() gives a pair, the observation and an info."
+        ) from error

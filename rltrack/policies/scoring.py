@@ -1,0 +1,117 @@
+"""`rltrack eval`: playing a checkpoint's episodes, to score, plot and film them."""
+
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from rltrack.analysis.solving import threshold_of
+from rltrack.config.env_names import short_name
+from rltrack.config.schema import RunConfig
+from rltrack.config.yaml_io import read_yaml
+from rltrack.errors import InputError
+from rltrack.media.curves import metric_curve
+from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
+from rltrack.media.inline import Media
+from rltrack.media.text import cell, count
+from rltrack.media.video import check_video_path
+from rltrack.policies.checkpoints import Which, find_checkpoint
+from rltrack.stats import mean_interval
+from rltrack.store.home import Home
+from rltrack.training.evaluation import film, play
+from rltrack.training.policy import Policy
+from rltrack.training.seeding import Purpose, episode_seeds
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Shows its plot, and its video if it has one, inline in a notebook."""
+
+    data: dict[str, Any]
+    """What `eval --json` prints."""
+
+    @property
+    def mean(self) -> float:
+        return self.data["mean"]
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        return pd.DataFrame({"return": self.data["returns"], "length": self.data["lengths"]})
+
+    def figure(self) -> Figure:
+        returns = pd.Series(self.data["returns"], range(1, self.data["episodes"] + 1))
+        curves = [
+            metric_curve("Each episode", [returns]),
+            metric_curve("Mean so far", [returns], window=len(returns), band="none"),
+        ]
+        title = f"{self.data['name']}: {self.data['checkpoint']} checkpoint"
+        return draw_panels([Panel(title, curves, "Episode", threshold=self.data["threshold"])])
+
+    def __repr__(self) -> str:
+        data = self.data
+        interval = " to ".join(map(cell, data["interval"] or ()))
+        return (
+            f"{data['name']}, seed {data['seed']}, {data['checkpoint']} checkpoint (step "
+            f"{data['step']:,}): mean return {cell(self.mean)} over "
+            f"{count(data['episodes'], 'episode')}{interval and f' (95% interval {interval})'}"
+        )
+
+    def _repr_html_(self) -> str:
+        shown = [Media("Returns", "image/png", png_of(self.figure()))]
+        if self.data["video"]:
+            shown.append(Media.read("The episodes", Path(self.data["video"])))
+        return f"<p>{escape(repr(self))}</p>{''.join(media.__html__() for media in shown)}"
+
+
+def evaluate(
+    name: str,
+    checkpoint: Which = "best",
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    video: str | Path | None = None,
+    plot: str | Path | None = None,
+    home: str | Path | None = None,
+) -> Evaluation:
+    """Play the run's own test episodes, and more like them. `video` joins them in one file."""
+    if video:
+        check_video_path(Path(video))
+    if plot:
+        check_figure_path(Path(plot))
+    if episodes is not None and episodes < 1:
+        raise InputError(f"episodes must be at least 1, not {episodes}.")
+    found = find_checkpoint(name, Home(home), checkpoint, seed)
+    if not (config_path := found.run.file("config.yaml")):
+        raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
+    config = RunConfig.model_validate(read_yaml(config_path).data)
+    policy = Policy.load(found.path)
+    seeds = episode_seeds(found.seed, Purpose.TEST, int(episodes or config.eval.test_episodes))
+    played = play(policy, config, seeds)
+    if video:
+        film(policy, config, played, Path(video))
+    returns = [episode.score for episode in played]
+    evaluation = Evaluation(
+        {
+            "name": name,
+            "env": short_name(config.env.id),
+            "seed": found.seed,
+            "checkpoint": checkpoint,
+            "step": policy.snapshot["step"],
+            "episodes": len(played),
+            "mean": fmean(returns),
+            "std": pstdev(returns),
+            "interval": mean_interval(returns),
+            "threshold": threshold_of(found.run),
+            "returns": returns,
+            "lengths": [episode.ticks for episode in played],
+            "video": str(video) if video else None,
+            "plot": str(plot) if plot else None,
+        }
+    )
+    if plot:
+        save_figure(evaluation.figure(), Path(plot))
+    return evaluation
