@@ -41,16 +41,16 @@ class Lane:
     def run_with_own_rng(self, method: Method, inputs: Tensors) -> Tensors:
         """As `run`, for agents that may draw from torch's global generators."""
         torch.set_rng_state(self.torch_rngs[0])
-        if self.device.type == "cuda":
-            torch.cuda.set_rng_state(self.torch_rngs[-1], self.device)
+        if self.device.type == "cuda" and len(self.torch_rngs) > 1:
+            torch.cuda.set_rng_state(self.torch_rngs[1], self.device)
         outputs = self.run(method, inputs)
         self.torch_rngs = _get_rngs(self.device)
         return outputs
 
     def tally(self, names: tuple[str, ...]) -> Tensor:
-        if names not in self.tallies:
-            empty = [0, -1, *[0] * len(names)]
-            self.tallies[names] = torch.tensor(empty, dtype=torch.float64, device=self.device)
+        # One from a checkpoint may have been made on another device.
+        tally = self.tallies.get(names, [0, -1, *[0] * len(names)])
+        self.tallies[names] = torch.as_tensor(tally, dtype=torch.float64, device=self.device)
         return self.tallies[names]
 
     def take_metrics(self) -> dict[str, float]:

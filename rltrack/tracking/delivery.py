@@ -8,7 +8,7 @@ from pathlib import Path
 from rltrack.config.schema import Component
 from rltrack.errors import describe
 from rltrack.plugin.logger import Logger, Point
-from rltrack.store.files import write_atomically
+from rltrack.store.files import read_json, write_atomically
 from rltrack.store.journal import Event, Journal
 from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun, child_folders
@@ -28,6 +28,7 @@ class Delivery:
         destination = f"{component.name} {self._class.destination(self._config)}"
         self._cursor = f"delivered/{hashlib.sha256(destination.encode()).hexdigest()[:16]}"
         self._offsets: dict[Path, int] = {}
+        self._settled: dict[Path, int] = {}
         self._loggers: dict[Path, Logger] = {}
 
     @property
@@ -37,15 +38,8 @@ class Delivery:
     def catch_up(self) -> None:
         """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
         failures: list[str] = []
-        pending = [self._root] if (self._root / RECORD).exists() else []
-        while pending and len(failures) < _FAILURES_PER_PASS:
-            folder = pending.pop()
-            try:
-                self._deliver(folder)
-                pending += reversed(child_folders(folder))
-            except Exception as error:
-                self._loggers.pop(folder, None)
-                failures.append(redact(describe(error)))
+        if (self._root / RECORD).exists():
+            self._visit(self._root, failures)
         if failures and not self.failure:
             logging.getLogger("rltrack").warning(
                 "Warning: the %s logger failed, and will be tried again. Nothing is lost. (%.200s)",
@@ -53,6 +47,23 @@ class Delivery:
                 failures[0],
             )
         self.failure = failures[0] if failures else None
+
+    def _visit(self, folder: Path, failures: list[str]) -> None:
+        # A parent ends after its children and reopens before them, so its journal speaks for all.
+        is_settled = self._settled.get(folder) == Journal(folder).size()
+        if is_settled or len(failures) >= _FAILURES_PER_PASS:
+            return
+        try:
+            has_ended = read_json(folder / RECORD)["status"] != "RUNNING"
+            self._deliver(folder)
+        except Exception as error:
+            self._loggers.pop(folder, None)
+            failures.append(redact(describe(error)))
+            return
+        for child in child_folders(folder):
+            self._visit(child, failures)
+        if has_ended and not failures:
+            self._settled[folder] = self._offsets[folder]
 
     def _deliver(self, folder: Path) -> None:
         cursor = folder / self._cursor

@@ -148,7 +148,7 @@ def test_a_killed_study_resumes_to_what_it_would_have_been(number, code, home, c
     whole = cli(*command).data
 
     process = start(*command, "--name=killed")
-    wait_until(lambda: list(home.glob("runs/killed/trial-4/state/*.pt")), process)
+    wait_until(lambda: list(home.glob("runs/killed/trial-3/state/*.pt")), process)
     workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGSTOP)
     assert "running in another process" in cli("resume", "killed", code=2).stderr

@@ -1,11 +1,10 @@
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import TaskID
 
 from rltrack import Logger, Point
+from rltrack_builtin.loggers.display import display
 
 _SHOWN = {
     "train/rolling_return": "train",
@@ -24,22 +23,25 @@ class ConsoleLogger(Logger):
         self.total = 0
         self.step = 0
         self.printed_tenths = 0
+        self.is_pruned = False
         self.latest: dict[str, float] = {}
         self.bar: TaskID | None = None
 
     def tags(self, tags: Mapping[str, str]) -> None:
         total = tags.get("rltrack.total_steps") or tags.get("rltrack.total_trials")
         self.total = int(total or self.total)
+        self.is_pruned |= "rltrack.pruned" in tags
         is_in_group = self.run.kind == "seed" and self.run.parent
         if total and self.bar is None and sys.stderr.isatty() and not is_in_group:
-            _bars().start()
-            self.bar = _bars().add_task(self.run.name, total=self.total, figures=self._figures())
+            display().start()
+            self.bar = display().add_task(self.run.name, total=self.total, figures=self._figures())
 
     def metrics(self, points: Sequence[Point]) -> None:
         self.step = max(self.step, points[-1].step)
         self.latest |= {point.key: point.value for point in points if point.key in _SHOWN}
         if self.bar is not None:
-            _bars().update(self.bar, completed=self.step, figures=self._figures())
+            display().update(self.bar, completed=self.step, figures=self._figures())
+            self._show_trial("running")
         elif self.total and not self.run.parent and self.run.kind != "study":
             tenths = 10 * self.step // self.total
             if tenths > self.printed_tenths:
@@ -48,15 +50,25 @@ class ConsoleLogger(Logger):
 
     def message(self, text: str) -> None:
         if sys.stderr.isatty():
-            _bars().console.print(text, markup=False, highlight=False, emoji=False)
+            display().console.print(text, markup=False, highlight=False, emoji=False)
         else:
             print(text, file=sys.stderr, flush=True)
 
     def finish(self, status: str, error: str | None) -> None:
         if self.bar is not None:
-            _bars().remove_task(self.bar)
-            if not _bars().tasks:
-                _bars().stop()
+            self._show_trial("pruned" if self.is_pruned else status.lower())
+            display().remove_task(self.bar)
+            if not display().tasks:
+                display().stop()
+                display().trials.clear()
+
+    def _show_trial(self, state: str) -> None:
+        score = self.latest.get("eval/return_mean")
+        if self.run.kind == "trial" and self.run.parent and score is not None:
+            ranges = [key for key in self.run.parent.params if key.startswith("tune.space.")]
+            keys = [key.removeprefix("tune.space.") for key in ranges]
+            row = {"trial": self.run.tags["rltrack.trial"], "state": state, "eval": score}
+            display().trials[self.run.uid] = row | {key: self.run.params.get(key) for key in keys}
 
     def _figures(self) -> str:
         unit = "trials" if self.run.kind == "study" else "steps"
@@ -66,18 +78,3 @@ class ConsoleLogger(Logger):
             if key in self.latest
         ]
         return "  ".join([f"{self.step:,}/{self.total:,} {unit}", *shown])
-
-
-@cache
-def _bars() -> Progress:
-    """A terminal has room for one live display, so all runs share it."""
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=None),
-        TimeRemainingColumn(compact=True),
-        TextColumn("{task.fields[figures]}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-    )
