@@ -45,6 +45,8 @@ def explain_missing_module(error: BaseException | None, what: str) -> None:
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__
     module = str(getattr(error, "name", "")).partition(".")[0]
+    if sys.modules.get(module):
+        return  # the package is there, and a name inside it is wrong
     if module == "gym":
         raise InputError(f"{what} is written for the old Gym API. {OLD_GYM_ADVICE}") from error
     if extra := _EXTRAS.get(module):
