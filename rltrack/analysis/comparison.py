@@ -126,8 +126,8 @@ def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
         )
     if few := [group for group in groups if 1 < group["seeds"] < ENOUGH_SEEDS]:
         warnings.append(
-            f"Too few seeds in {names(few)}: with three, a 95% interval may hold the truth only "
-            f"two times in three. Use {ENOUGH_SEEDS} or more."
+            f"Too few seeds in {names(few)}: with so few, a 95% interval may miss the truth one "
+            f"time in three. Use {ENOUGH_SEEDS} or more."
         )
     if tied := [g for g in groups if g["seeds"] > 1 and len(set(g["scores"])) == 1]:
         warnings.append(

@@ -48,10 +48,10 @@ def make_panels(
             series = [returns_along(seed.episodes, x) for seed in source.seeds]
         own_band = band or ("ci" if sum(len(one) > 0 for one in series) > 1 else "minmax")
         curve = metric_curve(source.label, series, window=window, band=own_band, limit=limit)
+        empty = [seed.name for seed, one in zip(source.seeds, series, strict=True) if one.empty]
         if len(curve.x):
             curves.setdefault(source.env, []).append(curve)
-            empty = [seed.name for seed, one in zip(source.seeds, series, strict=True) if one.empty]
-        else:
+        elif not empty or [one.label for one in sources].count(source.label) == 1:
             empty = [source.label]
         notes += [cell(f"Left out {n}: it has no {metric or 'episodes'} to show.") for n in empty]
         if band == "ci" and len(curve.x) and curve.seeds is None:

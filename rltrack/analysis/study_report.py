@@ -36,8 +36,23 @@ def study_page(study: StoredRun, trials: Sequence[Mapping[str, Any]]) -> str:
     figures = [Media.read(path.stem, path) for path in paths]
     tables = [_winner_table(winner), _trials_table(trials, objectives)]
     sections.append(Section("The search", tables, figures))
-    lead = f"{study.info.description} {_verdict(winner, objectives[0])}"
-    return render_page(study.info.name, sections, warnings, lead)
+    return render_page(study.info.name, sections, warnings, describe_study(study))
+
+
+def describe_study(study: StoredRun) -> str:
+    """What it tuned, and what came of it."""
+    winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
+    text = f"{study.info.description} The winner by the objective “{objective}” is {_who(winner)}."
+    if winner["test_value"] is not None:
+        seeds = count(len(winner["test_seeds"]), "fresh seed")
+        text += f" On {seeds} it scores {cell(winner['test_value'])}."
+    if interval := winner["difference_interval"]:
+        doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
+        text += (
+            f" It differs from the untuned preset by {cell(winner['difference'])} "
+            f"(95% interval {span(interval)}){doubt}."
+        )
+    return text
 
 
 def _who(winner: Mapping[str, Any]) -> str:
@@ -54,20 +69,6 @@ def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
         for folder, label in labels.items()
         for source in sources_of_run(StoredRun.read(study.folder / folder), notes)
     ]
-
-
-def _verdict(winner: Mapping[str, Any], objective: str) -> str:
-    text = f"The winner by the objective “{objective}” is {_who(winner)}."
-    if winner["test_value"] is not None:
-        seeds = count(len(winner["test_seeds"]), "fresh seed")
-        text += f" On {seeds} it scores {cell(winner['test_value'])}."
-    if interval := winner["difference_interval"]:
-        doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
-        text += (
-            f" It differs from the untuned preset by {cell(winner['difference'])} "
-            f"(95% interval {span(interval)}){doubt}."
-        )
-    return text
 
 
 def _winner_table(winner: Mapping[str, Any]) -> Table:

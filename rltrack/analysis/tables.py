@@ -67,6 +67,10 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         "Normalization",
         ["env", "0 is", "1 is", "from"],
         [[s["env"], cell(s["low"]), cell(s["high"]), origins[s["is_given"]]] for s in scales],
+        "A scale from the seeds compared magnifies small gaps, and shifts when a source is added. "
+        "--normalize ENV=LOW:HIGH gives a fixed one."
+        if not all(scale["is_given"] for scale in scales)
+        else "",
     )
     return [table for table in (scores, chances, normalization) if table.rows]
 

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from rltrack.media.style import add_legend, label_axes, palette, panel_grid, styled
+from rltrack.media.style import add_legend, label_axes, palette, panel_grid, shorten, styled
 
 
 @styled()
@@ -24,6 +24,8 @@ def draw_overall(groups: Sequence[Mapping[str, Any]]) -> Figure:
         if group["iqm_interval"]:
             estimates.hlines(-row, *group["iqm_interval"], color=color, linewidth=9, alpha=0.45)
         estimates.plot(group["iqm"], -row, "o", color=color)
+        name, place = shorten(group["name"], 45), estimates.get_yaxis_transform()
+        estimates.annotate(name, (0, -row), (5, 7), place, "offset points", fontsize=8)
     label_axes(profiles, "Performance profiles", "Normalized score", "Share of runs above it")
     label_axes(estimates, "IQM, with its 95% interval", "Normalized score", "")
     profiles.set_ylim(-0.02, 1.02)

@@ -74,7 +74,7 @@ class MlflowStore:
         if run.parent:
             tags["mlflow.parentRunId"] = self.run_id(run.parent)
         start_time = int(run.start_time * 1000)
-        return self.client.create_run(experiment_id, start_time, tags, run.name).info.run_id
+        return self.client.create_run(experiment_id, start_time, tags, _title(run)).info.run_id
 
     def _experiment_id(self, name: str) -> str:
         from mlflow.exceptions import MlflowException
@@ -107,6 +107,13 @@ def external_uri() -> str | None:
 def read_link(folder: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
     return _read_links(folder).get(MlflowStore.destination(), {})
+
+
+def _title(run: RunInfo) -> str:
+    """MLflow's table shows only the start of a name, so a child's own part goes first."""
+    if not run.parent:
+        return run.name
+    return f"{run.name.removeprefix(f'{run.parent.name} ')} ({run.parent.name})"
 
 
 def _read_links(folder: Path) -> dict[str, dict[str, str]]:

@@ -8,7 +8,7 @@ import optuna
 import pandas as pd
 
 from rltrack.analysis.results import trials_frame
-from rltrack.analysis.study_report import study_page
+from rltrack.analysis.study_report import describe_study, study_page
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media import study_figures
@@ -24,6 +24,8 @@ from rltrack.tracking.plots import log_plots, optional
 from rltrack.tuning.confirmation import Verdict
 from rltrack.tuning.objectives import LABELS, is_maximized
 from rltrack.tuning.study import Study, trial_folder
+
+_DESCRIPTION = "mlflow.note.content"
 
 
 def log_outputs(
@@ -44,7 +46,9 @@ def log_outputs(
     record.metrics(len(rows), figures)
 
     representative = StoredRun.read(record.folder / verdict.folder)
-    record.tags({REPRESENTATIVE: representative.info.uid})
+    record.tags(
+        {REPRESENTATIVE: representative.info.uid, _DESCRIPTION: describe_study(record.stored())}
+    )
     seeds = representative.seeds()
     threshold = seeds[0].summary.get("threshold") if seeds else None
     log_plots(record, seeds, study.definition.base.stop.window, threshold)

@@ -46,7 +46,7 @@ def test_a_tree_becomes_seeds_under_a_parent_with_their_mean(cli, mlflow):
     write_monitor("tree/b/train/0.monitor.csv", [3, 5])
     data = cli("import", "tree", "tree/a", "tree/a/monitor.csv", "--name=old", "--json").data
     children = [mlflow.get_run(run["run_id"]) for run in data["runs"]]
-    assert [child.info.run_name for child in children] == ["old a", "old b"]
+    assert [child.info.run_name for child in children] == ["a (old)", "b (old)"]
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {data["run_id"]}
     assert history(mlflow, data["run_id"], "train/rolling_return") == [(10, 2), (20, 2.5)]
     assert cli("compare", "old", "--json").data["groups"][0]["scores"] == [1, 4]

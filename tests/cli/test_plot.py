@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rltrack
+from rltrack.tracking.record import Record
 from support.records import store_run, write_monitor
 
 
@@ -54,6 +55,15 @@ def test_a_shared_label_pools_seeds_of_unequal_length():
     write_monitor("a/monitor.csv", [1, 1])
     write_monitor("b/monitor.csv", [3, 3, 3])
     assert list(rltrack.plot("both=a", "both=b").data["value"]) == [2, 2, 3]
+
+
+def test_a_run_in_progress_plots_without_its_half_written_row():
+    folder = store_run("going", [0.0]) / "seed-0"
+    Record(folder)  # reopened, so running
+    with (folder / "episodes.monitor.csv").open("a") as monitor:
+        monitor.write("9.0,10,4.0,4")
+    made = rltrack.plot("going")
+    assert (list(made.data["x"]), made.notes) == ([10, 20, 30], [])
 
 
 def test_whatever_is_left_out_is_named(cli):

@@ -56,7 +56,7 @@ def test_a_group_is_a_parent_with_everything_under_each_seed(mlflow, tmp_path):
     result = small(name="pair é", seeds="3,4", **{"video.episodes": 1, "eval.every": 100})
     parent, seed = mlflow.get_run(result.run_id), mlflow.get_run(result.runs.run_id[1])
     assert mlflow.get_experiment(seed.info.experiment_id).name == "CartPole-v1"
-    assert (parent.info.run_name, seed.info.run_name) == ("pair é", "pair é seed 4")
+    assert (parent.info.run_name, seed.info.run_name) == ("pair é", "seed 4 (pair é)")
     assert (parent.info.status, parent.data.tags["rltrack.kind"]) == ("FINISHED", "group")
     wanted = {
         "name": "pair é",
