@@ -102,9 +102,10 @@ def main(repeats: int, results: Path) -> None:
         agent, env, steps, n_seeds, pruner = setting
         rows = [done[repr((*setting, repeat))] for repeat in range(repeats)]
         trials, searched, held_out = ([row[key] for row in rows] for key in rows[0])
+        error = stdev(held_out) / repeats**0.5
         click.echo(
             f"| {agent}, {env}, {steps:,} steps | {n_seeds} | {pruner} | {fmean(trials):.0f} "
-            f"| {fmean(searched):.0f} | {fmean(held_out):.0f} ± {stdev(held_out) / repeats**0.5:.0f} |"
+            f"| {fmean(searched):.0f} | {fmean(held_out):.0f} ± {error:.0f} |"
         )
 
 

@@ -12,6 +12,10 @@ class RunFailedError(RuntimeError):
     """A run or a study stopped on an error. What it had done is kept, and it can be resumed."""
 
 
+class DiskFullError(RunFailedError):
+    """No fault of the run's, so a study stops rather than fail the trial."""
+
+
 def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
     """A sentence that offers the closest known name, or lists them when none is close."""
     by_folded = {name.casefold(): name for name in known}

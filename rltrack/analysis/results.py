@@ -157,7 +157,12 @@ class StudyResult(_Result):
 
     def _rows(self) -> list[dict[str, Any]]:
         path = self.folder / TRIALS
-        return read_json(path)["trials"] if path.exists() else []
+        rows = read_json(path)["trials"] if path.exists() else []
+        # The trials of a study that has stopped are waiting for a resume.
+        is_idle = self.status != "RUNNING"
+        return [
+            r | {"state": "WAITING"} if is_idle and r["state"] == "RUNNING" else r for r in rows
+        ]
 
     def _run_ids(self, number: int) -> list[str | None]:
         seeds = child_folders(self.folder / f"trial-{number}")

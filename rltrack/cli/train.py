@@ -24,11 +24,9 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
         raise InputError("Give --from-study, or an agent and an env, or a file; not two of them.")
     arguments = [str(_best_config(from_study, home))] if from_study else target
     settings = with_flags(from_arguments(arguments), flags)
-    if unused := latest(settings, "tune"):
-        if unused.layer == "flag":
-            raise unused.error("the keys under tune are for `rltrack tune`.")
-        click.echo("This is a study: training its untuned config, without `tune`.", err=True)
     config = launch.check_run(settings, home)
+    if latest(settings, "tune"):
+        click.echo("This is a study: training its untuned config, without `tune`.", err=True)
     if dry_run:
         return dry_run_output(config.as_data())
     name = launch.create_run(config, launch.given_name(settings), home)

@@ -62,11 +62,15 @@ def parse_range(text: object) -> Range:
         raise InputError(f"There is no range {kind!r}. {suggest(kind, _KINDS)}")
     values = [_as_number(value) for value in parse_yaml(f"[{match[2]}]", str(text)).data]
     if kind == "choice":
+        try:
+            json.dumps(values, allow_nan=False)
+        except (TypeError, ValueError):
+            raise InputError(f"{text} should list numbers, words, lists or mappings.") from None
         if not values or len({label(value) for value in values}) < len(values):
             raise InputError(f"{text} should list one or more values, each once.")
         return Choice(values)
 
-    if len(values) != 2 or not all(type(v) in (int, float) and math.isfinite(v) for v in values):
+    if len(values) != 2 or not all(type(v) in (int, float) and abs(v) < 1e300 for v in values):
         raise InputError(f"{text} should have two numbers, the lowest and the highest.")
     low, high = values
     is_log, is_whole = kind.startswith("log"), kind.endswith("int")

@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
@@ -67,7 +74,9 @@ class EnvConfig(Options):
 
     @field_validator("reward_bounds")
     @classmethod
-    def _rising(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+    def _usable(cls, bounds: tuple[float, float], info: ValidationInfo) -> tuple[float, float]:
+        if bounds != (-1, 1) and not info.data.get("clip_reward"):
+            raise ValueError("should stay [-1, 1] unless env.clip_reward is on")
         if bounds[0] >= bounds[1]:
             raise ValueError("should be [low, high]")
         return bounds

@@ -18,6 +18,7 @@ _SHORTHANDS: dict[KeyPath, str] = {
     ("buffer",): "name",
     ("noise",): "name",
 }
+_LEAVES = {("loggers",), *((*path, key) for path, key in _SHORTHANDS.items())}
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def merge(settings: Iterable[Setting]) -> dict[str, Any]:
             if not isinstance(branch.get(key), dict):
                 branch[key] = {}
             branch = branch[key]
-        branch[setting.path[-1]] = setting.value
+        if setting.value != {} or not isinstance(branch.get(setting.path[-1]), dict):
+            branch[setting.path[-1]] = {} if setting.value == {} else setting.value
     return tree
 
 
@@ -109,11 +111,15 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _flatten(
     keys: KeyPath, value: Any, origin: Callable[[KeyPath], str], layer: Layer, folder: Path
 ) -> Iterator[Setting]:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and (value or not keys):
         for key, inner in value.items():
             yield from _flatten((*keys, str(key)), inner, origin, layer, folder)
         return
     path = _normalize(keys)
+    if any(path[:end] in _LEAVES for end in range(len(path))):
+        raise Setting(path, value, origin(keys), layer).error(f"There is no key {'.'.join(path)}.")
+    if path in _SHORTHANDS and value == {}:
+        return
     if path in _SHORTHANDS:
         path = (*path, _SHORTHANDS[path])
     if path in (("loggers",), ("env", "wrappers")):

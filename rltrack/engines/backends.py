@@ -93,4 +93,8 @@ def _capture_cuda_graph(run: Runner, device: torch.device) -> Runner:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             run()
-    return graph.replay
+
+    def replay(_owner_of_constants: Runner = run) -> None:
+        graph.replay()  # it reads the trace's constants by address, so they must stay alive
+
+    return replay

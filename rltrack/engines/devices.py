@@ -19,6 +19,14 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def device_for_resuming(name: str) -> str:
+    """The device that was asked for at the start, or the best one here if that is gone."""
+    try:
+        return str(choose_device(name))
+    except InputError:
+        return str(choose_device("auto"))
+
+
 def set_up_torch(device: torch.device, threads: int) -> None:
     torch.set_num_threads(threads)
     if device.type == "cuda":

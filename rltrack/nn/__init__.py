@@ -1,6 +1,6 @@
 """What agents are built from. All of it keeps the tracing rules."""
 
-from rltrack.nn.config import Activation, Initialization, NetworkConfig
+from rltrack.nn.config import Activation, Initialization, NetworkConfig, Sizes
 from rltrack.nn.functions import advantages, huber, pick
 from rltrack.nn.networks import Network, linear
 from rltrack.nn.optimizer import Optimizer
@@ -16,6 +16,7 @@ __all__ = [
     "Network",
     "NetworkConfig",
     "Optimizer",
+    "Sizes",
     "StochasticActor",
     "Target",
     "advantages",

@@ -1,8 +1,8 @@
 """The options of networks and their optimizers, to mix into an agent's Config."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, model_validator
 
 from rltrack.plugin.options import Options, option
 
@@ -11,11 +11,12 @@ Initialization: TypeAlias = Literal[
     "torch", "xavier_uniform", "xavier_normal", "orthogonal", "uniform", "normal"
 ]
 UpdateRule: TypeAlias = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"]
+Sizes: TypeAlias = tuple[Annotated[int, Field(gt=0, le=2**16)], ...]
 DecayRate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 
 
 class NetworkConfig(Options):
-    hidden: tuple[PositiveInt, ...] = option((64, 64), "Sizes of the hidden layers", min_length=1)
+    hidden: Sizes = option((64, 64), "Sizes of the hidden layers", min_length=1)
     activation: Activation = option("relu", "Follows each hidden layer")
     init: Initialization = option("torch", "How weights start")
     init_scale: float = option(0.1, "Bound of the `uniform` init; deviation of `normal`", gt=0)
@@ -27,3 +28,9 @@ class NetworkConfig(Options):
     weight_decay: float = option(0.0, "L2 penalty; decoupled under adamw", ge=0)
     max_grad_norm: float | None = option(None, "Cap on the gradient's norm", gt=0)
     lr_decay: bool = option(False, "Lower the learning rates linearly to zero over the run")
+
+    @model_validator(mode="after")
+    def _momentum_applies(self) -> Self:
+        if self.momentum and self.optimizer not in ("sgd", "rmsprop"):
+            raise ValueError(f"momentum is for sgd and rmsprop, not for {self.optimizer}")
+        return self

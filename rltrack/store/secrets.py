@@ -2,7 +2,8 @@
 
 import re
 
-_IN_AUTHORITY = re.compile(r"(://[^\s:/@]*):[^\s]*@")
+# SQLAlchemy takes a user's name that holds an @, and a password that holds a space.
+_IN_AUTHORITY = re.compile(r"(://[^\s:/]*):(?:\S*|[^\n/@]*)@")
 _IN_QUERY = re.compile(r"([?&](?:password|pwd|token)=)[^\s&'\"]*", re.IGNORECASE)
 
 

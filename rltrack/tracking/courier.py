@@ -20,7 +20,7 @@ def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     def follow(delivery: Delivery) -> None:
         while not done.wait(delivery.interval):
             delivery.catch_up()
-        delivery.catch_up()
+        delivery.finish()
 
     threads = [threading.Thread(target=follow, args=[one], daemon=True) for one in deliveries]
     for thread in threads:

@@ -28,6 +28,7 @@ class Delivery:
         destination = f"{component.name} {self._class.destination(self._config)}"
         self._cursor = f"delivered/{hashlib.sha256(destination.encode()).hexdigest()[:16]}"
         self._offsets: dict[Path, int] = {}
+        self._refused: dict[Path, str] = {}
         self._settled: dict[Path, int] = {}
         self._loggers: dict[Path, Logger] = {}
 
@@ -40,6 +41,7 @@ class Delivery:
         failures: list[str] = []
         if (self._root / RECORD).exists():
             self._visit(self._root, failures)
+        failures += self._refused.values()
         if failures and not self.failure:
             logging.getLogger("rltrack").warning(
                 "Warning: the %s logger failed, and will be tried again. Nothing is lost. (%.200s)",
@@ -47,6 +49,18 @@ class Delivery:
                 failures[0],
             )
         self.failure = failures[0] if failures else None
+
+    def finish(self) -> None:
+        """Catch up for the last time, offering once more the artifacts that were refused."""
+        for folder in list(self._refused):
+            self._rewind(folder)
+        self._settled.clear()
+        self.catch_up()
+
+    def _rewind(self, folder: Path) -> None:
+        """Start again from the stored cursor, with a new logger."""
+        for memory in (self._loggers, self._offsets, self._refused):
+            memory.pop(folder, None)
 
     def _visit(self, folder: Path, failures: list[str]) -> None:
         # A parent ends after its children and reopens before them, so its journal speaks for all.
@@ -57,7 +71,7 @@ class Delivery:
             has_ended = read_json(folder / RECORD)["status"] != "RUNNING"
             self._deliver(folder)
         except Exception as error:
-            self._loggers.pop(folder, None)
+            self._rewind(folder)
             failures.append(redact(describe(error)))
             return
         for child in child_folders(folder):
@@ -74,11 +88,18 @@ class Delivery:
                 logger = self._class(self._config, StoredRun.read(folder).info)
                 logger.start()
                 self._loggers[folder] = logger
-            _dispatch(self._loggers[folder], event, folder)
+            try:
+                _dispatch(self._loggers[folder], event, folder)
+            except Exception as error:
+                if event["event"] != "artifact":
+                    raise
+                # Metrics and the status need not wait for it. The stored cursor does.
+                self._refused.setdefault(folder, redact(describe(error)))
             if event["event"] == "finish":
                 del self._loggers[folder]
             self._offsets[folder] = offset
-            write_atomically(cursor, str(offset).encode(), durable=False)
+            if folder not in self._refused:
+                write_atomically(cursor, str(offset).encode(), durable=False)
 
 
 def _join_metrics(events: Iterable[tuple[Event, int]]) -> Iterator[tuple[Event, int]]:

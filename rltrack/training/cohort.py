@@ -12,6 +12,7 @@ import numpy as np
 from rltrack import interrupts
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
+from rltrack.engines.torch_internals import has_cpp_compiler
 from rltrack.store.home import Home
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.record import Record
@@ -149,7 +150,10 @@ class Cohort:
     def _setting(self) -> dict[str, str]:
         """What a resumed run must share with its checkpoint to go on bit for bit."""
         libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
-        return {"device": self.plan.device.type, "engine": self.plan.engine(), **libraries}
+        engine = self.plan.engine()
+        if engine == "compiled" and self.plan.device.type == "cpu" and not has_cpp_compiler():
+            engine = "traced, without a compiler"
+        return {"device": self.plan.device.type, "engine": engine, **libraries}
 
     def _restore(self) -> None:
         state = self.checkpoints.load(self.plan.device, self.say)

@@ -25,7 +25,7 @@ class Job(BaseModel, frozen=True):
     tags: dict[str, str]
     description: str = ""
     device: str | None = None
-    """The device that a study has dealt it, in place of the config's."""
+    """The device that it has been dealt, in place of the config's."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
 

@@ -1,13 +1,15 @@
 """Starting and resuming a named run."""
 
+import logging
 from collections.abc import Sequence
 
 from rltrack import interrupts
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, latest
+from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
-from rltrack.store.home import Home
+from rltrack.store.home import Home, quote
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
 from rltrack.training.job import Job, headline
@@ -20,6 +22,8 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     """The resolved config, once everything that can be checked without training has been."""
     plan = Plan(resolve(with_preset(settings)))
     check_warm_start(plan, home)
+    if (stray := latest(settings, "tune")) and stray.layer != "file":
+        raise stray.error("the keys under tune are for `rltrack tune`.")
     if name := given_name(settings):
         home.check_unused(name)
     return plan.config.model_copy(update={"engine": plan.engine()})
@@ -27,8 +31,8 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
 
 def given_name(settings: Sequence[Setting]) -> str | None:
     setting = latest(settings, "name")
-    if setting and setting.path != ("name",):
-        raise setting.error("name should be text.")
+    if setting and (setting.path != ("name",) or setting.value == ""):
+        raise setting.error("name should be some text.")
     return None if setting is None or setting.value is None else str(setting.value)
 
 
@@ -46,13 +50,25 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
     with home.hold(name), couriers(folder, config.loggers), interrupts.deferred():
         if total_steps and total_steps > total:
             home.amend(name, total_steps=(total := total_steps))
+            _warn_of_spent_schedule(config, name)
         job = Job(
             config=config,
             folder=folder,
             title=name,
             kind="seed" if len(config.seeds) == 1 else "group",
             total_steps=total,
+            device=device_for_resuming(config.device),
             tags={"rltrack.name": name, **provenance()},
         )
         if not job.has_ended():
             run_job(job)
+
+
+def _warn_of_spent_schedule(config: RunConfig, name: str) -> None:
+    if getattr(config.agent, "lr_decay", False):
+        logging.getLogger("rltrack").warning(
+            "Warning: with agent.lr_decay, the learning rate is zero from step %s on, so the added "
+            "steps teach nothing. To go on learning, train a new run with --init %s.",
+            f"{config.steps:,}",
+            quote(name),
+        )

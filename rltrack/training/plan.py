@@ -136,7 +136,7 @@ class Plan:
             if needed > memory:
                 raise InputError(
                     f"The buffers need {needed / 1e9:,.0f} GB, and this machine has "
-                    f"{memory / 1e9:,.0f} GB. Use fewer seeds, or a lower buffer.capacity."
+                    f"{memory / 1e9:,.0f} GB. Use fewer seeds, or a smaller buffer."
                 )
 
     def _name(self, kind: ComponentKind) -> str:

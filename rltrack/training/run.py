@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import torch
 
 from rltrack.engines.devices import choose_device, set_up_torch
-from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
 from rltrack.training.cohort import Cohort, Judge
@@ -36,6 +36,8 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         raise
     except Exception as error:
         _abandon(records, "FAILED", traceback.format_exc())
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError("The disk is full. Free some space, then resume.") from error
         raise RunFailedError(_explain(error)) from error
 
 
@@ -69,8 +71,6 @@ def _abandon(records: list[Record], status: Status, reason: str) -> None:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "The disk is full. Free some space, then resume."
     if isinstance(error, InputError | RunFailedError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]

@@ -5,9 +5,12 @@ are entered attribute by attribute, unless they have `state_dict` and `load_stat
 changes (options, functions, paths) is left out, and stays as the constructor made it.
 """
 
+import dataclasses
 import io
 import random
+import sys
 from collections import deque
+from collections.abc import Sequence
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -38,6 +41,9 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
         return value.detach().clone()
     if isinstance(value, dict):
         return {TAG: "dict", "items": [[k, capture(item, seen)] for k, item in value.items()]}
+    if (names := _record_fields(type(value))) and not isinstance(value, _FIXED):
+        fields = {name: capture(getattr(value, name), seen) for name in names}
+        return {TAG: "record", "class": _qualified_name(type(value)), "fields": fields}
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
             items = [capture(item, seen) for item in value]
@@ -83,6 +89,8 @@ def restore(current: Any, saved: Any) -> Any:
             return mapping
         case "object" | "own":
             return _restore_object(current, saved)
+        case "record":
+            return _restore_record(current, saved)
         case kind:
             is_alike = isinstance(current, list | tuple) and len(current) == len(saved["items"])
             befores = current if is_alike else [None] * len(saved["items"])
@@ -126,6 +134,36 @@ def _restore_object(current: Any, saved: dict[str, Any]) -> Any:
     else:
         current.load_state_dict(own)
     return current
+
+
+def _restore_record(current: Any, saved: dict[str, Any]) -> Any:
+    # The class is looked for among those already imported, and its constructor is not run.
+    module, *path = saved["class"]
+    kind: Any = type(current) if current is not None else sys.modules.get(module)
+    for name in path if current is None else ():
+        kind = getattr(kind, name, None)
+    if not _record_fields(kind):
+        raise TypeError(f"{'.'.join(path)} cannot be restored. Define it at the top of {module}.")
+    fields = {k: restore(getattr(current, k, None), field) for k, field in saved["fields"].items()}
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, fields.values())
+    record = object.__new__(kind) if current is None else current
+    for name, field in fields.items():
+        object.__setattr__(record, name, field)
+    return record
+
+
+def _record_fields(kind: Any) -> Sequence[str]:
+    """The fields of a named tuple or a dataclass, which are plain values that can be rebuilt."""
+    if not isinstance(kind, type):
+        return ()
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
+
+
+def _qualified_name(kind: type) -> list[str]:
+    return [kind.__module__, *kind.__qualname__.split(".")]
 
 
 def _saves_itself(value: Any) -> bool:

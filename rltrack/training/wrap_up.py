@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from statistics import fmean
 
 from rltrack.envs.world import CannotRenderError
-from rltrack.store.home import Home
 from rltrack.tracking.plots import optional
 from rltrack.tracking.record import Record
 from rltrack.training.evaluation import NotFiniteError, film
@@ -66,7 +65,9 @@ def _one_notice(record: Record) -> Iterator[None]:
         yield
     except CannotRenderError as error:
         info = record.stored().info
-        marker = Home(info.home).folder(info.tags["rltrack.name"]) / "no-video"
+        while info.parent:
+            info = info.parent
+        marker = info.folder / "no-video"
         try:
             marker.touch(exist_ok=False)
         except FileExistsError:

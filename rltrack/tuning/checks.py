@@ -14,6 +14,7 @@ from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.definition import SWAPPABLE, Definition
 from rltrack.tuning.samplers import grid
+from rltrack.tuning.storage import anchor_storage
 
 DEFAULT_SEEDS = "0-2"
 _SEARCHABLE = ("agent.", "buffer.", "noise.", "env.")
@@ -26,9 +27,11 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     plan = Plan(resolve(settings))
     check_warm_start(plan, home)
     merged = merge(settings)
-    tune = validate(TuneConfig, merged.get("tune") or {}, settings, ("tune",))
+    tune = validate(TuneConfig, merged.get("tune", {}), settings, ("tune",))
     space = _choose_space(tune, settings)
-    tune = _settle_pruner(tune.model_copy(update={"space": space}), plan, settings)
+    storage = tune.storage and anchor_storage(tune.storage)
+    tune = tune.model_copy(update={"space": space, "storage": storage})
+    tune = _settle_pruner(tune, plan, settings)
 
     definition = Definition(
         base=plan.config.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rltrack import interrupts
+from rltrack.errors import DiskFullError
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.record import Record, close_abandoned
+from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Message, Pool
 
@@ -49,6 +51,8 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> N
         if message.kind == "report":
             assert assignment.on_report
             pool.answer(message.folder, go_on=assignment.on_report(message))
+        elif message.kind == "full":
+            raise DiskFullError(message.error)
         elif message.kind == "lost" and losses[message.folder] < MOST_ATTEMPTS:
             record.say(f"{assignment.job.title} is run again. {message.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
@@ -63,4 +67,5 @@ def _failure_of(message: Message) -> str | None:
     run = StoredRun.read(message.folder)
     if message.error:
         close_abandoned(run, "FAILED", message.error)
+        Checkpoints(message.folder).discard()
     return message.error or run.error

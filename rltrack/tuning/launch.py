@@ -25,7 +25,7 @@ from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.search import Search
-from rltrack.tuning.storage import check_storage, open_study
+from rltrack.tuning.storage import anchor_storage, check_storage, open_study
 from rltrack.tuning.study import Study
 
 
@@ -71,6 +71,7 @@ def continue_study(
         raise InputError(
             f"--trials is the new total, and {name!r} is already set to {tune.trials}."
         )
+    storage = storage and anchor_storage(storage)
     if storage and redact(storage) != tune.storage:
         raise InputError(f"{name!r} is stored in {tune.storage or 'the home folder'}, not there.")
     if tune.storage and "***" in tune.storage and not storage:

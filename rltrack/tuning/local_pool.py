@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from rltrack.config.schema import RunConfig
-from rltrack.engines.devices import choose_device
+from rltrack.engines.devices import device_for_resuming
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.worker_process import WorkerProcess
@@ -18,7 +18,7 @@ class LocalPool(Pool):
     def __init__(self, config: RunConfig, size: int | None) -> None:
         super().__init__()
         self._threads = config.threads
-        device = choose_device(config.device)
+        device = torch.device(device_for_resuming(config.device))
         if device.type == "cuda" and device.index is None:
             self._devices: list[str] = [
                 f"cuda:{index}" for index in range(torch.cuda.device_count())

@@ -11,10 +11,10 @@ from rltrack.training.job import Job
 
 @dataclass(frozen=True)
 class Message:
-    """A `report` of evaluations, which must be answered; or a job that is `done` or `lost`."""
+    """A `report` of evaluations, to be answered; or a job's end: `done`, `lost`, disk `full`."""
 
     folder: Path
-    kind: Literal["report", "done", "lost"]
+    kind: Literal["report", "done", "lost", "full"]
     error: str | None = None
     number: int = 0
     evaluations: list[list[tuple[int, float]]] = field(default_factory=list)

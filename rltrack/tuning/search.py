@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.config.ranges import label
 from rltrack.errors import InputError, RunFailedError
-from rltrack.store.files import write_json
+from rltrack.store.files import read_json, write_json
 from rltrack.store.stored import TRIALS, StoredRun
 from rltrack.tuning.dispatch import Assignment, dispatch
 from rltrack.tuning.objectives import is_maximized, score_so_far
@@ -39,6 +39,12 @@ class Search:
         }
 
     def run(self) -> None:
+        mirror = self._study.record.folder / TRIALS
+        if mirror.exists() and len(read_json(mirror)["trials"]) > len(self.rows):
+            raise InputError(
+                "Optuna's storage has lost trials of this study. Restore its database."
+            )
+        self._write_mirror()
         dispatch(self._assignments(), self._study.pool, self._study.record)
         if not self.ranking():
             self._give_up()
@@ -127,10 +133,13 @@ class Search:
             self._give_up()
 
     def _note(self, trial: optuna.Trial) -> dict[str, Any]:
-        """Mirror the trial in the study's folder, which is read without Optuna."""
         self.rows[trial.number] = _row(self._backend._storage.get_trial(trial._trial_id))
-        write_json(self._study.record.folder / TRIALS, {"trials": list(self.rows.values())})
+        self._write_mirror()
         return self.rows[trial.number]
+
+    def _write_mirror(self) -> None:
+        """The study's folder has a copy of the trials, to be read without Optuna."""
+        write_json(self._study.record.folder / TRIALS, {"trials": list(self.rows.values())})
 
     def _give_up(self) -> None:
         failures = [

@@ -3,10 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import optuna
 from filelock import FileLock
 from optuna.storages import RDBStorage
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
 
 from rltrack.errors import InputError, describe
 from rltrack.store.home import Home
@@ -21,6 +24,21 @@ _OWNER = "rltrack.uid"
 
 def storage_url(home: Home, given: str | None) -> str:
     return given or sqlite_uri(home.path / "optuna.db")
+
+
+def anchor_storage(url: str) -> str:
+    """The URL, with a SQLite file's path made absolute so that it works from any folder."""
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        raise InputError(
+            f"{redact(url)!r} is not a database URL, like sqlite:///study.db or postgresql://..."
+        ) from None
+    if parsed.get_backend_name() != "sqlite":
+        return url
+    if parsed.database in (None, "", ":memory:"):
+        raise InputError("A study must be stored in a file, so that it can be resumed.")
+    return sqlite_uri(Path(str(parsed.database)).expanduser().resolve())
 
 
 def check_storage(url: str, name: str | None) -> None:

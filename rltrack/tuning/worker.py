@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from rltrack import interrupts
-from rltrack.errors import RunFailedError
+from rltrack.errors import DiskFullError, RunFailedError
 from rltrack.plugin import references
 
 
@@ -45,7 +45,7 @@ def main() -> None:
                 )
                 send(kind="done", error=None)
             except RunFailedError as error:
-                send(kind="done", error=str(error))
+                send(kind="full" if isinstance(error, DiskFullError) else "done", error=str(error))
 
 
 def _listen(orders: IO[bytes], inbox: queue.SimpleQueue[dict[str, Any]]) -> None:

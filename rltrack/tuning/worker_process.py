@@ -70,7 +70,7 @@ class WorkerProcess:
             for line in answers:
                 if self.folder and line.startswith(b'{"kind"') and line.endswith(b"\n"):
                     message = Message(self.folder, **json.loads(line))
-                    if message.kind == "done":
+                    if message.kind != "report":
                         self.folder = None
                     self.inbox.put(message)
         code = self._process.wait()

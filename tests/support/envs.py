@@ -1,5 +1,6 @@
 """Tiny envs whose true values are known, and envs that misbehave on cue."""
 
+import errno
 import os
 import signal
 import time
@@ -91,6 +92,8 @@ class Dial(Tiny):
                 Path(self.once).touch()
             if self.fault == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "full":
+                raise OSError(errno.ENOSPC, "No space left on device")
             if self.fault == "raise":
                 raise RuntimeError("the motor is on fire")
             return np.nan, True, False

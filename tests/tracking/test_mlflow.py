@@ -141,6 +141,17 @@ def test_the_store_is_backed_up_before_another_mlflow_opens_it(mlflow, home):
         assert backup.execute("SELECT count(*) FROM experiments").fetchone() == (1,)
 
 
+def test_a_refused_artifact_holds_up_nothing_else(mlflow, home, no_plots, cli):
+    (home / "artifacts").write_text("a file is in the folder's way")
+    result = small()
+    run = mlflow.get_run(result.run_id)
+    assert (run.info.status, set(run.data.metrics)) == ("FINISHED", SEED_METRICS)
+    cli("sync", code=1)
+    (home / "artifacts").unlink()
+    cli("sync")
+    assert_all_arrived(mlflow, result)
+
+
 def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog, monkeypatch):
     monkeypatch.setattr("support.envs.Tiny.render", lambda self: 1 / 0)
     loggers = ["support.plugins:BrokenLogger", "mlflow"]

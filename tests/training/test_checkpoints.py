@@ -1,5 +1,6 @@
 import random
-from collections import deque
+from collections import deque, namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -16,6 +17,14 @@ CPU = torch.device("cpu")
 class Helper:
     def __init__(self):
         self.total = 0
+
+
+Step = namedtuple("Step", "obs reward")
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    steps: list
 
 
 class Component:
@@ -42,6 +51,7 @@ def test_whatever_a_component_holds_comes_back(tmp_path):
     old.ring[-1] = 7
     old.recent.extend([np.float32(1), (2, "b"), b"c"])
     old.by_key[3, "a"] = {"flags": np.array([True]), "tensor": torch.ones(2), "set": {1}, "$": None}
+    old.by_key["notes"] = [Note([Step(np.ones(2), 3)])] * 2
     old.helpers[0].total = 2**100
     old.draw()
     Checkpoints(tmp_path).save(capture(old), 0)

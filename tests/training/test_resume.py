@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import rltrack
+from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.training import checkpoints, cohort
 from support import quick_flags, subprocess_env, train, weights_of
@@ -134,11 +135,19 @@ def test_an_env_that_does_not_replay_goes_on_and_says_so(monkeypatch):
     assert "not exact: the env did not replay" in (resumed.folder / "run.log").read_text()
 
 
-def test_an_extended_run_keeps_its_first_horizon():
+def test_a_run_whose_gpu_is_gone_goes_on(monkeypatch, home):
+    crashed_run(monkeypatch, "a2c")
+    config = Home().manifest("broken")["config"]
+    Home().amend("broken", config=config | {"device": "cuda:99"})
+    assert rltrack.resume("broken").status == "FINISHED"
+
+
+def test_an_extended_run_keeps_its_first_horizon(caplog):
     before = run("dqn", "run", **{"agent.lr_decay": True, "seeds": 0})
     episodes, weights = before.episodes(), weights_of(before.folder)
     after = rltrack.resume("run", steps=500)
     assert (after.status, after.runs.steps[0]) == ("FINISHED", 500)
+    assert "the learning rate is zero from step 300" in caplog.text
     assert after.episodes().iloc[: len(episodes)].equals(episodes)
     torch.testing.assert_close(
         weights_of(after.folder)["q.layers.0.weight"], weights["q.layers.0.weight"]

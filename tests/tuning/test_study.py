@@ -104,6 +104,14 @@ def test_a_lost_trial_goes_on_from_its_checkpoint(tmp_path):
     assert "Resuming from step 20" in (result.folder / "trial-0/run.log").read_text()
 
 
+def test_a_full_disk_stops_the_study_and_costs_no_trial(tmp_path, cli):
+    fault = {"env.kwargs.fault": "full", "env.kwargs.once": str(tmp_path / "full")}
+    with pytest.raises(rltrack.RunFailedError, match="disk is full"):
+        tune(name="full", **fault, **{"tune.trials": 1})
+    assert cli("runs", "full", "--json").data["trials"][0]["state"] == "WAITING"
+    assert rltrack.resume("full").trials.state.tolist() == ["COMPLETE"]
+
+
 def test_a_study_whose_first_trials_all_fail_stops_and_says_why(cli):
     flags = study_flags(**{"env.kwargs.fault": "raise", "tune.trials": 50})
     assert "on fire" in cli("tune", "dqn", "support.envs:Dial", "--name=bad", *flags, code=1).stderr

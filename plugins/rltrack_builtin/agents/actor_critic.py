@@ -1,20 +1,17 @@
 """The options and critics that the off-policy agents for continuous actions share."""
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from rltrack import OffPolicyConfig, Task, option
-from rltrack.nn import Network, NetworkConfig
+from rltrack.nn import Network, NetworkConfig, Sizes
 
 
 class ActorCriticConfig(NetworkConfig, OffPolicyConfig):
     actor_lr: float = option(1e-3, "The actor's learning rate", gt=0, search="log(1e-4, 3e-3)")
     critic_lr: float = option(1e-3, "The critics' learning rate", gt=0, search="log(1e-4, 1e-2)")
     tau: float = option(0.005, "How far the targets move", gt=0, le=1, search="log(0.002, 0.05)")
-    critic_hidden: tuple[PositiveInt, ...] | None = option(
-        None, "The critics' own `hidden`", min_length=1
-    )
+    critic_hidden: Sizes | None = option(None, "The critics' own `hidden`", min_length=1)
     critic_weight_decay: float | None = option(None, "The critics' own `weight_decay`", ge=0)
     critic_max_grad_norm: float | None = option(None, "The critics' own `max_grad_norm`", gt=0)
 

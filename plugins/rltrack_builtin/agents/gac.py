@@ -2,11 +2,10 @@ from math import ceil, log
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from rltrack import Agent, Batch, Task, Update, option
-from rltrack.nn import Activation, Network, Optimizer, Target, huber
+from rltrack.nn import Activation, Network, Optimizer, Sizes, Target, huber
 from rltrack_builtin.agents.actor_critic import ActorCriticConfig, Critics
 from rltrack_builtin.agents.quantile_actors import AutoregressiveActor, PlainActor
 
@@ -32,7 +31,7 @@ class GAC(Agent):
         huber_threshold: float = option(
             1.0, "At 1 the actor fits expectiles; near 0, quantiles", gt=0, search="log(0.01, 1)"
         )
-        hidden: tuple[PositiveInt, ...] = option(
+        hidden: Sizes = option(
             (400, 300), "The critics' hidden layers; the first is the actor's width", min_length=1
         )
         activation: Activation = option("leaky_relu", "Follows each hidden layer of the critics")

@@ -29,6 +29,17 @@ class Rollout(Buffer):
                 "transitions. Lower it, or raise agent.n_steps or env.n_envs."
             )
 
+    @classmethod
+    def bytes_needed(cls, config: Options, agent_config: OnPolicyConfig, task: Task) -> int:
+        # Two observations a transition, in the rollout that is dealt and in the one that fills.
+        return (
+            agent_config.n_steps
+            * task.n_streams
+            * 4
+            * task.obs_size
+            * (1 if task.sees_images else 4)
+        )
+
     def add(self, transitions: Arrays) -> None:
         if not self.incoming:
             # Streams that end apart can overshoot the size by up to one step of each.

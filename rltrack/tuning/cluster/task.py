@@ -51,7 +51,7 @@ def run_parcel(parcel: Parcel) -> None:
             raise
         if ending == "done":
             shutil.rmtree(folder, ignore_errors=True)
-            _idle.append(worker)
+        _idle.append(worker)
 
 
 def _take_worker(threads: int) -> WorkerProcess:
