@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -94,9 +95,10 @@ class _Import:
         about = f"{count(len(self._logs), 'run')} from monitor files{', averaged' if env else ''}."
         params = {"env.id": env} if env else {}
         with self._record(self._folder, name, "group", about, params, {}) as group:
+            root = os.path.commonpath([path.resolve().parent for path in self._logs])
             for number, path in enumerate(self._logs):
-                folder = self._folder / f"seed-{number}"
-                self._write_seed(folder, f"{name} {cell(path.resolve().name)}", number, path)
+                title = cell(f"{name} {path.resolve().relative_to(root).as_posix()}")
+                self._write_seed(self._folder / f"seed-{number}", title, number, path)
             if env:  # a mean over different envs says nothing
                 curve = rolling_curve("", [log.episodes for log in self._logs.values()])
                 for step, value in zip(curve.x, curve.value, strict=True):

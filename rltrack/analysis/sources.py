@@ -23,6 +23,7 @@ _MOST_SKIPS_NAMED = 20
 @dataclass(frozen=True, eq=False)
 class Seed:
     name: str
+    place: Path
     episodes: pd.DataFrame
     facts: Mapping[str, Any]
     """Whichever of final_return, best_return, solved and seconds are known."""
@@ -67,7 +68,7 @@ def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
         if seed.status != "RUNNING":  # whose last row may be on its way
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
-        own = Seed(seed.info.name, log.episodes, seed.summary, seed)
+        own = Seed(seed.info.name, seed.folder, log.episodes, seed.summary, seed)
         parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
     return _pool(parts, notes)
 
@@ -104,7 +105,8 @@ def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
     for place, log in logs.items():
         notes += describe_skips(log.skipped)
         threshold = registered_threshold(log.env_id)
-        seed = Seed(str(place), log.episodes, {"solved": first_solved(log.episodes, threshold)})
+        facts = {"solved": first_solved(log.episodes, threshold)}
+        seed = Seed(str(place), place.resolve(), log.episodes, facts)
         parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
     return parts
 
@@ -119,6 +121,8 @@ def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
             if (note := f"{part.label} names no env, so it is taken as {part.env}.") not in notes:
                 notes.append(note)
         if first := pooled.get((part.label, part.env)):
-            part = replace(first, seeds=[*first.seeds, *part.seeds])
+            # A seed that is named twice would narrow the intervals.
+            seeds = {seed.place: seed for seed in (*first.seeds, *part.seeds)}
+            part = replace(first, seeds=list(seeds.values()))
         pooled[part.label, part.env] = part
     return list(pooled.values())

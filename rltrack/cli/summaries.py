@@ -64,7 +64,7 @@ def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
         return count(len(entry["trials"]), "trial"), score
     key = "final_return" if entry["origin"] == "train" else "rolling_return"
     scores = [run[key] for run in entry["runs"] if run[key] is not None]
-    return count(len(entry["runs"]), "seed"), fmean(scores) if scores else None
+    return count(len(entry["runs"]), "seed"), fmean(scores) if scores and entry["env"] else None
 
 
 def _with_interval(value: float, interval: Sequence[float] | None) -> str:

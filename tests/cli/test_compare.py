@@ -67,6 +67,12 @@ def test_test_returns_are_never_set_against_training_returns(cli):
     assert "The budgets differ" in warnings
 
 
+def test_a_seed_that_is_named_twice_counts_once(cli):
+    for seed in range(2):
+        write_monitor(f"logs/{seed}/monitor.csv", [seed])
+    assert cli("compare", "a=logs", "a=logs/1", "--json").data["groups"][0]["scores"] == [0, 1]
+
+
 def test_steps_to_solve_is_the_median_of_the_seeds_that_did(cli):
     for seed, failures in enumerate([10, 20, 60, 200]):
         write_monitor(f"logs/{seed}/monitor.csv", [0] * failures + [500] * (200 - failures))
