@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.media.text import cell
 from rltrack.plugin.options import parse_number
 from rltrack.store.secrets import redact
 
@@ -99,5 +100,5 @@ def _resume_hint(ctx: click.Context) -> str:
 def _exit(message: str, code: int, debug: bool) -> NoReturn:
     if debug:
         click.echo(redact(traceback.format_exc()), err=True)
-    click.echo(redact(message.strip()), err=True)
+    click.echo("\n".join(map(cell, redact(message.strip()).splitlines())), err=True)
     sys.exit(code)

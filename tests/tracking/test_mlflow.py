@@ -15,6 +15,7 @@ from rltrack.store.files import read_json, write_json
 from rltrack.store.journal import Journal
 from rltrack.store.stored import StoredRun
 from support import quick_flags, train
+from support.ports import free_port
 from support.processes import finish, start, wait_until
 
 SMALL = {"steps": 200, "agent.hidden": [8], "agent.learning_starts": 100, "loggers": ["mlflow"]}
@@ -164,7 +165,7 @@ def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog, m
 
 @pytest.mark.slow
 def test_everything_arrives_after_outages_and_no_password_does(home, tmp_path, monkeypatch, cli):
-    port, folder = mlflow_ui.choose_port(None), tmp_path / "server"
+    port, folder = free_port(), tmp_path / "server"
     folder.mkdir()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:hunter2@127.0.0.1:{port}")
     client = MlflowClient(f"http://127.0.0.1:{port}")

@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 import rltrack
 from rltrack.store import mlflow_ui
 from support.comparing import assert_same_run
+from support.ports import free_port
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, study_flags, tune
 
@@ -52,7 +53,7 @@ def test_a_study_on_a_cluster_outlives_a_worker_and_its_coordinator(
         "tune", "dqn", "support.envs:Dial", *study_flags(**config), "--name=near", "--json"
     ).data
 
-    port = mlflow_ui.choose_port(None)
+    port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     flags = [*study_flags(**config, loggers="mlflow"), "--scheduler", cluster.scheduler_address]
     with (
@@ -90,7 +91,7 @@ def test_a_cluster_prunes_too(cluster):
 
 def test_a_scheduler_that_does_not_answer_creates_nothing(home):
     with pytest.raises(rltrack.InputError, match="Cannot reach the scheduler"):
-        tune(**{"tune.scheduler": f"127.0.0.1:{mlflow_ui.choose_port(None)}"})
+        tune(**{"tune.scheduler": f"127.0.0.1:{free_port()}"})
     assert not home.exists()
 
 
@@ -108,7 +109,7 @@ def postgres():
             command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
             subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
 
-        port = mlflow_ui.choose_port(None)
+        port = free_port()
         run("initdb", "-U", "ann", "-A", "scram-sha-256", "--pwfile", "password")
         run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "-w", "start")
         yield f"postgresql+psycopg://ann:hunter2@127.0.0.1:{port}/postgres"

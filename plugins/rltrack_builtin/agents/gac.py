@@ -59,11 +59,8 @@ class GAC(Agent):
         # The median may lie between two modes, so take the best of evenly spaced quantiles.
         k = self.config.actor_samples
         levels = (torch.arange(k, device=obs.device) + 0.5) / k
-        shape = (
-            k,
-            obs.shape[0],
-            self.task.action_size,
-        )  # len(obs) would fix an export's batch size
+        # len(obs), unlike its shape, would fix the batch size of an exported policy.
+        shape = (k, obs.shape[0], self.task.action_size)
         actions = self.actor(obs, levels.view(k, 1, 1).expand(shape))
         best = self.combine(self.critics(obs, actions)).argmax(0)
         return actions.gather(0, best.view(1, -1, 1).expand(1, *shape[1:])).squeeze(0)
