@@ -64,12 +64,13 @@ def _one_notice(record: Record) -> Iterator[None]:
     try:
         yield
     except CannotRenderError as error:
-        info = record.stored().info
-        while info.parent:
-            info = info.parent
-        marker = info.folder / "no-video"
+        top = record.stored().info
+        while top.parent:
+            top = top.parent
+        # On a cluster's machine a study has no record, only the folder that holds its trials.
+        folder = top.folder.parent if top.kind == "trial" else top.folder
         try:
-            marker.touch(exist_ok=False)
+            (folder / "no-video").touch(exist_ok=False)
         except FileExistsError:
             record.note(str(error))
         else:
