@@ -1,7 +1,7 @@
 """What the worlds that hold a Gymnasium or PettingZoo env share."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ Remake: TypeAlias = Callable[[], Any] | None
 
 class HostedWorld(World):
     """With `remake`, each episode gets a new env, for one that would remember the last."""
+
+    _mujoco_failure: ClassVar[str | None] = None
+    """Once MuJoCo has found no OpenGL, another try aborts the process."""
 
     def __init__(self, env: Any, remake: Remake) -> None:
         self._env = env
@@ -36,14 +39,19 @@ class HostedWorld(World):
             self.step(np.zeros((self.n_streams, self.actions.size), np.float32))
 
     def render(self) -> np.ndarray:
+        is_mujoco = hasattr(self._env.unwrapped, "mujoco_renderer")
+        if is_mujoco and self._mujoco_failure:
+            raise CannotRenderError(self._mujoco_failure)
         try:
             frame = self._env.render()
         except NotImplementedError as error:
             raise CannotRenderError("It has no render method.") from error
         except Exception as error:
-            is_mujoco = hasattr(getattr(self._env, "unwrapped", None), "mujoco_renderer")
-            hint = " With no screen, MuJoCo needs the system library libosmesa6." * is_mujoco
-            raise CannotRenderError(f"{describe(error).rstrip('.')}.{hint}") from error
+            reason = f"{describe(error).rstrip('.')}."
+            if is_mujoco:
+                reason += " With no screen, MuJoCo needs the system library libosmesa6."
+                HostedWorld._mujoco_failure = reason
+            raise CannotRenderError(reason) from error
         if not isinstance(frame, np.ndarray):
             raise CannotRenderError('Its render() gives no image under render_mode="rgb_array".')
         return frame

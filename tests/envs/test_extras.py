@@ -94,12 +94,24 @@ def test_a_missing_extra_is_named_with_its_install_line(env, module, extra, monk
         plan_of("ppo", env)
 
 
+def screenless(**more):
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
+    return {name: value for name, value in subprocess_env().items() if name not in hidden} | more
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a screen")
+def test_mujoco_without_opengl_costs_one_notice():
+    flags = ["--steps=5", "--seeds=0-1", *quick_flags(**{"video.episodes": 1}), "--logger=console"]
+    _, stderr = finish(start("train", "sac", "Hopper-v5", *flags, env=screenless(MUJOCO_GL="glfw")))
+    assert stderr.count("libosmesa6") == 1
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 def test_mujoco_is_filmed_with_no_screen(home):
-    screenless = {k: v for k, v in subprocess_env().items() if k not in ("DISPLAY", "MUJOCO_GL")}
     flags = quick_flags(**{"video.episodes": 1, "video.max_frames": 3})
-    finish(start("train", "sac", "Hopper-v5", "--name=hop", "--steps=5", *flags, env=screenless))
+    finish(start("train", "sac", "Hopper-v5", "--name=hop", "--steps=5", *flags, env=screenless()))
     _, first, *_, last = read_frames(home / "runs/hop/videos/final.mp4")
     assert np.frombuffer(first, np.uint8).std() > 10
     assert first != last
