@@ -19,6 +19,7 @@
   measured: true
   config: &box2d
     steps: 300k
+    env: {normalize_obs: true}
     agent:
       hidden: [128, 128]
       gamma: 0.99

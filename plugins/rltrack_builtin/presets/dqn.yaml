@@ -31,14 +31,15 @@
   measured: true
   config:
     steps: 300k
+    env: {normalize_obs: true}
     agent:
       hidden: [128, 128]
       lr: 1e-3
       lr_decay: true
       loss: squared
       tau: 0.02
-      train_freq: 4
+      train_freq: 2
       max_grad_norm: 10
     buffer: {capacity: 100k, n_step: 3}
-    noise: {end: 0.05, decay_steps: 40k}
+    noise: {end: 0.05, decay_steps: 30k}
     eval: {every: 20k}
