@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 from statistics import fmean
 from typing import TypeAlias
@@ -31,19 +32,21 @@ _SECONDS_BETWEEN_PLOTS = 120
 
 
 class Cohort:
-    """Starts from the job's latest checkpoint, if it has one."""
+    """Starts from the job's latest checkpoint, if it has one. `cleanup` closes what it opens."""
 
-    def __init__(self, job: Job, parent: Record | None, records: Sequence[Record]) -> None:
+    def __init__(
+        self, job: Job, parent: Record | None, records: Sequence[Record], cleanup: ExitStack
+    ) -> None:
         self.job = job
         self.parent = parent
         self.plan = plan = Plan(job.config, job.device)
         # For envs and plugins that draw from the global generators.
         random.seed(job.config.seeds[0])
         np.random.seed(job.config.seeds[0])
-        self.seeds = [
-            SeedRun(plan, seed, record, job.total_steps)
-            for seed, record in zip(job.config.seeds, records, strict=True)
-        ]
+        self.seeds: list[SeedRun] = []
+        for number, record in zip(job.config.seeds, records, strict=True):
+            self.seeds.append(SeedRun(plan, number, record, job.total_steps))
+            cleanup.callback(self.seeds[-1].learner.envs.close)
         self.checkpoints = Checkpoints(job.folder)
         lanes = [seed.learner.lane for seed in self.seeds]
         is_compiled = plan.engine() == "compiled"
@@ -52,6 +55,7 @@ class Cohort:
         self._restore()
         for seed in self.seeds:
             seed.start()
+            cleanup.callback(seed.episodes.close)
         self.note_engine()
 
     @property

@@ -24,10 +24,7 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         with ExitStack() as stack:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             set_up_torch(choose_device(job.device or job.config.device), job.config.threads)
-            cohort = Cohort(job, parent, seed_records)
-            for seed in cohort.seeds:
-                stack.callback(seed.learner.envs.close)
-                stack.callback(seed.episodes.close)
+            cohort = Cohort(job, parent, seed_records, stack)
             was_completed = cohort.train(judge)
             _conclude(cohort)
         _finish(cohort, was_completed)
