@@ -15,7 +15,7 @@ from rltrack.analysis.differences import differing_params
 from rltrack.analysis.scores import Score, Scored, score_env
 from rltrack.analysis.sources import Source
 from rltrack.errors import InputError, suggest
-from rltrack.media.text import count
+from rltrack.media.text import cell, count
 
 ENOUGH_SEEDS = 5
 _UNEQUAL_BUDGETS = 1.25
@@ -60,7 +60,7 @@ def compare_sources(
         "pairs": [_contrast(*pair) for own in envs.values() for pair in combinations(own, 2)],
         "params": {env: differing_params([o.source for o in own]) for env, own in envs.items()},
         "overall": overall,
-        "warnings": [*warnings, *_seed_warnings(groups), *_budget_warnings(groups)],
+        "warnings": [*map(cell, warnings), *_seed_warnings(groups), *_budget_warnings(groups)],
     }
     return Comparison(envs, data)
 

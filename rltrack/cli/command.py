@@ -65,15 +65,17 @@ class Count(click.ParamType[int]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         number = parse_number(str(value))
-        if not isinstance(number, int) or number < 1:
-            self.fail(f"{value!r} is not a whole number above zero, such as 500, 5e4 or 50k.")
+        if not isinstance(number, int) or not 1 <= number <= 10**15:
+            self.fail(f"{value!r} is not a whole number from 1 to 1e15, such as 500, 5e4 or 50k.")
         return number
 
 
 def show(output: Output, *, as_json: bool) -> None:
     stdout = click.get_current_context().meta["stdout"]
     if as_json:
-        click.echo(json.dumps(output.data, indent=2), file=stdout)
+        # JSON has no NaN or infinity.
+        data = json.loads(json.dumps(output.data), parse_constant=lambda _: None)
+        click.echo(json.dumps(data, indent=2), file=stdout)
         return
     from rich.console import Console
 

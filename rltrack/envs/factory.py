@@ -27,6 +27,10 @@ from rltrack.plugin.references import is_reference, load_reference
 
 # It keeps one physics world for life, and the same seed and actions then give another episode.
 _REMEMBERS_ITS_PAST = "BipedalWalker"
+_BUILT_IN_INSTEAD = {
+    "NormalizeObservation": "env.normalize_obs",
+    "NormalizeReward": "env.normalize_reward",
+}
 
 
 def make_world(config: EnvConfig, *, render: bool = False) -> World:
@@ -34,6 +38,8 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
     extend_import_path(config.import_paths)
     if is_unity(config.id):
         return UnityWorld(config, fresh_episodes=config.fresh_episodes or render)
+    if config.python:
+        raise InputError("env.python is only for a Unity build. Leave it out.")
     make = partial(_make_wrapped, config, render)
     with blaming_the_env(config, "could not be made"):
         env = make()
@@ -106,6 +112,11 @@ def _check_kind(env: Any, maker: str) -> None:
 
 
 def _wrapper_class(wrapper: Wrapper) -> Any:
+    if own := _BUILT_IN_INSTEAD.get(short_name(wrapper.name)):
+        raise InputError(
+            f"The statistics of {short_name(wrapper.name)} would be neither saved nor shared with "
+            f"evaluation. Set {own} instead."
+        )
     if is_reference(wrapper.name):
         return load_reference(wrapper.name)
     if wrapper.name not in gymnasium.wrappers.__all__:

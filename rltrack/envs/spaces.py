@@ -55,11 +55,13 @@ class Actions:
             self.kind, self.size = "discrete", int(space.n)
             self._start = int(space.start)
         elif isinstance(space, spaces.Box) and np.issubdtype(str(space.dtype), np.floating):
-            if not space.is_bounded():
+            with np.errstate(over="ignore"):  # the largest float is often used for "no bound"
+                span = space.high - space.low
+            if not np.isfinite(span).all():
                 raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
             self.kind, self.size = "continuous", int(space.low.size)
             self._low, self._high = space.low, space.high
-            self._half_range = (space.high - space.low) / 2
+            self._half_range = span / 2
         else:
             raise InputError(
                 f"The action space {space} is not supported, only Discrete and a Box of floats. "

@@ -50,6 +50,10 @@ class Buffer(ABC):
         and the extras of the agent and the noise.
         """
 
+    def cut_episodes(self) -> None:
+        """What is added next does not follow on from what was, as after an inexact resume."""
+        return
+
     def rollout(self) -> Arrays | None:
         """A finished rollout for the agent to `prepare`, if there is one. Asked after each step."""
         return None

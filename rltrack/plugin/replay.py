@@ -91,6 +91,9 @@ class ReplayBuffer(Buffer):
             self.added += 1
             self.stored(slot)
 
+    def cut_episodes(self) -> None:
+        self._unfinished.clear()
+
     def take_due_updates(self) -> int:
         schedule = self.agent_config
         elapsed = self.added if schedule.train_freq_unit == "steps" else self._episodes

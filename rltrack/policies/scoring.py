@@ -1,5 +1,6 @@
 """`rltrack eval`: playing a checkpoint's episodes, to score, plot and film them."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -13,6 +14,7 @@ from rltrack.analysis.solving import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.yaml_io import read_yaml
+from rltrack.envs.factory import make_world
 from rltrack.errors import InputError
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
@@ -89,6 +91,7 @@ def evaluate(
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
     config = RunConfig.model_validate(read_yaml(config_path).data)
     policy = Policy.load(found.path)
+    _check_spaces(policy, config)
     seeds = episode_seeds(found.seed, Purpose.TEST, int(episodes or config.eval.test_episodes))
     played = play(policy, config, seeds)
     if video:
@@ -115,3 +118,14 @@ def evaluate(
     if plot:
         save_figure(evaluation.figure(), Path(plot))
     return evaluation
+
+
+def _check_spaces(policy: Policy, config: RunConfig) -> None:
+    task = policy.agent.task
+    with closing(make_world(config.env)) as world:
+        now = (world.observations.shape, world.actions.kind, world.actions.size)
+    if now != (then := (task.obs_shape, task.action_kind, task.action_size)):
+        raise InputError(
+            f"The env has changed since training: its observations' shape, kind of action and "
+            f"number of actions were {then}, and are {now}."
+        )

@@ -53,13 +53,16 @@ def find_monitor_runs(path: Path) -> list[Path]:
 def read_monitor_runs(paths: Iterable[Path]) -> tuple[dict[Path, MonitorLog], list[str]]:
     """Every run at or under `paths`, once each, and why the others could not be read."""
     runs: dict[Path, Path] = {}
-    for path in paths:
+    for path in (named := list(paths)):
         for run in find_monitor_runs(path) or [path]:
             runs.setdefault(run.resolve(), run)
     folders = [place for place in runs if place.is_dir()]
     workers = {file for folder in folders for file in _worker_files(folder)}
     logs, unreadable = {}, []
     for place, run in runs.items():
+        if _is_evaluation(place) and run not in named:
+            unreadable.append(f"{run}: it holds the evaluations of the run beside it.")
+            continue
         try:
             if place not in workers:
                 logs[run] = read_monitor(run)
@@ -124,3 +127,7 @@ def _whole_games(lives: pd.DataFrame) -> pd.DataFrame:
     played = lives["l"].groupby(level=0).cumsum()[is_over]
     length = played - played.groupby(level=0).shift(fill_value=0)
     return lives.assign(r=score.fillna(lives["r"]))[is_over].assign(l=length)
+
+
+def _is_evaluation(folder: Path) -> bool:
+    return folder.name in ("eval", "test") and bool(_worker_files(folder.parent))

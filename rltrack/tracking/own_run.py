@@ -54,7 +54,7 @@ class OwnRun:
             kind="seed",
             experiment=experiment,
             description=f"{Path(sys.argv[0]).name or 'Python'} on {env_id}, by rltrack.track.",
-            params={"env.id": env_id, **params},
+            params={**params, "env.id": env_id},
             tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
         )
         self._cleanup.enter_context(couriers(self.record.folder, loggers))
@@ -139,9 +139,14 @@ class _ThinningRecord(Record):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._due: dict[str, float] = {}
+        self._went_back: set[str] = set()
         self._held_back: dict[str, tuple[int, float]] = {}
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        for key in values.keys() - self._went_back:
+            if key in self._held_back and step < self._held_back[key][0]:
+                self._went_back.add(key)
+                self.say(f"Warning: the steps of {key} must rise. Earlier ones are left out.")
         self._held_back |= {key: (step, value) for key, value in values.items()}
         due = {key: value for key, value in values.items() if step >= self._due.get(key, 0)}
         self._due |= dict.fromkeys(due, step + step / _POINTS_PER_E_FOLD)

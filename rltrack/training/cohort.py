@@ -180,7 +180,9 @@ class Cohort:
             for name, value in self._setting().items()
             if state["setting"][name] != value
         ]
-        if not all(seed.learner.envs.replayed_exactly for seed in self.seeds):
+        if astray := [seed for seed in self.seeds if not seed.learner.envs.replayed_exactly]:
+            for seed in astray:
+                seed.learner.buffer.cut_episodes()
             changes.append("the env did not replay its episode")
         if changes:
             self.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")

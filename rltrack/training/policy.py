@@ -39,7 +39,7 @@ class Policy:
     def load(cls, path: Path) -> Self:
         try:
             snapshot = torch.load(path, weights_only=True)
-            version = snapshot["format"]
+            version, _ = snapshot["format"], snapshot["weights"]
         except Exception as error:  # unpickling junk can raise anything
             raise InputError(f"The checkpoint {path} is missing, damaged or not ours.") from error
         check_format(version, path)

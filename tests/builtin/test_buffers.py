@@ -154,3 +154,14 @@ def test_each_epoch_deals_every_row_once_with_its_annotation():
     for number in range(9, 16):  # the ninth transition was kept for the next rollout
         buffer.add(transition(number, number % 2))
     assert sorted(buffer.rollout()["obs"][:, 0]) == list(range(8, 16))
+
+
+def test_nothing_is_joined_across_a_cut():
+    ring, latest = replay(capacity=2, n_step=2), rollout(n_streams=1, n_steps=3)
+    for buffer in (ring, latest):
+        buffer.add(transition(0))
+        buffer.cut_episodes()
+        buffer.add(transition(1))
+    assert set(ring.sample()["discount"]) == {GAMMA}
+    latest.add(transition(2))
+    assert latest.rollout()["episode_end"].tolist() == [True, False, True]

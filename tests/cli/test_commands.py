@@ -62,6 +62,8 @@ def test_help_and_listing_import_nothing_heavy(arguments):
         ("train dqn CartPole-v1 --set env.reward_bounds=[0,2]", "unless env.clip_reward is on"),
         ("train ppo CartPole-v1 --set agent.n_steps=1e12", "The buffers need"),
         ("train dqn CartPole-v1 --name=", "name should be some text"),
+        ("train dqn CartPole-v1 --set env.wrappers=NormalizeReward", "Set env.normalize_reward"),
+        ("train dqn CartPole-v1 --set env.python=python3", "only for a Unity build"),
         ("resume nothing", "There is no run or study"),
         ("runs nothing", "There is no run or study"),
         ("plugins show dqm", "Did you mean 'dqn'?"),
@@ -159,3 +161,19 @@ def test_a_terminal_gets_a_bar_and_stdout_only_the_json():
             screen += chunk
     assert json.loads(finish(process)[0])["status"] == "FINISHED"
     assert "━" in screen.decode()
+
+
+def test_eval_refuses_an_env_that_has_changed(cli, no_plots, home):
+    cli("train", "dqn", "support.envs:Dial", "--steps=10", "--name=old", *SMALL)
+    config = home / "runs/old/config.yaml"
+    config.write_text(config.read_text().replace("kwargs: {}", "kwargs: {continuous: true}"))
+    assert "has changed since training" in cli("eval", "old", code=2).stderr
+
+
+def test_an_evaluation_folder_is_no_seed(cli):
+    for folder, score in (("train", 2), ("eval", 100)):
+        Path("logs", folder).mkdir(parents=True)
+        Path("logs", folder, "monitor.csv").write_text(f'#{{"t_start": 0}}\nr,l,t\n{score},5,1\n')
+    data = cli("compare", "logs", "--json").data
+    assert (data["groups"][0]["seeds"], data["groups"][0]["mean"]) == (1, 2)
+    assert any("evaluations of the run beside it" in warning for warning in data["warnings"])

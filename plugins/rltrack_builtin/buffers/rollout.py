@@ -52,6 +52,12 @@ class Rollout(Buffer):
             column[self.filled : end] = transitions[name]
         self.filled = end
 
+    def cut_episodes(self) -> None:
+        if self.filled:
+            streams = self.incoming["stream"][: self.filled]
+            last_rows = {stream: row for row, stream in enumerate(streams.tolist())}
+            self.incoming["truncated"][list(last_rows.values())] = True
+
     def rollout(self) -> Arrays | None:
         if self.filled < self.size:
             return None

@@ -43,6 +43,7 @@ class UnityWorld(World):
         self._playing: set[int] = set()
         self._spare: list[int] = []  # streams that have ended, and steer no agent
         self._ended: set[int] = set()
+        self._silent_steps = 0
         self._advance("reset")
 
     def step(self, actions: np.ndarray) -> list[Outcome]:
@@ -68,11 +69,13 @@ class UnityWorld(World):
         assert self._bridge
         self.obs, self.deciding = self.obs.copy(), np.zeros(self.n_streams, bool)
         outcomes: list[Outcome] = []
-        for _ in range(_MOST_SILENT_STEPS):
+        # Counted across calls: agents that have ended may go on asking while the others are stuck.
+        while self._silent_steps < _MOST_SILENT_STEPS:
             endings, requests = self._bridge.call(method, self._behavior.name, *arguments)
             # An agent that has restarted is among both, so its ending comes first.
             outcomes += filter(None, [self._end(*ending) for ending in endings])
             outcomes += filter(None, [self._ask(*request) for request in requests])
+            self._silent_steps = 0 if outcomes else self._silent_steps + 1
             self._asking = [agent for agent, *_ in requests]
             self.is_over = not self._playing and len(self._unused) < self.n_streams
             if requests or self.is_over:
