@@ -43,6 +43,8 @@ def rltrack_loggers() -> dict[str, str]:
     return {
         "console": "rltrack_builtin.loggers.console:ConsoleLogger",
         "mlflow": "rltrack_builtin.loggers.mlflow:MlflowLogger",
+        "tensorboard": "rltrack_builtin.loggers.tensorboard:TensorBoardLogger",
+        "visdom": "rltrack_builtin.loggers.visdom:VisdomLogger",
     }
 
 

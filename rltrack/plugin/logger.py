@@ -63,7 +63,7 @@ class Logger:
         """Called before anything else."""
 
     def metrics(self, points: Sequence[Point]) -> None:
-        """Metrics, in the order they were measured."""
+        """Metrics, in the order they were measured. Each key's steps rise, except in a repeat."""
 
     def tags(self, tags: Mapping[str, str]) -> None:
         """Facts about the run that are new or have changed."""
