@@ -4,12 +4,13 @@ from typing import Any
 import click
 
 from rltrack.cli.command import Command, Output
+from rltrack.cli.completion import FILE, SOURCE
 from rltrack.errors import InputError
 
 
 @click.command(cls=Command)
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option("-o", "--output", type=Path, metavar="OUT.html", help="Also write a report.")
+@click.argument("sources", nargs=-1, required=True, type=SOURCE, metavar="SOURCE...")
+@click.option("-o", "--output", type=FILE, metavar="OUT.html", help="Also write a report.")
 @click.option(
     "--score",
     type=click.Choice(["final", "best", "train"], False),

@@ -1,9 +1,9 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
 from rltrack.cli.command import Command, Count, Output
+from rltrack.cli.completion import FILE, RUN
 from rltrack.store.home import quote
 
 checkpoint_flag = click.option(
@@ -18,12 +18,12 @@ seed_flag = click.option(
 
 
 @click.command("eval", cls=Command)
-@click.argument("name")
+@click.argument("name", type=RUN)
 @checkpoint_flag
 @seed_flag
 @click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
-@click.option("--video", type=Path, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
-@click.option("--plot", type=Path, metavar="OUT", help="Plot their returns against the threshold.")
+@click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
+@click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
 def eval_(name: str, **options: Any) -> Output:
     """Score a run's policy, or a study's winner, and film it."""
     from rltrack.policies.scoring import evaluate

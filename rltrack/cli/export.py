@@ -4,12 +4,13 @@ from typing import Any
 import click
 
 from rltrack.cli.command import Command, Output
+from rltrack.cli.completion import FILE, SOURCE
 from rltrack.cli.eval_ import checkpoint_flag, seed_flag
 
 
 @click.command(cls=Command)
-@click.argument("name")
-@click.option("-o", "--output", type=Path, metavar="OUT.pt2|OUT.onnx", required=True)
+@click.argument("name", type=SOURCE)
+@click.option("-o", "--output", type=FILE, metavar="OUT.pt2|OUT.onnx", required=True)
 @checkpoint_flag
 @seed_flag
 def export(name: str, output: Path, **choice: Any) -> Output:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from rltrack.cli.command import Output
+from rltrack.cli.completion import RUN, TARGET, component, words
 
 if TYPE_CHECKING:
     from rltrack.config.settings import Setting
@@ -13,18 +14,40 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SHARED = [
-    click.argument("target", nargs=-1, metavar="AGENT ENV | FILE"),
+    click.argument("target", type=TARGET, nargs=-1, metavar="AGENT ENV | FILE"),
     click.option("--name", metavar="NAME", help="What to call it. One is made up by default."),
     click.option("--steps", metavar="N", help="Transitions for each seed, such as 5e4 or 50k."),
     click.option("--seeds", metavar="SEEDS", help="Such as 3, 0-4 or 1,5,9."),
-    click.option("--buffer", metavar="BUFFER", help="Where experience is kept."),
-    click.option("--noise", metavar="NOISE", help="How the agent explores."),
-    click.option("--logger", metavar="LOGGER", multiple=True, help="One more logger."),
+    click.option(
+        "--buffer", type=component("buffer"), metavar="BUFFER", help="Where experience is kept."
+    ),
+    click.option(
+        "--noise", type=component("noise"), metavar="NOISE", help="How the agent explores."
+    ),
+    click.option(
+        "--logger",
+        type=component("logger"),
+        metavar="LOGGER",
+        multiple=True,
+        help="One more logger.",
+    ),
     click.option("--set", metavar="KEY=VALUE", multiple=True, help="Such as agent.lr=1e-3."),
-    click.option("--init", metavar="NAME", help="Start from the best weights of another run."),
+    click.option(
+        "--init", type=RUN, metavar="NAME", help="Start from the best weights of another run."
+    ),
     click.option("--experiment", metavar="NAME", help="MLflow's; by default the env's id."),
-    click.option("--device", metavar="auto|cpu|cuda|cuda:N", help="auto takes a GPU if it can."),
-    click.option("--engine", metavar="auto|eager|compiled", help="auto compiles long runs."),
+    click.option(
+        "--device",
+        type=words("auto", "cpu", "cuda"),
+        metavar="auto|cpu|cuda|cuda:N",
+        help="auto takes a GPU if it can.",
+    ),
+    click.option(
+        "--engine",
+        type=words("auto", "eager", "compiled"),
+        metavar="auto|eager|compiled",
+        help="auto compiles long runs.",
+    ),
     click.option("--dry-run", is_flag=True, help="Check and print the config; create nothing."),
 ]
 _UNDER_TUNE = ("trials", "workers", "storage", "scheduler")

@@ -3,13 +3,14 @@ from pathlib import Path
 import click
 
 from rltrack.cli.command import Command, Output
+from rltrack.cli.completion import FILE
 from rltrack.store.home import Home, quote
 
 _COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skipped_rows")
 
 
 @click.command("import", cls=Command)
-@click.argument("paths", nargs=-1, required=True, type=Path, metavar="PATH...")
+@click.argument("paths", nargs=-1, required=True, type=FILE, metavar="PATH...")
 @click.option("--name", required=True, metavar="NAME", help="What to call it.")
 @click.option("--env", metavar="ID", help="The env, in place of what the files say.")
 @click.option("--experiment", metavar="NAME", help="MLflow's; by default the env's id.")

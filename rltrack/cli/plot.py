@@ -1,15 +1,15 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
 from rltrack.cli.command import Command, Count, Output
+from rltrack.cli.completion import FILE, SOURCE
 
 
 @click.command(cls=Command)
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("sources", nargs=-1, required=True, type=SOURCE, metavar="SOURCE...")
 @click.option(
-    "-o", "--output", type=Path, metavar="OUT", required=True, help="PNG, JPG, SVG or PDF."
+    "-o", "--output", type=FILE, metavar="OUT", required=True, help="PNG, JPG, SVG or PDF."
 )
 @click.option("--window", type=Count(), metavar="N", help="Episodes to average; 100 by default.")
 @click.option("--x", type=click.Choice(["steps", "episodes", "time"], False), default="steps")
@@ -21,7 +21,7 @@ from rltrack.cli.command import Command, Count, Output
 @click.option("--metric", metavar="KEY", help="A logged metric, in place of the return.")
 @click.option("--limit", type=Count(), metavar="X", help="Where the x axis ends.")
 @click.option("--title", metavar="TEXT", help="In place of the env's id.")
-@click.option("--data", type=Path, metavar="OUT.csv", help="Also write the plotted numbers.")
+@click.option("--data", type=FILE, metavar="OUT.csv", help="Also write the plotted numbers.")
 def plot(sources: tuple[str, ...], **options: Any) -> Output:
     """Plot rolling returns, with a panel for each env.
 

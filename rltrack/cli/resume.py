@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from rltrack.cli.command import Command, Count, Output, resumable
+from rltrack.cli.completion import RUN
 
 
 @click.command(cls=Command)
-@click.argument("name")
+@click.argument("name", type=RUN)
 @click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run to this many steps.")
 @click.option("--trials", type=Count(), metavar="TOTAL", help="Extend a study to this many trials.")
 @click.option("--workers", type=Count(), metavar="N", help="A study's processes, this time.")

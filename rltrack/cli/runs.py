@@ -1,11 +1,12 @@
 import click
 
 from rltrack.cli.command import Command, Output
+from rltrack.cli.completion import RUN
 from rltrack.store.home import Home
 
 
 @click.command(cls=Command)
-@click.argument("name", required=False)
+@click.argument("name", type=RUN, required=False)
 def runs(name: str | None) -> Output:
     """List the runs and studies, or show one of them."""
     from rltrack.analysis.results import read_all_results, read_result

@@ -1,11 +1,12 @@
 import click
 
 from rltrack.cli.command import Command, Output
+from rltrack.cli.completion import RUN
 from rltrack.store.home import Home
 
 
 @click.command(cls=Command)
-@click.argument("name", required=False)
+@click.argument("name", type=RUN, required=False)
 def sync(name: str | None) -> Output:
     """Send the loggers whatever they have missed, and close runs that have died.
 

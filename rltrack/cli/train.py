@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from rltrack.cli.command import Command, Output, resumable
+from rltrack.cli.completion import RUN
 from rltrack.cli.flags import dry_run_output, shared_flags, with_flags
 from rltrack.errors import InputError
 from rltrack.store.home import Home
@@ -11,7 +12,7 @@ from rltrack.store.home import Home
 
 @click.command(cls=Command)
 @shared_flags
-@click.option("--from-study", metavar="NAME", help="Train the winner of a study.")
+@click.option("--from-study", type=RUN, metavar="NAME", help="Train the winner of a study.")
 def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
     from rltrack.analysis.results import read_result

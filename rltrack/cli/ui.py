@@ -7,12 +7,13 @@ import click
 
 from rltrack import interrupts
 from rltrack.cli.command import Command, Output, show
+from rltrack.cli.completion import RUN
 from rltrack.errors import InputError, RunFailedError
 from rltrack.store.home import Home
 
 
 @click.command(cls=Command)
-@click.argument("name", required=False)
+@click.argument("name", type=RUN, required=False)
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="5000, if that is free.")
 @click.option("--open/--no-open", "opens", default=None, help="Open a browser; on a terminal, yes.")
 def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
