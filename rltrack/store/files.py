@@ -10,7 +10,7 @@ from typing import Any
 from rltrack.errors import InputError
 
 FORMAT = 1
-"""The version of everything under the home folder. See docs/storage.md before raising it."""
+"""The version of everything under the home folder. See docs/compatibility.md before raising it."""
 
 
 def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:

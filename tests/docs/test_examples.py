@@ -1,0 +1,145 @@
+"""The manual's blocks, run in order as a reader of each page would, on far smaller budgets.
+
+A block whose first line is a comment such as `# name.py` is a file to save. A command that is not
+rltrack's must match NOT_RUN, so that none goes untried by accident.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from stable_baselines3 import PPO
+
+import rltrack
+from rltrack.config.settings import from_values
+from rltrack.config.yaml_io import dump_yaml, parse_yaml
+from rltrack.training import launch as runs
+from rltrack.tuning import launch as studies
+from support.manual import PAGES, ROOT, blocks, commands, find_command
+from support.records import store_run, write_monitor
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots", "workers_skip_plots")]
+
+NOT_RUN = {
+    "an install": r"(\S*/)?pip install |python3? -m venv |source \S*/activate$",
+    "the test suite": r"make |pytest|\.ci/run",
+    "a benchmark, or a script that rewrites the project": r"python (benchmarks|scripts)/",
+    "another program's server": r"(optuna-dashboard|tensorboard) ",
+    "completion, which has its own tests": r".*_RLTRACK_COMPLETE=",
+}
+ONLY_PARSED = {
+    "it serves until it is stopped": r"ui\b",
+    "it needs another machine": r".* --(scheduler|storage) ",
+    "it needs a Unity build": r".* unity:",
+}
+ONLY_COMPILED = {"it needs Slurm": r".*import SLURMCluster"}
+
+STEPS, TRIALS = 150, 2
+SMALL_RUN = {
+    "steps": STEPS,
+    "engine": "eager",
+    "eval": {"episodes": 1, "test_episodes": 2},
+    "video.max_frames": 3,
+}
+SMALL_STUDY = SMALL_RUN | {
+    "seeds": 0,
+    "tune": {"trials": TRIALS, "workers": 1},
+    "tune.confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2},
+}
+
+
+def falls_under(rules, text):
+    return any(re.match(pattern, text, re.DOTALL) for pattern in rules.values())
+
+
+@pytest.fixture(autouse=True)
+def _small_budgets(monkeypatch):
+    def shrink_config(module, name, small):
+        check = getattr(module, name)
+
+        def check_then_shrink(settings, home):
+            check(settings, home)
+            return check([*settings, *from_values(small, "the test")], home)
+
+        monkeypatch.setattr(module, name, check_then_shrink)
+
+    continue_run, continue_study, learn = runs.continue_run, studies.continue_study, PPO.learn
+
+    def extend_run(name, home, steps=None):
+        continue_run(name, home, steps and 2 * STEPS)
+
+    def extend_study(name, home, trials=None, **changes):
+        continue_study(name, home, trials=trials and TRIALS + 1, **changes)
+
+    shrink_config(runs, "check_run", SMALL_RUN)
+    shrink_config(studies, "check_study", SMALL_STUDY)
+    monkeypatch.setattr(runs, "continue_run", extend_run)
+    monkeypatch.setattr(studies, "continue_study", extend_study)
+    monkeypatch.setattr(PPO, "learn", lambda model, steps: learn(model, STEPS))
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_clone(monkeypatch, empty_store):
+    monkeypatch.delenv("RLTRACK_HOME")
+    shutil.copytree(empty_store, "rltrack-runs")
+    for folder in ("examples", "studies"):
+        shutil.copytree(ROOT / folder, folder)
+
+
+def provide_what_is_assumed(text):
+    """The runs and logs that a page's reader is taken to have."""
+    for name in ("first", "second"):
+        if re.search(rf"rltrack \w+ (\w+ )?{name}\b", text) and f"--name {name}" not in text:
+            rltrack.train("dqn", "CartPole-v1", name=name)
+    for name, agent, task in set(re.findall(r" ((dqn|ppo)-(cartpole|acrobot))", text)):
+        env = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1"}[task]
+        store_run(name, [1, 2, 4], env=env, agent=agent)
+    for count, folder in enumerate(re.findall(r"\./old-logs|logs/dqn/\S+", text)):
+        write_monitor(f"{folder}/0.monitor.csv", [count, 20, 30])
+
+
+def run_command(words, cli):
+    line, arguments = " ".join(words), words[1:]
+    if falls_under(NOT_RUN, line):
+        scripts = [word for word in arguments if word.endswith(".py")]
+        assert words[0] != "python" or all((ROOT / script).exists() for script in scripts), line
+    elif words[0] == "cd":
+        os.chdir(*arguments)
+    elif words[0] != "rltrack":
+        pytest.fail(f"No rule says what to do with: {line}")
+    elif falls_under(ONLY_PARSED, " ".join(arguments)):
+        command, rest = find_command(arguments)
+        command.make_context(command.name, rest)
+    elif arguments[0] == "tune" and "--name" not in arguments:
+        cli(*arguments, "--dry-run")  # studies are slow, and no later command can refer to this one
+    else:
+        cli(*arguments)
+
+
+def check_config(text, cli):
+    config = {"agent": "dqn", "env": "CartPole-v1"} | parse_yaml(text, "the page").data
+    Path("block.yaml").write_text(dump_yaml(config))
+    cli("tune" if "tune" in config else "train", "block.yaml", "--dry-run")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_the_examples_run(page, cli):
+    provide_what_is_assumed("".join(text for _, text in blocks(page)))
+    namespace = {"__name__": "__main__"}
+    for language, text in blocks(page):
+        if file := re.match(r"# ([\w/-]+\.\w+)\n", text):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(file[1]).write_text(text)
+        if language == "python":
+            code = compile(text, page, "exec")
+            if not (file or falls_under(ONLY_COMPILED, text)):
+                exec(code, namespace)
+        elif language == "sh":
+            for words in commands(text):
+                run_command(words, cli)
+        elif language == "yaml":
+            check_config(text, cli)
+        else:
+            assert language in ("", "text", "toml"), f"No rule says what to do with {language}"
