@@ -1,0 +1,232 @@
+"""Writes tests/compatibility/interface.txt: what programs may rely on, one promise a line.
+
+What may be added without harm, such as an optional parameter, has a line of its own. So a change
+that could break a program always takes a line away.
+"""
+
+import ast
+import inspect
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from importlib import import_module
+from inspect import Parameter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+from click.testing import CliRunner
+from options_page import choices
+
+import rltrack
+from rltrack import Options
+from rltrack.cli.main import main
+from rltrack.config.schema import RunConfig
+from rltrack.config.tune_schema import TuneConfig
+from rltrack.plugin import hooks
+from rltrack.plugin.references import load_reference
+from rltrack.plugin.registry import load_component, registry
+
+SNAPSHOT = Path(__file__).parents[1] / "tests/compatibility/interface.txt"
+
+MODULES = ["rltrack", "rltrack.nn"]
+# Classes that users are handed but never import, under the names that the snapshot gives them.
+HANDED_OUT = {
+    "Agent.clock": "rltrack.plugin.agent:Clock",
+    "Agent.random": "rltrack.plugin.randomness:Random",
+    "compare()": "rltrack.analysis.verbs:Report",
+    "evaluate()": "rltrack.policies.scoring:Evaluation",
+    "load()": "rltrack.policies.loading:LoadedPolicy",
+    "plot()": "rltrack.analysis.verbs:Plot",
+    "track()": "rltrack.tracking.track:TrackedEnv",
+}
+
+# These lack an underscore only because rltrack's own modules use them.
+_INTERNAL = re.compile(
+    r"rltrack\.(Agent\.clock\.(counts|horizon)|Agent\.random\.(?!categorical|normal|uniform).*"
+    r"|ReplayBuffer\.frames|compare\(\)\.envs|load\(\)\.module"
+    r"|nn\.(Every|Network|Optimizer|StochasticActor|Target)\.\w+)"
+)
+_NEVER_CONSTRUCTED = (rltrack.RunResult, rltrack.StudyResult)
+_KEYED_BY_DATA = (".params", ".failures")
+
+TINY = (
+    "dqn CartPole-v1 --steps 40 --seeds 0-1 --engine eager --set loggers=[] --set eval.episodes=1 "
+    "--set eval.test_episodes=2 --set video.episodes=0 --set stop.window=1 --set stop.threshold=1"
+)
+SESSION = [
+    f"train {TINY} --name run",
+    f"tune {TINY} --name study --trials 1 --workers 1 --set tune.objective=[final,seconds] "
+    "--set tune.confirm.n_seeds=1 --set tune.confirm.n_test_seeds=2",
+    "resume run",
+    "runs",
+    "sync",
+    "eval run",
+    "plot run -o curve.svg",
+    "import home/runs/run --name old",
+    "compare run study",
+    "export run -o policy.pt2",
+    "plugins list",
+    "plugins show dqn",
+]
+
+
+def render(title: str) -> list[str]:
+    return sorted(set(SECTIONS[title]()))
+
+
+def stored(title: str) -> list[str]:
+    section = SNAPSHOT.read_text(encoding="utf-8").partition(f"# {title}\n")[2]
+    return section.partition("\n\n")[0].splitlines()
+
+
+def python_names() -> Iterator[str]:
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path
+            if inspect.isfunction(value):
+                yield from _calls(path, value)
+            elif inspect.isclass(value) and value.__module__.startswith("rltrack."):
+                yield from _construction(path, value)
+                yield from _members(path, value)
+    for name, reference in HANDED_OUT.items():
+        yield from _members(f"rltrack.{name}", load_reference(reference))
+
+
+def _construction(path: str, kind: type) -> Iterator[str]:
+    for base in kind.__mro__[1:]:
+        if base.__name__ in ("Module", "ValueError", "RuntimeError", *rltrack.__all__):
+            yield f"{path} subclasses {base.__name__}"
+    if inspect.isabstract(kind):
+        yield f"{path} requires {', '.join(sorted(kind.__abstractmethods__))}"
+    if not issubclass(kind, (Options, Exception, *_NEVER_CONSTRUCTED)):
+        yield from _calls(path, kind)
+
+
+def _members(path: str, kind: type) -> Iterator[str]:
+    """What rltrack's own classes define, leaving out what comes from torch or pydantic."""
+    for owner in kind.__mro__:
+        if not owner.__module__.startswith("rltrack."):
+            continue
+        for name in {*vars(owner), *inspect.get_annotations(owner), *_assigned_in(owner)}:
+            if name.startswith(("_", "model_")) and name != "__call__":
+                continue
+            member = getattr(kind, name, None)
+            if inspect.isfunction(member) or inspect.ismethod(member):
+                yield from _calls(f"{path}.{name}", member)
+            else:
+                yield f"{path}.{name}"
+
+
+def _assigned_in(kind: type) -> list[str]:
+    return [
+        node.attr
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind))))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    ]
+
+
+def _calls(path: str, function: Callable[..., Any]) -> Iterator[str]:
+    """The least call, then each optional parameter, with an underscore for each one before it."""
+    required = []
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for position, parameter in enumerate(parameters):
+        text = str(parameter.replace(annotation=Parameter.empty))
+        text = re.sub(r"<.* at 0x\w+>", "...", text)
+        is_keyword = parameter.kind == Parameter.KEYWORD_ONLY
+        if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+            yield f"{path}(..., {text})"
+        elif parameter.default is Parameter.empty:
+            required.append(f"{text}=" if is_keyword else text)
+        else:
+            yield f"{path}({'..., ' if is_keyword else '_, ' * position}{text})"
+    yield f"{path}({', '.join(required)})"
+
+
+def hook_names() -> Iterator[str]:
+    for name, hook in vars(hooks).items():
+        if name.startswith("rltrack_"):
+            yield from _calls(name, hook)
+
+
+def command_line(command: click.Command, path: str) -> Iterator[str]:
+    yield " ".join([path, *(_usage(param) for param in command.params if param.required)])
+    for param in command.params:
+        if isinstance(param, click.Option):
+            for flag in [*param.opts, *param.secondary_opts]:
+                yield f"{path} {flag}{' VALUE' * (not param.is_flag)}{'...' * param.multiple}"
+                yield from (f"{path} {flag} {word}" for word in getattr(param.type, "choices", ()))
+        elif not param.required:
+            yield f"{path} [{_usage(param)}]"
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from command_line(subcommand, f"{path} {name}")
+
+
+def _usage(param: click.Parameter) -> str:
+    is_option = isinstance(param, click.Option)
+    return param.opts[-1] if is_option else str(param.name).upper() + "..." * (param.nargs < 0)
+
+
+def config_keys() -> Iterator[str]:
+    yield "name"
+    yield from _keys(RunConfig, "")
+    yield from _keys(TuneConfig, "tune.")
+    for entry in registry().entries:
+        if entry.package == "rltrack":
+            path = f"{entry.kind}[{entry.name}]"
+            yield path
+            yield from _keys(load_component(entry.kind, entry.name).Config, f"{path}.")
+
+
+def _keys(options: type[Options], prefix: str) -> Iterator[str]:
+    for name, field in options.model_fields.items():
+        if inspect.isclass(field.annotation) and issubclass(field.annotation, Options):
+            yield from _keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"
+            yield from (f"{prefix}{name}: {word}" for word in choices(field.annotation))
+
+
+def json_keys() -> list[str]:
+    """Found by running the commands."""
+    runner = CliRunner(env={"RLTRACK_HOME": "home", "MLFLOW_TRACKING_URI": None})
+    keys = []
+    with TemporaryDirectory() as folder, chdir(folder):
+        for line in SESSION:
+            words = line.split()
+            result = runner.invoke(main, [*words, "--json"], catch_exceptions=False)
+            if result.exit_code:
+                raise RuntimeError(f"rltrack {line} failed: {result.output}")
+            command = " ".join(words[:2]) if words[0] == "plugins" else words[0]
+            keys += _paths(json.loads(result.stdout), f"{command}: ")
+    return keys
+
+
+def _paths(data: Any, path: str) -> Iterator[str]:
+    if isinstance(data, list):
+        for item in data:
+            yield from _paths(item, f"{path}[]")
+    elif isinstance(data, dict) and not path.endswith(_KEYED_BY_DATA):
+        for key, value in data.items():
+            yield f"{path}.{key}"
+            yield from _paths(value, f"{path}.{key}")
+
+
+SECTIONS = {
+    "Python": lambda: (line for line in python_names() if not _INTERNAL.fullmatch(line)),
+    "Hooks": hook_names,
+    "Commands": lambda: command_line(main, "rltrack"),
+    "Config keys": config_keys,
+    "JSON keys": json_keys,
+}
+
+if __name__ == "__main__":
+    heading = "# Written by scripts/public_interface.py. See docs/compatibility.md."
+    sections = ["\n".join([f"# {title}", *render(title)]) for title in SECTIONS]
+    SNAPSHOT.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")

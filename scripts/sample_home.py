@@ -1,0 +1,149 @@
+"""Writes this release's sample home folder, which every later release must open and resume.
+
+The archive holds `home/`, and `expected.json` with what this release made of it.
+"""
+
+import getpass
+import json
+import os
+import re
+import signal
+import socket
+import sys
+import tarfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+import rltrack
+from rltrack.analysis.importing import import_monitors
+from rltrack.store.home import Home
+from rltrack.tracking.record import Record
+
+ROOT = Path(__file__).resolve().parents[1]
+ARCHIVE = ROOT / f"tests/compatibility/home-{rltrack.__version__}.tar.xz"
+
+SMALL = {
+    "preset": "none",
+    "engine": "eager",
+    "device": "cpu",
+    "loggers": ["mlflow"],
+    "steps": 100,
+    "agent.hidden": [4],
+    "env.kwargs.max_episode_steps": 15,
+    "eval": {"every": 30, "episodes": 1, "test_episodes": 2},
+    "video.episodes": 0,
+}
+REPLAY = {"agent": {"learning_starts": 20, "batch_size": 4, "train_freq": 5}, "buffer.capacity": 40}
+ROLLOUT = {"agent": {"n_steps": 16, "n_epochs": 1, "batch_size": 8}}
+NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True}
+
+# Between them, the state of every built-in agent, buffer and noise.
+INTERRUPTED = {
+    "dqn": ("CartPole-v1", REPLAY | {"buffer": {"name": "prioritized", "n_step": 2}}),
+    "a2c": ("CartPole-v1", ROLLOUT | {"env.n_envs": 2}),
+    "ppo": ("Pendulum-v1", ROLLOUT | NORMALIZED),
+    "ddpg": ("Pendulum-v1", REPLAY),
+    "td3": ("Pendulum-v1", REPLAY),
+    "sac": ("Pendulum-v1", REPLAY),
+    "gac": ("Pendulum-v1", REPLAY | {"agent.actor_samples": 2}),
+}
+
+
+def write_finished_run() -> dict[str, Any]:
+    config = SMALL | ROLLOUT | NORMALIZED | {"name": "finished", "seeds": "0-1"}
+    run = rltrack.train("ppo", "Pendulum-v1", **config)
+    obs = np.array([[1, 0, 0], [0, 1, -2], [-0.6, 0.8, 5]], np.float32)
+    return {
+        "obs": obs.tolist(),
+        "actions": rltrack.load("finished")(obs).tolist(),
+        "best_returns": run.runs.best_return.tolist(),
+        "episode_returns": run.episodes().r.tolist(),
+    }
+
+
+def write_interrupted_run(agent: str) -> None:
+    env, config = INTERRUPTED[agent]
+    log = Record.metrics
+
+    def log_then_interrupt(record: Record, step: int, values: Any) -> None:
+        log(record, step, values)
+        if step >= SMALL["steps"] / 2:
+            Record.metrics = log
+            signal.raise_signal(signal.SIGINT)
+
+    Record.metrics = log_then_interrupt
+    _expect_interrupt(lambda: rltrack.train(agent, env, name=agent, **SMALL | config))
+
+
+def write_unfinished_study() -> None:
+    def interrupt_the_second_trial() -> None:
+        while not any(Path("home/runs/study/trial-1").glob("state/*.pt")):
+            time.sleep(0.002)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt_the_second_trial, daemon=True).start()
+    tune = {"trials": 3, "workers": 1, "confirm.top": 0, "space": {"agent.lr": "log(1e-4, 1e-2)"}}
+    longer = {"steps": 1200, "checkpoint.every": 100, "eval.every": 400, "seeds": 0}
+    config = SMALL | REPLAY | longer | {"name": "study", "tune": tune}
+    _expect_interrupt(lambda: rltrack.tune("dqn", "CartPole-v1", **config))
+
+
+def _expect_interrupt(work: Callable[[], object]) -> None:
+    try:
+        work()
+    except KeyboardInterrupt:
+        return
+    sys.exit("A run finished before it could be interrupted.")
+
+
+def write_home() -> None:
+    expected = write_finished_run() | {"interrupted": list(INTERRUPTED)}
+    for agent in INTERRUPTED:
+        write_interrupted_run(agent)
+    write_unfinished_study()
+    import_monitors([Path("home/runs/finished/seed-0")], "imported", Home())
+    for plot in list(Path("home").rglob("*.png")):
+        plot.unlink()  # nothing reads them, and they would be most of the archive
+    Path("expected.json").write_text(json.dumps(expected))
+
+
+def traces_of_this_machine() -> re.Pattern[bytes]:
+    traces = [ROOT, sys.prefix, sys.base_prefix, Path.home(), getpass.getuser()]
+    escaped = "|".join(re.escape(str(trace)) for trace in [*traces, socket.gethostname()])
+    return re.compile(rf"(?<![A-Za-z_])({escaped})(?![A-Za-z_])".encode())
+
+
+def pack(traces: re.Pattern[bytes]) -> None:
+    files = sorted(path for path in Path().rglob("*") if path.is_file())
+    for path in files:
+        if found := traces.search(path.read_bytes()):
+            sys.exit(f"{path} holds {found[0].decode()!r}, which must not be published.")
+    with tarfile.open(ARCHIVE, "w:xz") as archive:
+        for path in files:
+            archive.add(path, filter=_without_owner)
+
+
+def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main() -> None:
+    traces = traces_of_this_machine()
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    os.environ |= {"RLTRACK_HOME": "home", "LOGNAME": "user"}
+    # MLflow stores absolute paths, and TMPDIR may hold a user's name.
+    with TemporaryDirectory(prefix="rltrack-", dir="/tmp") as folder, chdir(folder):
+        write_home()
+        pack(traces)
+    print(f"Wrote {ARCHIVE.relative_to(ROOT)}: {ARCHIVE.stat().st_size // 1000} KB.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""The home folders that releases wrote (scripts/sample_home.py) must open, plot and resume.
+
+They come from another processor and perhaps another torch, so no result is exact.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import rltrack
+from rltrack.analysis.results import read_result
+from rltrack.store.home import Home
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.state import TAG
+
+pytestmark = pytest.mark.usefixtures("no_plots", "workers_skip_plots")
+
+ARCHIVES = sorted(Path(__file__).parent.glob("home-*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
+def expected(request, home):
+    """Unpacks a release's home folder, and gives what that release made of it."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(home.parent, filter="data")
+    return json.loads((home.parent / "expected.json").read_text())
+
+
+def attributes(state, path=""):
+    """The path of every attribute in a checkpoint."""
+    if isinstance(state, list):
+        return {found for item in state for found in attributes(item, path)}
+    if not isinstance(state, dict):
+        return set()
+    if state.get(TAG) not in ("object", "record"):
+        return attributes(list(state.values()), path)
+    fields = {f"{path}.{name}": field for name, field in state["fields"].items()}
+    return set(fields).union(*(attributes(field, name) for name, field in fields.items()))
+
+
+def stored_attributes(run):
+    return attributes(Checkpoints(run.folder).load(torch.device("cpu"), pytest.fail))
+
+
+def test_this_release_has_a_sample():
+    assert f"home-{rltrack.__version__}.tar.xz" in [archive.name for archive in ARCHIVES]
+
+
+def test_it_is_listed_with_its_artifacts(expected, cli, home):
+    runs = {run["name"]: run for run in cli("runs", "--json").data["runs"]}
+    assert {name: run["status"] for name, run in runs.items()} == {
+        **dict.fromkeys(["finished", "imported"], "FINISHED"),
+        **dict.fromkeys([*expected["interrupted"], "study"], "KILLED"),
+    }
+    seed = runs["finished"]["runs"][0]
+    artifacts = rltrack.MlflowStore(home).client.list_artifacts(seed["run_id"], "checkpoints")
+    assert {one.path for one in artifacts} == {"checkpoints/best.pt", "checkpoints/final.pt"}
+
+
+def test_its_policy_acts_and_scores_as_it_did(expected, cli):
+    actions = rltrack.load("finished")(np.array(expected["obs"], np.float32))
+    np.testing.assert_allclose(actions, expected["actions"], rtol=1e-3, atol=1e-6)
+    for seed, score in enumerate(expected["best_returns"]):
+        result = cli("eval", "finished", "--seed", seed, "--json").data
+        assert result["mean"] == pytest.approx(score, rel=1e-3)
+
+
+def test_it_is_plotted_and_compared(expected, cli):
+    cli("plot", "finished", "imported", "dqn", "-o", "curves.png", "--data", "curves.csv")
+    ends = pd.read_csv("curves.csv").groupby("source").value.last()
+    assert len(ends) == 3
+    assert ends["finished"] == pytest.approx(np.mean(expected["episode_returns"]))
+    groups = cli("compare", "finished", "--score", "best", "--json").data["groups"]
+    assert groups[0]["mean"] == pytest.approx(np.mean(expected["best_returns"]))
+
+
+def test_its_runs_resume_with_all_their_state(expected, home):
+    client = rltrack.MlflowStore(home).client
+    for name in expected["interrupted"]:
+        old = read_result(name, Home())
+        run_id, episodes, stored = old.run_id, old.episodes(), stored_attributes(old)
+        resumed = rltrack.resume(name)
+        assert (resumed.status, resumed.runs.steps[0]) == ("FINISHED", 100)
+        assert "Resuming from step" in (resumed.folder / "run.log").read_text()
+        assert resumed.episodes().head(len(episodes)).equals(episodes)
+        assert client.get_run(run_id).info.status == "FINISHED"
+
+        # Restoring an attribute that has since been renamed would lose its value without a word.
+        fresh = rltrack.train(resumed.folder / "config.yaml", loggers=[])
+        assert stored
+        assert stored - stored_attributes(fresh) == set(), name
+
+
+@pytest.mark.slow
+def test_its_study_resumes(expected):
+    before = read_result("study", Home()).trials
+    assert list(before.state) == ["COMPLETE", "WAITING"]
+    study = rltrack.resume("study")
+    assert list(study.trials.state) == ["COMPLETE"] * 3
+    assert study.trials.value[0] == before.value[0]
+    assert study.trials["agent.lr"].head(2).equals(before["agent.lr"])
+    assert "Resuming from step" in (study.folder / "trial-1/seed-0/run.log").read_text()
+    assert study.winner["search_value"] == study.trials.value.max()
+    assert not study.plot().data.empty
