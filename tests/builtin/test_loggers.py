@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 import rltrack
 from rltrack.store.stored import StoredRun
@@ -56,8 +57,10 @@ def test_tensorboard_has_each_point_once_after_a_resume_and_a_repeat(cli):
     rltrack.resume("first", steps=300)
     forget_deliveries(folder)
     cli("sync")
-    for run in (folder, folder / "seed-0", folder / "seed-1"):
-        assert_tensorboard_has_all(run)
+    found = EventMultiplexer().AddRunsFromDirectory(str(folder.parent)).RunPaths()
+    assert sorted(found) == ["first", "first/seed-0", "first/seed-1"]
+    for name in found:
+        assert_tensorboard_has_all(folder.parent / name)
     assert journaled(folder / "seed-0")["test/final_return"][-1][0] == 300
 
 
