@@ -59,7 +59,7 @@ class StoredRun:
         if self.info.kind != "study":
             return self.children()
         if not (representative := self.summary.get("representative")):
-            raise InputError(f"The study {self.info.name!r} has no finished trial yet.")
+            raise InputError(f"The study {self.info.name!r} has no winner yet.")
         return self.read(self.folder / representative, self.info).seeds()
 
     def file(self, name: str) -> Path | None:
