@@ -123,7 +123,9 @@ def traces_of_this_machine() -> re.Pattern[bytes]:
 def pack(traces: re.Pattern[bytes]) -> None:
     files = sorted(path for path in Path().rglob("*") if path.is_file())
     for path in files:
-        if found := traces.search(path.read_bytes()):
+        # Only stretches of text, since weights spell a short host name by chance.
+        text = b" ".join(re.findall(rb"[ -~]{6,}", path.read_bytes()))
+        if found := traces.search(text):
             sys.exit(f"{path} holds {found[0].decode()!r}, which must not be published.")
     with tarfile.open(ARCHIVE, "w:xz") as archive:
         for path in files:
