@@ -26,14 +26,16 @@ def shares(agent):
 def fit_to_exact_critics(seed, huber_threshold):
     """Learned critics always rate one peak a little higher, and the actor rightly follows them."""
     torch.manual_seed(seed)
-    # Half the candidates come from the target actor, so a fast one lets the larger peak grow.
-    config = GAC.Config(huber_threshold=huber_threshold, tau=0.002, **OPTIONS)
-    agent = GAC(config, Task((1,), "continuous", 2))
+    config = GAC.Config(huber_threshold=huber_threshold, lr_decay=True, **OPTIONS)
+    agent = GAC(config, Task((1,), "continuous", 2, horizon=1500))
+    # It proposes half the candidates, so once it favours a peak, that peak grows. Hold it still.
+    agent.target_actor.follow = lambda tau: None
     agent.target_critics.forward = lambda obs, a: torch.stack([TwoPeaks.reward(a)] * 2)
     agent.target_value.forward = lambda obs: torch.full_like(obs, 0.6)
     zeros, ones = torch.zeros(16, 1), torch.ones(16)
     columns = {"reward": ones, "discount": 0 * ones, "weight": ones, "action": zeros.expand(16, 2)}
-    for _ in range(800):
+    for step in range(agent.task.horizon):
+        agent.clock.steps.fill_(step)
         agent.update(Batch(obs=zeros, next_obs=zeros, **columns))
     return agent
 

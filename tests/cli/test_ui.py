@@ -31,11 +31,12 @@ class Tour:
     """Clicks through MLflow's UI, and leaves a screenshot of each stop in `folder`."""
 
     def __init__(self, browser, folder):
-        from selenium.common import StaleElementReferenceException
+        from selenium.common import InvalidElementStateException, StaleElementReferenceException
         from selenium.webdriver.support.wait import WebDriverWait
 
         self.browser, self.folder = browser, folder
-        self.until = WebDriverWait(browser, 120, 0.2, [StaleElementReferenceException]).until
+        still_drawing = [InvalidElementStateException, StaleElementReferenceException]
+        self.until = WebDriverWait(browser, 120, 0.2, still_drawing).until
 
     def find(self, xpath):
         return self.until(lambda browser: browser.find_element("xpath", xpath))
