@@ -6,6 +6,7 @@ import platform
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 from torch import Tensor
+from torch.fx import GraphModule
 
 from rltrack import interrupts
 from rltrack.engines import torch_internals, tracing
@@ -20,32 +22,56 @@ from rltrack.engines import torch_internals, tracing
 Runner: TypeAlias = Callable[[], object]
 Notify: TypeAlias = Callable[[str], None]
 
+# Batching saves the cost of calls. Once the seeds crowd each other out of the cache, it loses more.
+_BYTES_WORTH_BATCHING = 2**18
+
 
 def build_runner(
-    trace: tracing.Trace, arguments: list[Tensor], title: str, notify: Notify
+    trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
 ) -> Runner:
-    """A function that runs the trace for all seeds, in place on `arguments`."""
-    device = arguments[0].device
-    if device.type == "cpu" and torch_internals.has_cpp_compiler():
-        return partial(_load_or_compile(trace, arguments, title, notify), arguments)
-    run = partial(tracing.batch_over_seeds(trace, arguments), *arguments)
-    return _capture_cuda_graph(run, device) if device.type == "cuda" else run
+    """A function that runs the trace for the seeds that are `active`, in place on `arguments`."""
+    batched = [active, *arguments]
+    if active.is_cuda:
+        run = partial(tracing.batch_over_seeds(trace, batched), *batched)
+        return _capture_cuda_graph(run, active.device)
+
+    state_bytes = sum(tensor.nbytes for tensor in trace.example[: len(trace.state)])
+    if len(active) > 1 and state_bytes < _BYTES_WORTH_BATCHING:
+        return partial(_for_cpu(tracing.batch_over_seeds, trace, batched, title, notify), batched)
+    rows = [[tensor[seed] for tensor in arguments] for seed in range(len(active))]
+    program = _for_cpu(tracing.for_one_seed, trace, rows[0], title, notify)
+    if len(rows) == 1:  # a kernel is called only if some seed is active
+        return partial(program, rows[0])
+    flags = active.numpy()
+
+    def run_in_turn() -> None:
+        for row in compress(rows, flags.tolist()):
+            program(row)
+
+    return run_in_turn
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("RLTRACK_CACHE") or user_cache_path("rltrack")) / "graphs"
 
 
-def _load_or_compile(
-    trace: tracing.Trace, arguments: list[Tensor], title: str, notify: Notify
+def _for_cpu(
+    make_graph: Callable[[tracing.Trace, list[Tensor]], GraphModule],
+    trace: tracing.Trace,
+    arguments: list[Tensor],
+    title: str,
+    notify: Notify,
 ) -> Callable[[list[Tensor]], object]:
+    if not torch_internals.has_cpp_compiler():
+        graph = make_graph(trace, arguments)
+        return lambda arguments: graph(*arguments)
     path = cache_folder() / f"{_cache_key(trace, arguments)}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
     with interrupts.immediate(), FileLock(path.with_suffix(".lock")):
         if not _is_intact(path):
             notify(f"Compiling {title}. This is done once, and cached for later runs.")
             unfinished = path.with_suffix(".unfinished.pt2")
-            graph = tracing.batch_over_seeds(trace, arguments)
+            graph = make_graph(trace, arguments)
             torch_internals.compile_package(graph, [t.clone() for t in arguments], unfinished)
             unfinished.replace(path)
     return torch_internals.load_package(path)

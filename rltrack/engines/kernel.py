@@ -56,9 +56,9 @@ class Kernel:
         ]
 
         active, *staged = self._in.tensors
-        arguments = [active, *self.state, *staged, *self._out.tensors]
+        arguments = [*self.state, *staged, *self._out.tensors]
         title = f"{type(lanes[0].agent).__name__}.{method}"
-        self._run = build_runner(one, arguments, title, notify)
+        self._run = build_runner(one, active, arguments, title, notify)
 
     def __call__(self, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
         for seed, arrays in enumerate(inputs):

@@ -54,7 +54,11 @@ def has_cpp_compiler() -> bool:
 def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    settings = {"compile_threads": 1, "cpp.threads": torch.get_num_threads()}
+    settings = {
+        "compile_threads": 1,
+        "cpp.threads": torch.get_num_threads(),
+        "cpp.use_decompose_tanh": True,  # through exp, which is several times cheaper
+    }
     with warnings.catch_warnings(action="ignore"):  # torch's warnings about its own code
         program = torch.export.export(graph, tuple(arguments))
         aoti_compile_and_package(program, package_path=str(path), inductor_configs=settings)

@@ -25,7 +25,8 @@ class Trace:
     graph: GraphModule
     example: list[Tensor]
     state: list[str]
-    changed: set[str]
+    changed: list[int]
+    """Places in `state`."""
     tallies: list[tuple[str, ...]]
     draws: list[tuple[Distribution, Tensor]]
     options: list[float]
@@ -68,7 +69,11 @@ def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
         graph=graph,
         example=[tensor.detach() for tensor in (*(state[name] for name in used), *rest)],
         state=used,
-        changed={n for n in used if torch_internals.times_changed(state[n]) != versions[n]},
+        changed=[
+            index
+            for index, name in enumerate(used)
+            if torch_internals.times_changed(state[name]) != versions[name]
+        ],
         tallies=list(lane.tallies),
         draws=draws,
         options=list(floats.values()),
@@ -81,32 +86,49 @@ def batch_over_seeds(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
 
     It writes into the outputs, and into the state of the seeds that are active.
     """
-    changed = [index for index, name in enumerate(one.state) if name in one.changed]
-
-    def without_effects(*given: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        own = [tensor.clone() if i in changed else tensor for i, tensor in enumerate(given)]
-        outputs = one.graph(*own)
-        return [own[index] for index in changed], list(outputs)
-
-    pure = torch_internals.record_pure(without_effects, one.example)
+    pure = torch.vmap(_without_effects(one))
 
     def batched(active: Tensor, *rest: Tensor) -> Tensor:
-        given, outputs = rest[: len(one.example)], rest[len(one.example) :]
-        if len(active) == 1:  # plain matrix products beat batches of one
-            new_state, results = pure(*(tensor[0] for tensor in given))
-        else:
-            new_state, results = torch.vmap(pure)(*given)
-        for output, result in zip(outputs, results, strict=True):
-            output.copy_(result)
+        written = _written(one, rest)
         masked = [
-            torch.where(active.view(-1, *[1] * (given[index].dim() - 1)), new, given[index])
-            for index, new in zip(changed, new_state, strict=True)
+            torch.where(active.view(-1, *[1] * (old.dim() - 1)), new, old)
+            for old, new in zip(written, pure(*rest[: len(one.example)]), strict=True)
         ]
-        for index, new in zip(changed, masked, strict=True):
-            given[index].copy_(new)
-        return active.sum()  # a graph must return something
+        return _write(written, masked)
 
     return torch_internals.record(batched, [tensor.clone() for tensor in arguments])
+
+
+def for_one_seed(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
+    """A graph of (*trace's arguments, *outputs). It writes into the state and the outputs."""
+    pure = _without_effects(one)
+
+    def single(*given: Tensor) -> Tensor:
+        return _write(_written(one, given), pure(*given[: len(one.example)]))
+
+    return torch_internals.record(single, [tensor.clone() for tensor in arguments])
+
+
+def _without_effects(one: Trace) -> GraphModule:
+    """A graph from the trace's arguments to the new values of what it changes, and its outputs."""
+
+    def pure(*given: Tensor) -> list[Tensor]:
+        own = [tensor.clone() if i in one.changed else tensor for i, tensor in enumerate(given)]
+        outputs = one.graph(*own)
+        return [*(own[index] for index in one.changed), *outputs]
+
+    return torch_internals.record_pure(pure, one.example)
+
+
+def _written(one: Trace, arguments: Sequence[Tensor]) -> list[Tensor]:
+    return [*(arguments[index] for index in one.changed), *arguments[len(one.example) :]]
+
+
+def _write(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
+    # A value may be a view of a tensor that is written before it.
+    for tensor, value in zip(tensors, [value.clone() for value in values], strict=True):
+        tensor.copy_(value)
+    return torch.zeros(())  # a graph must return something
 
 
 def _rehearse(lane: Lane, method: Method, inputs: Tensors) -> list[tuple[Distribution, Tensor]]:

@@ -36,7 +36,10 @@ class EnvCopy:
         return self.world.deciding
 
     def step(self, actions: np.ndarray) -> tuple[list[Outcome], Episode | None]:
-        """The outcomes, and the episode if they end it. The next one has then begun."""
+        """The outcomes, and the episode if they end it. The next one has then begun.
+
+        `actions` is kept, so it must not be changed afterwards.
+        """
         outcomes = self._advance(actions)
         if not self.world.is_over:
             return outcomes, None
@@ -80,7 +83,7 @@ class EnvCopy:
         self._returns: dict[int, float] = {}
 
     def _advance(self, actions: np.ndarray) -> list[Outcome]:
-        self._actions.append(actions.copy())
+        self._actions.append(actions)
         outcomes = self.world.step(actions)
         self._length += len(outcomes)
         for outcome in outcomes:

@@ -1,5 +1,7 @@
 """All the streams of one seed, stepped together."""
 
+from typing import Any
+
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
@@ -22,12 +24,17 @@ class Envs:
         self._in_subprocesses = config.subprocesses
         self._decide_apart = self.copies[0].deciding is not None
         self._pending: Arrays = {}
+        each = len(self.copies[0].obs)
+        self._streams = np.arange(each * config.n_envs)
+        self._rows = [slice(first, first + each) for first in self._streams[::each].tolist()]
+        self._obs: np.ndarray | None = None
 
     @property
     def obs(self) -> np.ndarray:
-        if len(self.copies) == 1:
-            return self.copies[0].obs
-        return np.concatenate([copy.obs for copy in self.copies])
+        if self._obs is None:
+            each = [copy.obs for copy in self.copies]
+            self._obs = each[0] if len(each) == 1 else np.concatenate(each)
+        return self._obs
 
     @property
     def replayed_exactly(self) -> bool:
@@ -38,34 +45,26 @@ class Envs:
 
         Where streams decide at different steps, there may be no transitions, and then no columns.
         """
-        actions = decision["action"]
+        actions, self._obs = decision["action"].copy(), None
         if self._decide_apart:
             decision = self._hold(decision)
-        each = len(actions) // len(self.copies)
-        if self._in_subprocesses:
-            self._start_steps(actions)
-        outcomes: list[Outcome] = []
-        streams: list[int] = []
-        episodes = []
-        for index, copy in enumerate(self.copies):
-            first = index * each
-            if isinstance(copy, RemoteCopy):
-                own, episode = copy.finish_step()
-            else:
-                own, episode = copy.step(actions[first : first + each])
-            outcomes += own
-            streams += [first + outcome.stream for outcome in own]
-            if episode:
-                episodes.append(episode)
-
+        results = self._step_copies(actions)
+        outcomes = [outcome for own, _ in results for outcome in own]
+        episodes = [episode for _, episode in results if episode]
         if not outcomes:
             return {}, episodes
-        if len(streams) < len(actions):
+
+        streams = self._streams
+        if len(outcomes) < len(streams):
+            by_copy = zip(self._rows, results, strict=True)
+            streams = np.array(
+                [rows.start + one.stream for rows, (own, _) in by_copy for one in own]
+            )
             decision = {name: column[streams] for name, column in decision.items()}
         _, next_obs, reward, terminated, truncated = zip(*outcomes, strict=True)
         transitions = {
             **decision,
-            "stream": np.array(streams),
+            "stream": streams,
             "next_obs": np.array(next_obs),
             "reward": np.array(reward, np.float32),
             "terminated": np.array(terminated),
@@ -77,10 +76,13 @@ class Envs:
         for copy in self.copies:
             copy.close()
 
-    def _start_steps(self, actions: np.ndarray) -> None:
-        for copy, own in zip(self.copies, np.split(actions, len(self.copies)), strict=True):
-            assert isinstance(copy, RemoteCopy)
-            copy.start_step(own)
+    def _step_copies(self, actions: np.ndarray) -> list[tuple[list[Outcome], Episode | None]]:
+        copies: list[Any] = self.copies  # all of one class
+        if not self._in_subprocesses:
+            return [copy.step(actions[rows]) for copy, rows in zip(copies, self._rows, strict=True)]
+        for copy, rows in zip(copies, self._rows, strict=True):
+            copy.start_step(actions[rows])
+        return [copy.finish_step() for copy in copies]
 
     def _hold(self, decision: Arrays) -> Arrays:
         """The decision that each stream is carrying out: this one, only if it has asked for it."""

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -90,7 +91,8 @@ def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         return load_reference(config.id)(**kwargs)
     if atari.is_game(spec):
         return atari.make_game(spec, kwargs, config.atari_preprocessing)
-    return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    # These two wrappers would cost time at every step, to check calls that the core makes.
+    return gymnasium.make(replace(spec, order_enforce=False), disable_env_checker=True, **kwargs)
 
 
 def _check_kind(env: Any, maker: str) -> None:

@@ -53,7 +53,8 @@ class Actions:
         self.space = space
         if isinstance(space, spaces.Discrete):
             self.kind, self.size = "discrete", int(space.n)
-            self._start = int(space.start)
+            # The type that `space.sample` gives: envs validate it twice as fast as an int.
+            self._start, self._integer = int(space.start), np.dtype(space.dtype).type
         elif isinstance(space, spaces.Box) and np.issubdtype(str(space.dtype), np.floating):
             with np.errstate(over="ignore"):  # the largest float is often used for "no bound"
                 span = space.high - space.low
@@ -70,7 +71,7 @@ class Actions:
 
     def decode(self, action: Any) -> Any:
         if self.kind == "discrete":
-            return self._start + int(action)
+            return self._integer(self._start + int(action))
         scaled = self._low + (action.reshape(self._low.shape) + 1) * self._half_range
         return np.asarray(np.minimum(scaled, self._high))  # rounding may overshoot
 

@@ -29,6 +29,7 @@ class Learner:
         self.normalizer = Normalizer(plan.config.env, task, options.gamma)
         self.steps = self.episodes = self.updates = 0
         self._task = task
+        self._streams_end_apart = plan.n_agents > 1
         self._warm_up_rng = generator(seed, Purpose.WARM_UP)
         self._warm_up = 0 if plan.buffer.on_policy else options.learning_starts
 
@@ -42,11 +43,10 @@ class Learner:
             return episodes
         self._store(transitions)
         self.steps += len(transitions["stream"])
-        if episodes or self._task.n_streams > 1:
-            for stream in transitions["stream"][
-                transitions["terminated"] | transitions["truncated"]
-            ]:
-                self.noise.reset(int(stream))
+        if episodes or self._streams_end_apart:
+            ended = transitions["terminated"] | transitions["truncated"]
+            for stream in transitions["stream"][ended].tolist():
+                self.noise.reset(stream)
         for episode in episodes:
             if not math.isfinite(episode.score):
                 raise NotFiniteError("an episode's return is not finite")
@@ -66,9 +66,11 @@ class Learner:
         if self.steps < self._warm_up:
             decision["action"] = self._task.random_actions(self._warm_up_rng)
         elif not self._task.discrete:
-            if not math.isfinite(decision["action"].sum()):
+            action = decision["action"]
+            if not math.isfinite(sum(action.ravel().tolist())):
                 raise NotFiniteError("an action is not finite")
-            decision["action"] = decision["action"].clip(-1, 1).astype(np.float32)
+            # On a handful of numbers these are several times cheaper than `clip`.
+            decision["action"] = np.minimum(np.maximum(action, -1), 1, dtype=np.float32)
         return decision
 
     def _store(self, transitions: Arrays) -> None:
