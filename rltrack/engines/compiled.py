@@ -11,6 +11,7 @@ from rltrack.engines.backends import Notify
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.kernel import Kernel
 from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.engines.staging import Backlog
 from rltrack.engines.tracing import TracingError
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
@@ -27,6 +28,7 @@ class CompiledEngine(EagerEngine):
         super().__init__(lanes)
         self._notify = notify
         self._stacks: Tensors = {}
+        self._backlog = Backlog(lanes[0].device)
         self._kernels: dict[Method, Kernel | None] = {}
         if lanes[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
             notify("No C++ compiler was found, so graphs run uncompiled. Install g++ for speed.")
@@ -37,16 +39,22 @@ class CompiledEngine(EagerEngine):
 
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
         if method not in self._kernels:
+            self.flush()
             began = time.monotonic()
             self._kernels[method] = self._build(method, inputs)
             self.setup_seconds += time.monotonic() - began
-        kernel = self._kernels[method]
-        return super().call(method, inputs) if kernel is None else kernel(inputs)
+        if kernel := self._kernels[method]:
+            return kernel(inputs)
+        self.flush()
+        return super().call(method, inputs)
+
+    def flush(self) -> None:
+        self._backlog.flush()
 
     def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> Kernel | None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
-            kernel = Kernel(self.lanes, self._stacks, method, example, self._notify)
+            kernel = Kernel(self.lanes, self._stacks, self._backlog, method, example, self._notify)
             self._check(kernel, method, inputs)
         except Exception as error:
             reason = str(error) if isinstance(error, TracingError) else describe(error)
@@ -62,6 +70,7 @@ class CompiledEngine(EagerEngine):
         try:
             for _ in range(_CALLS_CHECKED):
                 pairs = zip(kernel(inputs), reference.call(method, inputs), strict=True)
+                self.flush()
                 for got, wanted in pairs:
                     for name in wanted:
                         _compare(name, torch.tensor(got[name]), torch.tensor(wanted[name]))

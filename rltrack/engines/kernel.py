@@ -8,18 +8,19 @@ from torch import Tensor
 from rltrack.engines.backends import Notify, build_runner
 from rltrack.engines.eager import to_tensors
 from rltrack.engines.lane import Lane, Method, Tensors
-from rltrack.engines.staging import Staging
+from rltrack.engines.staging import Backlog, Staging
 from rltrack.engines.tracing import trace
 from rltrack.plugin.task import Arrays
 
 
 class Kernel:
-    """Traces `method` on the `example` inputs. `stacks` is the state that kernels share."""
+    """Traces `method` on the `example` inputs. Kernels share `stacks` and `backlog`."""
 
     def __init__(
         self,
         lanes: Sequence[Lane],
         stacks: Tensors,
+        backlog: Backlog,
         method: Method,
         example: Arrays,
         notify: Notify,
@@ -37,7 +38,8 @@ class Kernel:
         self._out = Staging(list(one.outputs.values()), n_seeds, device)
         self._active, *arrays, options = self._in.arrays
         options[:] = one.options
-        self._in.upload()
+        self._in.device.copy_(self._in.host)
+        self._backlog = backlog
 
         # Each seed's own views are made once, here, to keep `__call__` short.
         columns, draws = arrays[: len(inputs)], arrays[len(inputs) :]
@@ -68,9 +70,13 @@ class Kernel:
                     view[...] = arrays[name]
                 for distribution, view in self._draws[seed]:
                     self._fills[seed](distribution, view)
-        self._in.upload()
-        self._run()
-        self._out.download()
+        if self._in.is_shared:
+            self._run()
+        else:
+            self._backlog.add(self._in, self._run)
+            if self._out.size:
+                self._backlog.flush()
+                self._out.host.copy_(self._out.device)
         return self._outputs
 
 

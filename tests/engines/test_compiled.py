@@ -41,10 +41,10 @@ class Seed:
         return torch.cat([p.detach().flatten() for p in self.learner.lane.agent.parameters()])
 
 
-def start(case, compiled, seeds=(0, 1), agent=None, **options):
-    name, env, defaults, buffer = CASES[case]
+def start(case, compiled, seeds=(0, 1), agent=None, buffer=None, **options):
+    name, env, defaults, usual_buffer = CASES[case]
     dotted = {f"agent.{key}": value for key, value in (defaults | options).items()}
-    plan = plan_of(agent or name, env, buffer=buffer, steps=100, **dotted)
+    plan = plan_of(agent or name, env, buffer=buffer or usual_buffer, steps=100, **dotted)
     runs = [Seed(plan, seed) for seed in seeds]
     lanes, notices = [run.learner.lane for run in runs], []
     engine = CompiledEngine(lanes, notices.append) if compiled else EagerEngine(lanes)
@@ -79,6 +79,35 @@ def test_the_batched_trace_agrees_with_eager(case, no_compiler):
 @pytest.mark.parametrize("case", CASES)
 def test_the_compiled_graph_agrees_with_eager(case):
     assert_engines_agree(case)
+
+
+def test_large_networks_run_seed_by_seed_and_may_sit_out(no_compiler, monkeypatch):
+    monkeypatch.setattr("rltrack.engines.backends._BYTES_WORTH_BATCHING", 0)
+    (pair, engine), ([alone], own) = start("dqn", True), start("dqn", True, seeds=[1])
+    advance(pair, engine, 10)
+    pair[0].is_running, before = False, pair[0].weights
+    advance(pair, engine, 4)
+    advance([alone], own, 14)
+    assert engine.name == "compiled"
+    assert torch.equal(pair[0].weights, before)
+    assert torch.equal(pair[1].weights, alone.weights)
+
+
+@pytest.mark.parametrize(
+    ("case", "backlog_bytes"), [("td3", 2**20), ("ppo", 1500), ("dqn", 2**20), ("a2c", 1)]
+)
+def test_separate_device_memory_changes_nothing(case, backlog_bytes, no_compiler, monkeypatch):
+    def weights():
+        burst = {"gradient_steps": 3} if case in ("td3", "dqn") else {}
+        [run], engine = start(case, True, [0], buffer="uniform" if case == "td3" else None, **burst)
+        advance([run], engine, 12)
+        assert engine.name == "compiled", engine.notices
+        return run.weights
+
+    shared = weights()
+    monkeypatch.setattr("rltrack.engines.staging.shares_memory", lambda device: False)
+    monkeypatch.setattr("rltrack.engines.staging._BACKLOG_BYTES", backlog_bytes)
+    assert torch.equal(weights(), shared)
 
 
 def test_one_seed_alone_agrees_with_eager(no_compiler):
