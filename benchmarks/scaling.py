@@ -15,9 +15,6 @@ from typing import Any
 import click
 import psutil
 
-import rltrack
-from rltrack.training.cohort import Cohort
-
 DQN = ["dqn", "CartPole-v1", "--engine=compiled", "--name=measured"]
 SEARCH = ["--set=tune.pruner=none", "--set=tune.confirm.top=0", "--set=tune.sampler=random"]
 
@@ -87,23 +84,6 @@ def workers() -> None:
         result = measure("tune", *DQN, *flags, cores=set(cores[:n]))
         rates = (3600 * count / s for s in (result["summary"]["search_seconds"], result["wall"]))
         click.echo(f"| {n} | {' | '.join(f'{rate:.0f}' for rate in rates)} |")
-
-
-@main.command()
-def checkpoints() -> None:
-    """The share of training time spent on checkpoints, with a buffer of a million."""
-    spent, checkpoint = [], Cohort.checkpoint
-
-    def timed(cohort: Cohort) -> None:
-        began = time.perf_counter()
-        checkpoint(cohort)
-        spent.append(time.perf_counter() - began)
-
-    Cohort.checkpoint = timed
-    with tempfile.TemporaryDirectory() as home:
-        config = {"steps": "200k", "buffer.capacity": "1M", "engine": "compiled", "home": home}
-        seconds = rltrack.train("dqn", "CartPole-v1", loggers="mlflow", **config).runs.seconds[0]
-    click.echo(f"{len(spent)} checkpoints: {sum(spent):.2f} s of {seconds:.1f} s")
 
 
 if __name__ == "__main__":

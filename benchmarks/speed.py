@@ -1,0 +1,183 @@
+"""Time rltrack against Stable-Baselines3 and SBX, for docs/performance.md.
+
+It needs the `benchmark` extra, and a machine that is doing nothing else.
+"""
+
+import os
+import tempfile
+import time
+import timeit
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from typing import Any
+
+import click
+import numpy as np
+from contender import Timing, measure, start_up
+from workloads import WORKLOADS
+
+NAMES = click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+def row(*cells: object) -> None:
+    click.echo(f"| {' | '.join(map(str, cells))} |")
+
+
+def spread(timing: Timing) -> str:
+    return f"{min(timing.rates):,.0f} to {max(timing.rates):,.0f}"
+
+
+@main.command()
+@NAMES
+def steps(names: tuple[str, ...]) -> None:
+    """Steps a second, warm start-up and peak memory."""
+    row("Work", "Library", "Steps/s", "Repeats", "Ratio", "Start-up, s", "Peak MB")
+    for name in names or WORKLOADS:
+        timings = {library: measure(library, name) for library in ("stable_baselines3", "sbx")}
+        for n_seeds in (1, 8):
+            start_up(name, n_seeds=n_seeds)  # fills the cache
+            timings[f"rltrack, seeds: {n_seeds}"] = measure("rltrack", name, n_seeds=n_seeds)
+        for label, one in timings.items():
+            ratio = one.rate / timings["stable_baselines3"].rate
+            figures = f"{ratio:.2f}", f"{one.start_up:.1f}", f"{one.peak_mb:.0f}"
+            row(name, label, f"{one.rate:,.0f}", spread(one), *figures)
+
+
+@main.command()
+@NAMES
+def cold(names: tuple[str, ...]) -> None:
+    """Seconds to the first updates on a machine that has never compiled."""
+    for name in names or WORKLOADS:
+        row(name, f"{start_up(name, cold=True):.0f}")
+
+
+@main.command()
+def prioritized() -> None:
+    """The first workload's steps a second, by buffer."""
+    for buffer in ("uniform", "prioritized"):
+        start_up("dqn", buffer=buffer)
+        timing = measure("rltrack", "dqn", buffer=buffer)
+        row(buffer, f"{timing.rate:,.0f}", spread(timing))
+
+
+@main.command()
+@NAMES
+def products(names: tuple[str, ...]) -> None:
+    """The steps a second that an off-policy workload's matrix products alone would allow."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from rltrack.config.resolve import resolve, with_preset
+    from rltrack.config.settings import from_values
+    from rltrack.engines.eager import EagerEngine
+    from rltrack.training.learner import Learner
+    from rltrack.training.plan import Plan
+
+    class Products(TorchDispatchMode):
+        seconds = 0.0
+
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+                times = timeit.repeat(lambda: torch.mm(*args[-2:]), number=20, repeat=5)
+                self.seconds += np.median(times) / 20
+            return op(*args, **kwargs or {})
+
+    torch.set_num_threads(1)
+    for name in names or ("dqn-wide", "sac-wide"):
+        work = WORKLOADS[name]
+        config = resolve(with_preset(from_values(work.config(1000), "")))
+        learner = Learner(Plan(config, "cpu"), seed=0)
+        engine = EagerEngine([learner.lane])
+        with Products() as acting:
+            learner.step(*engine.call("explore", [learner.observe()]))
+        with Products() as updating:
+            engine.call("update", [learner.sample()])
+        updates_a_step = work.options["gradient_steps"] / work.cycle
+        row(name, f"{1 / (acting.seconds + updates_a_step * updating.seconds):,.0f}")
+
+
+@main.command()
+def tracking() -> None:
+    """Shares of the processor's time over steps 100,000 to 200,000 of the first workload."""
+    import rltrack
+    from rltrack.tracking.episodes import EpisodeLog
+    from rltrack.training import cohort
+
+    spent: Counter[str] = Counter()
+    clocks = []
+
+    def charge(owner: Any, method: str, account: str) -> None:
+        original = getattr(owner, method)
+
+        def timed(*arguments: Any) -> Any:
+            began, is_counted = time.thread_time(), len(clocks) == 1
+            result = original(*arguments)
+            spent[account] += is_counted * (time.thread_time() - began)
+            return result
+
+        setattr(owner, method, timed)
+
+    charge(EpisodeLog, "add", "journal")
+    charge(cohort.Cohort, "_report", "journal")
+    charge(cohort.Cohort, "checkpoint", "checkpoints")
+    advance = cohort.advance
+
+    def advance_and_read_clocks(seeds: Any, engine: Any) -> None:
+        advance(seeds, engine)
+        if seeds[0].learner.steps % 100_000 == 0:
+            clocks.append(np.array([time.process_time(), time.thread_time()]))
+
+    cohort.advance = advance_and_read_clocks
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"eval.every": 0, "video.episodes": 0, "buffer.capacity": "1M", "device": "cpu"}
+        rltrack.train(**WORKLOADS["dqn"].config(200_000), **settings, home=home)
+    process, training = clocks[1] - clocks[0]
+    spent["loggers' threads"] = process - training
+    for account, seconds in spent.items():
+        row(account, f"{seconds / process:.1%}")
+
+
+STUDY_STEPS, STUDY_SEEDS = 30_000, 3
+RATES = [float(f"{rate:.2g}") for rate in np.geomspace(1e-4, 1e-2, 16)]
+
+
+def train_with_rival(rate: float, seed: int) -> None:
+    settings = {"learning_rate": rate, "seed": seed, "device": "cpu"}
+    WORKLOADS["dqn"].rival("stable_baselines3", STUDY_STEPS, **settings).learn(STUDY_STEPS)
+
+
+@main.command()
+@click.option("--rival-runs", default=48, type=click.IntRange(2, 48), help="Scaled up to 48.")
+def study(rival_runs: int) -> None:
+    """A whole study of the first workload on two cores, from cold, with evaluation and videos."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    runs = list(product(RATES, range(STUDY_SEEDS)))
+    began = time.monotonic()
+    with ProcessPoolExecutor(2) as pool:
+        some = runs[:: len(runs) // rival_runs][:rival_runs]
+        list(pool.map(train_with_rival, *zip(*some, strict=True)))
+    theirs = (time.monotonic() - began) * len(runs) / rival_runs
+
+    search = {"trials": len(RATES), "sampler": "grid", "pruner": "none", "workers": 2}
+    search |= {"space": {"agent.lr": f"choice{tuple(RATES)}"}, "confirm": {"top": 0}}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= dict.fromkeys(["RLTRACK_HOME", "RLTRACK_CACHE", "TMPDIR"], folder)
+        began = time.monotonic()
+        import rltrack
+
+        config = WORKLOADS["dqn"].config(STUDY_STEPS, STUDY_SEEDS)
+        trials = rltrack.tune(**config, tune=search, device="cpu").as_json()["trials"]
+        ours = time.monotonic() - began
+    row("Trials completed", "rltrack, s", "Stable-Baselines3, s", "Ratio")
+    completed = sum(trial["state"] == "COMPLETE" for trial in trials)
+    row(completed, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}")
+
+
+if __name__ == "__main__":
+    main()

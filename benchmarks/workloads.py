@@ -1,0 +1,77 @@
+"""The work that the speed benchmarks give to rltrack and to its rivals alike."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+_STEPS_OF_DECAY = 200  # a random action would spare the rivals their network
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`options` have the same name and meaning in rltrack, Stable-Baselines3 and SBX."""
+
+    agent: str
+    env: str
+    width: int
+    """Of both hidden layers."""
+    options: dict[str, Any]
+    n_envs: int = 1
+
+    @property
+    def cycle(self) -> int:
+        """The steps from one burst of updates to the next."""
+        return self.options.get("train_freq") or self.options["n_steps"] * self.n_envs
+
+    def config(self, steps: int, n_seeds: int = 1) -> dict[str, Any]:
+        """For rltrack."""
+        return {
+            "preset": "none",
+            "env": {"id": self.env, "n_envs": self.n_envs},
+            "agent": {"name": self.agent, "hidden": [self.width] * 2, **self.options},
+            **({"noise.decay_steps": _STEPS_OF_DECAY} if self.agent == "dqn" else {}),
+            "steps": steps,
+            "seeds": list(range(n_seeds)),
+        }
+
+    def rival(self, library: str, steps: int, **settings: Any) -> Any:
+        """A model of `stable_baselines3` or `sbx`."""
+        import torch
+        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common.noise import NormalActionNoise
+
+        torch.set_num_threads(1)
+        options = self.options | {"policy_kwargs": {"net_arch": [self.width] * 2}}
+        if self.agent != "ppo":
+            options["buffer_size"] = 100_000
+        if self.agent == "td3":
+            options["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.2))
+        if self.agent == "dqn":
+            options["exploration_fraction"] = _STEPS_OF_DECAY / steps
+            if library == "sbx":
+                del options["max_grad_norm"]  # it cannot clip
+        algorithm = getattr(import_module(library), self.agent.upper())
+        return algorithm("MlpPolicy", make_vec_env(self.env, self.n_envs), **options, **settings)
+
+
+def _replay(batch_size: int, train_freq: int = 1, gradient_steps: int = 1) -> dict[str, Any]:
+    return {
+        "batch_size": batch_size,
+        "train_freq": train_freq,
+        "gradient_steps": gradient_steps,
+        "learning_starts": 100,
+    }
+
+
+_DQN = {"tau": 1.0, "target_update_interval": 500, "max_grad_norm": 10}
+_PPO = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
+
+WORKLOADS = {
+    "dqn": Workload("dqn", "CartPole-v1", 64, _replay(64) | _DQN),
+    "td3": Workload("td3", "Pendulum-v1", 64, _replay(128) | {"policy_delay": 2}),
+    "ppo": Workload("ppo", "CartPole-v1", 64, _PPO, n_envs=8),
+    "dqn-wide": Workload("dqn", "CartPole-v1", 256, _replay(64, 256, 128) | _DQN),
+    "sac-wide": Workload("sac", "Pendulum-v1", 256, _replay(256)),
+}
