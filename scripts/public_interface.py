@@ -32,7 +32,7 @@ from rltrack.plugin.registry import load_component, registry
 
 SNAPSHOT = Path(__file__).parents[1] / "tests/compatibility/interface.txt"
 
-MODULES = ["rltrack", "rltrack.nn"]
+MODULES = ["rltrack", "rltrack.nn", "rltrack.testing"]
 # Classes that users are handed but never import, under the names that the snapshot gives them.
 HANDED_OUT = {
     "Agent.clock": "rltrack.plugin.agent:Clock",
@@ -71,6 +71,8 @@ SESSION = [
     "export run -o policy.pt2",
     "plugins list",
     "plugins show dqn",
+    "plugins new noise mine",
+    "plugins check console",
 ]
 
 

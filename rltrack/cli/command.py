@@ -39,6 +39,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         as_json = ctx.meta["json"] = ctx.params.pop("as_json")
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)
+        ctx.meta["debug"] = debug
         ctx.meta["stdout"] = sys.stdout
         try:
             with redirect_stdout(sys.stderr):  # whatever an env prints is not the result

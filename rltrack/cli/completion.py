@@ -51,5 +51,6 @@ def _agents_if_first(ctx: click.Context) -> list[str]:
 
 RUN = Offered(_run_names)
 SOURCE = Offered(_run_names, or_files=True)
+COMPONENT = Offered(lambda _: {entry.name for entry in registry().entries}, or_files=True)
 TARGET = Offered(_agents_if_first, or_files=True)
 FILE = click.Path(path_type=Path, readable=False)  # whoever opens it can explain a fault better

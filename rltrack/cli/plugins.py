@@ -1,41 +1,45 @@
 import inspect
 import json
+import traceback
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from rltrack.cli.command import Command, Output
-from rltrack.errors import InputError, suggest
+from rltrack.cli.completion import COMPONENT
+from rltrack.plugin.registry import KINDS, ComponentKind, find_component, registry
+from rltrack.store.secrets import redact
 
 
 @click.group()
 def plugins() -> None:
-    """See the installed agents, buffers, noise and loggers."""
+    """See, start and check agents, buffers, noise and loggers."""
 
 
 @plugins.command("list", cls=Command)
 def list_plugins() -> Output:
     """List every component, and the package that it comes from."""
     from rltrack.cli.tables import table
-    from rltrack.plugin.registry import KINDS, registry
 
     entries = sorted(registry().entries, key=lambda entry: (KINDS.index(entry.kind), entry.name))
     keys = ("kind", "name", "package", "version")
     rows = [[getattr(entry, key) for key in keys] for entry in entries]
-    failures = registry().failures
-    data = {"plugins": [dict(zip(keys, row, strict=True)) for row in rows], "failures": failures}
+    failures, clashes = registry().failures, registry().clashes()
+    listed = [dict(zip(keys, row, strict=True)) for row in rows]
+    data = {"plugins": listed, "failures": failures, "clashes": clashes}
     warnings = [f"The plugin {name} failed to load: {why}" for name, why in failures.items()]
-    return Output(data, [table(keys, rows), *warnings], ["rltrack plugins show dqn"])
+    return Output(data, [table(keys, rows), *warnings, *clashes], ["rltrack plugins show dqn"])
 
 
 @plugins.command(cls=Command)
-@click.argument("name")
+@click.argument("name", type=COMPONENT)
 def show(name: str) -> Output:
     """Show a component's options, search ranges and presets."""
     from rltrack.cli.tables import table
     from rltrack.config.presets import all_presets
 
-    kind, component = _find(name)
+    kind, component = find_component(name)
     about = (inspect.getdoc(component) or "").partition("\n\n")[0]
     options = describe_options(component.Config)
     presets: list[dict[str, Any]] = [
@@ -60,6 +64,46 @@ def show(name: str) -> Output:
     return Output(data, lines, [f"rltrack train {usage}"])
 
 
+@plugins.command(cls=Command)
+@click.argument("kind", type=click.Choice(KINDS, case_sensitive=False))
+@click.argument("name")
+def new(kind: ComponentKind, name: str) -> Output:
+    """Write a package in ./NAME, with a working component of that name and a test."""
+    from rltrack.scaffold.package import write_package
+
+    files = [str(path) for path in write_package(kind, name, Path())]
+    component = name.lower()
+    data = {"name": component, "kind": kind, "folder": str(Path(name).resolve()), "files": files}
+    next_commands = [f"pip install --editable ./{name}", f"rltrack plugins check {component}"]
+    return Output(data, ["Wrote:", *(f"  {file}" for file in files)], next_commands)
+
+
+@plugins.command(cls=Command)
+@click.argument("name", type=COMPONENT)
+@click.option("--only", metavar="CHECK", multiple=True, help="Run this check, such as shapes.")
+@click.option("--steps", metavar="N", help="The most that learning may take; 20k by default.")
+@click.option("--set", "options", metavar="KEY=VALUE", multiple=True, help="Such as agent.lr=0.01.")
+def check(name: str, only: tuple[str, ...], steps: str | None, options: tuple[str, ...]) -> Output:
+    """Check that a component keeps its promises. Exits with 1 if it does not."""
+    from rltrack.config.settings import from_assignment, from_values
+    from rltrack.testing.suite import run_checks
+
+    settings = from_values({} if steps is None else {"steps": steps}, "--steps")
+    settings += [setting for text in options for setting in from_assignment(text, "--set")]
+    verdicts = run_checks(name, only, settings)
+    errors = [verdict.error for verdict in verdicts if verdict.error]
+    if click.get_current_context().meta["debug"]:
+        for error in errors:
+            click.echo(redact("".join(traceback.format_exception(error))), err=True)
+    checks = [
+        {"name": one.check, "status": one.status, "message": redact(one.message)}
+        for one in verdicts
+    ]
+    data = {"name": name, "kind": find_component(name)[0], "passed": not errors, "checks": checks}
+    lines = ["{name:<10}  {status:<7}  {message}".format(**one).rstrip() for one in checks]
+    return Output(data, lines, has_failed=bool(errors))
+
+
 def describe_options(config: Any) -> list[dict[str, Any]]:
     def explain(field: Any) -> str:
         words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
@@ -78,21 +122,6 @@ def describe_options(config: Any) -> list[dict[str, Any]]:
         }
         for name, field in config.model_fields.items()
     ]
-
-
-def _find(name: str) -> tuple[str, Any]:
-    from rltrack.plugin.references import is_reference, load_reference
-    from rltrack.plugin.registry import KINDS, base_class, load_component, registry
-
-    if is_reference(name):
-        target = load_reference(name)
-        kinds = [k for k in KINDS if isinstance(target, type) and issubclass(target, base_class(k))]
-    else:
-        kinds = [entry.kind for entry in registry().entries if entry.name == name.lower()]
-    if not kinds:
-        hint = suggest(name, (entry.name for entry in registry().entries))
-        raise InputError(f"There is no component {name!r}. {hint}")
-    return kinds[0], load_component(kinds[0], name)
 
 
 def _text(value: Any) -> str:

@@ -51,7 +51,7 @@ def load_module(source: str) -> ModuleType:
         raise InputError(f"There is no file {source}.")
     try:
         return _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Importing {source} failed: {describe(error)}") from error
 
 

@@ -10,7 +10,9 @@ import pluggy
 
 from rltrack.errors import InputError, describe, suggest
 from rltrack.plugin import hooks
+from rltrack.plugin.options import Options
 from rltrack.plugin.references import is_reference, load_reference
+from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger"]
 KINDS: tuple[ComponentKind, ...] = ("agent", "buffer", "noise", "logger")
@@ -26,6 +28,11 @@ class Entry:
     package: str
     version: str
 
+    @property
+    def reference(self) -> str:
+        target = self.target
+        return target if isinstance(target, str) else f"{target.__module__}:{target.__name__}"
+
 
 class Registry:
     """All plugins' components. A plugin that fails is listed in `failures` and stops no other."""
@@ -33,11 +40,13 @@ class Registry:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.preset_files: list[Path] = []
+        self.versions: dict[str, str] = {}
+        """Of each package whose plugin has loaded."""
         self.failures: dict[str, str] = {}
         for point in sorted(entry_points(group="rltrack"), key=lambda point: point.value):
             try:
                 self._register(point)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.failures[point.dist.name if point.dist else point.value] = describe(error)
 
     def _register(self, point: EntryPoint) -> None:
@@ -56,6 +65,7 @@ class Registry:
         presets = [Path(path) for paths in manager.hook.rltrack_presets() for path in paths]
         self.entries += entries
         self.preset_files += presets
+        self.versions[package] = version
 
     def find(self, kind: ComponentKind, name: str) -> Entry:
         of_kind = [entry for entry in self.entries if entry.kind == kind]
@@ -63,16 +73,38 @@ class Registry:
             case [entry]:
                 return entry
             case []:
-                hint = suggest(name, (entry.name for entry in of_kind))
-                for package, reason in self.failures.items():
-                    hint += f" The plugin {package} failed to load ({reason})."
-                raise InputError(f"There is no {kind} {name!r}. {hint}")
+                raise self._not_found(kind, name, of_kind)
             case rivals:
                 packages = " and ".join(entry.package for entry in rivals)
                 raise InputError(
                     f"The {kind} {name!r} comes from both {packages}. "
                     "Uninstall one, or name the class as package.module:Class."
                 )
+
+    def kind_of(self, name: str) -> ComponentKind:
+        namesakes = {entry.kind: entry for entry in self.entries if entry.name == name.lower()}
+        if not namesakes:
+            raise self._not_found("component", name, self.entries)
+        if len(namesakes) > 1:
+            each = " or ".join(f"{one.reference} (the {kind})" for kind, one in namesakes.items())
+            raise InputError(f"Several kinds of component are called {name!r}. Name {each}.")
+        return next(iter(namesakes))
+
+    def clashes(self) -> list[str]:
+        """A complaint for each name that two packages give to components of one kind."""
+        complaints = []
+        for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.entries):
+            try:
+                self.find(kind, name)
+            except InputError as error:
+                complaints.append(str(error))
+        return complaints
+
+    def _not_found(self, what: str, name: str, known: list[Entry]) -> InputError:
+        hint = suggest(name, (entry.name for entry in known))
+        for package, reason in self.failures.items():
+            hint += f" The plugin {package} failed to load ({reason})."
+        return InputError(f"There is no {what} {name!r}. {hint.strip()}")
 
 
 @cache
@@ -93,8 +125,21 @@ def load_component(kind: ComponentKind, name: str) -> Any:
         raise InputError(f"{name} is not a subclass of rltrack.{kind.title()}.")
     if missing := sorted(getattr(component, "__abstractmethods__", ())):
         raise InputError(f"The {kind} {name} must define {' and '.join(missing)}.")
-    if not hasattr(component, "Config"):
-        raise InputError(
-            f"The agent {name} needs a Config that derives from OffPolicyConfig or OnPolicyConfig."
-        )
+    bases = (OffPolicyConfig, OnPolicyConfig) if kind == "agent" else (Options,)
+    config = getattr(component, "Config", None)
+    if not (isinstance(config, type) and issubclass(config, bases)):
+        wanted = " or ".join(base.__name__ for base in bases)
+        raise InputError(f"The {kind} {name} needs a Config that derives from {wanted}.")
     return component
+
+
+def find_component(name: str) -> tuple[ComponentKind, Any]:
+    """The kind and the class of a component, from its name or reference alone."""
+    if not is_reference(name):
+        kind = registry().kind_of(name)
+        return kind, load_component(kind, name)
+    target = load_reference(name)
+    for kind in KINDS:
+        if isinstance(target, type) and issubclass(target, base_class(kind)):
+            return kind, load_component(kind, name)
+    raise InputError(f"{name} is not a subclass of rltrack.Agent, Buffer, Noise or Logger.")

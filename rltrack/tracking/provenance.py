@@ -16,7 +16,7 @@ _LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
 
 def provenance() -> dict[str, str]:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    versions |= {entry.package: entry.version for entry in registry().entries}
+    versions |= registry().versions
     script = Path(sys.argv[0])
     program = script.parent.name if script.name == "__main__.py" else script.name
     tags = {f"rltrack.version.{name}": number for name, number in versions.items()}

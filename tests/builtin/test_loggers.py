@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 import rltrack
 from rltrack.store.stored import StoredRun
+from rltrack.testing import check
 from support import train
 from support.ports import free_port
 from support.processes import wait_until
@@ -163,3 +164,8 @@ def test_visdom_keeps_apart_two_runs_of_one_name(visdom):
     logger, key = {"name": "visdom", "url": visdom.url}, "train/episode_return"
     folders = [train_with(logger, seeds=seed, home=f"home-{seed}").folder for seed in (0, 1)]
     assert visdom.curves("first")[key] == [journaled(folder)[key] for folder in folders]
+
+
+@pytest.mark.slow
+def test_visdom_passes_the_plugin_checks(visdom):
+    check("visdom", logger={"url": visdom.url})

@@ -1,7 +1,12 @@
+import sys
+
 import pytest
 
 from rltrack import InputError
 from rltrack.plugin.registry import Registry
+from rltrack.store.stored import StoredRun
+from support import train
+from support.installing import forget_plugins
 
 HOOK = "import rltrack\n@rltrack.hookimpl\ndef {}():\n    return {{{!r}: 'some.module:Class'}}\n"
 
@@ -16,26 +21,86 @@ def install(tmp_path, monkeypatch):
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.2\n")
         (info / "entry_points.txt").write_text(f"[rltrack]\nsame-name = {package}\n")
         (tmp_path / f"{package}.py").write_text(source)
+        sys.modules.pop(package, None)
         monkeypatch.syspath_prepend(tmp_path)
+        forget_plugins()
 
-    return lay
+    yield lay
+    forget_plugins()
 
 
 def test_a_plugin_that_fails_is_reported_and_stops_no_other(install):
     install("a_broken", "raise ImportError('no such library')")
     install("b_misspelt", HOOK.format("rltrack_agent", "mine"))
     install("c_sound", HOOK.format("rltrack_noises", "pink"))
-    registry = Registry()
-    assert (registry.find("noise", "Pink").package, registry.find("noise", "pink").version) == (
+    found = Registry()
+    assert (found.find("noise", "Pink").package, found.find("noise", "pink").version) == (
         "c_sound",
         "1.2",
     )
-    assert registry.find("agent", "dqn").package == "rltrack"
-    assert "no such library" in registry.failures["a_broken"]
-    assert "rltrack_agent" in registry.failures["b_misspelt"]
+    assert found.find("agent", "dqn").package == "rltrack"
+    assert "no such library" in found.failures["a_broken"]
+    assert "rltrack_agent" in found.failures["b_misspelt"]
 
 
 def test_two_components_of_one_name_are_an_error_that_names_both(install):
     install("rival", HOOK.format("rltrack_agents", "dqn"))
     with pytest.raises(InputError, match="both rival and rltrack"):
         Registry().find("agent", "dqn")
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("import sys; sys.exit('no licence')", "no licence"),
+        ("def broken(:", "SyntaxError"),
+        ("import rltrack\n@rltrack.hookimpl\ndef rltrack_agents(): return ['a']", "AttributeError"),
+    ],
+)
+def test_commands_report_a_failed_plugin_and_go_on(source, reason, install, cli):
+    install("wreck", source)
+    assert reason in cli("plugins", "list", "--json").data["failures"]["wreck"]
+    assert "wreck failed to load" in cli("plugins", "list").stdout
+    for command in (["train", "mine", "CartPole-v1"], ["plugins", "check", "mine"]):
+        assert reason in cli(*command, code=2).stderr
+    cli("train", "dqn", "CartPole-v1", "--dry-run")
+
+
+def test_a_component_that_fails_at_import_spoils_only_itself(install, cli):
+    install("lazy", HOOK.format("rltrack_agents", "mine"))
+    assert "Importing some.module failed" in cli("train", "mine", "CartPole-v1", code=2).stderr
+    assert "Use one of: a2c" in cli("train", "sac", "CartPole-v1", code=2).stderr
+
+
+def test_a_clash_is_listed_and_spoils_only_its_name(install, cli):
+    install("rival", HOOK.format("rltrack_agents", "dqn"))
+    assert "both rival and rltrack" in cli("plugins", "list").stdout
+    assert "both rival and rltrack" in cli("plugins", "check", "dqn", code=2).stderr
+    cli("train", "rltrack_builtin.agents.dqn:DQN", "CartPole-v1", "--dry-run")
+
+
+def test_kinds_may_share_a_name(install, cli):
+    install("namesake", HOOK.format("rltrack_noises", "dqn"))
+    cli("train", "dqn", "CartPole-v1", "--dry-run")
+    assert "some.module:Class (the noise)" in cli("plugins", "show", "dqn", code=2).stderr
+
+
+def test_a_run_records_its_plugins_versions(install, home, no_plots):
+    install("parts", HOOK.format("rltrack_noises", "mine"))
+    install("only_presets", "import rltrack\n@rltrack.hookimpl\ndef rltrack_presets(): return []")
+    train("dqn", "support.envs:Dial", name="first", steps=5)
+    tags = StoredRun.read(home / "runs/first").info.tags
+    assert tags["rltrack.version.parts"] == tags["rltrack.version.only_presets"] == "1.2"
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "complaint"),
+    [
+        ("Noise", "pass", "must define apply"),
+        ("Logger", "class Config: pass", "a Config that derives from Options"),
+        ("Agent", "Config = rltrack.Options; act = update = print", "from OffPolicyConfig or"),
+    ],
+)
+def test_an_incomplete_component_is_told_what_it_lacks(base, body, complaint, cli, tmp_path):
+    (tmp_path / "mine.py").write_text(f"import rltrack\nclass Mine(rltrack.{base}):\n    {body}")
+    assert complaint in cli("plugins", "show", "./mine.py:Mine", code=2).stderr

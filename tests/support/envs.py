@@ -6,48 +6,22 @@ import signal
 import time
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import torch
-from gymnasium import spaces
+
+from rltrack.testing import envs
 
 
-class Tiny(gymnasium.Env):
-    def __init__(self, continuous=False, size=1, render_mode=None):
-        self.continuous = continuous
-        self.observation_space = spaces.Box(-1, 1, (1,))
-        self.action_space = spaces.Box(-1, 1, (size,)) if continuous else spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.tick = 0
-        self.obs = np.float32([self.begin()])
-        return self.obs, {}
-
-    def step(self, action):
-        self.tick += 1
-        reward, terminated, truncated = self.respond(action)
-        return self.obs, reward, terminated, truncated, {}
-
-    def begin(self):
-        return 0
+class Tiny(envs.Tiny):
+    def __init__(self, render_mode=None, **kwargs):
+        super().__init__(**kwargs)
 
     def render(self):
         return np.full((16, 16, 3), 20 * self.tick % 256, np.uint8)
 
 
-class Recall(Tiny):
-    """Shows -1 or 1; answering with its sign (times 0.5) pays 1 a step later. At best, 1."""
-
-    def begin(self):
-        return self.np_random.choice([-1, 1])
-
-    def respond(self, action):
-        if self.tick == 2:
-            return 1 - 4 * float(self.obs[0]) ** 2, True, False
-        answer = action[0] if self.continuous else action - 0.5
-        self.obs = np.float32([min(abs(answer - self.obs[0] / 2), 1) / 2])  # shows the miss
-        return 0.0, False, False
+class Recall(Tiny, envs.Recall):
+    pass
 
 
 class Steady(Tiny):

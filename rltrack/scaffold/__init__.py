@@ -1,0 +1,1 @@
+"""Starting a plugin: a package, written from templates."""

@@ -1,0 +1,152 @@
+"""Checks that a run is the same run: again, after a resume, and on the other engine."""
+
+import os
+import random
+from collections.abc import Iterable
+from itertools import islice
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrack.plugin.task import ActionKind
+from rltrack.store.journal import Journal
+from rltrack.testing.inventory import Item, changes, inventory
+from rltrack.testing.subject import Subject, require, train, train_halfway
+from rltrack.training.cohort import Cohort
+from rltrack.training.learner import Learner
+
+# Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
+_ENGINE_TOLERANCE = 0.02
+_MOST_PLACES_NAMED = 3
+
+
+def check_seeding(subject: Subject, actions: ActionKind) -> None:
+    """A seed gives the same results alone as beside another, and other draws than that one."""
+    source = "self.random" if subject.kind == "agent" else "self.rng"
+    with subject.run(subject.brief_config(actions, seeds=[1])) as run:
+        first, shared = _inventory(subject, run), _global_generators(subject)
+        train(run)
+        alone, last = _outcome(subject, run.seeds[0].learner), _inventory(subject, run)
+        for name, state in _global_generators(subject).items():
+            require(
+                state == shared[name],
+                f"It draws from the global generator of {name}, which all of a run's seeds share. "
+                f"Draw from {source}.",
+            )
+    with subject.run(subject.brief_config(actions, seeds=[0, 1])) as run:
+        other, same = (_generators(subject, seed.learner) for seed in run.seeds)
+        train(run)
+        accompanied = _outcome(subject, run.seeds[1].learner)
+
+    fixed = [place for place, item in same.items() if other.get(place) == item]
+    require(not fixed, f"{_listed(fixed)} starts alike for every seed. Draw from {source}.")
+    suspects = [*changes(first, same), *_unsaved(changes(first, last))]
+    require(
+        alone == accompanied,
+        f"One seed gave two results. Look at {_listed(suspects) or 'any unseeded generator'}. "
+        f"Draw from {source}, and keep state on self.",
+    )
+
+
+def check_checkpoint(subject: Subject, actions: ActionKind) -> None:
+    """A run that is resumed from its checkpoint ends as it does without the break."""
+    config, folder = subject.brief_config(actions), subject.new_folder()
+    with subject.run(config, folder) as run:
+        train_halfway(run)
+        run.checkpoint()
+        saved = _inventory(subject, run)
+        train(run)
+        unbroken = _outcome(subject, run.seeds[0].learner)
+        lost = _unsaved(changes(saved, _inventory(subject, run)))
+    require(
+        not lost,
+        f"{_listed(lost)} changes in training, and no checkpoint holds it. Keep it in a plain "
+        "attribute of self.",
+    )
+    with subject.run(config, folder) as run:
+        unrestored = changes(_inventory(subject, run), saved)
+        train(run)
+        resumed = _outcome(subject, run.seeds[0].learner)
+    require(
+        resumed == unbroken,
+        f"A resumed run went another way: {_listed(unrestored) or 'some state'} was not restored. "
+        "Keep state in attributes of self, or in an object with state_dict and load_state_dict.",
+    )
+
+
+def check_engines(subject: Subject, actions: ActionKind) -> None:
+    """Two seeds learn the same from the batched trace as they do eagerly."""
+    with subject.run(subject.brief_config(actions, seeds=[0, 1])) as run:
+        start = _weights(run)
+        train_halfway(run)
+        before = _inventory(subject, run)
+        train(run)
+        wanted, changed = _weights(run), changes(before, _inventory(subject, run))
+    frozen = [
+        place for place, item in changed.items() if item.kind != "tensor" or not item.is_saved
+    ]
+    require(
+        not frozen,
+        f"It changes {_listed(frozen)}, which a graph would freeze. Keep such state in a tensor on "
+        "self, updated in place, and draw through self.random.",
+    )
+
+    # C++ is built from this same trace, and would take a quarter of a minute for each method.
+    without_compiler = patch.dict(os.environ, CXX="no-compiler")
+    config = subject.brief_config(actions, seeds=[0, 1], engine="compiled")
+    with without_compiler, subject.run(config) as run:
+        train(run)
+        got = _weights(run)
+        require(run.engine.name == "compiled", _why_not_traced(run))
+    require(
+        (got - wanted).norm() <= _ENGINE_TOLERANCE * (wanted - start).norm(),
+        "The engines disagree on the weights. A graph freezes whatever is not in a tensor on self: "
+        "look for other state, and for draws that bypass self.random.",
+    )
+
+
+def _why_not_traced(run: Cohort) -> str:
+    said = (event.get("text", "") for event, _ in Journal(run.job.folder).read())
+    reason = next((text for text in said if text.startswith("Warning: ")), "It was not traced.")
+    advice = " Keep shapes fixed: mask with torch.where." if "dynamic shape" in reason else ""
+    return f"{reason.removeprefix('Warning: ').rstrip('.')}.{advice}"
+
+
+def _inventory(subject: Subject, run: Cohort) -> dict[str, Item]:
+    return inventory(subject.within(run.seeds[0].learner))
+
+
+def _generators(subject: Subject, learner: Learner) -> dict[str, Item]:
+    items = inventory(subject.within(learner))
+    return {place: item for place, item in items.items() if item.kind == "generator"}
+
+
+def _global_generators(subject: Subject) -> dict[str, object]:
+    """Those that it must leave alone. An agent may use torch's: each seed has its own state."""
+    return {
+        "np.random": repr(np.random.get_state()),
+        "random": random.getstate(),
+        "torch": None if subject.kind == "agent" else torch.get_rng_state().tolist(),
+    }
+
+
+def _outcome(subject: Subject, learner: Learner) -> object:
+    """What any difference in training shows in. Arrays are left out: they may begin as junk."""
+    tensors = [item for item in inventory(learner.lane.agent).values() if item.kind == "tensor"]
+    return tensors, _generators(subject, learner)
+
+
+def _weights(run: Cohort) -> Tensor:
+    agents = [seed.learner.lane.agent for seed in run.seeds]
+    tensors = [tensor for agent in agents for tensor in agent.state_dict().values()]
+    return torch.cat([torch.zeros(0), *(tensor.double().flatten() for tensor in tensors)])
+
+
+def _unsaved(items: dict[str, Item]) -> list[str]:
+    return [place for place, item in items.items() if not item.is_saved]
+
+
+def _listed(places: Iterable[str]) -> str:
+    return " and ".join(islice(places, _MOST_PLACES_NAMED))

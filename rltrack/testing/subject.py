@@ -1,0 +1,121 @@
+"""The component that is being checked, and real runs with it in them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from rltrack.config.resolve import resolve
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import from_values
+from rltrack.plugin.registry import ComponentKind
+from rltrack.plugin.replay import ReplayBuffer
+from rltrack.plugin.task import ActionKind
+from rltrack.testing.envs import Wander
+from rltrack.training.cohort import Cohort, Judge
+from rltrack.training.job import Job
+from rltrack.training.learner import Learner
+
+_BRIEF_STEPS = 48
+_HALFWAY = 28  # after the first updates, and in the middle of a rollout
+_QUIET = {"loggers": [], "device": "cpu", "engine": "eager", "checkpoint.every": 0}
+_BRIEF_REPLAY = {
+    "learning_starts": 16,
+    "batch_size": 8,
+    "train_freq": 2,
+    "train_freq_unit": "steps",
+    "gradient_steps": 1,
+}
+_BRIEF_ROLLOUT = {"n_steps": 4, "batch_size": 8, "n_epochs": 2}
+_SMALL_RING = 20  # so that a brief run goes round it
+
+
+class DefectError(Exception):
+    """What is wrong with a component, in words that its author can act on."""
+
+
+def require(condition: object, defect: str) -> None:
+    if not condition:
+        raise DefectError(defect)
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: ComponentKind
+    name: str
+    component: Any
+    options: dict[str, Any]
+    """Those that its author chose for the checks."""
+    learning_steps: int
+    scratch: Path
+
+    @property
+    def action_kinds(self) -> tuple[ActionKind, ...]:
+        return getattr(self.component, "actions", ("discrete", "continuous"))
+
+    @property
+    def is_on_policy(self) -> bool:
+        if self.kind == "agent":
+            return self.component.is_on_policy()
+        return self.kind == "buffer" and self.component.on_policy
+
+    def within(self, learner: Learner) -> Any:
+        """The instance of the component that `learner` has."""
+        return learner.lane.agent if self.kind == "agent" else getattr(learner, self.kind)
+
+    def config(self, env: type, actions: ActionKind, *layers: dict[str, Any]) -> RunConfig:
+        """A run on `env`. A buffer or a noise is given a standard agent to work with."""
+        partner = "a2c" if self.is_on_policy else "dqn" if actions == "discrete" else "ddpg"
+        parts = {
+            "env": f"{env.__module__}:{env.__name__}",
+            "env.kwargs.continuous": actions == "continuous",
+            "agent": partner,
+            self.kind: self.name,
+        }
+        merged = (_QUIET, parts, *layers)
+        return resolve([setting for layer in merged for setting in from_values(layer, "")])
+
+    def brief_config(
+        self, actions: ActionKind, seeds: Sequence[int] = (0,), engine: str = "eager"
+    ) -> RunConfig:
+        """A run of a few steps that still makes updates, whatever schedule the author chose."""
+        ring = {"buffer.capacity": _SMALL_RING} if issubclass(self.component, ReplayBuffer) else {}
+        brief = {
+            "agent": _BRIEF_ROLLOUT if self.is_on_policy else _BRIEF_REPLAY,
+            "env.n_envs": 2,
+            "eval": {"every": _HALFWAY, "episodes": 1},
+            "steps": _BRIEF_STEPS,
+            "seeds": list(seeds),
+            "engine": engine,
+        }
+        return self.config(Wander, actions, ring, {self.kind: self.options}, brief)
+
+    def new_folder(self) -> Path:
+        return Path(mkdtemp(dir=self.scratch))
+
+    @contextmanager
+    def run(self, config: RunConfig, folder: Path | None = None) -> Iterator[Cohort]:
+        """A run that has yet to be trained. It resumes from `folder`, if that has a checkpoint."""
+        job = Job(
+            config=config,
+            folder=folder or self.new_folder(),
+            title="check",
+            kind="group",
+            total_steps=config.steps,
+            tags={},
+        )
+        with ExitStack() as cleanup:
+            yield Cohort(job, *job.open_records(), cleanup)
+
+
+def train(run: Cohort, judge: Judge | None = None) -> None:
+    run.train(judge)
+    for seed in run.seeds:
+        require(not seed.failure, str(seed.failure))
+
+
+def train_halfway(run: Cohort) -> None:
+    """Stop a brief run at its evaluation. `train` takes it on from there."""
+    train(run, lambda *_: False)

@@ -1,0 +1,163 @@
+"""Which checks a component gets, and running them."""
+
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, TypeAlias
+
+import torch
+
+from rltrack.config.ranges import parse_range
+from rltrack.config.settings import Setting, from_values, merge
+from rltrack.config.validation import validate
+from rltrack.errors import InputError, describe, suggest
+from rltrack.plugin.options import Options, option
+from rltrack.plugin.registry import find_component
+from rltrack.plugin.task import ActionKind
+from rltrack.testing import loggers, repeatability, shapes
+from rltrack.testing.learning import check_learning
+from rltrack.testing.subject import DefectError, Subject, require
+
+Check: TypeAlias = Callable[[Subject], None]
+
+_SHAPES = {
+    "agent": shapes.check_agent_shapes,
+    "buffer": shapes.check_buffer_shapes,
+    "noise": shapes.check_noise_shapes,
+}
+_PREREQUISITES = ("shapes", "delivery")  # later checks would only repeat their failure
+
+
+class _Budget(Options):
+    steps: int = option(20_000, "The most steps that learning may take", gt=0)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    check: str
+    status: Literal["passed", "failed", "skipped"]
+    message: str = ""
+    error: Exception | None = None
+
+
+def check(component: str | type, *, only: str | Collection[str] = (), **config: Any) -> None:
+    """Raise AssertionError unless a component passes the checks of `rltrack plugins check`.
+
+    `component` is a class, a registered name or a reference. `only` names the checks to run.
+    Keywords give its options and the most steps it may take to learn: `agent={"lr": 0.01},
+    steps=5e4`.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller
+    name = component if isinstance(component, str) else _reference_to(component)
+    chosen = [only] if isinstance(only, str) else only
+    verdicts = run_checks(name, chosen, from_values(config, "", "keyword"))
+    if failed := [verdict for verdict in verdicts if verdict.status == "failed"]:
+        report = "".join(f"\n  {verdict.check}: {verdict.message}" for verdict in failed)
+        raise AssertionError(f"{name} failed:{report}") from failed[0].error
+
+
+def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) -> list[Verdict]:
+    """Raises InputError for a fault in the request. A fault in the component is a verdict."""
+    kind, component = find_component(name)
+    given = merge(settings)
+    options = given.pop(kind, {})
+    if stray := next((one for one in settings if one.path[0] not in (kind, "steps")), None):
+        raise stray.error(f"The checks take only steps and {kind}.OPTION, not {stray.key}.")
+    validate(component.Config, options, settings, (kind,))
+    steps = validate(_Budget, given, settings).steps
+
+    threads = torch.get_num_threads()
+    with TemporaryDirectory(prefix="rltrack-check-", ignore_cleanup_errors=True) as scratch:
+        subject = Subject(kind, name, component, options, steps, Path(scratch))
+        torch.set_num_threads(1)  # as in a run
+        try:
+            return list(_verdicts(subject, _choose(_checks_for(subject), only)))
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _checks_for(subject: Subject) -> dict[str, Check]:
+    if subject.kind == "logger":
+        return {"delivery": loggers.check_delivery, "restart": loggers.check_restart}
+    in_a_run = {
+        "shapes": _SHAPES[subject.kind],
+        "seeding": repeatability.check_seeding,
+        "checkpoint": repeatability.check_checkpoint,
+        **({"engines": repeatability.check_engines} if subject.kind == "agent" else {}),
+        "learning": check_learning,
+    }
+    each = {name: partial(_for_each_action_kind, one) for name, one in in_a_run.items()}
+    return {"options": _check_ranges, **each}
+
+
+def _choose(checks: dict[str, Check], only: Collection[str]) -> dict[str, Check]:
+    for name in only:
+        if name not in checks:
+            raise InputError(f"There is no check {name!r} for it. {suggest(name, checks)}")
+    return {name: one for name, one in checks.items() if name in only or not only}
+
+
+def _verdicts(subject: Subject, checks: dict[str, Check]) -> Iterator[Verdict]:
+    obstacle = None
+    for name, one in checks.items():
+        if obstacle:
+            yield Verdict(name, "skipped", f"It must first pass {obstacle}.")
+        elif name == "engines" and not subject.component.traceable:
+            yield Verdict(name, "skipped", "It is not traceable.")
+        else:
+            try:
+                one(subject)
+            except Exception as error:
+                obstacle = name if name in _PREREQUISITES else None
+                yield Verdict(name, "failed", _explain(error, subject), error)
+            else:
+                yield Verdict(name, "passed")
+
+
+def _for_each_action_kind(one: Callable[[Subject, ActionKind], None], subject: Subject) -> None:
+    kinds = subject.action_kinds
+    require(
+        kinds and set(kinds) <= {"discrete", "continuous"},
+        f"Its `actions` should be a tuple of 'discrete' and 'continuous', not {kinds!r}.",
+    )
+    for actions in kinds:
+        try:
+            one(subject, actions)
+        except Exception as error:
+            if len(kinds) > 1:
+                error.add_note(f"This was with {actions} actions.")
+            raise
+
+
+def _check_ranges(subject: Subject) -> None:
+    """Each option accepts the whole of its own search range."""
+    config = subject.component.Config
+    for name, text in config.search_ranges().items():
+        try:
+            for value in parse_range(text).examples():
+                validate(config, subject.options | {name: value}, [], (subject.kind,))
+        except InputError as error:
+            raise DefectError(f"The search range of {name} cannot be used: {error}") from error
+
+
+def _explain(error: Exception, subject: Subject) -> str:
+    notes = getattr(error, "__notes__", [])
+    if isinstance(error, DefectError | InputError):
+        return " ".join([str(error), *notes])
+    frames = traceback.extract_tb(error.__traceback__)
+    own_file = getattr(sys.modules.get(subject.component.__module__), "__file__", None)
+    place = ([frame for frame in frames if frame.filename == own_file] or frames)[-1]
+    where = f"in {place.name}, {place.filename}, line {place.lineno}"
+    return " ".join([f"{describe(error)} ({where}).", *notes])
+
+
+def _reference_to(component: type) -> str:
+    """Runs name their components, so that another process can find them."""
+    name = getattr(component, "__name__", "")
+    if getattr(sys.modules.get(component.__module__), name, None) is not component:
+        raise InputError(f"Give a class that is defined at the top of a module, not {component!r}.")
+    return f"{component.__module__}:{name}"
