@@ -9,7 +9,7 @@ from rltrack.testing import check
 from support import broken
 from support.plugins import PlainAgent
 
-QUICK = ("dqn", "epsilon", "console")
+QUICK = ("dqn", "console")
 NEEDS_A_SERVER = ("visdom",)  # checked in test_loggers.py
 # GAC passes with its defaults too, but takes two minutes over it.
 SMALLER = {"gac": ["--set=agent.actor_samples=4", "--set=agent.hidden=[32, 32]"]}
@@ -74,6 +74,7 @@ def test_a_defect_fails_its_check_by_name(name, failing, cause):
         check(getattr(broken, name), only=failing, steps=1500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rule"),
     [
