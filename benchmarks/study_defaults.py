@@ -28,7 +28,7 @@ from rltrack.tuning.definition import Definition
 from rltrack.tuning.samplers import draw_params, pruner_for, sampler_for
 
 BUDGET = 24  # in whole runs of one seed
-TASKS = [("dqn", "CartPole-v1", 12_000), ("ddpg", "Pendulum-v1", 5_000)]
+TASKS = [("ppo", "CartPole-v1", 7_680), ("ddpg", "Pendulum-v1", 5_000)]
 HELD_OUT = ([900, 901, 902], [903, 904, 905])  # in threes, to share the search's compiled graphs
 
 

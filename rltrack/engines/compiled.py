@@ -57,9 +57,8 @@ class CompiledEngine(EagerEngine):
             kernel = Kernel(self.lanes, self._stacks, self._backlog, method, example, self._notify)
             self._check(kernel, method, inputs)
         except Exception as error:
-            reason = str(error) if isinstance(error, TracingError) else describe(error)
             agent = type(self.lanes[0].agent).__name__
-            self._notify(f"Warning: {agent}.{method} runs eagerly, not compiled: {reason}.")
+            self._notify(f"Warning: {agent}.{method} runs eagerly, not compiled: {_explain(error)}.")
             return None
         return kernel
 
@@ -81,6 +80,14 @@ class CompiledEngine(EagerEngine):
         finally:
             for lane, original in zip(self.lanes, originals, strict=True):
                 _roll_back(lane, original)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TracingError):
+        return str(error)
+    if "dynamic shape" in str(error):
+        return "a shape depends on values. Keep shapes fixed: mask with torch.where"
+    return describe(error)
 
 
 def _flatten(tensors: Iterable[Tensor]) -> Tensor:

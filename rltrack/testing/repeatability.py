@@ -110,8 +110,7 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
 def _why_not_traced(run: Cohort) -> str:
     said = (event.get("text", "") for event, _ in Journal(run.job.folder).read())
     reason = next((text for text in said if text.startswith("Warning: ")), "It was not traced.")
-    advice = " Keep shapes fixed: mask with torch.where." if "dynamic shape" in reason else ""
-    return f"{reason.removeprefix('Warning: ').rstrip('.')}.{advice}"
+    return reason.removeprefix("Warning: ")
 
 
 def _inventory(subject: Subject, run: Cohort) -> dict[str, Item]:

@@ -28,7 +28,7 @@ from rltrack.training.warm_start import warm_start
 Judge: TypeAlias = Callable[[int, Sequence[SeedRun]], bool]
 """Asked after each evaluation, with its number, whether training should go on."""
 
-_SECONDS_BETWEEN_PLOTS = 120
+_SECONDS_BETWEEN_PLOTS = 120  # for each seed, since each has plots of its own
 
 
 class Cohort:
@@ -51,7 +51,7 @@ class Cohort:
         lanes = [seed.learner.lane for seed in self.seeds]
         is_compiled = plan.engine() == "compiled"
         self.engine = CompiledEngine(lanes, self.say) if is_compiled else EagerEngine(lanes)
-        self._next_plots = time.monotonic() + _SECONDS_BETWEEN_PLOTS
+        self._plotted_at = time.monotonic()
         self._restore()
         for seed in self.seeds:
             seed.start()
@@ -115,7 +115,7 @@ class Cohort:
             log_plots(seed.record, [seed.record.stored()], window, threshold)
         if self.parent:
             log_plots(self.parent, self.parent.stored().children(), window, threshold)
-        self._next_plots = time.monotonic() + _SECONDS_BETWEEN_PLOTS
+        self._plotted_at = time.monotonic()
 
     def say(self, text: str) -> None:
         top, *others = self._records()
@@ -140,7 +140,7 @@ class Cohort:
 
     def _report(self, seeds: Sequence[SeedRun]) -> None:
         self.log_means([seed.report() for seed in seeds if seed.check_finite()])
-        if time.monotonic() > self._next_plots:
+        if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS * len(self.seeds):
             self.plot()
 
     def _evaluate(self, seeds: Sequence[SeedRun]) -> None:
