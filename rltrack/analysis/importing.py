@@ -21,7 +21,6 @@ from rltrack.media.text import cell, count, csv_text
 from rltrack.plugin.logger import Kind
 from rltrack.store.files import write_atomically
 from rltrack.store.home import Home
-from rltrack.store.mlflow_store import read_link
 from rltrack.store.monitor import MonitorLog, read_monitor_runs
 from rltrack.store.stored import EPISODES, RECORD, StoredRun
 from rltrack.tracking.courier import couriers
@@ -57,14 +56,14 @@ def import_monitors(
         is_new = not (folder / RECORD).exists() or StoredRun.read(folder).status != "FINISHED"
         if is_new:
             _Import(folder, logs, envs, experiment).write()
-    seeds = StoredRun.read(folder).seeds()
+    run = StoredRun.read(folder)
     return {
         "name": folder.name,
-        "run_id": read_link(folder).get("run_id"),
+        "run_id": run.run_id,
         "is_new": is_new,
         "runs": [
             _describe(seed, path, log)
-            for seed, (path, log) in zip(seeds, logs.items(), strict=True)
+            for seed, (path, log) in zip(run.seeds(), logs.items(), strict=True)
         ],
         "notes": [*(f"Skipped {reason}" for reason in unreadable), *_split_workers(list(logs))],
     }
@@ -184,7 +183,7 @@ def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
 
 def _describe(seed: StoredRun, path: Path, log: MonitorLog) -> dict[str, Any]:
     return {
-        "run_id": read_link(seed.folder).get("run_id"),
+        "run_id": seed.run_id,
         "path": str(path),
         "env": seed.info.params["env.id"],
         **{fact: seed.summary[fact] for fact in ("episodes", "steps", "rolling_return")},

@@ -52,7 +52,7 @@ class _Result:
     @property
     def run_id(self) -> str | None:
         """In MLflow; None until it has arrived there."""
-        return read_link(self.folder).get("run_id")
+        return self._run.run_id
 
     def episodes(self) -> pd.DataFrame:
         """Every training episode of every seed. A study's seeds are its winner's."""
@@ -116,7 +116,7 @@ class RunResult(_Result):
         runs = [
             {
                 "seed": _number(seed),
-                "run_id": read_link(seed.folder).get("run_id"),
+                "run_id": seed.run_id,
                 "status": self._status_of(seed),
                 "steps": seed.summary.get("steps", 0),
                 **{name: seed.summary.get(name) for name in _SEED_FACTS},
@@ -166,7 +166,7 @@ class StudyResult(_Result):
 
     def _run_ids(self, number: int) -> list[str | None]:
         seeds = child_folders(self.folder / f"trial-{number}")
-        return [read_link(seed).get("run_id") for seed in seeds]
+        return [read_link(seed, self._run.info.home).get("run_id") for seed in seeds]
 
 
 def read_result(name: str, home: Home) -> RunResult | StudyResult:

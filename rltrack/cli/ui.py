@@ -27,12 +27,12 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
         raise InputError(f"There are no runs in {home.path}. Try `rltrack train dqn CartPole-v1`.")
     for one in [name] if name else home.names():
         sync_run(one, home)  # so that a run which has died is not shown as running
-    ids = read_link(home.find(name or home.names()[-1]))
+    ids = read_link(home.find(name or home.names()[-1]), home.path)
 
     def link(base: str) -> str:
         return mlflow_ui.link(base, ids.get("experiment_id"), ids.get("run_id") if name else None)
 
-    if (server_uri := external_uri()) and server_uri.startswith("http"):
+    if (server_uri := external_uri(home.path)) and server_uri.startswith("http"):
         if port:
             raise InputError("MLFLOW_TRACKING_URI names a server, so there is none to start.")
         url = link(re.sub(r"//.*@", "//", server_uri))

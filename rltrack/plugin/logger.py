@@ -55,7 +55,7 @@ class Logger:
         self.run = run
 
     @classmethod
-    def destination(cls, config: Any) -> str:
+    def destination(cls, config: Any, home: Path) -> str:
         """Where the data goes, if that can change. A new destination gets the whole journal."""
         return ""
 

@@ -2,6 +2,7 @@
 
 from rltrack.errors import InputError, suggest
 from rltrack.store.home import Home
+from rltrack.store.mlflow_embedded import DATABASE
 from rltrack.store.mlflow_run import RUN_ID, MlflowRun
 from rltrack.store.mlflow_store import MlflowStore, external_uri, read_link
 from rltrack.store.stored import RECORD, StoredRun
@@ -13,14 +14,14 @@ def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     is_id = RUN_ID.fullmatch(name_or_id)
     if is_id:
         for record in home.path.glob(f"runs/**/{RECORD}"):
-            if read_link(record.parent).get("run_id") == name_or_id:
+            if read_link(record.parent, home.path).get("run_id") == name_or_id:
                 return StoredRun.read(record.parent)
-    if external_uri() or (is_id and (home.path / "mlflow.db").exists()):
+    if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
         return MlflowRun.find(MlflowStore(home.path), name_or_id)
     return None
 
 
 def not_found(what: str, text: str, home: Home) -> InputError:
-    places = f"{home.path}{f' or at {MlflowStore.destination()}' if external_uri() else ''}"
+    server = f" or at {MlflowStore.destination(home.path)}" if external_uri(home.path) else ""
     hint = suggest(text, home.names(), most=8) or "`rltrack runs` lists the names."
-    return InputError(f"There is no {what} {text!r} in {places}. {hint}")
+    return InputError(f"There is no {what} {text!r} in {home.path}{server}. {hint}")

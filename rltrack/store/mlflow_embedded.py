@@ -6,16 +6,18 @@ import uuid
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
 from rltrack.store.files import read_json, write_json
 
+DATABASE = "mlflow.db"
+
 
 def open_embedded(home: Path) -> str:
     """The store's URI, once it is ready for this home and this version of MLflow."""
-    database, stamp = home / "mlflow.db", home / "mlflow.stamp.json"
+    database, stamp = home / DATABASE, home / "mlflow.stamp.json"
     current = {"artifacts": (home / "artifacts").as_uri(), "mlflow": version("mlflow")}
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / "mlflow.lock"):
@@ -30,6 +32,13 @@ def open_embedded(home: Path) -> str:
         if stamped != current:
             write_json(stamp, current)
     return sqlite_uri(database)
+
+
+def is_embedded(uri: str, home: Path) -> bool:
+    """Whether `uri` is some spelling of this home's own store."""
+    scheme, _, rest = uri.partition(":///")
+    path = Path(unquote(rest.partition("?")[0]))
+    return scheme.partition("+")[0] == "sqlite" and path.resolve() == (home / DATABASE).resolve()
 
 
 def sqlite_uri(database: Path) -> str:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.plugin.logger import RunInfo
 from rltrack.store.mlflow_store import MlflowStore
+from rltrack.store.secrets import redact
 from rltrack.store.stored import StoredRun
 
 if TYPE_CHECKING:
@@ -45,8 +46,12 @@ class MlflowRun(StoredRun):
             raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
         return cls._of(store, found[0]) if found else None
 
+    @property
+    def run_id(self) -> str:
+        return self.run.info.run_id
+
     def children(self) -> list[Self]:
-        belongs = f"tags.`mlflow.parentRunId` = '{self.run.info.run_id}'"
+        belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
         runs = _search(self.store, belongs, self.run.info.experiment_id)
         runs.sort(key=lambda run: run.info.start_time)
         return [self._of(self.store, run) for run in runs]
@@ -66,12 +71,12 @@ class MlflowRun(StoredRun):
         import pandas as pd
 
         with _asking(self.store):
-            history = self.store.client.get_metric_history(self.run.info.run_id, key)
+            history = self.store.client.get_metric_history(self.run_id, key)
         return pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
 
     def file(self, name: str) -> Path | None:
         if not (self.folder / name).exists():
-            client, run_id = self.store.client, self.run.info.run_id
+            client, run_id = self.store.client, self.run_id
             with _asking(self.store):
                 listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
                 if name in (artifact.path for artifact in listed):
@@ -130,7 +135,7 @@ def _asking(store: MlflowStore) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        place = store.destination()
+        place = redact(store.uri)
         raise RunFailedError(
             f"Cannot read from MLflow ({place}). {describe(error):.200}"
         ) from error

@@ -4,17 +4,13 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
 from rltrack.store.files import read_json, write_json
 from rltrack.store.home import Home
-from rltrack.store.mlflow_embedded import open_embedded
+from rltrack.store.mlflow_embedded import is_embedded, open_embedded
 from rltrack.store.secrets import redact
-
-if TYPE_CHECKING:
-    pass
 
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -39,18 +35,18 @@ class MlflowStore:
         from mlflow import MlflowClient
 
         self._home = Home(home).path
-        self.uri = external_uri() or open_embedded(self._home)
+        self.uri = external_uri(self._home) or open_embedded(self._home)
         self.client: MlflowClient = MlflowClient(self.uri)
 
     @staticmethod
-    def destination() -> str:
+    def destination(home: str | Path | None = None) -> str:
         """A name for the store in use, which holds no password and survives a move of the home."""
-        return redact(external_uri() or "embedded")
+        return redact(external_uri(Home(home).path) or "embedded")
 
     def run_id(self, run: RunInfo) -> str:
         """The id of `run` in this store, where it is created if need be. Its parent must exist."""
         links = _read_links(run.folder)
-        destination = self.destination()
+        destination = self.destination(self._home)
         if link := links.get(destination):
             return link["run_id"]
         experiment_id = self._experiment_id(run.experiment)
@@ -100,13 +96,15 @@ class MlflowStore:
         return None if has_server else (self._home / "artifacts").as_uri()
 
 
-def external_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+def external_uri(home: Path) -> str | None:
+    # mlflow.set_tracking_uri sets the variable too, as a user must to read the home's own store.
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    return uri if uri and not is_embedded(uri, home) else None
 
 
-def read_link(folder: Path) -> Mapping[str, str]:
+def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
-    return _read_links(folder).get(MlflowStore.destination(), {})
+    return _read_links(folder).get(MlflowStore.destination(home), {})
 
 
 def _title(run: RunInfo) -> str:

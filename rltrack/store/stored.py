@@ -11,6 +11,7 @@ from rltrack.plugin.logger import RunInfo, Status
 from rltrack.store.files import read_json
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
+from rltrack.store.mlflow_store import read_link
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,6 +49,11 @@ class StoredRun:
     @property
     def folder(self) -> Path:
         return self.info.folder
+
+    @property
+    def run_id(self) -> str | None:
+        """In the MLflow store in use; None until it has arrived there."""
+        return read_link(self.folder, self.info.home).get("run_id")
 
     def children(self) -> list[Self]:
         return [self.read(folder, self.info) for folder in child_folders(self.folder)]

@@ -67,7 +67,7 @@ def _new_run(home: Path, kind: Kind, parent: RunInfo | None) -> RunInfo:
 
 def _start(subject: Subject, run: RunInfo) -> Logger:
     logger: Logger = subject.component(subject.component.Config(**subject.options), run)
-    destination = logger.destination(logger.config)
+    destination = logger.destination(logger.config, run.home)
     require(isinstance(destination, str), f"destination gave {destination!r}, not a string.")
     require(logger.interval > 0, f"Its interval is {logger.interval}, and must be above zero.")
     logger.start()

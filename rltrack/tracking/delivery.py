@@ -25,7 +25,8 @@ class Delivery:
         self.failure: str | None = None
         self._root = root
         self._class, self._config = component.load("logger")
-        destination = f"{component.name} {self._class.destination(self._config)}"
+        home = root.parent.parent
+        destination = f"{component.name} {self._class.destination(self._config, home)}"
         self._cursor = f"delivered/{hashlib.sha256(destination.encode()).hexdigest()[:16]}"
         self._offsets: dict[Path, int] = {}
         self._refused: dict[Path, str] = {}

@@ -17,6 +17,7 @@ from rltrack.store.stored import StoredRun
 from support import quick_flags, train
 from support.ports import free_port
 from support.processes import finish, start, wait_until
+from support.records import store_run
 
 SMALL = {"steps": 200, "agent.hidden": [8], "agent.learning_starts": 100, "loggers": ["mlflow"]}
 SEED_METRICS = {
@@ -151,6 +152,19 @@ def test_a_refused_artifact_holds_up_nothing_else(mlflow, home, no_plots, cli):
     (home / "artifacts").unlink()
     cli("sync")
     assert_all_arrived(mlflow, result)
+
+
+@pytest.mark.parametrize("uri", ["sqlite:///{}/mlflow.db", "sqlite:///home/mlflow.db?timeout=9"])
+def test_the_homes_own_store_is_no_new_one_under_its_uri(mlflow, home, cli, monkeypatch, uri):
+    store_run("ours", [0.0])
+    cli("sync")
+    run = mlflow.get_run(cli("runs", "ours", "--json").data["run_id"]).info
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.format(home))
+    cli("sync")
+    assert cli("runs", "ours", "--json").data["run_id"] == run.run_id
+    assert len(mlflow.search_runs([run.experiment_id])) == 2  # the group and its seed
+    assert len(list((home / "runs/ours/delivered").iterdir())) == 1
+    assert rltrack.MlflowStore.destination("another home") == uri.format(home)
 
 
 def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog, monkeypatch):

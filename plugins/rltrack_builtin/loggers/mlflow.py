@@ -17,8 +17,8 @@ class MlflowLogger(Logger):
     """Logs to the home folder's MLflow store, or to the server in MLFLOW_TRACKING_URI."""
 
     @classmethod
-    def destination(cls, config: Any) -> str:
-        return MlflowStore.destination()
+    def destination(cls, config: Any, home: Path) -> str:
+        return MlflowStore.destination(home)
 
     def start(self) -> None:
         store = MlflowStore(self.run.home)

@@ -1,6 +1,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
 
@@ -20,7 +21,7 @@ class VisdomLogger(Logger):
         )
 
     @classmethod
-    def destination(cls, config: Any) -> str:
+    def destination(cls, config: Any, home: Path) -> str:
         return config.url
 
     def start(self) -> None:

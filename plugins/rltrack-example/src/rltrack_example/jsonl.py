@@ -15,7 +15,7 @@ class JsonLines(Logger):
     config: Config
 
     @classmethod
-    def destination(cls, config: Config) -> str:
+    def destination(cls, config: Config, home: Path) -> str:
         return config.folder or ""
 
     def start(self) -> None:
