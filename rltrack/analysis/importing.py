@@ -21,7 +21,8 @@ from rltrack.media.text import cell, count, csv_text
 from rltrack.plugin.logger import Kind
 from rltrack.store.files import write_atomically
 from rltrack.store.home import Home
-from rltrack.store.monitor import MonitorLog, read_monitor_runs
+from rltrack.store.monitor import read_monitor_runs
+from rltrack.store.monitor_file import MonitorLog
 from rltrack.store.stored import EPISODES, RECORD, StoredRun
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of

@@ -13,7 +13,8 @@ from rltrack.errors import InputError
 from rltrack.media.text import cell, count
 from rltrack.store.home import Home
 from rltrack.store.lookup import find_run, not_found
-from rltrack.store.monitor import SkippedRow, read_monitor, read_monitor_runs
+from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
+from rltrack.store.monitor_file import SkippedRow
 from rltrack.store.stored import EPISODES, StoredRun
 
 UNKNOWN_ENV = "Unknown env"
@@ -23,7 +24,7 @@ _MOST_SKIPS_NAMED = 20
 @dataclass(frozen=True, eq=False)
 class Seed:
     name: str
-    place: Path
+    files: frozenset[Path]
     episodes: pd.DataFrame
     facts: Mapping[str, Any]
     """Whichever of final_return, best_return, solved and seconds are known."""
@@ -68,7 +69,7 @@ def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
         if seed.status != "RUNNING":  # whose last row may be on its way
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
-        own = Seed(seed.info.name, seed.folder, log.episodes, seed.summary, seed)
+        own = Seed(seed.info.name, files_of(path), log.episodes, seed.summary, seed)
         parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
     return _pool(parts, notes)
 
@@ -106,7 +107,7 @@ def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
         notes += describe_skips(log.skipped)
         threshold = registered_threshold(log.env_id)
         facts = {"solved": first_solved(log.episodes, threshold)}
-        seed = Seed(str(place), place.resolve(), log.episodes, facts)
+        seed = Seed(str(place), files_of(place), log.episodes, facts)
         parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
     return parts
 
@@ -121,8 +122,10 @@ def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
             if (note := f"{part.label} names no env, so it is taken as {part.env}.") not in notes:
                 notes.append(note)
         if first := pooled.get((part.label, part.env)):
-            # A seed that is named twice would narrow the intervals.
-            seeds = {seed.place: seed for seed in (*first.seeds, *part.seeds)}
-            part = replace(first, seeds=list(seeds.values()))
+            part = replace(first, seeds=[*first.seeds, *part.seeds])
         pooled[part.label, part.env] = part
-    return list(pooled.values())
+    # A seed that is named twice would narrow the intervals.
+    return [
+        replace(one, seeds=distinct({seed: seed.files for seed in one.seeds}))
+        for one in pooled.values()
+    ]

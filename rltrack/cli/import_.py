@@ -24,7 +24,7 @@ def import_(paths: tuple[Path, ...], name: str, env: str | None, experiment: str
     from rltrack.analysis.sources import describe_skips
     from rltrack.cli.tables import table
     from rltrack.media.text import cell, count
-    from rltrack.store.monitor import SkippedRow
+    from rltrack.store.monitor_file import SkippedRow
 
     data = import_monitors(paths, name, Home(), env=env, experiment=experiment)
     runs, name = data["runs"], data["name"]

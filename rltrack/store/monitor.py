@@ -1,15 +1,16 @@
 """Reading the monitor files of OpenAI Baselines, Stable-Baselines3 and rltrack."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
 from rltrack.errors import InputError
 from rltrack.store.monitor_file import MonitorLog, SkippedRow, UnreadableFile, parse_file
 
-__all__ = ["MonitorLog", "SkippedRow", "find_monitor_runs", "read_monitor", "read_monitor_runs"]
+Run = TypeVar("Run")
 
 _ENDINGS = ("monitor.csv", "monitor.json")
 
@@ -52,25 +53,33 @@ def find_monitor_runs(path: Path) -> list[Path]:
 
 def read_monitor_runs(paths: Iterable[Path]) -> tuple[dict[Path, MonitorLog], list[str]]:
     """Every run at or under `paths`, once each, and why the others could not be read."""
-    runs: dict[Path, Path] = {}
-    for path in (named := list(paths)):
-        for run in find_monitor_runs(path) or [path]:
-            runs.setdefault(run.resolve(), run)
-    folders = [place for place in runs if place.is_dir()]
-    workers = {file for folder in folders for file in _worker_files(folder)}
+    named = list(paths)
+    runs = {run: files_of(run) for path in named for run in find_monitor_runs(path) or [path]}
     logs, unreadable = {}, []
-    for place, run in runs.items():
-        if _is_evaluation(place) and run not in named:
+    for run in distinct(runs):
+        if _is_evaluation(run.resolve()) and run not in named:
             unreadable.append(f"{run}: it holds the evaluations of the run beside it.")
             continue
         try:
-            if place not in workers:
-                logs[run] = read_monitor(run)
+            logs[run] = read_monitor(run)
         except InputError as error:
             unreadable.append(str(error))
     if not logs:
         raise InputError("\n".join(unreadable))
     return logs, unreadable
+
+
+def files_of(run: Path) -> frozenset[Path]:
+    """What a run is read from, however it was named."""
+    return frozenset(file.resolve() for file in _worker_files(run) or [run])
+
+
+def distinct(runs: Mapping[Run, frozenset[Path]]) -> list[Run]:
+    """Without the runs whose files are all another's. Of equals, the first stays."""
+    firsts: dict[frozenset[Path], Run] = {}
+    for run, files in runs.items():
+        firsts.setdefault(files, run)
+    return [run for files, run in firsts.items() if not any(files < other for other in firsts)]
 
 
 def _worker_files(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rltrack
+from rltrack.store.monitor import read_monitor_runs
 from rltrack.tracking.record import Record
 from support.records import store_run, write_monitor
 
@@ -55,6 +56,17 @@ def test_a_shared_label_pools_seeds_of_unequal_length():
     write_monitor("a/monitor.csv", [1, 1])
     write_monitor("b/monitor.csv", [3, 3, 3])
     assert list(rltrack.plot("both=a", "both=b").data["value"]) == [2, 2, 3]
+
+
+@pytest.mark.parametrize("again", ["a", "a/train", "a/train/0.monitor.csv"])
+def test_a_file_that_is_named_again_is_no_second_seed(again):
+    write_monitor("a/train/0.monitor.csv", [1])
+    write_monitor("a/train/1.monitor.csv", [3])
+    write_monitor("b/monitor.csv", [8])
+    [group] = rltrack.compare(f"all=./{again}", "all=a", "all=b").data["groups"]
+    assert group["scores"] == [2, 8]
+    logs, _ = read_monitor_runs([Path(again), Path("a")])
+    assert [len(log.episodes) for log in logs.values()] == [2]
 
 
 def test_a_run_in_progress_plots_without_its_half_written_row():
