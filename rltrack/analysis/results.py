@@ -1,20 +1,18 @@
 """The results of a run or a study, read from its folder."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rltrack.config.ranges import label
+from rltrack.analysis.trials import read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
-from rltrack.store.files import read_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.stored import MODEL, RECORD, TRIALS, StoredRun, child_folders
+from rltrack.store.stored import MODEL, RECORD, StoredRun, child_folders
 from rltrack.tracking.outside import ORIGIN
 
 if TYPE_CHECKING:
@@ -156,8 +154,7 @@ class StudyResult(_Result):
         return result
 
     def _rows(self) -> list[dict[str, Any]]:
-        path = self.folder / TRIALS
-        rows = read_json(path)["trials"] if path.exists() else []
+        rows = read_trials(self._run)
         # The trials of a study that has stopped are waiting for a resume.
         is_idle = self.status != "RUNNING"
         return [
@@ -165,7 +162,7 @@ class StudyResult(_Result):
         ]
 
     def _run_ids(self, number: int) -> list[str | None]:
-        seeds = child_folders(self.folder / f"trial-{number}")
+        seeds = child_folders(self.folder / trial_folder(number))
         return [read_link(seed, self._run.info.home).get("run_id") for seed in seeds]
 
 
@@ -178,19 +175,6 @@ def read_result(name: str, home: Home) -> RunResult | StudyResult:
 def read_all_results(home: Home) -> list[RunResult | StudyResult]:
     started = [name for name in home.names() if (home.folder(name) / RECORD).exists()]
     return [read_result(name, home) for name in started]
-
-
-def trials_frame(rows: Sequence[dict[str, Any]], objectives: Sequence[str]) -> pd.DataFrame:
-    def flatten(row: dict[str, Any]) -> dict[str, Any]:
-        values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
-        return {
-            **{name: row[name] for name in ("number", "state", "value")},
-            **dict(values),
-            **{key: label(value) for key, value in row["params"].items()},
-            "failure": row["failure"],
-        }
-
-    return pd.DataFrame(map(flatten, rows))
 
 
 def _number(seed: StoredRun) -> int | None:

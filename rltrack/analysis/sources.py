@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
+from rltrack.analysis.trials import rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.media.text import cell, count
@@ -85,11 +86,27 @@ def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
     if text and not home.has(text) and _exists(Path(text).expanduser()):
         return _from_monitors(Path(text).expanduser(), notes)
     if run := find_run(text, home):
-        return sources_of_run(run, notes)
+        return _from_leading_trial(run, notes) or sources_of_run(run, notes)
     label, _, rest = text.partition("=")
     if not (label and rest):
         raise not_found("run, study or monitor file", text, home)
     return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
+
+
+def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
+    """What stands for a study that has complete trials but no winner yet. Otherwise nothing."""
+    if run.info.kind != "study" or run.summary.get("winner"):
+        return []
+    if not (ranking := rank(read_trials(run), run.info.params["tune.objective"][0])):
+        return []
+    name, number = run.info.name, ranking[0]["number"]
+    notes.append(
+        f"The study {name} has no winner yet. Its best trial so far, {number}, stands for it, on "
+        "the seeds that chose it and so flatter it."
+    )
+    trial = StoredRun.read(run.folder / trial_folder(number), run.info)
+    label = cell(f"{name} (trial {number}, best so far)")
+    return [replace(source, label=label) for source in sources_of_run(trial, notes)]
 
 
 def _exists(path: Path) -> bool:

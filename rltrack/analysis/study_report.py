@@ -9,6 +9,7 @@ from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.tables import Table, param, span
+from rltrack.analysis.trials import name_winner
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count
@@ -42,7 +43,8 @@ def study_page(study: StoredRun, trials: Sequence[Mapping[str, Any]]) -> str:
 def describe_study(study: StoredRun) -> str:
     """What it tuned, and what came of it."""
     winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
-    text = f"{study.info.description} The winner by the objective “{objective}” is {_who(winner)}."
+    who = name_winner(winner)
+    text = f"{study.info.description} The winner by the objective “{objective}” is {who}."
     if winner["test_value"] is not None:
         seeds = count(len(winner["test_seeds"]), "fresh seed")
         text += f" On {seeds} it scores {cell(winner['test_value'])}."
@@ -55,13 +57,9 @@ def describe_study(study: StoredRun) -> str:
     return text
 
 
-def _who(winner: Mapping[str, Any]) -> str:
-    return "the untuned preset" if winner["number"] is None else f"trial {winner['number']}"
-
-
 def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
     winner = study.summary["winner"]
-    labels = {study.summary["representative"]: f"Winner: {_who(winner)}"}
+    labels = {study.summary["representative"]: f"Winner: {name_winner(winner)}"}
     if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
         labels.setdefault(_PRESET, "Untuned preset")
     return [

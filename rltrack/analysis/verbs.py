@@ -29,7 +29,7 @@ class Plot:
     data: pd.DataFrame
     """The plotted numbers: source, x, value, low and high."""
     notes: list[str]
-    """What was left out."""
+    """What was left out, or taken in place of something else."""
 
     def __repr__(self) -> str:
         return "\n".join([f"<Plot of {', '.join(self.data['source'].unique())}>", *self.notes])

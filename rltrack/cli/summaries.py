@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from rltrack.analysis.results import RunResult, StudyResult
+from rltrack.analysis.trials import name_winner
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
@@ -124,9 +125,8 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
 def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
     if not winner:
         return []
-    who = "the untuned preset" if winner["number"] is None else f"trial {winner['number']}"
     params = ", ".join(f"{key}={cell(value)}" for key, value in winner["params"].items())
-    lines = ["", f"Winner: {who} ({params})"]
+    lines = ["", f"Winner: {name_winner(winner)} ({params})"]
     if winner["search_value"] is not None:
         lines.append(f"  In the search: {cell(winner['search_value'])}")
     if winner["test_value"] is not None:

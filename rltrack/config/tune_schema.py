@@ -11,6 +11,10 @@ Objective: TypeAlias = Literal["final", "best", "auc", "steps_to_solve", "second
 Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
 
 
+def is_maximized(objective: Objective) -> bool:
+    return objective not in ("steps_to_solve", "seconds")
+
+
 class ConfirmConfig(Options):
     top: int = option(3, "Best trials to train again; 0 skips the confirmation", ge=0)
     n_seeds: int = option(5, "Fresh seeds on which the winner is chosen", gt=0, le=MAX_SEEDS)

@@ -11,11 +11,12 @@ from statistics import fmean
 from typing import Any
 
 from rltrack import stats
+from rltrack.analysis.trials import trial_folder
 from rltrack.config.schema import RunConfig
+from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import RunFailedError
 from rltrack.tuning.dispatch import Assignment, dispatch
-from rltrack.tuning.objectives import is_maximized
-from rltrack.tuning.study import Study, show_params, trial_folder
+from rltrack.tuning.study import Study, show_params
 
 
 @dataclass(frozen=True, eq=False)

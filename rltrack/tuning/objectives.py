@@ -20,10 +20,6 @@ LABELS: dict[Objective, str] = {
 }
 
 
-def is_maximized(objective: Objective) -> bool:
-    return objective not in ("steps_to_solve", "seconds")
-
-
 def aggregate(values: Sequence[float], how: Aggregate) -> float:
     return float(
         iqm(values) if how == "iqm" else median(values) if how == "median" else fmean(values)

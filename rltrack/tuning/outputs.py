@@ -7,9 +7,10 @@ from typing import Any
 import optuna
 import pandas as pd
 
-from rltrack.analysis.results import trials_frame
 from rltrack.analysis.study_report import describe_study, study_page
+from rltrack.analysis.trials import trial_folder, trials_frame
 from rltrack.config.ranges import Interval
+from rltrack.config.tune_schema import is_maximized
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media import study_figures
 from rltrack.media.curves import Curve, metric_curve
@@ -22,8 +23,8 @@ from rltrack.store.mlflow_run import REPRESENTATIVE
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.plots import log_plots, optional
 from rltrack.tuning.confirmation import Verdict
-from rltrack.tuning.objectives import LABELS, is_maximized
-from rltrack.tuning.study import Study, trial_folder
+from rltrack.tuning.objectives import LABELS
+from rltrack.tuning.study import Study
 
 _DESCRIPTION = "mlflow.note.content"
 

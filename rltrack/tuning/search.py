@@ -9,15 +9,16 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from rltrack.analysis.trials import rank, read_trials, trial_folder
 from rltrack.config.ranges import label
 from rltrack.errors import InputError, RunFailedError
-from rltrack.store.files import read_json, write_json
+from rltrack.store.files import write_json
 from rltrack.store.stored import TRIALS, StoredRun
 from rltrack.tuning.dispatch import Assignment, dispatch
-from rltrack.tuning.objectives import is_maximized, score_so_far
+from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.pool import Message
 from rltrack.tuning.samplers import draw_params, queued_params, sampler_for
-from rltrack.tuning.study import Study, show_params, trial_folder
+from rltrack.tuning.study import Study, show_params
 
 _FAILURES_THAT_STOP = 5
 """If this many trials fail before any has ended well, the fault is not in their values."""
@@ -39,8 +40,7 @@ class Search:
         }
 
     def run(self) -> None:
-        mirror = self._study.record.folder / TRIALS
-        if mirror.exists() and len(read_json(mirror)["trials"]) > len(self.rows):
+        if len(read_trials(self._study.record.stored())) > len(self.rows):
             raise InputError(
                 "Optuna's storage has lost trials of this study. Restore its database."
             )
@@ -50,10 +50,7 @@ class Search:
             self._give_up()
 
     def ranking(self) -> list[dict[str, Any]]:
-        """The complete trials, best first."""
-        complete = [row for row in self.rows.values() if row["state"] == "COMPLETE"]
-        sign = -1 if is_maximized(self._study.objective) else 1
-        return sorted(complete, key=lambda row: (sign * row["value"], row["number"]))
+        return rank(self.rows.values(), self._study.objective)
 
     def _assignments(self) -> Iterator[Assignment]:
         for trial in self._trials():

@@ -11,12 +11,12 @@ from optuna.storages import RDBStorage
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
+from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import InputError, describe
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
 from rltrack.store.secrets import redact
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.objectives import is_maximized
 from rltrack.tuning.samplers import pruner_for
 
 _OWNER = "rltrack.uid"

@@ -56,10 +56,6 @@ class Study:
         return aggregate(scores, self.definition.tune.aggregate)
 
 
-def trial_folder(number: int) -> str:
-    return f"trial-{number}"
-
-
 def show_params(params: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={label(value)}"

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import rltrack
+from rltrack.store.files import write_json
+from rltrack.store.home import Home
 from rltrack.store.monitor import read_monitor_runs
 from rltrack.tracking.record import Record
 from support.records import store_run, write_monitor
@@ -76,6 +78,25 @@ def test_a_run_in_progress_plots_without_its_half_written_row():
         monitor.write("9.0,10,4.0,4")
     made = rltrack.plot("going")
     assert (list(made.data["x"]), made.notes) == ([10, 20, 30], [])
+
+
+@pytest.mark.parametrize(("objective", "best"), [("final", 1), ("seconds", 0)])
+def test_a_study_without_a_winner_plots_as_its_best_trial_so_far(objective, best):
+    folder = Home().folder(Home().create("going", "", {"kind": "study"}))
+    about = {"experiment": "", "description": "", "tags": {}}
+    Record.open(folder, name="going", kind="study", params={"tune.objective": [objective]}, **about)
+    with pytest.raises(rltrack.InputError, match="no winner yet"):
+        rltrack.plot("going")
+
+    rows = [{"number": 2, "state": "RUNNING", "value": None}]
+    for number in (0, 1):
+        store_run("trial", [0.0], returns=[number]).rename(folder / f"trial-{number}")
+        rows.append({"number": number, "state": "COMPLETE", "value": number})
+    write_json(folder / "trials.json", {"trials": rows})
+    made = rltrack.plot("going")
+    assert list(made.data["source"]) == [f"going (trial {best}, best so far)"]
+    assert list(made.data["value"]) == [best]
+    assert "no winner yet" in made.notes[0]
 
 
 def test_whatever_is_left_out_is_named(cli):
