@@ -54,13 +54,13 @@ class _Result:
 
     def episodes(self) -> pd.DataFrame:
         """Every training episode of every seed. A study's seeds are its winner's."""
-        frames = [seed.episodes().assign(seed=_number(seed)) for seed in self._run.seeds()]
+        frames = [seed.episodes().assign(seed=seed.seed) for seed in self._run.seeds()]
         return pd.concat(frames, ignore_index=True)
 
     def metrics(self) -> pd.DataFrame:
         """Every logged point, in the columns seed, key, step and value."""
         points = [
-            (_number(seed), key, step, value)
+            (seed.seed, key, step, value)
             for seed in self._run.seeds()
             for key, series in seed.metrics().items()
             for step, value in series.items()
@@ -77,7 +77,7 @@ class _Result:
         """A logged video, by default the first seed's. It plays inline in a notebook."""
         names = [f"videos/{checkpoint}.mp4", f"videos/{checkpoint}.gif", "videos/latest.mp4"]
         for run in self._run.seeds():
-            if seed in (None, _number(run)) and (paths := list(filter(None, map(run.file, names)))):
+            if seed in (None, run.seed) and (paths := list(filter(None, map(run.file, names)))):
                 return Media.read(run.info.name, paths[0])
         raise InputError(f"{self.name!r} has no such video. `rltrack.evaluate` can film one.")
 
@@ -113,7 +113,7 @@ class RunResult(_Result):
     def as_json(self) -> dict[str, Any]:
         runs = [
             {
-                "seed": _number(seed),
+                "seed": seed.seed,
                 "run_id": seed.run_id,
                 "status": self._status_of(seed),
                 "steps": seed.summary.get("steps", 0),
@@ -175,8 +175,3 @@ def read_result(name: str, home: Home) -> RunResult | StudyResult:
 def read_all_results(home: Home) -> list[RunResult | StudyResult]:
     started = [name for name in home.names() if (home.folder(name) / RECORD).exists()]
     return [read_result(name, home) for name in started]
-
-
-def _number(seed: StoredRun) -> int | None:
-    tag = seed.info.tags.get("rltrack.seed")
-    return None if tag is None else int(tag)

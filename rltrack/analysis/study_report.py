@@ -8,11 +8,11 @@ from rltrack.analysis.comparison import compare_sources
 from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
-from rltrack.analysis.tables import Table, param, span
+from rltrack.analysis.tables import Table, param
 from rltrack.analysis.trials import name_winner
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
-from rltrack.media.text import cell, count
+from rltrack.media.text import cell, count, span
 from rltrack.store.stored import RECORD, StoredRun
 
 _PLOTS = ("history", "trials", "importances", "parameters")

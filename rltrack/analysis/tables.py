@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import MEANINGS
-from rltrack.media.text import cell
+from rltrack.media.text import cell, span
 
 
 class Table(NamedTuple):
@@ -73,10 +73,6 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         else "",
     )
     return [table for table in (scores, chances, normalization) if table.rows]
-
-
-def span(interval: Sequence[float] | None) -> str:
-    return " to ".join(map(cell, interval)) if interval else "-"
 
 
 def param(value: Any) -> str:

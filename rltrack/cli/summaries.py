@@ -10,7 +10,7 @@ from rltrack.analysis.trials import name_winner
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
-from rltrack.media.text import cell, count
+from rltrack.media.text import cell, count, span
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home, quote
 
@@ -69,7 +69,7 @@ def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
 
 
 def _with_interval(value: float, interval: Sequence[float] | None) -> str:
-    bounds = f" (95% interval {cell(interval[0])} to {cell(interval[1])})" if interval else ""
+    bounds = f" (95% interval {span(interval)})" if interval else ""
     return f"{cell(value)}{bounds}"
 
 

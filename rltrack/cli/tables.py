@@ -1,4 +1,4 @@
-"""Values and tables, for a terminal."""
+"""Tables, for a terminal."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,6 +1,7 @@
 """Values as text that a terminal, a figure or a spreadsheet will not take for instructions."""
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,6 +18,10 @@ def cell(value: Any) -> str:
     if isinstance(value, int | list | dict):
         return f"{value:,}" if type(value) is int else json.dumps(value)
     return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return " to ".join(map(cell, interval)) if interval else "-"
 
 
 def count(number: int, noun: str) -> str:

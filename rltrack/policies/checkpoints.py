@@ -21,7 +21,8 @@ class Checkpoint:
 
     @property
     def seed(self) -> int:
-        return _number(self.run)
+        assert self.run.seed is not None  # rltrack has trained it
+        return self.run.seed
 
 
 def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Checkpoint:
@@ -38,9 +39,9 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
     if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
         raise InputError(f"rltrack did not train {name!r}, so it has no policy of it to load.")
     seeds = run.seeds()
-    chosen = [one for one in seeds if seed in (None, _number(one))]
+    chosen = [one for one in seeds if seed in (None, one.seed)]
     if seeds and not chosen:
-        known = ", ".join(str(_number(one)) for one in seeds)
+        known = ", ".join(str(one.seed) for one in seeds)
         raise InputError(f"{name!r} has no seed {seed}, only {known}.")
     if len(chosen) > 1:
         chosen.sort(key=lambda one: _evaluation(one, which), reverse=True)
@@ -49,10 +50,6 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
             return Checkpoint(one, path)
     when = "when a seed finishes" if which == "final" else "after the first evaluation"
     raise InputError(f"{name!r} has no {which} checkpoint. One is saved {when}.")
-
-
-def _number(seed: StoredRun) -> int:
-    return int(seed.info.tags["rltrack.seed"])
 
 
 def _evaluation(seed: StoredRun, which: Which) -> float:

@@ -51,6 +51,12 @@ class StoredRun:
         return self.info.folder
 
     @property
+    def seed(self) -> int | None:
+        """Its number. A parent has none, and nor has a tracked run."""
+        tag = self.info.tags.get("rltrack.seed")
+        return None if tag is None else int(tag)
+
+    @property
     def run_id(self) -> str | None:
         """In the MLflow store in use; None until it has arrived there."""
         return read_link(self.folder, self.info.home).get("run_id")

@@ -18,7 +18,7 @@ _LOG = "run.log"
 
 
 class Record:
-    """Everything goes to the run's folder first. Loggers are fed from there by a Courier."""
+    """Everything goes to the run's folder first. Couriers feed the loggers from there."""
 
     def __init__(self, folder: Path) -> None:
         """Reopen the record in `folder`."""

@@ -23,7 +23,7 @@ def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed
     runs = [run for run in StoredRun.named(home, name).seeds() if (run.folder / BEST).exists()]
     if not runs:
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
-    same = [run for run in runs if run.info.tags["rltrack.seed"] == str(seed)]
+    same = [run for run in runs if run.seed == seed]
     source = max(same or runs, key=lambda run: run.summary["best_evaluation"])
     snapshot = Policy.load(source.folder / BEST).snapshot
 

@@ -22,10 +22,6 @@ from rltrack.tuning.samplers import pruner_for
 _OWNER = "rltrack.uid"
 
 
-def storage_url(home: Home, given: str | None) -> str:
-    return given or sqlite_uri(home.path / "optuna.db")
-
-
 def anchor_storage(url: str) -> str:
     """The URL, with a SQLite file's path made absolute so that it works from any folder."""
     try:
@@ -53,7 +49,8 @@ def open_study(
     home: Home, url: str | None, name: str, uid: str, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
-    with _connect(storage_url(home, url), FileLock(home.path / "optuna.lock")) as storage:
+    url = url or sqlite_uri(home.path / "optuna.db")
+    with _connect(url, FileLock(home.path / "optuna.lock")) as storage:
         study = optuna.create_study(
             storage=storage,
             study_name=name,
