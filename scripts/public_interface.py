@@ -47,10 +47,11 @@ HANDED_OUT = {
 # These lack an underscore only because rltrack's own modules use them.
 _INTERNAL = re.compile(
     r"rltrack\.(Agent\.clock\.(counts|horizon)|Agent\.random\.(?!categorical|normal|uniform).*"
-    r"|ReplayBuffer\.frames|compare\(\)\.envs|load\(\)\.module"
+    r"|ReplayBuffer\.frames|compare\(\)\.envs|load\(\)\.module|.*\.search_ranges\(\)"
     r"|nn\.(Every|Network|Optimizer|StochasticActor|Target)\.\w+)"
 )
-_NEVER_CONSTRUCTED = (rltrack.RunResult, rltrack.StudyResult)
+_NEVER_CONSTRUCTED = (rltrack.RunInfo, rltrack.RunResult, rltrack.StudyResult)
+_OPERATORS = ("__call__", "__contains__", "__len__")
 _KEYED_BY_DATA = (".params", ".failures")
 
 TINY = (
@@ -115,7 +116,7 @@ def _members(path: str, kind: type) -> Iterator[str]:
         if not owner.__module__.startswith("rltrack."):
             continue
         for name in {*vars(owner), *inspect.get_annotations(owner), *_assigned_in(owner)}:
-            if name.startswith(("_", "model_")) and name != "__call__":
+            if name.startswith(("_", "model_")) and name not in _OPERATORS:
                 continue
             member = getattr(kind, name, None)
             if inspect.isfunction(member) or inspect.ismethod(member):
