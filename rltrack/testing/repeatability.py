@@ -97,13 +97,21 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
     without_compiler = patch.dict(os.environ, CXX="no-compiler")
     config = subject.brief_config(actions, seeds=[0, 1], engine="compiled")
     with without_compiler, subject.run(config) as run:
+        train_halfway(run)
+        before = _inventory(subject, run)
         train(run)
-        got = _weights(run)
+        got, also_changed = _weights(run), changes(before, _inventory(subject, run))
         require(run.engine.name == "compiled", _why_not_traced(run))
     require(
         (got - wanted).norm() <= _ENGINE_TOLERANCE * (wanted - start).norm(),
         "The engines disagree on the weights. A graph freezes whatever is not in a tensor on self: "
         "look for other state, and for draws that bypass self.random.",
+    )
+    stuck = [place for place in changed if place not in also_changed]
+    require(
+        not stuck,
+        f"It changes {_listed(stuck)} eagerly, but not in a graph. Make each such tensor an "
+        "attribute of a module, not an item of a list or a dict.",
     )
 
 

@@ -101,6 +101,16 @@ class CountsInAGlobal(Counts):
         return TOTALS["updates"]
 
 
+class CountsInAListOfTensors(DQN):
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.calls = [torch.zeros(())]
+
+    def update(self, batch):
+        self.calls[0].add_(1)
+        return super().update(batch)
+
+
 class CountsInAnIterator(Counts):
     def __init__(self, config, task):
         super().__init__(config, task)
