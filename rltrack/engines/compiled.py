@@ -58,7 +58,9 @@ class CompiledEngine(EagerEngine):
             self._check(kernel, method, inputs)
         except Exception as error:
             agent = type(self.lanes[0].agent).__name__
-            self._notify(f"Warning: {agent}.{method} runs eagerly, not compiled: {_explain(error)}.")
+            self._notify(
+                f"Warning: {agent}.{method} runs eagerly, not compiled: {_explain(error)}."
+            )
             return None
         return kernel
 

@@ -17,9 +17,10 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from rltrack.training.state import attributes_of
+
 _LIBRARIES = {"abc", "builtins", "rltrack", "torch", "typing"}
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, itertools.count)
-_MODULE_PLUMBING = frozenset(vars(nn.Module()))
 
 
 class Item(NamedTuple):
@@ -85,9 +86,7 @@ def _held(place: str, value: Any, packages: set[str]) -> Iterator[tuple[str, Any
     elif isinstance(value, list | tuple | deque):
         yield from ((f"{place}[{index}]", part) for index, part in enumerate(value))
     elif isinstance(value, nn.Module):
-        plain = {name: part for name, part in vars(value).items() if name not in _MODULE_PLUMBING}
-        parts = {**value._parameters, **value._buffers, **value._modules, **plain}
-        yield from ((f"{place}.{name}", part) for name, part in parts.items())
+        yield from ((f"{place}.{name}", part) for name, part in attributes_of(value).items())
     elif _is_own_object(value, packages):
         yield from ((f"{place}.{k}", part) for k, part in getattr(value, "__dict__", {}).items())
 

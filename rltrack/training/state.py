@@ -67,7 +67,7 @@ def _capture_object(value: Any, seen: set[int]) -> Any:
     elif _saves_itself(value):
         own = value.state_dict()
     elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not callable(value)):
-        fields = {name: capture(field, seen) for name, field in _attributes(value).items()}
+        fields = {name: capture(field, seen) for name, field in attributes_of(value).items()}
         return {TAG: "object", "class": type(value).__name__, "fields": fields}
     else:
         return _LEFT_OUT
@@ -119,7 +119,7 @@ def _restore_object(current: Any, saved: dict[str, Any]) -> Any:
             "Keep such state in arrays, lists or dicts, or define state_dict and load_state_dict."
         )
     if saved[TAG] == "object":
-        attributes = _attributes(current)
+        attributes = attributes_of(current)
         for name, field in saved["fields"].items():
             if (value := restore(attributes.get(name), field)) is not attributes.get(name):
                 setattr(current, name, value)
@@ -171,7 +171,8 @@ def _saves_itself(value: Any) -> bool:
     return hasattr(value, "load_state_dict") and not isinstance(value, nn.Module | type)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
+    """A module's include its parameters, buffers and children, but not torch's bookkeeping."""
     if not isinstance(value, nn.Module):
         return dict(vars(value))
     plain = {name: field for name, field in vars(value).items() if name not in _MODULE_PLUMBING}
