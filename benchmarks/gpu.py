@@ -10,6 +10,7 @@ from contender import measure
 from workloads import WORKLOADS
 
 import rltrack
+from rltrack.store.stored import StoredRun
 
 
 def weights(result: rltrack.RunResult) -> torch.Tensor:
@@ -47,8 +48,11 @@ def check_workload(name: str, settings: dict[str, Any]) -> bool:
 def check_study(settings: dict[str, Any]) -> bool:
     search = {"trials": 2, "pruner": "none", "confirm": {"top": 0}}
     config = WORKLOADS["dqn"].config(1000, n_seeds=2)
-    trials = rltrack.tune(**config, **settings, engine="compiled", tune=search).as_json()["trials"]
-    return check("a study completes", [trial["state"] for trial in trials] == ["COMPLETE"] * 2)
+    study = rltrack.tune(**config, **settings, engine="compiled", tune=search)
+    trials = [
+        (one.status, one.summary["engine"]) for one in StoredRun.read(study.folder).children()
+    ]
+    return check("a study completes, compiled", trials == [("FINISHED", "compiled")] * 2)
 
 
 @click.command(help=__doc__)

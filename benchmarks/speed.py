@@ -10,6 +10,7 @@ import timeit
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from statistics import fmean
 from typing import Any
 
 import click
@@ -67,9 +68,8 @@ def prioritized() -> None:
 
 
 @main.command()
-@NAMES
-def products(names: tuple[str, ...]) -> None:
-    """The steps a second that an off-policy workload's matrix products alone would allow."""
+def products() -> None:
+    """The steps a second that the wide workloads' matrix products alone would allow."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -89,7 +89,7 @@ def products(names: tuple[str, ...]) -> None:
             return op(*args, **kwargs or {})
 
     torch.set_num_threads(1)
-    for name in names or ("dqn-wide", "sac-wide"):
+    for name in ("dqn-wide", "sac-wide"):
         work = WORKLOADS[name]
         config = resolve(with_preset(from_values(work.config(1000), "")))
         learner = Learner(Plan(config, "cpu"), seed=0)
@@ -147,9 +147,13 @@ STUDY_STEPS, STUDY_SEEDS = 30_000, 3
 RATES = [float(f"{rate:.2g}") for rate in np.geomspace(1e-4, 1e-2, 16)]
 
 
-def train_with_rival(rate: float, seed: int) -> None:
+def train_with_rival(rate: float, seed: int) -> float:
+    """Seconds of training. Its start-up is not counted against it."""
     settings = {"learning_rate": rate, "seed": seed, "device": "cpu"}
-    WORKLOADS["dqn"].rival("stable_baselines3", STUDY_STEPS, **settings).learn(STUDY_STEPS)
+    model = WORKLOADS["dqn"].rival("stable_baselines3", STUDY_STEPS, **settings)
+    began = time.monotonic()
+    model.learn(STUDY_STEPS)
+    return time.monotonic() - began
 
 
 @main.command()
@@ -158,11 +162,9 @@ def study(rival_runs: int) -> None:
     """A whole study of the first workload on two cores, from cold, with evaluation and videos."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     runs = list(product(RATES, range(STUDY_SEEDS)))
-    began = time.monotonic()
     with ProcessPoolExecutor(2) as pool:
         some = runs[:: len(runs) // rival_runs][:rival_runs]
-        list(pool.map(train_with_rival, *zip(*some, strict=True)))
-    theirs = (time.monotonic() - began) * len(runs) / rival_runs
+        theirs = fmean(pool.map(train_with_rival, *zip(*some, strict=True))) * len(runs) / 2
 
     search = {"trials": len(RATES), "sampler": "grid", "pruner": "none", "workers": 2}
     search |= {"space": {"agent.lr": f"choice{tuple(RATES)}"}, "confirm": {"top": 0}}

@@ -91,7 +91,14 @@ def _cache_key(trace: tracing.Trace, arguments: Sequence[Tensor]) -> str:
         for node in trace.graph.graph.find_nodes(op="get_attr")
     ]
     shapes = [(tuple(tensor.shape), tensor.dtype) for tensor in arguments]
-    parts = (trace.graph.code, constants, shapes, torch.get_num_threads(), _toolchain())
+    parts = (
+        trace.graph.code,
+        trace.changed,
+        constants,
+        shapes,
+        torch.get_num_threads(),
+        _toolchain(),
+    )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -117,7 +124,7 @@ def _capture_cuda_graph(run: Runner, device: torch.device) -> Runner:
                 run()
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=side):
             run()
 
     def replay(_owner_of_constants: Runner = run) -> None:

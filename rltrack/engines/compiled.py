@@ -22,36 +22,37 @@ _TOLERANCE = 0.05
 
 
 class CompiledEngine(EagerEngine):
-    """Builds each kernel at its first call. A method whose kernel fails runs eagerly instead."""
+    """Builds each kernel at its first call. If one fails, every method runs eagerly from then on.
+
+    A method that breaks a tracing rule may change what another's graph has frozen.
+    """
 
     def __init__(self, lanes: Sequence[Lane], notify: Notify) -> None:
         super().__init__(lanes)
         self._notify = notify
         self._stacks: Tensors = {}
         self._backlog = Backlog(lanes[0].device)
-        self._kernels: dict[Method, Kernel | None] = {}
+        self._kernels: dict[Method, Kernel] = {}
+        self._has_given_up = False
         if lanes[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
             notify("No C++ compiler was found, so graphs run uncompiled. Install g++ for speed.")
 
     @property
     def name(self) -> str:
-        return "eager" if None in self._kernels.values() else "compiled"
+        return "eager" if self._has_given_up else "compiled"
 
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
-        if method not in self._kernels:
+        if method not in self._kernels and not self._has_given_up:
             self.flush()
             began = time.monotonic()
-            self._kernels[method] = self._build(method, inputs)
+            self._build(method, inputs)
             self.setup_seconds += time.monotonic() - began
-        if kernel := self._kernels[method]:
-            return kernel(inputs)
-        self.flush()
-        return super().call(method, inputs)
+        return super().call(method, inputs) if self._has_given_up else self._kernels[method](inputs)
 
     def flush(self) -> None:
         self._backlog.flush()
 
-    def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> Kernel | None:
+    def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
             kernel = Kernel(self.lanes, self._stacks, self._backlog, method, example, self._notify)
@@ -59,10 +60,11 @@ class CompiledEngine(EagerEngine):
         except Exception as error:
             agent = type(self.lanes[0].agent).__name__
             self._notify(
-                f"Warning: {agent}.{method} runs eagerly, not compiled: {_explain(error)}."
+                f"Warning: {agent} runs eagerly, as {method} did not compile: {_explain(error)}."
             )
-            return None
-        return kernel
+            self._has_given_up = True
+        else:
+            self._kernels[method] = kernel
 
     def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Arrays | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""
@@ -80,6 +82,7 @@ class CompiledEngine(EagerEngine):
                 changes = [_flatten(one.agent.parameters()) - start for one in (lane, twin)]
                 _compare("change of the weights", *changes)
         finally:
+            self.flush()
             for lane, original in zip(self.lanes, originals, strict=True):
                 _roll_back(lane, original)
 

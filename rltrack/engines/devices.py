@@ -1,6 +1,8 @@
 """Choosing the device, and setting torch up to repeat its results there."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -27,8 +29,16 @@ def device_for_resuming(name: str) -> str:
         return str(choose_device("auto"))
 
 
-def set_up_torch(device: torch.device, threads: int) -> None:
-    torch.set_num_threads(threads)
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
+@contextmanager
+def torch_set_up(device: torch.device, threads: int) -> Iterator[None]:
+    """These settings are the whole process's, so the caller gets its own back."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            undo.enter_context(torch.cuda.device(device))
+            if not torch.are_deterministic_algorithms_enabled():
+                undo.callback(torch.use_deterministic_algorithms, False)
+                torch.use_deterministic_algorithms(True, warn_only=True)
+        yield

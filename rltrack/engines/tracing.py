@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrack.engines import torch_internals
@@ -51,7 +51,7 @@ def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
         outputs.update(lane.run(method, inputs))
         return list(outputs.values())
 
-    versions = {name: torch_internals.times_changed(tensor) for name, tensor in state.items()}
+    before = {name: _fingerprint(tensor) for name, tensor in state.items()}
     rest = [*inputs.values(), *(values for _, values in draws), options]
     try:
         graph = torch_internals.record(call, [*state.values(), *rest])
@@ -69,11 +69,7 @@ def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
         graph=graph,
         example=[tensor.detach() for tensor in (*(state[name] for name in used), *rest)],
         state=used,
-        changed=[
-            index
-            for index, name in enumerate(used)
-            if torch_internals.times_changed(state[name]) != versions[name]
-        ],
+        changed=[i for i, name in enumerate(used) if _fingerprint(state[name]) != before[name]],
         tallies=list(lane.tallies),
         draws=draws,
         options=list(floats.values()),
@@ -109,6 +105,11 @@ def for_one_seed(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
     return torch_internals.record(single, [tensor.clone() for tensor in arguments])
 
 
+def _fingerprint(tensor: Tensor) -> tuple[int, bytes]:
+    # torch counts no change through `.data`, or to batch norm's statistics.
+    return torch_internals.times_changed(tensor), tensor.numpy(force=True).tobytes()
+
+
 def _without_effects(one: Trace) -> GraphModule:
     """A graph from the trace's arguments to the new values of what it changes, and its outputs."""
 
@@ -141,19 +142,20 @@ def _rehearse(lane: Lane, method: Method, inputs: Tensors) -> list[tuple[Distrib
         return draws[-1][1]
 
     lane.agent.random.draw = note_draw  # type: ignore[method-assign]
-    before = dict(_python_state(lane.agent))
+    before = dict(_python_state(lane))
     with torch.random.fork_rng(devices=[]):
         lane.run(method, inputs)
-    for name, value in _python_state(lane.agent):
+    for name, value in _python_state(lane):
         if before.get(name) != value:
             raise TracingError(
-                f"it changes `{name}`. Keep such state in a tensor, updated in place"
+                f"it changes `{name}`. Keep such state in a tensor attribute, updated in place"
             )
     return draws
 
 
-def _python_state(agent: nn.Module) -> Iterator[tuple[str, Any]]:
-    for path, module in agent.named_modules(prefix="self"):
+def _python_state(lane: Lane) -> Iterator[tuple[str, Any]]:
+    traced = {id(tensor) for tensor in lane.tensors().values()}
+    for path, module in lane.agent.named_modules(prefix="self"):
         for name, value in {**vars(module), **module._buffers}.items():
             match value:
                 case torch.optim.Optimizer():
@@ -164,8 +166,10 @@ def _python_state(agent: nn.Module) -> Iterator[tuple[str, Any]]:
                     yield f"{path}.{name}", id(value)
                 case np.ndarray():
                     yield f"{path}.{name}", value.tobytes()
-                case list() | dict():
-                    yield f"{path}.{name}", len(value)
+                case list() | tuple() | dict():
+                    items = value.values() if isinstance(value, dict) else value
+                    hidden = [t for t in items if isinstance(t, Tensor) and id(t) not in traced]
+                    yield f"{path}.{name}", (len(value), [_fingerprint(t) for t in hidden])
 
 
 def _drop_unused_state(graph: GraphModule, names: list[str]) -> list[str]:

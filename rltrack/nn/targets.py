@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Target(nn.Module):
-    """A copy of a network that follows it slowly and takes no gradient."""
+    """A copy of a network that takes no gradient. Its parameters follow slowly; buffers do not."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

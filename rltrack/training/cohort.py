@@ -96,6 +96,7 @@ class Cohort:
             "seeds": [seed.state_dict() for seed in self.seeds],
             "globals": capture([random.getstate(), np.random.get_state()]),
             "setting": self._setting(),
+            "is_eager": self.engine.name == "eager",
         }
         self.checkpoints.save(state, self.steps)
         for seed in self.seeds:
@@ -170,6 +171,8 @@ class Cohort:
             return
         for seed, own in zip(self.seeds, state["seeds"], strict=True):
             seed.load_state_dict(own)
+        if state["is_eager"]:  # or it would compile again until it met the same failure
+            self.engine = EagerEngine(self.engine.lanes)
         python_state, numpy_state = restore(None, state["globals"])
         random.setstate(python_state)
         np.random.set_state(numpy_state)

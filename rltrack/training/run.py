@@ -4,9 +4,7 @@ import errno
 import traceback
 from contextlib import ExitStack, suppress
 
-import torch
-
-from rltrack.engines.devices import choose_device, set_up_torch
+from rltrack.engines.devices import choose_device, torch_set_up
 from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
@@ -21,9 +19,8 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
     try:
         parent, seed_records = job.open_records()
         records = [*seed_records, *([parent] if parent else [])]
-        with ExitStack() as stack:
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            set_up_torch(choose_device(job.device or job.config.device), job.config.threads)
+        device = choose_device(job.device or job.config.device)
+        with torch_set_up(device, job.config.threads), ExitStack() as stack:
             cohort = Cohort(job, parent, seed_records, stack)
             was_completed = cohort.train(judge)
             _conclude(cohort)

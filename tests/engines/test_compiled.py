@@ -159,6 +159,22 @@ def test_a_broken_rule_is_named_and_the_agent_runs_eagerly(agent, rule, no_compi
     assert not torch.equal(runs[0].weights, before)
 
 
+def test_no_graph_is_kept_that_froze_what_a_broken_method_changes(no_compiler):
+    [run], engine = start("dqn", True, [0], agent="support.plugins:ActsOnItsCounter")
+    advance([run], engine, 12)
+    [choice] = engine.call("explore", [run.learner.observe()])
+    assert choice["n_updates"] == run.learner.updates == 5
+
+
+def test_a_change_through_data_spares_a_seed_that_sits_out(no_compiler):
+    runs, engine = start("dqn", True, agent="support.plugins:ChangesThroughData")
+    advance(runs, engine, 9)
+    runs[0].is_running = False
+    advance(runs, engine, 2)
+    assert engine.name == "compiled", engine.notices
+    assert [run.learner.lane.agent.total for run in runs] == [2 * 8, 4 * 8]
+
+
 def test_a_stock_optimizer_is_named(no_compiler):
     runs, notices = [Seed(plan_of("support.plugins:UsesStockOptimizer", DISCRETE), 0)], []
     advance(runs, CompiledEngine([runs[0].learner.lane], notices.append), 1)

@@ -76,6 +76,21 @@ class HidesItsCounter(DQN):
         return super().update(batch)
 
 
+class ActsOnItsCounter(CountsInPython):
+    def explore(self, obs):
+        return super().explore(obs) | {"n_updates": obs[:, 0] * 0 + self.n_updates}
+
+
+class ChangesThroughData(DQN):
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.register_buffer("total", torch.zeros(()))
+
+    def update(self, batch):
+        self.total.data.add_(batch.reward.sum())
+        return super().update(batch)
+
+
 class BrokenLogger(Logger):
     interval = 0.05
 
