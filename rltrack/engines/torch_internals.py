@@ -57,7 +57,7 @@ def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path)
     settings = {
         "compile_threads": 1,
         "cpp.threads": torch.get_num_threads(),
-        "cpp.use_decompose_tanh": True,  # through exp, which is several times cheaper
+        "cpp.use_decompose_tanh": True,  # through exp, a simpler function
     }
     with warnings.catch_warnings(action="ignore"):  # torch's warnings about its own code
         program = torch.export.export(graph, tuple(arguments))

@@ -69,7 +69,7 @@ class Learner:
             action = decision["action"]
             if not math.isfinite(sum(action.ravel().tolist())):
                 raise NotFiniteError("an action is not finite")
-            # On a handful of numbers these are several times cheaper than `clip`.
+            # These spare the Python wrapper that `clip` goes through.
             decision["action"] = np.minimum(np.maximum(action, -1), 1, dtype=np.float32)
         return decision
 
