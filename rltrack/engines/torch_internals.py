@@ -5,6 +5,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -47,21 +48,39 @@ def draws_randomly(operation: Any) -> bool:
 
 
 def has_cpp_compiler() -> bool:
-    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
-    return shutil.which(os.environ.get("CXX", default)) is not None
+    return shutil.which(_cpp_compiler()) is not None
+
+
+def _cpp_compiler() -> str:
+    return os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
 
 
 def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path) -> None:
-    from torch._inductor import aoti_compile_and_package
+    from torch._inductor import aoti_compile_and_package, config
 
     settings = {
         "compile_threads": 1,
+        "cpp.cxx": (_cpp_compiler(),),  # torch reads CXX only once, at import
         "cpp.threads": torch.get_num_threads(),
         "cpp.use_decompose_tanh": True,  # through exp, a simpler function
+        "aot_inductor.compile_wrapper_opt_level": "Og",  # builds sooner than O1, and runs as fast
     }
-    with warnings.catch_warnings(action="ignore"):  # torch's warnings about its own code
+    if hasattr(config.aot_inductor, "enable_line_tables"):
+        settings["aot_inductor.enable_line_tables"] = False
+    # The warnings are torch's, about its own code.
+    with warnings.catch_warnings(action="ignore"), _reads_before_writes():
         program = torch.export.export(graph, tuple(arguments))
         aoti_compile_and_package(program, package_path=str(path), inductor_configs=settings)
+
+
+def _reads_before_writes() -> AbstractContextManager[object]:
+    """In fusing loops of unlike shapes, torch 2.11 may overwrite an input before its last read."""
+    if torch.__version__ >= "2.12":
+        return nullcontext()
+    from unittest.mock import patch
+
+    fuses = "torch._inductor.codegen.cpp.CppScheduling._can_fuse_nodes_with_compatible_ranges"
+    return patch(fuses, lambda *_: False)
 
 
 def load_package(path: Path) -> Callable[[list[Tensor]], Any]:
