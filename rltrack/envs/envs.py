@@ -28,6 +28,8 @@ class Envs:
         self._streams = np.arange(each * config.n_envs)
         self._rows = [slice(first, first + each) for first in self._streams[::each].tolist()]
         self._obs: np.ndarray | None = None
+        self.streams_end_apart = each > 1
+        """Whether a stream may end before its episode does."""
 
     @property
     def obs(self) -> np.ndarray:
@@ -71,6 +73,14 @@ class Envs:
             "truncated": np.array(truncated),
         }
         return transitions, episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"copies": [copy.state_dict() for copy in self.copies], "pending": self._pending}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for copy, own in zip(self.copies, state["copies"], strict=True):
+            copy.load_state_dict(own)
+        self._pending, self._obs = state["pending"], None
 
     def close(self) -> None:
         for copy in self.copies:

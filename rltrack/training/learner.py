@@ -29,7 +29,6 @@ class Learner:
         self.normalizer = Normalizer(plan.config.env, task, options.gamma)
         self.steps = self.episodes = self.updates = 0
         self._task = task
-        self._streams_end_apart = plan.n_agents > 1
         self._warm_up_rng = generator(seed, Purpose.WARM_UP)
         self._warm_up = 0 if plan.buffer.on_policy else options.learning_starts
 
@@ -43,7 +42,7 @@ class Learner:
             return episodes
         self._store(transitions)
         self.steps += len(transitions["stream"])
-        if episodes or self._streams_end_apart:
+        if episodes or self.envs.streams_end_apart:
             ended = transitions["terminated"] | transitions["truncated"]
             for stream in transitions["stream"][ended].tolist():
                 self.noise.reset(stream)
