@@ -15,8 +15,6 @@ from rltrack.store.home import Home
 @click.option("--from-study", type=RUN, metavar="NAME", help="Train the winner of a study.")
 def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
-    from rltrack.analysis.results import read_result
-    from rltrack.cli.summaries import summarize
     from rltrack.config.settings import from_arguments, latest
     from rltrack.training import launch
 
@@ -33,6 +31,10 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     name = launch.create_run(config, launch.given_name(settings), home)
     resumable(name)
     launch.continue_run(name, home)
+    # pandas and SciPy would put off the first step by two seconds.
+    from rltrack.analysis.results import read_result
+    from rltrack.cli.summaries import summarize
+
     return summarize(read_result(name, home), judge=True)
 
 
