@@ -11,28 +11,28 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import IO, Any
 
 from workloads import WORKLOADS, Workload
 
-_STEPS = 4_000_000  # more than a measurement gets through
+STEPS = 2_000_000  # more than a measurement gets through
 _SECONDS_BETWEEN_MARKS = 0.25
-_REPEATS, _SECONDS_EACH = 3, 5  # as long as the pause between two deliveries to MLflow
+_TURNS, _SECONDS_EACH = 5, 5  # as long as the pause between two deliveries to MLflow
 # rltrack spends a while importing MLflow and creating its store, beside the training.
 _SECONDS_TO_SETTLE = {"rltrack": 15, "stable_baselines3": 1, "sbx": 1}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timing:
     start_up: float
     """Seconds from the command to the end of the first updates."""
-    rates: list[float]
-    peak_mb: float
+    rates: list[float] = field(default_factory=list)
+    peak_mb: float = 0
 
     @property
     def rate(self) -> float:
@@ -40,30 +40,46 @@ class Timing:
         return median(self.rates)
 
 
-def measure(library: str, name: str, **settings: Any) -> Timing:
-    with _launch(library, name, settings) as (began, pid, marks):
-        first, _ = next(marks)
-        start, steps = next(mark for mark in marks if mark[0] > first + _SECONDS_TO_SETTLE[library])
-        rates = []
-        while len(rates) < _REPEATS:
-            end, total = next(marks)
-            if end >= start + _SECONDS_EACH:
-                rates.append((total - steps) / (end - start))
-                start, steps = end, total
-        peak = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-        return Timing(first - began, rates, int(peak[0]) / 1000)
+def measure(name: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> list[Timing]:
+    """Time each library with its settings, in turns, so that the machine's drift hits all alike."""
+    with ExitStack() as stack:
+        contenders = []
+        for library, settings in entries:
+            contenders.append(stack.enter_context(_launch(library, name, settings)))
+            contenders[-1].take_turn(_SECONDS_TO_SETTLE[library])
+        for _ in range(_TURNS):
+            for one in contenders:
+                one.timing.rates.append(one.take_turn(_SECONDS_EACH))
+        return [one.timing for one in contenders]
 
 
 def start_up(name: str, *, cold: bool = False, **settings: Any) -> float:
     """Cold is as on a new machine: without our graphs or torch's precompiled headers."""
-    with _launch("rltrack", name, settings, cold) as (began, _, marks):
-        return next(marks)[0] - began
+    with _launch("rltrack", name, settings, cold) as contender:
+        return contender.timing.start_up
+
+
+class _Contender:
+    def __init__(self, pid: int, marks: Iterator[tuple[float, int]], began: float) -> None:
+        self._pid, self._marks = pid, marks
+        first, self._steps = next(marks)
+        self.timing = Timing(first - began)
+
+    def take_turn(self, seconds: float) -> float:
+        """Let it run up to its first mark after `seconds`, and pause it. Returns steps a second."""
+        start, before = time.time(), self._steps
+        os.killpg(self._pid, signal.SIGCONT)
+        end, self._steps = next(mark for mark in self._marks if mark[0] >= start + seconds)
+        os.killpg(self._pid, signal.SIGSTOP)
+        status = Path(f"/proc/{self._pid}/status").read_text()
+        self.timing.peak_mb = int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1000
+        return (self._steps - before) / (end - start)
 
 
 @contextmanager
 def _launch(
     library: str, name: str, settings: dict[str, Any], cold: bool = False
-) -> Iterator[tuple[float, int, Iterator[tuple[float, int]]]]:
+) -> Iterator[_Contender]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         places = ["RLTRACK_HOME", *(["RLTRACK_CACHE", "TMPDIR"] if cold else [])]
         began = time.time()
@@ -77,7 +93,7 @@ def _launch(
         )
         assert process.stdout
         try:
-            yield began, process.pid, _read_marks(process.stdout, log)
+            yield _Contender(process.pid, _read_marks(process.stdout, log), began)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
@@ -114,19 +130,19 @@ def _train_ours(work: Workload, n_seeds: int = 1, **settings: Any) -> None:
             marker.mark(learner.steps * n_seeds)
 
     cohort.advance = advance_and_mark
-    config = work.config(_STEPS, n_seeds) | {"eval.every": 0, "device": "cpu"}
+    config = work.config(STEPS, n_seeds) | {"eval.every": 0, "device": "cpu"}
     rltrack.train(**config | settings)
 
 
 def _train_rival(library: str, work: Workload, device: str = "cpu") -> None:
-    model, marker = work.rival(library, _STEPS, device=device, seed=0), _Marker()
+    model, marker = work.rival(library, STEPS, device=device, seed=0), _Marker()
 
     def after_step(*_: Any) -> bool:
         if model._n_updates > 1 and (model.num_timesteps - work.n_envs) % work.cycle == 0:
             marker.mark(model.num_timesteps)
         return True
 
-    model.learn(_STEPS, callback=after_step)
+    model.learn(STEPS, callback=after_step)
 
 
 if __name__ == "__main__":

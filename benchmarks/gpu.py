@@ -67,11 +67,13 @@ def main(names: tuple[str, ...], device: str) -> None:
         if not all([*passed, check_study(settings)]):
             raise SystemExit(1)
 
-    baseline = measure("stable_baselines3", "dqn", device=device).rate
-    click.echo(f"| Stable-Baselines3 | 1 | {baseline:,.0f} | 1.0 |")
-    for engine, n_seeds in [("eager", 1), ("compiled", 1), ("compiled", 32)]:
-        rate = measure("rltrack", "dqn", device=device, engine=engine, n_seeds=n_seeds).rate
-        click.echo(f"| rltrack, {engine} | {n_seeds} | {rate:,.0f} | {rate / baseline:.1f} |")
+    cases = [("eager", 1), ("compiled", 1), ("compiled", 32)]
+    ours = [("rltrack", {"device": device, "engine": e, "n_seeds": n}) for e, n in cases]
+    rival, *timings = measure("dqn", [("stable_baselines3", {"device": device}), *ours])
+    click.echo(f"| Stable-Baselines3 | 1 | {rival.rate:,.0f} | 1.0 |")
+    for (engine, n_seeds), one in zip(cases, timings, strict=True):
+        ratio = one.rate / rival.rate
+        click.echo(f"| rltrack, {engine} | {n_seeds} | {one.rate:,.0f} | {ratio:.1f} |")
 
 
 if __name__ == "__main__":

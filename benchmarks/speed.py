@@ -4,18 +4,20 @@ It needs the `benchmark` extra, and a machine that is doing nothing else.
 """
 
 import os
+import signal
 import tempfile
 import time
 import timeit
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import product
 from statistics import fmean
 from typing import Any
 
 import click
 import numpy as np
-from contender import Timing, measure, start_up
+from contender import STEPS, Timing, measure, start_up
 from workloads import WORKLOADS
 
 NAMES = click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
@@ -40,13 +42,14 @@ def steps(names: tuple[str, ...]) -> None:
     """Steps a second, warm start-up and peak memory."""
     row("Work", "Library", "Steps/s", "Repeats", "Ratio", "Start-up, s", "Peak MB")
     for name in names or WORKLOADS:
-        timings = {library: measure(library, name) for library in ("stable_baselines3", "sbx")}
-        for n_seeds in (1, 8):
-            start_up(name, n_seeds=n_seeds)  # fills the cache
-            timings[f"rltrack, seeds: {n_seeds}"] = measure("rltrack", name, n_seeds=n_seeds)
-        for label, one in timings.items():
-            ratio = one.rate / timings["stable_baselines3"].rate
-            figures = f"{ratio:.2f}", f"{one.start_up:.1f}", f"{one.peak_mb:.0f}"
+        ours = [{"n_seeds": 1}, {"n_seeds": 8}]
+        for settings in ours:
+            start_up(name, **settings)  # fills the cache
+        entries = [("stable_baselines3", {}), ("sbx", {}), *(("rltrack", one) for one in ours)]
+        timings = measure(name, entries)
+        labels = ["Stable-Baselines3", "SBX", "rltrack, 1 seed", "rltrack, 8 seeds"]
+        for label, one in zip(labels, timings, strict=True):
+            figures = f"{one.rate / timings[0].rate:.2f}", f"{one.start_up:.1f}", round(one.peak_mb)
             row(name, label, f"{one.rate:,.0f}", spread(one), *figures)
 
 
@@ -61,9 +64,11 @@ def cold(names: tuple[str, ...]) -> None:
 @main.command()
 def prioritized() -> None:
     """The first workload's steps a second, by buffer."""
-    for buffer in ("uniform", "prioritized"):
+    buffers = ["uniform", "prioritized"]
+    for buffer in buffers:
         start_up("dqn", buffer=buffer)
-        timing = measure("rltrack", "dqn", buffer=buffer)
+    timings = measure("dqn", [("rltrack", {"buffer": buffer}) for buffer in buffers])
+    for buffer, timing in zip(buffers, timings, strict=True):
         row(buffer, f"{timing.rate:,.0f}", spread(timing))
 
 
@@ -104,10 +109,10 @@ def products() -> None:
 
 @main.command()
 def tracking() -> None:
-    """Shares of the processor's time over steps 100,000 to 200,000 of the first workload."""
+    """Shares of the processor's time in the first workload, from one live plot to the next."""
     import rltrack
     from rltrack.tracking.episodes import EpisodeLog
-    from rltrack.training import cohort
+    from rltrack.training.cohort import Cohort
 
     spent: Counter[str] = Counter()
     clocks = []
@@ -115,31 +120,28 @@ def tracking() -> None:
     def charge(owner: Any, method: str, account: str) -> None:
         original = getattr(owner, method)
 
-        def timed(*arguments: Any) -> Any:
-            began, is_counted = time.thread_time(), len(clocks) == 1
-            result = original(*arguments)
-            spent[account] += is_counted * (time.thread_time() - began)
-            return result
+        def timed(*arguments: Any) -> None:
+            began, others, is_counted = time.thread_time(), spent.total(), len(clocks) == 1
+            original(*arguments)
+            if is_counted and len(clocks) == 1:
+                spent[account] += time.thread_time() - began - (spent.total() - others)
+            if method == "plot":
+                clocks.append(np.array([time.process_time(), time.thread_time()]))
+                if len(clocks) == 2:
+                    signal.raise_signal(signal.SIGINT)
 
         setattr(owner, method, timed)
 
     charge(EpisodeLog, "add", "journal")
-    charge(cohort.Cohort, "_report", "journal")
-    charge(cohort.Cohort, "checkpoint", "checkpoints")
-    advance = cohort.advance
-
-    def advance_and_read_clocks(seeds: Any, engine: Any) -> None:
-        advance(seeds, engine)
-        if seeds[0].learner.steps % 100_000 == 0:
-            clocks.append(np.array([time.process_time(), time.thread_time()]))
-
-    cohort.advance = advance_and_read_clocks
-    with tempfile.TemporaryDirectory() as home:
-        settings = {"eval.every": 0, "video.episodes": 0, "buffer.capacity": "1M", "device": "cpu"}
-        rltrack.train(**WORKLOADS["dqn"].config(200_000), **settings, home=home)
+    charge(Cohort, "_report", "journal")
+    charge(Cohort, "plot", "plots")
+    charge(Cohort, "checkpoint", "checkpoints")
+    with tempfile.TemporaryDirectory() as home, suppress(KeyboardInterrupt):
+        settings = {"eval.every": 0, "buffer.capacity": "1M", "device": "cpu"}
+        rltrack.train(**WORKLOADS["dqn"].config(STEPS), **settings, home=home)
     process, training = clocks[1] - clocks[0]
     spent["loggers' threads"] = process - training
-    for account, seconds in spent.items():
+    for account, seconds in [*spent.items(), ("all", spent.total())]:
         row(account, f"{seconds / process:.1%}")
 
 
