@@ -1,15 +1,14 @@
 """Turning one seed's method into a graph, and that into a graph over all seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from rltrack.engines import torch_internals
+from rltrack.engines.inventory import changes, inventory
 from rltrack.engines.lane import Lane, Method, Tensors
 from rltrack.plugin.randomness import Distribution
 
@@ -35,6 +34,7 @@ class Trace:
 
 def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
     """Trace on a copy of the lane. Float options become an input, not constants of the graph."""
+    _refuse_stock_optimizers(original.agent)
     lane = original.clone()
     draws = _rehearse(lane, method, inputs)
     agent, state = lane.agent, lane.tensors()
@@ -142,34 +142,21 @@ def _rehearse(lane: Lane, method: Method, inputs: Tensors) -> list[tuple[Distrib
         return draws[-1][1]
 
     lane.agent.random.draw = note_draw  # type: ignore[method-assign]
-    before = dict(_python_state(lane))
+    traced = list(lane.tensors().values())
+    before = inventory(lane.agent, leave_out=traced)
     with torch.random.fork_rng(devices=[]):
         lane.run(method, inputs)
-    for name, value in _python_state(lane):
-        if before.get(name) != value:
-            raise TracingError(
-                f"it changes `{name}`. Keep such state in a tensor attribute, updated in place"
-            )
+    if frozen := next(iter(changes(before, inventory(lane.agent, leave_out=traced))), None):
+        raise TracingError(
+            f"it changes `{frozen}`. Keep such state in a tensor attribute, updated in place"
+        )
     return draws
 
 
-def _python_state(lane: Lane) -> Iterator[tuple[str, Any]]:
-    traced = {id(tensor) for tensor in lane.tensors().values()}
-    for path, module in lane.agent.named_modules(prefix="self"):
-        for name, value in {**vars(module), **module._buffers}.items():
-            match value:
-                case torch.optim.Optimizer():
-                    raise TracingError("it uses torch.optim. Optimize with rltrack.nn.Optimizer")
-                case int() | float() | str():
-                    yield f"{path}.{name}", value
-                case Tensor():
-                    yield f"{path}.{name}", id(value)
-                case np.ndarray():
-                    yield f"{path}.{name}", value.tobytes()
-                case list() | tuple() | dict():
-                    items = value.values() if isinstance(value, dict) else value
-                    hidden = [t for t in items if isinstance(t, Tensor) and id(t) not in traced]
-                    yield f"{path}.{name}", (len(value), [_fingerprint(t) for t in hidden])
+def _refuse_stock_optimizers(agent: nn.Module) -> None:
+    for module in agent.modules():
+        if any(isinstance(value, torch.optim.Optimizer) for value in vars(module).values()):
+            raise TracingError("it uses torch.optim. Optimize with rltrack.nn.Optimizer")
 
 
 def _drop_unused_state(graph: GraphModule, names: list[str]) -> list[str]:

@@ -20,6 +20,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from rltrack.engines.inventory import attributes_of
 from rltrack.plugin.task import Task
 
 TAG = "$"
@@ -28,7 +29,6 @@ TAG = "$"
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, np.ndarray)
 _FIXED = (BaseModel, Task, PurePath, ModuleType, io.IOBase)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "deque": deque}
-_MODULE_PLUMBING = frozenset(vars(nn.Module()))
 _LEFT_OUT = {TAG: "left out"}
 
 
@@ -169,11 +169,3 @@ def _qualified_name(kind: type) -> list[str]:
 def _saves_itself(value: Any) -> bool:
     # A module's own state_dict leaves out its optimizers, counters and unsaved buffers.
     return hasattr(value, "load_state_dict") and not isinstance(value, nn.Module | type)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """A module's include its parameters, buffers and children, but not torch's bookkeeping."""
-    if not isinstance(value, nn.Module):
-        return dict(vars(value))
-    plain = {name: field for name, field in vars(value).items() if name not in _MODULE_PLUMBING}
-    return {**value._parameters, **value._buffers, **value._modules, **plain}

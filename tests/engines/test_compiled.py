@@ -145,6 +145,7 @@ def test_a_seed_that_sits_out_is_not_changed(no_compiler):
     ("agent", "rule"),
     [
         ("CountsInPython", "changes `self.n_updates`"),
+        ("CountsInAList", "changes `self.counts[0]`"),
         ("BranchesOnValues", "branches on"),
         ("DrawsFromTorch", "self.random"),
         ("HidesItsCounter", "the engines disagree"),

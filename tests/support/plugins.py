@@ -1,5 +1,7 @@
 """Components as third parties write them, well and badly."""
 
+from array import array
+
 import torch
 from torch import nn
 
@@ -68,11 +70,21 @@ class HidesItsCounter(DQN):
 
     def __init__(self, config, task):
         super().__init__(config, task)
-        self.signs = [1]
+        self.signs = array("b", [1])
 
     def update(self, batch):
         self.signs[0] *= -1
         batch.reward = batch.reward * self.signs[0] * 100
+        return super().update(batch)
+
+
+class CountsInAList(DQN):
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.counts = [0]
+
+    def update(self, batch):
+        self.counts[0] += 1
         return super().update(batch)
 
 

@@ -44,7 +44,7 @@ DEFECTS = [
     ("CountsInAClosure", "engines", "calls .in the closure of count., which a graph would freeze"),
     ("CountsOnItsClass", "engines", "CountsOnItsClass.calls .a class attribute.*freeze"),
     ("CountsInAGlobal", "engines", "TOTALS.*'updates'.*freeze"),
-    ("CountsInAListOfTensors", "engines", "changes `self.calls`. Keep such state in a tensor"),
+    ("CountsInAListOfTensors", "engines", r"`self.calls\[0\]`. Keep such state in a tensor"),
     ("CountsInAnIterator", "engines", "self.calls, which a graph would freeze"),
     ("CountsInAnObject", "engines", "self.counter.calls, which a graph would freeze"),
     ("UsesAStockOptimizer", "engines", "rltrack.nn.Optimizer"),

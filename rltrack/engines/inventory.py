@@ -7,7 +7,7 @@ import inspect
 import itertools
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, GeneratorType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -17,10 +17,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from rltrack.training.state import attributes_of
-
 _LIBRARIES = {"abc", "builtins", "rltrack", "torch", "typing"}
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, itertools.count)
+_MODULE_PLUMBING = frozenset(vars(nn.Module()))
 
 
 class Item(NamedTuple):
@@ -30,11 +29,11 @@ class Item(NamedTuple):
     """Whether a checkpoint holds it."""
 
 
-def inventory(component: object) -> dict[str, Item]:
+def inventory(component: object, leave_out: Iterable[object] = ()) -> dict[str, Item]:
     """The items by their place, such as `self.counts[0]` or `n (in the closure of tick)`."""
     packages = {_package(kind) for kind in type(component).__mro__} - _LIBRARIES
     items: dict[str, Item] = {}
-    seen: dict[int, object] = {}  # keeps what it has seen alive, so that no id is used again
+    seen = {id(value): value for value in leave_out}  # kept alive, so that no id is used again
     queue: deque[tuple[str, Any, bool]] = deque([("self", component, True)])
     while queue:
         place, value, is_saved = queue.popleft()
@@ -56,6 +55,14 @@ def inventory(component: object) -> dict[str, Item]:
 
 def changes(before: dict[str, Item], after: dict[str, Item]) -> dict[str, Item]:
     return {place: item for place, item in after.items() if before.get(place) != item}
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """A module's include its parameters, buffers and children, but not torch's bookkeeping."""
+    if not isinstance(value, nn.Module):
+        return dict(vars(value))
+    plain = {name: field for name, field in vars(value).items() if name not in _MODULE_PLUMBING}
+    return {**value._parameters, **value._buffers, **value._modules, **plain}
 
 
 def _as_item(value: Any, is_saved: bool) -> Item | None:
