@@ -1,9 +1,11 @@
-"""Choosing the device, and setting torch up to repeat its results there."""
+"""Choosing the device, and setting the process up to repeat its results there."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 
 from rltrack.errors import InputError
@@ -30,9 +32,12 @@ def device_for_resuming(name: str) -> str:
 
 
 @contextmanager
-def torch_set_up(device: torch.device, threads: int) -> Iterator[None]:
-    """These settings are the whole process's, so the caller gets its own back."""
+def process_set_up(device: torch.device, threads: int = 1) -> Iterator[None]:
+    """A run changes torch's settings and seeds the global generators. The caller gets them back."""
     with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         if device.type == "cuda":

@@ -14,6 +14,7 @@ import torch
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.validation import validate
+from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, describe, suggest
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.registry import find_component
@@ -70,14 +71,10 @@ def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) ->
     validate(component.Config, options, settings, (kind,))
     steps = validate(_Budget, given, settings).steps
 
-    threads = torch.get_num_threads()
     with TemporaryDirectory(prefix="rltrack-check-", ignore_cleanup_errors=True) as scratch:
         subject = Subject(kind, name, component, options, steps, Path(scratch))
-        torch.set_num_threads(1)  # as in a run
-        try:
+        with process_set_up(torch.device("cpu")):
             return list(_verdicts(subject, _choose(_checks_for(subject), only)))
-        finally:
-            torch.set_num_threads(threads)
 
 
 def _checks_for(subject: Subject) -> dict[str, Check]:

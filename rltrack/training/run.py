@@ -4,7 +4,7 @@ import errno
 import traceback
 from contextlib import ExitStack, suppress
 
-from rltrack.engines.devices import choose_device, torch_set_up
+from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
@@ -20,7 +20,7 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         parent, seed_records = job.open_records()
         records = [*seed_records, *([parent] if parent else [])]
         device = choose_device(job.device or job.config.device)
-        with torch_set_up(device, job.config.threads), ExitStack() as stack:
+        with process_set_up(device, job.config.threads), ExitStack() as stack:
             cohort = Cohort(job, parent, seed_records, stack)
             was_completed = cohort.train(judge)
             _conclude(cohort)

@@ -1,5 +1,6 @@
 """Starting a run from another's weights."""
 
+from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
@@ -15,7 +16,8 @@ def check_warm_start(plan: Plan, home: Home) -> None:
     if plan.config.init:
         seed = plan.config.seeds[0]
         normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
-        warm_start(plan.new_agent(seed), normalizer, home, plan.config.init, seed)
+        with process_set_up(plan.device):
+            warm_start(plan.new_agent(seed), normalizer, home, plan.config.init, seed)
 
 
 def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed: int) -> None:

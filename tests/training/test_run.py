@@ -1,3 +1,6 @@
+import random
+
+import numpy as np
 import pytest
 import torch
 
@@ -132,3 +135,14 @@ def test_a_metric_holds_a_bounded_number_of_points(monkeypatch):
     result = small(DIAL, steps=500, **{"agent.learning_starts": 500})
     assert len(metric(result, "train/episode_return")) == 10
     assert len(result.episodes()) == 100
+
+
+def test_a_run_leaves_the_callers_generators_alone():
+    def draws(between):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(123)
+        between()
+        return random.random(), np.random.random(), torch.rand(())
+
+    small(name="source")
+    assert draws(lambda: small(init="source")) == draws(lambda: None)
