@@ -147,7 +147,8 @@ def _outcome(subject: Subject, learner: Learner) -> object:
 
 def _weights(run: Cohort) -> Tensor:
     agents = [seed.learner.lane.agent for seed in run.seeds]
-    tensors = [tensor for agent in agents for tensor in agent.state_dict().values()]
+    values = [value for agent in agents for value in agent.state_dict().values()]
+    tensors = [value for value in values if isinstance(value, Tensor)]
     return torch.cat([torch.zeros(0), *(tensor.double().flatten() for tensor in tensors)])
 
 

@@ -1,6 +1,7 @@
 """A policy: an agent's weights at one step, with all that is needed to act on them."""
 
 import io
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -62,9 +63,7 @@ def take_snapshot(
         "agent": config.agent.model_dump(),
         "env": config.env.model_dump(mode="json"),
         "task": asdict(agent.task),
-        "weights": {
-            k: tensor.detach().to("cpu", copy=True) for k, tensor in agent.state_dict().items()
-        },
+        "weights": {name: _copy(value) for name, value in agent.state_dict().items()},
         "moments": {
             name: {
                 "count": moments.count,
@@ -81,3 +80,8 @@ def save_snapshot(snapshot: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()
     torch.save(snapshot, content)
     write_atomically(path, content.getbuffer())
+
+
+def _copy(value: Any) -> Any:
+    # What a module gives through `get_extra_state` need not be a tensor.
+    return value.detach().to("cpu", copy=True) if torch.is_tensor(value) else deepcopy(value)

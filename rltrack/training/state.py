@@ -7,10 +7,13 @@ changes (options, functions, paths) is left out, and stays as the constructor ma
 
 import dataclasses
 import io
+import logging
 import random
 import sys
 from collections import deque
 from collections.abc import Sequence
+from enum import Enum, EnumType
+from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -27,20 +30,23 @@ TAG = "$"
 """The key under which a captured mapping says what it stands for."""
 
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, np.ndarray)
-_FIXED = (BaseModel, Task, PurePath, ModuleType, io.IOBase)
-_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "deque": deque}
+_FIXED = (BaseModel, Task, PurePath, ModuleType, io.IOBase, logging.Logger, partial)
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
 _LEFT_OUT = {TAG: "left out"}
 
 
 def capture(value: Any, seen: set[int] | None = None) -> Any:
     """The result shares arrays with `value`: save it before anything changes."""
     seen = set() if seen is None else seen
+    if isinstance(value, Enum):
+        return {TAG: "enum", "class": _qualified_name(type(value)), "value": capture(value.value)}
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
         return value.detach().clone()
     if isinstance(value, dict):
-        return {TAG: "dict", "items": [[k, capture(item, seen)] for k, item in value.items()]}
+        items = [[_capture_key(key), capture(item, seen)] for key, item in value.items()]
+        return {TAG: "dict", "items": items}
     if (names := _record_fields(type(value))) and not isinstance(value, _FIXED):
         fields = {name: capture(getattr(value, name), seen) for name in names}
         return {TAG: "record", "class": _qualified_name(type(value)), "fields": fields}
@@ -52,6 +58,12 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
         return _LEFT_OUT
     seen.add(id(value))
     return _capture_object(value, seen)
+
+
+def _capture_key(key: Any) -> Any:
+    """A key that a copy would not equal, such as a parameter, is found again by its position."""
+    is_value = isinstance(key, (*_PLAIN, Enum, tuple, frozenset)) or _record_fields(type(key))
+    return capture(key) if is_value else _LEFT_OUT
 
 
 def _capture_object(value: Any, seen: set[int]) -> Any:
@@ -66,7 +78,7 @@ def _capture_object(value: Any, seen: set[int]) -> Any:
         own = value.getstate()
     elif _saves_itself(value):
         own = value.state_dict()
-    elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not callable(value)):
+    elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not _is_code(value)):
         fields = {name: capture(field, seen) for name, field in attributes_of(value).items()}
         return {TAG: "object", "class": type(value).__name__, "fields": fields}
     else:
@@ -82,11 +94,9 @@ def restore(current: Any, saved: Any) -> Any:
         case "left out":
             return current
         case "dict":
-            before = dict(current) if isinstance(current, dict) else {}
-            mapping = current if isinstance(current, dict) else {}
-            mapping.clear()
-            mapping.update({key: restore(before.get(key), item) for key, item in saved["items"]})
-            return mapping
+            return _restore_dict(current if isinstance(current, dict) else {}, saved)
+        case "enum":
+            return _find_class(current, saved)(restore(None, saved["value"]))
         case "object" | "own":
             return _restore_object(current, saved)
         case "record":
@@ -109,6 +119,23 @@ def _restore_plain(current: Any, saved: Any) -> Any:
         current[...] = saved
     else:
         return saved
+    return current
+
+
+def _restore_dict(current: dict[Any, Any], saved: dict[str, Any]) -> dict[Any, Any]:
+    before, keys = dict(current), list(current)
+    current.clear()
+    for position, (saved_key, item) in enumerate(saved["items"]):
+        if not (isinstance(saved_key, dict) and saved_key == _LEFT_OUT):
+            key = restore(None, saved_key)
+        elif position < len(keys):
+            key = keys[position]
+        else:
+            raise TypeError(
+                "A dict that gained objects as keys after its owner's constructor cannot be "
+                "restored. Key it by names or numbers."
+            )
+        current[key] = restore(before.get(key), item)
     return current
 
 
@@ -137,13 +164,7 @@ def _restore_object(current: Any, saved: dict[str, Any]) -> Any:
 
 
 def _restore_record(current: Any, saved: dict[str, Any]) -> Any:
-    # The class is looked for among those already imported, and its constructor is not run.
-    module, *path = saved["class"]
-    kind: Any = type(current) if current is not None else sys.modules.get(module)
-    for name in path if current is None else ():
-        kind = getattr(kind, name, None)
-    if not _record_fields(kind):
-        raise TypeError(f"{'.'.join(path)} cannot be restored. Define it at the top of {module}.")
+    kind = _find_class(current, saved)  # its constructor is not run
     fields = {k: restore(getattr(current, k, None), field) for k, field in saved["fields"].items()}
     if issubclass(kind, tuple):
         return tuple.__new__(kind, fields.values())
@@ -151,6 +172,17 @@ def _restore_record(current: Any, saved: dict[str, Any]) -> Any:
     for name, field in fields.items():
         object.__setattr__(record, name, field)
     return record
+
+
+def _find_class(current: Any, saved: dict[str, Any]) -> Any:
+    """That of a record or an enum. It is looked for only among those already imported."""
+    module, *path = saved["class"]
+    kind: Any = type(current) if current is not None else sys.modules.get(module)
+    for name in path if current is None else ():
+        kind = getattr(kind, name, None)
+    if not (_record_fields(kind) or isinstance(kind, EnumType)):
+        raise TypeError(f"{'.'.join(path)} cannot be restored. Define it at the top of {module}.")
+    return kind
 
 
 def _record_fields(kind: Any) -> Sequence[str]:
@@ -169,3 +201,8 @@ def _qualified_name(kind: type) -> list[str]:
 def _saves_itself(value: Any) -> bool:
     # A module's own state_dict leaves out its optimizers, counters and unsaved buffers.
     return hasattr(value, "load_state_dict") and not isinstance(value, nn.Module | type)
+
+
+def _is_code(value: Any) -> bool:
+    """A function or a class, and not just an object that can be called."""
+    return callable(value) and hasattr(value, "__name__")

@@ -29,8 +29,10 @@ def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed
     source = max(same or runs, key=lambda run: run.summary["best_evaluation"])
     snapshot = Policy.load(source.folder / BEST).snapshot
 
-    theirs = {key: tuple(tensor.shape) for key, tensor in snapshot["weights"].items()}
-    ours = {key: tuple(tensor.shape) for key, tensor in agent.state_dict().items()}
+    theirs, ours = (
+        {key: tuple(getattr(value, "shape", ())) for key, value in weights.items()}
+        for weights in (snapshot["weights"], agent.state_dict())
+    )
     if theirs != ours:
         key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
         raise InputError(

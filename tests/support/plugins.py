@@ -40,6 +40,14 @@ class PlainAgent(Agent):
         return Update({"loss/td": loss.item()})
 
 
+class HasExtraState(PlainAgent):
+    def get_extra_state(self):
+        return {"n_updates": self.n_updates}
+
+    def set_extra_state(self, state):
+        self.n_updates = state["n_updates"]
+
+
 class UsesStockOptimizer(PlainAgent):
     traceable = True
 

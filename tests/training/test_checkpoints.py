@@ -1,6 +1,8 @@
+import logging
 import random
 from collections import deque, namedtuple
 from dataclasses import dataclass
+from enum import Enum, IntEnum
 
 import numpy as np
 import pytest
@@ -18,6 +20,12 @@ class Helper:
     def __init__(self):
         self.total = 0
 
+    def __call__(self):
+        return self.total
+
+
+Phase = Enum("Phase", "EARLY LATE")
+Level = IntEnum("Level", "LOW HIGH")
 
 Step = namedtuple("Step", "obs reward")
 
@@ -36,6 +44,9 @@ class Component:
         self.rngs = (np.random.default_rng(0), random.Random(0), torch.Generator())
         self.function = len
         self.itself = self
+        self.log = logging.getLogger("component")
+        self.phase = Phase.EARLY
+        self.by_weight = {torch.nn.Parameter(torch.ones(2)): 0}
 
     def draw(self):
         numpy_rng, python_rng, torch_rng = self.rngs
@@ -52,17 +63,26 @@ def test_whatever_a_component_holds_comes_back(tmp_path):
     old.recent.extend([np.float32(1), (2, "b"), b"c"])
     old.by_key[3, "a"] = {"flags": np.array([True]), "tensor": torch.ones(2), "set": {1}, "$": None}
     old.by_key["notes"] = [Note([Step(np.ones(2), 3)])] * 2
+    old.by_key |= {tuple(np.ones(2)): Level.HIGH, Phase.LATE: frozenset([1])}
+    old.by_weight, old.phase = dict.fromkeys(old.by_weight, 5), Phase.LATE
     old.helpers[0].total = 2**100
     old.draw()
     Checkpoints(tmp_path).save(capture(old), 0)
 
     new = Component()
+    (weight,) = new.by_weight
     assert restore(new, load(tmp_path)) is new
+    assert (new.by_weight[weight], new.phase, Phase.EARLY.value) == (5, Phase.LATE, 1)
     assert np.array_equal(new.ring, old.ring)
     assert (new.recent, new.recent.maxlen) == (old.recent, 2)
     assert repr(new.by_key) == repr(old.by_key)
     assert (new.helpers[0].total, new.function, new.itself) == (2**100, len, new)
     assert new.draw() == old.draw()
+
+
+def test_keys_that_cannot_be_found_again_are_refused():
+    with pytest.raises(TypeError, match="objects as keys"):
+        restore({}, capture({Helper(): 1}))
 
 
 def test_an_object_that_cannot_be_rebuilt_is_named():

@@ -146,3 +146,12 @@ def test_a_run_leaves_the_callers_generators_alone():
 
     small(name="source")
     assert draws(lambda: small(init="source")) == draws(lambda: None)
+
+
+def test_a_modules_extra_state_travels_with_its_weights():
+    def updates(**config):
+        result = train("support.plugins:HasExtraState", DIAL, **schedule, **config)
+        return weights_of(result.folder)["_extra_state"]["n_updates"]
+
+    schedule = {"steps": 30, "agent.learning_starts": 21}
+    assert (updates(name="source"), updates(init="source")) == (10, 20)
