@@ -1,6 +1,5 @@
 """A policy as an MLflow model: a folder of artifacts, which reach MLflow like any others."""
 
-import os
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +9,7 @@ from rltrack.policies import served_policy
 from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.exporting import describe_inputs, export_policy
 from rltrack.policies.standalone import Standalone
-from rltrack.store.mlflow_store import MLFLOW_DEFAULTS
+from rltrack.store.mlflow_store import configure_mlflow
 from rltrack.store.stored import MODEL
 from rltrack.tracking.record import Record
 from rltrack.training.policy import Policy
@@ -18,8 +17,7 @@ from rltrack.training.policy import Policy
 
 def log_model(record: Record, checkpoint: Checkpoint) -> None:
     """Afterwards `mlflow.pyfunc.load_model` takes `runs:/RUN_ID/model`. No server is asked."""
-    for name, value in MLFLOW_DEFAULTS.items():
-        os.environ.setdefault(name, value)
+    configure_mlflow()
     import mlflow.pyfunc
 
     policy, folder = Standalone(Policy.load(checkpoint.path)), record.folder / MODEL

@@ -13,25 +13,42 @@ from filelock import FileLock
 from rltrack.store.files import read_json, write_json
 
 DATABASE = "mlflow.db"
+_STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
 
 
 def open_embedded(home: Path) -> str:
     """The store's URI, once it is ready for this home and this version of MLflow."""
-    database, stamp = home / DATABASE, home / "mlflow.stamp.json"
-    current = {"artifacts": (home / "artifacts").as_uri(), "mlflow": version("mlflow")}
-    home.mkdir(parents=True, exist_ok=True)
-    with FileLock(home / "mlflow.lock"):
-        stamped = read_json(stamp) if stamp.exists() else None
+    database, artifacts = home / DATABASE, (home / "artifacts").as_uri()
+    current = {"id": claim_id(home), "artifacts": artifacts, "mlflow": version("mlflow")}
+    with FileLock(home / _LOCK):
+        stamped = read_json(home / _STAMP)
         if not database.exists():
-            _create(database, current["artifacts"])
-        elif stamped:
+            _create(database, artifacts)
+        elif "mlflow" in stamped:
             if stamped["mlflow"] != current["mlflow"]:
                 _upgrade(database, stamped["mlflow"])
-            if stamped["artifacts"] != current["artifacts"]:
-                _relocate(database, stamped["artifacts"], current["artifacts"])
+            if stamped["artifacts"] != artifacts:
+                _relocate(database, stamped["artifacts"], artifacts)
         if stamped != current:
-            write_json(stamp, current)
+            write_json(home / _STAMP, current)
     return sqlite_uri(database)
+
+
+def read_id(home: Path) -> str | None:
+    """What tells this store from another home's, and from one that has been deleted."""
+    stamped = read_json(home / _STAMP) if (home / _STAMP).exists() else {}
+    is_deleted = "mlflow" in stamped and not (home / DATABASE).exists()
+    return None if is_deleted else stamped.get("id")
+
+
+def claim_id(home: Path) -> str:
+    """A store gets its id before it is created, which takes seconds."""
+    while not (found := read_id(home)):
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / _LOCK):
+            if not read_id(home):
+                write_json(home / _STAMP, {"id": uuid.uuid4().hex})
+    return found
 
 
 def is_embedded(uri: str, home: Path) -> bool:

@@ -9,7 +9,7 @@ from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
 from rltrack.store.files import read_json, write_json
 from rltrack.store.home import Home
-from rltrack.store.mlflow_embedded import is_embedded, open_embedded
+from rltrack.store.mlflow_embedded import claim_id, is_embedded, open_embedded, read_id
 from rltrack.store.secrets import redact
 
 MLFLOW_DEFAULTS = {
@@ -29,9 +29,7 @@ class MlflowStore:
     """The server in MLFLOW_TRACKING_URI if that is set, or else the home folder's own store."""
 
     def __init__(self, home: str | Path | None = None) -> None:
-        for name, value in MLFLOW_DEFAULTS.items():
-            os.environ.setdefault(name, value)
-        logging.getLogger("alembic").setLevel(logging.WARNING)
+        configure_mlflow()
         from mlflow import MlflowClient
 
         self._home = Home(home).path
@@ -41,7 +39,8 @@ class MlflowStore:
     @staticmethod
     def destination(home: str | Path | None = None) -> str:
         """A name for the store in use, which holds no password and survives a move of the home."""
-        return redact(external_uri(Home(home).path) or "embedded")
+        path = Home(home).path
+        return redact(external_uri(path) or claim_id(path))
 
     def run_id(self, run: RunInfo) -> str:
         """The id of `run` in this store, where it is created if need be. Its parent must exist."""
@@ -50,8 +49,8 @@ class MlflowStore:
         if link := links.get(destination):
             return link["run_id"]
         experiment_id = self._experiment_id(run.experiment)
-        # An empty link marks an attempt, which may have got through before it was cut off.
-        found = destination in links and self.client.search_runs(
+        # An attempt that was cut off may have got through, and a store may have had another name.
+        found = links and self.client.search_runs(
             [experiment_id], f"tags.`rltrack.uid` = '{run.uid}'"
         )
         write_json(run.folder / _LINKS, {"stores": links | {destination: {}}})
@@ -96,6 +95,13 @@ class MlflowStore:
         return None if has_server else (self._home / "artifacts").as_uri()
 
 
+def configure_mlflow() -> None:
+    """Call before MLflow is imported."""
+    for name, value in MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+
+
 def external_uri(home: Path) -> str | None:
     # mlflow.set_tracking_uri sets the variable too, as a user must to read the home's own store.
     uri = os.environ.get("MLFLOW_TRACKING_URI")
@@ -104,7 +110,7 @@ def external_uri(home: Path) -> str | None:
 
 def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
-    return _read_links(folder).get(MlflowStore.destination(home), {})
+    return _read_links(folder).get(redact(external_uri(home) or read_id(home) or ""), {})
 
 
 def _title(run: RunInfo) -> str:

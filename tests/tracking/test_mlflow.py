@@ -99,7 +99,8 @@ def test_a_failed_run_says_why_until_it_is_resumed(mlflow, no_plots, tmp_path, c
 def test_delivering_a_journal_again_doubles_nothing(mlflow, no_plots, cli):
     result = small()
     shutil.rmtree(result.folder / "delivered")
-    write_json(result.folder / "mlflow.json", {"stores": {"embedded": {}}})  # died while creating
+    died_while_creating = {rltrack.MlflowStore.destination(): {}}
+    write_json(result.folder / "mlflow.json", {"stores": died_while_creating})
     cli("sync")
     assert len(mlflow.search_runs([mlflow.get_run(result.run_id).info.experiment_id])) == 1
     assert_all_arrived(mlflow, result)
@@ -133,6 +134,30 @@ def test_a_home_that_is_moved_or_copied_keeps_working(
     assert_all_arrived(client, small())
     assert torch.load(client.download_artifacts(run_id, "checkpoints/final.pt"))["step"] == 250
     assert sorted(home.rglob("*")) == before
+
+
+def test_a_run_that_is_copied_to_another_home_arrives_in_its_store(
+    mlflow, home, no_plots, cli, monkeypatch
+):
+    folder, elsewhere = small(name="mine").folder, home.with_name("elsewhere")
+    shutil.copytree(folder, elsewhere / "runs/mine")
+    monkeypatch.setenv("RLTRACK_HOME", str(elsewhere))
+    assert cli("runs", "mine", "--json").data["run_id"] is None
+    extended = rltrack.resume("mine", steps=250)
+    assert_all_arrived(rltrack.MlflowStore().client, extended)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["mlflow.db", "mlflow.stamp.json"])
+def test_sync_rebuilds_a_store_that_was_deleted(lost, mlflow, home, no_plots, cli):
+    small(name="mine")
+    (home / lost).unlink()
+    finish(start("sync"))  # this process holds the old file open
+    with closing(sqlite3.connect(home / "mlflow.db")) as store:
+        runs = store.execute("SELECT run_uuid, status FROM runs").fetchall()
+        keys = store.execute("SELECT key FROM latest_metrics").fetchall()
+    assert runs == [(cli("runs", "mine", "--json").data["run_id"], "FINISHED")]
+    assert {key for (key,) in keys} == SEED_METRICS
 
 
 def test_the_store_is_backed_up_before_another_mlflow_opens_it(mlflow, home):
