@@ -82,9 +82,15 @@ class Delivery:
 
     def _deliver(self, folder: Path) -> None:
         cursor = folder / self._cursor
-        if folder not in self._offsets:
-            self._offsets[folder] = int(cursor.read_text() or 0) if cursor.exists() else 0
-        for event, offset in _join_metrics(Journal(folder).read(self._offsets[folder])):
+        stored = cursor.read_text().split() if cursor.exists() else []
+        # The logger has had all up to `complete`, and all but some artifacts up to `reached`.
+        complete, reached = map(int, stored or ["0", "0"])
+        events = (
+            (event, offset)
+            for event, offset in Journal(folder).read(self._offsets.setdefault(folder, complete))
+            if offset > reached or event["event"] in ("artifact", "finish")
+        )
+        for event, offset in _join_metrics(events):
             if folder not in self._loggers:
                 logger = self._class(self._config, StoredRun.read(folder).info)
                 logger.start()
@@ -94,13 +100,13 @@ class Delivery:
             except Exception as error:
                 if event["event"] != "artifact":
                     raise
-                # Metrics and the status need not wait for it. The stored cursor does.
+                # Metrics and the status need not wait for it.
                 self._refused.setdefault(folder, redact(describe(error)))
             if event["event"] == "finish":
                 del self._loggers[folder]
             self._offsets[folder] = offset
-            if folder not in self._refused:
-                write_atomically(cursor, str(offset).encode(), durable=False)
+            complete = complete if folder in self._refused else offset
+            write_atomically(cursor, f"{complete} {max(reached, offset)}".encode(), durable=False)
 
 
 def _join_metrics(events: Iterable[tuple[Event, int]]) -> Iterator[tuple[Event, int]]:

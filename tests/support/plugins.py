@@ -116,3 +116,12 @@ class BrokenLogger(Logger):
 
     def metrics(self, points):
         raise ConnectionError("no route to https://ann:hunter2@logs.invalid")
+
+
+class RefusesArtifacts(Logger):
+    def metrics(self, points):
+        with (self.run.folder / "points.txt").open("a") as file:
+            file.writelines(f"{point}\n" for point in points)
+
+    def artifact(self, path, name):
+        raise OSError("no room")

@@ -179,6 +179,13 @@ def test_a_refused_artifact_holds_up_nothing_else(mlflow, home, no_plots, cli):
     assert_all_arrived(mlflow, result)
 
 
+def test_offering_an_artifact_again_repeats_no_point(no_plots, cli):
+    result = small(loggers=["support.plugins:RefusesArtifacts"])
+    cli("sync", code=1)
+    points = (result.folder / "points.txt").read_text().splitlines()
+    assert len(points) == len(set(points)) == len(result.metrics())
+
+
 @pytest.mark.parametrize("uri", ["sqlite:///{}/mlflow.db", "sqlite:///home/mlflow.db?timeout=9"])
 def test_the_homes_own_store_is_no_new_one_under_its_uri(mlflow, home, cli, monkeypatch, uri):
     store_run("ours", [0.0])
