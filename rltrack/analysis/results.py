@@ -1,5 +1,6 @@
 """The results of a run or a study, read from its folder."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -173,5 +174,12 @@ def read_result(name: str, home: Home) -> RunResult | StudyResult:
 
 
 def read_all_results(home: Home) -> list[RunResult | StudyResult]:
-    started = [name for name in home.names() if (home.folder(name) / RECORD).exists()]
-    return [read_result(name, home) for name in started]
+    """One that cannot be read is reported, and hides no other."""
+    results = []
+    for name in home.names():
+        try:
+            if (home.folder(name) / RECORD).exists():
+                results.append(read_result(name, home))
+        except InputError as error:
+            logging.getLogger("rltrack").warning("Warning: %s is left out: %s", name, error)
+    return results

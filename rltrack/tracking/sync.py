@@ -10,9 +10,17 @@ from rltrack.tracking.record import close_abandoned
 
 def sync_run(name: str, home: Home) -> list[str]:
     """Returns what has gone wrong. A run that is alive does its own delivering."""
-    folder, manifest = home.find(name), home.manifest(name)
+    folder = home.find(name)
     if home.is_held(name) or not (folder / RECORD).exists():
         return []
+    try:
+        return _sync(name, home)
+    except InputError as error:  # one that is damaged holds up no other
+        return [str(error)]
+
+
+def _sync(name: str, home: Home) -> list[str]:
+    folder, manifest = home.find(name), home.manifest(name)
     config = manifest["definition"]["base"] if manifest["kind"] == "study" else manifest["config"]
     problems = []
     with home.hold(name):

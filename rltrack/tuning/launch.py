@@ -46,8 +46,7 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
 
 def create_study(definition: Definition, name: str | None, home: Home) -> str:
     _open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
-    if definition.tune.storage:
-        check_storage(definition.tune.storage, name)
+    check_storage(home, definition.tune.storage, name)
     manifest = {
         "kind": "study",
         "definition": definition.without_password().model_dump(mode="json"),

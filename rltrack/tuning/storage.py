@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import optuna
@@ -20,6 +20,7 @@ from rltrack.tuning.definition import Definition
 from rltrack.tuning.samplers import pruner_for
 
 _OWNER = "rltrack.uid"
+_DATABASE = "optuna.db"
 
 
 def anchor_storage(url: str) -> str:
@@ -37,11 +38,14 @@ def anchor_storage(url: str) -> str:
     return sqlite_uri(Path(str(parsed.database)).expanduser().resolve())
 
 
-def check_storage(url: str, name: str | None) -> None:
+def check_storage(home: Home, url: str | None, name: str | None) -> None:
     """Refuse a database that cannot be reached, or that has a study of this name already."""
-    with _connect(url) as storage:
+    if not (url or (home.path / _DATABASE).exists()):
+        return
+    with _connect(url) if url else _connect_at_home(home) as storage:
         if name in optuna.get_all_study_names(storage):
-            raise InputError(f"{redact(url)} already has a study {name!r}. Choose another --name.")
+            place = redact(url) if url else home.path / _DATABASE
+            raise InputError(f"{place} already has a study {name!r}. Choose another --name.")
 
 
 @contextmanager
@@ -49,8 +53,7 @@ def open_study(
     home: Home, url: str | None, name: str, uid: str, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
-    url = url or sqlite_uri(home.path / "optuna.db")
-    with _connect(url, FileLock(home.path / "optuna.lock")) as storage:
+    with _connect_at_home(home, url) as storage:
         study = optuna.create_study(
             storage=storage,
             study_name=name,
@@ -64,6 +67,10 @@ def open_study(
         study.set_user_attr("rltrack.definition", definition.as_data())
         study.set_metric_names(list(objectives))
         yield study
+
+
+def _connect_at_home(home: Home, url: str | None = None) -> AbstractContextManager[RDBStorage]:
+    return _connect(url or sqlite_uri(home.path / _DATABASE), FileLock(home.path / "optuna.lock"))
 
 
 @contextmanager

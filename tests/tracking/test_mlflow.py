@@ -106,6 +106,17 @@ def test_delivering_a_journal_again_doubles_nothing(mlflow, no_plots, cli):
     assert_all_arrived(mlflow, result)
 
 
+def test_a_damaged_run_hides_no_other(mlflow, home, no_plots, cli, caplog):
+    for name in ("damaged", "sound"):
+        store_run(name, [0.0])
+    (home / "runs/damaged/record.json").write_text("{")
+    problems = {one["name"]: one["problems"] for one in cli("sync", "--json", code=1).data["runs"]}
+    assert "record.json is damaged" in problems["damaged"][0]
+    (listed,) = cli("runs", "--json").data["runs"]
+    assert (listed["name"], problems["sound"]) == ("sound", [])
+    assert "damaged is left out" in caplog.text
+
+
 def test_a_dead_run_is_not_shown_as_running(mlflow, no_plots, cli):
     result = small(name="dead")
     write_json(

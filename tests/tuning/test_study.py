@@ -171,3 +171,11 @@ def test_a_killed_study_resumes_to_what_it_would_have_been(number, code, home, c
     assert (resumed["trials"], resumed["winner"]) == (whole["trials"], whole["winner"])
     statuses = {run.status for run in StoredRun.read(home / "runs/killed").children()}
     assert "RUNNING" not in statuses
+
+
+def test_the_name_of_a_deleted_study_is_refused_before_anything_is_made(home, cli):
+    home.mkdir()
+    optuna.create_study(study_name="gone", storage=f"sqlite:///{home}/optuna.db")
+    result = cli("tune", "dqn", "CartPole-v1", "--name", "gone", code=2)
+    assert "already has a study 'gone'" in result.stderr
+    assert not (home / "runs").exists()
