@@ -21,7 +21,9 @@ def plugins() -> None:
 def list_plugins() -> Output:
     """List every component, and the package that it comes from."""
     from rltrack.cli.tables import table
+    from rltrack.config.presets import all_presets
 
+    all_presets()  # to find the files that are broken
     entries = sorted(registry().entries, key=lambda entry: (KINDS.index(entry.kind), entry.name))
     keys = ("kind", "name", "package", "version")
     rows = [[getattr(entry, key) for key in keys] for entry in entries]

@@ -1,5 +1,6 @@
 """Presets: settings that are known to suit an agent on an env."""
 
+import logging
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -32,6 +33,7 @@ def all_presets() -> list[Preset]:
             presets += [Preset(**entry) for entry in read_yaml(path).data]
         except (InputError, TypeError) as error:
             registry().failures[str(path)] = f"not a list of presets: {error}"
+            logging.getLogger("rltrack").warning("Warning: %s is not a list of presets.", path)
     return presets
 
 

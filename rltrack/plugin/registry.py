@@ -43,7 +43,7 @@ class Registry:
         self.versions: dict[str, str] = {}
         """Of each package whose plugin has loaded."""
         self.failures: dict[str, str] = {}
-        for point in sorted(entry_points(group="rltrack"), key=lambda point: point.value):
+        for point in sorted(entry_points(group="rltrack"), key=_precedence):
             try:
                 self._register(point)
             except (Exception, SystemExit) as error:
@@ -105,6 +105,11 @@ class Registry:
         for package, reason in self.failures.items():
             hint += f" The plugin {package} failed to load ({reason})."
         return InputError(f"There is no {what} {name!r}. {hint.strip()}")
+
+
+def _precedence(point: EntryPoint) -> tuple[bool, str]:
+    """The first preset that fits is used, and an install must not change a run that had one."""
+    return not (point.dist and point.dist.name == "rltrack"), point.value
 
 
 @cache

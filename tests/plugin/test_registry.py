@@ -5,7 +5,7 @@ import pytest
 from rltrack import InputError
 from rltrack.plugin.registry import Registry
 from rltrack.store.stored import StoredRun
-from support import train
+from support import config_of, train
 from support.installing import forget_plugins
 
 HOOK = "import rltrack\n@rltrack.hookimpl\ndef {}():\n    return {{{!r}: 'some.module:Class'}}\n"
@@ -45,7 +45,7 @@ def test_a_plugin_that_fails_is_reported_and_stops_no_other(install):
 
 def test_two_components_of_one_name_are_an_error_that_names_both(install):
     install("rival", HOOK.format("rltrack_agents", "dqn"))
-    with pytest.raises(InputError, match="both rival and rltrack"):
+    with pytest.raises(InputError, match="both rltrack and rival"):
         Registry().find("agent", "dqn")
 
 
@@ -74,8 +74,8 @@ def test_a_component_that_fails_at_import_spoils_only_itself(install, cli):
 
 def test_a_clash_is_listed_and_spoils_only_its_name(install, cli):
     install("rival", HOOK.format("rltrack_agents", "dqn"))
-    assert "both rival and rltrack" in cli("plugins", "list").stdout
-    assert "both rival and rltrack" in cli("plugins", "check", "dqn", code=2).stderr
+    assert "both rltrack and rival" in cli("plugins", "list").stdout
+    assert "both rltrack and rival" in cli("plugins", "check", "dqn", code=2).stderr
     cli("train", "rltrack_builtin.agents.dqn:DQN", "CartPole-v1", "--dry-run")
 
 
@@ -104,3 +104,14 @@ def test_a_run_records_its_plugins_versions(install, home, no_plots):
 def test_an_incomplete_component_is_told_what_it_lacks(base, body, complaint, cli, tmp_path):
     (tmp_path / "mine.py").write_text(f"import rltrack\nclass Mine(rltrack.{base}):\n    {body}")
     assert complaint in cli("plugins", "show", "./mine.py:Mine", code=2).stderr
+
+
+def test_a_plugins_presets_fill_gaps_and_a_broken_file_is_reported(install, cli, tmp_path):
+    (tmp_path / "good.yaml").write_text(
+        "- {agents: [dqn], envs: [CartPole-v1, FrozenLake-v1], config: {steps: 77}}"
+    )
+    (tmp_path / "bad.yaml").write_text("- {agent: dqn}")
+    hook = "def rltrack_presets(): return ['bad.yaml', 'good.yaml']"
+    install("a_presets", f"import rltrack\n@rltrack.hookimpl\n{hook}")
+    assert list(cli("plugins", "list", "--json").data["failures"]) == ["bad.yaml"]
+    assert config_of("dqn", "FrozenLake-v1").steps == 77 != config_of("dqn", "CartPole-v1").steps
