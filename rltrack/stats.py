@@ -84,11 +84,6 @@ def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
     return float((np.sign(np.subtract.outer(_sample(a), _sample(b))).mean() + 1) / 2)
 
 
-def improvement_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
-    """Newcombe's score interval for `probability_of_improvement`."""
-    return average_improvement([a], [b]).interval
-
-
 # Over several envs, after Agarwal et al. (2021). `envs` holds each env's normalized scores.
 
 

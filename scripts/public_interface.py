@@ -11,6 +11,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import chdir
+from dataclasses import fields
 from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
@@ -24,6 +25,7 @@ from options_page import choices
 import rltrack
 from rltrack import Options
 from rltrack.cli.main import main
+from rltrack.config.presets import Preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.plugin import hooks
@@ -69,6 +71,8 @@ SESSION = [
     "plot run -o curve.svg",
     "import home/runs/run --name old",
     "compare run study",
+    f"train {TINY.replace('CartPole', 'Acrobot')} --name elsewhere",
+    "compare run elsewhere",
     "export run -o policy.pt2",
     "plugins list",
     "plugins show dqn",
@@ -96,6 +100,8 @@ def python_names() -> Iterator[str]:
             elif inspect.isclass(value) and value.__module__.startswith("rltrack."):
                 yield from _construction(path, value)
                 yield from _members(path, value)
+    yield "rltrack.__version__"
+    yield from _members("rltrack.ReplayBuffer.Config", rltrack.ReplayBuffer.Config)
     for name, reference in HANDED_OUT.items():
         yield from _members(f"rltrack.{name}", load_reference(reference))
 
@@ -116,7 +122,8 @@ def _members(path: str, kind: type) -> Iterator[str]:
         if not owner.__module__.startswith("rltrack."):
             continue
         for name in {*vars(owner), *inspect.get_annotations(owner), *_assigned_in(owner)}:
-            if name.startswith(("_", "model_")) and name not in _OPERATORS:
+            is_pydantics = issubclass(kind, Options) and name.startswith("model_")
+            if is_pydantics or (name.startswith("_") and name not in _OPERATORS):
                 continue
             member = getattr(kind, name, None)
             if inspect.isfunction(member) or inspect.ismethod(member):
@@ -167,6 +174,8 @@ def command_line(command: click.Command, path: str) -> Iterator[str]:
                 yield from (f"{path} {flag} {word}" for word in getattr(param.type, "choices", ()))
         elif not param.required:
             yield f"{path} [{_usage(param)}]"
+        else:
+            yield from (f"{path} {word}" for word in getattr(param.type, "choices", ()))
     for name, subcommand in getattr(command, "commands", {}).items():
         yield from command_line(subcommand, f"{path} {name}")
 
@@ -180,6 +189,7 @@ def config_keys() -> Iterator[str]:
     yield "name"
     yield from _keys(RunConfig, "")
     yield from _keys(TuneConfig, "tune.")
+    yield from (f"presets[].{field.name}" for field in fields(Preset))
     for entry in registry().entries:
         if entry.package == "rltrack":
             path = f"{entry.kind}[{entry.name}]"

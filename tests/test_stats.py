@@ -33,11 +33,15 @@ def test_iqm_interval_heeds_a_second_peak_that_trimming_hides():
     assert stats.iqm_interval([1, 2, 9]) == pytest.approx(stats.mean_interval([1, 2, 9]))
 
 
+def improvement_interval(a, b):
+    return stats.average_improvement([a], [b]).interval
+
+
 def test_one_seed_gives_no_interval():
     assert stats.mean_interval([1]) is None
     assert stats.iqm_interval([1]) is None
     assert stats.difference_interval([1], B) is None
-    assert stats.improvement_interval(A, [1]) is None
+    assert improvement_interval(A, [1]) is None
     assert stats.stratified_bootstrap([[1], [2, 3]]) == (2, None)
 
 
@@ -54,14 +58,14 @@ def test_unusable_scores_are_refused(values):
 
 def test_improvement_is_the_mann_whitney_statistic():
     assert stats.probability_of_improvement(A, B) == reference.mannwhitneyu(A, B).statistic / 40
-    low, high = stats.improvement_interval(A, B)
-    assert stats.improvement_interval(B, A) == pytest.approx((1 - high, 1 - low))
+    low, high = improvement_interval(A, B)
+    assert improvement_interval(B, A) == pytest.approx((1 - high, 1 - low))
 
 
 def test_a_clean_sweep_proves_more_with_more_seeds():
-    lows = [stats.improvement_interval([1] * n, [0] * n)[0] for n in (2, 5, 20)]
+    lows = [improvement_interval([1] * n, [0] * n)[0] for n in (2, 5, 20)]
     assert lows[0] < 0.5 < lows[1] < lows[2] < 1
-    assert stats.improvement_interval([0, 0], [1, 1]) == pytest.approx((0, 1 - lows[0]))
+    assert improvement_interval([0, 0], [1, 1]) == pytest.approx((0, 1 - lows[0]))
 
 
 def test_improvement_is_averaged_over_envs():

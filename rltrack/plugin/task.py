@@ -1,6 +1,6 @@
 """What components are told about the problem they face."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -27,6 +27,7 @@ class Task:
     obs_shape: tuple[int, ...]
     action_kind: ActionKind
     action_size: int
+    _: KW_ONLY
     n_streams: int = 1
     horizon: int = 1
     """The number of steps that schedules stretch over."""

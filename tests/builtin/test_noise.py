@@ -9,7 +9,7 @@ MANY = 20_000
 
 
 def make(kind, n_streams=1, size=1, **options):
-    task = Task((1,), kind.actions[0], size, n_streams, horizon=1000)
+    task = Task((1,), kind.actions[0], size, n_streams=n_streams, horizon=1000)
     return kind(kind.Config(**options), task, np.random.default_rng(0))
 
 

@@ -112,7 +112,7 @@ def run_command(words, cli):
     elif falls_under(ONLY_PARSED, " ".join(arguments)):
         command, rest = find_command(arguments)
         command.make_context(command.name, rest)
-    elif arguments[0] == "tune" and "--name" not in arguments:
+    elif arguments[0] == "tune" and not re.search(r"--name|quickstart|\.py:", line):
         cli(*arguments, "--dry-run")  # studies are slow, and no later command can refer to this one
     else:
         cli(*arguments)
