@@ -79,6 +79,8 @@ __version__ = version("rltrack")
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("nn", "testing"):
+        return import_module(f"rltrack.{name}")
     for module, names in _EXPORTS.items():
         if name in names:
             return getattr(import_module(f"rltrack.{module}"), name)

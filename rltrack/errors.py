@@ -28,5 +28,7 @@ def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception on one line."""
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+    text, *more = [line.strip() for line in str(error).strip().split("\n")]
+    if text.endswith(":") and more:  # only a heading
+        text = f"{text} {more[0]}".strip()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -101,6 +101,7 @@ def python_names() -> Iterator[str]:
                 yield from _construction(path, value)
                 yield from _members(path, value)
     yield "rltrack.__version__"
+    yield "rltrack.Batch.episode_end"  # only a rollout has it
     yield from _members("rltrack.ReplayBuffer.Config", rltrack.ReplayBuffer.Config)
     for name, reference in HANDED_OUT.items():
         yield from _members(f"rltrack.{name}", load_reference(reference))

@@ -74,6 +74,8 @@ def _suggest_key(model: type[BaseModel], prefix: KeyPath, path: KeyPath) -> str:
     known, unknown = _owner(model, path).model_fields, path[-1]
     if unknown in ("lr", "learning_rate") and "actor_lr" in known:
         return "This agent has agent.actor_lr and agent.critic_lr."
+    if unknown in ("lr", "gamma", "batch_size", "hidden") and "agent" in known:
+        return f"Did you mean 'agent.{unknown}'?"
     if unknown in _OTHER_NAMES:
         return f"Did you mean {_OTHER_NAMES[unknown]!r}?"
     if not known:

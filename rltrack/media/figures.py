@@ -172,7 +172,7 @@ def _explanations(curves: Sequence[Curve]) -> dict[Artist, str]:
     }
     # Seeds rarely end on the same step, and so short a faint stretch needs no words.
     if any(len(c.x) and _has_all_seeds(c).mean() < 0.95 for c in curves):
-        entries[Line2D([], [], color=INK, alpha=_FAINT_ALPHA)] = "Fewer seeds"
+        entries[Line2D([], [], color=INK, alpha=_FAINT_ALPHA)] = "Some seeds missing"
     return entries
 
 

@@ -26,8 +26,6 @@ class Batch:
     """What to multiply the value of `next_obs` by: a power of γ, or zero after termination."""
     weight: Tensor
     """Each row's importance weight in the loss."""
-    episode_end: Tensor
-    """Only in a rollout: see `Agent.prepare`."""
 
     def __init__(self, **columns: Tensor) -> None:
         vars(self).update(columns)

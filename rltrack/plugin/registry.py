@@ -102,6 +102,8 @@ class Registry:
 
     def _not_found(self, what: str, name: str, known: list[Entry]) -> InputError:
         hint = suggest(name, (entry.name for entry in known))
+        if name.endswith(".py"):
+            hint = f"Name a class in it, as {name}:Class."
         for package, reason in self.failures.items():
             hint += f" The plugin {package} failed to load ({reason})."
         return InputError(f"There is no {what} {name!r}. {hint.strip()}")

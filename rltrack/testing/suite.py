@@ -16,6 +16,7 @@ from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.validation import validate
 from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, describe, suggest
+from rltrack.nn import NetworkConfig
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.registry import find_component
 from rltrack.plugin.task import ActionKind
@@ -24,6 +25,8 @@ from rltrack.testing.learning import check_learning
 from rltrack.testing.subject import DefectError, Subject, require
 
 Check: TypeAlias = Callable[[Subject], None]
+
+_OPTIMIZER_CONSTANTS = ("alpha", "betas", "eps", "momentum")  # names that many papers use too
 
 _SHAPES = {
     "agent": shapes.check_agent_shapes,
@@ -88,7 +91,7 @@ def _checks_for(subject: Subject) -> dict[str, Check]:
         "learning": check_learning,
     }
     each = {name: partial(_for_each_action_kind, one) for name, one in in_a_run.items()}
-    return {"options": _check_ranges, **each}
+    return {"options": _check_options, **each}
 
 
 def _choose(checks: dict[str, Check], only: Collection[str]) -> dict[str, Check]:
@@ -130,9 +133,16 @@ def _for_each_action_kind(one: Callable[[Subject, ActionKind], None], subject: S
             raise
 
 
-def _check_ranges(subject: Subject) -> None:
-    """Each option accepts the whole of its own search range."""
+def _check_options(subject: Subject) -> None:
+    """Each option accepts the whole of its own search range, and means one thing."""
     config = subject.component.Config
+    for name in _OPTIMIZER_CONSTANTS if issubclass(config, NetworkConfig) else ():
+        meaning = NetworkConfig.model_fields[name].description
+        require(
+            config.model_fields[name].description == meaning,
+            f"rltrack.nn.Optimizer reads `{name}` as: {meaning}. Give your own option another "
+            "name, or keep this help if only the default is new.",
+        )
     for name, text in config.search_ranges().items():
         try:
             for value in parse_range(text).examples():

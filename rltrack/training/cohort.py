@@ -14,6 +14,7 @@ from rltrack import interrupts
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.torch_internals import has_cpp_compiler
+from rltrack.plugin.references import checksums
 from rltrack.store.home import Home
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.record import Record
@@ -52,6 +53,10 @@ class Cohort:
         is_compiled = plan.engine() == "compiled"
         self.engine = CompiledEngine(lanes, self.say) if is_compiled else EagerEngine(lanes)
         self._plotted_at = time.monotonic()
+        config = job.config
+        self._checksums = checksums(
+            [config.agent.name, config.buffer.name, config.noise.name, config.env.id]
+        )
         self._restore()
         for seed in self.seeds:
             seed.start()
@@ -158,7 +163,7 @@ class Cohort:
         engine = self.plan.engine()
         if engine == "compiled" and self.plan.device.type == "cpu" and not has_cpp_compiler():
             engine = "traced, without a compiler"
-        return {"device": self.plan.device.type, "engine": engine, **libraries}
+        return {"device": self.plan.device.type, "engine": engine, **libraries, **self._checksums}
 
     def _restore(self) -> None:
         state = self.checkpoints.load(self.plan.device, self.say)

@@ -117,6 +117,11 @@ def _restore_plain(current: Any, saved: Any) -> Any:
         current.detach().copy_(saved)
     elif fits(np.ndarray):
         current[...] = saved
+    elif isinstance(current, nn.Parameter) and isinstance(saved, Tensor):
+        raise TypeError(
+            f"A parameter of the shape {tuple(saved.shape)} was saved, and the agent now makes it "
+            f"{tuple(current.shape)}. Put its code back as it was, or start a new run."
+        )
     else:
         return saved
     return current

@@ -58,7 +58,7 @@ def test_threshold_is_dashed_and_the_band_is_named():
 
 def test_stretch_with_fewer_seeds_is_marked_and_its_band_does_not_set_the_scale():
     [axes] = one_panel(RISING, RISING * [1, 1, 10], RISING.iloc[:2]).axes
-    assert "Fewer seeds" in legend_of(axes)
+    assert "Some seeds missing" in legend_of(axes)
     np.testing.assert_equal(axes.lines[-1].get_ydata(), [1, 2, np.nan])
     assert 22 < axes.get_ylim()[1] < 30
 

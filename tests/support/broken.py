@@ -18,6 +18,11 @@ class SearchesBeyondItsBounds(DQN):
         lr: float = option(1e-3, "Learning rate", gt=0, search="uniform(0, 1)")
 
 
+class ReusesAnOptimizersOption(DQN):
+    class Config(DQN.Config):
+        alpha: float = option(0.9, "Scale of a bonus")
+
+
 class KeepsAnAxis(DQN):
     def act(self, obs):
         return super().act(obs)[:, None]

@@ -30,6 +30,7 @@ def test_every_built_in_passes(name, cli, tmp_path):
 
 DEFECTS = [
     ("SearchesBeyondItsBounds", "options", "range of lr.*greater than 0"),
+    ("ReusesAnOptimizersOption", "options", "reads `alpha` as: Decay rate of rmsprop"),
     ("KeepsAnAxis", "shapes", r"act gave actions of shape \(1, 1\), not \(1,\)"),
     ("ReturnsItsLoss", "shapes", "a Tensor, not an rltrack.Update"),
     ("LogsAVector", "shapes", "`loss/rows` that is not one number"),

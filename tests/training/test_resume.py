@@ -1,7 +1,9 @@
 import errno
+import inspect
 import os
 import random
 import signal
+import sys
 from itertools import count
 
 import pytest
@@ -11,7 +13,7 @@ import rltrack
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.training import checkpoints, cohort
-from support import quick_flags, subprocess_env, train, weights_of
+from support import plugins, quick_flags, subprocess_env, train, weights_of
 from support.comparing import assert_same_run
 from support.processes import finish, start, wait_until
 
@@ -133,6 +135,25 @@ def test_an_env_that_does_not_replay_goes_on_and_says_so(monkeypatch):
         "rltrack.inexact_resume" in event["tags"] for event in events(resumed.folder, "tags")
     )
     assert "not exact: the env did not replay" in (resumed.folder / "run.log").read_text()
+
+
+def test_a_resume_says_so_if_the_agents_file_has_changed(tmp_path, cli):
+    def edit(old, new):
+        file.write_text(file.read_text().replace(old, new))
+        imported = [name for name in sys.modules if name.startswith("rltrack_file_")]
+        for name in imported:  # as in a new process
+            del sys.modules[name]
+
+    file = tmp_path / "mine.py"
+    file.write_text(inspect.getsource(plugins))
+    train(f"{file}:PlainAgent", "CartPole-v1", name="mine", steps=20)
+    edit("**0.5", "**0.25")
+    log = rltrack.resume("mine", steps=30).folder / "run.log"
+    assert "not exact: the checksum of mine.py was" in log.read_text()
+    edit("8", "16")
+    assert "size mismatch for q.0.weight" in cli("eval", "mine", code=1).stderr
+    with pytest.raises(rltrack.RunFailedError, match=r"shape \(8, 4\) was saved.*\(16, 4\)"):
+        rltrack.resume("mine", steps=40)
 
 
 def test_a_run_whose_gpu_is_gone_goes_on(monkeypatch, home):
