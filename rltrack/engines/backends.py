@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrack import interrupts
-from rltrack.engines import torch_internals, tracing
+from rltrack.engines import products, torch_internals, tracing
 
 Runner: TypeAlias = Callable[[], object]
 Notify: TypeAlias = Callable[[str], None]
@@ -108,9 +108,8 @@ def _toolchain() -> tuple[str, ...]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    sources = (
-        Path(str(module.__file__)).read_text("utf-8") for module in (tracing, torch_internals)
-    )
+    modules = (products, tracing, torch_internals)
+    sources = (Path(str(module.__file__)).read_text("utf-8") for module in modules)
     return (torch.__version__, platform.machine(), features or platform.processor(), *sources)
 
 

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from rltrack.engines import products
+
 
 def record(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
     """The operations that `function` performs on `arguments`, its backward pass included."""
@@ -36,6 +38,8 @@ def record_pure(function: Callable[..., Any], arguments: Sequence[Tensor]) -> Gr
     decompositions[torch.ops.aten.copy.default] = lambda old, new: (
         new.to(old).expand_as(old).clone()
     )
+    if arguments[0].is_cpu:
+        decompositions.update(products.REWRITES)
     return make_fx(torch.func.functionalize(function), decompositions)(*arguments)
 
 
@@ -63,6 +67,7 @@ def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path)
         "cpp.cxx": (_cpp_compiler(),),  # torch reads CXX only once, at import
         "cpp.threads": torch.get_num_threads(),
         "cpp.use_decompose_tanh": True,  # through exp, a simpler function
+        "pattern_matcher": False,  # it would undo `products`
         "aot_inductor.compile_wrapper_opt_level": "Og",  # builds sooner than O1, and runs as fast
     }
     if hasattr(config.aot_inductor, "enable_line_tables"):
