@@ -1,6 +1,7 @@
 """Every private or experimental torch name in use, so an upgrade has one place to check."""
 
 import os
+import platform
 import shutil
 import sys
 import warnings
@@ -70,6 +71,8 @@ def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path)
         "pattern_matcher": False,  # it would undo `products`
         "aot_inductor.compile_wrapper_opt_level": "Og",  # builds sooner than O1, and runs as fast
     }
+    if platform.machine() == "x86_64":  # any compiler knows AVX, and probing it takes long
+        settings["cpp.vec_isa_ok"] = True
     if hasattr(config.aot_inductor, "enable_line_tables"):
         settings["aot_inductor.enable_line_tables"] = False
     # The warnings are torch's, about its own code.
