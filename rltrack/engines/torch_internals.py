@@ -7,8 +7,11 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 import torch
 from torch import Tensor
@@ -91,8 +94,13 @@ def _reads_before_writes() -> AbstractContextManager[object]:
     return patch(fuses, lambda *_: False)
 
 
+@cache  # a library is never unloaded, so each trial of a study would otherwise add a copy
 def load_package(path: Path) -> Callable[[list[Tensor]], Any]:
-    # The public loader imports Inductor, which takes seconds, and flattens a pytree on each call.
-    loader: Any = torch._C._aoti.AOTIModelPackageLoader
-    single_threaded, n_runners, device_index = True, 1, -1
-    return loader(str(path), "model", single_threaded, n_runners, device_index).run
+    # torch's loaders leave their unpacked files behind if the process is killed. The public one
+    # also imports Inductor, which takes seconds, and flattens a pytree on each call.
+    runner: Any = torch._C._aoti.AOTIModelContainerRunnerCpu
+    with ZipFile(path) as package, TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        package.extractall(folder)
+        [library] = (file for file in Path(folder).rglob("*") if file.suffix in (".so", ".pyd"))
+        n_calls_at_once = 1
+        return runner(str(library), n_calls_at_once).run

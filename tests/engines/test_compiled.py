@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -217,6 +220,22 @@ def test_every_tensor_of_an_update_is_on_the_agents_device(case):
     inputs = to_tensors(batch, meta)
     outputs = moved.run("explore", inputs) | moved.run("update", inputs)
     assert {tensor.device for tensor in (outputs | moved.tensors()).values()} == {meta}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_later_runs_load_no_more_libraries_and_leave_no_files():
+    def libraries():
+        runs, engine = start("dqn", True)
+        advance(runs, engine, 1)
+        assert engine.name == "compiled"
+        mapped = Path("/proc/self/maps").read_text().splitlines()
+        return {Path(line.split()[5]) for line in mapped if "aotinductor" in line}
+
+    first = libraries()
+    assert first
+    assert libraries() == first
+    assert not any(library.exists() for library in first)
 
 
 @pytest.mark.slow
