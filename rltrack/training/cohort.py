@@ -57,6 +57,7 @@ class Cohort:
         self._checksums = checksums(
             [config.agent.name, config.buffer.name, config.noise.name, config.env.id]
         )
+        self._resumed_on: str | None = None
         self._restore()
         for seed in self.seeds:
             seed.start()
@@ -80,6 +81,7 @@ class Cohort:
             advance(self.seeds, self.engine)
             if self.engine.setup_seconds:
                 self._discount_setup()
+                self._notice_fallback()
             before, now = now, self.steps
             stopped = [seed for seed in running if not seed.is_running]
             if _passed(before, now, report_every) or stopped:
@@ -144,6 +146,11 @@ class Cohort:
             seed.episodes.discount_time(self.engine.setup_seconds)
         self.engine.setup_seconds = 0
 
+    def _notice_fallback(self) -> None:
+        if self._resumed_on not in (None, self.engine.name):
+            self._resumed_on = None
+            self._warn_inexact(["the engine was compiled and is eager"])
+
     def _report(self, seeds: Sequence[SeedRun]) -> None:
         self.log_means([seed.report() for seed in seeds if seed.check_finite()])
         if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS * len(self.seeds):
@@ -181,6 +188,7 @@ class Cohort:
         python_state, numpy_state = restore(None, state["globals"])
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+        self._resumed_on = self.engine.name
         self.say(f"Resuming from step {self.steps}.")
 
         changes = [
@@ -193,9 +201,12 @@ class Cohort:
                 seed.learner.buffer.cut_episodes()
             changes.append("the env did not replay its episode")
         if changes:
-            self.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")
-            for record in self._records():
-                record.tags({"rltrack.inexact_resume": "; ".join(changes)})
+            self._warn_inexact(changes)
+
+    def _warn_inexact(self, changes: list[str]) -> None:
+        self.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")
+        for record in self._records():
+            record.tags({"rltrack.inexact_resume": "; ".join(changes)})
 
 
 def _passed(before: int, now: int, period: int) -> bool:

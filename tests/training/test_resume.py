@@ -137,6 +137,18 @@ def test_an_env_that_does_not_replay_goes_on_and_says_so(monkeypatch):
     assert "not exact: the env did not replay" in (resumed.folder / "run.log").read_text()
 
 
+def test_a_resume_says_so_if_its_graphs_no_longer_compile(monkeypatch, no_compiler):
+    def refuse(*_):
+        raise OSError("the cache is read-only")
+
+    crashed_run(monkeypatch, "dqn", engine="compiled")
+    monkeypatch.setattr("rltrack.engines.kernel.build_runner", refuse)
+    resumed = rltrack.resume("broken")
+    assert resumed.status == "FINISHED"
+    reasons = [one["tags"].get("rltrack.inexact_resume") for one in events(resumed.folder, "tags")]
+    assert list(filter(None, reasons)) == ["the engine was compiled and is eager"]
+
+
 def test_a_resume_says_so_if_the_agents_file_has_changed(tmp_path, cli):
     def edit(old, new):
         file.write_text(file.read_text().replace(old, new))
