@@ -55,7 +55,10 @@ def assert_all_arrived(client, result):
 
 
 def test_a_group_is_a_parent_with_everything_under_each_seed(mlflow, tmp_path):
-    result = small(name="pair é", seeds="3,4", **{"video.episodes": 1, "eval.every": 100})
+    solvable = {"stop.threshold": 1, "stop.window": 2, "device": "cpu"}
+    result = small(
+        name="pair é", seeds="3,4", **solvable, **{"video.episodes": 1, "eval.every": 100}
+    )
     parent, seed = mlflow.get_run(result.run_id), mlflow.get_run(result.runs.run_id[1])
     assert mlflow.get_experiment(seed.info.experiment_id).name == "CartPole-v1"
     assert (parent.info.run_name, seed.info.run_name) == ("pair é", "seed 4 (pair é)")
@@ -65,10 +68,13 @@ def test_a_group_is_a_parent_with_everything_under_each_seed(mlflow, tmp_path):
         "kind": "seed",
         "seed": "4",
         "engine": "eager",
+        "device": "cpu",
+        "solved_episode": "2",
         "version.torch": torch.__version__,
     }
     assert {key: seed.data.tags[f"rltrack.{key}"] for key in wanted} == wanted
     assert seed.data.tags["mlflow.parentRunId"] == result.run_id
+    assert seed.data.tags["rltrack.command"]
     assert {"agent.hidden": "[8]", "buffer.n_step": "1"}.items() <= seed.data.params.items()
     assert set(seed.data.metrics) == SEED_METRICS
     assert artifacts(mlflow, seed.info.run_id) == SEED_ARTIFACTS
