@@ -1,4 +1,4 @@
-"""A study's page: its winner against the untuned preset, then how the search went."""
+"""A study's page: its winner against the untuned config, then how the search went."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ def describe_study(study: StoredRun) -> str:
     if interval := winner["difference_interval"]:
         doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
         text += (
-            f" It differs from the untuned preset by {cell(winner['difference'])} "
+            f" It differs from the untuned config by {cell(winner['difference'])} "
             f"(95% interval {span(interval)}){doubt}."
         )
     return text
@@ -61,7 +61,7 @@ def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
     winner = study.summary["winner"]
     labels = {study.summary["representative"]: f"Winner: {name_winner(winner)}"}
     if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
-        labels.setdefault(_PRESET, "Untuned preset")
+        labels.setdefault(_PRESET, "Untuned config")
     return [
         replace(source, label=label)
         for folder, label in labels.items()

@@ -30,7 +30,7 @@ def trial_folder(number: int) -> str:
 
 
 def name_winner(winner: Mapping[str, Any]) -> str:
-    return "the untuned preset" if winner["number"] is None else f"trial {winner['number']}"
+    return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
 
 
 def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> pd.DataFrame:

@@ -136,5 +136,5 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
         lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
     if winner["difference"] is not None:
         gap = _with_interval(winner["difference"], winner["difference_interval"])
-        lines.append(f"  The untuned preset: {cell(winner['preset_value'])}; difference {gap}")
+        lines.append(f"  The untuned config: {cell(winner['preset_value'])}; difference {gap}")
     return lines

@@ -1,6 +1,6 @@
 """Finding out whether the search's best trials are really good.
 
-The best of many noisy scores is partly luck. So the top trials and the untuned preset are trained
+The best of many noisy scores is partly luck. So the top trials and the untuned config are trained
 again on fresh seeds, where the winner is chosen; and it is scored on seeds that chose nothing.
 """
 
@@ -22,7 +22,7 @@ from rltrack.tuning.study import Study, show_params
 @dataclass(frozen=True, eq=False)
 class Candidate:
     number: int | None
-    """Of its trial. None is the untuned preset."""
+    """Of its trial. None is the untuned config."""
     params: dict[str, Any]
     search_value: float | None
     config: RunConfig
