@@ -1,5 +1,7 @@
 """Comparing methods over several envs, after Agarwal et al. (2021)."""
 
+import math
+import shlex
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
@@ -22,7 +24,7 @@ _PROFILE_POINTS = 51
 def compare_across(
     envs: Mapping[str, Sequence[Scored]], references: References, notes: list[str]
 ) -> dict[str, Any] | None:
-    """The methods that have run on every env. None if no method has."""
+    """The methods that have run on every env. None if none has, or if no env has a scale."""
     everything = [one for own in envs.values() for one in own]
     by_method: dict[str, list[Scored]] = {}
     for one in everything:
@@ -41,8 +43,22 @@ def compare_across(
         return None
 
     scales = {env: references.get(env) or _observed_range(own) for env, own in envs.items()}
+    for env, (low, high) in list(scales.items()):
+        if env not in references and math.isclose(low, high):
+            del scales[env]
+            notes.append(
+                f"Left {env} out of the normalized scores: every seed scored {cell(low)} there, "
+                f"which gives no scale. Give one with --normalize {shlex.quote(f'{env}=LOW:HIGH')}."
+            )
+    if not scales:
+        return None
+    returns = {method: [one.values for one in own] for method, own in complete.items()}
     scores = {
-        method: [normalize(one.values, *scales[one.source.env]) for one in own]
+        method: [
+            normalize(one.values, *scales[one.source.env])
+            for one in own
+            if one.source.env in scales
+        ]
         for method, own in complete.items()
     }
     pooled = np.concatenate([values for own in scores.values() for values in own])
@@ -56,13 +72,13 @@ def compare_across(
             _describe(method, own, levels) | {"sources": [s.source.label for s in complete[method]]}
             for method, own in scores.items()
         ],
-        "pairs": [describe_pair(a, b, scores[a], scores[b]) for a, b in combinations(scores, 2)],
+        # Ranks need no scale, so here a tie counts as one.
+        "pairs": [describe_pair(a, b, returns[a], returns[b]) for a, b in combinations(returns, 2)],
     }
 
 
 def normalize(returns: Sequence[float], low: float, high: float) -> np.ndarray:
-    """Where every seed has the same return, each has the best one."""
-    return (np.array(returns) - low) / (high - low) if high > low else np.ones(len(returns))
+    return (np.array(returns) - low) / (high - low)
 
 
 def describe_pair(a: str, b: str, of_a: Sequence[Any], of_b: Sequence[Any]) -> dict[str, Any]:
@@ -78,7 +94,11 @@ def _method(source: Source, everything: Sequence[Source]) -> str:
     if source.is_labelled or spans_envs or not agent:
         return source.label
     alike = [o for o in everything if o.env == source.env and o.params.get("agent.name") == agent]
-    options = [f"{key}={cell(source.params.get(key))}" for key in differing_params(alike)]
+    differences = differing_params({other.label: other.params for other in alike})
+    # A buffer's name says enough: its own options would only lengthen the method's.
+    shared = [key for key, values in differences.items() if len(values) == len(alike)]
+    keys = [key for key in shared or differences if key in source.params]
+    options = [f"{key}={cell(source.params[key])}" for key in keys]
     return cell(" ".join([short_name(str(agent)), *options]))
 
 

@@ -45,7 +45,7 @@ def compare_sources(
 ) -> Comparison:
     warnings = list(notes)
     names = list(dict.fromkeys(source.env for source in sources))
-    _check_references(references or {}, names)
+    references = _references_by_env(references or {}, sources)
     envs = {
         env: scored
         for env in names
@@ -54,25 +54,33 @@ def compare_sources(
     if not envs:
         raise InputError(" ".join(["There is nothing to compare.", *warnings[-3:]]))
     groups = [_describe(one) for own in envs.values() for one in own]
-    overall = compare_across(envs, references or {}, warnings) if len(envs) > 1 else None
+    overall = compare_across(envs, references, warnings) if len(envs) > 1 else None
     data = {
         "groups": groups,
         "pairs": [_contrast(*pair) for own in envs.values() for pair in combinations(own, 2)],
-        "params": {env: differing_params([o.source for o in own]) for env, own in envs.items()},
+        "params": {
+            env: differing_params({one.source.label: one.source.params for one in own})
+            for env, own in envs.items()
+        },
         "overall": overall,
         "warnings": [*map(cell, warnings), *_seed_warnings(groups), *_budget_warnings(groups)],
     }
     return Comparison(envs, data)
 
 
-def _check_references(references: References, envs: Sequence[str]) -> None:
+def _references_by_env(references: References, sources: Sequence[Source]) -> References:
+    """One that is given for an id serves each env of that id which has none of its own."""
+    ids = {source.env: source.env_id for source in sources}
+    known = [*ids, *ids.values()]
     for env, (low, high) in references.items():
-        if env not in envs:
-            raise InputError(f"No source is on the env {env!r}. {suggest(env, envs)}")
+        if env not in known:
+            raise InputError(f"No source is on the env {env!r}. {suggest(env, known)}")
         if not -math.inf < low < high < math.inf:
             raise InputError(f"The scale of {env} must rise, but goes from {low:g} to {high:g}.")
-    if references and len(envs) < 2:
+    if references and len(ids) < 2:
         raise InputError("Scores are normalized only to compare over several envs.")
+    scales = {env: references.get(env) or references.get(env_id) for env, env_id in ids.items()}
+    return {env: scale for env, scale in scales.items() if scale}
 
 
 def _describe(scored: Scored) -> dict[str, Any]:

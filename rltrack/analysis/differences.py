@@ -1,23 +1,38 @@
-"""The params in which sources differ."""
+"""The params in which runs differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rltrack.analysis.sources import Source
+_BOOKKEEPING = (
+    *("seeds", "loggers", "experiment", "preset", "env.import_paths"),
+    *("video.", "checkpoint.", "import."),
+)
 
-_BOOKKEEPING = ("seeds", "loggers", "experiment", "preset", "video.", "checkpoint.", "import.")
+
+def differing_keys(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those that all have come first, then those that some lack."""
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    shared = [key for key in keys if all(key in mapping for mapping in mappings)]
+    unequal = [key for key in shared if any(one[key] != mappings[0][key] for one in mappings)]
+    return [*unequal, *(key for key in keys if key not in shared)]
 
 
-def differing_params(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
-    """Each label's value, by param. An option that only one agent has is no difference."""
-    keys = dict.fromkeys(key for source in sources for key in source.params)
+def differing_params(params: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """From each one's params, each one's value by param. One that lacks a param has no value.
+
+    Monitor files say nothing of how they were trained, which is no difference.
+    """
+    telling = {
+        name: {key: value for key, value in own.items() if not key.startswith(_BOOKKEEPING)}
+        for name, own in params.items()
+    }
+    telling = {name: own for name, own in telling.items() if own.keys() - {"env.id"}}
     table = {
-        key: {source.label: source.params[key] for source in sources if key in source.params}
-        for key in keys
-        if not key.startswith(_BOOKKEEPING)
+        key: {name: own[key] for name, own in telling.items() if key in own}
+        for key in differing_keys(list(telling.values()))
     }
     return {
         key: values
         for key, values in table.items()
-        if any(value != next(iter(values.values())) for value in values.values())
+        if any(value not in ({}, []) for value in values.values())
     }

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from rltrack.analysis.differences import differing_params
+from rltrack.analysis.env_identity import complete, name_env, settings_of
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
 from rltrack.analysis.trials import rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
@@ -17,6 +19,7 @@ from rltrack.store.lookup import find_run, not_found
 from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.store.monitor_file import SkippedRow
 from rltrack.store.stored import EPISODES, StoredRun
+from rltrack.tracking.outside import ORIGIN
 
 UNKNOWN_ENV = "Unknown env"
 _MOST_SKIPS_NAMED = 20
@@ -41,12 +44,23 @@ class Source:
     """Seeds of one method on one env."""
 
     label: str
-    env: str
+    env_id: str
     seeds: Sequence[Seed]
     threshold: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     is_labelled: bool = False
     """Whether the user chose its label."""
+    env_name: str | None = None
+    """Tells its env from others of the same id, beside which it is shown."""
+
+    @property
+    def env(self) -> str:
+        return self.env_name or self.env_id
+
+    @property
+    def was_trained_here(self) -> bool:
+        """If so, its params say all there is to say about its env."""
+        return all(seed.run and ORIGIN not in seed.run.info.tags for seed in self.seeds)
 
 
 def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source], list[str]]:
@@ -56,7 +70,8 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     """
     notes: list[str] = []
     parts = [part for text in dict.fromkeys(map(str, texts)) for part in _find(text, home, notes)]
-    return _pool(parts, notes), list(map(cell, notes))
+    sources = _pool(_tell_envs_apart(_guess_unknown_envs(parts, notes), notes), notes)
+    return sources, list(dict.fromkeys(map(cell, notes)))
 
 
 def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
@@ -72,7 +87,7 @@ def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
         own = Seed(seed.info.name, files_of(path), log.episodes, seed.summary, seed)
         parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
-    return _pool(parts, notes)
+    return _pool(_guess_unknown_envs(parts, notes), notes)
 
 
 def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
@@ -129,20 +144,49 @@ def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
     return parts
 
 
+def _guess_unknown_envs(parts: Sequence[Source], notes: list[str]) -> list[Source]:
+    """Stable-Baselines3 often records no env. Beside a single known one, that is surely it."""
+    known = {part.env_id for part in parts} - {UNKNOWN_ENV}
+    if len(known) != 1:
+        return list(parts)
+    [env] = known
+    unknown = dict.fromkeys(part.label for part in parts if part.env_id == UNKNOWN_ENV)
+    notes += [f"{label} names no env, so it is taken as {env}." for label in unknown]
+    return [replace(part, env_id=env) for part in parts]
+
+
+def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
+    names: dict[Source, str] = {}
+    for env_id in dict.fromkeys(part.env_id for part in parts):
+        settings = {part: settings_of(part.params) for part in parts if part.env_id == env_id}
+        trained = [own for part, own in settings.items() if part.was_trained_here]
+        for part, own in settings.items():
+            if not part.was_trained_here:
+                settings[part] = complete(own, trained)
+                if (settings[part].keys() - own.keys()) - {"from"}:
+                    notes.append(
+                        f"{part.label} does not say how {env_id} was set up, so it is taken to "
+                        "have the kwargs and wrappers of the others."
+                    )
+        everyones = list(settings.values())
+        names |= {part: name_env(env_id, own, everyones) for part, own in settings.items()}
+        if len(envs := dict.fromkeys(names[part] for part in settings)) > 1:
+            notes.append(
+                f"{env_id} was set up in {len(envs)} ways, so each counts as an env of its own: "
+                f"{'; '.join(envs)}."
+            )
+    return [replace(part, env_name=names[part]) for part in parts]
+
+
 def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
-    # Stable-Baselines3 often records no env. Beside a single known one, that is surely it.
-    known = {part.env for part in parts} - {UNKNOWN_ENV}
-    pooled: dict[tuple[str, str], Source] = {}
+    pools: dict[tuple[str, str], list[Source]] = {}
     for part in parts:
-        if part.env == UNKNOWN_ENV and len(known) == 1:
-            part = replace(part, env=min(known))
-            if (note := f"{part.label} names no env, so it is taken as {part.env}.") not in notes:
-                notes.append(note)
-        if first := pooled.get((part.label, part.env)):
-            part = replace(first, seeds=[*first.seeds, *part.seeds])
-        pooled[part.label, part.env] = part
-    # A seed that is named twice would narrow the intervals.
-    return [
-        replace(one, seeds=distinct({seed: seed.files for seed in one.seeds}))
-        for one in pooled.values()
-    ]
+        pools.setdefault((part.label, part.env), []).append(part)
+    pooled = []
+    for (label, env), own in pools.items():
+        if keys := differing_params({str(i): part.params for i, part in enumerate(own)}):
+            notes.append(f"{label} pools runs on {env} that differ in {', '.join(keys)}.")
+        # A seed that is named twice would narrow the intervals.
+        seeds = distinct({seed: seed.files for part in own for seed in part.seeds})
+        pooled.append(replace(own[0], seeds=seeds))
+    return pooled

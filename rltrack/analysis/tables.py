@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import MEANINGS
-from rltrack.media.text import cell, span
+from rltrack.media.text import cell, count, span
 
 
 class Table(NamedTuple):
@@ -51,7 +51,7 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         return []
     scales = overall["normalization"]
     scores = Table(
-        f"Normalized scores over {len(scales)} envs",
+        f"Normalized scores over {count(len(scales), 'env')}",
         ["method", *_ESTIMATES],
         [_estimates(group) for group in overall["groups"]],
         "Intervals: a stratified bootstrap with expanded percentiles.",

@@ -84,7 +84,12 @@ def panel_grid(count: int, heading: str = "", dpi: int = 200) -> tuple[Figure, l
 
 def label_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
     width, height = axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
-    axes.set_title(shorten(title, int(11 * width)))
+    if len(title.strip()) <= 11 * width:
+        axes.set_title(title)
+    else:  # two smaller lines, since its end may be what tells it from the next panel
+        half = textwrap.wrap(title, int(15 * width))[0]
+        rest = shorten(title.removeprefix(half).strip(), int(15 * width))
+        axes.set_title(f"{half}\n{rest}".strip(), fontsize=8, pad=3)
     axes.set_xlabel(shorten(x_label, int(13 * width)))
     axes.set_ylabel(shorten(y_label, int(15 * height)))
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rltrack.config.schema import StopConfig
@@ -54,7 +55,7 @@ def track(
         Home(home),
         name,
         env_id=env_id,
-        params=_flatten(_as_mapping(params)),
+        params=_flatten(_own_kwargs(spec), "env.kwargs.") | _flatten(_as_mapping(params)),
         stop=StopConfig(threshold=threshold),
         experiment=experiment or env_id,
         loggers=checked_loggers(loggers),
@@ -196,6 +197,20 @@ class TrackedVectorEnv(_Tracked, VectorWrapper):
 def _spec_of_first_copy(env: Any) -> Any:
     copies = getattr(env.unwrapped, "get_attr", None) if isinstance(env, VectorEnv) else None
     return copies("spec")[0] if copies else None
+
+
+def _own_kwargs(spec: EnvSpec | None) -> dict[str, Any]:
+    """Those that set an env apart from the registered one. An object's text may never repeat."""
+    if spec is None:
+        return {}
+    usual = gymnasium.registry.get(spec.id, EnvSpec(spec.id)).kwargs
+    return {
+        key: value
+        for key, value in spec.kwargs.items()
+        if isinstance(value, str | float | int | list | tuple | dict | np.generic)
+        and key != "render_mode"
+        and (key not in usual or repr(value) != repr(usual[key]))
+    }
 
 
 def _as_mapping(params: Any) -> Mapping[Any, Any]:

@@ -38,7 +38,8 @@ def test_estimates_pairs_and_params(cli):
     assert (pair["a"], pair["b"]) == ("fast", "slow")
     assert pair["probability_of_improvement"] == pytest.approx(24 / 25)
     assert pair["interval"][0] < 24 / 25 < pair["interval"][1]
-    assert data["params"] == {"CartPole-v1": {"agent.lr": {"fast": 0.01, "slow": 0.001}}}
+    differences = {"agent.lr": {"fast": 0.01, "slow": 0.001}, "agent.own": {"slow": 1}}
+    assert data["params"] == {"CartPole-v1": differences}
     assert data["warnings"] == []
     assert "Student's t" in cli("compare", "fast", "slow").stdout
     assert cli("compare", "fast", "--score=best", "--json").data["groups"][0]["mean"] == 31.4
