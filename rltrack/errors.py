@@ -3,12 +3,19 @@
 import difflib
 from collections.abc import Iterable
 
+from rltrack.redaction import redact
 
-class InputError(ValueError):
+
+class _RedactedError(Exception):
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact(one) if isinstance(one, str) else one for one in args))
+
+
+class InputError(_RedactedError, ValueError):
     """Something the user gave cannot be used. The message says what, and how to mend it."""
 
 
-class RunFailedError(RuntimeError):
+class RunFailedError(_RedactedError, RuntimeError):
     """A run or a study stopped on an error. What it had done is kept, and it can be resumed."""
 
 
@@ -28,7 +35,7 @@ def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception on one line."""
-    text, *more = [line.strip() for line in str(error).strip().split("\n")]
+    text, *more = [line.strip() for line in redact(str(error)).strip().split("\n")]
     if text.endswith(":") and more:  # only a heading
         text = f"{text} {more[0]}".strip()
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

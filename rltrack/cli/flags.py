@@ -61,7 +61,7 @@ def shared_flags(function: Function) -> Function:
 
 def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Setting"]:
     from rltrack.config.schema import RunConfig
-    from rltrack.config.settings import from_assignment, from_values, merge
+    from rltrack.config.settings import from_assignment, from_values, merge, secrets_of
 
     settings = list(given)
     for flag, value in flags.items():
@@ -72,10 +72,11 @@ def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Se
         for text in flags.get(flag, ()):
             settings += from_assignment(text, f"--{flag}")
     if added := flags["logger"]:
-        present = merge(settings).get("loggers", RunConfig.model_fields["loggers"].default)
+        default = RunConfig.model_fields["loggers"].default
+        present = merge(settings, as_written=True).get("loggers", default)
         names = [logger.get("name") for logger in present]
         loggers = [*present, *(name for name in added if name not in names)]
-        settings += from_values({"loggers": loggers}, "--logger")
+        settings += from_values({"loggers": loggers}, "--logger", secrets=secrets_of(given))
     return settings
 
 

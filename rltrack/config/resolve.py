@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import SecretStr
+
 from rltrack.config.env_imports import extend_import_path
 from rltrack.config.env_names import canonical_name
 from rltrack.config.presets import find_preset
-from rltrack.config.schema import Component, RunConfig
-from rltrack.config.settings import Setting, latest, merge
+from rltrack.config.schema import Component, RunConfig, key_of
+from rltrack.config.settings import Setting, latest, merge, secrets_of
 from rltrack.config.validation import validate
 from rltrack.errors import InputError
 from rltrack.plugin.references import is_reference
@@ -39,7 +41,12 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
     data["env"]["id"] = _env(settings)
     config = validate(RunConfig, data, settings)
     loggers = [_logger(logger, settings) for logger in config.loggers]
-    return config.model_copy(update={"loggers": list({one.name: one for one in loggers}.values())})
+    last = {logger.name: index for index, logger in enumerate(loggers)}.values()
+    written = merge(settings, as_written=True)
+    if "loggers" in written:
+        written["loggers"] = [written["loggers"][index] for index in last]
+    config = config.model_copy(update={"loggers": [loggers[index] for index in last]})
+    return config.written_as(written, secrets_of(settings))
 
 
 def components(settings: Sequence[Setting]) -> dict[ComponentKind, tuple[str, Any]]:
@@ -93,12 +100,18 @@ def _missing(key: str, example: str, settings: Sequence[Setting]) -> InputError:
 
 def _logger(logger: Component, settings: Sequence[Setting]) -> Component:
     name, component = _load("logger", logger.name, latest(settings, "loggers"))
-    return Component(**_with_defaults(name, component, logger.model_dump(), settings, "loggers"))
+    return Component(**_with_defaults(name, component, logger.model_dump(), settings, "logger"))
 
 
 def _with_defaults(
-    name: str, component: Any, given: dict[str, Any], settings: Sequence[Setting], key: str
+    name: str,
+    component: Any,
+    given: dict[str, Any],
+    settings: Sequence[Setting],
+    kind: ComponentKind,
 ) -> dict[str, Any]:
     options = {option: value for option, value in given.items() if option != "name"}
-    validated = validate(component.Config, options, settings, (key,))
-    return {"name": name, **validated.model_dump(mode="json")}
+    Component(name=name, **options).secret_paths(kind)
+    validated = validate(component.Config, options, settings, (key_of(kind),))
+    hidden = {key: one.get_secret_value() for key, one in validated if isinstance(one, SecretStr)}
+    return {"name": name, **validated.model_dump(mode="json"), **hidden}

@@ -1,5 +1,7 @@
 """The keys of a run's config."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,10 +14,19 @@ from pydantic import (
     model_validator,
 )
 
+from rltrack.config.concealing import Storable
 from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
-from rltrack.plugin.options import Options, option
+from rltrack.config.validation import validate
+from rltrack.config.variables import leaves, remember_secrets
+from rltrack.config.yaml_io import KeyPath
+from rltrack.errors import InputError
+from rltrack.plugin.options import Options, option, secret_options
 from rltrack.plugin.registry import ComponentKind, load_component
+
+
+def key_of(kind: ComponentKind) -> str:
+    return "loggers" if kind == "logger" else kind
 
 
 class Component(BaseModel):
@@ -28,7 +39,15 @@ class Component(BaseModel):
     def load(self, kind: ComponentKind) -> tuple[Any, Any]:
         """Its class, and its options as an instance of that class's Config."""
         component = load_component(kind, self.name)
-        return component, component.Config.model_validate(self.model_extra)
+        self.secret_paths(kind)
+        return component, validate(component.Config, self.model_extra, [], (key_of(kind),))
+
+    def secret_paths(self, kind: ComponentKind, path: KeyPath = ()) -> list[KeyPath]:
+        """Of the values that its class declares secret. No message shows them from now on."""
+        names = secret_options(load_component(kind, self.name).Config)
+        found = {place: one for place, one in leaves(self.model_extra) if names.intersection(place)}
+        remember_secrets(list(found.values()), (), is_declared=True)
+        return [(*path, *place) for place in found]
 
 
 class Wrapper(BaseModel):
@@ -107,7 +126,7 @@ class StopConfig(Options):
     episodes: int | None = option(None, "Stop a seed after this many episodes", gt=0)
 
 
-class RunConfig(Options):
+class RunConfig(Storable):
     env: EnvConfig
     agent: Component
     buffer: Component
@@ -130,5 +149,10 @@ class RunConfig(Options):
         "auto", "Whether the agent's preset for the env applies"
     )
 
-    def as_data(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+    def _declared_secrets(self) -> Iterator[KeyPath]:
+        yield from self.agent.secret_paths("agent", ("agent",))
+        yield from self.buffer.secret_paths("buffer", ("buffer",))
+        yield from self.noise.secret_paths("noise", ("noise",))
+        for index, logger in enumerate(self.loggers):
+            with suppress(InputError):  # it is reported by whoever needs that logger
+                yield from logger.secret_paths("logger", ("loggers", str(index)))

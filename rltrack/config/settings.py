@@ -1,13 +1,23 @@
 """Settings: single values that remember where they came from, so errors can point there."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from rltrack.config.secrets_file import read_secrets
+from rltrack.config.variables import (
+    Secrets,
+    fill,
+    has_reference,
+    read_json_or_text,
+    remember_secrets,
+)
 from rltrack.config.yaml_io import KeyPath, parse_yaml, read_yaml
 from rltrack.errors import InputError
 from rltrack.plugin.references import anchor
+from rltrack.redaction import redact_arguments
 
 Layer: TypeAlias = Literal["preset", "file", "flag", "keyword", "trial"]
 
@@ -24,9 +34,24 @@ _LEAVES = {("loggers",), *((*path, key) for path, key in _SHORTHANDS.items())}
 @dataclass(frozen=True)
 class Setting:
     path: KeyPath
-    value: Any
+    written: Any = field(repr=False)
+    """As it was given, perhaps with references such as `${env:NAME}`."""
     origin: str
     layer: Layer
+    folder: Path = field(default_factory=Path.cwd)
+    """Where a relative path begins."""
+    secrets: Secrets = field(default_factory=dict, repr=False)
+    """Of the run that it comes from."""
+
+    @cached_property
+    def value(self) -> Any:
+        """Looked up late, so that a setting which is overridden needs no variable."""
+        try:
+            value = fill(self.written, self.path, self.secrets)
+        except InputError as error:
+            raise self.error(error) from None
+        is_name = _SHORTHANDS.get(self.path[:-1]) == self.path[-1] and isinstance(value, str)
+        return anchor(value.strip(), self.folder) if is_name else value
 
     @property
     def key(self) -> str:
@@ -54,7 +79,7 @@ def from_file(path: Path) -> list[Setting]:
     def origin(keys: KeyPath) -> str:
         return f"{path}, line {document.lines[keys]}" if keys in document.lines else str(path)
 
-    settings = list(_flatten((), document.data, origin, "file", path.parent))
+    settings = list(_flatten((), document.data, origin, "file", path.parent, read_secrets(path)))
     seen: dict[KeyPath, Setting] = {}
     for setting in settings:
         if seen.setdefault(setting.path, setting) is not setting:
@@ -62,18 +87,20 @@ def from_file(path: Path) -> list[Setting]:
     return settings
 
 
-def from_values(values: Mapping[str, Any], origin: str, layer: Layer = "flag") -> list[Setting]:
+def from_values(
+    values: Mapping[str, Any], origin: str, layer: Layer = "flag", secrets: Secrets | None = None
+) -> list[Setting]:
     """From a mapping, whose keys may be nested or dotted."""
-    return list(_flatten((), values, lambda _: origin, layer, Path.cwd()))
+    return list(_flatten((), values, lambda _: origin, layer, Path.cwd(), secrets or {}))
 
 
 def from_assignment(text: str, flag: str) -> list[Setting]:
     """From `--set KEY=VALUE` or `--space KEY=RANGE`."""
     key, equals, value = (part.strip() for part in text.partition("="))
+    origin = f"{flag} {redact_arguments([text])[0]}"
     if not (key and equals and value):
         example = "'agent.lr=log(1e-4, 1e-2)'" if flag == "--space" else "agent.lr=1e-3"
-        raise InputError(f"{flag} {text}: should be like {flag} {example}.")
-    origin = f"{flag} {text}"
+        raise InputError(f"{origin}: should be like {flag} {example}.")
     if flag == "--space":
         return from_values({f"tune.space.{key}": value}, origin)
     return from_values({key: parse_yaml(value, origin).data}, origin)
@@ -86,7 +113,7 @@ def latest(settings: Iterable[Setting], *path: str) -> Setting | None:
     return (exact or related)[-1] if related else None
 
 
-def merge(settings: Iterable[Setting]) -> dict[str, Any]:
+def merge(settings: Iterable[Setting], *, as_written: bool = False) -> dict[str, Any]:
     """Nested mappings, in which later settings win."""
     tree: dict[str, Any] = {}
     for setting in settings:
@@ -95,9 +122,20 @@ def merge(settings: Iterable[Setting]) -> dict[str, Any]:
             if not isinstance(branch.get(key), dict):
                 branch[key] = {}
             branch = branch[key]
-        if setting.value != {} or not isinstance(branch.get(setting.path[-1]), dict):
-            branch[setting.path[-1]] = {} if setting.value == {} else setting.value
-    return tree
+        if setting.written != {} or not isinstance(branch.get(setting.path[-1]), dict):
+            branch[setting.path[-1]] = {} if setting.written == {} else setting
+
+    def read(node: Setting | dict[str, Any]) -> Any:
+        if isinstance(node, dict):
+            return {key: read(inner) for key, inner in node.items()}
+        return node.written if as_written else node.value
+
+    return read(tree)
+
+
+def secrets_of(settings: Iterable[Setting]) -> Secrets:
+    """What their `${secret:KEY}` stand for."""
+    return next((setting.secrets for setting in settings if setting.secrets), {})
 
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -109,11 +147,16 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _flatten(
-    keys: KeyPath, value: Any, origin: Callable[[KeyPath], str], layer: Layer, folder: Path
+    keys: KeyPath,
+    value: Any,
+    origin: Callable[[KeyPath], str],
+    layer: Layer,
+    folder: Path,
+    secrets: Secrets,
 ) -> Iterator[Setting]:
     if isinstance(value, Mapping) and (value or not keys):
         for key, inner in value.items():
-            yield from _flatten((*keys, str(key)), inner, origin, layer, folder)
+            yield from _flatten((*keys, str(key)), inner, origin, layer, folder, secrets)
         return
     path = _normalize(keys)
     if any(path[:end] in _LEAVES for end in range(len(path))):
@@ -123,13 +166,13 @@ def _flatten(
     if path in _SHORTHANDS:
         path = (*path, _SHORTHANDS[path])
     if path in (("loggers",), ("env", "wrappers")):
+        if has_reference(value):  # a list is taken apart here, so it cannot stay a reference
+            value = fill(value, path, secrets)
+            value = read_json_or_text(value) if isinstance(value, str) else value
         items = value if isinstance(value, list | tuple) else [value]
-        value = [
-            _anchored(item if isinstance(item, dict) else {"name": item}, folder) for item in items
-        ]
-    elif _SHORTHANDS.get(path[:-1]) == path[-1] and isinstance(value, str):
-        value = anchor(value.strip(), folder)
-    yield Setting(path, value, origin(keys), layer)
+        value = [_named(item, path, folder) for item in items]
+    remember_secrets(value, path)
+    yield Setting(path, value, origin(keys), layer, folder, secrets)
 
 
 def _normalize(keys: KeyPath) -> KeyPath:
@@ -142,6 +185,7 @@ def _normalize(keys: KeyPath) -> KeyPath:
     return (*folded[:2], *parts[2:]) if folded[:2] == ["env", "kwargs"] else tuple(folded)
 
 
-def _anchored(item: dict[str, Any], folder: Path) -> dict[str, Any]:
-    name = item.get("name")
+def _named(given: Any, path: KeyPath, folder: Path) -> dict[str, Any]:
+    item = given if isinstance(given, dict) else {"name": given}
+    name = fill(item.get("name"), path, {})
     return {**item, "name": anchor(name, folder)} if isinstance(name, str) else item

@@ -1,10 +1,12 @@
 """The keys under `tune`."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BeforeValidator
 
+from rltrack.config.concealing import Storable
 from rltrack.config.parsers import MAX_SEEDS, parse_duration
+from rltrack.config.yaml_io import KeyPath
 from rltrack.plugin.options import Options, option
 
 Objective: TypeAlias = Literal["final", "best", "auc", "steps_to_solve", "seconds"]
@@ -21,7 +23,9 @@ class ConfirmConfig(Options):
     n_test_seeds: int = option(5, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
 
 
-class TuneConfig(Options):
+class TuneConfig(Storable):
+    _path: ClassVar[KeyPath] = ("tune",)
+
     trials: int = option(20, "The total number of trials", gt=0, le=10**6)
     seed: int = option(0, "Seed of the sampler", ge=0, lt=2**31)
     timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from rltrack.config.settings import Setting, latest
 from rltrack.config.yaml_io import KeyPath
 from rltrack.errors import InputError, suggest
+from rltrack.redaction import redact
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -56,7 +57,7 @@ def _explain(
             text = f"{key}: {complaint}."
         case _:
             complaint = complaint.partition(", unable to")[0].partition(", got a")[0]
-            text = f"{key} {complaint}, not {problem['input']!r:.80}."
+            text = f"{key} {complaint}, not {redact(repr(problem['input'])):.80}."
     setting = latest(settings, *prefix, *inner)
     return str(setting.error(text)) if setting else text
 

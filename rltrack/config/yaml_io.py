@@ -11,6 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from rltrack.errors import InputError
+from rltrack.redaction import REFERENCE
 
 KeyPath: TypeAlias = tuple[str, ...]
 
@@ -18,6 +19,11 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Counted with aliases expanded."""
+
+# While YAML is read, a reference's braces are characters for private use. So it needs no quotes
+# inside {...} or [...], where they would end it.
+_HIDE_BRACES = str.maketrans("{}", "\U0010fffc\U0010fffd")
+_SHOW_BRACES = {hidden: brace for brace, hidden in _HIDE_BRACES.items()}
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,13 @@ def read_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, origin: str) -> Document:
+    plain = REFERENCE.sub(lambda reference: reference[0].translate(_HIDE_BRACES), text)
     try:
         lines: dict[KeyPath, int] = {}
         # Aliases are shared in the composed tree, so limits are checked before anything grows.
-        _note_lines(_yaml().compose(text), lines, origin)
-        return Document(_yaml().load(text), lines)
+        _note_lines(_yaml().compose(plain), lines, origin)
+        data = _yaml().load(plain)
+        return Document(data if plain == text else _with_braces(data), lines)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
@@ -67,6 +75,14 @@ def dump_yaml(data: Any) -> str:
 
 def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
+
+
+def _with_braces(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {_with_braces(key): _with_braces(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_with_braces(item) for item in data]
+    return data.translate(_SHOW_BRACES) if isinstance(data, str) else data
 
 
 def _represent_list(representer: Any, items: list[Any]) -> Any:

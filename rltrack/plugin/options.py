@@ -1,19 +1,27 @@
 """Options: one line gives a default, bounds, help and a search range."""
 
+import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator
 
 _NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*([km]?)", re.IGNORECASE)
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
 
 
-def option(default: Any, help: str, *, search: str | None = None, **bounds: Any) -> Any:
-    """Declare an option. `bounds` are pydantic's (`gt`, `le`, ...); `search` is a range."""
-    extra: dict[str, Any] = {"search": search}
+def option(
+    default: Any, help: str, *, search: str | None = None, secret: bool = False, **bounds: Any
+) -> Any:
+    """Declare an option. `bounds` are pydantic's (`gt`, `le`, ...); `search` is a range.
+
+    The value of a `secret` option reaches its component, and nothing that is logged or printed.
+    """
+    extra: dict[str, Any] = {"search": search, "secret": secret}
+    bounds.setdefault("repr", not secret)
     return Field(default, description=help, json_schema_extra=extra, **bounds)
 
 
@@ -21,7 +29,11 @@ class Options(BaseModel):
     """A set of options. Unknown names are refused, and values are taken as people type them."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        hide_input_in_errors=True,
     )
 
     @classmethod
@@ -39,6 +51,20 @@ class Options(BaseModel):
         return _read_as(cls.model_fields[str(info.field_name)].annotation, value)
 
 
+def secret_options(annotation: Any) -> set[str]:
+    """The names of those in a set of options, or in a set within it."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return {name for inner in get_args(annotation) for name in secret_options(inner)}
+    names = set()
+    for name, field in annotation.model_fields.items():
+        extra, kinds = field.json_schema_extra, (field.annotation, *get_args(field.annotation))
+        if (isinstance(extra, dict) and extra.get("secret")) or SecretStr in kinds:
+            names.add(name)
+        elif annotation not in kinds:
+            names |= secret_options(field.annotation)
+    return names
+
+
 def parse_number(text: str) -> int | float | None:
     """Read `1e-3`, `5e4`, `50_000` or `50k`; None if the text is no number."""
     if not (match := _NUMBER.fullmatch(text.strip())):
@@ -53,9 +79,14 @@ def _read_as(annotation: Any, value: Any) -> Any:
         return _read_as(arguments[0], value)
     if origin in (Union, UnionType):
         kinds = [kind for kind in arguments if kind is not type(None)]
+        if isinstance(value, str) and value == "null" and str not in kinds:
+            return None
         return _read_as(kinds[0], value) if len(kinds) == 1 and value is not None else value
     if origin is Literal and isinstance(value, str):
         return next((word for word in arguments if str(word).lower() == value.lower()), value)
+    if origin in (list, tuple, dict) and isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError):  # an environment variable can hold only text
+            value = json.loads(value)
     if origin in (list, tuple):
         items = value if isinstance(value, list | tuple) else [value]
         return [_read_as(arguments[0], item) for item in items]

@@ -1,0 +1,139 @@
+"""From references to values: `${env:NAME}`, and `${secret:KEY}` for a secret that a run keeps."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from rltrack.config.yaml_io import KeyPath
+from rltrack.errors import InputError
+from rltrack.redaction import REFERENCE, STARS, is_secret_name, remember, secrets_in_urls
+
+Secrets: TypeAlias = Mapping[str, Any]
+
+_UNCLOSED = re.compile(r"(?<!\$)\$\{\s*env\s*:[^}]*(\$\{|$)", re.IGNORECASE)
+_CHOICE = re.compile(r"\s*choice\s*\(", re.IGNORECASE)
+
+
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(inner, (*path, str(key)))
+    else:
+        yield path, value
+
+
+def map_leaves(change: Callable[[KeyPath, Any], Any], value: Any, path: KeyPath = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(change, one, (*path, str(key))) for key, one in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_leaves(change, one, (*path, str(i))) for i, one in enumerate(value))
+    return change(path, value)
+
+
+def has_reference(value: Any) -> bool:
+    return isinstance(value, str) and bool(REFERENCE.search(value))
+
+
+def is_choice(path: KeyPath, value: Any) -> bool:
+    """A study chooses among references, and each trial's config fills in its own."""
+    return path[:2] == ("tune", "space") and isinstance(value, str) and bool(_CHOICE.match(value))
+
+
+def is_secret(path: KeyPath, value: Any) -> bool:
+    """By its key's name. A switch or a small number, as in `use_token: true`, is not one."""
+    could_be = value != "" if isinstance(value, str) else type(value) is int and value >= 1000
+    return could_be and any(map(is_secret_name, path))
+
+
+def remember_secrets(value: Any, path: KeyPath, *, is_declared: bool = False) -> None:
+    """So that no message shows them. `is_declared` says that all of `value` is secret."""
+    for place, leaf in leaves(value, path):
+        if isinstance(leaf, str):
+            for _, part in secrets_in_urls(leaf):
+                remember(leaf[part])
+        is_text = isinstance(leaf, str | int | float) and not isinstance(leaf, bool)
+        if is_text and (is_declared or is_secret(place, leaf)) and not has_reference(leaf):
+            remember(str(leaf))
+
+
+def fill(written: Any, path: KeyPath, secrets: Secrets) -> Any:
+    """With a value in place of each reference. If it has none, InputError names the key."""
+    value = map_leaves(lambda place, leaf: _fill(leaf, place, secrets), written, path)
+    remember_secrets(value, path)
+    return value
+
+
+def read_json_or_text(text: str) -> Any:
+    """For a place that has no type. Unlike YAML, JSON leaves `007`, `no` and `a: b` as text."""
+    with suppress(ValueError):
+        is_word = text.lower() in ("true", "false", "null")
+        return json.loads(text.lower() if is_word else text, parse_constant=str)
+    return text
+
+
+def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
+    if not isinstance(text, str) or is_choice(path, text):
+        return text
+    key = ".".join(path)
+    if _UNCLOSED.search(text):
+        raise InputError(f"{key} has a reference with no end. Write it as ${{env:NAME}}.")
+    if _is_starred(text, path):
+        return _behind_stars(text, key, secrets)
+
+    def value_of(reference: re.Match[str]) -> Any:
+        is_escaped, source, name = reference.groups()
+        if is_escaped:
+            return reference[0][1:]
+        return _variable(name, path) if source.lower() == "env" else _secret(name, key, secrets)
+
+    if not (whole := REFERENCE.fullmatch(text)):
+        return REFERENCE.sub(lambda reference: str(value_of(reference)), text)
+    value = value_of(whole)
+    has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"))
+    if has_no_type and whole[2].lower() == "env" and not is_secret((*path, whole[3]), value):
+        return read_json_or_text(value)
+    return value
+
+
+def _variable(name: str, path: KeyPath) -> str:
+    value = os.environ.get(name)
+    is_sensitive = any(map(is_secret_name, (*path, name)))
+    if value is None or (is_sensitive and not value):
+        state = "not set" if value is None else "empty"
+        raise InputError(
+            f"{'.'.join(path)} needs the environment variable {name}, which is {state}."
+        )
+    if is_sensitive:
+        remember(value)
+    return value
+
+
+def _secret(name: str, key: str, secrets: Secrets) -> Any:
+    variable = f"RLTRACK_SECRET_{re.sub(r'[^0-9A-Z]', '_', name.upper())}"
+    value = secrets[name] if name in secrets else os.environ.get(variable) or None
+    if value is None:
+        flag = "--storage" if key == "tune.storage" else f"--set {key}=VALUE in a new run"
+        raise InputError(
+            f"{key} needs a secret that is not here: a run keeps its own in secrets.json, which "
+            f"is never logged. Give it again in the variable {variable}, or with {flag}."
+        )
+    remember(str(value))
+    return value
+
+
+def _is_starred(text: str, path: KeyPath) -> bool:
+    if STARS not in text:
+        return False
+    in_urls = (text[part] for _, part in secrets_in_urls(text))
+    return STARS in in_urls or (text == STARS and is_secret(path, text))
+
+
+def _behind_stars(text: str, key: str, secrets: Secrets) -> Any:
+    """rltrack 0.1.0 stored stars in config.yaml and best.yaml, and the value in the manifest."""
+    value, pattern = str(secrets.get(key)), ".+".join(map(re.escape, text.split(STARS)))
+    if key in secrets and STARS not in value and re.fullmatch(pattern, value):
+        return value
+    return _secret(key, key, {})
