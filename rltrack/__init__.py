@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from rltrack import mesa
+
 if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult
     from rltrack.analysis.verbs import compare, plot
@@ -76,6 +78,8 @@ __all__ = [
     "tune",
 ]
 __version__ = version("rltrack")
+
+mesa.shield_triton()  # before anything can import it
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
+from rltrack import crashes
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.media.text import cell
 from rltrack.plugin.options import parse_number
@@ -41,6 +42,7 @@ class Command(click.Command):
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)
         ctx.meta["debug"] = debug
         ctx.meta["stdout"] = sys.stdout
+        crashes.show()
         try:
             with redirect_stdout(sys.stderr):  # whatever an env prints is not the result
                 output = super().invoke(ctx)
@@ -59,7 +61,7 @@ class Command(click.Command):
             ctx.exit(1 if output.has_failed else 0)
 
 
-class Count(click.ParamType[int]):
+class Count(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """A positive whole number, also as 5e4 or 50k."""
 
     name = "count"

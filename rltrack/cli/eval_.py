@@ -33,5 +33,7 @@ def eval_(name: str, **options: Any) -> Output:
     if threshold is not None:
         verdict = "reaches" if evaluation.mean >= threshold else "is below"
         lines.append(f"That {verdict} the threshold for solved, {threshold:g}.")
-    lines += [f"Wrote {options[key]}." for key in ("video", "plot") if options[key]]
-    return Output(evaluation.data, lines, [f"rltrack export {quote(name)} -o policy.pt2"])
+    lines += [f"Wrote {options[key]}." for key in ("video", "plot") if evaluation.data[key]]
+    lacks_video = bool(options["video"]) and not evaluation.data["video"]
+    export = f"rltrack export {quote(name)} -o policy.pt2"
+    return Output(evaluation.data, lines, [export], has_failed=lacks_video)

@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from rltrack import crashes, mesa
 from rltrack.errors import InputError
 from rltrack.plugin.references import load_module
 
@@ -31,7 +32,7 @@ _EXTRAS = {
 
 def load_env_module(source: str) -> ModuleType:
     """A package that is not installed may also lie in the working folder."""
-    work_without_a_screen()
+    prepare_for_envs()
     extend_import_path(folders_of([source]))
     try:
         return load_module(source)
@@ -75,7 +76,13 @@ def extend_import_path(folders: Iterable[str]) -> None:
 
 
 @cache
-def work_without_a_screen() -> None:
+def prepare_for_envs() -> None:
+    """Call it before any env's code runs."""
+    crashes.show()
+    _work_without_a_screen()
+
+
+def _work_without_a_screen() -> None:
     """Libraries read these when they are first imported."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -85,3 +92,5 @@ def work_without_a_screen() -> None:
         for backend, library in (("osmesa", "OSMesa"), ("egl", "EGL")):
             if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = backend
+    if os.environ.get("MUJOCO_GL") == "osmesa":
+        mesa.put_off_loading_osmesa()

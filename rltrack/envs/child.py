@@ -3,13 +3,14 @@
 multiprocessing would not do: Dask's workers may not use it, and it starts only this interpreter.
 """
 
+import io
 import pickle
-import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn, cast
 
+from rltrack import crashes
 from rltrack.envs import serve
 from rltrack.errors import RunFailedError
 
@@ -40,14 +41,13 @@ class Child:
 
     def receive(self) -> Any:
         """Raises RunFailedError if the call has raised, or the process has died."""
-        assert self._process.stdout
+        answers = cast(io.BufferedReader, self._process.stdout)
+        if not answers.peek(1).startswith(pickle.PROTO):
+            self._report_death(answers.read().decode(errors="replace"))
         try:
-            value, failure = pickle.load(self._process.stdout)
+            value, failure = pickle.load(answers)
         except (EOFError, pickle.UnpicklingError):
-            self.close()
-            code = self._process.returncode
-            cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-            raise RunFailedError(f"{self._title} lost its process ({cause}).") from None
+            self._report_death("")
         if failure:
             self.close()
             summary, traceback = failure
@@ -68,6 +68,12 @@ class Child:
             self._process.wait(self.seconds_to_close)
         self._process.kill()
         self._process.wait()
+
+    def _report_death(self, stacks: str) -> NoReturn:
+        self.close()
+        cause = crashes.cause_of_death(self._process.returncode, stacks)
+        details = ChildProcessError(stacks) if stacks else None
+        raise RunFailedError(f"{self._title} lost its process {cause}.") from details
 
     def _write(self, message: Any) -> None:
         assert self._process.stdin

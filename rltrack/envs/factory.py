@@ -13,7 +13,7 @@ import gymnasium
 from rltrack.config.env_imports import (
     explain_missing_module,
     extend_import_path,
-    work_without_a_screen,
+    prepare_for_envs,
 )
 from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig, Wrapper
@@ -35,7 +35,7 @@ _BUILT_IN_INSTEAD = {
 
 
 def make_world(config: EnvConfig, *, render: bool = False) -> World:
-    work_without_a_screen()
+    prepare_for_envs()
     extend_import_path(config.import_paths)
     if is_unity(config.id):
         return UnityWorld(config, fresh_episodes=config.fresh_episodes or render)

@@ -12,6 +12,7 @@ from rltrack.envs.child import Child
 from rltrack.envs.env_copy import EnvCopy, Episode
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import Outcome
+from rltrack.plugin import references
 
 
 class RemoteCopy:
@@ -23,7 +24,8 @@ class RemoteCopy:
     def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
         self.replayed_exactly = True
         title = f"A copy of {short_name(config.id)}"
-        self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", config, rng)
+        arguments = config, rng, references.COPIES
+        self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
 
     def wait(self) -> None:
         self._child.receive()
@@ -50,7 +52,8 @@ class RemoteCopy:
 class Served(EnvCopy):
     """The subprocess's side."""
 
-    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
+    def __init__(self, config: EnvConfig, rng: np.random.Generator, copies: dict[str, str]) -> None:
+        references.COPIES.update(copies)
         super().__init__(make_world(config), rng)
 
     def look(self) -> tuple[np.ndarray, np.ndarray | None]:

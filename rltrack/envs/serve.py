@@ -3,6 +3,7 @@
 It imports nothing from rltrack, so that any interpreter can run it.
 """
 
+import faulthandler
 import importlib
 import os
 import pickle
@@ -18,6 +19,7 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    faulthandler.enable(answers)  # a crash's stacks come in place of an answer
     import_path, module, name = pickle.load(requests)
     sys.path[:1] = import_path  # in place of this file's folder
     arguments = pickle.load(requests)

@@ -12,6 +12,7 @@ from rltrack.errors import InputError
 class CannotRenderError(InputError):
     def __init__(self, reason: str) -> None:
         super().__init__(f"The env cannot render, so there is no video. {reason}")
+        self.reason = reason
 
 
 class Outcome(NamedTuple):

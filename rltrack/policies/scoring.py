@@ -1,5 +1,6 @@
 """`rltrack eval`: playing a checkpoint's episodes, to score, plot and film them."""
 
+import logging
 from contextlib import closing
 from dataclasses import dataclass
 from html import escape
@@ -15,7 +16,7 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.yaml_io import read_yaml
 from rltrack.envs.factory import make_world
-from rltrack.errors import InputError
+from rltrack.errors import InputError, RunFailedError
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
 from rltrack.media.inline import Media
@@ -95,7 +96,11 @@ def evaluate(
     seeds = episode_seeds(found.seed, Purpose.TEST, int(episodes or config.eval.test_episodes))
     played = play(policy, config, seeds)
     if video:
-        film(policy, config, played, Path(video))
+        try:
+            film(policy, config, played, Path(video))
+        except RunFailedError as error:
+            logging.getLogger("rltrack").warning("Warning: the video could not be made. %s", error)
+            video = None
     returns = [episode.score for episode in played]
     evaluation = Evaluation(
         {

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from rltrack import crashes
 from rltrack.config.schema import Component, StopConfig
 from rltrack.errors import InputError
 from rltrack.plugin.logger import Status
@@ -48,6 +49,7 @@ class OwnRun:
         self._stop = stop
         self._cleanup = ExitStack()
         self._cleanup.enter_context(home.hold(self.name))
+        self._cleanup.enter_context(crashes.logged(home.folder(self.name)))
         self.record = _ThinningRecord.open(
             home.folder(self.name),
             name=self.name,

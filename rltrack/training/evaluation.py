@@ -12,6 +12,7 @@ import numpy as np
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.envs.factory import make_world
+from rltrack.envs.studio import STUDIO
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
 
@@ -48,7 +49,7 @@ def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]
 def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
     """Play the episodes again into one video, skipping frames evenly if they are long."""
     stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
-    with closing(make_world(config.env, render=True)) as world:
+    with STUDIO.world(config.env) as world:
 
         def frames() -> Iterator[np.ndarray]:
             for episode in episodes:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from rltrack import interrupts
+from rltrack import crashes, interrupts
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, latest
@@ -47,7 +47,12 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
     config, total = RunConfig.model_validate(manifest["config"]), manifest["total_steps"]
     if total_steps is not None and total_steps < total:
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
-    with home.hold(name), couriers(folder, config.loggers), interrupts.deferred():
+    with (
+        home.hold(name),
+        crashes.logged(folder),
+        couriers(folder, config.loggers),
+        interrupts.deferred(),
+    ):
         if total_steps and total_steps > total:
             home.amend(name, total_steps=(total := total_steps))
             _warn_of_spent_schedule(config, name)

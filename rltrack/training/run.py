@@ -5,6 +5,7 @@ import traceback
 from contextlib import ExitStack, suppress
 
 from rltrack.engines.devices import choose_device, process_set_up
+from rltrack.envs.studio import STUDIO
 from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
@@ -39,7 +40,8 @@ def _conclude(cohort: Cohort) -> None:
     if cohort.job.keeps_state:
         cohort.checkpoint()
     cohort.note_engine()
-    cohort.log_means([wrap_up(seed) for seed in cohort.seeds])
+    with STUDIO.kept_open():
+        cohort.log_means([wrap_up(seed) for seed in cohort.seeds])
     cohort.plot()
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
-from rltrack import interrupts
+from rltrack import crashes, interrupts
 from rltrack.config.settings import Setting
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.errors import InputError, RunFailedError
@@ -76,7 +76,12 @@ def continue_study(
     if tune.storage and "***" in tune.storage and not storage:
         raise InputError(f"Passwords are not kept. Give it again with --storage {tune.storage}")
 
-    with home.hold(name), couriers(folder, definition.base.loggers), interrupts.deferred():
+    with (
+        home.hold(name),
+        crashes.logged(folder),
+        couriers(folder, definition.base.loggers),
+        interrupts.deferred(),
+    ):
         if trials:
             definition = with_trials(definition, trials)
             home.amend(name, definition=definition.model_dump(mode="json"))

@@ -1,6 +1,7 @@
 """A worker process. It runs the jobs that arrive on stdin and answers on stdout, in JSON lines."""
 
 import _thread
+import faulthandler
 import json
 import os
 import queue
@@ -19,9 +20,11 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    faulthandler.enable(answers)  # a crash's stacks come in place of an answer
     inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[orders, inbox], daemon=True).start()
 
+    from rltrack.envs.studio import STUDIO
     from rltrack.training.job import Job
     from rltrack.training.run import run_job
     from rltrack.training.seed_run import SeedRun
@@ -35,7 +38,7 @@ def main() -> None:
         send(kind="report", number=number, evaluations=[seed.evaluations for seed in seeds])
         return inbox.get().get("go_on", True)
 
-    with interrupts.deferred():
+    with interrupts.deferred(), STUDIO.kept_open():
         while not interrupts.requested() and (order := inbox.get()):
             sys.path += [path for path in order["import_path"] if path not in sys.path]
             references.COPIES.update(order["copies"])

@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rltrack import crashes
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Message
 
@@ -66,9 +66,12 @@ class WorkerProcess:
 
     def _listen(self) -> None:
         assert self._process.stdout
+        stacks = ""
         with self._process.stdout as answers:
             for line in answers:
-                if self.folder and line.startswith(b'{"kind"') and line.endswith(b"\n"):
+                if not line.startswith(b'{"kind"'):
+                    stacks += line.decode(errors="replace")
+                elif self.folder and line.endswith(b"\n"):
                     message = Message(self.folder, **json.loads(line))
                     if message.kind != "report":
                         self.folder = None
@@ -76,5 +79,5 @@ class WorkerProcess:
         code = self._process.wait()
         if folder := self.folder:
             self.folder = None
-            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            self.inbox.put(Message(folder, "lost", f"Its worker process died ({cause})."))
+            cause = crashes.cause_of_death(code, stacks)
+            self.inbox.put(Message(folder, "lost", f"Its worker process died {cause}."))

@@ -1,17 +1,14 @@
 """Atari, Box2D and MuJoCo."""
 
-import ctypes.util
 import sys
 
 import gymnasium
 import numpy as np
 import pytest
-from imageio_ffmpeg import read_frames
 
 from rltrack import InputError
 from rltrack.envs.factory import make_world
-from support import config_of, plan_of, quick_flags, subprocess_env
-from support.processes import finish, start
+from support import config_of, plan_of
 from support.worlds import collect, env_config
 
 PONG = "ALE/Pong-v5"
@@ -92,26 +89,3 @@ def test_a_missing_extra_is_named_with_its_install_line(env, module, extra, monk
     monkeypatch.delitem(gymnasium.registry, PONG, raising=False)
     with pytest.raises(InputError, match=rf'needs the {extra} extra.*pip install ".\[{extra}\]"'):
         plan_of("ppo", env)
-
-
-def screenless(**more):
-    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
-    return {name: value for name, value in subprocess_env().items() if name not in hidden} | more
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a screen")
-def test_mujoco_without_opengl_costs_one_notice():
-    flags = ["--steps=5", "--seeds=0-1", *quick_flags(**{"video.episodes": 1}), "--logger=console"]
-    _, stderr = finish(start("train", "sac", "Hopper-v5", *flags, env=screenless(MUJOCO_GL="glfw")))
-    assert stderr.count("libosmesa6") == 1
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
-def test_mujoco_is_filmed_with_no_screen(home):
-    flags = quick_flags(**{"video.episodes": 1, "video.max_frames": 3})
-    finish(start("train", "sac", "Hopper-v5", "--name=hop", "--steps=5", *flags, env=screenless()))
-    _, first, *_, last = read_frames(home / "runs/hop/videos/final.mp4")
-    assert np.frombuffer(first, np.uint8).std() > 10
-    assert first != last

@@ -1,0 +1,152 @@
+"""Envs that are filmed in a process of their own, so that a crash there costs only a video."""
+
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rltrack.config.env_names import find_spec, is_unity, short_name
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.child import Child
+from rltrack.envs.factory import make_world
+from rltrack.envs.world import CannotRenderError, World
+from rltrack.errors import InputError
+from rltrack.plugin import references
+
+_SCRIPT = "__main__"
+
+
+class Studio:
+    """Its process starts with the first video and is reused, so only that one waits for imports."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._users = 0
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """The process ends with the outermost such block, since the env's code may then change."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._close()
+
+    @contextmanager
+    def world(self, config: EnvConfig) -> Iterator["World | FilmedWorld"]:
+        """The env, made for rendering. A Unity build has its own process already."""
+        with self.kept_open(), ExitStack() as stack:
+            remote = None if is_unity(config.id) else stack.enter_context(self._remote(config))
+            yield remote or stack.enter_context(closing(make_world(config, render=True)))
+
+    @contextmanager
+    def _remote(self, config: EnvConfig) -> Iterator["FilmedWorld | None"]:
+        """None for an env that only this process can make, as one whose script holds a socket."""
+        try:
+            definitions = cloudpickle.dumps(_definitions(config))
+        except Exception:  # pickling someone's objects can raise anything
+            yield None
+            return
+        try:
+            if not self._child:
+                title = f"The filming of {short_name(config.id)}"
+                self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
+                self._child.receive()
+            fps = self._child.call("make", config, definitions, references.COPIES)
+            yield None if fps is None else FilmedWorld(self._child, fps)
+            self._child.call("close")
+        except CannotRenderError:
+            raise
+        except BaseException:  # it is dead, or may owe an answer
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.close()
+
+
+STUDIO = Studio()
+
+
+class FilmedWorld:
+    """As much of a World as filming needs."""
+
+    obs: np.ndarray
+    is_over: bool
+
+    def __init__(self, child: Child, fps: float) -> None:
+        self._child = child
+        self.fps = fps
+
+    def reset(self, seed: int) -> None:
+        self.obs, self.is_over = self._child.call("reset", seed)
+
+    def step(self, actions: np.ndarray) -> None:
+        self.obs, self.is_over = self._child.call("step", actions)
+
+    def render(self) -> np.ndarray:
+        frame = self._child.call("render")
+        if isinstance(frame, str):
+            raise CannotRenderError(frame)
+        return frame
+
+
+class Served:
+    """The other process's side. It imports no torch, unless the env does."""
+
+    _world: World
+
+    def __init__(self) -> None:
+        self._cleanup = ExitStack()
+
+    def make(self, config: EnvConfig, definitions: bytes, copies: dict[str, str]) -> float | None:
+        """The env's frame rate, or None if it cannot be made here."""
+        self.close()
+        references.COPIES.update(copies)
+        with suppress(InputError):
+            find_spec(config.id)  # which imports the modules that the definitions may name
+        try:
+            spec, from_script = pickle.loads(definitions)
+            vars(sys.modules[_SCRIPT]).update(from_script)
+            if spec:
+                gymnasium.registry[spec.id] = spec
+            self._world = self._cleanup.enter_context(closing(make_world(config, render=True)))
+        except Exception:
+            return None
+        return self._world.fps
+
+    def reset(self, seed: int) -> tuple[np.ndarray, bool]:
+        self._world.reset(seed)
+        return self._world.obs, self._world.is_over
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, bool]:
+        self._world.step(actions)
+        return self._world.obs, self._world.is_over
+
+    def render(self) -> np.ndarray | str:
+        """A frame, or why there is none."""
+        try:
+            return self._world.render()
+        except CannotRenderError as error:
+            return error.reason
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _definitions(config: EnvConfig) -> tuple[EnvSpec | None, dict[str, Any]]:
+    """What importing cannot give: a spec registered at run time, and the script's own objects."""
+    spec, script = find_spec(config.id), vars(sys.modules[_SCRIPT])
+    named = [config.id, str(spec and spec.entry_point), *(one.name for one in config.wrappers)]
+    names = {name.removeprefix(f"{_SCRIPT}:") for name in named if name.startswith(f"{_SCRIPT}:")}
+    return spec, {name: script[name] for name in names & script.keys()}
