@@ -1,7 +1,10 @@
 """The errors that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from rltrack.redaction import redact
 
@@ -22,6 +25,29 @@ class RunFailedError(_RedactedError, RuntimeError):
 class DiskFullError(RunFailedError):
     """No fault of the run's, so a study stops rather than fail the trial."""
 
+    def __init__(self, message: str = "The disk is full. Free some space, then resume.") -> None:
+        super().__init__(message)
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether a full disk lies behind `error`, however libraries have wrapped it."""
+    return error is not None and (
+        isinstance(error, DiskFullError)
+        or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
+        or getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
+        or is_disk_full(error.__cause__ or error.__context__)
+    )
+
+
+@contextmanager
+def naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise DiskFullError from error
+        raise
+
 
 def suggest(given: str, known: Iterable[str], *, most: int = 20) -> str:
     """A sentence that offers the closest known name, or lists them when none is close."""
@@ -39,3 +65,11 @@ def describe(error: BaseException) -> str:
     if text.endswith(":") and more:  # only a heading
         text = f"{text} {more[0]}".strip()
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def explain(error: Exception) -> str:
+    """Our own message, or else the exception and where it was raised."""
+    if isinstance(error, InputError | RunFailedError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} ({place.filename}, line {place.lineno})"

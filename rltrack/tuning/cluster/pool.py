@@ -5,11 +5,11 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from distributed import Client, Queue
 
-from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
 from rltrack.store.stored import StoredRun
 from rltrack.training.job import Job
 from rltrack.tuning.cluster import mirror, sources
@@ -74,7 +74,8 @@ class ClusterPool(Pool):
         try:
             ending = self._relay(parcel)
         except Exception as error:
-            ending = Message(parcel.job.folder, "lost", f"The cluster failed: {describe(error)}")
+            kind: Literal["full", "lost"] = "full" if is_disk_full(error) else "lost"
+            ending = Message(parcel.job.folder, kind, f"The cluster failed: {describe(error)}")
         self.inbox.put(ending)
 
     def _relay(self, parcel: Parcel) -> Message:
