@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the work can stop cleanly."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the work can stop cleanly."""
 
 import signal
 import threading
@@ -24,6 +24,8 @@ def deferred() -> Iterator[None]:
     handlers = {
         number: signal.signal(number, _handle) for number in (signal.SIGINT, signal.SIGTERM)
     }
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        handlers[signal.SIGHUP] = signal.signal(signal.SIGHUP, _handle_hangup)
     _requested, _may_wait = False, True
     try:
         yield
@@ -51,3 +53,9 @@ def _handle(*_: object) -> None:
     if _requested or not _may_wait:
         raise KeyboardInterrupt
     _requested = True
+
+
+def _handle_hangup(*_: object) -> None:
+    # A closing terminal sends one through the shell and one of its own, which is not impatience.
+    if not _requested:
+        _handle()
