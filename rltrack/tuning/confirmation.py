@@ -7,6 +7,7 @@ again on fresh seeds, where the winner is chosen; and it is scored on seeds that
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,7 +16,8 @@ from rltrack.analysis.trials import trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import RunFailedError
-from rltrack.tuning.dispatch import Assignment, dispatch
+from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tuning.dispatch import MOST_ATTEMPTS, Assignment, dispatch
 from rltrack.tuning.study import Study, show_params
 
 
@@ -66,6 +68,11 @@ def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
         winner = (max if is_maximized(study.objective) else min)(values, key=values.__getitem__)
 
     tested = _train(study, "test", list(dict.fromkeys([winner, preset])), test_seeds)
+    if not _ran_its_course(test := study.record.folder / winner.folder("test")):
+        raise RunFailedError(
+            f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
+            f"See {test / 'run.log'}."
+        )
     facts = _describe(winner) | {"confirm_value": values.get(winner), "test_seeds": test_seeds}
     if scores := tested.get(winner):
         facts |= {"test_value": fmean(scores), "test_interval": stats.mean_interval(scores)}
@@ -77,6 +84,18 @@ def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
     return Verdict(
         facts, winner.config.model_copy(update={"seeds": test_seeds}), winner.folder("test")
     )
+
+
+def lacks_its_score(study: StoredRun) -> bool:
+    """0.1.0 called a study finished even if an error had cut its winner's test short."""
+    winner = study.summary.get("winner", {})
+    is_unscored = bool(winner.get("test_seeds")) and winner["test_value"] is None
+    return is_unscored and not _ran_its_course(study.folder / study.summary["representative"])
+
+
+def _ran_its_course(folder: Path) -> bool:
+    """To diverge is a result, which another attempt would only repeat. An error is none."""
+    return (folder / RECORD).exists() and "ended_at" in StoredRun.read(folder).summary
 
 
 def _train(
@@ -97,7 +116,7 @@ def _train(
         description = f"Fresh seeds to {stage} {show_params(candidate.params)}."
         tags = {"rltrack.stage": stage}
         job = study.job(candidate.folder(stage), "group", config, description, tags)
-        return Assignment(job, partial(end, candidate))
+        return Assignment(job, partial(end, candidate), is_retried=True)
 
     purpose = "Choosing the winner" if stage == "confirm" else "Scoring the winner"
     study.record.say(f"{purpose} on fresh seeds: {', '.join(map(str, seeds))}.")

@@ -24,6 +24,8 @@ class Assignment:
     """Gets the reason if the job has failed."""
     on_report: Callable[[Message], bool] | None = None
     """Says whether the job should go on."""
+    is_retried: bool = False
+    """Whether a job that raises is run again, as one whose process dies always is."""
 
 
 def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> None:
@@ -47,18 +49,21 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> N
             continue
 
         assignment = running[message.folder]
-        losses[message.folder] += message.kind == "lost"
+        is_lost = message.kind == "lost" or bool(message.error and assignment.is_retried)
+        losses[message.folder] += is_lost
         if message.kind == "report":
             assert assignment.on_report
             pool.answer(message.folder, go_on=assignment.on_report(message))
         elif message.kind == "full":
-            raise DiskFullError(message.error)
-        elif message.kind == "lost" and losses[message.folder] < MOST_ATTEMPTS:
+            raise DiskFullError
+        elif is_lost and losses[message.folder] < MOST_ATTEMPTS:
             record.say(f"{assignment.job.title} is run again. {message.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
         else:
             del running[message.folder]
             assignment.on_end(_failure_of(message))
+            if message.error and not assignment.is_retried:
+                Checkpoints(message.folder).discard()
 
 
 def _failure_of(message: Message) -> str | None:
@@ -67,5 +72,4 @@ def _failure_of(message: Message) -> str | None:
     run = StoredRun.read(message.folder)
     if message.error:
         close_abandoned(run, "FAILED", message.error)
-        Checkpoints(message.folder).discard()
     return message.error or run.error
