@@ -14,7 +14,8 @@ from rltrack.tuning.cluster import mirror, sources
 from rltrack.tuning.worker_process import WorkerProcess
 
 _SECONDS_OF_SILENCE = 30  # after which the coordinator is taken for dead
-_idle: list[WorkerProcess] = []
+_idle: list[tuple[WorkerProcess, object]] = []
+"""Each with what it was used for, since it keeps the modules that it has imported."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ def run_parcel(parcel: Parcel) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         original = mirror.Original(folder, parcel.history)
-        worker = _take_worker(parcel.job.config.threads)
+        copies = sources.unpack(parcel.sources, scratch)
+        use = (parcel.study_uid, copies)
+        worker = _take_worker(parcel.job.config.threads, use)
         job = parcel.job.model_copy(update={"folder": folder})
-        worker.submit(job, reports=parcel.reports, copies=sources.unpack(parcel.sources, scratch))
+        worker.submit(job, reports=parcel.reports, copies=copies)
         try:
             ending = _relay(worker, original, parcel.channel)
         except BaseException:
@@ -51,13 +54,14 @@ def run_parcel(parcel: Parcel) -> None:
             raise
         if ending == "done":
             shutil.rmtree(folder, ignore_errors=True)
-        _idle.append(worker)
+        _idle.append((worker, use))
 
 
-def _take_worker(threads: int) -> WorkerProcess:
+def _take_worker(threads: int, use: object) -> WorkerProcess:
     with suppress(IndexError):
-        while worker := _idle.pop():
-            if worker.is_alive and worker.threads == threads:
+        while True:
+            worker, last_use = _idle.pop()
+            if worker.is_alive and last_use == use:
                 return worker
             worker.kill()
     return WorkerProcess(queue.SimpleQueue(), threads)
