@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
+from rltrack.config.source_files import checksums
 from rltrack.engines.devices import choose_device
 from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.envs.space_data import space_to_data
@@ -68,6 +70,11 @@ class Plan:
             )
         if config.stop.solved and self.threshold is None:
             raise InputError(f"{self.env_name} has no threshold for solved. Set stop.threshold.")
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """The checksums of the user's own files."""
+        return checksums(self.config)
 
     def engine(self, n_runs: int = 1) -> str:
         """`auto` depends on the config alone, never on a cache or a timer, so that runs repeat."""

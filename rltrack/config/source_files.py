@@ -1,0 +1,114 @@
+"""The user's own Python files behind a config, and whether they have changed.
+
+Imports are read from the source, not from `sys.modules`, so that every process finds the same
+files, those imported inside a function included. Installed packages are left out.
+"""
+
+import ast
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from rltrack.config import env_names
+from rltrack.config.env_imports import extend_import_path
+from rltrack.config.schema import RunConfig
+from rltrack.plugin.references import COPIES, UNITY, is_reference
+from rltrack.plugin.registry import ComponentKind, registry
+
+_COMPONENTS: tuple[ComponentKind, ...] = ("noise", "buffer", "agent")
+_NOT_THE_USERS = {"rltrack", "__main__", *sys.stdlib_module_names}
+
+
+class _File(NamedTuple):
+    path: Path
+    root: Path
+    """The folder that it is imported from."""
+
+
+def checksums(*configs: RunConfig) -> dict[str, str]:
+    """By names such as `maze/walls.py`, which stay the same on another machine."""
+    files = [file for config in configs for source in _sources(config) for file in _named(source)]
+    found: dict[str, str] = {}
+    seen = set()
+    for file in files:  # which grows
+        if file.path in seen:
+            continue
+        seen.add(file.path)
+        content = file.path.read_bytes()
+        name = file.path.relative_to(file.root).as_posix()
+        while name in found:  # namesakes in different folders
+            name += "'"
+        found[name] = hashlib.sha256(content).hexdigest()[:8]
+        files += _imported(file, content)
+    return found
+
+
+def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """A file comes or goes through a change to another, so only those in both are compared."""
+    return [name for name, checksum in now.items() if then.get(name, checksum) != checksum]
+
+
+def _sources(config: RunConfig) -> list[str]:
+    """The files and modules that the config names, or that its registered names stand for."""
+    extend_import_path(config.env.import_paths)
+    references = [config.env.id.removeprefix(UNITY)]
+    for kind in _COMPONENTS:
+        name = getattr(config, kind).name
+        if is_reference(name):
+            references.append(name)
+        elif (entry := registry().find(kind, name)).package != "rltrack":
+            references.append(entry.reference)
+    references += [wrapper.name for wrapper in config.env.wrappers]
+    if spec := env_names.find_spec(config.env.id):
+        maker = spec.entry_point
+        references.append(maker if isinstance(maker, str) else f"{maker.__module__}:")
+    return [reference.rpartition(":")[0] for reference in references]
+
+
+def _named(source: str) -> list[_File]:
+    if not source.endswith(".py"):
+        return _module(source.split("."))
+    path = Path(COPIES.get(source, source))
+    return [_File(path, path.parent)] if path.is_file() else []
+
+
+def _imported(file: _File, content: bytes) -> Iterator[_File]:
+    try:
+        tree = ast.parse(content)
+    except SyntaxError:  # in a file that may never be imported
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _module(alias.name.split("."), file.root)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.path.relative_to(file.root).parts[: -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            for alias in node.names:
+                yield from _module([*package, *module, alias.name], file.root)
+
+
+def _module(parts: Sequence[str], *beside: Path) -> list[_File]:
+    """The files that importing these parts of a dotted name runs."""
+    if not parts[0].isidentifier() or parts[0] in _NOT_THE_USERS:
+        return []
+    return [
+        _File(path, root)
+        for root in _roots(parts[0]) or beside
+        if not root.name.endswith("-packages")
+        for stem in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))
+        for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))
+        if path.is_file()
+    ]
+
+
+def _roots(package: str) -> list[Path]:
+    with suppress(ValueError):  # a module that was made in memory
+        if spec := find_spec(package):
+            places = spec.submodule_search_locations or filter(None, [spec.origin])
+            return [Path(place).absolute().parent for place in places]
+    return []
