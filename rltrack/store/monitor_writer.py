@@ -25,7 +25,8 @@ class MonitorWriter:
     ) -> None:
         self._extra_columns = tuple(extra_columns)
         if keep_bytes:
-            _cut(path, keep_bytes)
+            check_length(path, keep_bytes)
+            os.truncate(path, keep_bytes)
             self._file = path.open("ab")
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,9 +57,8 @@ class MonitorWriter:
         self._file.write(f"{line}\n".encode())
 
 
-def _cut(path: Path, size: int) -> None:
-    # Truncating a file that is too short would fill it up with NUL bytes.
+def check_length(path: Path, size: int) -> None:
+    """Truncating a file that is too short would fill it up with NUL bytes."""
     found = path.stat().st_size if path.exists() else 0
     if found < size:
         raise InputError(f"{path} has lost episodes: it holds {found} bytes of {size} written.")
-    os.truncate(path, size)

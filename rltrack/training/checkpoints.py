@@ -68,6 +68,9 @@ class Checkpoints:
                 return state
         return None
 
+    def exist(self) -> bool:
+        return bool(self._files())
+
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -12,6 +12,7 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.plugin.logger import Kind
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.record import Record
+from rltrack.training.checkpoints import Checkpoints
 
 
 class Job(BaseModel, frozen=True):
@@ -35,6 +36,23 @@ class Job(BaseModel, frozen=True):
             return False
         return StoredRun.read(self.folder).summary.get("ended_at") == self.total_steps
 
+    def has_saved(self) -> bool:
+        """Whether it has ever come as far as a checkpoint, even one that is now lost."""
+        started = [folder for folder in self.seed_folders() if (folder / RECORD).exists()]
+        return (
+            Checkpoints(self.folder).exist()
+            or self.has_best_weights()
+            or any("steps" in StoredRun.read(folder).summary for folder in started)
+        )
+
+    def has_best_weights(self) -> bool:
+        return any((folder / "checkpoints/best.pt").exists() for folder in self.seed_folders())
+
+    def seed_folders(self) -> list[Path]:
+        if self.kind == "seed":
+            return [self.folder]
+        return [self.folder / f"seed-{seed}" for seed in self.config.seeds]
+
     def open_records(self) -> tuple[Record | None, list[Record]]:
         """The parent's record, if there is one, and each seed's."""
         seeds = self.config.seeds
@@ -42,8 +60,8 @@ class Job(BaseModel, frozen=True):
             return None, [self._open(self.folder, self.title, "seed", seeds)]
         parent = self._open(self.folder, self.title, self.kind, seeds)
         return parent, [
-            self._open(self.folder / f"seed-{seed}", f"{self.title} seed {seed}", "seed", [seed])
-            for seed in seeds
+            self._open(folder, f"{self.title} seed {seed}", "seed", [seed])
+            for seed, folder in zip(seeds, self.seed_folders(), strict=True)
         ]
 
     def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> Record:

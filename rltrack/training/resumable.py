@@ -1,0 +1,55 @@
+"""Finding out whether a run can go on, before anything of it is written."""
+
+import shlex
+from contextlib import closing
+from typing import Any
+
+from rltrack.engines.devices import process_set_up
+from rltrack.errors import InputError, RunFailedError, explain
+from rltrack.store.home import quote
+from rltrack.store.monitor_writer import check_length
+from rltrack.store.stored import EPISODES, RECORD
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.job import Job
+from rltrack.training.learner import Learner
+from rltrack.training.plan import Plan
+from rltrack.training.state import restore
+
+
+def check_resumable(job: Job) -> None:
+    """Rehearse the resume in memory, and raise what would stop it."""
+    if not ((job.folder / RECORD).exists() or job.has_saved()):
+        return
+    try:
+        plan = Plan(job.config, job.device)
+        damage: list[str] = []
+        if state := Checkpoints(job.folder).load(plan.device, damage.append):
+            _rehearse(job, plan, state["seeds"])
+        elif job.has_saved():
+            raise _state_is_lost(job, "damaged" if damage else "missing")
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunFailedError(explain(error)) from error
+
+
+def _rehearse(job: Job, plan: Plan, seeds: list[dict[str, Any]]) -> None:
+    for folder, seed in zip(job.seed_folders(), seeds, strict=True):
+        check_length(folder / EPISODES, restore(None, seed["episodes"]["state"])["bytes"])
+    with process_set_up(plan.device, job.config.threads):
+        learner = Learner(plan, job.config.seeds[0])
+        with closing(learner.envs):
+            restore(learner, seeds[0]["learner"])
+
+
+def _state_is_lost(job: Job, how: str) -> InputError:
+    command = f"rltrack train {shlex.quote(str(job.folder / 'config.yaml'))}"
+    advice = (
+        f"start a new run from its best weights:\n  {command} --init {quote(job.folder.name)}"
+        if job.has_best_weights()
+        else f"train it anew, as it has no best.pt for --init:\n  {command}"
+    )
+    return InputError(
+        f"{job.folder.name!r} cannot be resumed: its checkpoints in {job.folder / 'state'} are "
+        f"{how}. Nothing was changed. Restore that folder, or {advice}"
+    )
