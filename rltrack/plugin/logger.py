@@ -65,6 +65,9 @@ class Logger:
     def metrics(self, points: Sequence[Point]) -> None:
         """Metrics, in the order they were measured. Each key's steps rise, except in a repeat."""
 
+    def retract(self, steps: Mapping[str, int]) -> None:
+        """Forget each key's points from its step on: a resumed run has gone another way."""
+
     def tags(self, tags: Mapping[str, str]) -> None:
         """Facts about the run that are new or have changed."""
 

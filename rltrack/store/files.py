@@ -13,6 +13,11 @@ FORMAT = 1
 """The version of everything under the home folder. See docs/compatibility.md before raising it."""
 
 
+class DamagedFileError(InputError):
+    def __init__(self, path: Path, reason: object) -> None:
+        super().__init__(f"{path} is damaged: {reason}")
+
+
 def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
     """`durable` waits for the disk, so that the file also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +42,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        raise DamagedFileError(path, error) from error
+    if not (isinstance(data, dict) and isinstance(data.get("format"), int)):
+        raise DamagedFileError(path, "it does not say which format it is in.")
     check_format(data.pop("format"), path)
     return data
 

@@ -33,7 +33,7 @@ class Home:
 
     def folder(self, name: str) -> Path:
         name = unicodedata.normalize("NFC", name)
-        if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
+        if not _is_name(name):
             raise InputError(
                 f"{name!r} cannot be a name. Use up to {_MAX_NAME} letters, digits, spaces and "
                 "_ - . , + = @ ( ), starting and ending with a letter or a digit."
@@ -41,10 +41,13 @@ class Home:
         return self.path / "runs" / name
 
     def has(self, name: str) -> bool:
-        return unicodedata.normalize("NFC", name) in self.names()
+        name = unicodedata.normalize("NFC", name)
+        return _is_name(name) and (self.path / "runs" / name / _MANIFEST).exists()
 
     def find(self, name: str) -> Path:
         if not self.has(name):
+            if name in self.names():
+                self.folder(name)  # a folder that was named by hand: this says what is wrong
             hint = suggest(name, self.names(), most=8) or "`rltrack runs` lists them."
             raise InputError(f"There is no run or study {name!r} in {self.path}. {hint}")
         return self.folder(name)
@@ -103,6 +106,10 @@ class Home:
             count += 1
             name = f"{dated}-{count}"
         return name
+
+
+def _is_name(text: str) -> bool:
+    return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text))
 
 
 def quote(name: str) -> str:

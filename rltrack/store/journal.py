@@ -1,13 +1,24 @@
 """A run's journal: its events, a JSON object a line, only ever appended to."""
 
 import json
+import mmap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 Event: TypeAlias = dict[str, Any]
+Points: TypeAlias = dict[str, dict[int, float]]
+"""Values by key and by step."""
 
 JOURNAL = "journal.jsonl"
+_FIELDS: dict[str, dict[str, Any]] = {
+    "metrics": {"step": int, "time": int | float, "values": dict},
+    "retract": {"steps": dict},
+    "tags": {"tags": dict},
+    "message": {"text": str},
+    "artifact": {"name": str},
+    "finish": {"status": str, "error": str | None},
+}
 
 
 class Journal:
@@ -42,8 +53,41 @@ class Journal:
                 if not line.endswith(b"\n"):
                     return  # still being written
                 offset += len(line)
-                try:
-                    event = json.loads(line)
-                except ValueError:
-                    event = {"event": "torn"}
-                yield event, offset
+                yield _parse(line), offset
+
+    def points(self) -> Points:
+        """Those that have not been retracted."""
+        points: Points = {}
+        for event, _ in self.read():
+            if event["event"] == "metrics":
+                for key, value in event["values"].items():
+                    points.setdefault(key, {})[event["step"]] = value
+            elif event["event"] == "retract":
+                for key, first in event["steps"].items():
+                    points[key] = {s: v for s, v in points.get(key, {}).items() if s < first}
+        return {key: curve for key, curve in points.items() if curve}
+
+    def has_ended(self) -> bool:
+        """Whether its last attempt has a whole `finish`. Only the end of the file is read."""
+        if not self.size():
+            return False
+        with (
+            self.path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            finish = content.rfind(b'{"event":"finish"')
+            content.seek(max(finish, 0))
+            line, rest = content.readline(), content.read()
+        is_whole = line.endswith(b"\n") and _parse(line)["event"] == "finish"
+        return is_whole and b'{"event":"start"' not in rest
+
+
+def _parse(line: bytes) -> Event:
+    try:
+        event: Event = json.loads(line)
+        fields = _FIELDS.get(event["event"], {})
+        if all(isinstance(event[name], kind) for name, kind in fields.items()):
+            return event
+    except (ValueError, TypeError, KeyError):
+        pass
+    return {"event": "torn"}

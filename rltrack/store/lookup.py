@@ -14,8 +14,9 @@ def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     is_id = RUN_ID.fullmatch(name_or_id)
     if is_id:
         for record in home.path.glob(f"runs/**/{RECORD}"):
-            if read_link(record.parent, home.path).get("run_id") == name_or_id:
-                return StoredRun.read(record.parent)
+            is_linked = read_link(record.parent, home.path).get("run_id") == name_or_id
+            if is_linked and not (run := StoredRun.read(record.parent)).is_copy:
+                return run
     if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
         return MlflowRun.find(MlflowStore(home.path), name_or_id)
     return None

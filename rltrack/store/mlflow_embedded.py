@@ -3,14 +3,17 @@
 import shutil
 import sqlite3
 import uuid
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from rltrack.store.files import read_json, write_json
+from rltrack.errors import InputError
+from rltrack.store.files import DamagedFileError, read_json, write_json
 
 DATABASE = "mlflow.db"
 _STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
@@ -22,7 +25,7 @@ def open_embedded(home: Path) -> str:
     current = {"id": claim_id(home), "artifacts": artifacts, "mlflow": version("mlflow")}
     with FileLock(home / _LOCK):
         stamped = read_json(home / _STAMP)
-        if not database.exists():
+        if _is_gone(database):
             _create(database, artifacts)
         elif "mlflow" in stamped:
             if stamped["mlflow"] != current["mlflow"]:
@@ -35,10 +38,9 @@ def open_embedded(home: Path) -> str:
 
 
 def read_id(home: Path) -> str | None:
-    """What tells this store from another home's, and from one that has been deleted."""
-    stamped = read_json(home / _STAMP) if (home / _STAMP).exists() else {}
-    is_deleted = "mlflow" in stamped and not (home / DATABASE).exists()
-    return None if is_deleted else stamped.get("id")
+    """What tells this store from another home's, and from one that was deleted or emptied."""
+    stamped = _read_stamp(home)
+    return None if "mlflow" in stamped and _is_gone(home / DATABASE) else stamped.get("id")
 
 
 def claim_id(home: Path) -> str:
@@ -60,6 +62,52 @@ def is_embedded(uri: str, home: Path) -> bool:
 
 def sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+
+
+def read_statuses(home: Path) -> dict[str, str]:
+    """Of every run in the store, by id. This spares the seconds that importing MLflow takes."""
+    if _is_gone(home / DATABASE):
+        return {}
+    with _connect(home / DATABASE) as connection:
+        return dict(connection.execute("SELECT run_uuid, status FROM runs"))
+
+
+def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
+    """Each key's, from its step on. MLflow's API has no such call."""
+    columns, own = "key, value, timestamp, step, is_nan, run_uuid", "run_uuid = :run AND key = :key"
+    with _connect(home / DATABASE) as connection:
+        for statement in (
+            f"DELETE FROM metrics WHERE {own} AND step >= :step",
+            f"DELETE FROM latest_metrics WHERE {own}",
+            f"INSERT INTO latest_metrics ({columns}) SELECT {columns} FROM metrics WHERE {own} "
+            "ORDER BY step DESC, timestamp DESC LIMIT 1",
+        ):
+            rows = [{"run": run_id, "key": key, "step": step} for key, step in steps.items()]
+            connection.executemany(statement, rows)
+
+
+@contextmanager
+def _connect(database: Path) -> Iterator[sqlite3.Connection]:
+    """For one transaction."""
+    try:
+        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"Cannot use {database}: {error}. If it is damaged, restore it, or move it away and "
+            "let `rltrack sync` log every run again."
+        ) from error
+
+
+def _is_gone(database: Path) -> bool:
+    return not (database.exists() and database.stat().st_size)
+
+
+def _read_stamp(home: Path) -> dict[str, Any]:
+    try:
+        return read_json(home / _STAMP)
+    except (FileNotFoundError, DamagedFileError):  # runs are then found again by their uids
+        return {}
 
 
 def _create(database: Path, artifacts: str) -> None:
@@ -84,7 +132,7 @@ def _upgrade(database: Path, old_version: str) -> None:
 
 def _relocate(database: Path, old: str, new: str) -> None:
     """MLflow stores the artifacts' location as an absolute path."""
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+    with _connect(database) as connection:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             connection.execute(
                 f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.plugin.logger import RunInfo
+from rltrack.store.mlflow_replace import search_all
 from rltrack.store.mlflow_store import MlflowStore
 from rltrack.store.secrets import redact
 from rltrack.store.stored import StoredRun
@@ -60,7 +61,7 @@ class MlflowRun(StoredRun):
         if self.info.kind != "study":
             return list(super().seeds())
         for child in self.children():
-            if child.info.uid == self.info.tags.get(REPRESENTATIVE):
+            if self.info.tags.get(REPRESENTATIVE) in child.uids:
                 return child.seeds()
         raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
 
@@ -113,15 +114,9 @@ class MlflowRun(StoredRun):
 
 
 def _search(store: MlflowStore, condition: str, experiment_id: str | None = None) -> list["Run"]:
-    client = store.client
     with _asking(store):
         ids = [experiment_id] if experiment_id else _experiment_ids(store)
-        page = client.search_runs(ids, condition)
-        runs = list(page)
-        while page.token:
-            page = client.search_runs(ids, condition, page_token=page.token)
-            runs += page
-    return runs
+        return search_all(store.client, ids, condition)
 
 
 def _experiment_ids(store: MlflowStore) -> list[str]:

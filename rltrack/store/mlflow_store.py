@@ -7,9 +7,16 @@ from pathlib import Path
 
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
-from rltrack.store.files import read_json, write_json
+from rltrack.store.files import DamagedFileError, read_json, write_json
 from rltrack.store.home import Home
-from rltrack.store.mlflow_embedded import claim_id, is_embedded, open_embedded, read_id
+from rltrack.store.mlflow_embedded import (
+    claim_id,
+    delete_points,
+    is_embedded,
+    open_embedded,
+    read_id,
+)
+from rltrack.store.mlflow_replace import PARENT, UID, copy_without
 from rltrack.store.secrets import redact
 
 MLFLOW_DEFAULTS = {
@@ -22,7 +29,7 @@ MLFLOW_DEFAULTS = {
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
 }
-_LINKS = "mlflow.json"
+LINKS = "mlflow.json"
 
 
 class MlflowStore:
@@ -33,7 +40,7 @@ class MlflowStore:
         from mlflow import MlflowClient
 
         self._home = Home(home).path
-        self.uri = external_uri(self._home) or open_embedded(self._home)
+        self.uri = store_uri(self._home)
         self.client: MlflowClient = MlflowClient(self.uri)
 
     @staticmethod
@@ -44,30 +51,40 @@ class MlflowStore:
 
     def run_id(self, run: RunInfo) -> str:
         """The id of `run` in this store, where it is created if need be. Its parent must exist."""
-        links = _read_links(run.folder)
-        destination = self.destination(self._home)
-        if link := links.get(destination):
+        if link := _read_links(run.folder).get(self.destination(self._home)):
             return link["run_id"]
         experiment_id = self._experiment_id(run.experiment)
-        # An attempt that was cut off may have got through, and a store may have had another name.
-        found = links and self.client.search_runs(
-            [experiment_id], f"tags.`rltrack.uid` = '{run.uid}'"
-        )
-        write_json(run.folder / _LINKS, {"stores": links | {destination: {}}})
+        # An attempt that was cut off may have got through, and a link may have been lost.
+        found = self.client.search_runs([experiment_id], f"tags.`{UID}` = '{run.uid}'")
         run_id = found[0].info.run_id if found else self._create_run(run, experiment_id)
-        link = {"run_id": run_id, "experiment_id": experiment_id}
-        write_json(run.folder / _LINKS, {"stores": links | {destination: link}})
+        self._link(run, run_id=run_id, experiment_id=experiment_id)
         return run_id
+
+    def retract(self, run: RunInfo, steps: Mapping[str, int]) -> str:
+        """Remove each metric's points from its step on. Returns the run's id, new on a server."""
+        run_id = self.run_id(run)
+        if not external_uri(self._home):
+            delete_points(self._home, run_id, steps)
+        elif copy := copy_without(self.client, run_id, steps):
+            self._link(run, run_id=copy)
+            self.client.delete_run(run_id)
+            return copy
+        return run_id
+
+    def _link(self, run: RunInfo, **ids: str) -> None:
+        links, destination = _read_links(run.folder), self.destination(self._home)
+        links[destination] = links.get(destination, {}) | ids
+        write_json(run.folder / LINKS, {"stores": links})
 
     def _create_run(self, run: RunInfo, experiment_id: str) -> str:
         tags = {
             **run.tags,
-            "rltrack.uid": run.uid,
+            UID: run.uid,
             "rltrack.kind": run.kind,
             "mlflow.note.content": run.description,
         }
         if run.parent:
-            tags["mlflow.parentRunId"] = self.run_id(run.parent)
+            tags[PARENT] = self.run_id(run.parent)
         start_time = int(run.start_time * 1000)
         return self.client.create_run(experiment_id, start_time, tags, _title(run)).info.run_id
 
@@ -108,6 +125,17 @@ def external_uri(home: Path) -> str | None:
     return uri if uri and not is_embedded(uri, home) else None
 
 
+def store_uri(home: Path) -> str:
+    configure_mlflow()
+    return external_uri(home) or open_embedded(home)
+
+
+def forget_link(folder: Path, destination: str) -> None:
+    links = _read_links(folder)
+    if links.pop(destination, None):
+        write_json(folder / LINKS, {"stores": links})
+
+
 def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
     return _read_links(folder).get(redact(external_uri(home) or read_id(home) or ""), {})
@@ -121,4 +149,12 @@ def _title(run: RunInfo) -> str:
 
 
 def _read_links(folder: Path) -> dict[str, dict[str, str]]:
-    return read_json(folder / _LINKS)["stores"] if (folder / _LINKS).exists() else {}
+    """Those that can be read. Any other is found again by the run's uid."""
+    try:
+        return {
+            store: link
+            for store, link in read_json(folder / LINKS)["stores"].items()
+            if link and all(isinstance(link[key], str) for key in ("run_id", "experiment_id"))
+        }
+    except (FileNotFoundError, DamagedFileError, KeyError, TypeError, AttributeError):
+        return {}

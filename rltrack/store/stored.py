@@ -1,14 +1,17 @@
 """Reading a study, trial, group or seed from its folder."""
 
+import os
 import re
-from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import TypeAdapter, ValidationError
+
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo, Status
-from rltrack.store.files import read_json
+from rltrack.store.files import DamagedFileError, read_json
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.mlflow_store import read_link
@@ -21,6 +24,11 @@ TRIALS = "trials.json"
 MODEL = "model"
 EPISODES = "episodes.monitor.csv"
 
+NAME = "rltrack.name"
+"""The tag with the name of the run or study that a record is, or is part of."""
+COPIED_FROM = "rltrack.copied_from"
+"""The tag with the uids that a copied record had before, the latest first."""
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -30,6 +38,8 @@ class StoredRun:
     status: Status
     error: str | None
     summary: dict[str, Any]
+    is_copy: bool = field(default=False, kw_only=True)
+    """Whether it still has the uid of the run whose folder it was copied from."""
 
     @classmethod
     def read(cls, folder: Path, parent: RunInfo | None = None) -> Self:
@@ -37,8 +47,14 @@ class StoredRun:
             parent = cls.read(folder.parent).info
         data = read_json(folder / RECORD)
         home = parent.home if parent else folder.parent.parent
-        info = RunInfo(**data["info"], folder=folder, home=home, parent=parent)
-        return cls(info, data["status"], data["error"], data["summary"])
+        try:
+            data["info"] |= {"folder": folder, "home": home, "parent": parent}
+            run = _SHAPE.validate_python(data)
+        except (KeyError, TypeError, ValidationError) as error:
+            raise DamagedFileError(folder / RECORD, "it is not a run's record.") from error
+        info = _named_after_folder(run.info)
+        is_copy = info is not run.info and is_twin(_place_of(run.info), run.info)
+        return cls(info, run.status, run.error, run.summary, is_copy=is_copy)
 
     @classmethod
     def named(cls, home: Home, name: str) -> Self:
@@ -59,10 +75,19 @@ class StoredRun:
     @property
     def run_id(self) -> str | None:
         """In the MLflow store in use; None until it has arrived there."""
-        return read_link(self.folder, self.info.home).get("run_id")
+        return None if self.is_copy else read_link(self.folder, self.info.home).get("run_id")
+
+    @property
+    def uids(self) -> list[str]:
+        """Its own, and then those of the runs that it is a copy of."""
+        return [self.info.uid, *self.info.tags.get(COPIED_FROM, "").split()]
 
     def children(self) -> list[Self]:
         return [self.read(folder, self.info) for folder in child_folders(self.folder)]
+
+    def family(self) -> list[Self]:
+        """Itself and all under it, parents first."""
+        return [self, *(run for child in self.children() for run in child.family())]
 
     def seeds(self) -> list[Self]:
         """The seeds that stand for it. For a study they are those of `representative`."""
@@ -82,11 +107,7 @@ class StoredRun:
         """Each metric, indexed by step."""
         import pandas as pd
 
-        points: dict[str, dict[int, float]] = defaultdict(dict)
-        for event, _ in Journal(self.folder).read():
-            if event["event"] == "metrics":
-                for key, value in event["values"].items():
-                    points[key][event["step"]] = value
+        points = Journal(self.folder).points()
         return {key: pd.Series(values, dtype=float) for key, values in points.items()}
 
     def metric(self, key: str) -> "pd.Series":
@@ -101,7 +122,40 @@ class StoredRun:
         return read_monitor(self.folder / EPISODES).episodes
 
 
+_SHAPE = TypeAdapter(StoredRun)
+
+
+def is_twin(folder: Path, run: RunInfo) -> bool:
+    """Whether `folder` is not the run's, and yet holds a record with its uid."""
+    return read_uid(folder) == run.uid and not folder.samefile(run.folder)
+
+
+def read_uid(folder: Path) -> str | None:
+    try:
+        return str(read_json(folder / RECORD)["info"]["uid"])
+    except (OSError, InputError, KeyError, TypeError):
+        return None
+
+
+def _named_after_folder(info: RunInfo) -> RunInfo:
+    """Users rename and copy folders, and the folder's name is the one that they type."""
+    old = info.tags.get(NAME, "")
+    own = info.folder.name if info.name == old else old
+    new = info.parent.tags.get(NAME, old) if info.parent else own
+    if new == old or not old:
+        return info
+    return replace(info, name=new + info.name.removeprefix(old), tags={**info.tags, NAME: new})
+
+
+def _place_of(info: RunInfo) -> Path:
+    """Where its record says that it is."""
+    within = info.folder.relative_to(info.home).parts[2:]
+    return info.home.joinpath("runs", info.tags[NAME], *within)
+
+
 def child_folders(folder: Path) -> list[Path]:
     """In the order of the numbers in their names."""
-    children = (record.parent for record in folder.glob(f"*/{RECORD}"))
+    with os.scandir(folder) if folder.is_dir() else nullcontext(()) as entries:
+        folders = [folder / entry.name for entry in entries if entry.is_dir()]
+    children = (child for child in folders if (child / RECORD).exists())
     return sorted(children, key=lambda child: re.sub(r"\d+", lambda n: n[0].zfill(12), child.name))

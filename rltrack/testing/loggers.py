@@ -41,6 +41,7 @@ def check_restart(subject: Subject) -> None:
     for step, status, error in endings:
         logger = _start(subject, run)
         _send_news(logger, step)
+        logger.retract({"loss/td": step, "never/logged": 0})
         logger.finish(status, error)
     _start(subject, run).finish("FINISHED", None)  # nothing new may be left to send
 

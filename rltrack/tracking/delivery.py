@@ -133,6 +133,8 @@ def _dispatch(logger: Logger, event: Event, folder: Path) -> None:
     match event["event"]:
         case "metrics":
             logger.metrics(event["points"])
+        case "retract":
+            logger.retract(event["steps"])
         case "tags":
             logger.tags(event["tags"])
         case "message":

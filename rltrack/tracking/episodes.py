@@ -68,7 +68,7 @@ class EpisodeLog:
             self._record.metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}
-            self._record.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
+            self._tag_solved()
             self._record.note(f"Solved at episode {self.count}, step {step}.")
 
     def flush(self) -> int:
@@ -77,6 +77,7 @@ class EpisodeLog:
     def close(self) -> None:
         self._monitor.close()
         self._record.artifact(EPISODES)
+        self._tag_solved()  # again, since a retraction may have taken the tags with it
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -93,6 +94,10 @@ class EpisodeLog:
         self._window.extend(state["window"])
         self._next_point, self._kept_bytes = state["next_point"], state["bytes"]
         self._began = time.monotonic() - state["seconds"]
+
+    def _tag_solved(self) -> None:
+        if self.solved:
+            self._record.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
 
     def _solves(self, rolling: float, latest: float) -> bool:
         if self._threshold is None or len(self._window) < self._stop.window:

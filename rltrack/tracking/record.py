@@ -13,6 +13,7 @@ from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.journal import Journal
 from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.repeat import Repeat
 
 _LOG = "run.log"
 
@@ -25,10 +26,8 @@ class Record:
         self.folder = folder
         self._journal = Journal(folder)
         self._journal.end_torn_line()
-        self._last_steps: dict[str, int] = {}
-        for event, _ in self._journal.read():
-            if event["event"] == "metrics":
-                self._last_steps |= dict.fromkeys(event["values"], event["step"])
+        self._last_steps = self._read_last_steps()
+        self._repeat: Repeat | None = None
         self._amend(status="RUNNING", error=None)
         self._journal.append({"event": "start"})
 
@@ -63,13 +62,16 @@ class Record:
     def stored(self) -> StoredRun:
         return StoredRun.read(self.folder)
 
+    def resume_from(self, step: int) -> None:
+        """Earlier points past this checkpoint stand only as long as the new ones repeat them."""
+        self._repeat = Repeat(self._journal.points(), step)
+
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         """A resumed run repeats the steps since its checkpoint; their points are not doubled."""
-        fresh = {
-            key: float(value)
-            for key, value in values.items()
-            if step > self._last_steps.get(key, -1) and math.isfinite(value)
-        }
+        finite = {key: float(value) for key, value in values.items() if math.isfinite(value)}
+        if self._repeat and (departures := self._repeat.departures(step, finite)):
+            self._retract(self._repeat.unconfirmed() | departures)
+        fresh = {key: one for key, one in finite.items() if step > self._last_steps.get(key, -1)}
         if fresh:
             self._last_steps |= dict.fromkeys(fresh, step)
             event = {"event": "metrics", "step": int(step), "time": round(time.time(), 3)}
@@ -100,10 +102,20 @@ class Record:
 
     def finish(self, status: Status, error: str | None = None) -> None:
         error = redact(error) if error else None
+        if self._repeat and (unconfirmed := self._repeat.unconfirmed()):
+            self._retract(unconfirmed)
         self.note(f"{status}: {error}" if error else status)
         self.artifact(_LOG)
         self._journal.append({"event": "finish", "status": status, "error": error})
         self._amend(status=status, error=error)
+
+    def _retract(self, steps: Mapping[str, int]) -> None:
+        self.note(f"The earlier attempt's points from step {min(steps.values())} on are dropped.")
+        self._journal.append({"event": "retract", "steps": steps})
+        self._last_steps, self._repeat = self._read_last_steps(), None
+
+    def _read_last_steps(self) -> dict[str, int]:
+        return {key: max(curve) for key, curve in self._journal.points().items()}
 
     def _amend(self, **changes: Any) -> None:
         write_json(self.folder / RECORD, read_json(self.folder / RECORD) | changes)

@@ -58,10 +58,14 @@ class Cohort:
             [config.agent.name, config.buffer.name, config.noise.name, config.env.id]
         )
         self._resumed_on: str | None = None
+        self._checkpoint_step: int | None = None
         self._restore()
         for seed in self.seeds:
+            seed.record.resume_from(seed.learner.steps)
             seed.start()
             cleanup.callback(seed.episodes.close)
+        if parent:
+            parent.resume_from(self._checkpoint_step or self.steps)
         self.note_engine()
 
     @property
@@ -103,6 +107,7 @@ class Cohort:
             "seeds": [seed.state_dict() for seed in self.seeds],
             "globals": capture([random.getstate(), np.random.get_state()]),
             "setting": self._setting(),
+            "step": self.steps,
             "is_eager": self.engine.name == "eager",
         }
         self.checkpoints.save(state, self.steps)
@@ -188,7 +193,7 @@ class Cohort:
         python_state, numpy_state = restore(None, state["globals"])
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        self._resumed_on = self.engine.name
+        self._resumed_on, self._checkpoint_step = self.engine.name, state.get("step")
         self.say(f"Resuming from step {self.steps}.")
 
         changes = [

@@ -1,16 +1,17 @@
 import json
-import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rltrack import Logger, MlflowStore, Point
+from rltrack_builtin.loggers.mlflow_keys import Names
 
 # MLflow's limits.
 _MOST_PARAMS_AT_ONCE = 100
-_LONGEST_KEY = 250
 _LONGEST_VALUE = 5000
+
+_SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 
 
 class MlflowLogger(Logger):
@@ -21,11 +22,14 @@ class MlflowLogger(Logger):
         return MlflowStore.destination(home)
 
     def start(self) -> None:
-        store = MlflowStore(self.run.home)
-        self.client, self.run_id = store.client, store.run_id(self.run)
+        self.store = MlflowStore(self.run.home)
+        self.client, self.run_id = self.store.client, self.store.run_id(self.run)
+        self.metric_names = Names(self.run.folder / "mlflow.metrics.json")
+        self.tag_names = Names(self.run.folder / "mlflow.tags.json")
         from mlflow.entities import Param  # after the store has turned telemetry off
 
-        params = (Param(_clean(key), _text(value)) for key, value in self.run.params.items())
+        names = Names().of(self.run.params)
+        params = (Param(names[key], _text(value)) for key, value in self.run.params.items())
         while batch := list(islice(params, _MOST_PARAMS_AT_ONCE)):
             self.client.log_batch(self.run_id, params=batch, synchronous=True)
         self.client.update_run(self.run_id, status="RUNNING")
@@ -33,13 +37,23 @@ class MlflowLogger(Logger):
     def metrics(self, points: Sequence[Point]) -> None:
         from mlflow.entities import Metric
 
-        metrics = [Metric(_clean(p.key), p.value, round(p.time * 1000), p.step) for p in points]
+        names = self.metric_names.of(point.key for point in points)
+        metrics = [Metric(names[p.key], p.value, round(p.time * 1000), p.step) for p in points]
         self.client.log_batch(self.run_id, metrics=metrics, synchronous=True)
+
+    def retract(self, steps: Mapping[str, int]) -> None:
+        names = self.metric_names.of(steps)
+        self.run_id = self.store.retract(self.run, {names[key]: steps[key] for key in steps})
+        tags = self.client.get_run(self.run_id).data.tags
+        if int(tags.get("rltrack.solved_step", -1)) >= min(steps.values()):
+            for tag in filter(tags.__contains__, _SOLVED):
+                self.client.delete_tag(self.run_id, tag)
 
     def tags(self, tags: Mapping[str, str]) -> None:
         from mlflow.entities import RunTag
 
-        batch = [RunTag(_clean(key), _text(value)) for key, value in tags.items()]
+        names = self.tag_names.of(tags)
+        batch = [RunTag(names[key], _text(value)) for key, value in tags.items()]
         self.client.log_batch(self.run_id, tags=batch, synchronous=True)
 
     def artifact(self, path: Path, name: str) -> None:
@@ -52,14 +66,6 @@ class MlflowLogger(Logger):
         elif "rltrack.error" in self.client.get_run(self.run_id).data.tags:
             self.client.delete_tag(self.run_id, "rltrack.error")  # from before a resume
         self.client.set_terminated(self.run_id, status)
-
-
-def _clean(key: str) -> str:
-    """One key that MLflow refuses would cost its whole batch."""
-    parts = re.sub(r"[^\w\-. /]", "_", key)[:_LONGEST_KEY].split("/")
-    return "/".join(
-        part if part.strip(".") and not part.startswith("..") else "_" for part in parts
-    )
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,8 @@
 # mypy: disable-error-code="import-untyped"
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from rltrack import Logger, Point
 
@@ -31,18 +33,31 @@ class TensorBoardLogger(Logger):
             intact_bytes += len(record) + _FRAME_BYTES
         os.truncate(self.path, intact_bytes)
         if not intact_bytes:
-            self._append([Event(wall_time=self.run.start_time, file_version="brain.Event:2")])
+            _append(self.path, [Event(wall_time=self.run.start_time, file_version="brain.Event:2")])
 
     def metrics(self, points: Sequence[Point]) -> None:
         fresh = [point for point in points if point.step > self.last_steps.get(point.key, -1)]
-        self._append(map(_event, fresh))
+        _append(self.path, map(_event, fresh))
         self.last_steps |= {point.key: point.step for point in fresh}
 
-    def _append(self, events: Iterable[Event]) -> None:
-        with self.path.open("ab") as file:
-            writer = RecordWriter(file)
-            for event in events:
-                writer.write(event.SerializeToString())
+    def retract(self, steps: Mapping[str, int]) -> None:
+        events = map(Event.FromString, RawEventFileLoader(str(self.path)).Load())
+        draft = self.path.with_name(".events.draft")
+        draft.unlink(missing_ok=True)
+        _append(draft, (event for event in events if _stands(event, steps)))
+        draft.replace(self.path)
+        self.start()
+
+
+def _stands(event: Event, retracted: Mapping[str, int]) -> bool:
+    return all(event.step < retracted.get(value.tag, math.inf) for value in event.summary.value)
+
+
+def _append(path: Path, events: Iterable[Event]) -> None:
+    with path.open("ab") as file:
+        writer = RecordWriter(file)
+        for event in events:
+            writer.write(event.SerializeToString())
 
 
 def _event(point: Point) -> Event:

@@ -1,6 +1,6 @@
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
@@ -38,12 +38,22 @@ class VisdomLogger(Logger):
         """Curves are replaced whole, because a repeated append would double their points."""
         for point in points:
             self.curves[point.key][point.step] = point.value
-        for key in dict.fromkeys(point.key for point in points):
+        self._publish(dict.fromkeys(point.key for point in points))
+
+    def retract(self, steps: Mapping[str, int]) -> None:
+        keys = [key for key in steps if key in self.curves]
+        for key in keys:
+            self.curves[key] = {s: value for s, value in self.curves[key].items() if s < steps[key]}
+        self._publish(keys)
+
+    def _publish(self, keys: Iterable[str]) -> None:
+        for key in keys:
             self._draw(key)
         self._post("save", data=[self.environment])  # or the server forgets when it stops
 
     def _draw(self, key: str) -> None:
-        steps, values = zip(*sorted(self.curves[key].items()), strict=True)
+        steps = sorted(self.curves[key])
+        values = [self.curves[key][step] for step in steps]
         mode = "lines" if len(steps) > 1 else "markers"
         line = {"type": "scatter", "mode": mode, "name": self.run.name, "x": steps, "y": values}
         layout = {"title": key, "showlegend": False}

@@ -31,6 +31,9 @@ class JsonLines(Logger):
     def metrics(self, points: Sequence[Point]) -> None:
         self._write("metric", (point._asdict() for point in points))
 
+    def retract(self, steps: Mapping[str, int]) -> None:
+        self._write("retract", [{"steps": dict(steps)}])
+
     def tags(self, tags: Mapping[str, str]) -> None:
         self._write("tags", [{"tags": dict(tags)}])
 
