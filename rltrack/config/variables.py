@@ -74,6 +74,12 @@ def read_json_or_text(text: str) -> Any:
     return text
 
 
+def could_stand_for(stored: str, value: str) -> bool:
+    """Whether they differ only where `stored` has references or stars."""
+    certain = REFERENCE.sub(STARS, stored).split(STARS)
+    return bool(re.fullmatch(".*".join(map(re.escape, certain)), value))
+
+
 def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
     if not isinstance(text, str) or is_choice(path, text):
         return text
@@ -133,7 +139,7 @@ def _is_starred(text: str, path: KeyPath) -> bool:
 
 def _behind_stars(text: str, key: str, secrets: Secrets) -> Any:
     """rltrack 0.1.0 stored stars in config.yaml and best.yaml, and the value in the manifest."""
-    value, pattern = str(secrets.get(key)), ".+".join(map(re.escape, text.split(STARS)))
-    if key in secrets and STARS not in value and re.fullmatch(pattern, value):
+    value = str(secrets.get(key))
+    if key in secrets and STARS not in value and could_stand_for(text, value):
         return value
     return _secret(key, key, {})

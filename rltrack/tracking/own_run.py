@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from rltrack import crashes
-from rltrack.config.schema import Component, StopConfig
+from rltrack.config.concealing import References
+from rltrack.config.schema import StopConfig
+from rltrack.config.secrets_file import write_secrets
 from rltrack.errors import InputError
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.episodes import EpisodeLog
-from rltrack.tracking.outside import ORIGIN, manifest_of
+from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.record import Record
@@ -39,11 +41,18 @@ class OwnRun:
         params: Mapping[str, Any],
         stop: StopConfig,
         experiment: str,
-        loggers: Sequence[Component],
+        loggers: Sequence[str | dict[str, Any]] | None,
     ) -> None:
         if name and home.has(name):
             raise InputError(f"The name {name!r} is taken. Choose another, or leave it out.")
-        self.name = home.create(name, f"track {env_id}", manifest_of("track", loggers))
+        references = References()
+        components = checked_loggers(loggers, references)
+        params = {key: references.conceal(params[key], tuple(key.split("."))) for key in params}
+        references.remember()
+        self.name = home.create(
+            name, f"track {env_id}", manifest_of("track", components, references)
+        )
+        write_secrets(home.folder(self.name), references.secrets)
         self.steps = 0
         self.is_open = True
         self._stop = stop
@@ -59,7 +68,7 @@ class OwnRun:
             params={**params, "env.id": env_id},
             tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
         )
-        self._cleanup.enter_context(couriers(self.record.folder, loggers))
+        self._cleanup.enter_context(couriers(self.record.folder, components))
         self._episodes = EpisodeLog(self.record, stop, stop.threshold, total_steps=0)
         self._episodes.start(env_id)
         self._flushed = self._plotted = time.monotonic()

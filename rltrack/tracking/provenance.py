@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from rltrack.plugin.registry import registry
+from rltrack.redaction import redact_arguments
 
 _LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
 
@@ -20,7 +21,8 @@ def provenance() -> dict[str, str]:
     script = Path(sys.argv[0])
     program = script.parent.name if script.name == "__main__.py" else script.name
     tags = {f"rltrack.version.{name}": number for name, number in versions.items()}
-    tags |= {"rltrack.command": shlex.join([program, *sys.argv[1:]]), "mlflow.source.name": program}
+    command = shlex.join([program, *redact_arguments(sys.argv[1:])])
+    tags |= {"rltrack.command": command, "mlflow.source.name": program}
     with suppress(OSError, KeyError):
         tags["mlflow.user"] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):

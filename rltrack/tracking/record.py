@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from rltrack.plugin.logger import Kind, Status
+from rltrack.redaction import redact
 from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.journal import Journal
-from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.repeat import Repeat
 
@@ -52,8 +52,8 @@ class Record:
                 "experiment": experiment,
                 "description": redact(description),
                 "start_time": time.time(),
-                "params": {k: redact(v) if isinstance(v, str) else v for k, v in params.items()},
-                "tags": {key: redact(value) for key, value in tags.items()},
+                "params": dict(params),
+                "tags": dict(tags),
             }
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
             write_json(folder / RECORD, data)
@@ -78,12 +78,12 @@ class Record:
             self._journal.append(event | {"values": fresh})
 
     def tags(self, tags: Mapping[str, str]) -> None:
-        self._journal.append({"event": "tags", "tags": {k: redact(v) for k, v in tags.items()}})
+        self._journal.append({"event": "tags", "tags": dict(tags)})
 
     def artifact(self, name: str, text: str | None = None) -> None:
         """Log the file `name` in the run's folder, writing `text` to it first if that is given."""
         if text is not None:
-            write_atomically(self.folder / name, redact(text).encode())
+            write_atomically(self.folder / name, text.encode())
         self._journal.append({"event": "artifact", "name": name})
 
     def note(self, text: str) -> None:

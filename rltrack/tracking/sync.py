@@ -1,6 +1,8 @@
 """Bringing the loggers up to date with a run that is no longer running."""
 
 from rltrack.config.schema import Component
+from rltrack.config.secrets_file import read_secrets
+from rltrack.config.variables import fill
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.store.stored import RECORD, StoredRun
@@ -25,8 +27,9 @@ def _sync(name: str, home: Home) -> list[str]:
     problems = []
     with home.hold(name):
         close_abandoned(StoredRun.read(folder), "KILLED", "Its process died.")
-        for logger in config["loggers"]:
+        for index, stored in enumerate(config["loggers"]):
             try:
+                logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
                 delivery = Delivery(folder, Component(**logger))
             except InputError as error:
                 problems.append(str(error))

@@ -20,7 +20,6 @@ from rltrack.config.schema import StopConfig
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.tracking.camera import Camera
-from rltrack.tracking.outside import checked_loggers
 from rltrack.tracking.own_run import OwnRun
 
 AnyEnv = gymnasium.Env[Any, Any]
@@ -58,7 +57,7 @@ def track(
         params=_flatten(_own_kwargs(spec), "env.kwargs.") | _flatten(_as_mapping(params)),
         stop=StopConfig(threshold=threshold),
         experiment=experiment or env_id,
-        loggers=checked_loggers(loggers),
+        loggers=loggers,
     )
     if videos and env.render_mode != "rgb_array":
         run.record.note('There will be no videos: the env lacks render_mode="rgb_array".')

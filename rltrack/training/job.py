@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, field_serializer, field_validator
 
+from rltrack.config.concealing import References
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted
@@ -13,6 +14,8 @@ from rltrack.plugin.logger import Kind
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.record import Record
 from rltrack.training.checkpoints import Checkpoints
+
+_REFERENCES = TypeAdapter(References)
 
 
 class Job(BaseModel, frozen=True):
@@ -29,6 +32,19 @@ class Job(BaseModel, frozen=True):
     """The device that it has been dealt, in place of the config's."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
+
+    @field_serializer("config", when_used="json")
+    def _pack(self, config: RunConfig) -> list[Any]:
+        """A worker gets the real values, which its machine may lack, and what to store for them."""
+        references = _REFERENCES.dump_python(config.references, mode="json")
+        return [config.model_dump(mode="json"), references]
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _unpack(cls, config: Any) -> Any:
+        if not isinstance(config, list):
+            return config
+        return RunConfig(**config[0]).with_references(_REFERENCES.validate_python(config[1]))
 
     def has_ended(self) -> bool:
         """Whether it has run its course, as opposed to being interrupted or hitting an error."""
@@ -73,7 +89,7 @@ class Job(BaseModel, frozen=True):
             kind=kind,
             experiment=experiment_of(config),
             description=f"{headline(config)}, {whose}. {self.description}".strip(),
-            params=params_of(config.as_data()),
+            params=params_of(config.as_params()),
             tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
         )
         record.tags({"rltrack.total_steps": str(self.total_steps)})

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from rltrack.config.schema import Component, RunConfig
+from rltrack.config.secrets_file import read_secrets
+from rltrack.config.variables import Secrets, fill
 from rltrack.envs.normalization import Normalizer, standardize
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
@@ -20,13 +22,19 @@ from rltrack.store.files import FORMAT, check_format, write_atomically
 class Policy:
     """Acts on encoded observations, with frozen normalization. It shares nothing with training.
 
-    `snapshot` holds only tensors and plain values. It is what best.pt and final.pt contain.
+    `snapshot` holds only tensors and plain values. It is what best.pt and final.pt contain, so
+    it has references in place of secrets, and `component` is its agent with the real values.
     """
 
-    def __init__(self, snapshot: dict[str, Any], device: torch.device | None = None) -> None:
+    def __init__(
+        self,
+        snapshot: dict[str, Any],
+        device: torch.device | None = None,
+        component: Component | None = None,
+    ) -> None:
         self.snapshot = snapshot
         self._device = device or torch.device("cpu")
-        agent_class, options = Component(**snapshot["agent"]).load("agent")
+        agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             self.agent: Agent = agent_class(options, Task(**snapshot["task"]))
@@ -38,13 +46,8 @@ class Policy:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            snapshot = torch.load(path, weights_only=True)
-            version, _ = snapshot["format"], snapshot["weights"]
-        except Exception as error:  # unpickling junk can raise anything
-            raise InputError(f"The checkpoint {path} is missing, damaged or not ours.") from error
-        check_format(version, path)
-        return cls(snapshot)
+        snapshot = read_snapshot(path)
+        return cls(snapshot, component=_agent_of(snapshot, read_secrets(path)))
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:
         if self._moments:
@@ -60,8 +63,7 @@ def take_snapshot(
     return {
         "format": FORMAT,
         "step": step,
-        "agent": config.agent.model_dump(),
-        "env": config.env.model_dump(mode="json"),
+        **config_in_snapshot(config),
         "task": asdict(agent.task),
         "weights": {name: _copy(value) for name, value in agent.state_dict().items()},
         "moments": {
@@ -76,10 +78,29 @@ def take_snapshot(
     }
 
 
+def config_in_snapshot(config: RunConfig) -> dict[str, Any]:
+    data = config.as_params()
+    return {"agent": data["agent"], "env": data["env"]}
+
+
+def read_snapshot(path: Path) -> dict[str, Any]:
+    try:
+        snapshot = torch.load(path, weights_only=True)
+        version, _ = snapshot["format"], snapshot["weights"]
+    except Exception as error:  # unpickling junk can raise anything
+        raise InputError(f"The checkpoint {path} is missing, damaged or not ours.") from error
+    check_format(version, path)
+    return snapshot
+
+
 def save_snapshot(snapshot: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()
     torch.save(snapshot, content)
     write_atomically(path, content.getbuffer())
+
+
+def _agent_of(snapshot: dict[str, Any], secrets: Secrets) -> Component:
+    return Component(**fill(snapshot["agent"], ("agent",), secrets))
 
 
 def _copy(value: Any) -> Any:

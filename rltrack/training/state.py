@@ -25,6 +25,7 @@ from torch import Tensor, nn
 
 from rltrack.engines.inventory import attributes_of
 from rltrack.plugin.task import Task
+from rltrack.redaction import holds_secret
 
 TAG = "$"
 """The key under which a captured mapping says what it stands for."""
@@ -40,6 +41,8 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
     seen = set() if seen is None else seen
     if isinstance(value, Enum):
         return {TAG: "enum", "class": _qualified_name(type(value)), "value": capture(value.value)}
+    if isinstance(value, str) and seen and holds_secret(value):
+        return _LEFT_OUT  # an object's copy of its secret option, which its constructor makes again
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):

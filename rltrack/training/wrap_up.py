@@ -50,7 +50,12 @@ def wrap_up(seed: SeedRun) -> dict[str, float]:
         with optional(record, f"the videos of seed {seed.seed}"), _one_notice(record):
             for name, snapshot in snapshots.items():
                 episodes = tests[name][: config.video.episodes]
-                film(Policy(snapshot), config, episodes, record.folder / videos[name])
+                film(
+                    Policy(snapshot, component=config.agent),
+                    config,
+                    episodes,
+                    record.folder / videos[name],
+                )
             if best_is_final:
                 shutil.copyfile(record.folder / videos["final"], record.folder / videos["best"])
             for video in videos.values():

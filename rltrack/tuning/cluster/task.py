@@ -3,7 +3,7 @@
 import queue
 import shutil
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from distributed import Event, Queue, get_worker
@@ -24,7 +24,7 @@ class Parcel:
 
     channel: str
     study_uid: str
-    job: Job
+    job: Job = field(repr=False)  # Dask logs the arguments of a task that fails
     reports: bool
     history: mirror.Files
     sources: dict[str, dict[str, bytes]]
