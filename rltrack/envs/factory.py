@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from rltrack.config.env_imports import (
     explain_missing_module,
@@ -18,6 +19,7 @@ from rltrack.config.env_imports import (
 from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig, Wrapper
 from rltrack.envs import atari
+from rltrack.envs.arguments import fit_arguments
 from rltrack.envs.gym_world import GymWorld
 from rltrack.envs.hosted_world import old_api
 from rltrack.envs.parallel_world import ParallelWorld
@@ -67,7 +69,8 @@ def _make_wrapped(config: EnvConfig, render: bool) -> Any:
     env = _make_for_rendering(config) if render else _make_env(config, config.kwargs)
     _check_kind(env, short_name(config.id))
     for wrapper in config.wrappers:
-        env = _wrapper_class(wrapper)(env, **(wrapper.model_extra or {}))
+        wrap = _wrapper_class(wrapper)
+        env = wrap(env, **fit_arguments(wrap, wrapper.model_extra or {}))
         _check_kind(env, f"The wrapper {short_name(wrapper.name)}")
     return env
 
@@ -88,9 +91,12 @@ def _make_for_rendering(config: EnvConfig) -> Any:
 def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
     spec = find_spec(config.id)
     if spec is None:
-        return load_reference(config.id)(**kwargs)
+        factory = load_reference(config.id)
+        return factory(**fit_arguments(factory, kwargs))
     if atari.is_game(spec):
         return atari.make_game(spec, kwargs, config.atari_preprocessing)
+    if maker := spec.entry_point:
+        kwargs = fit_arguments(load_env_creator(maker) if isinstance(maker, str) else maker, kwargs)
     # These two wrappers would cost time at every step, to check calls that the core makes.
     return gymnasium.make(replace(spec, order_enforce=False), disable_env_checker=True, **kwargs)
 

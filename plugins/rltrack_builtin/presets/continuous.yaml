@@ -32,6 +32,17 @@
     noise: {sigma: 0.1}
     eval: {every: 20k}
 
+# Its observations are pixels, which cannot be normalized, and take 28 KB each.
+- agents: [ddpg, td3, sac]
+  envs: [gymnasium.envs.box2d.car_racing:*]
+  config:
+    steps: 1M
+    agent: {hidden: [256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 128, train_freq: 4, learning_starts: 10k}
+    buffer: {capacity: 100k}
+    noise: {sigma: 0.1}
+    eval: {every: 50k, episodes: 5, test_episodes: 10}
+    checkpoint: {every: 50k}
+
 - agents: [ddpg, td3, sac]
   envs: [gymnasium.envs.box2d.*]
   config: *box2d

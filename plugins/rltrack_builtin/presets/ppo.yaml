@@ -26,6 +26,16 @@
     eval: {every: 100k}
     checkpoint: {every: 100k}
 
+# Its observations are pixels, which cannot be normalized.
+- agents: [ppo]
+  envs: [gymnasium.envs.box2d.car_racing:*]
+  config:
+    steps: 2M
+    env: {n_envs: 8, normalize_reward: true}
+    agent: {hidden: [256], activation: relu, lr: 1e-4, lr_decay: true, n_steps: 512, batch_size: 128}
+    eval: {every: 100k, episodes: 5, test_episodes: 10}
+    checkpoint: {every: 100k}
+
 - agents: [ppo]
   envs: [gymnasium.envs.box2d.*]
   config: *box2d
