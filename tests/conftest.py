@@ -25,6 +25,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True)
+def _no_known_secrets(monkeypatch):
+    """Or one test's password would be starred in the messages of the next."""
+    monkeypatch.setattr("rltrack.redaction._known", {})
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("template")

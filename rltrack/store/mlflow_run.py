@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.plugin.logger import RunInfo
+from rltrack.redaction import redact
 from rltrack.store.mlflow_replace import search_all
 from rltrack.store.mlflow_store import MlflowStore
-from rltrack.store.secrets import redact
 from rltrack.store.stored import StoredRun
 
 if TYPE_CHECKING:

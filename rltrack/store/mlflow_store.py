@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
+from rltrack.redaction import without_passwords
 from rltrack.store.files import DamagedFileError, read_json, write_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import (
@@ -17,7 +18,6 @@ from rltrack.store.mlflow_embedded import (
     read_id,
 )
 from rltrack.store.mlflow_replace import PARENT, UID, copy_without
-from rltrack.store.secrets import redact
 
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -47,7 +47,7 @@ class MlflowStore:
     def destination(home: str | Path | None = None) -> str:
         """A name for the store in use, which holds no password and survives a move of the home."""
         path = Home(home).path
-        return redact(external_uri(path) or claim_id(path))
+        return without_passwords(external_uri(path) or claim_id(path))
 
     def run_id(self, run: RunInfo) -> str:
         """The id of `run` in this store, where it is created if need be. Its parent must exist."""
@@ -138,7 +138,7 @@ def forget_link(folder: Path, destination: str) -> None:
 
 def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
-    return _read_links(folder).get(redact(external_uri(home) or read_id(home) or ""), {})
+    return _read_links(folder).get(without_passwords(external_uri(home) or read_id(home) or ""), {})
 
 
 def _title(run: RunInfo) -> str:

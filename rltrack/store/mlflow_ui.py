@@ -12,8 +12,8 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from rltrack.errors import InputError, RunFailedError
+from rltrack.redaction import redact
 from rltrack.store.mlflow_store import MLFLOW_DEFAULTS
-from rltrack.store.secrets import redact
 
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000
