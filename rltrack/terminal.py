@@ -6,15 +6,20 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any, TextIO
 
 
 @contextmanager
 def may_close() -> Iterator[None]:
     """Writes fail before SIGHUP arrives, and an env's `print` must not then fail the run."""
-    stdout, stderr = (cast(TextIO, one and _Forgiving(one)) for one in (sys.stdout, sys.stderr))
-    with redirect_stdout(stdout), redirect_stderr(stderr):
+    with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):  # these put them back
+        allow_closing()
         yield
+
+
+def allow_closing() -> None:
+    """For the rest of a process of our own, which shares the terminal but gets no SIGHUP."""
+    sys.stdout, sys.stderr = (one and _Forgiving(one) for one in (sys.stdout, sys.stderr))
 
 
 class _Forgiving:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from rltrack import crashes
+from rltrack import crashes, terminal
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.media.text import cell
 from rltrack.plugin.options import parse_number
@@ -37,6 +37,7 @@ class Command(click.Command):
             click.Option(["--debug"], is_flag=True, help="Show tracebacks."),
         ]
 
+    @terminal.may_close()
     def invoke(self, ctx: click.Context) -> None:
         as_json = ctx.meta["json"] = ctx.params.pop("as_json")
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rltrack import terminal
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.child import Child
@@ -53,6 +54,7 @@ class Served(EnvCopy):
     """The subprocess's side."""
 
     def __init__(self, config: EnvConfig, rng: np.random.Generator, copies: dict[str, str]) -> None:
+        terminal.allow_closing()
         references.COPIES.update(copies)
         super().__init__(make_world(config), rng)
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from typing import IO, Any
 
-from rltrack import interrupts
+from rltrack import interrupts, terminal
 from rltrack.errors import DiskFullError, RunFailedError
 from rltrack.plugin import references
 
@@ -20,6 +20,7 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    terminal.allow_closing()
     faulthandler.enable(answers)  # a crash's stacks come in place of an answer
     inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[orders, inbox], daemon=True).start()
