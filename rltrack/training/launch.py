@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Sequence
 
-from rltrack import crashes, interrupts
+from rltrack import crashes, interrupts, terminal
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, latest
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError
+from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
 from rltrack.training.job import Job, headline
 from rltrack.training.plan import Plan
+from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
 from rltrack.training.warm_start import check_warm_start
 
@@ -42,31 +43,33 @@ def create_run(config: RunConfig, name: str | None, home: Home) -> str:
 
 
 def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
-    """Train from wherever the run stands. One that has ended is left alone, unless extended."""
+    """Train from wherever the run stands. One that has ended is left alone, unless extended.
+
+    A resume that is refused changes nothing.
+    """
     manifest, folder = home.manifest(name), home.find(name)
     config, total = RunConfig.model_validate(manifest["config"]), manifest["total_steps"]
     if total_steps is not None and total_steps < total:
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
-    with (
-        home.hold(name),
-        crashes.logged(folder),
-        couriers(folder, config.loggers),
-        interrupts.deferred(),
-    ):
-        if total_steps and total_steps > total:
-            home.amend(name, total_steps=(total := total_steps))
-            _warn_of_spent_schedule(config, name)
+    with naming_a_full_disk(), terminal.may_close(), home.hold(name):
         job = Job(
             config=config,
             folder=folder,
             title=name,
             kind="seed" if len(config.seeds) == 1 else "group",
-            total_steps=total,
+            total_steps=total_steps or total,
             device=device_for_resuming(config.device),
             tags={"rltrack.name": name, **provenance()},
         )
-        if not job.has_ended():
-            run_job(job)
+        has_ended = job.has_ended()
+        if not has_ended:
+            check_resumable(job)
+        with crashes.logged(folder), couriers(folder, config.loggers), interrupts.deferred():
+            if job.total_steps > total:
+                home.amend(name, total_steps=job.total_steps)
+                _warn_of_spent_schedule(config, name)
+            if not has_ended:
+                run_job(job)
 
 
 def _warn_of_spent_schedule(config: RunConfig, name: str) -> None:

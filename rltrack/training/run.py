@@ -1,12 +1,11 @@
 """Running a job from start to end, and leaving its records with the true status."""
 
-import errno
 import traceback
 from contextlib import ExitStack, suppress
 
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.studio import STUDIO
-from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
+from rltrack.errors import DiskFullError, RunFailedError, explain, is_disk_full
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
 from rltrack.training.cohort import Cohort, Judge
@@ -31,9 +30,9 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         raise
     except Exception as error:
         _abandon(records, "FAILED", traceback.format_exc())
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskFullError("The disk is full. Free some space, then resume.") from error
-        raise RunFailedError(_explain(error)) from error
+        if is_disk_full(error):
+            raise DiskFullError from error
+        raise RunFailedError(explain(error)) from error
 
 
 def _conclude(cohort: Cohort) -> None:
@@ -64,10 +63,3 @@ def _abandon(records: list[Record], status: Status, reason: str) -> None:
     for record in records:
         with suppress(OSError):  # on a full disk, the run is later found dead instead
             record.finish(status, reason)
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, InputError | RunFailedError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{describe(error)} ({place.filename}, line {place.lineno})"
