@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rltrack.errors import describe
+from rltrack.errors import describe, is_disk_full
 from rltrack.store.stored import StoredRun
 from rltrack.tracking.record import Record
 
@@ -14,6 +14,8 @@ def optional(record: Record, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if is_disk_full(error):  # once there is room, a resume makes it
+            raise
         record.say(f"Warning: {what} could not be made. {describe(error)}")
 
 

@@ -1,15 +1,16 @@
 """Starting and resuming a named study."""
 
 import traceback
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from rltrack import crashes, interrupts
+from rltrack import crashes, interrupts, terminal
 from rltrack.config.settings import Setting
 from rltrack.config.yaml_io import dump_yaml
-from rltrack.errors import InputError, RunFailedError
+from rltrack.engines.devices import device_for_resuming
+from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.store.home import Home
 from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun
@@ -18,14 +19,16 @@ from rltrack.tracking.provenance import provenance
 from rltrack.tracking.record import Record, close_abandoned
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
+from rltrack.training.plan import Plan
 from rltrack.tuning.checks import define_study, with_trials
-from rltrack.tuning.confirmation import choose_winner
+from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.edits import note_edits
 from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.search import Search
-from rltrack.tuning.storage import anchor_storage, check_storage, open_study
+from rltrack.tuning.storage import anchor_storage, check_storage, check_stored_study, open_study
 from rltrack.tuning.study import Study
 
 
@@ -63,7 +66,10 @@ def continue_study(
     scheduler: str | None = None,
     storage: str | None = None,
 ) -> None:
-    """Go on from wherever the study stands. One that has ended is left alone, unless extended."""
+    """Go on from wherever the study stands. One that has ended is left alone, unless extended.
+
+    A resume that is refused changes nothing.
+    """
     definition, folder = Definition(**home.manifest(name)["definition"]), home.find(name)
     tune = definition.tune
     if trials is not None and trials < tune.trials:
@@ -76,34 +82,55 @@ def continue_study(
     if tune.storage and "***" in tune.storage and not storage:
         raise InputError(f"Passwords are not kept. Give it again with --storage {tune.storage}")
 
-    with (
-        home.hold(name),
-        crashes.logged(folder),
-        couriers(folder, definition.base.loggers),
-        interrupts.deferred(),
-    ):
-        if trials:
-            definition = with_trials(definition, trials)
-            home.amend(name, definition=definition.model_dump(mode="json"))
-        elif (folder / RECORD).exists() and StoredRun.read(folder).status == "FINISHED":
-            return
-        tags = {"rltrack.name": name, **provenance()}
-        record = _open_record(name, folder, definition, tags)
-        if trials:
-            record.summarize(search_seconds=0)  # asking for more trials renews the time budget
-        try:
-            with closing(_open_pool(definition, workers or tune.workers, scheduler)) as pool:
-                _conduct(Study(name, definition, record, pool, tags), home, storage or tune.storage)
-        except KeyboardInterrupt:
-            close_abandoned(record.stored(), "KILLED", "Interrupted.")
-            raise
-        except Exception as error:
-            for child in record.stored().children():
-                close_abandoned(child, "KILLED", "Its study has stopped.")
-            is_explained = isinstance(error, InputError | RunFailedError)
-            record.finish("FAILED", str(error) if is_explained else traceback.format_exc())
-            raise
-        record.finish("FINISHED")
+    storage, workers = storage or tune.storage, workers or tune.workers
+    with naming_a_full_disk(), terminal.may_close(), home.hold(name):
+        has_ended = not trials and _has_ended(folder)
+        if (folder / RECORD).exists() and not has_ended:
+            check_stored_study(home, storage, StoredRun.read(folder))
+            Plan(definition.base, device_for_resuming(definition.base.device))
+            _open_pool(definition, workers, scheduler).close()
+        with (
+            crashes.logged(folder),
+            couriers(folder, definition.base.loggers),
+            interrupts.deferred(),
+        ):
+            if has_ended:
+                return
+            if trials:
+                definition = with_trials(definition, trials)
+                home.amend(name, definition=definition.model_dump(mode="json"))
+            tags = {"rltrack.name": name, **provenance()}
+            record = _open_record(name, folder, definition, tags)
+            if trials:
+                record.summarize(search_seconds=0)  # asking for more trials renews the time budget
+            with _ending(record), closing(_open_pool(definition, workers, scheduler)) as pool:
+                note_edits(record, definition)
+                _conduct(Study(name, definition, record, pool, tags), home, storage)
+
+
+def _has_ended(folder: Path) -> bool:
+    if not (folder / RECORD).exists():
+        return False
+    study = StoredRun.read(folder)
+    return study.status == "FINISHED" and not lacks_its_score(study)
+
+
+@contextmanager
+def _ending(record: Record) -> Iterator[None]:
+    """Leave the study, and all that is under it, with the true status."""
+    try:
+        with naming_a_full_disk():
+            yield
+    except KeyboardInterrupt:
+        close_abandoned(record.stored(), "KILLED", "Interrupted.")
+        raise
+    except Exception as error:
+        for child in record.stored().children():
+            close_abandoned(child, "KILLED", "Its study has stopped.")
+        is_explained = isinstance(error, InputError | RunFailedError)
+        record.finish("FAILED", str(error) if is_explained else traceback.format_exc())
+        raise
+    record.finish("FINISHED")
 
 
 def _open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:

@@ -9,7 +9,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rltrack.analysis.trials import rank, read_trials, trial_folder
+from rltrack.analysis.trials import rank, trial_folder
 from rltrack.config.ranges import label
 from rltrack.errors import InputError, RunFailedError
 from rltrack.store.files import write_json
@@ -40,10 +40,6 @@ class Search:
         }
 
     def run(self) -> None:
-        if len(read_trials(self._study.record.stored())) > len(self.rows):
-            raise InputError(
-                "Optuna's storage has lost trials of this study. Restore its database."
-            )
         self._write_mirror()
         dispatch(self._assignments(), self._study.pool, self._study.record)
         if not self.ranking():

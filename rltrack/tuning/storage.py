@@ -11,11 +11,13 @@ from optuna.storages import RDBStorage
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
+from rltrack.analysis.trials import read_trials
 from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import InputError, describe
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
 from rltrack.store.secrets import redact
+from rltrack.store.stored import StoredRun
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.samplers import pruner_for
 
@@ -48,6 +50,46 @@ def check_storage(home: Home, url: str | None, name: str | None) -> None:
             raise InputError(f"{place} already has a study {name!r}. Choose another --name.")
 
 
+def check_stored_study(home: Home, url: str | None, study: StoredRun) -> None:
+    """Refuse a database that is damaged, or lacks what the study put there. It is only read."""
+    url = url or sqlite_uri(home.path / _DATABASE)
+    name, n_trials = study.info.name, len(read_trials(study))
+    try:
+        # With no trials to lose, tables that a kill left half made may as well be finished.
+        owner, n_stored = _look_up(url, name, read_only=n_trials > 0)
+    except InputError as error:
+        problem = str(error).rstrip(".")
+    except Exception as error:  # junk in a table can raise anything
+        problem = f"The storage {url} is damaged: {describe(error.__cause__ or error)}"
+    else:
+        if owner not in (None, study.info.uid):
+            problem = f"The storage {url} has another study of that name"
+        elif n_stored < n_trials:
+            problem = f"The storage {url} has lost trials: it holds {n_stored} of {n_trials}"
+        else:
+            return
+    advice = "Nothing was changed. Bring Optuna's database back, or start a new study."
+    raise InputError(redact(f"{name!r} cannot be resumed. {problem}. {advice}"))
+
+
+def _look_up(url: str, name: str, *, read_only: bool) -> tuple[str | None, int]:
+    """The owner of the stored study, and its number of trials."""
+    parsed = make_url(url)
+    is_file = parsed.get_backend_name() == "sqlite"
+    if is_file and not ((path := Path(str(parsed.database))).exists() and path.stat().st_size):
+        return None, 0  # connecting would create it
+    with _connect(url, read_only=read_only) as storage:
+        if is_file:  # damage to an index would otherwise show only when it is written to
+            with storage.engine.connect() as connection:
+                finding = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
+            if finding != "ok":
+                raise ValueError(finding)
+        if name not in optuna.get_all_study_names(storage):
+            return None, 0
+        number = storage.get_study_id_from_name(name)
+        return storage.get_study_user_attrs(number).get(_OWNER), len(storage.get_all_trials(number))
+
+
 @contextmanager
 def open_study(
     home: Home, url: str | None, name: str, uid: str, definition: Definition
@@ -74,13 +116,17 @@ def _connect_at_home(home: Home, url: str | None = None) -> AbstractContextManag
 
 
 @contextmanager
-def _connect(url: str, creation: FileLock | None = None) -> Iterator[RDBStorage]:
+def _connect(
+    url: str, creation: FileLock | None = None, *, read_only: bool = False
+) -> Iterator[RDBStorage]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
     patience = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {}
     try:
         with creation or nullcontext():  # processes that create the tables together collide
-            storage = RDBStorage(url, engine_kwargs=patience | {"pool_pre_ping": True})
+            storage = RDBStorage(
+                url, engine_kwargs=patience | {"pool_pre_ping": True}, skip_table_creation=read_only
+            )
     except Exception as error:
         driver = ' For PostgreSQL, run: pip install ".[postgres]"' * isinstance(error, ImportError)
         message = f"Cannot open the storage {url}: {describe(error.__cause__ or error)}{driver}"
