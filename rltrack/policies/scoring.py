@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from rltrack.analysis.solving import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
+from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.yaml_io import read_yaml
 from rltrack.envs.factory import make_world
 from rltrack.errors import InputError, RunFailedError
@@ -93,6 +94,12 @@ def evaluate(
     config = RunConfig.model_validate(read_yaml(config_path).data)
     policy = Policy.load(found.path)
     _check_spaces(policy, config)
+    if changed := changed_files(policy.snapshot.get("sources", {}), checksums(config)):
+        logging.getLogger("rltrack").warning(
+            "Warning: %s changed since this policy was trained, so its score may not be "
+            "comparable with the run's.",
+            ", ".join(changed),
+        )
     seeds = episode_seeds(found.seed, Purpose.TEST, int(episodes or config.eval.test_episodes))
     played = play(policy, config, seeds)
     if video:
@@ -118,6 +125,7 @@ def evaluate(
             "lengths": [episode.ticks for episode in played],
             "video": str(video) if video else None,
             "plot": str(plot) if plot else None,
+            "changed_files": changed,
         }
     )
     if plot:
