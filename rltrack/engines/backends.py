@@ -1,10 +1,11 @@
-"""Making a batched graph fast: ahead-of-time C++ on a CPU, a CUDA graph on a GPU."""
+"""Making a trace fast on a CPU, as C++ that is compiled ahead of time and cached."""
 
 import hashlib
 import os
 import platform
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from itertools import compress
 from pathlib import Path
@@ -31,10 +32,6 @@ def build_runner(
 ) -> Runner:
     """A function that runs the trace for the seeds that are `active`, in place on `arguments`."""
     batched = [active, *arguments]
-    if active.is_cuda:
-        run = partial(tracing.batch_over_seeds(trace, batched), *batched)
-        return _capture_cuda_graph(run, active.device)
-
     state_bytes = sum(tensor.nbytes for tensor in trace.example[: len(trace.state)])
     if len(active) > 1 and state_bytes < _BYTES_WORTH_BATCHING:
         return partial(_for_cpu(tracing.batch_over_seeds, trace, batched, title, notify), batched)
@@ -55,6 +52,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RLTRACK_CACHE") or user_cache_path("rltrack")) / "graphs"
 
 
+@contextmanager
+def compiling(key: str, suffix: str) -> Iterator[Path]:
+    """The place in the cache for `key`. Other processes wait, and then find the work done."""
+    name = hashlib.sha256(repr((key, _toolchain())).encode()).hexdigest()[:32]
+    path = cache_folder() / f"{name}{suffix}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with interrupts.immediate(), FileLock(path.with_suffix(".lock")):
+        yield path
+
+
 def _for_cpu(
     make_graph: Callable[[tracing.Trace, list[Tensor]], GraphModule],
     trace: tracing.Trace,
@@ -65,9 +72,7 @@ def _for_cpu(
     if not torch_internals.has_cpp_compiler():
         graph = make_graph(trace, arguments)
         return lambda arguments: graph(*arguments)
-    path = cache_folder() / f"{_cache_key(trace, arguments)}.pt2"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with interrupts.immediate(), FileLock(path.with_suffix(".lock")):
+    with compiling(repr((trace.key(arguments), torch.get_num_threads())), ".pt2") as path:
         if not _is_intact(path):
             notify(f"Compiling {title}. This is done once, and cached for later runs.")
             unfinished = path.with_suffix(".unfinished.pt2")
@@ -85,23 +90,6 @@ def _is_intact(path: Path) -> bool:
         return False
 
 
-def _cache_key(trace: tracing.Trace, arguments: Sequence[Tensor]) -> str:
-    constants = [
-        getattr(trace.graph, str(node.target)).tolist()
-        for node in trace.graph.graph.find_nodes(op="get_attr")
-    ]
-    shapes = [(tuple(tensor.shape), tensor.dtype) for tensor in arguments]
-    parts = (
-        trace.graph.code,
-        trace.changed,
-        constants,
-        shapes,
-        torch.get_num_threads(),
-        _toolchain(),
-    )
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
 @cache
 def _toolchain() -> tuple[str, ...]:
     """What else the machine code depends on: torch, the processor, and how we batch and compile."""
@@ -111,22 +99,3 @@ def _toolchain() -> tuple[str, ...]:
     modules = (products, tracing, torch_internals)
     sources = (Path(str(module.__file__)).read_text("utf-8") for module in modules)
     return (torch.__version__, platform.machine(), features or platform.processor(), *sources)
-
-
-def _capture_cuda_graph(run: Runner, device: torch.device) -> Runner:
-    # No seed is active yet, so warming up changes no state.
-    with torch.cuda.device(device):
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                run()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
-            run()
-
-    def replay(_owner_of_constants: Runner = run) -> None:
-        graph.replay()  # it reads the trace's constants by address, so they must stay alive
-
-    return replay

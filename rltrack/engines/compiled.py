@@ -11,7 +11,6 @@ from rltrack.engines.backends import Notify
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.kernel import Kernel
 from rltrack.engines.lane import Lane, Method, Tensors
-from rltrack.engines.staging import Backlog
 from rltrack.engines.tracing import TracingError
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
@@ -31,7 +30,6 @@ class CompiledEngine(EagerEngine):
         super().__init__(lanes)
         self._notify = notify
         self._stacks: Tensors = {}
-        self._backlog = Backlog(lanes[0].device)
         self._kernels: dict[Method, Kernel] = {}
         self._has_given_up = False
         if lanes[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
@@ -43,19 +41,15 @@ class CompiledEngine(EagerEngine):
 
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
         if method not in self._kernels and not self._has_given_up:
-            self.flush()
             began = time.monotonic()
             self._build(method, inputs)
             self.setup_seconds += time.monotonic() - began
         return super().call(method, inputs) if self._has_given_up else self._kernels[method](inputs)
 
-    def flush(self) -> None:
-        self._backlog.flush()
-
     def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
-            kernel = Kernel(self.lanes, self._stacks, self._backlog, method, example, self._notify)
+            kernel = Kernel(self.lanes, self._stacks, method, example, self._notify)
             self._check(kernel, method, inputs)
         except Exception as error:
             agent = type(self.lanes[0].agent).__name__
@@ -73,7 +67,6 @@ class CompiledEngine(EagerEngine):
         try:
             for _ in range(_CALLS_CHECKED):
                 pairs = zip(kernel(inputs), reference.call(method, inputs), strict=True)
-                self.flush()
                 for got, wanted in pairs:
                     for name in wanted:
                         _compare(name, torch.tensor(got[name]), torch.tensor(wanted[name]))
@@ -82,7 +75,6 @@ class CompiledEngine(EagerEngine):
                 changes = [_flatten(one.agent.parameters()) - start for one in (lane, twin)]
                 _compare("change of the weights", *changes)
         finally:
-            self.flush()
             for lane, original in zip(self.lanes, originals, strict=True):
                 _roll_back(lane, original)
 

@@ -25,9 +25,6 @@ class EagerEngine:
             for lane, arrays in zip(self.lanes, inputs, strict=True)
         ]
 
-    def flush(self) -> None:
-        """A call without results may be put off until this."""
-
 
 def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}

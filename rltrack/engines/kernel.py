@@ -5,22 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rltrack.engines.backends import Notify, build_runner
+from rltrack.engines import backends, cuda
+from rltrack.engines.backends import Notify
 from rltrack.engines.eager import to_tensors
 from rltrack.engines.lane import Lane, Method, Tensors
-from rltrack.engines.staging import Backlog, Staging
+from rltrack.engines.staging import Staging
 from rltrack.engines.tracing import trace
 from rltrack.plugin.task import Arrays
 
 
 class Kernel:
-    """Traces `method` on the `example` inputs. Kernels share `stacks` and `backlog`."""
+    """Traces `method` on the `example` inputs. Kernels share `stacks`."""
 
     def __init__(
         self,
         lanes: Sequence[Lane],
         stacks: Tensors,
-        backlog: Backlog,
         method: Method,
         example: Arrays,
         notify: Notify,
@@ -38,8 +38,7 @@ class Kernel:
         self._out = Staging(list(one.outputs.values()), n_seeds, device)
         self._active, *arrays, options = self._in.arrays
         options[:] = one.options
-        self._in.device.copy_(self._in.host)
-        self._backlog = backlog
+        self._in.upload()
 
         # Each seed's own views are made once, here, to keep `__call__` short.
         columns, draws = arrays[: len(inputs)], arrays[len(inputs) :]
@@ -60,9 +59,12 @@ class Kernel:
         active, *staged = self._in.tensors
         arguments = [*self.state, *staged, *self._out.tensors]
         title = f"{type(lanes[0].agent).__name__}.{method}"
-        self._run = build_runner(one, active, arguments, title, notify)
+        backend = cuda if device.type == "cuda" else backends
+        self._run = backend.build_runner(one, active, arguments, title, notify)
 
     def __call__(self, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
+        """A GPU is waited for only if there are outputs, so the next batch is drawn meanwhile."""
+        self._in.wait()
         for seed, arrays in enumerate(inputs):
             self._active[seed] = arrays is not None
             if arrays is not None:
@@ -70,13 +72,9 @@ class Kernel:
                     view[...] = arrays[name]
                 for distribution, view in self._draws[seed]:
                     self._fills[seed](distribution, view)
-        if self._in.is_shared:
-            self._run()
-        else:
-            self._backlog.add(self._in, self._run)
-            if self._out.size:
-                self._backlog.flush()
-                self._out.host.copy_(self._out.device)
+        self._in.upload()
+        self._run()
+        self._out.download()
         return self._outputs
 
 

@@ -34,16 +34,16 @@ def record(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphMo
 
 
 def record_pure(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
-    """As `record`, in basic operations that change nothing in place: vmap can batch them all."""
+    """As `record`, in operations that change nothing in place, so that vmap can batch them."""
     from torch._decomp import core_aten_decompositions
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    decompositions = dict(core_aten_decompositions().items())
+    # On a GPU each operation is a kernel, so they stay whole.
+    is_cpu = arguments[0].is_cpu
+    decompositions = dict(core_aten_decompositions().items()) | products.REWRITES if is_cpu else {}
     decompositions[torch.ops.aten.copy.default] = lambda old, new: (
         new.to(old).expand_as(old).clone()
     )
-    if arguments[0].is_cpu:
-        decompositions.update(products.REWRITES)
     return make_fx(torch.func.functionalize(function), decompositions)(*arguments)
 
 
@@ -53,6 +53,24 @@ def times_changed(tensor: Tensor) -> int:
 
 def draws_randomly(operation: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+
+
+def has_triton() -> bool:
+    """Whether Triton is installed, and supports this GPU."""
+    from torch.utils._triton import has_triton
+
+    return has_triton()
+
+
+def fuse(graph: GraphModule, arguments: Sequence[Tensor]) -> Callable[..., object]:
+    """The graph as Triton kernels between the matrix products."""
+    from torch._inductor import compile
+
+    # By default Inductor times the forms of a sum or a product and keeps the fastest. They round
+    # differently, so a run would not repeat.
+    settings = {"deterministic": True, "shape_padding": False, "triton.autotune_pointwise": False}
+    with warnings.catch_warnings(action="ignore"):
+        return compile(graph, [tensor.clone() for tensor in arguments], settings)
 
 
 def has_cpp_compiler() -> bool:

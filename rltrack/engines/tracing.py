@@ -31,6 +31,19 @@ class Trace:
     options: list[float]
     outputs: Tensors
 
+    def run(self, *arguments: Tensor) -> None:
+        """As the graph of `for_one_seed`, in fewer operations: it changes state in place."""
+        given, places = arguments[: len(self.example)], arguments[len(self.example) :]
+        for place, value in zip(places, self.graph(*given), strict=True):
+            place.copy_(value)
+
+    def key(self, arguments: Sequence[Tensor]) -> str:
+        """Equal for traces that can share compiled code."""
+        nodes = self.graph.graph.find_nodes(op="get_attr")
+        constants = [getattr(self.graph, str(node.target)).tolist() for node in nodes]
+        shapes = [(tuple(tensor.shape), tensor.dtype) for tensor in arguments]
+        return repr((self.graph.code, self.changed, constants, shapes))
+
 
 def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
     """Trace on a copy of the lane. Float options become an input, not constants of the graph."""

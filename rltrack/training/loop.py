@@ -19,7 +19,6 @@ def advance(seeds: Sequence[SeedRun], engine: EagerEngine) -> None:
     due = [learner.buffer.take_due_updates() if learner else 0 for learner in learners]
     for done in range(max(due)):
         _update([one if done < n else None for one, n in zip(learners, due, strict=True)], engine)
-    engine.flush()
 
 
 def _prepare(learners: Sequence[Learner | None], engine: EagerEngine) -> None:

@@ -7,70 +7,11 @@ import torch
 
 from rltrack.engines.backends import cache_folder
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.eager import EagerEngine, to_tensors
+from rltrack.engines.eager import to_tensors
 from rltrack.engines.lane import Lane
 from rltrack.engines.tracing import trace
-from rltrack.training import loop
-from rltrack.training.learner import Learner
 from support import plan_of
-
-DISCRETE, CONTINUOUS = "CartPole-v1", "LunarLanderContinuous-v3"
-OFF_POLICY = {"hidden": [16, 16], "batch_size": 8, "learning_starts": 8}
-ON_POLICY = {"hidden": [16], "n_steps": 4}
-CASES = {
-    "dqn": ("dqn", DISCRETE, OFF_POLICY | {"double": True, "dueling": True}, "prioritized"),
-    "ddpg": ("ddpg", CONTINUOUS, OFF_POLICY | {"optimizer": "rmsprop"}, "uniform"),
-    "td3": ("td3", CONTINUOUS, OFF_POLICY | {"lr_decay": True}, "prioritized"),
-    "sac": ("sac", CONTINUOUS, OFF_POLICY, "uniform"),
-    "gac": ("gac", CONTINUOUS, OFF_POLICY | {"target_policy": "boltzmann"}, "uniform"),
-    "a2c": ("a2c", DISCRETE, ON_POLICY, "rollout"),
-    "ppo": ("ppo", CONTINUOUS, ON_POLICY | {"batch_size": 2, "n_epochs": 1}, "rollout"),
-}
-
-
-class Seed:
-    """As much of a SeedRun as the loop needs."""
-
-    def __init__(self, plan, seed):
-        self.learner = Learner(plan, seed)
-        self.is_running = True
-
-    def step(self, choice):
-        self.learner.step(choice)
-        return True
-
-    @property
-    def weights(self):
-        return torch.cat([p.detach().flatten() for p in self.learner.lane.agent.parameters()])
-
-
-def start(case, compiled, seeds=(0, 1), agent=None, buffer=None, **options):
-    name, env, defaults, usual_buffer = CASES[case]
-    dotted = {f"agent.{key}": value for key, value in (defaults | options).items()}
-    plan = plan_of(agent or name, env, buffer=buffer or usual_buffer, steps=100, **dotted)
-    runs = [Seed(plan, seed) for seed in seeds]
-    lanes, notices = [run.learner.lane for run in runs], []
-    engine = CompiledEngine(lanes, notices.append) if compiled else EagerEngine(lanes)
-    engine.notices = notices
-    return runs, engine
-
-
-def advance(runs, engine, steps):
-    for _ in range(steps):
-        loop.advance(runs, engine)
-
-
-def assert_engines_agree(case, seeds=(0, 1)):
-    (eager, reference), (compiled, engine) = start(case, False, seeds), start(case, True, seeds)
-    first = [run.weights for run in eager]
-    advance(eager, reference, 16)
-    advance(compiled, engine, 16)
-    assert engine.name == "compiled", engine.notices
-    for wanted, got, before in zip(eager, compiled, first, strict=True):
-        assert wanted.learner.updates >= 4
-        assert (got.weights - wanted.weights).norm() < 0.01 * (wanted.weights - before).norm()
-        metrics = wanted.learner.lane.take_metrics()
-        assert got.learner.lane.take_metrics() == pytest.approx(metrics, rel=2e-3, abs=1e-4)
+from support.engines import CASES, DISCRETE, Seed, advance, assert_engines_agree, start
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -94,23 +35,6 @@ def test_large_networks_run_seed_by_seed_and_may_sit_out(no_compiler, monkeypatc
     assert engine.name == "compiled"
     assert torch.equal(pair[0].weights, before)
     assert torch.equal(pair[1].weights, alone.weights)
-
-
-@pytest.mark.parametrize(
-    ("case", "backlog_bytes"), [("td3", 2**20), ("ppo", 1500), ("dqn", 2**20), ("a2c", 1)]
-)
-def test_separate_device_memory_changes_nothing(case, backlog_bytes, no_compiler, monkeypatch):
-    def weights():
-        burst = {"gradient_steps": 3} if case in ("td3", "dqn") else {}
-        [run], engine = start(case, True, [0], buffer="uniform" if case == "td3" else None, **burst)
-        advance([run], engine, 12)
-        assert engine.name == "compiled", engine.notices
-        return run.weights
-
-    shared = weights()
-    monkeypatch.setattr("rltrack.engines.staging.shares_memory", lambda device: False)
-    monkeypatch.setattr("rltrack.engines.staging._BACKLOG_BYTES", backlog_bytes)
-    assert torch.equal(weights(), shared)
 
 
 def test_one_seed_alone_agrees_with_eager(no_compiler):

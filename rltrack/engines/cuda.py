@@ -1,0 +1,98 @@
+"""Making a trace fast on a GPU: fused by Triton where that is present, and captured as a graph."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from rltrack.engines import torch_internals, tracing
+from rltrack.engines.backends import Notify, Runner, compiling
+from rltrack.errors import describe
+
+_Program: TypeAlias = Callable[..., object]
+
+_WARM_UP_CALLS = 2  # libraries set themselves up on first use, which a capture does not allow
+_fused: dict[tuple[str, torch.device], _Program] = {}  # for the next trial in this process
+
+
+def build_runner(
+    trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
+) -> Runner:
+    """A function that runs the trace for the seeds that are `active`, in place on `arguments`."""
+    changed = [arguments[index] for index in trace.changed]
+    if len(active) > 1:
+        make_graph, arguments = tracing.batch_over_seeds, [active, *arguments]
+    else:  # a kernel is called only if some seed is active, so one seed needs no mask
+        make_graph, arguments = tracing.for_one_seed, [tensor[0] for tensor in arguments]
+
+    key = trace.key(arguments), active.device
+    with torch.cuda.device(active.device), torch.no_grad(), _restoring(changed):
+        if key not in _fused and torch_internals.has_triton():
+            try:
+                with compiling(key[0], ".fused") as marker:  # torch keeps the kernels
+                    if not marker.exists():
+                        notify(f"Compiling {title} for the GPU. Later runs start sooner.")
+                    program = torch_internals.fuse(make_graph(trace, arguments), arguments)
+                    program(*arguments)
+                    marker.touch()
+                _fused[key] = program
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                notify(f"Warning: {title} runs unfused, which is slower: {describe(error)}.")
+        if key in _fused:
+            program = _fused[key]
+        else:
+            program = make_graph(trace, arguments) if len(active) > 1 else trace.run
+        return _Captured(partial(program, *arguments), _side_stream(active.device))
+
+
+class _Captured:
+    """Replays, in one launch, the kernels that `run` launched."""
+
+    def __init__(self, run: Runner, stream: torch.cuda.Stream) -> None:
+        self._run = run  # the graph reads its constants by address, so they must stay alive
+        self._graph = torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        # The outer context gives the caller its stream back even if the capture fails.
+        with torch.cuda.stream(stream):
+            for _ in range(_WARM_UP_CALLS):
+                run()
+            with _no_garbage_collection(), torch.cuda.graph(self._graph, stream=stream):
+                run()
+
+    def __call__(self) -> None:
+        self._graph.replay()
+
+
+@cache  # cuBLAS keeps a workspace for every stream that it has seen
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _restoring(tensors: list[Tensor]) -> Iterator[None]:
+    saved = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        torch.cuda.synchronize()
+        for tensor, value in zip(tensors, saved, strict=True):
+            tensor.copy_(value)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An earlier run's graph that is destroyed during a capture breaks the capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
