@@ -1,11 +1,14 @@
 """One seed's place in an engine: its agent, and the calls that the loop makes on it."""
 
+import re
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from rltrack.engines.devices import move
 from rltrack.plugin.agent import Agent, Batch
 
 Method: TypeAlias = Literal["explore", "prepare", "update", "delayed_update"]
@@ -14,20 +17,22 @@ Tensors: TypeAlias = dict[str, Tensor]
 CLOCK = "_clock"
 """The input of an update that holds the seed's steps and episodes."""
 
+_LOSS = re.compile(r"loss(es)?(/.*)?|.*[\W_]loss", re.IGNORECASE)
+
 
 class Lane:
     """Runs an agent's methods on named tensors, and sums their metrics without leaving the device.
 
-    A tally is a float64 tensor: the number of updates, the step at which a metric first was not
-    finite (or -1), then each metric's sum.
+    A tally is a float64 tensor: the number of updates, the step at which a loss first was not
+    finite (or -1), then the sum of each metric's finite values. Its `gaps` count the others.
     """
 
     def __init__(self, agent: Agent, device: torch.device, wants_priority: bool = False) -> None:
-        self.agent = agent.to(device)
-        self.agent.random.device = device
+        self.agent = move(agent, device)
         self.device = device
         self.wants_priority = wants_priority
         self.tallies: dict[tuple[str, ...], Tensor] = {}
+        self.gaps: dict[tuple[str, ...], Tensor] = {}
         self.torch_rngs = _get_rngs(device)
 
     def run(self, method: Method, inputs: Tensors) -> Tensors:
@@ -47,29 +52,54 @@ class Lane:
         self.torch_rngs = _get_rngs(self.device)
         return outputs
 
-    def tally(self, names: tuple[str, ...]) -> Tensor:
-        # One from a checkpoint may have been made on another device.
-        tally = self.tallies.get(names, [0, -1, *[0] * len(names)])
-        self.tallies[names] = torch.as_tensor(tally, dtype=torch.float64, device=self.device)
-        return self.tallies[names]
+    def tally(self, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+        """The tally of these metrics, and its gaps."""
+        zeros = [0] * len(names)
+        for held, start in ((self.tallies, [0, -1, *zeros]), (self.gaps, zeros)):
+            # One from a checkpoint may have been made on another device.
+            value = held.get(names, start)
+            held[names] = torch.as_tensor(value, dtype=torch.float64, device=self.device)
+        return self.tallies[names], self.gaps[names]
 
     def take_metrics(self) -> dict[str, float]:
-        """The mean of each metric since this was last called."""
+        """The mean of each metric's finite values since this was last called."""
         means: dict[str, float] = {}
-        for names, tally in self.tallies.items():
+        for names in self.tallies:
+            tally, gaps = self.tally(names)
             count, _, *sums = tally.tolist()
-            if count:
-                means |= {name: total / count for name, total in zip(names, sums, strict=True)}
-            tally[0] = tally[2:] = 0
+            for name, total, missing in zip(names, sums, gaps.tolist(), strict=True):
+                if count > missing:
+                    means[name] = total / (count - missing)
+            tally[0] = tally[2:] = gaps[:] = 0
         return means
+
+    def not_finite(self) -> list[str]:
+        """The metrics with gaps since `take_metrics`. The one with the most comes first."""
+        counts = {
+            name: count
+            for names, gaps in self.gaps.items()
+            for name, count in zip(names, gaps.tolist(), strict=True)
+            if count
+        }
+        return sorted(counts, key=lambda name: -counts[name])
 
     def diverged_at(self) -> int | None:
         steps = [int(tally[1]) for tally in self.tallies.values()]
         return min((step for step in steps if step >= 0), default=None)
 
+    def diverged_value(self) -> str | None:
+        """The loss, or else the weight, that is not finite. Other metrics only describe a run."""
+        if self.diverged_at() is not None:
+            return next(filter(_LOSS.fullmatch, self.not_finite()), "a loss")
+        for name, weight in self.agent.named_parameters():
+            if weight.requires_grad and not weight.isfinite().all():
+                return f"the weight {name}"
+        return None
+
     def tensors(self) -> Tensors:
         """Every tensor of the seed's state, once, under a name that is the same in every lane."""
         named = {f"tally {names}": tally for names, tally in self.tallies.items()}
+        named |= {f"gaps {names}": gaps for names, gaps in self.gaps.items()}
         for path, module in self.agent.named_modules():
             attributes = {**vars(module), **module._parameters, **module._buffers}
             named |= {f"{path}.{k}": v for k, v in attributes.items() if isinstance(v, Tensor)}
@@ -89,17 +119,8 @@ class Lane:
         clock = inputs.pop(CLOCK)
         self.agent.clock.counts.copy_(clock)
         update = getattr(self.agent, method)(Batch(**inputs))
-        with torch.no_grad():
-            if update.metrics:
-                tally = self.tally(tuple(update.metrics))
-                values = [
-                    torch.as_tensor(value, device=self.device).reshape(()).double()
-                    for value in update.metrics.values()
-                ]
-                sums = tally[2:] + torch.stack(values)
-                diverges = (tally[1:2] < 0) & ~sums.isfinite().all()
-                diverged_at = torch.where(diverges, clock[:1].double(), tally[1:2])
-                tally.copy_(torch.cat([tally[:1] + 1, diverged_at, sums]))
+        if update.metrics:
+            self._add_to_tally(update.metrics, clock[:1])
         if not (self.wants_priority and method == "update"):
             return {}
         if update.priority is None:
@@ -108,6 +129,20 @@ class Lane:
                 "Return Update(..., priority=error.abs()), or use another buffer."
             )
         return {"priority": update.priority.detach()}
+
+    @torch.no_grad()
+    def _add_to_tally(self, metrics: Mapping[str, Tensor | float], step: Tensor) -> None:
+        tally, gaps = self.tally(tuple(metrics))
+        given = (torch.as_tensor(value, device=self.device) for value in metrics.values())
+        values = torch.stack([value.reshape(()).double() for value in given])
+        is_finite, diverged_at = values.isfinite(), tally[1:2]
+        for index, name in enumerate(metrics):
+            if _LOSS.fullmatch(name):
+                diverges = (diverged_at < 0) & ~is_finite[index]
+                diverged_at = torch.where(diverges, step.double(), diverged_at)
+        sums = tally[2:] + torch.where(is_finite, values, 0.0)
+        tally.copy_(torch.cat([tally[:1] + 1, diverged_at, sums]))
+        gaps.add_(~is_finite)
 
 
 def _get_rngs(device: torch.device) -> list[Tensor]:

@@ -28,6 +28,7 @@ class SeedRun:
         self.is_running = True
         self._total_steps = total_steps
         self._last_report = (0, 0.0)
+        self._warned_of: set[str] = set()
 
     def start(self) -> None:
         """Call once, after any checkpoint has been loaded."""
@@ -49,11 +50,11 @@ class SeedRun:
         return True
 
     def check_finite(self, symptom: str | None = None) -> bool:
-        """Fail the seed if an update was not finite, or if there is some other symptom."""
-        step = self.learner.lane.diverged_at()
-        if not self.failure and (symptom or step is not None):
-            cause = symptom if step is None else "a loss or value is not finite"
-            self.failure = f"Diverged at step {step or self.learner.steps}: {cause}."
+        """Fail the seed if a loss or a weight is not finite, or if there is some other symptom."""
+        lane = self.learner.lane
+        if not self.failure and ((value := lane.diverged_value()) or symptom):
+            cause = f"{value} is not finite" if value else symptom
+            self.failure = f"Diverged at step {lane.diverged_at() or self.learner.steps}: {cause}."
             self.is_running = False
             self.record.say(f"Seed {self.seed} failed. {self.failure}")
         return not self.failure
@@ -61,6 +62,7 @@ class SeedRun:
     def report(self) -> dict[str, float]:
         """Log what the components have measured since the last report."""
         steps, now = self.learner.steps, self.episodes.seconds
+        self._warn_of_gaps()
         values = self.learner.lane.take_metrics() | self.learner.noise.metrics(steps)
         if steps > self._last_report[0]:
             elapsed = max(now - self._last_report[1], 1e-9)
@@ -120,6 +122,15 @@ class SeedRun:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _STATE:
             setattr(self, name, restore(getattr(self, name), state[name]))
+
+    def _warn_of_gaps(self) -> None:
+        for name in self.learner.lane.not_finite():
+            if name not in self._warned_of:
+                self._warned_of.add(name)
+                self.record.say(
+                    f"Warning: the metric {name} of seed {self.seed} was not finite by step "
+                    f"{self.learner.steps}. Such values are left out of its mean."
+                )
 
     def _is_done(self) -> bool:
         stop = self.plan.config.stop
