@@ -9,7 +9,7 @@ from rltrack.tracking.record import Record
 from rltrack.training.evaluation import NotFiniteError, Played, play
 from rltrack.training.learner import Learner
 from rltrack.training.plan import Plan
-from rltrack.training.policy import Policy, save_snapshot, take_snapshot
+from rltrack.training.policy import Policy, config_in_snapshot, save_snapshot, take_snapshot
 from rltrack.training.seeding import Purpose, episode_seeds
 from rltrack.training.state import capture, restore
 
@@ -94,7 +94,8 @@ class SeedRun:
 
     def play(self, snapshot: dict[str, Any], purpose: Purpose, count: int) -> list[Played]:
         seeds = episode_seeds(self.seed, purpose, count)
-        return play(Policy(snapshot, self.plan.device), self.plan.config, seeds)
+        config = self.plan.config
+        return play(Policy(snapshot, self.plan.device, config.agent), config, seeds)
 
     def snapshot(self) -> dict[str, Any]:
         learner = self.learner
@@ -122,6 +123,8 @@ class SeedRun:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _STATE:
             setattr(self, name, restore(getattr(self, name), state[name]))
+        if self.best:  # one from 0.1.0 may hold secrets
+            self.best |= config_in_snapshot(self.plan.config)
 
     def _warn_of_gaps(self) -> None:
         for name in self.learner.lane.not_finite():

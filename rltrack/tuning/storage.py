@@ -14,9 +14,9 @@ from sqlalchemy.exc import ArgumentError
 from rltrack.analysis.trials import read_trials
 from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import InputError, describe
+from rltrack.redaction import redact
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
-from rltrack.store.secrets import redact
 from rltrack.store.stored import StoredRun
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.samplers import pruner_for
