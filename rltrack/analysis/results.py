@@ -1,11 +1,8 @@
 """The results of a run or a study, read from its folder."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import pandas as pd
 
 from rltrack.analysis.trials import read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
@@ -13,10 +10,12 @@ from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.stored import MODEL, RECORD, StoredRun, child_folders
+from rltrack.store.stored import MODEL, StoredRun, child_folders
 from rltrack.tracking.outside import ORIGIN
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from rltrack.analysis.verbs import Plot
 
 _SEED_FACTS = (
@@ -53,13 +52,17 @@ class _Result:
         """In MLflow; None until it has arrived there."""
         return self._run.run_id
 
-    def episodes(self) -> pd.DataFrame:
+    def episodes(self) -> "pd.DataFrame":
         """Every training episode of every seed. A study's seeds are its winner's."""
+        import pandas as pd
+
         frames = [seed.episodes().assign(seed=seed.seed) for seed in self._run.seeds()]
         return pd.concat(frames, ignore_index=True)
 
-    def metrics(self) -> pd.DataFrame:
+    def metrics(self) -> "pd.DataFrame":
         """Every logged point, in the columns seed, key, step and value."""
+        import pandas as pd
+
         points = [
             (seed.seed, key, step, value)
             for seed in self._run.seeds()
@@ -107,8 +110,10 @@ class RunResult(_Result):
     """A run, with all its seeds."""
 
     @property
-    def runs(self) -> pd.DataFrame:
+    def runs(self) -> "pd.DataFrame":
         """A row for each seed."""
+        import pandas as pd
+
         return pd.DataFrame(self.as_json()["runs"])
 
     def as_json(self) -> dict[str, Any]:
@@ -130,7 +135,7 @@ class StudyResult(_Result):
     """A study, with its trials and its winner."""
 
     @property
-    def trials(self) -> pd.DataFrame:
+    def trials(self) -> "pd.DataFrame":
         """A row for each trial, with a column for each parameter."""
         return trials_frame(self._rows(), self._run.info.params["tune.objective"])
 
@@ -163,23 +168,13 @@ class StudyResult(_Result):
         ]
 
     def _run_ids(self, number: int) -> list[str | None]:
-        seeds = child_folders(self.folder / trial_folder(number))
-        return [read_link(seed, self._run.info.home).get("run_id") for seed in seeds]
+        home, seeds = self._run.info.home, child_folders(self.folder / trial_folder(number))
+        return [None if self._run.is_copy else read_link(s, home).get("run_id") for s in seeds]
 
 
 def read_result(name: str, home: Home) -> RunResult | StudyResult:
-    is_alive = home.has(name) and home.is_held(name)  # first, in case it ends meanwhile
     run = StoredRun.named(home, name)
+    is_alive = run.status == "RUNNING" and home.is_held(name)
+    if run.status == "RUNNING" and not is_alive:
+        run = StoredRun.named(home, name)  # it may have ended meanwhile
     return (StudyResult if run.info.kind == "study" else RunResult)(run, is_alive)
-
-
-def read_all_results(home: Home) -> list[RunResult | StudyResult]:
-    """One that cannot be read is reported, and hides no other."""
-    results = []
-    for name in home.names():
-        try:
-            if (home.folder(name) / RECORD).exists():
-                results.append(read_result(name, home))
-        except InputError as error:
-            logging.getLogger("rltrack").warning("Warning: %s is left out: %s", name, error)
-    return results

@@ -1,14 +1,15 @@
 """A study's trials as its folder keeps them: a row each, readable without Optuna."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
 from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.store.files import read_json
 from rltrack.store.stored import TRIALS, StoredRun
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Row: TypeAlias = dict[str, Any]
 
@@ -33,7 +34,9 @@ def name_winner(winner: Mapping[str, Any]) -> str:
     return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
 
 
-def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> pd.DataFrame:
+def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFrame":
+    import pandas as pd
+
     def flatten(row: Row) -> dict[str, Any]:
         values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
         return {

@@ -9,10 +9,8 @@ from rltrack.store.home import Home
 @click.argument("name", type=RUN, required=False)
 def runs(name: str | None) -> Output:
     """List the runs and studies, or show one of them."""
-    from rltrack.analysis.results import read_all_results, read_result
-    from rltrack.cli.summaries import summarize, summarize_all
+    from rltrack.analysis.results import read_result
+    from rltrack.cli.listing import list_runs
+    from rltrack.cli.summaries import summarize
 
-    home = Home()
-    return (
-        summarize(read_result(name, home)) if name else summarize_all(read_all_results(home), home)
-    )
+    return summarize(read_result(name, Home())) if name else list_runs(Home())

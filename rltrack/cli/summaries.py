@@ -1,7 +1,6 @@
 """Results, for people to read."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +10,7 @@ from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
 from rltrack.media.text import cell, count, span
-from rltrack.stats import mean_interval
-from rltrack.store.home import Home, quote
+from rltrack.store.home import quote
 
 _MOST_TRIALS_SHOWN = 20
 
@@ -20,7 +18,7 @@ _MOST_TRIALS_SHOWN = 20
 def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output:
     """With `judge`, a result that has failed makes the command fail."""
     data, name = result.as_json(), quote(result.name)
-    heading = f"{result.name}: {_headline(data)}, {result.status}"
+    heading = f"{result.name}: {headline(data)}, {result.status}"
     next_commands = [f"rltrack ui {name}"]
     if isinstance(result, RunResult):
         lines = _describe_seeds(data["runs"])
@@ -34,38 +32,9 @@ def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output
     return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
 
 
-def summarize_all(results: Sequence[RunResult | StudyResult], home: Home) -> Output:
-    entries = [result.as_json() for result in results]
-    if not entries:
-        lines = [f"There are no runs in {home.path}."]
-        return Output({"runs": []}, lines, ["rltrack train dqn CartPole-v1"])
-    rows = [
-        [
-            entry["name"],
-            _headline(entry),
-            entry["status"],
-            *_size_and_score(entry),
-            f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
-        ]
-        for entry in entries
-    ]
-    listing = table(["name", "what", "status", "size", "score", "started"], rows)
-    return Output({"runs": entries}, [listing], [f"rltrack runs {quote(entries[-1]['name'])}"])
-
-
-def _headline(data: dict[str, Any]) -> str:
+def headline(data: dict[str, Any]) -> str:
     what = data["agent"] or {"import": "imported", "track": "tracked"}.get(data["origin"])
     return cell(" on ".join(short_name(str(part)) for part in (what, data["env"]) if part))
-
-
-def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
-    if entry["kind"] == "study":
-        winner = entry["winner"] or {}
-        score = winner.get("test_value" if winner.get("test_seeds") else "search_value")
-        return count(len(entry["trials"]), "trial"), score
-    key = "final_return" if entry["origin"] == "train" else "rolling_return"
-    scores = [run[key] for run in entry["runs"] if run[key] is not None]
-    return count(len(entry["runs"]), "seed"), fmean(scores) if scores and entry["env"] else None
 
 
 def _with_interval(value: float, interval: Sequence[float] | None) -> str:
@@ -74,6 +43,8 @@ def _with_interval(value: float, interval: Sequence[float] | None) -> str:
 
 
 def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
+    from rltrack.stats import mean_interval  # scipy takes a second, which a listing can spare
+
     keys: Sequence[str] = (
         "seed",
         "status",

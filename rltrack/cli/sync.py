@@ -12,12 +12,12 @@ def sync(name: str | None) -> Output:
 
     With a new MLFLOW_TRACKING_URI, this copies whole runs to that server.
     """
-    from rltrack.tracking.sync import sync_run
+    from rltrack.tracking.sync import sync_runs
 
     home = Home()
-    problems = {one: sync_run(one, home) for one in ([name] if name else home.names())}
-    data = {"runs": [{"name": one, "problems": own} for one, own in problems.items()]}
-    lines = [f"{one}: {'; '.join(own) or 'up to date'}" for one, own in problems.items()]
-    has_failed = any(problems.values())
+    outcomes = sync_runs([home.find(name).name] if name else home.names(), home)
+    data = {"runs": [{"name": one, "problems": own.problems} for one, own in outcomes.items()]}
+    lines = [f"{one}: {'; '.join(own.problems) or own.state}" for one, own in outcomes.items()]
+    has_failed = any(outcome.problems for outcome in outcomes.values())
     next_command = "rltrack sync" if has_failed else "rltrack ui"
     return Output(data, lines or [f"There are no runs in {home.path}."], [next_command], has_failed)

@@ -1,3 +1,4 @@
+import logging
 import re
 import signal
 import sys
@@ -19,15 +20,16 @@ from rltrack.store.home import Home
 def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     """Browse the runs in MLflow's UI, served on this machine only."""
     from rltrack.store import mlflow_ui
-    from rltrack.store.mlflow_store import MlflowStore, external_uri, read_link
-    from rltrack.tracking.sync import sync_run
+    from rltrack.store.mlflow_store import external_uri, read_link, store_uri
+    from rltrack.tracking.sync import sync_runs
 
     home = Home()
-    if not (name or home.names()):
+    if not (names := [home.find(name).name] if name else home.names()):
         raise InputError(f"There are no runs in {home.path}. Try `rltrack train dqn CartPole-v1`.")
-    for one in [name] if name else home.names():
-        sync_run(one, home)  # so that a run which has died is not shown as running
-    ids = read_link(home.find(name or home.names()[-1]), home.path)
+    for one, outcome in sync_runs(names, home).items():  # or a dead run would show as running
+        for problem in outcome.problems:
+            logging.getLogger("rltrack").warning("Warning: %s: %s", one, problem)
+    ids = read_link(home.path / "runs" / names[-1], home.path)
 
     def link(base: str) -> str:
         return mlflow_ui.link(base, ids.get("experiment_id"), ids.get("run_id") if name else None)
@@ -47,7 +49,7 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
         suppress(KeyboardInterrupt),
         interrupts.deferred(),
         interrupts.immediate(),
-        mlflow_ui.serve(MlflowStore(home.path).uri, port, home.path) as server,
+        mlflow_ui.serve(store_uri(home.path), port, home.path) as server,
     ):
         lines = [f"The runs are at {url}", "Press Ctrl-C to stop."]
         show(Output({"url": url}, lines), as_json=click.get_current_context().meta["json"])

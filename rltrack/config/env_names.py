@@ -1,13 +1,14 @@
 """Finding what an env's name stands for, without making the env."""
 
 from pathlib import PurePath
-
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from typing import TYPE_CHECKING
 
 from rltrack.config.env_imports import explain_missing_module, load_env_module
 from rltrack.errors import InputError, suggest
 from rltrack.plugin.references import UNITY, is_reference
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
 
 _PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
 
@@ -16,8 +17,10 @@ def is_unity(name: str) -> bool:
     return name.startswith(UNITY)
 
 
-def find_spec(name: str) -> EnvSpec | None:
+def find_spec(name: str) -> "EnvSpec | None":
     """The registered env that is named, in any letter case; None for a factory or a build."""
+    import gymnasium  # listing runs needs only `short_name`
+
     if is_unity(name):
         return None
     source, _, env_id = name.rpartition(":")

@@ -16,7 +16,7 @@ from rltrack.store.files import read_json, write_json
 
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
 class Home:
@@ -28,7 +28,7 @@ class Home:
 
     def names(self) -> list[str]:
         """Oldest first."""
-        manifests = sorted(self.path.glob(f"runs/*/{_MANIFEST}"), key=lambda p: p.stat().st_mtime)
+        manifests = sorted(self.path.glob(f"runs/*/{MANIFEST}"), key=lambda p: p.stat().st_mtime)
         return [manifest.parent.name for manifest in manifests]
 
     def folder(self, name: str) -> Path:
@@ -42,7 +42,7 @@ class Home:
 
     def has(self, name: str) -> bool:
         name = unicodedata.normalize("NFC", name)
-        return _is_name(name) and (self.path / "runs" / name / _MANIFEST).exists()
+        return _is_name(name) and (self.path / "runs" / name / MANIFEST).exists()
 
     def find(self, name: str) -> Path:
         if not self.has(name):
@@ -53,7 +53,7 @@ class Home:
         return self.folder(name)
 
     def check_unused(self, name: str) -> None:
-        if (self.folder(name) / _MANIFEST).exists():
+        if (self.folder(name) / MANIFEST).exists():
             raise InputError(
                 f"The name {name!r} is taken. Continue it with `rltrack resume {quote(name)}`, "
                 "or choose another with --name."
@@ -66,7 +66,7 @@ class Home:
             with FileLock(self.path / "names.lock"):
                 name = name or self._make_up_name(stem)
                 self.check_unused(name)
-                write_json(self.folder(name) / _MANIFEST, manifest)
+                write_json(self.folder(name) / MANIFEST, manifest)
         except OSError as error:
             raise InputError(
                 f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."
@@ -74,10 +74,10 @@ class Home:
         return self.folder(name).name
 
     def manifest(self, name: str) -> dict[str, Any]:
-        return read_json(self.find(name) / _MANIFEST)
+        return read_json(self.find(name) / MANIFEST)
 
     def amend(self, name: str, **changes: Any) -> None:
-        write_json(self.find(name) / _MANIFEST, self.manifest(name) | changes)
+        write_json(self.find(name) / MANIFEST, self.manifest(name) | changes)
 
     @contextmanager
     def hold(self, name: str, patience: float = 2) -> Iterator[None]:

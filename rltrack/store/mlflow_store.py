@@ -130,6 +130,11 @@ def store_uri(home: Path) -> str:
     return external_uri(home) or open_embedded(home)
 
 
+def destination_in_use(home: Path) -> str:
+    """Like `MlflowStore.destination`, but empty rather than name a store that is yet to be made."""
+    return without_passwords(external_uri(home) or read_id(home) or "")
+
+
 def forget_link(folder: Path, destination: str) -> None:
     links = _read_links(folder)
     if links.pop(destination, None):
@@ -138,7 +143,7 @@ def forget_link(folder: Path, destination: str) -> None:
 
 def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
-    return _read_links(folder).get(without_passwords(external_uri(home) or read_id(home) or ""), {})
+    return _read_links(folder).get(destination_in_use(home), {})
 
 
 def _title(run: RunInfo) -> str:

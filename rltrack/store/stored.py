@@ -5,7 +5,7 @@ import re
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -127,14 +127,21 @@ _SHAPE = TypeAdapter(StoredRun)
 
 def is_twin(folder: Path, run: RunInfo) -> bool:
     """Whether `folder` is not the run's, and yet holds a record with its uid."""
-    return read_uid(folder) == run.uid and not folder.samefile(run.folder)
+    return read_identity(folder).uid == run.uid and not folder.samefile(run.folder)
 
 
-def read_uid(folder: Path) -> str | None:
+class Identity(NamedTuple):
+    uid: str | None
+    name: str | None
+
+
+def read_identity(folder: Path) -> Identity:
+    """As the folder's record has it, if it has one that can be read."""
     try:
-        return str(read_json(folder / RECORD)["info"]["uid"])
+        info = read_json(folder / RECORD)["info"]
+        return Identity(str(info["uid"]), str(info["name"]))
     except (OSError, InputError, KeyError, TypeError):
-        return None
+        return Identity(None, None)
 
 
 def _named_after_folder(info: RunInfo) -> RunInfo:

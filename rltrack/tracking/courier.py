@@ -3,17 +3,23 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rltrack.config.schema import Component
 from rltrack.store.home import quote
+from rltrack.store.stored import RECORD
 from rltrack.tracking.delivery import Delivery
+from rltrack.tracking.identity import note_attempts, settle_identity
+from rltrack.tracking.mending import mend_journal
 
 
 @contextmanager
 def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     """While the block runs, a thread for each logger follows the journals under `root`."""
+    if (root / RECORD).exists():
+        for problem in filter(None, map(mend_journal, settle_identity(root).family())):
+            logging.getLogger("rltrack").warning("Warning: %s", problem)
     deliveries = [Delivery(root, logger) for logger in loggers]
     done = threading.Event()
 
@@ -31,6 +37,8 @@ def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
         done.set()
         for thread in threads:
             thread.join()
+        with suppress(OSError):  # it never started, or the disk is full
+            note_attempts(root)
         for delivery in deliveries:
             if delivery.failure:
                 logging.getLogger("rltrack").warning(

@@ -8,10 +8,11 @@ from pathlib import Path
 from rltrack.config.schema import Component
 from rltrack.errors import describe
 from rltrack.plugin.logger import Logger, Point
-from rltrack.store.files import read_json, write_atomically
+from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
 from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun, child_folders
+from rltrack.tracking.cursor import CURSORS, Cursor
 
 _MOST_POINTS = 1000
 _FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
@@ -25,9 +26,9 @@ class Delivery:
         self.failure: str | None = None
         self._root = root
         self._class, self._config = component.load("logger")
-        home = root.parent.parent
-        destination = f"{component.name} {self._class.destination(self._config, home)}"
-        self._cursor = f"delivered/{hashlib.sha256(destination.encode()).hexdigest()[:16]}"
+        self.destination = self._class.destination(self._config, root.parent.parent)
+        digest = hashlib.sha256(f"{self.name} {self.destination}".encode()).hexdigest()
+        self._cursor = f"{CURSORS}/{digest[:16]}"
         self._offsets: dict[Path, int] = {}
         self._refused: dict[Path, str] = {}
         self._settled: dict[Path, int] = {}
@@ -36,6 +37,14 @@ class Delivery:
     @property
     def interval(self) -> float:
         return self._class.interval
+
+    def is_behind(self, folder: Path) -> bool:
+        return Cursor.read(folder / self._cursor).complete < Journal(folder).size()
+
+    def start_over(self, folder: Path) -> None:
+        """Have the whole journal in `folder` delivered again."""
+        (folder / self._cursor).unlink(missing_ok=True)
+        self._rewind(folder)
 
     def catch_up(self) -> None:
         """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
@@ -82,9 +91,7 @@ class Delivery:
 
     def _deliver(self, folder: Path) -> None:
         cursor = folder / self._cursor
-        stored = cursor.read_text().split() if cursor.exists() else []
-        # The logger has had all up to `complete`, and all but some artifacts up to `reached`.
-        complete, reached = map(int, stored or ["0", "0"])
+        complete, reached = Cursor.read(cursor)
         events = (
             (event, offset)
             for event, offset in Journal(folder).read(self._offsets.setdefault(folder, complete))
@@ -106,7 +113,7 @@ class Delivery:
                 del self._loggers[folder]
             self._offsets[folder] = offset
             complete = complete if folder in self._refused else offset
-            write_atomically(cursor, f"{complete} {max(reached, offset)}".encode(), durable=False)
+            Cursor(complete, max(reached, offset)).write(cursor)
 
 
 def _join_metrics(events: Iterable[tuple[Event, int]]) -> Iterator[tuple[Event, int]]:

@@ -15,6 +15,9 @@ from rltrack.store.journal import Journal
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.repeat import Repeat
 
+JOURNAL_CUT = "journal_cut"
+"""In a summary: that the journal once lost its end."""
+
 _LOG = "run.log"
 
 
@@ -28,7 +31,8 @@ class Record:
         self._journal.end_torn_line()
         self._last_steps = self._read_last_steps()
         self._repeat: Repeat | None = None
-        self._amend(status="RUNNING", error=None)
+        attempts = read_json(folder / RECORD).get("attempts", 0) + 1
+        amend_record(folder, status="RUNNING", error=None, attempts=attempts)
         self._journal.append({"event": "start"})
 
     @classmethod
@@ -56,7 +60,7 @@ class Record:
                 "tags": dict(tags),
             }
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
-            write_json(folder / RECORD, data)
+            write_json(folder / RECORD, data | {"place": str(folder)})
         return cls(folder)
 
     def stored(self) -> StoredRun:
@@ -64,6 +68,8 @@ class Record:
 
     def resume_from(self, step: int) -> None:
         """Earlier points past this checkpoint stand only as long as the new ones repeat them."""
+        if self._last_steps and read_json(self.folder / RECORD)["summary"].get(JOURNAL_CUT):
+            self._retract(dict.fromkeys(self._last_steps, step + 1))  # loggers may hold lost ones
         self._repeat = Repeat(self._journal.points(), step)
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
@@ -98,7 +104,7 @@ class Record:
 
     def summarize(self, **facts: Any) -> None:
         """Keep results where they can be read without going through the journal."""
-        self._amend(summary=read_json(self.folder / RECORD)["summary"] | facts)
+        amend_record(self.folder, summary=read_json(self.folder / RECORD)["summary"] | facts)
 
     def finish(self, status: Status, error: str | None = None) -> None:
         error = redact(error) if error else None
@@ -107,7 +113,7 @@ class Record:
         self.note(f"{status}: {error}" if error else status)
         self.artifact(_LOG)
         self._journal.append({"event": "finish", "status": status, "error": error})
-        self._amend(status=status, error=error)
+        amend_record(self.folder, status=status, error=error)
 
     def _retract(self, steps: Mapping[str, int]) -> None:
         self.note(f"The earlier attempt's points from step {min(steps.values())} on are dropped.")
@@ -117,8 +123,9 @@ class Record:
     def _read_last_steps(self) -> dict[str, int]:
         return {key: max(curve) for key, curve in self._journal.points().items()}
 
-    def _amend(self, **changes: Any) -> None:
-        write_json(self.folder / RECORD, read_json(self.folder / RECORD) | changes)
+
+def amend_record(folder: Path, **changes: Any) -> None:
+    write_json(folder / RECORD, read_json(folder / RECORD) | changes)
 
 
 def close_abandoned(run: StoredRun, status: Status, reason: str) -> None:

@@ -1,0 +1,99 @@
+"""Telling a folder that was copied from one that was only moved or renamed.
+
+A copy has its original's uids and links, and with them would write over the original in MLflow
+and in Optuna. So it gets new ones before anything is delivered.
+"""
+
+import logging
+import shutil
+import uuid
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from rltrack.store.files import read_json, write_atomically
+from rltrack.store.home import MANIFEST
+from rltrack.store.mlflow_store import LINKS, external_uri
+from rltrack.store.stored import COPIED_FROM, RECORD, StoredRun, is_twin, read_identity
+from rltrack.tracking.cursor import CURSORS
+from rltrack.tracking.record import amend_record
+
+
+def settle_identity(folder: Path) -> StoredRun:
+    """Make the records under `folder`, which must be held, say who they are now."""
+    if folder.is_symlink() and folder.resolve().parent == folder.parent:
+        folder = folder.resolve()  # a second name is no new name
+    run, stored = StoredRun.read(folder), read_json(folder / RECORD)
+    is_renamed = stored["info"]["name"] != run.info.name
+    # A home's own stores are copied with it, so only a server can be shared with another home.
+    has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
+    has_moved = has_server and stored.get("place") != str(folder)
+    is_copy = (
+        run.is_copy
+        or stored.get("attempts", 0) < _known_attempts(run)
+        or (has_moved and is_twin(Path(stored.get("place", folder)), run.info))
+        or (is_renamed and _has_older_twin(run))
+    )
+    if not (is_copy or is_renamed or has_moved):
+        _note_attempts(run, stored)
+        return run
+    for member in reversed(run.family()):  # the top one last, so that a crash leaves it unsettled
+        _rewrite(member, as_copy=bool(is_copy))
+    if is_copy:
+        logging.getLogger("rltrack").warning(
+            "%s is a copy of another run's folder, so it is logged as a run of its own.",
+            folder.name,
+        )
+    note_attempts(folder)
+    return StoredRun.read(folder)
+
+
+def note_attempts(folder: Path) -> None:
+    """Keep count outside the folder, so that a backup which takes its place shows as older."""
+    _note_attempts(StoredRun.read(folder), read_json(folder / RECORD))
+
+
+def _note_attempts(run: StoredRun, stored: dict[str, Any]) -> None:
+    if stored.get("attempts", 0) > _known_attempts(run):
+        write_atomically(_count_of(run), str(stored["attempts"]).encode(), durable=False)
+
+
+def _known_attempts(run: StoredRun) -> int:
+    try:
+        return int(_count_of(run).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return 0
+
+
+def _count_of(run: StoredRun) -> Path:
+    return run.info.home.joinpath("attempts", Path(run.info.uid).name)
+
+
+def _has_older_twin(run: StoredRun) -> bool:
+    """Where the original has been renamed too. Renaming leaves its files' times alone."""
+
+    def seniority(folder: Path) -> tuple[bool, int]:
+        return read_identity(folder).name != folder.name, (folder / MANIFEST).stat().st_ctime_ns
+
+    runs = run.folder.parent
+    alike = _folders_by_uid(runs, runs.stat().st_mtime_ns).get(run.info.uid, [])
+    return any(is_twin(one, run.info) and seniority(one) < seniority(run.folder) for one in alike)
+
+
+@lru_cache(maxsize=1)
+def _folders_by_uid(runs: Path, version: int) -> dict[str | None, list[Path]]:
+    folders = defaultdict(list)
+    for manifest in runs.glob(f"*/{MANIFEST}"):
+        folders[read_identity(manifest.parent).uid].append(manifest.parent)
+    return folders
+
+
+def _rewrite(run: StoredRun, *, as_copy: bool) -> None:
+    info = read_json(run.folder / RECORD)["info"] | {"name": run.info.name, "tags": run.info.tags}
+    if as_copy:
+        (run.folder / LINKS).unlink(missing_ok=True)
+        shutil.rmtree(run.folder / CURSORS, ignore_errors=True)
+        tags = {**run.info.tags, COPIED_FROM: " ".join(run.uids)}
+        info |= {"uid": uuid.uuid4().hex, "tags": tags}
+    amend_record(run.folder, info=info, place=str(run.folder))
