@@ -7,6 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 _FRAMES_PER_SECOND = 60
+_MOST_NOOPS = 30
 
 
 def is_game(spec: EnvSpec) -> bool:
@@ -23,7 +24,9 @@ def make_game(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnas
     skip = kwargs.get("frameskip", 4)
     # The wrapper does the skipping, because it must see the last two frames of each step.
     game = gymnasium.make(spec, disable_env_checker=True, **(kwargs | {"frameskip": 1}))
-    env: gymnasium.Env[Any, Any] = AtariPreprocessing(game, frame_skip=skip)
+    can_wait = "NOOP" in game.get_wrapper_attr("get_action_meanings")()  # Backgammon cannot
+    noops = _MOST_NOOPS if can_wait else 0
+    env: gymnasium.Env[Any, Any] = AtariPreprocessing(game, noop_max=noops, frame_skip=skip)
     env.metadata = env.metadata | {"render_fps": _FRAMES_PER_SECOND / skip}
     return FrameStackObservation(env, 4)
 
