@@ -20,7 +20,7 @@ from rltrack.nn import NetworkConfig
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.registry import find_component
 from rltrack.plugin.task import ActionKind
-from rltrack.testing import loggers, repeatability, shapes
+from rltrack.testing import devices, loggers, repeatability, shapes
 from rltrack.testing.learning import check_learning
 from rltrack.testing.subject import DefectError, Subject, require
 
@@ -33,6 +33,7 @@ _SHAPES = {
     "buffer": shapes.check_buffer_shapes,
     "noise": shapes.check_noise_shapes,
 }
+_ONLY_AGENTS = {"engines": repeatability.check_engines, "device": devices.check_device}
 _PREREQUISITES = ("shapes", "delivery")  # later checks would only repeat their failure
 
 
@@ -87,7 +88,7 @@ def _checks_for(subject: Subject) -> dict[str, Check]:
         "shapes": _SHAPES[subject.kind],
         "seeding": repeatability.check_seeding,
         "checkpoint": repeatability.check_checkpoint,
-        **({"engines": repeatability.check_engines} if subject.kind == "agent" else {}),
+        **(_ONLY_AGENTS if subject.kind == "agent" else {}),
         "learning": check_learning,
     }
     each = {name: partial(_for_each_action_kind, one) for name, one in in_a_run.items()}
