@@ -1,16 +1,18 @@
 """Train and tune reinforcement-learning agents with Optuna, tracked in MLflow."""
 
+import logging
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from rltrack import mesa
+from rltrack import escapes, mesa
 
 if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult
     from rltrack.analysis.verbs import compare, plot
     from rltrack.api import resume, train, tune
     from rltrack.errors import InputError, RunFailedError
+    from rltrack.escapes import printable
     from rltrack.plugin.agent import Agent, Batch, Update
     from rltrack.plugin.buffer import Buffer
     from rltrack.plugin.hooks import hookimpl
@@ -31,6 +33,7 @@ _EXPORTS = {
     "analysis.verbs": ["compare", "plot"],
     "api": ["resume", "train", "tune"],
     "errors": ["InputError", "RunFailedError"],
+    "escapes": ["printable"],
     "plugin.agent": ["Agent", "Batch", "Update"],
     "plugin.buffer": ["Buffer"],
     "plugin.hooks": ["hookimpl"],
@@ -72,6 +75,7 @@ __all__ = [
     "load",
     "option",
     "plot",
+    "printable",
     "resume",
     "track",
     "train",
@@ -80,6 +84,7 @@ __all__ = [
 __version__ = version("rltrack")
 
 mesa.shield_triton()  # before anything can import it
+logging.getLogger("rltrack").addFilter(escapes.make_printable)
 
 
 def __getattr__(name: str) -> Any:

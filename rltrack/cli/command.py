@@ -12,6 +12,7 @@ import click
 
 from rltrack import crashes, terminal
 from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.escapes import PrintableStream, printable
 from rltrack.media.text import cell
 from rltrack.plugin.options import parse_number
 from rltrack.store.secrets import redact
@@ -45,7 +46,7 @@ class Command(click.Command):
         ctx.meta["stdout"] = sys.stdout
         crashes.show()
         try:
-            with redirect_stdout(sys.stderr):  # whatever an env prints is not the result
+            with redirect_stdout(PrintableStream(sys.stderr)):  # an env's prints are no result
                 output = super().invoke(ctx)
         except click.ClickException:
             raise
@@ -82,13 +83,17 @@ def show(output: Output, *, as_json: bool) -> None:
         click.echo(json.dumps(data, indent=2), file=stdout)
         return
     from rich.console import Console
+    from rich.segment import Segment, Segments
 
     width = None if stdout.isatty() else 200
     console = Console(file=stdout, width=width, markup=False, highlight=False, emoji=False)
-    for line in output.lines:
-        console.print(line, soft_wrap=isinstance(line, str))
-    if output.next_commands:
-        console.print("\nNext:", *output.next_commands, sep="\n  ", soft_wrap=True)
+    following = ["\n  ".join(["\nNext:", *output.next_commands])] if output.next_commands else []
+    for line in [*output.lines, *following]:
+        if isinstance(line, str):
+            console.print(printable(line), soft_wrap=True)
+        else:
+            drawn = console.render(line)
+            console.print(Segments(Segment(printable(one.text), one.style) for one in drawn))
 
 
 def resumable(name: str) -> None:
@@ -105,6 +110,6 @@ def _resume_hint(ctx: click.Context) -> str:
 
 def _exit(message: str, code: int, debug: bool) -> NoReturn:
     if debug:
-        click.echo(redact(traceback.format_exc()), err=True)
+        click.echo(printable(redact(traceback.format_exc())), err=True)
     click.echo("\n".join(map(cell, redact(message.strip()).splitlines())), err=True)
     sys.exit(code)

@@ -8,6 +8,7 @@ import click
 
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import COMPONENT
+from rltrack.escapes import printable
 from rltrack.plugin.registry import KINDS, ComponentKind, find_component, registry
 from rltrack.store.secrets import redact
 
@@ -96,7 +97,7 @@ def check(name: str, only: tuple[str, ...], steps: str | None, options: tuple[st
     errors = [verdict.error for verdict in verdicts if verdict.error]
     if click.get_current_context().meta["debug"]:
         for error in errors:
-            click.echo(redact("".join(traceback.format_exception(error))), err=True)
+            click.echo(printable(redact("".join(traceback.format_exception(error)))), err=True)
     checks = [
         {"name": one.check, "status": one.status, "message": redact(one.message)}
         for one in verdicts

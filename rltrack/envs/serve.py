@@ -7,9 +7,11 @@ import faulthandler
 import importlib
 import os
 import pickle
+import runpy
 import sys
 import traceback
 from contextlib import closing, suppress
+from pathlib import Path
 
 PROTOCOL = 4
 
@@ -19,6 +21,8 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    escapes = runpy.run_path(str(Path(__file__).parent.parent / "escapes.py"))
+    sys.stdout = escapes["PrintableStream"](sys.stderr)
     faulthandler.enable(answers)  # a crash's stacks come in place of an answer
     import_path, module, name = pickle.load(requests)
     sys.path[:1] = import_path  # in place of this file's folder

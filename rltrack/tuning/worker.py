@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from rltrack import interrupts, terminal
 from rltrack.errors import DiskFullError, RunFailedError
+from rltrack.escapes import PrintableStream
 from rltrack.plugin import references
 
 
@@ -21,6 +22,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     terminal.allow_closing()
+    sys.stdout = PrintableStream(sys.stderr)
     faulthandler.enable(answers)  # a crash's stacks come in place of an answer
     inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[orders, inbox], daemon=True).start()

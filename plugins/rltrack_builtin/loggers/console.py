@@ -3,7 +3,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.progress import TaskID
 
-from rltrack import Logger, Point
+from rltrack import Logger, Point, printable
 from rltrack_builtin.loggers.display import display
 
 _SHOWN = {
@@ -34,7 +34,9 @@ class ConsoleLogger(Logger):
         is_in_group = self.run.kind == "seed" and self.run.parent
         if total and self.bar is None and sys.stderr.isatty() and not is_in_group:
             display().start()
-            self.bar = display().add_task(self.run.name, total=self.total, figures=self._figures())
+            self.bar = display().add_task(
+                printable(self.run.name), total=self.total, figures=self._figures()
+            )
 
     def metrics(self, points: Sequence[Point]) -> None:
         self.step = max(self.step, points[-1].step)
@@ -49,6 +51,7 @@ class ConsoleLogger(Logger):
                 self.message(f"{self.run.name}: {self._figures()}")
 
     def message(self, text: str) -> None:
+        text = printable(text)
         if sys.stderr.isatty():
             display().console.print(text, markup=False, highlight=False, emoji=False)
         else:

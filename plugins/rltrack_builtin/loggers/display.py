@@ -10,6 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from rltrack import printable
+
 _MOST_TRIALS = 8
 
 
@@ -30,7 +32,9 @@ class Display(Progress):
 
     def get_renderables(self) -> Iterator[RenderableType]:
         if rows := sorted(self.trials.values(), key=lambda row: -row["eval"]):
-            table = Table(*rows[0], box=box.SIMPLE_HEAD)
+            table = Table(box=box.SIMPLE_HEAD)
+            for key in rows[0]:
+                table.add_column(_cell(key))
             for row in rows[:_MOST_TRIALS]:
                 table.add_row(*map(_cell, row.values()))
             yield table
@@ -44,6 +48,5 @@ def display() -> Display:
 
 
 def _cell(value: Any) -> Text:
-    return Text(
-        f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
-    )
+    text = f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
+    return Text(printable(text))
