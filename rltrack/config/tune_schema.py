@@ -9,6 +9,8 @@ from rltrack.config.parsers import MAX_SEEDS, parse_duration
 from rltrack.config.yaml_io import KeyPath
 from rltrack.plugin.options import Options, option
 
+MOST_TRIALS = 10**6
+
 Objective: TypeAlias = Literal["final", "best", "auc", "steps_to_solve", "seconds"]
 Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
 
@@ -26,7 +28,7 @@ class ConfirmConfig(Options):
 class TuneConfig(Storable):
     _path: ClassVar[KeyPath] = ("tune",)
 
-    trials: int = option(20, "The total number of trials", gt=0, le=10**6)
+    trials: int = option(20, "The total number of trials", gt=0, le=MOST_TRIALS)
     seed: int = option(0, "Seed of the sampler", ge=0, lt=2**31)
     timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
         None, "No trial starts after this long, such as 30m or 2h"

@@ -27,6 +27,7 @@ from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home
 from rltrack.training.evaluation import film, play
+from rltrack.training.limits import MOST_EPISODES, MOST_FILMED, check_count
 from rltrack.training.policy import Policy
 from rltrack.training.seeding import Purpose, episode_seeds
 
@@ -88,6 +89,7 @@ def evaluate(
         check_figure_path(Path(plot))
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}.")
+    check_count("episodes", episodes or 0, MOST_FILMED if video else MOST_EPISODES)
     found = find_checkpoint(name, Home(home), checkpoint, seed)
     if not (config_path := found.run.file("config.yaml")):
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")

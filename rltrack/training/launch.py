@@ -12,7 +12,9 @@ from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
+from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.job import Job, headline
+from rltrack.training.limits import check_counts
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
@@ -22,11 +24,13 @@ from rltrack.training.warm_start import check_warm_start
 def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     """The resolved config, once everything that can be checked without training has been."""
     plan = Plan(resolve(with_preset(settings)))
+    check_counts(plan.config)
     check_warm_start(plan, home)
     if (stray := latest(settings, "tune")) and stray.layer != "file":
         raise stray.error("the keys under tune are for `rltrack tune`.")
     if name := given_name(settings):
         home.check_unused(name)
+    warn_if_no_update(plan)
     return plan.config.model_copy(update={"engine": plan.engine()})
 
 

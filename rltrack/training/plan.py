@@ -1,6 +1,5 @@
 """A config, checked against its env and its machine before anything is created."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
@@ -21,6 +20,7 @@ from rltrack.plugin.noise import Noise
 from rltrack.plugin.registry import ComponentKind, load_component, registry
 from rltrack.plugin.schedule import OnPolicyConfig
 from rltrack.plugin.task import Task
+from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 
 # A cold compile takes about as long as this many eager updates of a small network.
 _UPDATES_THAT_REPAY_COMPILING = 30_000
@@ -61,7 +61,8 @@ class Plan:
             self.threshold = world.threshold if own is None else own
         self._check_actions()
         self._check_mix()
-        self._check_memory()
+        self.needs = needs_of_a_seed(self)
+        check_memory(self.needs, self.device, Load(len(config.seeds)))
         self.buffer.check(self.buffer_options, self.agent_options, self.task)
         if config.env.normalize_obs and self.task.sees_images:
             raise InputError(
@@ -134,17 +135,6 @@ class Plan:
             )
         if self.config.engine == "compiled" and not self.agent.traceable:
             raise InputError(f"The agent {agent} is not traceable. Use --engine eager or auto.")
-
-    def _check_memory(self) -> None:
-        each = self.buffer.bytes_needed(self.buffer_options, self.agent_options, self.task)
-        needed = each * len(self.config.seeds)
-        if hasattr(os, "sysconf"):
-            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            if needed > memory:
-                raise InputError(
-                    f"The buffers need {needed / 1e9:,.0f} GB, and this machine has "
-                    f"{memory / 1e9:,.0f} GB. Use fewer seeds, or a smaller buffer."
-                )
 
     def _name(self, kind: ComponentKind) -> str:
         return short_name(getattr(self.config, kind).name)

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rltrack.config.ranges import Interval, parse_range
+from rltrack.config.ranges import Interval, label, parse_range
 from rltrack.config.resolve import components, resolve, with_preset
 from rltrack.config.settings import SPACE, Setting, from_values, latest, merge
-from rltrack.config.tune_schema import TuneConfig
+from rltrack.config.tune_schema import MOST_TRIALS, TuneConfig
 from rltrack.config.validation import validate
 from rltrack.errors import InputError
 from rltrack.store.home import Home
+from rltrack.training.first_update import warn_if_no_update
+from rltrack.training.limits import check_count, check_counts
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.definition import SWAPPABLE, Definition
+from rltrack.tuning.footprint import check_footprint
 from rltrack.tuning.samplers import grid
 from rltrack.tuning.storage import anchor_storage
 
@@ -25,6 +28,7 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     seeds = from_values({"seeds": DEFAULT_SEEDS}, "the default", "preset")
     settings = [*seeds, *with_preset(given)]
     plan = Plan(resolve(settings))
+    check_counts(plan.config)
     check_warm_start(plan, home)
     merged = merge(settings)
     tune = validate(TuneConfig, merged.get("tune", {}), settings, ("tune",))
@@ -38,17 +42,25 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
         tune=tune,
         given={kind: merged.get(kind, {}) for kind in SWAPPABLE},
     )
+    plans = {"the untuned config": plan}
     for key in space:
-        _check_range(definition, key, settings)
+        plans |= _check_range(definition, key, settings)
     if "steps_to_solve" in tune.objective and plan.threshold is None:
         raise InputError(f"{plan.env_name} has no threshold for solved. Set stop.threshold.")
     if tune.sampler == "cmaes" and len(tune.objective) > 1:
         raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
-    return with_trials(definition, tune.trials)
+    definition = with_trials(definition, tune.trials)
+    if tune.scheduler in (None, "none"):
+        check_footprint(definition, tune.workers)
+    for who, one in plans.items():
+        if warn_if_no_update(one, who):
+            break
+    return definition
 
 
 def with_trials(definition: Definition, trials: int) -> Definition:
     """A grid has no more trials than points."""
+    check_count("--trials", trials, MOST_TRIALS)
     if definition.tune.sampler == "grid":
         trials = min(trials, len(grid(definition)))
     return definition.with_tune(trials=trials)
@@ -90,8 +102,9 @@ def _settle_pruner(tune: TuneConfig, plan: Plan, settings: Sequence[Setting]) ->
     return tune.model_copy(update={"pruner": "none"})
 
 
-def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) -> None:
-    setting = latest(settings, *SPACE, key)
+def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) -> dict[str, Plan]:
+    """The plans of trials at the ends of the range, each under words that say which."""
+    plans, setting = {}, latest(settings, *SPACE, key)
     origin = setting.origin if setting else f"the range of {key}"
     try:
         if not key.startswith(_SEARCHABLE) or key in _FIXED:
@@ -103,7 +116,9 @@ def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) 
         contexts = [{chooser: name} for name in parse_range(choices).examples()] if choices else []
         context = next((one for one in contexts if definition.applies(key, one)), {})
         for value in values.examples():
-            Plan(definition.config_for(context | {key: value}, origin))
+            config = definition.config_for(context | {key: value}, origin)
+            check_counts(config)
+            plans[f"a trial with {key}={label(value)}"] = Plan(config)
     except InputError as error:
         message = str(error).removeprefix(f"{origin}: ")
         if "valid integer" in message:
@@ -111,3 +126,4 @@ def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) 
         raise InputError(f"{origin}: {message}") from None
     if definition.tune.sampler == "grid" and isinstance(values, Interval) and not values.is_whole:
         raise InputError(f"{origin}: a grid needs choice(...) or int(...) for {key}.")
+    return plans

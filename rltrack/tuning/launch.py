@@ -24,6 +24,7 @@ from rltrack.tuning.checks import define_study, with_trials
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import note_edits
+from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
@@ -82,9 +83,13 @@ def continue_study(
     if tune.storage and "***" in tune.storage and not storage:
         raise InputError(f"Passwords are not kept. Give it again with --storage {tune.storage}")
 
-    storage, workers = storage or tune.storage, workers or tune.workers
+    storage = storage or tune.storage
+    if trials:
+        definition = with_trials(definition, trials)
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):
         has_ended = not trials and _has_ended(folder)
+        if not has_ended:
+            workers = choose_workers(definition, workers, scheduler)
         if (folder / RECORD).exists() and not has_ended:
             check_stored_study(home, storage, StoredRun.read(folder))
             Plan(definition.base, device_for_resuming(definition.base.device))
@@ -97,7 +102,6 @@ def continue_study(
             if has_ended:
                 return
             if trials:
-                definition = with_trials(definition, trials)
                 home.amend(name, definition=definition.model_dump(mode="json"))
             tags = {"rltrack.name": name, **provenance()}
             record = _open_record(name, folder, definition, tags)

@@ -18,15 +18,8 @@ class LocalPool(Pool):
     def __init__(self, config: RunConfig, size: int | None) -> None:
         super().__init__()
         self._threads = config.threads
-        device = torch.device(device_for_resuming(config.device))
-        if device.type == "cuda" and device.index is None:
-            self._devices: list[str] = [
-                f"cuda:{index}" for index in range(torch.cuda.device_count())
-            ]
-        else:
-            self._devices = [str(device)]
-        default = len(self._devices) if device.type == "cuda" else _n_cores() // config.threads
-        self._workers: list[WorkerProcess | None] = [None] * (size or max(default, 1))
+        self._devices = _devices(config)
+        self._workers: list[WorkerProcess | None] = [None] * (size or default_workers(config))
 
     @property
     def size(self) -> int:
@@ -53,5 +46,17 @@ class LocalPool(Pool):
             worker.wait()
 
 
-def _n_cores() -> int:
+def default_workers(config: RunConfig) -> int:
+    devices = _devices(config)
+    return max(n_cores() // config.threads, 1) if devices == ["cpu"] else len(devices)
+
+
+def _devices(config: RunConfig) -> list[str]:
+    device = torch.device(device_for_resuming(config.device))
+    if device.type == "cuda" and device.index is None:
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return [str(device)]
+
+
+def n_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

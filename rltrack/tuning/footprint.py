@@ -1,0 +1,94 @@
+"""Whether a study fits on this machine, from its first trial to the test of its winner."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from rltrack.engines.devices import device_for_resuming
+from rltrack.errors import InputError
+from rltrack.training.memory import Load, TooLargeError, check_memory
+from rltrack.training.plan import Plan
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.local_pool import default_workers, n_cores
+
+_MOST_WORKERS = max(128, 4 * n_cores())  # beyond the cores, for envs that only wait
+
+
+def check_footprint(definition: Definition, workers: int | None) -> None:
+    """Without a number of `workers`, one has to fit."""
+    if workers is not None and not 1 <= workers <= _MOST_WORKERS:
+        raise InputError(
+            f"tune.workers (--workers) should be from 1 to {_MOST_WORKERS} on this machine, not "
+            f"{workers:,}. Each is a process, and more than one a core ({n_cores()}) seldom helps."
+        )
+    _check(_largest_plan(definition), definition, workers or 1)
+
+
+def choose_workers(definition: Definition, asked: int | None, scheduler: str | None) -> int | None:
+    """For this sitting of a study. A cluster's memory is not known here."""
+    if (scheduler or definition.tune.scheduler) not in (None, "none"):
+        return asked or definition.tune.workers
+    if asked is None:
+        return _workers_that_fit(definition)
+    check_footprint(definition, asked)
+    return asked
+
+
+def _workers_that_fit(definition: Definition) -> int:
+    """The study's own number or the default, or fewer if memory is short."""
+    wanted = definition.tune.workers or default_workers(definition.base)
+    plan = _largest_plan(definition)
+    _check(plan, definition, 1)
+    for workers in range(wanted, 1, -1):
+        with suppress(TooLargeError):
+            _check(plan, definition, workers)
+            break
+    else:
+        workers = 1
+    if workers < wanted:
+        logging.getLogger("rltrack").warning(
+            "Warning: there is memory for only %d of %d workers.", workers, wanted
+        )
+    return workers
+
+
+def _check(plan: Plan, definition: Definition, workers: int) -> None:
+    for load in _loads(definition, workers):
+        check_memory(plan.needs, plan.device, load)
+
+
+def _loads(definition: Definition, workers: int) -> Iterator[Load]:
+    """A stage has no more workers than jobs."""
+    tune, confirm = definition.tune, definition.tune.confirm
+    yield Load(len(definition.base.seeds), "seeds", min(workers, tune.trials))
+    if confirm.top:
+        candidates = min(confirm.top, tune.trials) + 1
+        yield Load(confirm.n_seeds, "tune.confirm.n_seeds", min(workers, candidates))
+        yield Load(confirm.n_test_seeds, "tune.confirm.n_test_seeds", min(workers, 2))
+
+
+def _largest_plan(definition: Definition) -> Plan:
+    """The untuned config, or the corner of the search space that needs the most memory."""
+    device = device_for_resuming(definition.base.device)
+    plans = [Plan(definition.base, device)]
+
+    def size_with(params: dict[str, Any]) -> int:
+        try:
+            plans.append(Plan(definition.config_for(params), device))
+        except TooLargeError:
+            raise
+        except InputError:  # values that do not go together only fail their trial
+            return 0
+        return _size(plans[-1])
+
+    corner: dict[str, Any] = {}
+    for key, values in definition.space.items():
+        examples = values.examples()
+        if definition.applies(key, corner) and not any(type(one) is float for one in examples):
+            corner = max((corner | {key: one} for one in examples), key=size_with)
+    return max(plans, key=_size)
+
+
+def _size(plan: Plan) -> int:
+    return sum(need.size for need in plan.needs)
