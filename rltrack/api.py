@@ -28,7 +28,7 @@ def tune(*target: str | Path, home: str | Path | None = None, **config: Any) -> 
     place, settings = Home(home), _settings(target, config)
     definition = studies.check_study(settings, place)
     name = studies.create_study(definition, runs.given_name(settings), place)
-    studies.continue_study(name, place, storage=definition.tune.storage)
+    studies.continue_study(name, place)
     return cast(StudyResult, read_result(name, place))
 
 

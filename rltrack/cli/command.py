@@ -15,7 +15,7 @@ from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.escapes import PrintableStream, printable
 from rltrack.media.text import cell
 from rltrack.plugin.options import parse_number
-from rltrack.store.secrets import redact
+from rltrack.redaction import redact
 
 
 @dataclass(frozen=True)

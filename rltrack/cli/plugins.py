@@ -10,7 +10,7 @@ from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import COMPONENT
 from rltrack.escapes import printable
 from rltrack.plugin.registry import KINDS, ComponentKind, find_component, registry
-from rltrack.store.secrets import redact
+from rltrack.redaction import redact
 
 
 @click.group()

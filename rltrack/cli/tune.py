@@ -28,8 +28,8 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     settings = with_flags(from_arguments(target), flags)
     definition = launch.check_study(settings, home)
     if dry_run:
-        return dry_run_output(definition.without_password().as_data())
+        return dry_run_output(definition.as_data())
     name = launch.create_study(definition, given_name(settings), home)
     resumable(name)
-    launch.continue_study(name, home, storage=definition.tune.storage)
+    launch.continue_study(name, home)
     return summarize(read_result(name, home), judge=True)

@@ -54,7 +54,8 @@ def parse_yaml(text: str, origin: str) -> Document:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from error
+        # The cause would quote the line, which may hold a secret.
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from None
     except RecursionError:
         raise InputError(f"{origin} nests deeper than {MAX_DEPTH} levels.") from None
     except InputError:

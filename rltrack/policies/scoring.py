@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from rltrack.analysis.solving import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
+from rltrack.config.secrets_file import read_secrets
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.yaml_io import read_yaml
 from rltrack.envs.factory import make_world
@@ -93,7 +94,12 @@ def evaluate(
     found = find_checkpoint(name, Home(home), checkpoint, seed)
     if not (config_path := found.run.file("config.yaml")):
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
-    config = RunConfig.model_validate(read_yaml(config_path).data)
+    config = RunConfig.from_stored(
+        read_yaml(config_path).data,
+        read_secrets(config_path),
+        found.run.info.params,
+        unused=("buffer", "noise", "loggers"),
+    )
     policy = Policy.load(found.path)
     _check_spaces(policy, config)
     if changed := changed_files(policy.snapshot.get("sources", {}), checksums(config)):

@@ -10,7 +10,6 @@ from rltrack.errors import describe
 from rltrack.plugin.logger import Logger, Point
 from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
-from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun, child_folders
 from rltrack.tracking.cursor import CURSORS, Cursor
 
@@ -82,7 +81,7 @@ class Delivery:
             self._deliver(folder)
         except Exception as error:
             self._rewind(folder)
-            failures.append(redact(describe(error)))
+            failures.append(describe(error))
             return
         for child in child_folders(folder):
             self._visit(child, failures)
@@ -108,7 +107,7 @@ class Delivery:
                 if event["event"] != "artifact":
                     raise
                 # Metrics and the status need not wait for it.
-                self._refused.setdefault(folder, redact(describe(error)))
+                self._refused.setdefault(folder, describe(error))
             if event["event"] == "finish":
                 del self._loggers[folder]
             self._offsets[folder] = offset

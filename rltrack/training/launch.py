@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from rltrack import crashes, interrupts, terminal
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
+from rltrack.config.secrets_file import read_secrets, write_secrets
 from rltrack.config.settings import Setting, latest
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
+from rltrack.store.stored import logged_params
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
 from rltrack.training.first_update import warn_if_no_update
@@ -43,7 +45,9 @@ def given_name(settings: Sequence[Setting]) -> str | None:
 
 def create_run(config: RunConfig, name: str | None, home: Home) -> str:
     manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
-    return home.create(name, headline(config).replace(" on ", " "), manifest)
+    name = home.create(name, headline(config).replace(" on ", " "), manifest)
+    write_secrets(home.folder(name), config.references.secrets)
+    return name
 
 
 def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
@@ -52,7 +56,8 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
     A resume that is refused changes nothing.
     """
     manifest, folder = home.manifest(name), home.find(name)
-    config, total = RunConfig.model_validate(manifest["config"]), manifest["total_steps"]
+    config = RunConfig.from_stored(manifest["config"], read_secrets(folder), logged_params(folder))
+    total = manifest["total_steps"]
     if total_steps is not None and total_steps < total:
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):

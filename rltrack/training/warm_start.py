@@ -7,7 +7,7 @@ from rltrack.plugin.agent import Agent
 from rltrack.store.home import Home
 from rltrack.store.stored import StoredRun
 from rltrack.training.plan import Plan
-from rltrack.training.policy import Policy
+from rltrack.training.policy import read_snapshot
 
 BEST = "checkpoints/best.pt"
 
@@ -27,7 +27,7 @@ def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
     same = [run for run in runs if run.seed == seed]
     source = max(same or runs, key=lambda run: run.summary["best_evaluation"])
-    snapshot = Policy.load(source.folder / BEST).snapshot
+    snapshot = read_snapshot(source.folder / BEST)
 
     theirs, ours = (
         {key: tuple(getattr(value, "shape", ())) for key, value in weights.items()}

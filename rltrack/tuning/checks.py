@@ -1,13 +1,17 @@
 """From settings to a study's definition, refusing whatever could not work."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from rltrack.config.concealing import References
 from rltrack.config.ranges import Interval, label, parse_range
 from rltrack.config.resolve import components, resolve, with_preset
-from rltrack.config.settings import SPACE, Setting, from_values, latest, merge
+from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, secrets_of
 from rltrack.config.tune_schema import MOST_TRIALS, TuneConfig
 from rltrack.config.validation import validate
+from rltrack.config.variables import has_reference, is_choice, leaves
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
@@ -35,12 +39,14 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     space = _choose_space(tune, settings)
     storage = tune.storage and anchor_storage(tune.storage)
     tune = tune.model_copy(update={"space": space, "storage": storage})
-    tune = _settle_pruner(tune, plan, settings)
+    tune = _concealed(_settle_pruner(tune, plan, settings), plan.config.references, settings)
 
     definition = Definition(
         base=plan.config.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
         tune=tune,
-        given={kind: merged.get(kind, {}) for kind in SWAPPABLE},
+        given={
+            kind: _given(merged.get(kind, {}), plan.config.as_params()[kind]) for kind in SWAPPABLE
+        },
     )
     plans = {"the untuned config": plan}
     for key in space:
@@ -85,6 +91,30 @@ def _choose_space(tune: TuneConfig, settings: Sequence[Setting]) -> dict[str, An
             "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."
         )
     return space
+
+
+def _given(options: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """The options that were set, with the references that are `stored` for them."""
+    concealed = {path[0] for path, leaf in leaves(stored) if has_reference(leaf)}
+    return {key: stored[key] if key in concealed else value for key, value in options.items()}
+
+
+def _concealed(tune: TuneConfig, base: References, settings: Sequence[Setting]) -> TuneConfig:
+    """Secrets among the choices become references, which is all that Optuna gets to see."""
+    found = References(secrets={**secrets_of(settings), **base.secrets}, declared=base.declared)
+    choices = {}
+    for key, text in tune.space.items():
+        with suppress(InputError):  # `_check_range` says what is wrong with it
+            if is_choice(SPACE, text):
+                values = parse_range(text).examples()
+                concealed = [found.conceal(one, tuple(key.split("."))) for one in values]
+                listed = json.dumps(concealed, ensure_ascii=False)[1:-1]
+                choices[key] = text if concealed == values else f"choice({listed})"
+    written = merge(settings, as_written=True).get("tune", {})
+    written = written if isinstance(written, dict) else {}
+    ranges = written["space"] if isinstance(written.get("space"), dict) else {}
+    tune = tune.model_copy(update={"space": tune.space | choices})
+    return tune.written_as(written | {"space": ranges | choices}, found.secrets)
 
 
 def _settle_pruner(tune: TuneConfig, plan: Plan, settings: Sequence[Setting]) -> TuneConfig:

@@ -2,17 +2,18 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from rltrack import crashes, interrupts, terminal
+from rltrack.config.secrets_file import write_secrets
 from rltrack.config.settings import Setting
+from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.store.home import Home
-from rltrack.store.secrets import redact
 from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
@@ -40,7 +41,10 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
             home.check_unused(name)
     except InputError as error:
         stored = home.manifest(name).get("definition") if name and home.has(name) else None
-        changes = stored and Definition(**stored).differences(definition.without_password())
+        changes = []
+        with suppress(InputError):  # that study's variables need not be set
+            if name and stored:
+                changes = Definition.from_stored(stored, home.find(name)).differences(definition)
         if not changes:
             raise
         lines = "".join(f"\n  {change}" for change in changes)
@@ -51,11 +55,10 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
 def create_study(definition: Definition, name: str | None, home: Home) -> str:
     _open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
     check_storage(home, definition.tune.storage, name)
-    manifest = {
-        "kind": "study",
-        "definition": definition.without_password().model_dump(mode="json"),
-    }
-    return home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
+    manifest = {"kind": "study", "definition": definition.as_stored()}
+    name = home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
+    write_secrets(home.folder(name), definition.secrets)
+    return name
 
 
 def continue_study(
@@ -71,19 +74,16 @@ def continue_study(
 
     A resume that is refused changes nothing.
     """
-    definition, folder = Definition(**home.manifest(name)["definition"]), home.find(name)
+    folder = home.find(name)
+    given = [key for key, value in (("storage", storage), ("scheduler", scheduler)) if value]
+    definition = Definition.from_stored(home.manifest(name)["definition"], folder, unused=given)
     tune = definition.tune
     if trials is not None and trials < tune.trials:
         raise InputError(
             f"--trials is the new total, and {name!r} is already set to {tune.trials}."
         )
-    storage = storage and anchor_storage(storage)
-    if storage and redact(storage) != tune.storage:
-        raise InputError(f"{name!r} is stored in {tune.storage or 'the home folder'}, not there.")
-    if tune.storage and "***" in tune.storage and not storage:
-        raise InputError(f"Passwords are not kept. Give it again with --storage {tune.storage}")
-
-    storage = storage or tune.storage
+    storage = _storage_of(name, tune.storage, storage)
+    scheduler = fill(scheduler, ("tune", "scheduler"), {})
     if trials:
         definition = with_trials(definition, trials)
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):
@@ -102,7 +102,8 @@ def continue_study(
             if has_ended:
                 return
             if trials:
-                home.amend(name, definition=definition.model_dump(mode="json"))
+                write_secrets(folder, definition.secrets)  # 0.1.0 kept them in the manifest
+                home.amend(name, definition=definition.as_stored())
             tags = {"rltrack.name": name, **provenance()}
             record = _open_record(name, folder, definition, tags)
             if trials:
@@ -137,6 +138,17 @@ def _ending(record: Record) -> Iterator[None]:
     record.finish("FINISHED")
 
 
+def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
+    """What is `given` may bring another password, but not another database."""
+    if not given:
+        return stored and anchor_storage(stored)
+    given = fill(given, ("tune", "storage"), {})
+    url = anchor_storage(given)
+    if not (stored and (could_stand_for(stored, url) or could_stand_for(stored, given))):
+        raise InputError(f"{name!r} is stored in {stored or 'the home folder'}, not there.")
+    return url
+
+
 def _open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
     address = scheduler or definition.tune.scheduler
     if address in (None, "none"):
@@ -160,7 +172,7 @@ def _conduct(study: Study, home: Home, storage: str | None) -> None:
 
 
 def _open_record(name: str, folder: Path, definition: Definition, tags: dict[str, str]) -> Record:
-    params = params_of(definition.as_data())
+    params = params_of(definition.as_params())
     record = Record.open(
         folder,
         name=name,
