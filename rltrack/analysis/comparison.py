@@ -122,9 +122,11 @@ def _contrast(a: Scored, b: Scored) -> dict[str, Any]:
 
 def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
     def names(chosen: Sequence[dict[str, Any]]) -> str:
-        return ", ".join(
-            dict.fromkeys(f"{g['name']} ({count(g['seeds'], 'seed')})" for g in chosen)
-        )
+        def name(group: dict[str, Any]) -> str:
+            holds_everywhere = all(one in chosen for one in groups if one["name"] == group["name"])
+            return group["name"] if holds_everywhere else f"{group['name']} on {group['env']}"
+
+        return ", ".join(dict.fromkeys(f"{name(g)} ({count(g['seeds'], 'seed')})" for g in chosen))
 
     warnings = []
     if alone := [group for group in groups if group["seeds"] == 1]:

@@ -25,6 +25,7 @@ _SEED_FACTS = (
     "engine",
     "device",
     "episodes",
+    "updates",
     "seconds",
     "solved",
 )

@@ -66,6 +66,8 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
             lines.append(
                 f"Seed {run['seed']} solved the env at episode {episode:,}, step {step:,}."
             )
+        if run["status"] == "FINISHED" and run["updates"] == 0:
+            lines.append(f"Seed {run['seed']} made no update, so it has learned nothing.")
         if run["status"] == "FAILED":
             lines.append(
                 f"Seed {run['seed']} failed. {cell(run['error'].strip().splitlines()[-1])}"

@@ -108,6 +108,7 @@ class SeedRun:
         self.record.summarize(
             steps=self.learner.steps,
             episodes=self.episodes.count,
+            updates=self.learner.updates,
             seconds=self.episodes.seconds,
             solved=self.episodes.solved,
             threshold=self.plan.threshold,
