@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,24 +16,53 @@ from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 
 
-def choose_device(name: str) -> torch.device:
-    """`auto` takes a GPU where there is one."""
-    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = torch.device(("cuda" if n_gpus else "cpu") if name == "auto" else name)
-    if device.type == "cuda" and (device.index or 0) >= n_gpus:
-        raise InputError(
-            f"There is no device {name}: torch {torch.__version__} sees {n_gpus} GPUs. "
-            "Use --device auto or --device cpu."
-        )
-    return device
+def choose_device(name: str, slot: int = 0) -> torch.device:
+    """`auto` takes a GPU where there is one. Workers take them in turn, by their `slot`."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"There is no device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not usable_gpus()):
+        return torch.device("cpu")
+    gpus = usable_gpus() or [0]
+    index = int(name.partition(":")[2] or gpus[slot % len(gpus)])
+    if index in usable_gpus():
+        return torch.device("cuda", index)
+    if index < _n_gpus():
+        raise InputError(f"{why_unusable(index)} Or use --device cpu.")
+    raise InputError(
+        f"There is no device {name}: torch {torch.__version__} sees {_n_gpus()} GPUs. "
+        "Use --device auto or --device cpu."
+    )
+
+
+def gpus_for(name: str) -> int:
+    """How many GPUs the workers share, if they are given this device."""
+    return 0 if name == "cpu" else 1 if ":" in name else len(usable_gpus())
+
+
+def usable_gpus() -> list[int]:
+    """torch calls a card available even if its build has no kernels for it."""
+    return [index for index in range(_n_gpus()) if _has_kernels(index)]
+
+
+def why_unusable(index: int) -> str:
+    major, minor = torch.cuda.get_device_capability(index)
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
+        f"(sm_{major}{minor}). Install a build that has, from pytorch.org."
+    )
+
+
+def n_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def device_for_resuming(name: str) -> str:
-    """The device that was asked for at the start, or the best one here if that is gone."""
+    """The device that was asked for at the start, or `auto` if that is gone."""
     try:
-        return str(choose_device(name))
+        choose_device(name)
     except InputError:
-        return str(choose_device("auto"))
+        return "auto"
+    return name
 
 
 def move(agent: Agent, device: torch.device) -> Agent:
@@ -79,3 +109,17 @@ def process_set_up(device: torch.device, threads: int = 1) -> Iterator[None]:
 def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
+
+
+def _n_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _has_kernels(index: int) -> bool:
+    """Machine code (sm) serves later cards of its generation, and PTX (compute) all later ones."""
+    card = torch.cuda.get_device_capability(index)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(  # a build for ROCm names none
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in builds
+    )

@@ -30,6 +30,8 @@ class Job(BaseModel, frozen=True):
     description: str = ""
     device: str | None = None
     """The device that it has been dealt, in place of the config's."""
+    slot: int = 0
+    """Its worker's number on that machine, by which the GPUs are dealt."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
 

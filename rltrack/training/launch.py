@@ -17,6 +17,7 @@ from rltrack.tracking.provenance import provenance
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.job import Job, headline
 from rltrack.training.limits import check_counts
+from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
@@ -33,6 +34,7 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     if name := given_name(settings):
         home.check_unused(name)
     warn_if_no_update(plan)
+    plan = place(plan)
     return plan.config.model_copy(update={"engine": plan.engine()})
 
 

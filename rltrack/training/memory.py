@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _ENV_BYTES = 2_000
 _ENV_PROCESS_BYTES = 20 * 10**6
 _WORKER_BYTES = 200 * 10**6
+_CUDA_CONTEXT_BYTES = 500 * 10**6
 _COPIES_OF_A_WEIGHT = 4  # itself, the optimizer's two averages, and the best policy's
 _COPIES_IN_AN_UPDATE = 5  # the gradient, and what the optimizer works out from it
 
@@ -49,6 +50,8 @@ class Load:
     seeds_key: str = "seeds"
     workers: int = 0
     """Processes beside this one, each with that many seeds."""
+    gpus: int = 1
+    """Over which the workers are spread."""
 
 
 def needs_of_a_seed(plan: "Plan") -> list[Need]:
@@ -56,7 +59,7 @@ def needs_of_a_seed(plan: "Plan") -> list[Need]:
     rollout = {}
     if isinstance(options, OnPolicyConfig):
         rollout = {"agent.n_steps": options.n_steps, "env.n_envs": env.n_envs}
-    rows = options.batch_size or options.n_steps * task.n_streams
+    rows = plan.batch_size
     batch_keys = {"agent.batch_size": rows} if options.batch_size else rollout
     network = _measure_network(plan)
     shaping = _shaping(options, network.width)
@@ -77,8 +80,8 @@ def check_memory(needs: Sequence[Need], device: torch.device, load: Load) -> Non
     totals = [one._replace(size=jobs * (load.seeds * one.size + one.passing)) for one in needs]
     totals.append(Need("workers", load.workers * _WORKER_BYTES, {}))
     if device.type == "cuda":
-        n_gpus = min(torch.cuda.device_count(), load.workers) if device.index is None else 1
-        room = _memory_of(device) * max(n_gpus, 1)
+        totals.append(Need("workers", load.workers * _CUDA_CONTEXT_BYTES, {}, is_on_device=True))
+        room = _memory_of(device) * min(load.gpus, jobs)
         _check([one for one in totals if one.is_on_device], room, "the GPU memory here is", load)
         totals = [one for one in totals if not one.is_on_device]
     _check(totals, _memory_of(torch.device("cpu")), "this machine has", load)

@@ -81,7 +81,8 @@ class Plan:
         """`auto` depends on the config alone, never on a cache or a timer, so that runs repeat."""
         if self.config.engine != "auto":
             return self.config.engine
-        work = n_runs * len(self.config.seeds) * self._updates_per_seed()
+        acting = self.config.steps / self.task.n_streams / 10  # a tenth of an update each
+        work = n_runs * len(self.config.seeds) * (self.updates_per_seed() + acting)
         repays = self.device.type == "cuda" or work >= _UPDATES_THAT_REPAY_COMPILING
         return "compiled" if self.agent.traceable and repays else "eager"
 
@@ -90,16 +91,17 @@ class Plan:
         torch.manual_seed(seed)
         return self.agent(self.agent_options, self.task)
 
-    def _updates_per_seed(self) -> float:
+    @property
+    def batch_size(self) -> int:
+        return self.agent_options.batch_size or self.agent_options.n_steps * self.task.n_streams
+
+    def updates_per_seed(self) -> float:
         options, steps = self.agent_options, self.config.steps
         if isinstance(options, OnPolicyConfig):
-            batch_size = options.batch_size or options.n_steps * self.task.n_streams
-            updates = steps * options.n_epochs / batch_size
-        else:
-            bursts = (steps - options.learning_starts) / options.train_freq
-            steps_per_unit = 1 if options.train_freq_unit == "steps" else 200  # a guess
-            updates = max(bursts, 0) * options.gradient_steps / steps_per_unit
-        return updates + steps / self.task.n_streams / 10  # acting costs about a tenth as much
+            return steps * options.n_epochs / self.batch_size
+        bursts = (steps - options.learning_starts) / options.train_freq
+        steps_per_unit = 1 if options.train_freq_unit == "steps" else 200  # a guess
+        return max(bursts, 0) * options.gradient_steps / steps_per_unit
 
     def _check_actions(self) -> None:
         chosen: dict[ComponentKind, type[Agent | Noise]] = {

@@ -19,7 +19,8 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
     try:
         parent, seed_records = job.open_records()
         records = [*seed_records, *([parent] if parent else [])]
-        device = choose_device(job.device or job.config.device)
+        device = choose_device(job.device or job.config.device, job.slot)
+        job = job.model_copy(update={"device": str(device)})
         with process_set_up(device, job.config.threads), ExitStack() as stack:
             cohort = Cohort(job, parent, seed_records, stack)
             was_completed = cohort.train(judge)

@@ -12,10 +12,12 @@ from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, 
 from rltrack.config.tune_schema import MOST_TRIALS, TuneConfig
 from rltrack.config.validation import validate
 from rltrack.config.variables import has_reference, is_choice, leaves
+from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.limits import check_count, check_counts
+from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.definition import SWAPPABLE, Definition
@@ -40,6 +42,9 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     storage = tune.storage and anchor_storage(tune.storage)
     tune = tune.model_copy(update={"space": space, "storage": storage})
     tune = _concealed(_settle_pruner(tune, plan, settings), plan.config.references, settings)
+    is_remote = tune.scheduler not in (None, "none")
+    cpu_workers = min(tune.workers or tune.trials, tune.trials, n_cores())
+    plan = place(plan, cpu_workers, is_remote=is_remote)
 
     definition = Definition(
         base=plan.config.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
@@ -56,7 +61,7 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     if tune.sampler == "cmaes" and len(tune.objective) > 1:
         raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
     definition = with_trials(definition, tune.trials)
-    if tune.scheduler in (None, "none"):
+    if not is_remote:
         check_footprint(definition, tune.workers)
     for who, one in plans.items():
         if warn_if_no_update(one, who):

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from rltrack.engines.devices import device_for_resuming
+from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.local_pool import default_workers, n_cores
+from rltrack.tuning.local_pool import default_workers
 
 _MOST_WORKERS = max(128, 4 * n_cores())  # beyond the cores, for envs that only wait
 
@@ -54,8 +55,9 @@ def _workers_that_fit(definition: Definition) -> int:
 
 
 def _check(plan: Plan, definition: Definition, workers: int) -> None:
+    gpus = gpus_for(device_for_resuming(definition.base.device))
     for load in _loads(definition, workers):
-        check_memory(plan.needs, plan.device, load)
+        check_memory(plan.needs, plan.device, replace(load, gpus=gpus))
 
 
 def _loads(definition: Definition, workers: int) -> Iterator[Load]:

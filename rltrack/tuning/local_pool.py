@@ -1,15 +1,15 @@
 """Workers on this machine."""
 
-import os
 from pathlib import Path
 
-import torch
-
 from rltrack.config.schema import RunConfig
-from rltrack.engines.devices import device_for_resuming
+from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.worker_process import WorkerProcess
+
+# A worker leaves its GPU idle while it steps envs, evaluates, plots and films.
+_WORKERS_A_GPU = 4
 
 
 class LocalPool(Pool):
@@ -18,7 +18,7 @@ class LocalPool(Pool):
     def __init__(self, config: RunConfig, size: int | None) -> None:
         super().__init__()
         self._threads = config.threads
-        self._devices = _devices(config)
+        self._device = device_for_resuming(config.device)
         self._workers: list[WorkerProcess | None] = [None] * (size or default_workers(config))
 
     @property
@@ -30,8 +30,9 @@ class LocalPool(Pool):
         worker = self._workers[slot]
         if not (worker and worker.is_alive):
             worker = self._workers[slot] = WorkerProcess(self.inbox, self._threads)
-        device = self._devices[slot % len(self._devices)]
-        worker.submit(job.model_copy(update={"device": device}), reports=reports)
+        worker.submit(
+            job.model_copy(update={"device": self._device, "slot": slot}), reports=reports
+        )
 
     def answer(self, folder: Path, *, go_on: bool) -> None:
         for worker in self._workers:
@@ -47,16 +48,7 @@ class LocalPool(Pool):
 
 
 def default_workers(config: RunConfig) -> int:
-    devices = _devices(config)
-    return max(n_cores() // config.threads, 1) if devices == ["cpu"] else len(devices)
-
-
-def _devices(config: RunConfig) -> list[str]:
-    device = torch.device(device_for_resuming(config.device))
-    if device.type == "cuda" and device.index is None:
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    return [str(device)]
-
-
-def n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """One a core, but only a few for each GPU."""
+    on_cores = max(n_cores() // config.threads, 1)
+    gpus = gpus_for(device_for_resuming(config.device))
+    return max(min(on_cores, _WORKERS_A_GPU * gpus), gpus) if gpus else on_cores

@@ -2,12 +2,15 @@
 
 import queue
 import shutil
-from contextlib import suppress
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 
 from distributed import Event, Queue, get_worker
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from rltrack.training.job import Job
 from rltrack.tuning.cluster import mirror, sources
@@ -40,12 +43,12 @@ def run_parcel(parcel: Parcel) -> None:
     scratch = Path(get_worker().local_directory) / "rltrack"
     folder = scratch / parcel.study_uid / parcel.job.folder.name
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with FileLock(folder.with_suffix(".lock")), _free_slot() as slot:
         original = mirror.Original(folder, parcel.history)
         copies = sources.unpack(parcel.sources, scratch)
         use = (parcel.study_uid, copies)
         worker = _take_worker(parcel.job.config.threads, use)
-        job = parcel.job.model_copy(update={"folder": folder})
+        job = parcel.job.model_copy(update={"folder": folder, "slot": slot})
         worker.submit(job, reports=parcel.reports, copies=copies)
         try:
             ending = _relay(worker, original, parcel.channel)
@@ -55,6 +58,19 @@ def run_parcel(parcel: Parcel) -> None:
         if ending == "done":
             shutil.rmtree(folder, ignore_errors=True)
         _idle.append((worker, use))
+
+
+@contextmanager
+def _free_slot() -> Iterator[int]:
+    """The lowest number that no other job on this machine holds."""
+    shared = Path(get_worker().local_directory).parent
+    for slot in count():
+        lock = FileLock(shared / f"rltrack-{socket.gethostname()}-{slot}.slot", blocking=False)
+        with suppress(Timeout):
+            held = lock.acquire()
+            break
+    with held:
+        yield slot
 
 
 def _take_worker(threads: int, use: object) -> WorkerProcess:

@@ -1,0 +1,76 @@
+"""The choice of a device, with cards that are only pretended."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from rltrack import InputError
+from rltrack.engines.devices import choose_device, device_for_resuming, usable_gpus
+
+V100, A10, H100, FUTURE = (7, 0), (8, 6), (9, 0), (13, 0)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def cards(*capabilities, builds=("sm_75", "sm_80", "sm_90a", "sm_120", "compute_120")):
+        pretended = {
+            "is_available": lambda: True,
+            "device_count": lambda: len(capabilities),
+            "get_arch_list": lambda: list(builds),
+            "get_device_capability": lambda index: capabilities[index],
+            "get_device_name": lambda index: "Card",
+            "get_device_properties": lambda index: SimpleNamespace(total_memory=16 * 10**9),
+        }
+        for name, function in pretended.items():
+            monkeypatch.setattr(torch.cuda, name, function)
+        monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
+
+    return cards
+
+
+def test_workers_take_the_usable_cards_in_turn(install):
+    install(V100, A10, H100, FUTURE, (10, 0))
+    assert usable_gpus() == [1, 2, 3]
+    assert [choose_device("auto", slot).index for slot in range(4)] == [1, 2, 3, 1]
+    assert choose_device("cuda:2", slot=2).index == 2
+
+
+def test_a_card_without_kernels_is_passed_over_with_a_notice(install, cli, caplog):
+    install(V100)
+    assert choose_device(device_for_resuming("cuda")).type == "cpu"
+    with pytest.raises(InputError, match=r"no kernels for the Card \(sm_70\)"):
+        choose_device("cuda")
+    cli("train", "gac", "Pendulum-v1", "--dry-run")
+    assert "Using the CPU. torch" in caplog.text
+
+
+WIDE = "--set preset=none --set agent.hidden=[256,256] --set agent.batch_size=256"
+
+
+@pytest.mark.parametrize(
+    ("command", "device"),
+    [
+        ("train dqn CartPole-v1 --set preset=none", "the CPU"),
+        ("train ppo CartPole-v1", "the CPU"),
+        ("train dqn CartPole-v1 --set preset=none --seeds 0-31", "a GPU"),
+        (f"train sac Pendulum-v1 {WIDE}", "a GPU"),
+        ("train gac Pendulum-v1 --set preset=none", "a GPU"),
+        ("train dqn support.engines:Screen --set buffer.capacity=100", "a GPU"),
+        ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --workers 1", "a GPU"),
+        ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --trials 50", "the CPU"),
+        ("tune gac Pendulum-v1 --set preset=none --trials 50", "a GPU"),
+    ],
+)
+def test_auto_chooses_from_the_work_and_says_why(command, device, install, cli, caplog):
+    install(H100)
+    config = cli(*command.split(), "--dry-run", "--json").data
+    assert config["device"] == ("cpu" if device == "the CPU" else "auto")
+    [line] = caplog.messages
+    assert line.startswith(f"Using {device}: a step is ")
+
+
+def test_a_device_that_is_named_is_used_without_a_word(install, cli, caplog):
+    install(H100)
+    result = cli("train", "dqn", "CartPole-v1", "--device", "cuda", "--dry-run", "--json")
+    assert (result.data["device"], caplog.messages) == ("cuda", [])
