@@ -23,8 +23,7 @@ from workloads import WORKLOADS, Workload
 STEPS = 2_000_000  # more than a measurement gets through
 _SECONDS_BETWEEN_MARKS = 0.25
 _TURNS, _SECONDS_EACH = 5, 5  # as long as the pause between two deliveries to MLflow
-# rltrack spends a while importing MLflow and creating its store, beside the training.
-_SECONDS_TO_SETTLE = {"rltrack": 15, "stable_baselines3": 1, "sbx": 1}
+_SECONDS_TO_OPEN_MLFLOW = 15  # which is imported, and its store created, beside the training
 
 
 @dataclass
@@ -40,16 +39,19 @@ class Timing:
         return median(self.rates)
 
 
-def measure(name: str, entries: Sequence[tuple[str, dict[str, Any]]]) -> list[Timing]:
+def measure(
+    name: str, entries: Sequence[tuple[str, dict[str, Any]]], seconds: float = _SECONDS_EACH
+) -> list[Timing]:
     """Time each library with its settings, in turns, so that the machine's drift hits all alike."""
     with ExitStack() as stack:
         contenders = []
         for library, settings in entries:
             contenders.append(stack.enter_context(_launch(library, name, settings)))
-            contenders[-1].take_turn(_SECONDS_TO_SETTLE[library])
+            uses_mlflow = library == "rltrack" and settings.get("loggers") != []
+            contenders[-1].take_turn(_SECONDS_TO_OPEN_MLFLOW if uses_mlflow else 1)
         for _ in range(_TURNS):
             for one in contenders:
-                one.timing.rates.append(one.take_turn(_SECONDS_EACH))
+                one.timing.rates.append(one.take_turn(seconds))
         return [one.timing for one in contenders]
 
 
