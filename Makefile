@@ -5,7 +5,7 @@ TORCH ?= torch
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: quickstart test test-slow lint format
+.PHONY: quickstart test test-slow test-cuda lint format
 
 quickstart: $(VENV)/installed
 	$(BIN)/rltrack tune studies/quickstart.yaml
@@ -16,6 +16,10 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(PYTEST) -m slow
+
+test-cuda: $(VENV)/installed-dev
+	$(BIN)/python -c 'import torch; torch.cuda.init()'
+	$(PYTEST) -m cuda
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

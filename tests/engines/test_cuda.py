@@ -1,0 +1,151 @@
+"""What only a GPU can show. `make test-cuda` runs these, and they skip without one."""
+
+import gc
+
+import pytest
+import torch
+
+import rltrack
+from rltrack.engines import cuda
+from rltrack.engines.devices import process_set_up
+from rltrack.store.stored import StoredRun
+from support import QUICK, train, weights_of
+from support.engines import CASES, advance, assert_engines_agree, start
+from support.manual import ROOT
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.slow,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.usefixtures("no_plots"),
+]
+
+SMALL = {
+    "device": "cuda",
+    "engine": "compiled",
+    "agent.hidden": [16],
+    "agent.batch_size": 8,
+    "agent.learning_starts": 8,
+}
+
+
+@pytest.fixture
+def set_up():
+    with process_set_up(torch.device("cuda")):
+        yield
+
+
+@pytest.fixture
+def no_triton(monkeypatch):
+    monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
+    monkeypatch.setattr(cuda, "_fused", {})
+
+
+def assert_same_weights(one, other):
+    for seed in ("seed-0", "seed-1"):
+        ours, theirs = weights_of(one.folder / seed), weights_of(other.folder / seed)
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+@pytest.mark.parametrize(("case", "seeds"), [*((case, [0, 1]) for case in CASES), ("td3", [0])])
+def test_the_fused_graph_agrees_with_eager_on_the_cpu(case, seeds, set_up):
+    notices = assert_engines_agree(case, seeds, "cuda")
+    assert not [notice for notice in notices if notice.startswith("Warning")]
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1]], ids=["alone", "pair"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_unfused_graph_agrees_with_eager_on_the_cpu(case, seeds, set_up, no_triton):
+    assert not assert_engines_agree(case, seeds, "cuda")
+
+
+def test_a_graph_that_cannot_be_fused_is_still_captured(set_up, monkeypatch):
+    monkeypatch.setattr(cuda, "_fused", {})
+    monkeypatch.setattr("rltrack.engines.torch_internals.fuse", lambda *_: 1 / 0)
+    assert "runs unfused" in assert_engines_agree("dqn", device="cuda")[-1]
+
+
+def test_a_burst_gets_each_batch_though_the_gpu_lags_behind(set_up, no_triton):
+    def weights(lag):
+        [run], engine = start("td3", True, [0], device="cuda", buffer="uniform", gradient_steps=8)
+        sample = run.learner.sample
+        run.learner.sample = lambda: (torch.cuda._sleep(lag), sample())[1]
+        advance([run], engine, 12)
+        return run.weights
+
+    assert torch.equal(weights(lag=10**7), weights(lag=0))
+
+
+def test_a_seed_that_sits_out_or_goes_nan_leaves_its_neighbour_untouched(set_up):
+    (healthy, one), (poisoned, other) = (start("dqn", True, device="cuda") for _ in range(2))
+    advance(healthy, one, 20)
+    advance(poisoned, other, 10)
+    poisoned[0].is_running, before = False, poisoned[0].weights
+    advance(poisoned, other, 5)
+    assert torch.equal(poisoned[0].weights, before)
+    poisoned[0].is_running = True
+    next(poisoned[0].learner.lane.agent.parameters()).detach().fill_(torch.nan)
+    advance(poisoned, other, 5)
+    assert poisoned[0].learner.lane.diverged_at() == 11
+    assert torch.equal(poisoned[1].weights, healthy[1].weights)
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("agent", "env"), [("sac", "Pendulum-v1"), ("dqn", f"{ROOT}/examples/catch.py:Catch")]
+)
+def test_a_resume_is_exact(agent, env, engine):
+    config = SMALL | {"seeds": [0, 1], "engine": engine}
+    if agent == "dqn":
+        config["noise.decay_steps"] = 20
+    whole, half = (train(agent, env, steps=steps, **config) for steps in (60, 30))
+    resumed = rltrack.resume(half.name, steps=60)
+    assert set(resumed.runs.engine) == {engine}
+    assert_same_weights(whole, resumed)
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1]], ids=["alone", "pair"])
+def test_large_images_pass_the_start_up_check(seeds):
+    config = SMALL | {"agent.batch_size": 32, "buffer.capacity": 100}
+    result = train("dqn", "support.engines:Screen", steps=20, seeds=seeds, **config)
+    assert set(result.runs.engine) == {"compiled"}
+
+
+def test_plain_tensor_attributes_follow_the_agent(no_triton):
+    result = train("support.engines:HoldsPlainTensors", "CartPole-v1", steps=20, **SMALL)
+    assert (result.status, result.runs.engine[0]) == ("FINISHED", "compiled")
+
+
+def test_an_agent_that_cannot_be_captured_goes_on_eagerly(no_triton):
+    result = train("support.engines:UploadsInItsUpdate", "CartPole-v1", steps=20, **SMALL)
+    assert (result.status, result.runs.engine[0]) == ("FINISHED", "eager")
+    assert train("dqn", "CartPole-v1", steps=20, **SMALL).runs.engine[0] == "compiled"
+
+
+def test_one_run_after_another_takes_no_more_memory(no_triton):
+    def reserved():
+        assert train("dqn", "CartPole-v1", steps=12, **SMALL).runs.engine[0] == "compiled"
+        return torch.cuda.memory_reserved()
+
+    gc.disable()  # so that earlier graphs are still there at the next capture
+    try:
+        sizes = [reserved() for _ in range(5)]
+    finally:
+        gc.enable()
+    assert sizes[-1] <= sizes[1]
+
+
+def test_workers_share_the_gpu_and_score_as_one_does(workers_skip_plots):
+    def scores(workers):
+        search = {"trials": 3, "sampler": "random", "pruner": "none", "confirm": {"top": 0}}
+        search |= {"workers": workers, "space": {"agent.actor_lr": "log(1e-4, 1e-2)"}}
+        study = rltrack.tune("ddpg", "Pendulum-v1", steps=30, seeds=0, tune=search, **QUICK | SMALL)
+        trials = StoredRun.read(study.folder).children()
+        assert {(t.summary["engine"], t.summary["device"][:4]) for t in trials} == {
+            ("compiled", "cuda")
+        }
+        return [trial.seeds()[0].summary["final_return"] for trial in trials]
+
+    together = scores(3)
+    assert len(set(together)) == 3
+    assert scores(1) == together
