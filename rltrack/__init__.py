@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult
     from rltrack.analysis.verbs import compare, plot
     from rltrack.api import resume, train, tune
+    from rltrack.checkup.doctor import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
     from rltrack.plugin.agent import Agent, Batch, Update
@@ -32,6 +33,7 @@ _EXPORTS = {
     "analysis.results": ["RunResult", "StudyResult"],
     "analysis.verbs": ["compare", "plot"],
     "api": ["resume", "train", "tune"],
+    "checkup.doctor": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
     "plugin.agent": ["Agent", "Batch", "Update"],
@@ -70,6 +72,7 @@ __all__ = [
     "Task",
     "Update",
     "compare",
+    "doctor",
     "evaluate",
     "hookimpl",
     "load",

@@ -3,6 +3,7 @@
 import click
 
 from rltrack.cli.compare import compare
+from rltrack.cli.doctor import doctor
 from rltrack.cli.eval_ import eval_
 from rltrack.cli.export import export
 from rltrack.cli.import_ import import_
@@ -18,7 +19,21 @@ from rltrack.cli.ui import ui
 
 @click.group(
     "rltrack",
-    commands=[train, tune, resume, runs, sync, eval_, plot, compare, import_, export, plugins, ui],
+    commands=[
+        train,
+        tune,
+        resume,
+        runs,
+        sync,
+        eval_,
+        plot,
+        compare,
+        import_,
+        export,
+        plugins,
+        ui,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrack")

@@ -74,10 +74,10 @@ def fuse(graph: GraphModule, arguments: Sequence[Tensor]) -> Callable[..., objec
 
 
 def has_cpp_compiler() -> bool:
-    return shutil.which(_cpp_compiler()) is not None
+    return shutil.which(cpp_compiler()) is not None
 
 
-def _cpp_compiler() -> str:
+def cpp_compiler() -> str:
     return os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
 
 
@@ -86,7 +86,7 @@ def compile_package(graph: GraphModule, arguments: Sequence[Tensor], path: Path)
 
     settings = {
         "compile_threads": 1,
-        "cpp.cxx": (_cpp_compiler(),),  # torch reads CXX only once, at import
+        "cpp.cxx": (cpp_compiler(),),  # torch reads CXX only once, at import
         "cpp.threads": torch.get_num_threads(),
         "cpp.use_decompose_tanh": True,  # through exp, a simpler function
         "pattern_matcher": False,  # it would undo `products`

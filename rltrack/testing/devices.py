@@ -69,15 +69,11 @@ class _OneDevice(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         tensors = list(_tensors_in([*args, *kwargs.values()]))
-        stray = next((one for one in tensors if one.is_cpu and one.dim()), None)
-        if (
-            stray is not None
-            and func.__name__ not in _MAY_CROSS
-            and any(t.is_meta for t in tensors)
-        ):
+        strays = [tuple(one.shape) for one in tensors if one.is_cpu and one.dim()]
+        if strays and func.__name__ not in _MAY_CROSS and any(one.is_meta for one in tensors):
             raise LeftOnTheCpuError(
-                f"on a GPU, a tensor of the shape {tuple(stray.shape)} would be on the CPU. Make it "
-                "with device=obs.device, or keep it in an attribute of a module"
+                f"on a GPU, a tensor of the shape {strays[0]} would be on the CPU. Make it with "
+                "device=obs.device, or keep it in an attribute of a module"
             )
         return func(*args, **kwargs)
 

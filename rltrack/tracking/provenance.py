@@ -15,12 +15,16 @@ from rltrack.redaction import redact_arguments
 _LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
 
 
+def versions() -> dict[str, str]:
+    """Of Python, the libraries and the plugins."""
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | libraries | registry().versions
+
+
 def provenance() -> dict[str, str]:
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    versions |= registry().versions
     script = Path(sys.argv[0])
     program = script.parent.name if script.name == "__main__.py" else script.name
-    tags = {f"rltrack.version.{name}": number for name, number in versions.items()}
+    tags = {f"rltrack.version.{name}": number for name, number in versions().items()}
     command = shlex.join([program, *redact_arguments(sys.argv[1:])])
     tags |= {"rltrack.command": command, "mlflow.source.name": program}
     with suppress(OSError, KeyError):
