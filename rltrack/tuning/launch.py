@@ -163,8 +163,7 @@ def _open_pool(definition: Definition, size: int | None, scheduler: str | None =
 
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:
-    uid = study.record.stored().info.uid
-    with open_study(home, storage, study.name, uid, study.definition) as backend:
+    with open_study(home, storage, study.record.stored(), study.definition) as backend:
         search = Search(study, backend)
         search.run()
         verdict = choose_winner(study, search.ranking())

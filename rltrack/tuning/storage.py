@@ -19,9 +19,9 @@ from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
 from rltrack.store.stored import StoredRun
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.ownership import own_study, stored_trials
 from rltrack.tuning.samplers import pruner_for
 
-_OWNER = "rltrack.uid"
 _DATABASE = "optuna.db"
 
 
@@ -56,56 +56,42 @@ def check_stored_study(home: Home, url: str | None, study: StoredRun) -> None:
     name, n_trials = study.info.name, len(read_trials(study))
     try:
         # With no trials to lose, tables that a kill left half made may as well be finished.
-        owner, n_stored = _look_up(url, name, read_only=n_trials > 0)
+        n_stored = _count_trials(url, study, read_only=n_trials > 0)
     except InputError as error:
         problem = str(error).rstrip(".")
     except Exception as error:  # junk in a table can raise anything
         problem = f"The storage {url} is damaged: {describe(error.__cause__ or error)}"
     else:
-        if owner not in (None, study.info.uid):
-            problem = f"The storage {url} has another study of that name"
-        elif n_stored < n_trials:
-            problem = f"The storage {url} has lost trials: it holds {n_stored} of {n_trials}"
-        else:
+        if n_stored >= n_trials:
             return
+        problem = f"The storage {url} has lost trials: it holds {n_stored} of {n_trials}"
     advice = "Nothing was changed. Bring Optuna's database back, or start a new study."
     raise InputError(redact(f"{name!r} cannot be resumed. {problem}. {advice}"))
 
 
-def _look_up(url: str, name: str, *, read_only: bool) -> tuple[str | None, int]:
-    """The owner of the stored study, and its number of trials."""
+def _count_trials(url: str, study: StoredRun, *, read_only: bool) -> int:
     parsed = make_url(url)
     is_file = parsed.get_backend_name() == "sqlite"
     if is_file and not ((path := Path(str(parsed.database))).exists() and path.stat().st_size):
-        return None, 0  # connecting would create it
+        return 0  # connecting would create it
     with _connect(url, read_only=read_only) as storage:
         if is_file:  # damage to an index would otherwise show only when it is written to
             with storage.engine.connect() as connection:
                 finding = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
             if finding != "ok":
                 raise ValueError(finding)
-        if name not in optuna.get_all_study_names(storage):
-            return None, 0
-        number = storage.get_study_id_from_name(name)
-        return storage.get_study_user_attrs(number).get(_OWNER), len(storage.get_all_trials(number))
+        return len(stored_trials(storage, study))
 
 
 @contextmanager
 def open_study(
-    home: Home, url: str | None, name: str, uid: str, definition: Definition
+    home: Home, url: str | None, stored: StoredRun, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
     with _connect_at_home(home, url) as storage:
-        study = optuna.create_study(
-            storage=storage,
-            study_name=name,
-            directions=["maximize" if is_maximized(one) else "minimize" for one in objectives],
-            pruner=pruner_for(definition),
-            load_if_exists=True,
-        )
-        if study.user_attrs.get(_OWNER, uid) != uid:
-            raise InputError(f"Optuna's storage has a study {name!r} that is not this one.")
-        study.set_user_attr(_OWNER, uid)
+        directions = ["maximize" if is_maximized(one) else "minimize" for one in objectives]
+        name = own_study(storage, stored, directions)
+        study = optuna.load_study(study_name=name, storage=storage, pruner=pruner_for(definition))
         study.set_user_attr("rltrack.definition", definition.as_data())
         study.set_metric_names(list(objectives))
         yield study
