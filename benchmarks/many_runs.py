@@ -59,9 +59,11 @@ def clone(source: Path, target: Path, store: sqlite3.Connection, name: str) -> N
             (target / path.name).mkdir() if path.is_dir() else (target / path.name).touch()
 
     record = json.loads((source / "record.json").read_text())
-    info = record["info"]
+    info, uid = record["info"], uuid.uuid4().hex
     info["name"] = info["name"].replace(info["tags"]["rltrack.name"], name, 1)
-    info["uid"], info["tags"]["rltrack.name"] = uuid.uuid4().hex, name
+    if (attempts := source.parent.parent / "attempts" / info["uid"]).exists():
+        shutil.copyfile(attempts, attempts.with_name(uid))
+    info["uid"], info["tags"]["rltrack.name"] = uid, name
     (target / "record.json").write_text(json.dumps(record, indent=1))
 
     links = json.loads((source / "mlflow.json").read_text())
@@ -85,7 +87,6 @@ def main() -> None:
                     source = home / "runs" / ("lone" if number % 10 else "group")
                     clone(source, source.with_name(f"run-{number}"), store, f"run-{number}")
             count = size
-            cost(home, "sync")  # a home that is in use has had one
             costs = [cost(home, command) for command in ("runs", "sync", "ui")]
             cells = [f"{cpu:.1f} CPU s, {wall:.1f} s" for cpu, wall in costs]
             print(f"| {size:,} | {' | '.join(cells)} |", flush=True)

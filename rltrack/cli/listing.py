@@ -37,7 +37,7 @@ def list_runs(home: Home) -> Output:
         lines = [f"There are no runs in {home.path}."]
         return Output({"runs": []}, lines, ["rltrack train dqn CartPole-v1"])
     next_command = f"rltrack runs {quote(entries[-1]['name'])}"
-    return Output({"runs": entries}, _columns(_HEADERS, rows), [next_command])
+    return Output({"runs": entries}, [_columns(_HEADERS, rows)], [next_command])
 
 
 def _row(entry: dict[str, Any]) -> list[str]:
@@ -56,7 +56,7 @@ def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
     return count(len(entry["runs"]), "seed"), fmean(scores) if scores and entry["env"] else None
 
 
-def _columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+def _columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A table of rich's takes seconds for a thousand rows."""
     widths = [max(map(cell_len, column)) for column in zip(headers, *rows, strict=True)]
 
@@ -64,4 +64,5 @@ def _columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]
         cells = zip(row, widths, strict=True)
         return "   ".join(text + " " * (width - cell_len(text)) for text, width in cells).rstrip()
 
-    return [line(headers), "─" * (sum(widths) + 3 * (len(widths) - 1)), *map(line, rows)]
+    rule = "─" * (sum(widths) + 3 * (len(widths) - 1))
+    return "\n".join([line(headers), rule, *map(line, rows)])

@@ -20,4 +20,5 @@ def sync(name: str | None) -> Output:
     lines = [f"{one}: {'; '.join(own.problems) or own.state}" for one, own in outcomes.items()]
     has_failed = any(outcome.problems for outcome in outcomes.values())
     next_command = "rltrack sync" if has_failed else "rltrack ui"
-    return Output(data, lines or [f"There are no runs in {home.path}."], [next_command], has_failed)
+    text = "\n".join(lines) or f"There are no runs in {home.path}."
+    return Output(data, [text], [next_command], has_failed)

@@ -51,7 +51,7 @@ class MlflowStore:
 
     def run_id(self, run: RunInfo) -> str:
         """The id of `run` in this store, where it is created if need be. Its parent must exist."""
-        if link := _read_links(run.folder).get(self.destination(self._home)):
+        if link := read_links(run.folder).get(self.destination(self._home)):
             return link["run_id"]
         experiment_id = self._experiment_id(run.experiment)
         # An attempt that was cut off may have got through, and a link may have been lost.
@@ -72,7 +72,7 @@ class MlflowStore:
         return run_id
 
     def _link(self, run: RunInfo, **ids: str) -> None:
-        links, destination = _read_links(run.folder), self.destination(self._home)
+        links, destination = read_links(run.folder), self.destination(self._home)
         links[destination] = links.get(destination, {}) | ids
         write_json(run.folder / LINKS, {"stores": links})
 
@@ -136,14 +136,14 @@ def destination_in_use(home: Path) -> str:
 
 
 def forget_link(folder: Path, destination: str) -> None:
-    links = _read_links(folder)
+    links = read_links(folder)
     if links.pop(destination, None):
         write_json(folder / LINKS, {"stores": links})
 
 
 def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     """A run's `run_id` and `experiment_id` in the store in use; empty until it arrives there."""
-    return _read_links(folder).get(destination_in_use(home), {})
+    return read_links(folder).get(destination_in_use(home), {})
 
 
 def _title(run: RunInfo) -> str:
@@ -153,7 +153,7 @@ def _title(run: RunInfo) -> str:
     return f"{run.name.removeprefix(f'{run.parent.name} ')} ({run.parent.name})"
 
 
-def _read_links(folder: Path) -> dict[str, dict[str, str]]:
+def read_links(folder: Path) -> dict[str, dict[str, str]]:
     """Those that can be read. Any other is found again by the run's uid."""
     try:
         return {

@@ -3,9 +3,9 @@
 import os
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -38,8 +38,15 @@ class StoredRun:
     status: Status
     error: str | None
     summary: dict[str, Any]
-    is_copy: bool = field(default=False, kw_only=True)
-    """Whether it still has the uid of the run whose folder it was copied from."""
+    _: KW_ONLY
+    attempts: int = 0
+    """How often it has been started."""
+    place: str | None = None
+    """Where its folder was, when that last mattered."""
+    is_renamed: bool = False
+    """Whether its record still has the name of another folder."""
+    is_copy: bool = False
+    """Whether that other folder is still there, with the same uid."""
 
     @classmethod
     def read(cls, folder: Path, parent: RunInfo | None = None) -> Self:
@@ -52,9 +59,10 @@ class StoredRun:
             run = _SHAPE.validate_python(data)
         except (KeyError, TypeError, ValidationError) as error:
             raise DamagedFileError(folder / RECORD, "it is not a run's record.") from error
-        info = _named_after_folder(run.info)
-        is_copy = info is not run.info and is_twin(_place_of(run.info), run.info)
-        return cls(info, run.status, run.error, run.summary, is_copy=is_copy)
+        if (info := _named_after_folder(run.info)) is not run.info:
+            is_copy = is_twin(_place_of(run.info), run.info)
+            run = replace(run, info=info, is_renamed=True, is_copy=is_copy)
+        return cast(Self, run)
 
     @classmethod
     def named(cls, home: Home, name: str) -> Self:
@@ -83,7 +91,8 @@ class StoredRun:
         return [self.info.uid, *self.info.tags.get(COPIED_FROM, "").split()]
 
     def children(self) -> list[Self]:
-        return [self.read(folder, self.info) for folder in child_folders(self.folder)]
+        folders = [] if self.info.kind == "seed" else child_folders(self.folder)
+        return [self.read(folder, self.info) for folder in folders]
 
     def family(self) -> list[Self]:
         """Itself and all under it, parents first."""

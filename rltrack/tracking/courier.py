@@ -8,10 +8,11 @@ from pathlib import Path
 
 from rltrack.config.schema import Component
 from rltrack.store.home import quote
-from rltrack.store.stored import RECORD
+from rltrack.store.stored import RECORD, StoredRun
 from rltrack.tracking.delivery import Delivery
 from rltrack.tracking.identity import note_attempts, settle_identity
 from rltrack.tracking.mending import mend_journal
+from rltrack.tracking.recipient import Recipient
 
 
 @contextmanager
@@ -20,11 +21,11 @@ def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     if (root / RECORD).exists():
         for problem in filter(None, map(mend_journal, settle_identity(root).family())):
             logging.getLogger("rltrack").warning("Warning: %s", problem)
-    deliveries = [Delivery(root, logger) for logger in loggers]
+    deliveries = [Delivery(root, Recipient(logger, root.parent.parent)) for logger in loggers]
     done = threading.Event()
 
     def follow(delivery: Delivery) -> None:
-        while not done.wait(delivery.interval):
+        while not done.wait(delivery.recipient.interval):
             delivery.catch_up()
         delivery.finish()
 
@@ -38,11 +39,11 @@ def couriers(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
         for thread in threads:
             thread.join()
         with suppress(OSError):  # it never started, or the disk is full
-            note_attempts(root)
+            note_attempts(StoredRun.read(root))
         for delivery in deliveries:
             if delivery.failure:
                 logging.getLogger("rltrack").warning(
                     "The %s logger is behind. Send it the rest with: rltrack sync %s",
-                    delivery.name,
+                    delivery.recipient.name,
                     quote(root.name),
                 )

@@ -1,17 +1,16 @@
 """Feeding one logger from the journals of a run and of everything under it."""
 
-import hashlib
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rltrack.config.schema import Component
 from rltrack.errors import describe
 from rltrack.plugin.logger import Logger, Point
 from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
 from rltrack.store.stored import RECORD, StoredRun, child_folders
-from rltrack.tracking.cursor import CURSORS, Cursor
+from rltrack.tracking.cursor import Cursor
+from rltrack.tracking.recipient import Recipient
 
 _MOST_POINTS = 1000
 _FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
@@ -20,30 +19,14 @@ _FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can w
 class Delivery:
     """How far each journal has been delivered is kept beside it, so any process can go on."""
 
-    def __init__(self, root: Path, component: Component) -> None:
-        self.name = component.name
+    def __init__(self, root: Path, recipient: Recipient) -> None:
+        self.recipient = recipient
         self.failure: str | None = None
         self._root = root
-        self._class, self._config = component.load("logger")
-        self.destination = self._class.destination(self._config, root.parent.parent)
-        digest = hashlib.sha256(f"{self.name} {self.destination}".encode()).hexdigest()
-        self._cursor = f"{CURSORS}/{digest[:16]}"
         self._offsets: dict[Path, int] = {}
         self._refused: dict[Path, str] = {}
         self._settled: dict[Path, int] = {}
         self._loggers: dict[Path, Logger] = {}
-
-    @property
-    def interval(self) -> float:
-        return self._class.interval
-
-    def is_behind(self, folder: Path) -> bool:
-        return Cursor.read(folder / self._cursor).complete < Journal(folder).size()
-
-    def start_over(self, folder: Path) -> None:
-        """Have the whole journal in `folder` delivered again."""
-        (folder / self._cursor).unlink(missing_ok=True)
-        self._rewind(folder)
 
     def catch_up(self) -> None:
         """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
@@ -54,7 +37,7 @@ class Delivery:
         if failures and not self.failure:
             logging.getLogger("rltrack").warning(
                 "Warning: the %s logger failed, and will be tried again. Nothing is lost. (%.200s)",
-                self.name,
+                self.recipient.name,
                 failures[0],
             )
         self.failure = failures[0] if failures else None
@@ -89,7 +72,7 @@ class Delivery:
             self._settled[folder] = self._offsets[folder]
 
     def _deliver(self, folder: Path) -> None:
-        cursor = folder / self._cursor
+        cursor = self.recipient.cursor_in(folder)
         complete, reached = Cursor.read(cursor)
         events = (
             (event, offset)
@@ -98,9 +81,7 @@ class Delivery:
         )
         for event, offset in _join_metrics(events):
             if folder not in self._loggers:
-                logger = self._class(self._config, StoredRun.read(folder).info)
-                logger.start()
-                self._loggers[folder] = logger
+                self._loggers[folder] = self.recipient.start_logger(StoredRun.read(folder).info)
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:

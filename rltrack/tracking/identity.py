@@ -10,7 +10,6 @@ import uuid
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from rltrack.store.files import read_json, write_atomically
 from rltrack.store.home import MANIFEST
@@ -20,43 +19,47 @@ from rltrack.tracking.cursor import CURSORS
 from rltrack.tracking.record import amend_record
 
 
+def is_settled(run: StoredRun) -> bool:
+    return run.attempts == _known_attempts(run) and not (run.is_renamed or _has_moved(run))
+
+
 def settle_identity(folder: Path) -> StoredRun:
     """Make the records under `folder`, which must be held, say who they are now."""
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         folder = folder.resolve()  # a second name is no new name
-    run, stored = StoredRun.read(folder), read_json(folder / RECORD)
-    is_renamed = stored["info"]["name"] != run.info.name
-    # A home's own stores are copied with it, so only a server can be shared with another home.
-    has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
-    has_moved = has_server and stored.get("place") != str(folder)
-    is_copy = (
-        run.is_copy
-        or stored.get("attempts", 0) < _known_attempts(run)
-        or (has_moved and is_twin(Path(stored.get("place", folder)), run.info))
-        or (is_renamed and _has_older_twin(run))
-    )
-    if not (is_copy or is_renamed or has_moved):
-        _note_attempts(run, stored)
-        return run
-    for member in reversed(run.family()):  # the top one last, so that a crash leaves it unsettled
-        _rewrite(member, as_copy=bool(is_copy))
+    run = StoredRun.read(folder)
+    is_copy = _is_copy(run)
+    if is_copy or run.is_renamed or _has_moved(run):
+        for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
+            _rewrite(member, as_copy=is_copy)
     if is_copy:
         logging.getLogger("rltrack").warning(
             "%s is a copy of another run's folder, so it is logged as a run of its own.",
             folder.name,
         )
-    note_attempts(folder)
-    return StoredRun.read(folder)
+    note_attempts(run := StoredRun.read(folder))
+    return run
 
 
-def note_attempts(folder: Path) -> None:
+def note_attempts(run: StoredRun) -> None:
     """Keep count outside the folder, so that a backup which takes its place shows as older."""
-    _note_attempts(StoredRun.read(folder), read_json(folder / RECORD))
+    if run.attempts > _known_attempts(run):
+        write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
 
 
-def _note_attempts(run: StoredRun, stored: dict[str, Any]) -> None:
-    if stored.get("attempts", 0) > _known_attempts(run):
-        write_atomically(_count_of(run), str(stored["attempts"]).encode(), durable=False)
+def _is_copy(run: StoredRun) -> bool:
+    return (
+        run.is_copy
+        or run.attempts < _known_attempts(run)
+        or (_has_moved(run) and is_twin(Path(run.place or run.folder), run.info))
+        or (run.is_renamed and _has_older_twin(run))
+    )
+
+
+def _has_moved(run: StoredRun) -> bool:
+    """A home's own stores are copied with it, so only a server can be shared with another home."""
+    has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
+    return bool(has_server) and run.place != str(run.folder)
 
 
 def _known_attempts(run: StoredRun) -> int:

@@ -10,16 +10,18 @@ from rltrack.config.schema import Component
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import fill
 from rltrack.errors import InputError, explain
-from rltrack.redaction import redact
+from rltrack.redaction import STARS, redact
 from rltrack.store.files import DamagedFileError, read_json
 from rltrack.store.home import MANIFEST, Home
 from rltrack.store.journal import Journal
 from rltrack.store.mlflow_inventory import Inventory
-from rltrack.store.mlflow_store import destination_in_use, forget_link, read_link
+from rltrack.store.mlflow_store import forget_link
 from rltrack.store.stored import RECORD, StoredRun
+from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.delivery import Delivery
-from rltrack.tracking.identity import settle_identity
+from rltrack.tracking.identity import is_settled, settle_identity
 from rltrack.tracking.mending import mend_journal
+from rltrack.tracking.recipient import Recipient
 from rltrack.tracking.record import JOURNAL_CUT, close_abandoned
 
 
@@ -32,41 +34,103 @@ class Outcome:
 
 def sync_runs(names: Iterable[str], home: Home) -> dict[str, Outcome]:
     """Whatever is wrong with one run is its own problem, and holds up no other."""
-    inventory, outcomes = Inventory(home.path), {}
-    for name in names:
-        outcomes[name] = outcome = Outcome()
+    sync, outcomes = _Sync(home), {name: Outcome() for name in names}
+    for name, outcome in outcomes.items():
         try:
-            _sync(name, home, inventory, outcome)
+            sync.visit(home.find(name), outcome)
         except Exception as error:
             outcome.problems.append(redact(explain(error)))
     return outcomes
 
 
-def _sync(name: str, home: Home, inventory: Inventory, outcome: Outcome) -> None:
-    folder = home.find(name)
-    if not (folder / RECORD).exists():
-        if Journal(folder).size():
-            raise InputError(f"{folder / RECORD} is missing.")
-        outcome.state = "not started"
-        return
-    with ExitStack() as stack:
+class _Sync:
+    """Most runs need nothing, so finding that out takes no lock and reads little."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._inventory = Inventory(home.path)
+        self._known: dict[tuple[str, Path | None], Recipient] = {}
+
+    def visit(self, folder: Path, outcome: Outcome) -> None:
         try:
-            stack.enter_context(home.hold(name, patience=0))
-        except InputError:
-            outcome.state = "running, and doing its own logging"
+            family = StoredRun.read(folder).family()
+        except FileNotFoundError:
+            if Journal(folder).size():
+                raise InputError(f"{folder / RECORD} is missing.") from None
+            outcome.state = "not started"
             return
-        family = settle_identity(folder).family()
-        outcome.problems += filter(None, map(mend_journal, family))
         if any(run.summary.get(JOURNAL_CUT) for run in family):
             outcome.state = "up to date with what is left of a journal that was cut short"
-        if any(run.status == "RUNNING" for run in family):
-            close_abandoned(family[0], "KILLED", "Its process died.")
-        for index, stored in enumerate(_loggers_of(folder)):
+        recipients = self._recipients(folder, outcome)
+        if is_settled(family[0]) and self._has_arrived(family, recipients):
+            return
+        with ExitStack() as stack:
             try:
-                logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
-                _deliver(Delivery(folder, Component(**logger)), family, inventory)
+                stack.enter_context(self._home.hold(folder.name, patience=0))
+            except InputError:
+                outcome.state = "running, and doing its own logging"
+            else:
+                self._catch_up(folder, recipients, outcome)
+
+    def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
+        recipients = []
+        for index, stored in enumerate(_loggers_of(folder)):
+            text = repr(stored)
+            key = text, folder if "${" in text or STARS in text else None  # secrets are a run's own
+            try:
+                if key not in self._known:
+                    logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
+                    self._known[key] = Recipient(Component(**logger), self._home.path)
+                recipients.append(self._known[key])
             except InputError as error:
                 outcome.problems.append(str(error))
+        return recipients
+
+    def _has_arrived(self, family: Sequence[StoredRun], recipients: Sequence[Recipient]) -> bool:
+        for run in family:
+            journal = Journal(run.folder)
+            if run.status == "RUNNING" or not journal.has_ended():
+                return False
+            size = journal.size()
+            if any(Cursor.read(one.cursor_in(run.folder)) != (size, size) for one in recipients):
+                return False
+        try:
+            return not any(self._lost(family, recipient) for recipient in recipients)
+        except InputError:
+            return False
+
+    def _catch_up(self, folder: Path, recipients: Sequence[Recipient], outcome: Outcome) -> None:
+        family = settle_identity(folder).family()
+        outcome.problems += filter(None, map(mend_journal, family))
+        close_abandoned(family[0], "KILLED", "Its process died.")
+        for recipient in recipients:
+            delivery = Delivery(folder, recipient)
+            try:
+                for run in self._lost(family, recipient):
+                    recipient.cursor_in(run.folder).unlink(missing_ok=True)
+                    forget_link(run.folder, recipient.destination)
+            except InputError as error:
+                delivery.failure = str(error)
+            else:
+                delivery.catch_up()
+            if delivery.failure:
+                outcome.problems.append(f"the {recipient.name} logger failed: {delivery.failure}")
+
+    def _lost(self, family: Sequence[StoredRun], recipient: Recipient) -> list[StoredRun]:
+        """Those that MLflow lacks, or lacks the end of, as when it was restored from a backup."""
+
+        def was_sent(run: StoredRun) -> bool:
+            cursor = Cursor.read(recipient.cursor_in(run.folder))
+            return cursor.complete == Journal(run.folder).size()
+
+        if not self._inventory.is_at(recipient.destination):
+            return []
+        statuses = self._inventory.statuses([run.folder for run in family])
+        return [
+            run
+            for run, status in zip(family, statuses, strict=True)
+            if status is None or (status == "RUNNING" and was_sent(run))
+        ]
 
 
 def _loggers_of(folder: Path) -> list[dict[str, Any]]:
@@ -75,27 +139,3 @@ def _loggers_of(folder: Path) -> list[dict[str, Any]]:
         case {"config": {"loggers": list(loggers)}} | {"base": {"loggers": list(loggers)}}:
             return loggers
     raise DamagedFileError(folder / MANIFEST, "it lists no loggers.")
-
-
-def _deliver(delivery: Delivery, family: Sequence[StoredRun], inventory: Inventory) -> None:
-    if delivery.destination == destination_in_use(family[0].info.home):
-        _start_over_where_lost(delivery, family, inventory)
-    if any(delivery.is_behind(run.folder) for run in family):
-        delivery.catch_up()
-    if delivery.failure:
-        raise InputError(f"the {delivery.name} logger failed: {delivery.failure}")
-
-
-def _start_over_where_lost(
-    delivery: Delivery, family: Sequence[StoredRun], inventory: Inventory
-) -> None:
-    """MLflow's store may have been emptied, or restored from a backup."""
-    links = [read_link(run.folder, run.info.home) for run in family]
-    statuses = inventory.statuses([link for link in links if link])
-    for run, link in zip(family, links, strict=True):
-        status = statuses.get(link.get("run_id", ""))
-        if status is None:
-            delivery.start_over(run.folder)
-            forget_link(run.folder, delivery.destination)
-        elif status == "RUNNING" and not delivery.is_behind(run.folder):
-            delivery.start_over(run.folder)
