@@ -118,10 +118,11 @@ class RunResult(_Result):
         return pd.DataFrame(self.as_json()["runs"])
 
     def as_json(self) -> dict[str, Any]:
+        header = self._header()
         runs = [
             {
                 "seed": seed.seed,
-                "run_id": seed.run_id,
+                "run_id": header["run_id"] if seed is self._run else seed.run_id,
                 "status": self._status_of(seed),
                 "steps": seed.summary.get("steps", 0),
                 **{name: seed.summary.get(name) for name in _SEED_FACTS},
@@ -129,7 +130,7 @@ class RunResult(_Result):
             }
             for seed in self._run.seeds()
         ]
-        return self._header() | {"runs": runs}
+        return header | {"runs": runs}
 
 
 class StudyResult(_Result):

@@ -100,7 +100,10 @@ def _connect(database: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _is_gone(database: Path) -> bool:
-    return not (database.exists() and database.stat().st_size)
+    try:
+        return database.stat().st_size == 0
+    except FileNotFoundError:
+        return True
 
 
 def _read_stamp(home: Path) -> dict[str, Any]:
