@@ -139,6 +139,7 @@ class RunConfig(Storable):
     video: VideoConfig = VideoConfig()
     stop: StopConfig = StopConfig()
     init: str | None = option(None, "A run whose best weights this one starts from")
+    init_keeps: list[str] = option([], "Agent options that win over `init`; filled in for you")
     experiment: str | None = option(
         None, "MLflow experiment; null is the env's id", min_length=1, max_length=250
     )

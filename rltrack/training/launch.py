@@ -15,6 +15,7 @@ from rltrack.store.stored import logged_params
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
 from rltrack.training.first_update import warn_if_no_update
+from rltrack.training.given_options import with_given_options
 from rltrack.training.job import Job, headline
 from rltrack.training.limits import check_counts
 from rltrack.training.placement import place
@@ -35,7 +36,7 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
         home.check_unused(name)
     warn_if_no_update(plan)
     plan = place(plan)
-    return plan.config.model_copy(update={"engine": plan.engine()})
+    return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})
 
 
 def given_name(settings: Sequence[Setting]) -> str | None:

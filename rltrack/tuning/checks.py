@@ -16,6 +16,7 @@ from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
+from rltrack.training.given_options import with_given_options
 from rltrack.training.limits import check_count, check_counts
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
@@ -46,8 +47,9 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
     cpu_workers = min(tune.workers or tune.trials, tune.trials, n_cores())
     plan = place(plan, cpu_workers, is_remote=is_remote)
 
+    base = with_given_options(plan, settings, searched=space)
     definition = Definition(
-        base=plan.config.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
+        base=base.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
         tune=tune,
         given={
             kind: _given(merged.get(kind, {}), plan.config.as_params()[kind]) for kind in SWAPPABLE
