@@ -67,6 +67,12 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def as_cause(error: Exception) -> Exception:
+    """To raise from. Python prints a cause whole, so one that quotes a secret gets a stand-in."""
+    text = "".join(traceback.format_exception(error))
+    return error if redact(text) == text else Exception(redact(text))
+
+
 def explain(error: Exception) -> str:
     """Our own message, or else the exception and where it was raised."""
     if isinstance(error, InputError | RunFailedError):

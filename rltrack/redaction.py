@@ -24,7 +24,10 @@ _LOGIN = re.compile(
 )
 _PARAMETER = re.compile(r"""(?<=[?&;])([\w-]+)=(?=([^\s&'"]+))""")
 _SECRET_IF_LONG = re.compile(r"key|sig|.*signature", re.IGNORECASE)
-_ASSIGNMENT = re.compile(r"""([\w-]+)['"]?(?:=|:\s+)(?=("[^"]*"|'[^']*'|[^,}\]&]+))""")
+_ASSIGNMENT = re.compile(
+    r"""(?<![?&;\w-])([\w-]+)['"]?(?:=|:\s+)(?=((?<==).+|"[^"]*"|'[^']*'|[^,}\]]+))""", re.DOTALL
+)
+_NO_SECRET = re.compile(r"true|false|null|\d{1,3}|.*\$\{.*", re.IGNORECASE)
 
 _known: dict[str, str] = {}
 
@@ -87,8 +90,8 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_value = before.startswith("--") and "=" not in before and not argument.startswith("--")
         text = STARS if is_value and is_secret_name(before) else redact(argument)
-        for match in reversed(list(_ASSIGNMENT.finditer(text))):
-            if is_secret_name(match[1]) and "${" not in match[2]:
+        for match in reversed(list(_ASSIGNMENT.finditer(text))):  # so that earlier places hold
+            if is_secret_name(match[1]) and not _NO_SECRET.fullmatch(match[2]):
                 text = f"{text[: match.start(2)]}{STARS}{text[match.end(2) :]}"
         redacted.append(text)
     return redacted

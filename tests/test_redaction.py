@@ -62,7 +62,7 @@ def test_a_short_secret_spoils_no_longer_word():
 
 
 def test_arguments_that_follow_the_name_of_a_secret_are_starred():
-    typed = "--api-key k1 --token=k2 a.password=k3 --max-tokens 5 --use-token --lr 1 token=${env:T}"
-    redacted = typed.replace("k1", "***").replace("k2", "***").replace("k3", "***")
+    typed = "--api-key k1 --token=k2 a.password=k3,] --use-token --lr 1 token=${env:T} a_token=0"
+    redacted = typed.replace("k1", "***").replace("k2", "***").replace("k3,]", "***")
     assert redact_arguments(typed.split()) == redacted.split()
     assert redact_arguments(["x={token: k4, n: 1"]) == ["x={token: ***, n: 1"]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from rltrack.analysis.differences import differing_keys
 from rltrack.config.env_names import short_name
 from rltrack.media.text import cell
+from rltrack.redaction import REFERENCE
 
 Settings: TypeAlias = Mapping[str, Any]
 
@@ -27,7 +28,11 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
     if params.get("env.atari_preprocessing") is False:
         settings["atari_preprocessing"] = False
     wrappers = params.get("env.wrappers")
-    return settings | _of_wrappers(wrappers if isinstance(wrappers, list) else [])
+    settings |= _of_wrappers(wrappers if isinstance(wrappers, list) else [])
+    names = (name for *_, name in REFERENCE.findall(str(settings)))
+    return settings | {
+        f"${n}": params[f"variables.{n}"] for n in names if f"variables.{n}" in params
+    }
 
 
 def complete(partial: Settings, known: Sequence[Settings]) -> Settings:

@@ -12,7 +12,7 @@ from rltrack.cli.completion import RUN
 @click.option("--trials", type=Count(), metavar="TOTAL", help="Extend a study to this many trials.")
 @click.option("--workers", type=Count(), metavar="N", help="A study's processes, this time.")
 @click.option("--scheduler", metavar="ADDRESS", help="A study's Dask cluster this time, or none.")
-@click.option("--storage", metavar="URL", help="A study's database, if it needs a password.")
+@click.option("--storage", metavar="URL", help="A study's database, with a new password.")
 def resume(name: str, **changes: Any) -> Output:
     """Continue a run or a study from where it stopped, or extend one that has finished."""
     from rltrack import api

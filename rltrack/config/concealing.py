@@ -1,5 +1,6 @@
 """From values to references. A config holds real values, and is stored only through these."""
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -18,16 +19,25 @@ from rltrack.config.variables import (
     is_secret,
     leaves,
     map_leaves,
+    read_json_or_text,
     remember_secrets,
 )
 from rltrack.config.yaml_io import KeyPath
 from rltrack.plugin.options import Options
-from rltrack.redaction import REFERENCE, STARS, remember, secrets_in_urls
+from rltrack.redaction import (
+    REFERENCE,
+    STARS,
+    is_secret_name,
+    remember,
+    secrets_in_urls,
+    without_passwords,
+)
 
 _PASSED_ON = re.compile(
     r"(agent|buffer|noise)\.(?!name$)|loggers\.|env\.(kwargs|wrappers|python)"
     r"|tune\.(storage|scheduler)"
 )
+_SHAPES_RESULTS = ("agent", "buffer", "noise", "env")
 _LONG_ENOUGH_TO_HIDE = 8
 
 
@@ -93,6 +103,19 @@ class References:
                 if not is_pinned(place) or (pinned and branch[_index(branch, last)] == value):
                     branch[_index(branch, last)] = text
         return data
+
+    def fingerprints(self) -> dict[str, Any]:
+        """Of the variables that shape results and are no secrets: enough to see them differ."""
+        shaping, secret = set(), set()
+        for place, text, value in self.stand_ins:
+            in_urls = [str(value)[part] for _, part in secrets_in_urls(str(value))]
+            for name in self.variables.keys() & {name for *_, name in REFERENCE.findall(text)}:
+                if place[0] in _SHAPES_RESULTS and not is_pinned(place):
+                    shaping.add(name)
+                is_named = any(map(is_secret_name, (*place, name)))
+                if is_named or _is_under(place, self.declared) or self.variables[name] in in_urls:
+                    secret.add(name)
+        return {name: _fingerprint(self.variables[name]) for name in sorted(shaping - secret)}
 
     def remember(self) -> None:
         """Have this process keep the secrets out of its messages."""
@@ -174,6 +197,14 @@ class Storable(Options):
 
     def _declared_secrets(self) -> Iterable[KeyPath]:
         return ()
+
+
+def _fingerprint(text: str) -> Any:
+    if len(text) < _LONG_ENOUGH_TO_HIDE and isinstance(
+        value := read_json_or_text(text), int | float
+    ):
+        return value
+    return f"#{hashlib.sha256(os.fsencode(without_passwords(text))).hexdigest()[:4]}"
 
 
 def _index(tree: Any, key: str) -> Any:

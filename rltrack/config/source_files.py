@@ -44,6 +44,9 @@ def checksums(*configs: RunConfig) -> dict[str, str]:
             name += "'"
         found[name] = hashlib.sha256(content).hexdigest()[:8]
         files += _imported(file, content)
+    for config in configs:  # a variable changes what the code does, just as an edit would
+        marks = config.references.fingerprints()
+        found |= {f"${{env:{name}}}": str(mark) for name, mark in marks.items()}
     return found
 
 

@@ -25,7 +25,7 @@ from rltrack.envs.hosted_world import old_api
 from rltrack.envs.parallel_world import ParallelWorld
 from rltrack.envs.unity.world import UnityWorld
 from rltrack.envs.world import World
-from rltrack.errors import InputError, describe, suggest
+from rltrack.errors import InputError, as_cause, describe, suggest
 from rltrack.plugin.references import is_reference, load_reference
 
 # It keeps one physics world for life, and the same seed and actions then give another episode.
@@ -62,7 +62,7 @@ def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
     except Exception as error:
         explain_missing_module(error, name)
         reason = describe(error).partition(" was raised from the environment creator")[0]
-        raise InputError(f"The env {name} {problem}: {reason}") from error
+        raise InputError(f"The env {name} {problem}: {reason}") from as_cause(error)
 
 
 def _make_wrapped(config: EnvConfig, render: bool) -> Any:

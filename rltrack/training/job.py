@@ -91,7 +91,8 @@ class Job(BaseModel, frozen=True):
             kind=kind,
             experiment=experiment_of(config),
             description=f"{headline(config)}, {whose}. {self.description}".strip(),
-            params=params_of(config.as_params()),
+            params=params_of(config.as_params())
+            | dotted(config.references.fingerprints(), "variables."),
             tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
         )
         record.tags({"rltrack.total_steps": str(self.total_steps)})

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.studio import STUDIO
-from rltrack.errors import DiskFullError, RunFailedError, explain, is_disk_full
+from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
 from rltrack.plugin.logger import Status
 from rltrack.tracking.record import Record
 from rltrack.training.cohort import Cohort, Judge
@@ -33,7 +33,7 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         _abandon(records, "FAILED", traceback.format_exc())
         if is_disk_full(error):
             raise DiskFullError from error
-        raise RunFailedError(explain(error)) from error
+        raise RunFailedError(explain(error)) from as_cause(error)
 
 
 def _conclude(cohort: Cohort) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 import rltrack
 from rltrack.config.yaml_io import read_yaml
-from support import config_of, quick_flags
+from support import config_of, quick_flags, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -62,6 +62,23 @@ def test_any_value_may_be_a_reference_and_is_stored_as_one(file, cli, home, monk
     for command in ("eval", "resume"):
         error = cli(command, "a", code=2).stderr
         assert "env.kwargs.level needs the environment variable LEVEL, which is not set" in error
+
+
+def test_a_variable_that_differs_makes_another_env(cli, monkeypatch, caplog):
+    for name, level in (("easy", "1"), ("hard", "2")):
+        monkeypatch.setenv("LEVEL", level)
+        config = {"env.kwargs.level": "${env:LEVEL}", "steps": 10, "name": name}
+        train("dqn", "support.envs:Dial", **config)
+    groups = cli("compare", "x=easy", "x=hard", "--json").data["groups"]
+    assert {one["env"]: one["mean"] for one in groups} == {
+        "Dial ($LEVEL=1)": 5,
+        "Dial ($LEVEL=2)": 10,
+    }
+    cli("eval", "easy")
+    assert "${env:LEVEL} changed" in caplog.text
+    log = (rltrack.resume("easy", steps=20).folder / "run.log").read_text()
+    assert "this resume is not exact" in log
+    assert "${env:LEVEL}" in log
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,8 @@ def test_the_examples_run(page, cli):
         elif language == "sh":
             for words in commands(text):
                 run_command(words, cli)
+        elif language == "yaml" and "${env:" in text:  # it needs the reader's own variables
+            parse_yaml(text, page)
         elif language == "yaml":
             check_config(text, cli)
         else:

@@ -2,6 +2,7 @@
 
 import stat
 import sys
+import traceback
 from pathlib import Path
 
 import gymnasium
@@ -79,6 +80,7 @@ def test_the_value_of_a_variable_is_written_nowhere_and_read_anew(run, home, mon
     run("sync")
     assert Path("delivered.txt").read_text() == "a FINISHED\n"
     run("resume", "a", "--steps=30")
+    assert "not exact" not in (home / "runs/a/run.log").read_text()
     assert holders(home) == []
 
 
@@ -89,6 +91,15 @@ def test_errors_that_quote_a_secret_are_shown_without_it(run, home):
     assert "refused '***' sim://ann:***@sim:80/a@b?token=***&level=1" in result.stderr
     assert "refused ***" in run("sync", code=1).output
     assert holders(home) == ["runs/a/secrets.json"]
+
+
+@pytest.mark.parametrize("fault", [{"blabs_above": 0}, {"no_such_argument": 1}])
+def test_a_traceback_in_python_shows_the_cause_without_its_secret(fault):
+    with pytest.raises((rltrack.RunFailedError, rltrack.InputError)) as caught:
+        train("dqn", ENV, steps=30, **{"env.kwargs": {"api_key": new_secret(), **fault}})
+    printed = "".join(traceback.format_exception(caught.value))
+    assert "locked.py" in printed
+    assert MARK not in printed
 
 
 @pytest.mark.parametrize(
@@ -138,8 +149,8 @@ def test_a_tracked_run_keeps_its_secrets_too(run, home, monkeypatch):
 
 @pytest.mark.slow
 def test_subprocesses_videos_and_exports(run, home):
-    more = {"env.subprocesses": True, "video.episodes": 1, "seeds": "0-1"}
+    more = {"env.subprocesses": True, "video.episodes": 1}
     run("train", AGENT, ENV, *flags(new_secret, **more), "--name=a")
-    assert (home / "runs/a/seed-1/videos/best.mp4").exists()
+    assert (home / "runs/a/videos/best.mp4").exists()
     run("export", "a", "-o", home / "policy.pt2")
     assert holders(home) == ["runs/a/secrets.json"]

@@ -116,18 +116,23 @@ def postgres():
         run("pg_ctl", "-m", "fast", "stop")
 
 
+def holders_of_password(home):
+    return [path for path in home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
 def test_a_study_in_postgresql_keeps_its_password_to_itself(
     postgres, mlflow, home, cli, monkeypatch
 ):
     command = ["tune", "dqn", "support.envs:Dial", *study_flags(loggers="mlflow"), "--name=shared"]
     finish(start(*command, "--storage", postgres))
-    assert "Give it again" in cli("resume", "shared", "--trials=5", code=2).stderr
+    assert holders_of_password(home) == [home / "runs/shared/secrets.json"]
+    assert len(cli("resume", "shared", "--json").data["trials"]) == 4
+    (home / "runs/shared/secrets.json").unlink()
+    assert "or with --storage" in cli("resume", "shared", "--trials=5", code=2).stderr
     trials = cli("resume", "shared", "--trials=5", "--storage", postgres, "--json").data["trials"]
     stored = optuna.load_study(study_name="shared", storage=postgres).trials
     assert [trial.params[LEVEL] for trial in stored] == [one["params"][LEVEL] for one in trials]
-    assert not [
-        path for path in home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
-    ]
+    assert not holders_of_password(home)
 
     monkeypatch.setenv("RLTRACK_HOME", "another")
     assert "already has a study" in cli(*command, "--storage", postgres, code=2).stderr

@@ -1,11 +1,11 @@
 """A study's secrets reach its workers, and neither Optuna nor MLflow."""
 
+import sys
+
 import pytest
 from distributed import LocalCluster
 
-from support import subprocess_env
 from support.locked import MARK, holders, new_secret, url_with_secrets
-from support.processes import finish, start
 from support.studies import study_flags, tune
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots", "no_plots")]
@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots", "n
 ENV = "support.locked:Locked"
 
 
-def test_a_study_and_the_run_of_its_winner(mlflow, home, cli, monkeypatch):
+def test_a_study_and_the_run_of_its_winner(mlflow, home, cli, monkeypatch, capfd):
     config = {
         "env.kwargs.url": url_with_secrets(),
         "env.kwargs.blabs_above": 1.5,
@@ -26,8 +26,11 @@ def test_a_study_and_the_run_of_its_winner(mlflow, home, cli, monkeypatch):
     space = [f"env.kwargs.api_key=choice({new_secret()}, ${{env:X}})", "env.kwargs.level=int(1, 2)"]
     variables = {"X": new_secret(), "STORE": f"sqlite:///{home}/other.db", "TRIALS": "3"}
     flags = [*study_flags(**config), *(f"--space={one}" for one in space), "--name=s"]
-    process = start("tune", "dqn", ENV, *flags, "--json", env=subprocess_env(**variables))
-    assert MARK not in "".join(finish(process))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "argv", ["rltrack", "tune", *flags])
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        assert MARK not in cli("tune", "dqn", ENV, *flags, "--json").output
 
     extend = ["resume", "s", "--trials=4", "--json"]
     assert "tune.storage needs the environment variable STORE" in cli(*extend, code=2).stderr
@@ -36,7 +39,7 @@ def test_a_study_and_the_run_of_its_winner(mlflow, home, cli, monkeypatch):
     monkeypatch.setenv("X", new_secret())
     trials = cli(*extend).data["trials"]
     assert {(*trial["params"].values(), trial["state"]) for trial in trials} == {
-        (key, level, state)
+        (level, key, state)
         for key in ("${secret:env.kwargs.api_key}", "${env:X}")
         for level, state in ((1, "COMPLETE"), (2, "FAIL"))
     }
@@ -45,6 +48,7 @@ def test_a_study_and_the_run_of_its_winner(mlflow, home, cli, monkeypatch):
     cli("train", "--from-study=s", "--name=winner")
     assert (home / "runs/s/model/MLmodel").exists()
     assert holders(home) == ["runs/s/secrets.json", "runs/winner/secrets.json"]
+    assert MARK not in "".join(capfd.readouterr())  # where the workers write
 
 
 def test_a_cluster_gets_the_values_of_the_coordinator(tmp_path, monkeypatch):
