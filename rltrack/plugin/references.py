@@ -4,7 +4,6 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -34,16 +33,6 @@ def anchor(text: str, folder: Path) -> str:
 def _absolute(text: str, folder: Path) -> str:
     path = Path(text).expanduser()
     return str((folder / path if (folder / path).exists() else path).resolve())
-
-
-def checksums(names: Iterable[str]) -> dict[str, str]:
-    """Of the files that any of `names` refer to."""
-    sources = (name.removeprefix(UNITY).rpartition(":")[0] for name in names)
-    paths = [Path(COPIES.get(source, source)) for source in sources if source.endswith(".py")]
-    return {
-        f"checksum of {path.name}": hashlib.sha256(path.read_bytes()).hexdigest()[:8]
-        for path in paths
-    }
 
 
 def load_reference(text: str) -> Any:

@@ -14,7 +14,6 @@ from rltrack import interrupts
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.torch_internals import has_cpp_compiler
-from rltrack.plugin.references import checksums
 from rltrack.store.home import Home
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.record import Record
@@ -41,6 +40,7 @@ class Cohort:
         self.job = job
         self.parent = parent
         self.plan = plan = Plan(job.config, job.device)
+        self._checksums = plan.sources  # now, before they can be edited
         # For envs and plugins that draw from the global generators.
         random.seed(job.config.seeds[0])
         np.random.seed(job.config.seeds[0])
@@ -53,10 +53,6 @@ class Cohort:
         is_compiled = plan.engine() == "compiled"
         self.engine = CompiledEngine(lanes, self.say) if is_compiled else EagerEngine(lanes)
         self._plotted_at = time.monotonic()
-        config = job.config
-        self._checksums = checksums(
-            [config.agent.name, config.buffer.name, config.noise.name, config.env.id]
-        )
         self._resumed_on: str | None = None
         self._checkpoint_step: int | None = None
         self._restore()
@@ -96,9 +92,10 @@ class Cohort:
                     return False
             elif stopped:
                 self._evaluate(stopped)
-            if _passed(before, now, config.checkpoint.every) or interrupts.requested():
+            must_stop = interrupts.requested()
+            if must_stop or _passed(before, now, config.checkpoint.every):
                 self.checkpoint()
-            if interrupts.requested():
+            if must_stop:
                 raise KeyboardInterrupt
         return True
 
@@ -175,11 +172,14 @@ class Cohort:
         engine = self.plan.engine()
         if engine == "compiled" and self.plan.device.type == "cpu" and not has_cpp_compiler():
             engine = "traced, without a compiler"
-        return {"device": self.plan.device.type, "engine": engine, **libraries, **self._checksums}
+        files = {f"checksum of {name}": value for name, value in self._checksums.items()}
+        return {"device": self.plan.device.type, "engine": engine, **libraries, **files}
 
     def _restore(self) -> None:
         state = self.checkpoints.load(self.plan.device, self.say)
         if state is None:
+            if self.job.has_saved():  # an unfinished part of a study; a run would have been refused
+                self.say(f"Warning: {self.job.title} has lost its checkpoint, and starts again.")
             if source := self.job.config.init:
                 home = Home(self.seeds[0].record.stored().info.home)
                 for seed in self.seeds:
@@ -199,7 +199,7 @@ class Cohort:
         changes = [
             f"the {name} was {state['setting'][name]} and is {value}"
             for name, value in self._setting().items()
-            if state["setting"][name] != value
+            if state["setting"].get(name, value) != value
         ]
         if astray := [seed for seed in self.seeds if not seed.learner.envs.replayed_exactly]:
             for seed in astray:

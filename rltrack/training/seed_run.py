@@ -101,7 +101,7 @@ class SeedRun:
         learner = self.learner
         return take_snapshot(
             self.plan.config, learner.lane.agent, learner.normalizer, learner.steps
-        ) | {"spaces": self.plan.spaces}
+        ) | {"spaces": self.plan.spaces, "sources": self.plan.sources}
 
     def summarize(self) -> None:
         """Bring the record's summary and best.pt up to date."""
