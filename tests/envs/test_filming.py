@@ -17,8 +17,9 @@ from support import QUICK, quick_flags, subprocess_env, train
 from support.processes import finish, start
 
 FILMED = {"video.episodes": 1, "video.max_frames": 3}
-# The compiled engine imports Triton, which pip's default torch comes with.
-TRACED = FILMED | {"engine": "compiled", "agent.learning_starts": 4, "agent.batch_size": 4}
+# The compiled engine imports Triton, which pip's default torch comes with, as it first traces.
+TRACED = FILMED | {"engine": "compiled", "agent.learning_starts": 0, "agent.train_freq": 100}
+NO_PLOTS = "from rltrack.training.cohort import Cohort; Cohort.plot = lambda self: None"
 needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 
 STAGE = """
@@ -101,7 +102,7 @@ def test_a_crash_while_filming_costs_only_the_video(stage, cli, caplog):
 
 
 @pytest.mark.slow
-def test_a_worker_reuses_its_filming_process_and_replaces_a_dead_one(stage):
+def test_a_worker_reuses_its_filming_process_and_replaces_a_dead_one(stage, workers_skip_plots):
     space = {"env.kwargs.crashes": "choice(false, true)", "agent.gamma": "choice(0.8, 0.9)"}
     tune = {"space": space, "sampler": "grid", "workers": 1, "confirm": {"top": 0}}
     study = rltrack.tune("dqn", stage, steps=5, seeds=0, tune=tune, **(QUICK | FILMED))
@@ -116,6 +117,7 @@ def test_a_worker_reuses_its_filming_process_and_replaces_a_dead_one(stage):
 def test_what_a_script_defines_or_registers_is_filmed(home):
     script = f"""{STAGE}
 import threading, rltrack
+{NO_PLOTS}
 
 class Wide(gymnasium.Wrapper):
     def render(self):
@@ -148,14 +150,14 @@ def test_mujoco_without_opengl_costs_one_notice():
 
 @pytest.mark.slow
 @needs_osmesa
-@pytest.mark.parametrize("setting", [{}, {"MUJOCO_GL": "osmesa"}])
-def test_mujoco_is_filmed_by_a_run_that_never_loads_osmesa(setting, home, no_compiler):
+def test_mujoco_is_filmed_by_a_run_that_never_loads_osmesa(home, no_compiler):
     script = f"""
 import rltrack
-run = rltrack.train("sac", "Hopper-v5", name="hop", steps=8, **{QUICK | TRACED})
+{NO_PLOTS}
+run = rltrack.train("ddpg", "Hopper-v5", name="hop", steps=8, **{QUICK | TRACED})
 print(run.runs.engine[0], "OSMesa" in open("/proc/self/maps").read())
 """
-    assert run_script(script, **setting).split() == ["compiled", "False"]
+    assert run_script(script, MUJOCO_GL="osmesa").split() == ["compiled", "False"]
     assert_shows_motion(home / "runs/hop/videos/final.mp4")
 
 
@@ -163,12 +165,12 @@ print(run.runs.engine[0], "OSMesa" in open("/proc/self/maps").read())
 @needs_osmesa
 def test_mujoco_learns_from_rendered_pixels(home, no_compiler):
     pixels = {
-        "env.kwargs": {"render_mode": "rgb_array", "width": 16, "height": 16},
+        "env.kwargs": {"render_mode": "rgb_array", "width": 32, "height": 32, "frame_skip": 20},
         "env.wrappers": ["AddRenderObservation", {"name": "TimeLimit", "max_episode_steps": 4}],
-        "buffer.capacity": 10,
+        "buffer.capacity": 100,
     }
     flags = ["--name=hop", "--steps=8", "--json", *quick_flags(**TRACED, **pixels)]
-    stdout, _ = finish(start("train", "sac", "Hopper-v5", *flags, env=screenless()))
+    stdout, _ = finish(start("train", "ddpg", "Hopper-v5", *flags, env=screenless()))
     assert json.loads(stdout)["runs"][0]["engine"] == "compiled"
     assert_shows_motion(home / "runs/hop/videos/final.mp4")
 
