@@ -74,9 +74,9 @@ def continue_study(
 
     A resume that is refused changes nothing.
     """
-    folder = home.find(name)
+    folder, stored = home.find(name), home.manifest(name)["definition"]
     given = [key for key, value in (("storage", storage), ("scheduler", scheduler)) if value]
-    definition = Definition.from_stored(home.manifest(name)["definition"], folder, unused=given)
+    definition = Definition.from_stored(stored, folder, unused=given)
     tune = definition.tune
     if trials is not None and trials < tune.trials:
         raise InputError(
@@ -102,8 +102,8 @@ def continue_study(
             if has_ended:
                 return
             if trials:
-                write_secrets(folder, definition.secrets)  # 0.1.0 kept them in the manifest
-                home.amend(name, definition=definition.as_stored())
+                stored["tune"]["trials"] = definition.tune.trials
+                home.amend(name, definition=stored)
             tags = {"rltrack.name": name, **provenance()}
             record = _open_record(name, folder, definition, tags)
             if trials:
