@@ -49,7 +49,8 @@ def name_env(env_id: str, own: Settings, everyones: Sequence[Settings]) -> str:
 
 
 def _of_wrappers(wrappers: Sequence[Any]) -> dict[str, Any]:
-    names, arguments, uses = [], {}, Counter[str]()
+    names, uses = [], Counter[str]()
+    arguments: dict[str, Any] = {}
     for wrapper in wrappers:
         own = dict(wrapper) if isinstance(wrapper, dict) else {"name": wrapper}
         names.append(name := short_name(str(own.pop("name", ""))))

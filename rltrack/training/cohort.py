@@ -184,7 +184,10 @@ class Cohort:
                 home = Home(self.seeds[0].record.stored().info.home)
                 for seed in self.seeds:
                     learner = seed.learner
-                    warm_start(learner.lane.agent, learner.normalizer, home, source, seed.seed)
+                    agent, normalizer = learner.lane.agent, learner.normalizer
+                    kept = warm_start(self.plan, agent, normalizer, home, seed.seed)
+                if kept:
+                    self.say(f"The given options set {', '.join(kept)}; the rest is from {source}.")
             return
         for seed, own in zip(self.seeds, state["seeds"], strict=True):
             seed.load_state_dict(own)

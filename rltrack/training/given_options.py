@@ -1,6 +1,6 @@
 """The options that win over a warm start, and the tensors of an agent that they set."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, latest
+from rltrack.config.variables import has_reference
 from rltrack.engines.devices import process_set_up
 from rltrack.plugin.options import Options
 from rltrack.training.plan import Plan
@@ -33,14 +34,14 @@ def with_given_options(
     return config.model_copy(update={"init_keeps": sorted(given.union(config.init_keeps))})
 
 
-def tensors_set_by_given_options(plan: Plan, theirs: Options) -> list[str]:
+def tensors_set_by_given_options(plan: Plan, theirs: Mapping[str, Any]) -> list[str]:
     """Those that change with the options and not with the seed, like a starting temperature.
 
     Building the agent with other values finds them, so that no agent has to declare them.
     """
     ours = plan.agent_options
     others = {
-        name: _another(value, getattr(theirs, name, value))
+        name: _another(value, theirs.get(name, value))
         for name, value in ours
         if name in plan.config.init_keeps
     }
@@ -60,9 +61,12 @@ def _is_same(value: Any, other: Any) -> bool:
 
 def _another(ours: Any, theirs: Any) -> Any:
     """A value that the agent will take too: the other run's, or else one close by."""
-    if theirs != ours or not isinstance(ours, float):
+    if isinstance(ours, tuple) and isinstance(theirs, list):  # as it is stored
+        theirs = tuple(theirs)
+    is_alike = type(theirs) is type(ours) or None in (ours, theirs)
+    if is_alike and theirs != ours and not has_reference(theirs):
         return theirs
-    return 0.999 * ours or 0.001
+    return (0.999 * ours or 0.001) if isinstance(ours, float) else ours
 
 
 def _fixed_tensors(plan: Plan, options: Options) -> dict[str, torch.Tensor]:

@@ -6,6 +6,7 @@ from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.store.home import Home
 from rltrack.store.stored import StoredRun
+from rltrack.training.given_options import tensors_set_by_given_options
 from rltrack.training.plan import Plan
 from rltrack.training.policy import read_snapshot
 
@@ -17,11 +18,17 @@ def check_warm_start(plan: Plan, home: Home) -> None:
         seed = plan.config.seeds[0]
         normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
         with process_set_up(plan.device):
-            warm_start(plan.new_agent(seed), normalizer, home, plan.config.init, seed)
+            warm_start(plan, plan.new_agent(seed), normalizer, home, seed)
 
 
-def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed: int) -> None:
-    """Take the best weights of the same seed of `name`, or else those of its best seed."""
+def warm_start(
+    plan: Plan, agent: Agent, normalizer: Normalizer, home: Home, seed: int
+) -> list[str]:
+    """Take the best weights of the same seed of `init`, or else those of its best seed.
+
+    Returns the names of the tensors that stay as the given options have set them.
+    """
+    name = str(plan.config.init)
     runs = [run for run in StoredRun.named(home, name).seeds() if (run.folder / BEST).exists()]
     if not runs:
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
@@ -41,8 +48,10 @@ def warm_start(agent: Agent, normalizer: Normalizer, home: Home, name: str, seed
         )
     if ("obs" in snapshot["moments"]) != ("obs" in normalizer.moments()):
         raise InputError(f"env.normalize_obs must be set as it was for {name!r}.")
-    agent.load_state_dict(snapshot["weights"])
+    fresh, kept = agent.state_dict(), tensors_set_by_given_options(plan, snapshot["agent"])
+    agent.load_state_dict(snapshot["weights"] | {key: fresh[key] for key in kept})
     for kind, moments in normalizer.moments().items():
         if saved := snapshot["moments"].get(kind):
             moments.count = saved["count"]
             moments.mean[...], moments.variance[...] = saved["mean"], saved["variance"]
+    return kept
