@@ -117,6 +117,8 @@ def configure_mlflow() -> None:
     for name, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    # It prints a traceback for each database error that it raises, as on a full disk.
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 def external_uri(home: Path) -> str | None:
