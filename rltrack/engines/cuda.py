@@ -23,32 +23,31 @@ def build_runner(
     trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
 ) -> Runner:
     """A function that runs the trace for the seeds that are `active`, in place on `arguments`."""
-    changed = [arguments[index] for index in trace.changed]
-    if len(active) > 1:
-        make_graph, arguments = tracing.batch_over_seeds, [active, *arguments]
-    else:  # a kernel is called only if some seed is active, so one seed needs no mask
-        make_graph, arguments = tracing.for_one_seed, [tensor[0] for tensor in arguments]
+    with torch.cuda.device(active.device), _restoring([arguments[i] for i in trace.changed]):
+        run = uncaptured(trace, active, arguments, title, notify)
+        return _Captured(run, _side_stream(active.device))
+
+
+def uncaptured(
+    trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
+) -> Runner:
+    """As `build_runner`, with a launch for each kernel. Each operation is one, so none is split."""
+    is_alone = len(active) == 1  # a kernel is called only if some seed is active, so needs no mask
+    arguments = [tensor[0] for tensor in arguments] if is_alone else [active, *arguments]
+    make = tracing.for_one_seed if is_alone else tracing.batch_over_seeds
+    make_graph = partial(make, trace, arguments, decompose=False)
 
     key = trace.key(arguments), active.device
-    with torch.cuda.device(active.device), torch.no_grad(), _restoring(changed):
-        if key not in _fused and torch_internals.has_triton():
-            try:
-                with compiling(key[0], ".fused") as marker:  # torch keeps the kernels
-                    if not marker.exists():
-                        notify(f"Compiling {title} for the GPU. Later runs start sooner.")
-                    program = torch_internals.fuse(make_graph(trace, arguments), arguments)
-                    program(*arguments)
-                    marker.touch()
-                _fused[key] = program
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:
-                notify(f"Warning: {title} runs unfused, which is slower: {describe(error)}.")
-        if key in _fused:
-            program = _fused[key]
-        else:
-            program = make_graph(trace, arguments) if len(active) > 1 else trace.run
-        return _Captured(partial(program, *arguments), _side_stream(active.device))
+    if key not in _fused and torch_internals.has_triton():
+        try:
+            with compiling(key[0], ".fused") as marker:  # torch keeps the kernels themselves
+                if not marker.exists():
+                    notify(f"Compiling {title} for the GPU. Later runs start sooner.")
+                _fused[key] = torch_internals.fuse(make_graph(), arguments)
+                marker.touch()
+        except Exception as error:
+            notify(f"Warning: {title} runs unfused, which is slower: {describe(error)}.")
+    return partial(_fused.get(key) or (trace.run if is_alone else make_graph()), *arguments)
 
 
 class _Captured:

@@ -33,14 +33,19 @@ def record(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphMo
     return graph
 
 
-def record_pure(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
-    """As `record`, in operations that change nothing in place, so that vmap can batch them."""
+def record_pure(
+    function: Callable[..., Any], arguments: Sequence[Tensor], decompose: bool
+) -> GraphModule:
+    """As `record`, in operations that change nothing in place, so that vmap can batch them.
+
+    `decompose` splits them into basic ones, in the forms that suit a CPU.
+    """
     from torch._decomp import core_aten_decompositions
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    # On a GPU each operation is a kernel, so they stay whole.
-    is_cpu = arguments[0].is_cpu
-    decompositions = dict(core_aten_decompositions().items()) | products.REWRITES if is_cpu else {}
+    decompositions: dict[Any, Any] = {}
+    if decompose:
+        decompositions = dict(core_aten_decompositions().items()) | products.REWRITES
     decompositions[torch.ops.aten.copy.default] = lambda old, new: (
         new.to(old).expand_as(old).clone()
     )
@@ -70,7 +75,10 @@ def fuse(graph: GraphModule, arguments: Sequence[Tensor]) -> Callable[..., objec
     # differently, so a run would not repeat.
     settings = {"deterministic": True, "shape_padding": False, "triton.autotune_pointwise": False}
     with warnings.catch_warnings(action="ignore"):
-        return compile(graph, [tensor.clone() for tensor in arguments], settings)
+        copies = [tensor.clone() for tensor in arguments]
+        program: Any = compile(graph, list(copies), settings)
+        program(*copies)  # which builds and loads the kernels
+    return program
 
 
 def has_cpp_compiler() -> bool:

@@ -90,12 +90,14 @@ def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
     )
 
 
-def batch_over_seeds(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
+def batch_over_seeds(
+    one: Trace, arguments: Sequence[Tensor], decompose: bool = True
+) -> GraphModule:
     """A graph of (active, *trace's arguments, *outputs), each with a first axis of seeds.
 
     It writes into the outputs, and into the state of the seeds that are active.
     """
-    pure = torch.vmap(_without_effects(one))
+    pure = torch.vmap(_without_effects(one, decompose))
 
     def batched(active: Tensor, *rest: Tensor) -> Tensor:
         written = _written(one, rest)
@@ -108,9 +110,9 @@ def batch_over_seeds(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
     return torch_internals.record(batched, [tensor.clone() for tensor in arguments])
 
 
-def for_one_seed(one: Trace, arguments: Sequence[Tensor]) -> GraphModule:
+def for_one_seed(one: Trace, arguments: Sequence[Tensor], decompose: bool = True) -> GraphModule:
     """A graph of (*trace's arguments, *outputs). It writes into the state and the outputs."""
-    pure = _without_effects(one)
+    pure = _without_effects(one, decompose)
 
     def single(*given: Tensor) -> Tensor:
         return _write(_written(one, given), pure(*given[: len(one.example)]))
@@ -123,7 +125,7 @@ def _fingerprint(tensor: Tensor) -> tuple[int, bytes]:
     return torch_internals.times_changed(tensor), tensor.numpy(force=True).tobytes()
 
 
-def _without_effects(one: Trace) -> GraphModule:
+def _without_effects(one: Trace, decompose: bool) -> GraphModule:
     """A graph from the trace's arguments to the new values of what it changes, and its outputs."""
 
     def pure(*given: Tensor) -> list[Tensor]:
@@ -131,7 +133,7 @@ def _without_effects(one: Trace) -> GraphModule:
         outputs = one.graph(*own)
         return [*(own[index] for index in one.changed), *outputs]
 
-    return torch_internals.record_pure(pure, one.example)
+    return torch_internals.record_pure(pure, one.example, decompose)
 
 
 def _written(one: Trace, arguments: Sequence[Tensor]) -> list[Tensor]:
