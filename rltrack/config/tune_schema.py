@@ -41,7 +41,9 @@ class TuneConfig(Storable):
     )
     space: dict[str, Any] = option({}, "A range for each key; empty takes the components' own")
     confirm: ConfirmConfig = ConfirmConfig()
-    workers: int | None = option(None, "Processes; null is one a GPU, or one a core", gt=0, le=1024)
+    workers: int | None = option(
+        None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
+    )
     storage: str | None = option(
         None, "Optuna's database URL; null is optuna.db in the home folder"
     )

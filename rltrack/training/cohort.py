@@ -13,7 +13,7 @@ import numpy as np
 from rltrack import interrupts
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
-from rltrack.engines.torch_internals import has_cpp_compiler
+from rltrack.engines.torch_internals import has_cpp_compiler, has_triton
 from rltrack.store.home import Home
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.record import Record
@@ -172,6 +172,8 @@ class Cohort:
         engine = self.plan.engine()
         if engine == "compiled" and self.plan.device.type == "cpu" and not has_cpp_compiler():
             engine = "traced, without a compiler"
+        elif engine == "compiled" and self.plan.device.type == "cuda" and not has_triton():
+            engine = "captured, without Triton"
         files = {f"checksum of {name}": value for name, value in self._checksums.items()}
         return {"device": self.plan.device.type, "engine": engine, **libraries, **files}
 
