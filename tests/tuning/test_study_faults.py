@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,14 @@ class Flaky(Dial):
 """.lstrip()
 SMALL = {"seeds": 0, "tune.trials": 2}
 CONFIRMED = SMALL | {"tune.confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 1}, LEVEL: 0}
+
+
+@pytest.fixture(autouse=True)
+def own_physics(tmp_path, monkeypatch):
+    """So that no test imports another's module of that name."""
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("physics", None)
 
 
 @pytest.fixture(scope="module")
