@@ -29,7 +29,7 @@ def copy_without(client: "MlflowClient", run_id: str, steps: Mapping[str, int]) 
     copy = _draft_for(client, old)
     params = [Param(*item) for item in old.data.params.items()]
     client.log_batch(copy, kept, params, synchronous=True)
-    if old.inputs.dataset_inputs:
+    if old.inputs and old.inputs.dataset_inputs:
         client.log_inputs(copy, old.inputs.dataset_inputs)
     if client.list_artifacts(run_id):
         with TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
 from rltrack.redaction import without_passwords
-from rltrack.store.files import DamagedFileError, read_json, write_json
+from rltrack.store.files import read_json, write_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import (
     claim_id,
@@ -163,5 +163,5 @@ def read_links(folder: Path) -> dict[str, dict[str, str]]:
             for store, link in read_json(folder / LINKS)["stores"].items()
             if link and all(isinstance(link[key], str) for key in ("run_id", "experiment_id"))
         }
-    except (FileNotFoundError, DamagedFileError, KeyError, TypeError, AttributeError):
+    except (OSError, InputError, KeyError, TypeError, AttributeError):
         return {}

@@ -1,10 +1,13 @@
 """Which Optuna study is a folder's: found by uid, since folders are renamed and copied."""
 
+from collections.abc import Sequence
+
 import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.analysis.trials import read_trials
+from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.errors import InputError
 from rltrack.store.stored import StoredRun
 
@@ -29,7 +32,7 @@ def stored_trials(storage: BaseStorage, study: StoredRun) -> list[FrozenTrial]:
     return inherited
 
 
-def own_study(storage: BaseStorage, study: StoredRun, directions: list[str]) -> str:
+def own_study(storage: BaseStorage, study: StoredRun, objectives: Sequence[Objective]) -> str:
     """The name of its Optuna study, which is made if need be. No two folders share one."""
     uid, name = study.info.uid, study.info.name
     if own := _names_by_owner(storage).get(uid):
@@ -40,7 +43,10 @@ def own_study(storage: BaseStorage, study: StoredRun, directions: list[str]) -> 
         if name in taken:  # a crash has left it half filled
             optuna.delete_study(study_name=name, storage=storage)
     made = optuna.create_study(
-        storage=storage, study_name=name, directions=directions, load_if_exists=True
+        storage=storage,
+        study_name=name,
+        directions=["maximize" if is_maximized(one) else "minimize" for one in objectives],
+        load_if_exists=True,
     )
     if OWNER in made.user_attrs:
         raise InputError(f"Optuna's storage has a study {name!r} that is not this one.")

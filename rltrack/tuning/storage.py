@@ -12,7 +12,6 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from rltrack.analysis.trials import read_trials
-from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import InputError, describe
 from rltrack.redaction import redact
 from rltrack.store.home import Home
@@ -89,8 +88,7 @@ def open_study(
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
     with _connect_at_home(home, url) as storage:
-        directions = ["maximize" if is_maximized(one) else "minimize" for one in objectives]
-        name = own_study(storage, stored, directions)
+        name = own_study(storage, stored, objectives)
         study = optuna.load_study(study_name=name, storage=storage, pruner=pruner_for(definition))
         study.set_user_attr("rltrack.definition", definition.as_data())
         study.set_metric_names(list(objectives))

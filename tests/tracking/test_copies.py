@@ -58,6 +58,7 @@ def test_sync_tells_copies_from_a_renamed_original(mlflow, home, cli):
     assert len(mlflow.search_runs([mlflow.get_run(ids[0]).info.experiment_id])) == 6
 
 
+@pytest.mark.slow
 def test_a_renamed_run_goes_on_and_its_backup_does_not_take_its_place(mlflow, tmp_path):
     folder = small("a")
     (run_id,), backup = run_ids(folder), shutil.copytree(folder, tmp_path / "backup")

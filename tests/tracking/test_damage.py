@@ -85,6 +85,7 @@ def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
     store = rltrack.MlflowStore.destination()
     for path, content in [
         (link, b"{"),
+        (link, b'{"format": 99}'),
         (link, b'{"format": 1, "stores": []}'),
         (link, altered(link, stores={store: {"run_id": 1}})),
         (cursor, b"\xff"),
@@ -99,7 +100,9 @@ def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
     assert len(mlflow.search_runs([mlflow.get_run(seed.run_id).info.experiment_id])) == 4
 
 
-@pytest.mark.parametrize("loggers", [["mlflow"], []], ids=["after delivery", "before it"])
+@pytest.mark.parametrize(
+    "loggers", [["mlflow"], pytest.param([], marks=pytest.mark.slow)], ids=["sent", "unsent"]
+)
 def test_a_journal_cut_short_is_reported_and_mended(loggers, mlflow, cli):
     folder = train("dqn", "support.envs:Dial", name="cut", **SMALL | {"loggers": loggers}).folder
     manifest, journal = folder / "manifest.json", folder / "journal.jsonl"

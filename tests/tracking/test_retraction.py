@@ -98,6 +98,7 @@ def test_an_exact_resume_stays_in_its_run(client, cli, monkeypatch):
     assert len(curve(client, before["run_id"], "train/episode_return")) == 14
 
 
+@SLOW
 @pytest.mark.parametrize(("mood", "solved"), [(0.0, None), (3.0, "50")])
 def test_only_the_attempt_that_stands_has_solved_the_env(mood, solved, mlflow, cli, monkeypatch):
     config = {"stop.threshold": 4.9, "stop.window": 10, "stop.solved": False}
@@ -107,6 +108,7 @@ def test_only_the_attempt_that_stands_has_solved_the_env(mood, solved, mlflow, c
     assert mlflow.get_run(run_id).data.tags.get("rltrack.solved_step") == solved
 
 
+@SLOW
 def test_an_attempt_that_stops_sooner_leaves_no_later_points(mlflow, cli, monkeypatch):
     config = {"stop.threshold": 9, "stop.window": 1, "stop.solved": True}
     crash(cli, monkeypatch, then_mood=2.0, loggers=["mlflow", "tensorboard"], **config)
