@@ -119,10 +119,15 @@ def _largest(kind: str, options: Options) -> dict[str, int]:
 
 
 def _shaping(options: Options, width: int) -> dict[str, Any]:
-    """The options from which the widest layer may have its size."""
-    sizes = {f"agent.{name}": value for name, value in options.model_dump(mode="json").items()}
-    lists = {key: own for key, own in sizes.items() if isinstance(own, list) and width in own}
-    return lists or {key: own for key, own in sizes.items() if own == width}
+    """The options with the largest size of which the widest layer is a multiple."""
+
+    def factor(value: Any) -> int:
+        sizes = value if isinstance(value, list) else [value]
+        return max((n for n in sizes if type(n) is int and n > 0 and width % n == 0), default=0)
+
+    values = options.model_dump(mode="json")
+    largest = max([1, *map(factor, values.values())])
+    return {f"agent.{name}": value for name, value in values.items() if factor(value) == largest}
 
 
 class _Network(TorchFunctionMode):

@@ -2,9 +2,11 @@
 
 import gymnasium
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import rltrack
 from support import train
+from support.envs import Dial
 from support.records import store_run, write_monitor
 
 LIMIT = {"name": "TimeLimit", "max_episode_steps": 3}
@@ -80,6 +82,14 @@ def test_a_tracked_envs_kwargs_count_too():
             env.reset(seed=0)
             env.step(env.action_space.sample())
     assert list(rltrack.compare("x=earth", "x=moon").envs) == ["Pendulum-v1", "Pendulum-v1 (g=1.6)"]
+
+
+def test_a_tracked_envs_secret_kwarg_is_not_logged(home):
+    spec = EnvSpec("Remote-v0", lambda api_key, level: Dial(level))
+    rltrack.track(gymnasium.make(spec, api_key="hunter2hunter2", level=3), loggers=[]).close()
+    [record] = home.glob("runs/*/record.json")
+    assert '"env.kwargs.level": 3' in record.read_text()
+    assert "hunter2" not in record.read_text()
 
 
 def test_a_param_that_only_one_run_sets_is_a_difference(cli):

@@ -58,6 +58,11 @@ def test_it_is_refused_by_its_key(line, complaint, cli):
     assert complaint in result.stderr
 
 
+def test_a_layer_that_is_a_multiple_of_an_option_is_traced_to_it(cli):
+    flags = ["--seeds=0-99", "--set=agent.hidden=[65536,64]", "--dry-run"]
+    assert "Lower agent.hidden" in cli("train", "gac", "Pendulum-v1", *flags, code=2).stderr
+
+
 def test_a_refusal_creates_nothing(tmp_path):
     with pytest.raises(rltrack.InputError, match=r"tune\.workers"):
         tune(**{"tune.workers": 1000})
