@@ -53,6 +53,12 @@ def test_a_subprocess_seeds_the_global_generators():
 )
 def test_a_subprocess_that_fails_fails_the_run(fault, message, home):
     with pytest.raises(RunFailedError, match=f"^A copy of Counter {message}"):
-        train("dqn", COUNTER, name="run", **{"env.subprocesses": True, "env.kwargs.fault": fault})
+        train(
+            "dqn",
+            COUNTER,
+            name="run",
+            steps=10,
+            **{"env.subprocesses": True, "env.kwargs.fault": fault},
+        )
     has_its_traceback = "worlds.py" in (home / "runs/run/run.log").read_text()
     assert has_its_traceback == (fault == "raise")
