@@ -34,7 +34,7 @@ from rltrack.redaction import (
 )
 
 _PASSED_ON = re.compile(
-    r"(agent|buffer|noise)\.(?!name$)|loggers\.|env\.(kwargs|wrappers|python)"
+    r"(agent|buffer|noise)\.(?!name$)|loggers|env\.(kwargs|wrappers|python)"
     r"|tune\.(storage|scheduler)"
 )
 _SHAPES_RESULTS = ("agent", "buffer", "noise", "env")
@@ -78,7 +78,11 @@ class References:
                     self.variables[name] = os.environ[name]
 
         def visit(inner: Any, place: KeyPath) -> None:
-            if isinstance(inner, dict | list) and place not in texts:
+            # A pinned list may have been rearranged, as seeds are, so its items stay values.
+            has_parts = isinstance(inner, dict) or (
+                isinstance(inner, list) and not is_pinned(place)
+            )
+            if has_parts and place not in texts:
                 for key, one in inner.items() if isinstance(inner, dict) else enumerate(inner):
                     visit(one, (*place, str(key)))
             elif not is_choice(place, inner):

@@ -12,6 +12,7 @@ from rltrack.redaction import secrets_in_urls
 
 _SECRETS = "secrets.json"
 _MANIFEST = "manifest.json"
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 def write_secrets(folder: Path, secrets: Secrets) -> None:
@@ -34,10 +35,12 @@ def read_secrets(path: Path) -> Secrets:
     path = path.resolve()
     for folder in (path, *path.parents):
         if folder.parent.name == "runs" and (folder / _MANIFEST).exists():
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                if (folder / _SECRETS).exists():
-                    return dict(json.loads((folder / _SECRETS).read_bytes())["secrets"])
-                return _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
+            found: dict[str, Any] = {}
+            with suppress(*_UNREADABLE):
+                found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
+            with suppress(*_UNREADABLE):
+                found |= json.loads((folder / _SECRETS).read_bytes())["secrets"]
+            return found
     return {}
 
 

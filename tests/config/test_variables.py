@@ -124,6 +124,11 @@ def test_a_missing_value_is_an_error_that_names_the_key(
     assert not home.exists()
 
 
+def test_a_list_of_seeds_keeps_the_values_that_it_began_with(monkeypatch):
+    monkeypatch.setenv("SOME", "0-1")
+    assert config_of("dqn", "CartPole-v1", seeds=["${env:SOME}", 5]).as_data()["seeds"] == [0, 1, 5]
+
+
 def test_a_reference_that_is_overridden_needs_no_variable(file, cli, monkeypatch):
     monkeypatch.delenv("LEVEL")
     assert "line 2: env.kwargs.level needs" in cli("train", file, code=2).stderr
