@@ -1,13 +1,12 @@
 """Print what `runs`, `sync` and `ui` cost in homes of 1,000 and 10,000 runs, or of the sizes given.
 
 Two runs are really trained, one of a single seed and one of three. The others are clones of them,
-one in ten of the larger, each with its own uids and its own rows in MLflow. `ui` is timed up to the
-point where it would start MLflow's server.
+one in ten of the larger, each with its own uids and its own rows in MLflow, and with only the files
+that the commands read. `ui` is timed up to the point where it would start MLflow's server.
 """
 
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -18,7 +17,6 @@ from contextlib import closing
 from pathlib import Path
 
 TRAIN = ["train", "dqn", "CartPole-v1", "--steps=300", "--engine=eager", "--set=video.episodes=0"]
-READ_BY_THE_COMMANDS = {"manifest.json", "record.json", "mlflow.json", "journal.jsonl", "lock"}
 
 RLTRACK = "from rltrack.cli.main import main; main()"
 UP_TO_THE_SERVER = f"""
@@ -48,21 +46,16 @@ def cost(home: Path, *arguments: str) -> tuple[float, float]:
 
 def clone(source: Path, target: Path, store: sqlite3.Connection, name: str) -> None:
     (target / "delivered").mkdir(parents=True)
-    for path in source.iterdir():
-        if path.name in READ_BY_THE_COMMANDS:
-            shutil.copyfile(path, target / path.name)
-        elif path.name.startswith("seed-"):
-            clone(path, target / path.name, store, name)
-        elif path.name == "delivered":
-            shutil.copytree(path, target / path.name, dirs_exist_ok=True)
-        else:  # only for the length of the folder's listing
-            (target / path.name).mkdir() if path.is_dir() else (target / path.name).touch()
+    for path in [*source.glob("delivered/*"), *source.glob("*.jsonl"), *source.glob("manifest.*")]:
+        (target / path.relative_to(source)).hardlink_to(path)  # far faster than a copy
+    for seed in source.glob("seed-*"):
+        clone(seed, target / seed.name, store, name)
 
     record = json.loads((source / "record.json").read_text())
     info, uid = record["info"], uuid.uuid4().hex
     info["name"] = info["name"].replace(info["tags"]["rltrack.name"], name, 1)
     if (attempts := source.parent.parent / "attempts" / info["uid"]).exists():
-        shutil.copyfile(attempts, attempts.with_name(uid))
+        attempts.with_name(uid).hardlink_to(attempts)
     info["uid"], info["tags"]["rltrack.name"] = uid, name
     (target / "record.json").write_text(json.dumps(record, indent=1))
 
