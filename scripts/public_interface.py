@@ -40,6 +40,7 @@ HANDED_OUT = {
     "Agent.clock": "rltrack.plugin.agent:Clock",
     "Agent.random": "rltrack.plugin.randomness:Random",
     "compare()": "rltrack.analysis.verbs:Report",
+    "doctor()[]": "rltrack.checkup.finding:Finding",
     "evaluate()": "rltrack.policies.scoring:Evaluation",
     "load()": "rltrack.policies.loading:LoadedPolicy",
     "plot()": "rltrack.analysis.verbs:Plot",

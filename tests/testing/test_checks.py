@@ -100,9 +100,8 @@ def test_ordinary_torch_passes_and_is_not_traced(cli):
 def test_a_failure_exits_with_1_and_spares_the_checks_that_depend_on_it(cli):
     result = cli("plugins", "check", "support.broken:Raises", "--json", code=1)
     assert (result.data["kind"], result.data["passed"]) == ("agent", False)
-    assert [one["status"] for one in result.data["checks"]] == ["passed", "failed"] + [
-        "skipped"
-    ] * 4
+    statuses = [one["status"] for one in result.data["checks"]]
+    assert statuses == ["passed", "failed", *["skipped"] * 5]
     assert "Traceback" not in result.stderr
     result = cli("plugins", "check", "support.broken:Raises", "--debug", code=1)
     assert "no 'advantage'" in result.stdout
