@@ -152,8 +152,11 @@ class RunConfig(Storable):
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         yield from self.agent.secret_paths("agent", ("agent",))
-        yield from self.buffer.secret_paths("buffer", ("buffer",))
-        yield from self.noise.secret_paths("noise", ("noise",))
+        # One that cannot be loaded is reported by whoever needs it, which `eval` does not.
+        with suppress(InputError):
+            yield from self.buffer.secret_paths("buffer", ("buffer",))
+        with suppress(InputError):
+            yield from self.noise.secret_paths("noise", ("noise",))
         for index, logger in enumerate(self.loggers):
-            with suppress(InputError):  # it is reported by whoever needs that logger
+            with suppress(InputError):
                 yield from logger.secret_paths("logger", ("loggers", str(index)))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from rltrack.config import env_names
 from rltrack.config.env_imports import extend_import_path
 from rltrack.config.schema import RunConfig
+from rltrack.errors import InputError
 from rltrack.plugin.references import COPIES, UNITY, is_reference
 from rltrack.plugin.registry import ComponentKind, registry
 
@@ -61,10 +62,11 @@ def _sources(config: RunConfig) -> list[str]:
     references = [config.env.id.removeprefix(UNITY)]
     for kind in _COMPONENTS:
         name = getattr(config, kind).name
-        if is_reference(name):
-            references.append(name)
-        elif (entry := registry().find(kind, name)).package != "rltrack":
-            references.append(entry.reference)
+        with suppress(InputError):  # a policy is scored without the plugins that only trained it
+            if is_reference(name):
+                references.append(name)
+            elif (entry := registry().find(kind, name)).package != "rltrack":
+                references.append(entry.reference)
     references += [wrapper.name for wrapper in config.env.wrappers]
     if spec := env_names.find_spec(config.env.id):
         maker = spec.entry_point

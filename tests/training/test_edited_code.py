@@ -86,3 +86,11 @@ def test_a_file_that_the_run_does_not_use_may_change(caplog):
     assert rltrack.evaluate("run").data["changed_files"] == []
     assert inexact_tags(rltrack.resume("run", steps=20)) == []
     assert "changed" not in caplog.text
+
+
+@pytest.mark.parametrize("gone", ["/gone/stores.py:Uniform", "gone:Uniform", "uninstalled"])
+def test_a_policy_is_scored_without_the_buffer_that_trained_it(gone):
+    config = run(**COMPONENT).folder / "config.yaml"
+    assert "stores:Uniform" in config.read_text()
+    config.write_text(config.read_text().replace("stores:Uniform", gone))
+    assert rltrack.evaluate("run").data["mean"] == 5
