@@ -32,8 +32,9 @@ def write_secrets(folder: Path, secrets: Secrets) -> None:
 
 def read_secrets(path: Path) -> Secrets:
     """Of the run that `path` lies in. One that cannot be read is missed only where it is needed."""
-    path = path.resolve()
-    for folder in (path, *path.parents):
+    # A link may lead into a run, or from a home to a larger disk.
+    places = (path.resolve(), Path(os.path.normpath(path.absolute())))
+    for folder in (one for place in places for one in (place, *place.parents)):
         if folder.parent.name == "runs" and (folder / _MANIFEST).exists():
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):

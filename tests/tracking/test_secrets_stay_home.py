@@ -132,6 +132,14 @@ def test_a_run_that_has_lost_its_secrets_names_the_key_and_takes_it_again(run, h
     assert holders(home) == []
 
 
+def test_secrets_are_found_where_the_runs_are_a_link_to_another_disk(run, home):
+    Path("disk").mkdir()
+    home.mkdir(exist_ok=True)
+    (home / "runs").symlink_to(Path("disk").absolute())
+    train("dqn", ENV, steps=10, name="a", **{"env.kwargs.api_key": new_secret()})
+    assert run("eval", "a", "--json").data["mean"] == 5
+
+
 def test_a_tracked_run_keeps_its_secrets_too(run, home, monkeypatch):
     key = new_secret()
     monkeypatch.setattr(sys, "argv", ["mine.py", "--wandb-key", key, "--token", new_secret()])
