@@ -17,6 +17,7 @@ from rltrack.config.variables import (
     has_reference,
     is_choice,
     is_secret,
+    is_secret_variable,
     leaves,
     map_leaves,
     read_json_or_text,
@@ -27,7 +28,6 @@ from rltrack.plugin.options import Options
 from rltrack.redaction import (
     REFERENCE,
     STARS,
-    is_secret_name,
     remember,
     secrets_in_urls,
     without_passwords,
@@ -108,6 +108,10 @@ class References:
                     branch[_index(branch, last)] = text
         return data
 
+    def pinned(self) -> dict[str, Any]:
+        """The values that a run keeps, by key. A name is resolved by now, and a path absolute."""
+        return {".".join(path): value for path, _, value in self.stand_ins if is_pinned(path)}
+
     def fingerprints(self) -> dict[str, Any]:
         """Of the variables that shape results and are no secrets: enough to see them differ."""
         shaping, secret = set(), set()
@@ -116,7 +120,7 @@ class References:
             for name in self.variables.keys() & {name for *_, name in REFERENCE.findall(text)}:
                 if place[0] in _SHAPES_RESULTS and not is_pinned(place):
                     shaping.add(name)
-                is_named = any(map(is_secret_name, (*place, name)))
+                is_named = is_secret_variable(name, place)
                 if is_named or _is_under(place, self.declared) or self.variables[name] in in_urls:
                     secret.add(name)
         return {name: _fingerprint(self.variables[name]) for name in sorted(shaping - secret)}
@@ -161,7 +165,7 @@ class Storable(Options):
     def from_stored(
         cls, data: Any, kept: Secrets, params: Mapping[str, Any], unused: Collection[str] = ()
     ) -> Self:
-        """From what `as_data` gave, with the secrets and the logged params of its run.
+        """From what `as_data` gave, with the secrets of its run, and its params or `pinned`.
 
         The fields in `unused` stay as they are stored, so that nobody is asked for their secrets.
         """

@@ -48,6 +48,11 @@ def is_secret(path: KeyPath, value: Any) -> bool:
     return could_be and any(map(is_secret_name, path))
 
 
+def is_secret_variable(name: str, path: KeyPath) -> bool:
+    """By its name or its key's. In a shell, PWD is the working folder and no password."""
+    return any(map(is_secret_name, path if name == "PWD" else (*path, name)))
+
+
 def remember_secrets(value: Any, path: KeyPath, *, is_declared: bool = False) -> None:
     """So that no message shows them. `is_declared` says that all of `value` is secret."""
     for place, leaf in leaves(value, path):
@@ -99,14 +104,14 @@ def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
         return REFERENCE.sub(lambda reference: str(value_of(reference)), text)
     value = value_of(whole)
     has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"))
-    if has_no_type and whole[2].lower() == "env" and not is_secret((*path, whole[3]), value):
+    if has_no_type and whole[2].lower() == "env" and not is_secret_variable(whole[3], path):
         return read_json_or_text(value)
     return value
 
 
 def _variable(name: str, path: KeyPath) -> str:
     value = os.environ.get(name)
-    is_sensitive = any(map(is_secret_name, (*path, name)))
+    is_sensitive = is_secret_variable(name, path)
     if value is None or (is_sensitive and not value):
         state = "not set" if value is None else "empty"
         raise InputError(

@@ -11,7 +11,6 @@ from rltrack.config.settings import Setting, latest
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
-from rltrack.store.stored import logged_params
 from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
 from rltrack.training.first_update import warn_if_no_update
@@ -48,6 +47,7 @@ def given_name(settings: Sequence[Setting]) -> str | None:
 
 def create_run(config: RunConfig, name: str | None, home: Home) -> str:
     manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
+    manifest["pinned"] = config.references.pinned()
     name = home.create(name, headline(config).replace(" on ", " "), manifest)
     write_secrets(home.folder(name), config.references.secrets)
     return name
@@ -59,7 +59,9 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
     A resume that is refused changes nothing.
     """
     manifest, folder = home.manifest(name), home.find(name)
-    config = RunConfig.from_stored(manifest["config"], read_secrets(folder), logged_params(folder))
+    config = RunConfig.from_stored(
+        manifest["config"], read_secrets(folder), manifest.get("pinned", {})
+    )
     total = manifest["total_steps"]
     if total_steps is not None and total_steps < total:
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")

@@ -14,7 +14,6 @@ from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.variables import Secrets, fill
 from rltrack.plugin.registry import ComponentKind, load_component
-from rltrack.store.stored import logged_params
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 
@@ -29,10 +28,10 @@ class Definition(BaseModel, frozen=True):
     @classmethod
     def from_stored(cls, data: Any, folder: Path, unused: Collection[str] = ()) -> Self:
         """From what `as_stored` gave. `unused` are the keys under `tune` that are given anew."""
-        kept, params = read_secrets(folder), logged_params(folder)
+        kept, pinned = read_secrets(folder), data.get("pinned", {})
         definition = cls(
-            base=RunConfig.from_stored(data["base"], kept, params),
-            tune=TuneConfig.from_stored(data["tune"], kept, params, unused),
+            base=RunConfig.from_stored(data["base"], kept, pinned),
+            tune=TuneConfig.from_stored(data["tune"], kept, pinned, unused),
             given=data["given"],
         )
         for key, values in definition.space.items():  # or a missing value would cost trials
@@ -81,7 +80,12 @@ class Definition(BaseModel, frozen=True):
         return self.base.as_params() | {"tune": self.tune.as_params()}
 
     def as_stored(self) -> dict[str, Any]:
-        return {"base": self.base.as_data(), "tune": self.tune.as_data(), "given": self.given}
+        return {
+            "base": self.base.as_data(),
+            "tune": self.tune.as_data(),
+            "given": self.given,
+            "pinned": self.base.references.pinned() | self.tune.references.pinned(),
+        }
 
     def differences(self, other: "Definition") -> list[str]:
         ours, theirs = dotted(self.as_data()), dotted(other.as_data())

@@ -6,7 +6,9 @@ import pytest
 
 import rltrack
 from rltrack.config.yaml_io import read_yaml
-from support import config_of, quick_flags, train
+from rltrack.store.stored import logged_params
+from support import QUICK, config_of, quick_flags, train
+from support.studies import DIAL_STUDY
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -134,3 +136,26 @@ def test_a_reference_that_is_overridden_needs_no_variable(file, cli, monkeypatch
     assert "line 2: env.kwargs.level needs" in cli("train", file, code=2).stderr
     config = cli("train", file, "--set=env.kwargs.level=3", "--dry-run", "--json").data
     assert config["env"]["kwargs"] == {"level": 3}
+
+
+@pytest.mark.parametrize("verb", ["train", pytest.param("tune", marks=pytest.mark.slow)])
+def test_a_name_in_a_variable_is_found_as_if_written_out(verb, monkeypatch, workers_skip_plots):
+    Path("project").mkdir()
+    Path("project/sim.py").write_text("from support.envs import Dial\n")
+    Path("project/run.yaml").write_text("env: ${env:GAME}\nagent: ${env:AGENT}\n")
+    monkeypatch.setenv("GAME", "./sim.py:Dial")
+    monkeypatch.setenv("AGENT", "DQN")
+    study = DIAL_STUDY | {"tune.trials": 1, "tune.space": {"agent.lr": "log(1e-4, 1e-2)"}}
+    config = study if verb == "tune" else QUICK | {"steps": 10}
+    result = getattr(rltrack, verb)("project/run.yaml", **config)
+    params = logged_params(result.folder)
+    assert (result.status, params["agent.name"]) == ("FINISHED", "dqn")
+    assert params["env.id"] == f"{Path('project/sim.py').resolve()}:Dial"
+    assert read_yaml(result.folder / "config.yaml").data["env"]["id"] == "${env:GAME}"
+
+
+def test_the_working_folder_is_no_password(monkeypatch):
+    monkeypatch.setenv("PWD", "/maps")
+    config = config_of("dqn", "CartPole-v1", **{"env.kwargs.map": "${env:PWD}/maze.txt"})
+    assert str(rltrack.InputError("There is no /maps/maze.txt")) == "There is no /maps/maze.txt"
+    assert list(config.references.fingerprints()) == ["PWD"]
