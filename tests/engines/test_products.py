@@ -15,6 +15,6 @@ def test_a_rewritten_product_is_the_same_product(rows, inner, columns, scales):
     generator = torch.Generator().manual_seed(0)
     shapes = [(columns,), (rows, inner), (inner, columns)]
     arguments = [torch.randn(shape, generator=generator) for shape in shapes]
-    graph = record_pure(layer, arguments)
+    graph = record_pure(layer, arguments, decompose=True)
     torch.testing.assert_close(graph(*arguments), layer(*arguments))
     assert ("addmm" in graph.code) == bool(scales)

@@ -77,3 +77,8 @@ class Dial(Tiny):
 class Unrepeatable(Dial):
     def begin(self):
         return np.random.default_rng().uniform(-1, 1)
+
+
+class FailsToDraw(Dial):
+    def render(self):
+        return 1 / 0

@@ -2,6 +2,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -70,7 +71,7 @@ def test_a_group_is_a_parent_with_everything_under_each_seed(mlflow, tmp_path):
         "engine": "eager",
         "device": "cpu",
         "solved_episode": "2",
-        "version.torch": torch.__version__,
+        "version.torch": version("torch"),
     }
     assert {key: seed.data.tags[f"rltrack.{key}"] for key in wanted} == wanted
     assert seed.data.tags["mlflow.parentRunId"] == result.run_id
@@ -216,10 +217,9 @@ def test_the_homes_own_store_is_no_new_one_under_its_uri(mlflow, home, cli, monk
     assert rltrack.MlflowStore.destination("another home") == uri.format(home)
 
 
-def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog, monkeypatch):
-    monkeypatch.setattr("support.envs.Tiny.render", lambda self: 1 / 0)
+def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog):
     loggers = ["support.plugins:BrokenLogger", "mlflow"]
-    result = small("support.envs:Dial", loggers=loggers, **{"video.episodes": 1})
+    result = small("support.envs:FailsToDraw", loggers=loggers, **{"video.episodes": 1})
     assert_all_arrived(mlflow, result)
     assert caplog.text.count("logger failed") == 1
     assert "hunter2" not in caplog.text
