@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 from zipfile import ZipFile
 
 import torch
@@ -22,9 +23,7 @@ from rltrack.engines import products
 
 def record(function: Callable[..., Any], arguments: Sequence[Tensor]) -> GraphModule:
     """The operations that `function` performs on `arguments`, its backward pass included."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    graph = make_fx(function)(*arguments)
+    graph = _make_fx(function, arguments)
     for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
         node.replace_all_uses_with(node.args[0])  # vmap has no rule for it, and it is done with
         graph.graph.erase_node(node)
@@ -41,7 +40,6 @@ def record_pure(
     `decompose` splits them into basic ones, in the forms that suit a CPU.
     """
     from torch._decomp import core_aten_decompositions
-    from torch.fx.experimental.proxy_tensor import make_fx
 
     decompositions: dict[Any, Any] = {}
     if decompose:
@@ -49,7 +47,17 @@ def record_pure(
     decompositions[torch.ops.aten.copy.default] = lambda old, new: (
         new.to(old).expand_as(old).clone()
     )
-    return make_fx(torch.func.functionalize(function), decompositions)(*arguments)
+    return _make_fx(torch.func.functionalize(function), arguments, decompositions)
+
+
+def _make_fx(
+    function: Callable[..., Any], arguments: Sequence[Tensor], decompositions: Any = None
+) -> GraphModule:
+    from torch.fx.experimental import proxy_tensor
+
+    # It would note a fake tensor beside each operation, which takes half its time and is not used.
+    with patch.object(proxy_tensor, "extract_val", lambda *_, **__: None):
+        return proxy_tensor.make_fx(function, decompositions)(*arguments)
 
 
 def times_changed(tensor: Tensor) -> int:
@@ -114,8 +122,6 @@ def _reads_before_writes() -> AbstractContextManager[object]:
     """In fusing loops of unlike shapes, torch 2.11 may overwrite an input before its last read."""
     if torch.__version__ >= "2.12":
         return nullcontext()
-    from unittest.mock import patch
-
     fuses = "torch._inductor.codegen.cpp.CppScheduling._can_fuse_nodes_with_compatible_ranges"
     return patch(fuses, lambda *_: False)
 
