@@ -18,7 +18,7 @@ import optuna
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import from_values
 from rltrack.store.home import Home
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.training.cohort import Cohort, Judge
 from rltrack.training.job import Job
 from rltrack.training.run import run_job
@@ -32,11 +32,11 @@ TASKS = [("ppo", "CartPole-v1", 7_680), ("ddpg", "Pendulum-v1", 5_000)]
 HELD_OUT = ([900, 901, 902], [903, 904, 905])  # in threes, to share the search's compiled graphs
 
 
-def train(config: RunConfig, judge: Judge | None = None) -> list[StoredRun]:
+def train(config: RunConfig, judge: Judge | None = None) -> list[RunReader]:
     with tempfile.TemporaryDirectory() as folder:
         place = {"folder": Path(folder), "title": "", "kind": "trial", "tags": {}}
         run_job(Job(config=config, total_steps=config.steps, keeps_state=False, **place), judge)
-        return StoredRun.read(Path(folder)).seeds()
+        return RunReader.read(Path(folder)).seeds()
 
 
 def run_trial(trial: optuna.Trial, definition: Definition) -> int:

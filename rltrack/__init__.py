@@ -16,15 +16,17 @@ if TYPE_CHECKING:
     from rltrack.escapes import printable
     from rltrack.plugin.agent import Agent, Batch, Update
     from rltrack.plugin.buffer import Buffer
+    from rltrack.plugin.callback import Callback, Run
+    from rltrack.plugin.episode import Episode
     from rltrack.plugin.hooks import hookimpl
     from rltrack.plugin.logger import Logger, Point, RunInfo
     from rltrack.plugin.noise import Noise
     from rltrack.plugin.options import Options, option
-    from rltrack.plugin.replay import ReplayBuffer
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
     from rltrack.policies.loading import load
     from rltrack.policies.scoring import evaluate
+    from rltrack.replay.buffer import ReplayBuffer
     from rltrack.store.mlflow_store import MlflowStore
     from rltrack.tracking.track import track
 
@@ -38,11 +40,13 @@ _EXPORTS = {
     "escapes": ["printable"],
     "plugin.agent": ["Agent", "Batch", "Update"],
     "plugin.buffer": ["Buffer"],
+    "plugin.callback": ["Callback", "Run"],
+    "plugin.episode": ["Episode"],
     "plugin.hooks": ["hookimpl"],
     "plugin.logger": ["Logger", "Point", "RunInfo"],
     "plugin.noise": ["Noise"],
     "plugin.options": ["Options", "option"],
-    "plugin.replay": ["ReplayBuffer"],
+    "replay.buffer": ["ReplayBuffer"],
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
     "policies.loading": ["load"],
@@ -56,6 +60,8 @@ __all__ = [
     "Arrays",
     "Batch",
     "Buffer",
+    "Callback",
+    "Episode",
     "InputError",
     "Logger",
     "MlflowStore",
@@ -65,6 +71,7 @@ __all__ = [
     "Options",
     "Point",
     "ReplayBuffer",
+    "Run",
     "RunFailedError",
     "RunInfo",
     "RunResult",

@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 import rltrack
-from rltrack.analysis.importing import import_monitors
+from rltrack.importing.monitors import import_monitors
 from rltrack.store.home import Home
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 
 ROOT = Path(__file__).resolve().parents[1]
 ARCHIVE = ROOT / f"tests/compatibility/home-{rltrack.__version__}.tar.xz"
@@ -70,15 +70,15 @@ def write_finished_run() -> dict[str, Any]:
 
 def write_interrupted_run(agent: str) -> None:
     env, config = INTERRUPTED[agent]
-    log = Record.metrics
+    log = RunWriter.metrics
 
-    def log_then_interrupt(record: Record, step: int, values: Any) -> None:
+    def log_then_interrupt(record: RunWriter, step: int, values: Any) -> None:
         log(record, step, values)
         if step >= SMALL["steps"] / 2:
-            Record.metrics = log
+            RunWriter.metrics = log
             signal.raise_signal(signal.SIGINT)
 
-    Record.metrics = log_then_interrupt
+    RunWriter.metrics = log_then_interrupt
     _expect_interrupt(lambda: rltrack.train(agent, env, name=agent, **SMALL | config))
 
 

@@ -10,7 +10,7 @@ from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.stored import MODEL, StoredRun, child_folders
+from rltrack.store.reader import MODEL, RunReader, child_folders
 from rltrack.tracking.outside import ORIGIN
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _SEED_FACTS = (
 
 @dataclass(frozen=True, repr=False)
 class _Result:
-    _run: StoredRun
+    _run: RunReader
     _is_alive: bool
 
     @property
@@ -89,7 +89,7 @@ class _Result:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.status}>"
 
-    def _status_of(self, run: StoredRun) -> Status:
+    def _status_of(self, run: RunReader) -> Status:
         return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
 
     def _header(self) -> dict[str, Any]:
@@ -175,8 +175,8 @@ class StudyResult(_Result):
 
 
 def read_result(name: str, home: Home) -> RunResult | StudyResult:
-    run = StoredRun.named(home, name)
+    run = RunReader.named(home, name)
     is_alive = run.status == "RUNNING" and home.is_held(name)
     if run.status == "RUNNING" and not is_alive:
-        run = StoredRun.named(home, name)  # it may have ended meanwhile
+        run = RunReader.named(home, name)  # it may have ended meanwhile
     return (StudyResult if run.info.kind == "study" else RunResult)(run, is_alive)

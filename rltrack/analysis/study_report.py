@@ -13,13 +13,13 @@ from rltrack.analysis.trials import name_winner
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count, span
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 
 _PLOTS = ("history", "trials", "importances", "parameters")
 _PRESET = "test-preset"
 
 
-def study_page(study: StoredRun, trials: Sequence[Mapping[str, Any]]) -> str:
+def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
     winner, objectives = study.summary["winner"], study.info.params["tune.objective"]
     warnings: list[str] = []
     if not winner["test_seeds"]:
@@ -40,7 +40,7 @@ def study_page(study: StoredRun, trials: Sequence[Mapping[str, Any]]) -> str:
     return render_page(study.info.name, sections, warnings, describe_study(study))
 
 
-def describe_study(study: StoredRun) -> str:
+def describe_study(study: RunReader) -> str:
     """What it tuned, and what came of it."""
     winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
     who = name_winner(winner)
@@ -57,7 +57,7 @@ def describe_study(study: StoredRun) -> str:
     return text
 
 
-def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
+def _finalists(study: RunReader, notes: list[str]) -> list[Source]:
     winner = study.summary["winner"]
     labels = {study.summary["representative"]: f"Winner: {name_winner(winner)}"}
     if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
@@ -65,7 +65,7 @@ def _finalists(study: StoredRun, notes: list[str]) -> list[Source]:
     return [
         replace(source, label=label)
         for folder, label in labels.items()
-        for source in sources_of_run(StoredRun.read(study.folder / folder), notes)
+        for source in sources_of_run(RunReader.read(study.folder / folder), notes)
     ]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rltrack.config.ranges import label
 from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.store.files import read_json
-from rltrack.store.stored import TRIALS, StoredRun
+from rltrack.store.reader import TRIALS, RunReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Row: TypeAlias = dict[str, Any]
 
 
-def read_trials(study: StoredRun) -> list[Row]:
+def read_trials(study: RunReader) -> list[Row]:
     path = study.file(TRIALS)
     return read_json(path)["trials"] if path else []
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from rltrack import api
 from rltrack.analysis.results import RunResult
 from rltrack.checkup.finding import Finding, ProblemError, examine
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 
 _WARM_UP, _UPDATES, _TIMED_UPDATES = 64, 16, 2000
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
@@ -52,7 +52,7 @@ class _Runs:
 
     def film(self) -> str:
         run = self._train(device="cpu", engine="eager", **{"video.episodes": 1})
-        if not StoredRun.read(run.folder).file("videos/final.mp4"):
+        if not RunReader.read(run.folder).file("videos/final.mp4"):
             raise ProblemError(f"no video was made: {_last_warning(run)}")
         return "an episode of CartPole was filmed"
 
@@ -75,7 +75,7 @@ class _Runs:
         search = {"trials": 2, "workers": 1, "confirm": {"top": 0}}
         search |= {"space": {"agent.lr": "log(1e-4, 1e-2)"}}
         study = api.tune(**self._config(tune=search))
-        trials = StoredRun.read(study.folder).children()
+        trials = RunReader.read(study.folder).children()
         for trial in trials:
             if trial.status != "FINISHED":
                 raise ProblemError(f"{trial.info.name} is {trial.status}: {trial.error}")
@@ -85,7 +85,7 @@ class _Runs:
         rates = []
         for device in dict.fromkeys([self.device, "cpu"]):
             run = self._train(device=device, steps=_WARM_UP + _TIMED_UPDATES)
-            summary = StoredRun.read(run.folder).summary
+            summary = RunReader.read(run.folder).summary
             rates.append(f"{summary['steps'] / summary['seconds']:,.0f} on {device}")
         return f"steps a second, of one seed of dqn with 256×256 networks: {', '.join(rates)}"
 

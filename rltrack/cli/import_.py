@@ -20,9 +20,9 @@ def import_(paths: tuple[Path, ...], name: str, env: str | None, experiment: str
     The files in one folder are the workers of one run. A tree of such folders is several runs,
     which are plotted and compared as seeds.
     """
-    from rltrack.analysis.importing import import_monitors
     from rltrack.analysis.sources import describe_skips
     from rltrack.cli.tables import table
+    from rltrack.importing.monitors import import_monitors
     from rltrack.media.text import cell, count
     from rltrack.store.monitor_file import SkippedRow
 

@@ -15,7 +15,7 @@ from rltrack.errors import explain
 from rltrack.media.text import cell, count
 from rltrack.store.home import Home, quote
 from rltrack.store.journal import Journal
-from rltrack.store.stored import RECORD
+from rltrack.store.reader import RECORD
 
 _HEADERS = ["name", "what", "status", "size", "score", "started"]
 

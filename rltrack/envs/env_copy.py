@@ -1,21 +1,11 @@
 """One world, played episode after episode, in a way that a checkpoint can repeat."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rltrack.envs.world import Outcome, World
-
-
-class Episode(NamedTuple):
-    returns: list[float]
-    """The raw return of each stream that took part."""
-    length: int
-    """Transitions, over all streams."""
-
-    @property
-    def score(self) -> float:
-        return sum(self.returns) / len(self.returns)
+from rltrack.plugin.episode import Episode
 
 
 class EnvCopy:

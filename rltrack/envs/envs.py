@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.env_copy import EnvCopy, Episode
+from rltrack.envs.env_copy import EnvCopy
 from rltrack.envs.factory import make_world
 from rltrack.envs.remote_copy import RemoteCopy
 from rltrack.envs.world import Outcome
+from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
 
 

@@ -10,10 +10,11 @@ from rltrack import terminal
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.child import Child
-from rltrack.envs.env_copy import EnvCopy, Episode
+from rltrack.envs.env_copy import EnvCopy
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import Outcome
 from rltrack.plugin import references
+from rltrack.plugin.episode import Episode
 
 
 class RemoteCopy:

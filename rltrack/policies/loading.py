@@ -12,9 +12,9 @@ from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.policies.exporting import check_export_path, export_policy
+from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Input, Standalone
 from rltrack.store.home import Home
-from rltrack.training.policy import Policy
 
 
 class LoadedPolicy:

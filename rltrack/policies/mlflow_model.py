@@ -8,20 +8,20 @@ from tempfile import TemporaryDirectory
 from rltrack.policies import served_policy
 from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.exporting import describe_inputs, export_policy
+from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Standalone
 from rltrack.store.mlflow_store import configure_mlflow
-from rltrack.store.stored import MODEL
-from rltrack.tracking.record import Record
-from rltrack.training.policy import Policy
+from rltrack.store.reader import MODEL
+from rltrack.tracking.writer import RunWriter
 
 
-def log_model(record: Record, checkpoint: Checkpoint) -> None:
+def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
     """Afterwards `mlflow.pyfunc.load_model` takes `runs:/RUN_ID/model`. No server is asked."""
     configure_mlflow()
     import mlflow.pyfunc
 
-    policy, folder = Standalone(Policy.load(checkpoint.path)), record.folder / MODEL
-    with TemporaryDirectory(dir=record.folder, prefix=".") as scratch:
+    policy, folder = Standalone(Policy.load(checkpoint.path)), writer.folder / MODEL
+    with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:
         program, draft = Path(scratch, "policy.pt2"), Path(scratch, MODEL)
         export_policy(policy, program)
         mlflow.pyfunc.save_model(
@@ -38,4 +38,4 @@ def log_model(record: Record, checkpoint: Checkpoint) -> None:
     # MLmodel goes last, so that a model which MLflow shows is whole.
     for path in sorted(folder.rglob("*"), key=lambda path: path.name == "MLmodel"):
         if path.is_file():
-            record.artifact(path.relative_to(record.folder).as_posix())
+            writer.artifact(path.relative_to(writer.folder).as_posix())

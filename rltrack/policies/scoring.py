@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from rltrack.analysis.solving import threshold_of
 from rltrack.config.env_names import short_name
+from rltrack.config.limits import MOST_EPISODES, MOST_FILMED, check_count
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.source_files import changed_files, checksums
@@ -25,12 +26,11 @@ from rltrack.media.inline import Media
 from rltrack.media.text import cell, count
 from rltrack.media.video import check_video_path
 from rltrack.policies.checkpoints import Which, find_checkpoint
+from rltrack.policies.playing import film, play
+from rltrack.policies.policy import Policy
+from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home
-from rltrack.training.evaluation import film, play
-from rltrack.training.limits import MOST_EPISODES, MOST_FILMED, check_count
-from rltrack.training.policy import Policy
-from rltrack.training.seeding import Purpose, episode_seeds
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,7 +12,7 @@ from rltrack.envs.normalization import CLIP
 from rltrack.envs.space_data import space_from_data
 from rltrack.envs.spaces import Observations
 from rltrack.plugin.images import channels_first
-from rltrack.training.policy import Policy
+from rltrack.policies.policy import Policy
 
 
 class Input(NamedTuple):

@@ -5,17 +5,17 @@ from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import DATABASE
 from rltrack.store.mlflow_run import RUN_ID, MlflowRun
 from rltrack.store.mlflow_store import MlflowStore, external_uri, read_link
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 
 
-def find_run(name_or_id: str, home: Home) -> StoredRun | None:
+def find_run(name_or_id: str, home: Home) -> RunReader | None:
     if home.has(name_or_id):
-        return StoredRun.named(home, name_or_id)
+        return RunReader.named(home, name_or_id)
     is_id = RUN_ID.fullmatch(name_or_id)
     if is_id:
         for record in home.path.glob(f"runs/**/{RECORD}"):
             is_linked = read_link(record.parent, home.path).get("run_id") == name_or_id
-            if is_linked and not (run := StoredRun.read(record.parent)).is_copy:
+            if is_linked and not (run := RunReader.read(record.parent)).is_copy:
                 return run
     if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
         return MlflowRun.find(MlflowStore(home.path), name_or_id)

@@ -15,7 +15,7 @@ from rltrack.plugin.logger import RunInfo
 from rltrack.redaction import redact
 from rltrack.store.mlflow_replace import search_all
 from rltrack.store.mlflow_store import MlflowStore
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ REPRESENTATIVE = "rltrack.representative"
 
 
 @dataclass(frozen=True)
-class MlflowRun(StoredRun):
+class MlflowRun(RunReader):
     """Its folder is temporary, and holds only the files that have been asked for."""
 
     store: MlflowStore
@@ -57,7 +57,7 @@ class MlflowRun(StoredRun):
         runs.sort(key=lambda run: run.info.start_time)
         return [self._of(self.store, run) for run in runs]
 
-    def seeds(self) -> list[StoredRun]:  # type: ignore[override]
+    def seeds(self) -> list[RunReader]:  # type: ignore[override]
         if self.info.kind != "study":
             return list(super().seeds())
         for child in self.children():

@@ -11,8 +11,8 @@ from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import from_values
 from rltrack.plugin.registry import ComponentKind
-from rltrack.plugin.replay import ReplayBuffer
 from rltrack.plugin.task import ActionKind
+from rltrack.replay.buffer import ReplayBuffer
 from rltrack.testing.envs import Wander
 from rltrack.training.cohort import Cohort, Judge
 from rltrack.training.job import Job
@@ -107,7 +107,7 @@ class Subject:
             tags={},
         )
         with ExitStack() as cleanup:
-            yield Cohort(job, *job.open_records(), cleanup)
+            yield Cohort(job, *job.open_writers(), cleanup)
 
 
 def train(run: Cohort, judge: Judge | None = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rltrack.media.video import write_video
 from rltrack.tracking.plots import optional
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 
 LATEST = "videos/latest.mp4"
 _MOST_FRAMES = 250
@@ -20,8 +20,8 @@ _SLOWEST_FPS = 5
 class Camera:
     """Films the first episode, then one whenever the run has grown by half."""
 
-    def __init__(self, record: Record, render: Callable[[], Any], fps: float) -> None:
-        self._record = record
+    def __init__(self, writer: RunWriter, render: Callable[[], Any], fps: float) -> None:
+        self._writer = writer
         self._render = render
         self._fps = fps
         self._due: float = 0
@@ -39,7 +39,7 @@ class Camera:
         if self._tick % self._stride == 0:
             frames, due = self._frames, self._due
             self._frames, self._due = None, np.inf  # an env that cannot render gets one warning
-            with optional(self._record, "the videos"):
+            with optional(self._writer, "the videos"):
                 frame = np.ascontiguousarray(self._render(), np.uint8)
                 frames.append((frame.shape, zlib.compress(frame.data, 1)))
                 if len(frames) > _MOST_FRAMES:
@@ -53,9 +53,9 @@ class Camera:
             return
         self._due = max(step + _FEWEST_STEPS_APART, 1.5 * step)
         images = (np.frombuffer(zlib.decompress(b), np.uint8).reshape(s) for s, b in frames)
-        name, folder = f"videos/step-{step:09}.mp4", self._record.folder
-        with optional(self._record, "a video"):
+        name, folder = f"videos/step-{step:09}.mp4", self._writer.folder
+        with optional(self._writer, "a video"):
             write_video(folder / name, images, max(self._fps / self._stride, _SLOWEST_FPS))
             shutil.copyfile(folder / name, folder / LATEST)
-            self._record.artifact(name)
-            self._record.artifact(LATEST)
+            self._writer.artifact(name)
+            self._writer.artifact(LATEST)

@@ -6,8 +6,8 @@ from typing import Any
 
 from rltrack.config.schema import StopConfig
 from rltrack.store.monitor_writer import MonitorWriter
-from rltrack.store.stored import EPISODES
-from rltrack.tracking.record import Record
+from rltrack.store.reader import EPISODES
+from rltrack.tracking.writer import RunWriter
 
 MOST_POINTS = 10_000
 """Of one metric. The monitor file has every episode."""
@@ -19,12 +19,12 @@ class EpisodeLog:
     """Call `start` before `add`, and after `load_state_dict` when resuming."""
 
     def __init__(
-        self, record: Record, stop: StopConfig, threshold: float | None, total_steps: int
+        self, writer: RunWriter, stop: StopConfig, threshold: float | None, total_steps: int
     ) -> None:
         self.count = 0
         self.solved: dict[str, int] | None = None
         """The episode and the step at which the env was first solved."""
-        self._record = record
+        self._writer = writer
         self._stop = stop
         self._threshold = threshold
         self._spacing = total_steps / MOST_POINTS
@@ -34,8 +34,8 @@ class EpisodeLog:
         self._began = time.monotonic()
 
     def start(self, env_id: str, n_agents: int = 1) -> None:
-        start_time = self._record.stored().info.start_time
-        path = self._record.folder / EPISODES
+        start_time = self._writer.reader().info.start_time
+        path = self._writer.folder / EPISODES
         self._extremes = _EXTREMES if n_agents > 1 else {}
         self._monitor = MonitorWriter(
             path, env_id, start_time, extra_columns=[*self._extremes], keep_bytes=self._kept_bytes
@@ -65,18 +65,18 @@ class EpisodeLog:
             self._next_point = step + self._spacing
             values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
             values |= extremes
-            self._record.metrics(step, {f"train/{key}": value for key, value in values.items()})
+            self._writer.metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}
             self._tag_solved()
-            self._record.note(f"Solved at episode {self.count}, step {step}.")
+            self._writer.note(f"Solved at episode {self.count}, step {step}.")
 
     def flush(self) -> int:
         return self._monitor.flush()
 
     def close(self) -> None:
         self._monitor.close()
-        self._record.artifact(EPISODES)
+        self._writer.artifact(EPISODES)
         self._tag_solved()  # again, since a retraction may have taken the tags with it
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class EpisodeLog:
 
     def _tag_solved(self) -> None:
         if self.solved:
-            self._record.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
+            self._writer.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
 
     def _solves(self, rolling: float, latest: float) -> bool:
         if self._threshold is None or len(self._window) < self._stop.window:

@@ -14,20 +14,20 @@ from pathlib import Path
 from rltrack.store.files import read_json, write_atomically
 from rltrack.store.home import MANIFEST
 from rltrack.store.mlflow_store import LINKS, external_uri
-from rltrack.store.stored import COPIED_FROM, RECORD, StoredRun, is_twin, read_identity
+from rltrack.store.reader import COPIED_FROM, RECORD, RunReader, is_twin, read_identity
 from rltrack.tracking.cursor import CURSORS
-from rltrack.tracking.record import amend_record
+from rltrack.tracking.writer import amend_record
 
 
-def is_settled(run: StoredRun) -> bool:
+def is_settled(run: RunReader) -> bool:
     return run.attempts == _known_attempts(run) and not (run.is_renamed or _has_moved(run))
 
 
-def settle_identity(folder: Path) -> StoredRun:
+def settle_identity(folder: Path) -> RunReader:
     """Make the records under `folder`, which must be held, say who they are now."""
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         folder = folder.resolve()  # a second name is no new name
-    run = StoredRun.read(folder)
+    run = RunReader.read(folder)
     is_copy = _is_copy(run)
     if is_copy or run.is_renamed or _has_moved(run):
         for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
@@ -37,17 +37,17 @@ def settle_identity(folder: Path) -> StoredRun:
             "%s is a copy of another run's folder, so it is logged as a run of its own.",
             folder.name,
         )
-    note_attempts(run := StoredRun.read(folder))
+    note_attempts(run := RunReader.read(folder))
     return run
 
 
-def note_attempts(run: StoredRun) -> None:
+def note_attempts(run: RunReader) -> None:
     """Keep count outside the folder, so that a backup which takes its place shows as older."""
     if run.attempts > _known_attempts(run):
         write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
 
 
-def _is_copy(run: StoredRun) -> bool:
+def _is_copy(run: RunReader) -> bool:
     return (
         run.is_copy
         or run.attempts < _known_attempts(run)
@@ -56,24 +56,24 @@ def _is_copy(run: StoredRun) -> bool:
     )
 
 
-def _has_moved(run: StoredRun) -> bool:
+def _has_moved(run: RunReader) -> bool:
     """A home's own stores are copied with it, so only a server can be shared with another home."""
     has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
     return bool(has_server) and run.place != str(run.folder)
 
 
-def _known_attempts(run: StoredRun) -> int:
+def _known_attempts(run: RunReader) -> int:
     try:
         return int(_count_of(run).read_bytes())
     except (FileNotFoundError, ValueError):
         return 0
 
 
-def _count_of(run: StoredRun) -> Path:
+def _count_of(run: RunReader) -> Path:
     return run.info.home.joinpath("attempts", Path(run.info.uid).name)
 
 
-def _has_older_twin(run: StoredRun) -> bool:
+def _has_older_twin(run: RunReader) -> bool:
     """Where the original has been renamed too. Renaming leaves its files' times alone."""
 
     def seniority(folder: Path) -> tuple[bool, int]:
@@ -92,7 +92,7 @@ def _folders_by_uid(runs: Path, version: int) -> dict[str | None, list[Path]]:
     return folders
 
 
-def _rewrite(run: StoredRun, *, as_copy: bool) -> None:
+def _rewrite(run: RunReader, *, as_copy: bool) -> None:
     info = read_json(run.folder / RECORD)["info"] | {"name": run.info.name, "tags": run.info.tags}
     if as_copy:
         (run.folder / LINKS).unlink(missing_ok=True)

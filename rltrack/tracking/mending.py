@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from rltrack.errors import InputError
 from rltrack.store.journal import Event, Journal
-from rltrack.store.stored import EPISODES, MODEL, StoredRun
+from rltrack.store.reader import EPISODES, MODEL, RunReader
 from rltrack.tracking.cursor import CURSORS, Cursor
 from rltrack.tracking.episodes import MOST_POINTS
-from rltrack.tracking.record import JOURNAL_CUT, amend_record
+from rltrack.tracking.writer import JOURNAL_CUT, amend_record
 
 _ARTIFACTS = (
     *("config.yaml", "run.log", EPISODES, "best.yaml", "trials.csv", "report.html"),
@@ -17,7 +17,7 @@ _ARTIFACTS = (
 )
 
 
-def mend_journal(run: StoredRun) -> str | None:
+def mend_journal(run: RunReader) -> str | None:
     """Says what was wrong, if anything. The run must be held."""
     journal, has_ended = Journal(run.folder), run.status != "RUNNING"
     size, cursors = journal.size(), run.folder / CURSORS
@@ -44,7 +44,7 @@ def mend_journal(run: StoredRun) -> str | None:
     )
 
 
-def _lost_metrics(run: StoredRun) -> Iterator[Event]:
+def _lost_metrics(run: RunReader) -> Iterator[Event]:
     last = {key: max(curve) for key, curve in Journal(run.folder).points().items()}
     for step, values in _known_elsewhere(run):
         lost = {k: v for k, v in values.items() if step > last.get(k, -1) and math.isfinite(v)}
@@ -53,7 +53,7 @@ def _lost_metrics(run: StoredRun) -> Iterator[Event]:
             yield {"event": "metrics", "step": step, "time": run.info.start_time, "values": lost}
 
 
-def _known_elsewhere(run: StoredRun) -> Iterator[tuple[int, dict[str, float]]]:
+def _known_elsewhere(run: RunReader) -> Iterator[tuple[int, dict[str, float]]]:
     with suppress(InputError, OSError):  # a parent has no monitor file
         episodes = run.episodes()
         rolling = episodes["r"].rolling(run.info.params.get("stop.window", 100), 1).mean()

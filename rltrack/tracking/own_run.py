@@ -17,12 +17,12 @@ from rltrack.config.secrets_file import write_secrets
 from rltrack.errors import InputError
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
-from rltrack.tracking.courier import couriers
 from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.provenance import provenance
-from rltrack.tracking.record import Record
+from rltrack.tracking.shipping import shipping
+from rltrack.tracking.writer import RunWriter
 
 _SECONDS_BETWEEN_FLUSHES = 5
 _SECONDS_BETWEEN_PLOTS = 120
@@ -59,7 +59,7 @@ class OwnRun:
         self._cleanup = ExitStack()
         self._cleanup.enter_context(home.hold(self.name))
         self._cleanup.enter_context(crashes.logged(home.folder(self.name)))
-        self.record = _ThinningRecord.open(
+        self.writer = _ThinningWriter.open(
             home.folder(self.name),
             name=self.name,
             kind="seed",
@@ -68,8 +68,8 @@ class OwnRun:
             params={**params, "env.id": env_id},
             tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
         )
-        self._cleanup.enter_context(couriers(self.record.folder, components))
-        self._episodes = EpisodeLog(self.record, stop, stop.threshold, total_steps=0)
+        self._cleanup.enter_context(shipping(self.writer.folder, components))
+        self._episodes = EpisodeLog(self.writer, stop, stop.threshold, total_steps=0)
         self._episodes.start(env_id)
         self._flushed = self._plotted = time.monotonic()
         self._earlier_error = _uncaught_error()
@@ -87,18 +87,18 @@ class OwnRun:
     def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None:
         self._check_open()
         numbers = {str(key): _number(key, value) for key, value in values.items()}
-        self.record.metrics(self.steps if step is None else int(step), numbers)
+        self.writer.metrics(self.steps if step is None else int(step), numbers)
 
     def log_checkpoint(self, path: Path) -> None:
         self._check_open()
         if not path.is_file():
             raise InputError(f"The checkpoint {path} is not a file. Save it first.")
-        copy = self.record.folder / "checkpoints" / path.name
-        draft = self.record.folder / ".checkpoint.draft"
+        copy = self.writer.folder / "checkpoints" / path.name
+        draft = self.writer.folder / ".checkpoint.draft"
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(path, draft)
         draft.replace(copy)
-        self.record.artifact(f"checkpoints/{path.name}")
+        self.writer.artifact(f"checkpoints/{path.name}")
 
     def finish(self, error: BaseException | None = None) -> None:
         """`error` is what ended the training, if anything did."""
@@ -107,10 +107,10 @@ class OwnRun:
         self.is_open = False
         atexit.unregister(self._finish_at_exit)
         with self._cleanup:
-            self.record.log_held_back()
+            self.writer.log_held_back()
             self._plot()
             self._episodes.close()
-            self.record.finish(*_ending(error))
+            self.writer.finish(*_ending(error))
 
     def _finish_at_exit(self) -> None:
         error = _uncaught_error()
@@ -126,10 +126,10 @@ class OwnRun:
         episodes = self._episodes
         episodes.flush()
         if self.is_open and self.steps:
-            self.record.metrics(
+            self.writer.metrics(
                 self.steps, {"time/steps_per_second": self.steps / episodes.seconds}
             )
-        self.record.summarize(
+        self.writer.summarize(
             steps=self.steps,
             episodes=episodes.count,
             seconds=episodes.seconds,
@@ -140,11 +140,11 @@ class OwnRun:
 
     def _plot(self) -> None:
         self._flush()
-        log_plots(self.record, [self.record.stored()], self._stop.window, self._stop.threshold)
+        log_plots(self.writer, [self.writer.reader()], self._stop.window, self._stop.threshold)
         self._plotted = time.monotonic()
 
 
-class _ThinningRecord(Record):
+class _ThinningWriter(RunWriter):
     """Nobody knows how long the run will be, so a metric's points thin out as it goes on."""
 
     def __init__(self, folder: Path) -> None:

@@ -4,30 +4,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rltrack.errors import describe, is_disk_full
-from rltrack.store.stored import StoredRun
-from rltrack.tracking.record import Record
+from rltrack.store.reader import RunReader
+from rltrack.tracking.writer import RunWriter
 
 
 @contextmanager
-def optional(record: Record, what: str) -> Iterator[None]:
+def optional(writer: RunWriter, what: str) -> Iterator[None]:
     """A plot or a video that fails costs a warning, never the run."""
     try:
         yield
     except Exception as error:
         if is_disk_full(error):  # once there is room, a resume makes it
             raise
-        record.say(f"Warning: {what} could not be made. {describe(error)}")
+        writer.say(f"Warning: {what} could not be made. {describe(error)}")
 
 
 def log_plots(
-    record: Record, seeds: Sequence[StoredRun], window: int, threshold: float | None
+    writer: RunWriter, seeds: Sequence[RunReader], window: int, threshold: float | None
 ) -> None:
-    with optional(record, "the plots"):
+    with optional(writer, "the plots"):
         # Importing these takes a second or two, which a run should not spend before it starts.
         from rltrack.media.curves import rolling_curve
         from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
 
-        title = record.stored().info.name
+        title = writer.reader().info.name
         curve = rolling_curve(
             f"Mean of the last {window} episodes",
             [seed.episodes() for seed in seeds],
@@ -39,5 +39,5 @@ def log_plots(
             "plots/training.png": draw_training(title, [s.metrics() for s in seeds], threshold),
         }
         for name, figure in figures.items():
-            save_figure(figure, record.folder / name)
-            record.artifact(name)
+            save_figure(figure, writer.folder / name)
+            writer.artifact(name)

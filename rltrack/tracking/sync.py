@@ -16,13 +16,13 @@ from rltrack.store.home import MANIFEST, Home
 from rltrack.store.journal import Journal
 from rltrack.store.mlflow_inventory import Inventory
 from rltrack.store.mlflow_store import forget_link
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.cursor import Cursor
-from rltrack.tracking.delivery import Delivery
 from rltrack.tracking.identity import is_settled, settle_identity
 from rltrack.tracking.mending import mend_journal
 from rltrack.tracking.recipient import Recipient
-from rltrack.tracking.record import JOURNAL_CUT, close_abandoned
+from rltrack.tracking.shipper import Shipper
+from rltrack.tracking.writer import JOURNAL_CUT, close_abandoned
 
 
 @dataclass
@@ -53,7 +53,7 @@ class _Sync:
 
     def visit(self, folder: Path, outcome: Outcome) -> None:
         try:
-            family = StoredRun.read(folder).family()
+            family = RunReader.read(folder).family()
         except FileNotFoundError:
             if Journal(folder).size():
                 raise InputError(f"{folder / RECORD} is missing.") from None
@@ -86,7 +86,7 @@ class _Sync:
                 outcome.problems.append(str(error))
         return recipients
 
-    def _has_arrived(self, family: Sequence[StoredRun], recipients: Sequence[Recipient]) -> bool:
+    def _has_arrived(self, family: Sequence[RunReader], recipients: Sequence[Recipient]) -> bool:
         for run in family:
             journal = Journal(run.folder)
             if run.status == "RUNNING" or not journal.has_ended():
@@ -104,22 +104,22 @@ class _Sync:
         outcome.problems += filter(None, map(mend_journal, family))
         close_abandoned(family[0], "KILLED", "Its process died.")
         for recipient in recipients:
-            delivery = Delivery(folder, recipient)
+            shipper = Shipper(folder, recipient)
             try:
                 for run in self._lost(family, recipient):
                     recipient.cursor_in(run.folder).unlink(missing_ok=True)
                     forget_link(run.folder, recipient.destination)
             except InputError as error:
-                delivery.failure = str(error)
+                shipper.failure = str(error)
             else:
-                delivery.catch_up()
-            if delivery.failure:
-                outcome.problems.append(f"the {recipient.name} logger failed: {delivery.failure}")
+                shipper.catch_up()
+            if shipper.failure:
+                outcome.problems.append(f"the {recipient.name} logger failed: {shipper.failure}")
 
-    def _lost(self, family: Sequence[StoredRun], recipient: Recipient) -> list[StoredRun]:
+    def _lost(self, family: Sequence[RunReader], recipient: Recipient) -> list[RunReader]:
         """Those that MLflow lacks, or lacks the end of, as when it was restored from a backup."""
 
-        def was_sent(run: StoredRun) -> bool:
+        def was_sent(run: RunReader) -> bool:
             cursor = Cursor.read(recipient.cursor_in(run.folder))
             return cursor.complete == Journal(run.folder).size()
 

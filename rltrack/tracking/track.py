@@ -60,7 +60,7 @@ def track(
         loggers=loggers,
     )
     if videos and env.render_mode != "rgb_array":
-        run.record.note('There will be no videos: the env lacks render_mode="rgb_array".')
+        run.writer.note('There will be no videos: the env lacks render_mode="rgb_array".')
     wrapper = TrackedVectorEnv if isinstance(env, VectorEnv) else TrackedEnv
     return wrapper(env, run, films=videos and env.render_mode == "rgb_array")  # type: ignore[arg-type]
 
@@ -109,7 +109,7 @@ class _Tracked:
                 self._run.finish(error)
 
     def _make_camera(self, render: Callable[[], Any]) -> Camera:
-        return Camera(self._run.record, render, self.env.metadata.get("render_fps") or 30)
+        return Camera(self._run.writer, render, self.env.metadata.get("render_fps") or 30)
 
 
 class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -16,7 +16,7 @@ from rltrack.engines.eager import EagerEngine
 from rltrack.engines.torch_internals import has_cpp_compiler, has_triton
 from rltrack.store.home import Home
 from rltrack.tracking.plots import log_plots
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
 from rltrack.training.loop import advance
@@ -35,7 +35,7 @@ class Cohort:
     """Starts from the job's latest checkpoint, if it has one. `cleanup` closes what it opens."""
 
     def __init__(
-        self, job: Job, parent: Record | None, records: Sequence[Record], cleanup: ExitStack
+        self, job: Job, parent: RunWriter | None, writers: Sequence[RunWriter], cleanup: ExitStack
     ) -> None:
         self.job = job
         self.parent = parent
@@ -45,8 +45,8 @@ class Cohort:
         random.seed(job.config.seeds[0])
         np.random.seed(job.config.seeds[0])
         self.seeds: list[SeedRun] = []
-        for number, record in zip(job.config.seeds, records, strict=True):
-            self.seeds.append(SeedRun(plan, number, record, job.total_steps))
+        for number, writer in zip(job.config.seeds, writers, strict=True):
+            self.seeds.append(SeedRun(plan, number, writer, job.total_steps))
             cleanup.callback(self.seeds[-1].learner.envs.close)
         self.checkpoints = Checkpoints(job.folder)
         lanes = [seed.learner.lane for seed in self.seeds]
@@ -57,7 +57,7 @@ class Cohort:
         self._checkpoint_step: int | None = None
         self._restore()
         for seed in self.seeds:
-            seed.record.resume_from(seed.learner.steps)
+            seed.writer.resume_from(seed.learner.steps)
             seed.start()
             cleanup.callback(seed.episodes.close)
         if parent:
@@ -122,25 +122,25 @@ class Cohort:
         window, threshold = self.job.config.stop.window, self.plan.threshold
         for seed in self.seeds:
             seed.episodes.flush()
-            log_plots(seed.record, [seed.record.stored()], window, threshold)
+            log_plots(seed.writer, [seed.writer.reader()], window, threshold)
         if self.parent:
-            log_plots(self.parent, self.parent.stored().children(), window, threshold)
+            log_plots(self.parent, self.parent.reader().children(), window, threshold)
         self._plotted_at = time.monotonic()
 
     def say(self, text: str) -> None:
-        top, *others = self._records()
+        top, *others = self._writers()
         top.say(text)
-        for record in others:
-            record.note(text)
+        for writer in others:
+            writer.note(text)
 
     def note_engine(self) -> None:
         facts = {"engine": self.engine.name, "device": str(self.plan.device)}
-        for record in self._records():
-            record.tags({f"rltrack.{name}": value for name, value in facts.items()})
-            record.summarize(**facts)
+        for writer in self._writers():
+            writer.tags({f"rltrack.{name}": value for name, value in facts.items()})
+            writer.summarize(**facts)
 
-    def _records(self) -> list[Record]:
-        return [*([self.parent] if self.parent else []), *(seed.record for seed in self.seeds)]
+    def _writers(self) -> list[RunWriter]:
+        return [*([self.parent] if self.parent else []), *(seed.writer for seed in self.seeds)]
 
     def _discount_setup(self) -> None:
         """Whether the cache was warm must not show in a run's times."""
@@ -183,7 +183,7 @@ class Cohort:
             if self.job.has_saved():  # an unfinished part of a study; a run would have been refused
                 self.say(f"Warning: {self.job.title} has lost its checkpoint, and starts again.")
             if source := self.job.config.init:
-                home = Home(self.seeds[0].record.stored().info.home)
+                home = Home(self.seeds[0].writer.reader().info.home)
                 for seed in self.seeds:
                     learner = seed.learner
                     agent, normalizer = learner.lane.agent, learner.normalizer
@@ -215,8 +215,8 @@ class Cohort:
 
     def _warn_inexact(self, changes: list[str]) -> None:
         self.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")
-        for record in self._records():
-            record.tags({"rltrack.inexact_resume": "; ".join(changes)})
+        for writer in self._writers():
+            writer.tags({"rltrack.inexact_resume": "; ".join(changes)})
 
 
 def _passed(before: int, now: int, period: int) -> bool:

@@ -3,8 +3,8 @@
 import logging
 from math import ceil
 
-from rltrack.plugin.replay import ReplayBuffer
 from rltrack.plugin.schedule import OnPolicyConfig
+from rltrack.replay.buffer import ReplayBuffer
 from rltrack.training.plan import Plan
 
 

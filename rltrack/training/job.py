@@ -11,8 +11,8 @@ from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.plugin.logger import Kind
-from rltrack.store.stored import RECORD, StoredRun
-from rltrack.tracking.record import Record
+from rltrack.store.reader import RECORD, RunReader
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
 
 _REFERENCES = TypeAdapter(References)
@@ -52,7 +52,7 @@ class Job(BaseModel, frozen=True):
         """Whether it has run its course, as opposed to being interrupted or hitting an error."""
         if not (self.folder / RECORD).exists():
             return False
-        return StoredRun.read(self.folder).summary.get("ended_at") == self.total_steps
+        return RunReader.read(self.folder).summary.get("ended_at") == self.total_steps
 
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""
@@ -60,7 +60,7 @@ class Job(BaseModel, frozen=True):
         return (
             Checkpoints(self.folder).exist()
             or self.has_best_weights()
-            or any("steps" in StoredRun.read(folder).summary for folder in started)
+            or any("steps" in RunReader.read(folder).summary for folder in started)
         )
 
     def has_best_weights(self) -> bool:
@@ -71,7 +71,7 @@ class Job(BaseModel, frozen=True):
             return [self.folder]
         return [self.folder / f"seed-{seed}" for seed in self.config.seeds]
 
-    def open_records(self) -> tuple[Record | None, list[Record]]:
+    def open_writers(self) -> tuple[RunWriter | None, list[RunWriter]]:
         """The parent's record, if there is one, and each seed's."""
         seeds = self.config.seeds
         if self.kind == "seed":
@@ -82,10 +82,10 @@ class Job(BaseModel, frozen=True):
             for seed, folder in zip(seeds, self.seed_folders(), strict=True)
         ]
 
-    def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> Record:
+    def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> RunWriter:
         config = self.config.model_copy(update={"seeds": seeds})
         whose = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of {len(seeds)} seeds"
-        record = Record.open(
+        writer = RunWriter.open(
             folder,
             name=name,
             kind=kind,
@@ -95,9 +95,9 @@ class Job(BaseModel, frozen=True):
             | dotted(config.references.fingerprints(), "variables."),
             tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
         )
-        record.tags({"rltrack.total_steps": str(self.total_steps)})
-        record.artifact("config.yaml", dump_yaml(config.as_data()))
-        return record
+        writer.tags({"rltrack.total_steps": str(self.total_steps)})
+        writer.artifact("config.yaml", dump_yaml(config.as_data()))
+        return writer
 
 
 def headline(config: RunConfig) -> str:

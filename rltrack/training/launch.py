@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from rltrack import crashes, interrupts, terminal
+from rltrack.config.limits import check_counts
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets_file import read_secrets, write_secrets
@@ -11,12 +12,11 @@ from rltrack.config.settings import Setting, latest
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
-from rltrack.tracking.courier import couriers
 from rltrack.tracking.provenance import provenance
+from rltrack.tracking.shipping import shipping
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.given_options import with_given_options
 from rltrack.training.job import Job, headline
-from rltrack.training.limits import check_counts
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
@@ -78,7 +78,7 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
         has_ended = job.has_ended()
         if not has_ended:
             check_resumable(job)
-        with crashes.logged(folder), couriers(folder, config.loggers), interrupts.deferred():
+        with crashes.logged(folder), shipping(folder, config.loggers), interrupts.deferred():
             if job.total_steps > total:
                 home.amend(name, total_steps=job.total_steps)
                 _warn_of_spent_schedule(config, name)

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from rltrack.engines.lane import CLOCK, Lane
-from rltrack.envs.env_copy import Episode
 from rltrack.envs.envs import Envs
 from rltrack.envs.normalization import Normalizer
+from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
-from rltrack.training.evaluation import NotFiniteError
+from rltrack.policies.playing import NotFiniteError
+from rltrack.seeding import Purpose, generator
 from rltrack.training.plan import Plan
-from rltrack.training.seeding import Purpose, generator
 
 
 class Learner:

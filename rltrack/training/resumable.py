@@ -8,7 +8,7 @@ from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, RunFailedError, explain
 from rltrack.store.home import quote
 from rltrack.store.monitor_writer import check_length
-from rltrack.store.stored import EPISODES, RECORD
+from rltrack.store.reader import EPISODES, RECORD
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
 from rltrack.training.learner import Learner

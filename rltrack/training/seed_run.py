@@ -4,23 +4,23 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from rltrack.plugin.task import Arrays
+from rltrack.policies.playing import NotFiniteError, Played, play
+from rltrack.policies.policy import Policy, config_in_snapshot, save_snapshot, take_snapshot
+from rltrack.seeding import Purpose, episode_seeds
 from rltrack.tracking.episodes import EpisodeLog
-from rltrack.tracking.record import Record
-from rltrack.training.evaluation import NotFiniteError, Played, play
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.learner import Learner
 from rltrack.training.plan import Plan
-from rltrack.training.policy import Policy, config_in_snapshot, save_snapshot, take_snapshot
-from rltrack.training.seeding import Purpose, episode_seeds
 from rltrack.training.state import capture, restore
 
 
 class SeedRun:
-    def __init__(self, plan: Plan, seed: int, record: Record, total_steps: int) -> None:
+    def __init__(self, plan: Plan, seed: int, writer: RunWriter, total_steps: int) -> None:
         self.plan = plan
         self.seed = seed
-        self.record = record
+        self.writer = writer
         self.learner = Learner(plan, seed)
-        self.episodes = EpisodeLog(record, plan.config.stop, plan.threshold, total_steps)
+        self.episodes = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
         self.evaluations: list[tuple[int, float]] = []
         self.best: dict[str, Any] | None = None
         """The snapshot of the policy that did best in evaluation."""
@@ -56,7 +56,7 @@ class SeedRun:
             cause = f"{value} is not finite" if value else symptom
             self.failure = f"Diverged at step {lane.diverged_at() or self.learner.steps}: {cause}."
             self.is_running = False
-            self.record.say(f"Seed {self.seed} failed. {self.failure}")
+            self.writer.say(f"Seed {self.seed} failed. {self.failure}")
         return not self.failure
 
     def report(self) -> dict[str, float]:
@@ -68,7 +68,7 @@ class SeedRun:
             elapsed = max(now - self._last_report[1], 1e-9)
             values["time/steps_per_second"] = (steps - self._last_report[0]) / elapsed
         self._last_report = (steps, now)
-        self.record.metrics(steps, values)
+        self.writer.metrics(steps, values)
         rolling = self.episodes.rolling_return
         return values if rolling is None else values | {"train/rolling_return": rolling}
 
@@ -89,8 +89,8 @@ class SeedRun:
         if all(mean >= earlier for _, earlier in self.evaluations):
             self.best = snapshot
         self.evaluations.append((steps, mean))
-        self.record.metrics(steps, {"eval/return_mean": mean, "eval/return_std": deviation})
-        self.record.note(f"Step {steps}: evaluation {mean:.6g} ± {deviation:.3g}")
+        self.writer.metrics(steps, {"eval/return_mean": mean, "eval/return_std": deviation})
+        self.writer.note(f"Step {steps}: evaluation {mean:.6g} ± {deviation:.3g}")
 
     def play(self, snapshot: dict[str, Any], purpose: Purpose, count: int) -> list[Played]:
         seeds = episode_seeds(self.seed, purpose, count)
@@ -105,7 +105,7 @@ class SeedRun:
 
     def summarize(self) -> None:
         """Bring the record's summary and best.pt up to date."""
-        self.record.summarize(
+        self.writer.summarize(
             steps=self.learner.steps,
             episodes=self.episodes.count,
             updates=self.learner.updates,
@@ -116,7 +116,7 @@ class SeedRun:
             best_evaluation=max((score for _, score in self.evaluations), default=None),
         )
         if self.best:
-            save_snapshot(self.best, self.record.folder / "checkpoints/best.pt")
+            save_snapshot(self.best, self.writer.folder / "checkpoints/best.pt")
 
     def state_dict(self) -> dict[str, Any]:
         return {name: capture(getattr(self, name)) for name in _STATE}
@@ -131,7 +131,7 @@ class SeedRun:
         for name in self.learner.lane.not_finite():
             if name not in self._warned_of:
                 self._warned_of.add(name)
-                self.record.say(
+                self.writer.say(
                     f"Warning: the metric {name} of seed {self.seed} was not finite by step "
                     f"{self.learner.steps}. Such values are left out of its mean."
                 )

@@ -4,11 +4,11 @@ from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
+from rltrack.policies.policy import read_snapshot
 from rltrack.store.home import Home
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.training.given_options import tensors_set_by_given_options
 from rltrack.training.plan import Plan
-from rltrack.training.policy import read_snapshot
 
 BEST = "checkpoints/best.pt"
 
@@ -29,7 +29,7 @@ def warm_start(
     Returns the names of the tensors that stay as the given options have set them.
     """
     name = str(plan.config.init)
-    runs = [run for run in StoredRun.named(home, name).seeds() if (run.folder / BEST).exists()]
+    runs = [run for run in RunReader.named(home, name).seeds() if (run.folder / BEST).exists()]
     if not runs:
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
     same = [run for run in runs if run.seed == seed]

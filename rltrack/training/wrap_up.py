@@ -6,25 +6,25 @@ from contextlib import contextmanager
 from statistics import fmean
 
 from rltrack.envs.world import CannotRenderError
+from rltrack.policies.playing import NotFiniteError, film
+from rltrack.policies.policy import Policy, save_snapshot
+from rltrack.seeding import Purpose
 from rltrack.tracking.plots import optional
-from rltrack.tracking.record import Record
-from rltrack.training.evaluation import NotFiniteError, film
-from rltrack.training.policy import Policy, save_snapshot
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.seed_run import SeedRun
-from rltrack.training.seeding import Purpose
 
 
 def wrap_up(seed: SeedRun) -> dict[str, float]:
     """Returns the test metrics. A seed that has diverged has none, but keeps its best.pt."""
-    record, config = seed.record, seed.plan.config
+    writer, config = seed.writer, seed.plan.config
     seed.summarize()
     if seed.best:
-        record.artifact("checkpoints/best.pt")
+        writer.artifact("checkpoints/best.pt")
     if seed.failure or not seed.best:
         return {}
     final = seed.snapshot()
-    save_snapshot(final, record.folder / "checkpoints/final.pt")
-    record.artifact("checkpoints/final.pt")
+    save_snapshot(final, writer.folder / "checkpoints/final.pt")
+    writer.artifact("checkpoints/final.pt")
 
     best_is_final = seed.best["step"] == final["step"]
     snapshots = {"final": final} if best_is_final else {"final": final, "best": seed.best}
@@ -42,34 +42,34 @@ def wrap_up(seed: SeedRun) -> dict[str, float]:
         for name in ("final", "best")
     }
     metrics = {f"test/{name}": value for name, value in returns.items()}
-    record.metrics(final["step"], metrics)
-    record.summarize(**returns)
+    writer.metrics(final["step"], metrics)
+    writer.summarize(**returns)
 
     if config.video.episodes:
         videos = {name: f"videos/{name}.{config.video.format}" for name in ("final", "best")}
-        with optional(record, f"the videos of seed {seed.seed}"), _one_notice(record):
+        with optional(writer, f"the videos of seed {seed.seed}"), _one_notice(writer):
             for name, snapshot in snapshots.items():
                 episodes = tests[name][: config.video.episodes]
                 film(
                     Policy(snapshot, component=config.agent),
                     config,
                     episodes,
-                    record.folder / videos[name],
+                    writer.folder / videos[name],
                 )
             if best_is_final:
-                shutil.copyfile(record.folder / videos["final"], record.folder / videos["best"])
+                shutil.copyfile(writer.folder / videos["final"], writer.folder / videos["best"])
             for video in videos.values():
-                record.artifact(video)
+                writer.artifact(video)
     return metrics
 
 
 @contextmanager
-def _one_notice(record: Record) -> Iterator[None]:
+def _one_notice(writer: RunWriter) -> Iterator[None]:
     """That the env cannot render is said by the first seed to find out, in whichever process."""
     try:
         yield
     except CannotRenderError as error:
-        top = record.stored().info
+        top = writer.reader().info
         while top.parent:
             top = top.parent
         # On a cluster's machine a study has no record, only the folder that holds its trials.
@@ -77,6 +77,6 @@ def _one_notice(record: Record) -> Iterator[None]:
         try:
             (folder / "no-video").touch(exist_ok=False)
         except FileExistsError:
-            record.note(str(error))
+            writer.note(str(error))
         else:
-            record.say(str(error))
+            writer.say(str(error))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from rltrack.config.concealing import References
+from rltrack.config.limits import check_count, check_counts
 from rltrack.config.ranges import Interval, label, parse_range
 from rltrack.config.resolve import components, resolve, with_preset
 from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, secrets_of
@@ -17,7 +18,6 @@ from rltrack.errors import InputError
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.given_options import with_given_options
-from rltrack.training.limits import check_count, check_counts
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start

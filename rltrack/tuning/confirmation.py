@@ -16,7 +16,7 @@ from rltrack.analysis.trials import trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import RunFailedError
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tuning.dispatch import MOST_ATTEMPTS, Assignment, dispatch
 from rltrack.tuning.study import Study, show_params
 
@@ -68,7 +68,7 @@ def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
         winner = (max if is_maximized(study.objective) else min)(values, key=values.__getitem__)
 
     tested = _train(study, "test", list(dict.fromkeys([winner, preset])), test_seeds)
-    if not _ran_its_course(test := study.record.folder / winner.folder("test")):
+    if not _ran_its_course(test := study.writer.folder / winner.folder("test")):
         raise RunFailedError(
             f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
             f"See {test / 'run.log'}."
@@ -86,7 +86,7 @@ def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
     )
 
 
-def lacks_its_score(study: StoredRun) -> bool:
+def lacks_its_score(study: RunReader) -> bool:
     """0.1.0 called a study finished even if an error had cut its winner's test short."""
     winner = study.summary.get("winner", {})
     is_unscored = bool(winner.get("test_seeds")) and winner["test_value"] is None
@@ -95,7 +95,7 @@ def lacks_its_score(study: StoredRun) -> bool:
 
 def _ran_its_course(folder: Path) -> bool:
     """To diverge is a result, which another attempt would only repeat. An error is none."""
-    return (folder / RECORD).exists() and "ended_at" in StoredRun.read(folder).summary
+    return (folder / RECORD).exists() and "ended_at" in RunReader.read(folder).summary
 
 
 def _train(
@@ -109,7 +109,7 @@ def _train(
         if not failure:
             scores[candidate] = study.scores(folder)
         outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[candidate]):.5g}"
-        study.record.say(f"{folder.replace('-', ' ').capitalize()} {outcome}")
+        study.writer.say(f"{folder.replace('-', ' ').capitalize()} {outcome}")
 
     def assign(candidate: Candidate) -> Assignment:
         config = candidate.config.model_copy(update={"seeds": seeds})
@@ -119,8 +119,8 @@ def _train(
         return Assignment(job, partial(end, candidate), is_retried=True)
 
     purpose = "Choosing the winner" if stage == "confirm" else "Scoring the winner"
-    study.record.say(f"{purpose} on fresh seeds: {', '.join(map(str, seeds))}.")
-    dispatch(map(assign, candidates), study.pool, study.record)
+    study.writer.say(f"{purpose} on fresh seeds: {', '.join(map(str, seeds))}.")
+    dispatch(map(assign, candidates), study.pool, study.writer)
     return {candidate: scores[candidate] for candidate in candidates if candidate in scores}
 
 

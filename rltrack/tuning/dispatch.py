@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rltrack import interrupts
 from rltrack.errors import DiskFullError
-from rltrack.store.stored import RECORD, StoredRun
-from rltrack.tracking.record import Record, close_abandoned
+from rltrack.store.reader import RECORD, RunReader
+from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Message, Pool
@@ -28,7 +28,7 @@ class Assignment:
     """Whether a job that raises is run again, as one whose process dies always is."""
 
 
-def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> None:
+def dispatch(assignments: Iterator[Assignment], pool: Pool, writer: RunWriter) -> None:
     """Take an assignment only when a worker is free, so that it can build on all that has ended."""
     running: dict[Path, Assignment] = {}
     losses: Counter[Path] = Counter()
@@ -37,7 +37,7 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> N
             raise KeyboardInterrupt
         while len(running) < pool.size and (assignment := next(assignments, None)):
             if assignment.job.has_ended():
-                assignment.on_end(StoredRun.read(assignment.job.folder).error)
+                assignment.on_end(RunReader.read(assignment.job.folder).error)
             else:
                 running[assignment.job.folder] = assignment
                 pool.submit(assignment.job, reports=assignment.on_report is not None)
@@ -57,7 +57,7 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> N
         elif message.kind == "full":
             raise DiskFullError
         elif is_lost and losses[message.folder] < MOST_ATTEMPTS:
-            record.say(f"{assignment.job.title} is run again. {message.error}")
+            writer.say(f"{assignment.job.title} is run again. {message.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
         else:
             del running[message.folder]
@@ -69,7 +69,7 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, record: Record) -> N
 def _failure_of(message: Message) -> str | None:
     if not (message.folder / RECORD).exists():
         return message.error
-    run = StoredRun.read(message.folder)
+    run = RunReader.read(message.folder)
     if message.error:
         close_abandoned(run, "FAILED", message.error)
     return message.error or run.error

@@ -4,24 +4,24 @@ from contextlib import suppress
 
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.errors import InputError
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.definition import Definition
 
 _KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers")
 
 
-def note_edits(record: Record, definition: Definition) -> None:
+def note_edits(writer: RunWriter, definition: Definition) -> None:
     configs = [definition.base]
     for key, values in definition.space.items():
         for value in values.examples() if key in _KEYS_THAT_NAME_CODE else ():
             with suppress(InputError):  # its trials will fail, and say why
                 configs.append(definition.config_for({key: value}))
     sources = checksums(*configs)
-    if changed := changed_files(record.stored().summary.get("sources", {}), sources):
+    if changed := changed_files(writer.reader().summary.get("sources", {}), sources):
         change = f"{', '.join(changed)} changed"
-        record.say(
+        writer.say(
             f"Warning: this resume is not exact: {change}. Trials from before and after may not "
             "be comparable."
         )
-        record.tags({"rltrack.inexact_resume": change})
-    record.summarize(sources=sources)
+        writer.tags({"rltrack.inexact_resume": change})
+    writer.summarize(sources=sources)

@@ -14,10 +14,10 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.store.home import Home
-from rltrack.store.stored import RECORD, StoredRun
-from rltrack.tracking.courier import couriers
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.provenance import provenance
-from rltrack.tracking.record import Record, close_abandoned
+from rltrack.tracking.shipping import shipping
+from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
 from rltrack.training.plan import Plan
@@ -91,12 +91,12 @@ def continue_study(
         if not has_ended:
             workers = choose_workers(definition, workers, scheduler)
         if (folder / RECORD).exists() and not has_ended:
-            check_stored_study(home, storage, StoredRun.read(folder))
+            check_stored_study(home, storage, RunReader.read(folder))
             Plan(definition.base, device_for_resuming(definition.base.device))
             _open_pool(definition, workers, scheduler).close()
         with (
             crashes.logged(folder),
-            couriers(folder, definition.base.loggers),
+            shipping(folder, definition.base.loggers),
             interrupts.deferred(),
         ):
             if has_ended:
@@ -105,37 +105,37 @@ def continue_study(
                 stored["tune"]["trials"] = definition.tune.trials
                 home.amend(name, definition=stored)
             tags = {"rltrack.name": name, **provenance()}
-            record = _open_record(name, folder, definition, tags)
+            writer = _open_writer(name, folder, definition, tags)
             if trials:
-                record.summarize(search_seconds=0)  # asking for more trials renews the time budget
-            with _ending(record), closing(_open_pool(definition, workers, scheduler)) as pool:
-                note_edits(record, definition)
-                _conduct(Study(name, definition, record, pool, tags), home, storage)
+                writer.summarize(search_seconds=0)  # asking for more trials renews the time budget
+            with _ending(writer), closing(_open_pool(definition, workers, scheduler)) as pool:
+                note_edits(writer, definition)
+                _conduct(Study(name, definition, writer, pool, tags), home, storage)
 
 
 def _has_ended(folder: Path) -> bool:
     if not (folder / RECORD).exists():
         return False
-    study = StoredRun.read(folder)
+    study = RunReader.read(folder)
     return study.status == "FINISHED" and not lacks_its_score(study)
 
 
 @contextmanager
-def _ending(record: Record) -> Iterator[None]:
+def _ending(writer: RunWriter) -> Iterator[None]:
     """Leave the study, and all that is under it, with the true status."""
     try:
         with naming_a_full_disk():
             yield
     except KeyboardInterrupt:
-        close_abandoned(record.stored(), "KILLED", "Interrupted.")
+        close_abandoned(writer.reader(), "KILLED", "Interrupted.")
         raise
     except Exception as error:
-        for child in record.stored().children():
+        for child in writer.reader().children():
             close_abandoned(child, "KILLED", "Its study has stopped.")
         is_explained = isinstance(error, InputError | RunFailedError)
-        record.finish("FAILED", str(error) if is_explained else traceback.format_exc())
+        writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
         raise
-    record.finish("FINISHED")
+    writer.finish("FINISHED")
 
 
 def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
@@ -163,16 +163,18 @@ def _open_pool(definition: Definition, size: int | None, scheduler: str | None =
 
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:
-    with open_study(home, storage, study.record.stored(), study.definition) as backend:
+    with open_study(home, storage, study.writer.reader(), study.definition) as backend:
         search = Search(study, backend)
         search.run()
         verdict = choose_winner(study, search.ranking())
         log_outputs(study, backend, list(search.rows.values()), verdict)
 
 
-def _open_record(name: str, folder: Path, definition: Definition, tags: dict[str, str]) -> Record:
+def _open_writer(
+    name: str, folder: Path, definition: Definition, tags: dict[str, str]
+) -> RunWriter:
     params = params_of(definition.as_params())
-    record = Record.open(
+    writer = RunWriter.open(
         folder,
         name=name,
         kind="study",
@@ -181,6 +183,6 @@ def _open_record(name: str, folder: Path, definition: Definition, tags: dict[str
         params={key: value for key, value in params.items() if key not in definition.space},
         tags=tags,
     )
-    record.tags({"rltrack.total_trials": str(definition.tune.trials)})
-    record.artifact("config.yaml", dump_yaml(definition.as_data()))
-    return record
+    writer.tags({"rltrack.total_trials": str(definition.tune.trials)})
+    writer.artifact("config.yaml", dump_yaml(definition.as_data()))
+    return writer

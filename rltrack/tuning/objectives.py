@@ -7,7 +7,7 @@ import numpy as np
 
 from rltrack.config.tune_schema import Aggregate, Objective
 from rltrack.stats import iqm
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 
 Evaluations = Sequence[tuple[int, float]]
 
@@ -26,7 +26,7 @@ def aggregate(values: Sequence[float], how: Aggregate) -> float:
     )
 
 
-def score(seed: StoredRun, objective: Objective) -> float:
+def score(seed: RunReader, objective: Objective) -> float:
     summary = seed.summary
     match objective:
         case "final" | "best":

@@ -20,7 +20,7 @@ from rltrack.media.text import csv_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
 from rltrack.store.mlflow_run import REPRESENTATIVE
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.plots import log_plots, optional
 from rltrack.tuning.confirmation import Verdict
 from rltrack.tuning.objectives import LABELS
@@ -32,34 +32,34 @@ _DESCRIPTION = "mlflow.note.content"
 def log_outputs(
     study: Study, backend: optuna.Study, rows: Sequence[dict[str, Any]], verdict: Verdict
 ) -> None:
-    record, objectives = study.record, study.definition.tune.objective
+    writer, objectives = study.writer, study.definition.tune.objective
     summary: dict[str, Any] = {"winner": verdict.winner, "representative": verdict.folder}
     if len(objectives) > 1:
         summary["pareto"] = [trial.number for trial in backend.best_trials]
-    record.summarize(**summary)
-    record.artifact("best.yaml", dump_yaml(verdict.config.as_data()))
+    writer.summarize(**summary)
+    writer.artifact("best.yaml", dump_yaml(verdict.config.as_data()))
     trials = trials_frame(rows, objectives)
-    record.artifact("trials.csv", csv_text(trials))
+    writer.artifact("trials.csv", csv_text(trials))
 
     number = verdict.winner["number"]
-    record.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
+    writer.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
     figures = {f"winner/{k}": v for k, v in verdict.winner.items() if isinstance(v, float)}
-    record.metrics(len(rows), figures)
+    writer.metrics(len(rows), figures)
 
-    representative = StoredRun.read(record.folder / verdict.folder)
-    record.tags(
-        {REPRESENTATIVE: representative.info.uid, _DESCRIPTION: describe_study(record.stored())}
+    representative = RunReader.read(writer.folder / verdict.folder)
+    writer.tags(
+        {REPRESENTATIVE: representative.info.uid, _DESCRIPTION: describe_study(writer.reader())}
     )
     seeds = representative.seeds()
     threshold = seeds[0].summary.get("threshold") if seeds else None
-    log_plots(record, seeds, study.definition.base.stop.window, threshold)
-    with optional(record, "the study's plots"):
+    log_plots(writer, seeds, study.definition.base.stop.window, threshold)
+    with optional(writer, "the study's plots"):
         _log_plots(study, backend, trials, f"Trial {number}", threshold)
-    with optional(record, "the study's report"):
-        write_text(record.folder / "report.html", study_page(record.stored(), rows))
-        record.artifact("report.html")
-    with optional(record, "the winner's MLflow model"):
-        log_model(record, choose_checkpoint(representative, "best"))
+    with optional(writer, "the study's report"):
+        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
+        writer.artifact("report.html")
+    with optional(writer, "the winner's MLflow model"):
+        log_model(writer, choose_checkpoint(representative, "best"))
 
 
 def _log_plots(
@@ -75,13 +75,13 @@ def _log_plots(
         "trials": study_figures.draw_trial_curves(_curves(study, trials), winner, threshold),
     }
     for name, figure in figures.items():
-        save_figure(figure, study.record.folder / f"plots/{name}.png")
-        study.record.artifact(f"plots/{name}.png")
+        save_figure(figure, study.writer.folder / f"plots/{name}.png")
+        study.writer.artifact(f"plots/{name}.png")
 
 
 def _curves(study: Study, trials: pd.DataFrame) -> list[Curve]:
-    folders = {n: study.record.folder / trial_folder(n) for n in trials["number"]}
-    metrics = {n: StoredRun.read(f).metrics() for n, f in folders.items() if (f / RECORD).exists()}
+    folders = {n: study.writer.folder / trial_folder(n) for n in trials["number"]}
+    metrics = {n: RunReader.read(f).metrics() for n, f in folders.items() if (f / RECORD).exists()}
     return [
         metric_curve(f"Trial {number}", [own["eval/return_mean"]])
         for number, own in metrics.items()

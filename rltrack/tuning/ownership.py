@@ -9,12 +9,12 @@ from optuna.trial import FrozenTrial, TrialState
 from rltrack.analysis.trials import read_trials
 from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.errors import InputError
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 
 OWNER = "rltrack.uid"
 
 
-def stored_trials(storage: BaseStorage, study: StoredRun) -> list[FrozenTrial]:
+def stored_trials(storage: BaseStorage, study: RunReader) -> list[FrozenTrial]:
     """Its own. A copy that has none yet has its original's, as they stood when it was copied."""
     owners = _names_by_owner(storage)
     if (owner := next(filter(owners.__contains__, study.uids), None)) is None:
@@ -32,7 +32,7 @@ def stored_trials(storage: BaseStorage, study: StoredRun) -> list[FrozenTrial]:
     return inherited
 
 
-def own_study(storage: BaseStorage, study: StoredRun, objectives: Sequence[Objective]) -> str:
+def own_study(storage: BaseStorage, study: RunReader, objectives: Sequence[Objective]) -> str:
     """The name of its Optuna study, which is made if need be. No two folders share one."""
     uid, name = study.info.uid, study.info.name
     if own := _names_by_owner(storage).get(uid):

@@ -13,7 +13,7 @@ from rltrack.analysis.trials import rank, trial_folder
 from rltrack.config.ranges import label
 from rltrack.errors import InputError, RunFailedError
 from rltrack.store.files import write_json
-from rltrack.store.stored import TRIALS, StoredRun
+from rltrack.store.reader import TRIALS, RunReader
 from rltrack.tuning.dispatch import Assignment, dispatch
 from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.pool import Message
@@ -31,7 +31,7 @@ class Search:
         self._study = study
         self._backend = backend
         self._tune = study.definition.tune
-        self._began = time.monotonic() - study.record.stored().summary.get("search_seconds", 0)
+        self._began = time.monotonic() - study.writer.reader().summary.get("search_seconds", 0)
         self._n_failures = 0
         self.rows = {
             trial.number: _row(trial)
@@ -41,7 +41,7 @@ class Search:
 
     def run(self) -> None:
         self._write_mirror()
-        dispatch(self._assignments(), self._study.pool, self._study.record)
+        dispatch(self._assignments(), self._study.pool, self._study.writer)
         if not self.ranking():
             self._give_up()
 
@@ -72,7 +72,7 @@ class Search:
         queued = queued_params(definition)
         while (number := len(self.rows)) < self._tune.trials:
             if self._tune.timeout and self.rows and self._seconds > self._tune.timeout:
-                self._study.record.say(f"The time is up, after {number} trials.")
+                self._study.writer.say(f"The time is up, after {number} trials.")
                 return
             if number < len(queued) and not backend.get_trials(False, [TrialState.WAITING]):
                 backend.enqueue_trial({key: label(value) for key, value in queued[number].items()})
@@ -100,7 +100,7 @@ class Search:
             self._backend.tell(trial, state=TrialState.FAIL)
             self._n_failures += 1
             outcome = f"failed. {failure}"
-        elif StoredRun.read(study.record.folder / folder).summary.get("pruned"):
+        elif RunReader.read(study.writer.folder / folder).summary.get("pruned"):
             self._backend.tell(trial, state=TrialState.PRUNED)
             outcome = "was pruned"
         else:
@@ -110,7 +110,7 @@ class Search:
         row = self._note(trial)
 
         states = [row["state"] for row in self.rows.values() if row["state"] != "RUNNING"]
-        study.record.say(
+        study.writer.say(
             f"[{len(states)}/{self._tune.trials}] Trial {trial.number} {outcome} "
             f"({show_params(row['params'])})"
         )
@@ -120,8 +120,8 @@ class Search:
                 "study/value": row["value"],
                 "study/best_value": self.ranking()[0]["value"],
             }
-        study.record.metrics(len(states), progress)
-        study.record.summarize(search_seconds=self._seconds)
+        study.writer.metrics(len(states), progress)
+        study.writer.summarize(search_seconds=self._seconds)
         if self._n_failures >= _FAILURES_THAT_STOP and set(states) == {"FAIL"}:
             self._give_up()
 
@@ -132,7 +132,7 @@ class Search:
 
     def _write_mirror(self) -> None:
         """The study's folder has a copy of the trials, to be read without Optuna."""
-        write_json(self._study.record.folder / TRIALS, {"trials": list(self.rows.values())})
+        write_json(self._study.writer.folder / TRIALS, {"trials": list(self.rows.values())})
 
     def _give_up(self) -> None:
         failures = [

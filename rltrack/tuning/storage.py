@@ -16,7 +16,7 @@ from rltrack.errors import InputError, describe
 from rltrack.redaction import redact
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.ownership import own_study, stored_trials
 from rltrack.tuning.samplers import pruner_for
@@ -49,7 +49,7 @@ def check_storage(home: Home, url: str | None, name: str | None) -> None:
             raise InputError(f"{place} already has a study {name!r}. Choose another --name.")
 
 
-def check_stored_study(home: Home, url: str | None, study: StoredRun) -> None:
+def check_stored_study(home: Home, url: str | None, study: RunReader) -> None:
     """Refuse a database that is damaged, or lacks what the study put there. It is only read."""
     url = url or sqlite_uri(home.path / _DATABASE)
     name, n_trials = study.info.name, len(read_trials(study))
@@ -68,7 +68,7 @@ def check_stored_study(home: Home, url: str | None, study: StoredRun) -> None:
     raise InputError(redact(f"{name!r} cannot be resumed. {problem}. {advice}"))
 
 
-def _count_trials(url: str, study: StoredRun, *, read_only: bool) -> int:
+def _count_trials(url: str, study: RunReader, *, read_only: bool) -> int:
     parsed = make_url(url)
     is_file = parsed.get_backend_name() == "sqlite"
     if is_file and not ((path := Path(str(parsed.database))).exists() and path.stat().st_size):
@@ -84,7 +84,7 @@ def _count_trials(url: str, study: StoredRun, *, read_only: bool) -> int:
 
 @contextmanager
 def open_study(
-    home: Home, url: str | None, stored: StoredRun, definition: Definition
+    home: Home, url: str | None, stored: RunReader, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
     with _connect_at_home(home, url) as storage:

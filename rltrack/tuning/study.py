@@ -7,8 +7,8 @@ from typing import Any, Literal
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import Objective
-from rltrack.store.stored import StoredRun
-from rltrack.tracking.record import Record
+from rltrack.store.reader import RunReader
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import Job
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import aggregate, score
@@ -19,7 +19,7 @@ from rltrack.tuning.pool import Pool
 class Study:
     name: str
     definition: Definition
-    record: Record
+    writer: RunWriter
     pool: Pool
     tags: dict[str, str]
 
@@ -38,7 +38,7 @@ class Study:
     ) -> Job:
         return Job(
             config=config,
-            folder=self.record.folder / folder,
+            folder=self.writer.folder / folder,
             title=f"{self.name} {folder.replace('-', ' ')}",
             kind=kind,
             total_steps=config.steps,
@@ -49,7 +49,7 @@ class Study:
 
     def scores(self, folder: str, objective: Objective | None = None) -> list[float]:
         """Of each seed of the finished job in `folder`."""
-        seeds = StoredRun.read(self.record.folder / folder).seeds()
+        seeds = RunReader.read(self.writer.folder / folder).seeds()
         return [score(seed, objective or self.objective) for seed in seeds]
 
     def aggregate(self, scores: Sequence[float]) -> float:

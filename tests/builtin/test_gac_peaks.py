@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rltrack import Batch, Task
-from rltrack.training.policy import Policy
+from rltrack.policies.policy import Policy
 from rltrack_builtin.agents.gac import GAC
 from support import train
 from support.envs import TwoPeaks

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 import rltrack
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.testing import check
 from support import train
 from support.ports import free_port
@@ -30,7 +30,7 @@ def train_with(logger, **config):
 
 
 def journaled(folder):
-    metrics = StoredRun.read(folder).metrics()
+    metrics = RunReader.read(folder).metrics()
     assert metrics
     return {key: list(series.items()) for key, series in metrics.items()}
 

@@ -8,8 +8,8 @@ import pytest
 
 from rltrack.config.schema import Component
 from rltrack.store.home import Home
-from rltrack.tracking.courier import couriers
-from rltrack.tracking.record import Record
+from rltrack.tracking.shipping import shipping
+from rltrack.tracking.writer import RunWriter
 from rltrack_builtin.loggers.display import display
 from support import quick_flags
 from support.envs import Dial
@@ -80,12 +80,12 @@ def test_the_console_logger(stream, monkeypatch):
     common = {"name": CODES, "experiment": "", "description": ""}
     key = f"[/bold]{CODES}"
     space = {f"tune.space.{key}": ""}
-    study = Record.open(home.folder("s"), kind="study", params=space, tags={}, **common)
+    study = RunWriter.open(home.folder("s"), kind="study", params=space, tags={}, **common)
     tags = {"rltrack.trial": "0"}
-    trial = Record.open(
+    trial = RunWriter.open(
         study.folder / "trial-0", kind="trial", params={key: CODES}, tags=tags, **common
     )
-    with couriers(study.folder, [Component(name="console")]):
+    with shipping(study.folder, [Component(name="console")]):
         study.tags({"rltrack.total_trials": "1"})
         trial.tags({"rltrack.total_steps": "1"})
         trial.metrics(1, {"eval/return_mean": 1})

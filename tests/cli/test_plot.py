@@ -8,7 +8,7 @@ import rltrack
 from rltrack.store.files import write_json
 from rltrack.store.home import Home
 from rltrack.store.monitor import read_monitor_runs
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 from support.records import store_run, write_monitor
 
 
@@ -73,7 +73,7 @@ def test_a_file_that_is_named_again_is_no_second_seed(again):
 
 def test_a_run_in_progress_plots_without_its_half_written_row():
     folder = store_run("going", [0.0]) / "seed-0"
-    Record(folder)  # reopened, so running
+    RunWriter(folder)  # reopened, so running
     with (folder / "episodes.monitor.csv").open("a") as monitor:
         monitor.write("9.0,10,4.0,4")
     made = rltrack.plot("going")
@@ -84,7 +84,9 @@ def test_a_run_in_progress_plots_without_its_half_written_row():
 def test_a_study_without_a_winner_plots_as_its_best_trial_so_far(objective, best):
     folder = Home().folder(Home().create("going", "", {"kind": "study"}))
     about = {"experiment": "", "description": "", "tags": {}}
-    Record.open(folder, name="going", kind="study", params={"tune.objective": [objective]}, **about)
+    RunWriter.open(
+        folder, name="going", kind="study", params={"tune.objective": [objective]}, **about
+    )
     with pytest.raises(rltrack.InputError, match="no winner yet"):
         rltrack.plot("going")
 

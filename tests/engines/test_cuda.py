@@ -8,7 +8,7 @@ import torch
 import rltrack
 from rltrack.engines import cuda
 from rltrack.engines.devices import process_set_up
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from support import QUICK, train, weights_of
 from support.engines import CASES, advance, assert_engines_agree, start
 from support.manual import ROOT
@@ -140,7 +140,7 @@ def test_workers_share_the_gpu_and_score_as_one_does(workers_skip_plots):
         search = {"trials": 3, "sampler": "random", "pruner": "none", "confirm": {"top": 0}}
         search |= {"workers": workers, "space": {"agent.actor_lr": "log(1e-4, 1e-2)"}}
         study = rltrack.tune("ddpg", "Pendulum-v1", steps=30, seeds=0, tune=search, **QUICK | SMALL)
-        trials = StoredRun.read(study.folder).children()
+        trials = RunReader.read(study.folder).children()
         assert {(t.summary["engine"], t.summary["device"][:4]) for t in trials} == {
             ("compiled", "cuda")
         }

@@ -6,7 +6,7 @@ import torch
 
 from rltrack import InputError, Task
 from rltrack.nn import Network, NetworkConfig
-from rltrack.plugin import frames
+from rltrack.replay import frames
 from support import plan_of, train
 from support.worlds import collect, env_config
 

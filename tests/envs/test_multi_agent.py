@@ -7,7 +7,7 @@ from pettingzoo.test import parallel_api_test
 from rltrack import InputError
 from rltrack.config.env_names import short_name
 from rltrack.plugin.references import load_reference
-from rltrack.training.evaluation import play
+from rltrack.policies.playing import play
 from rltrack.training.learner import Learner
 from support import config_of, plan_of, train
 from support.worlds import collect, env_config

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 
 from rltrack.envs.normalization import RunningMoments
+from rltrack.policies.policy import Policy
 from rltrack.training.learner import Learner
-from rltrack.training.policy import Policy
 from support import plan_of, train
 
 COUNTER = "support.worlds:Counter"

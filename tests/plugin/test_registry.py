@@ -4,7 +4,7 @@ import pytest
 
 from rltrack import InputError
 from rltrack.plugin.registry import Registry
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from support import config_of, train
 from support.installing import forget_plugins
 
@@ -89,7 +89,7 @@ def test_a_run_records_its_plugins_versions(install, home, no_plots):
     install("parts", HOOK.format("rltrack_noises", "mine"))
     install("only_presets", "import rltrack\n@rltrack.hookimpl\ndef rltrack_presets(): return []")
     train("dqn", "support.envs:Dial", name="first", steps=5)
-    tags = StoredRun.read(home / "runs/first").info.tags
+    tags = RunReader.read(home / "runs/first").info.tags
     assert tags["rltrack.version.parts"] == tags["rltrack.version.only_presets"] == "1.2"
 
 

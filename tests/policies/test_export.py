@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 import rltrack
 from rltrack.envs.spaces import Actions, Observations
-from rltrack.training.policy import Policy
+from rltrack.policies.policy import Policy
 from support import QUICK, train
 from support.odd_spaces import Odd
 

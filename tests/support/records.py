@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rltrack.store.home import Home
 from rltrack.store.monitor_writer import MonitorWriter
-from rltrack.tracking.record import Record
+from rltrack.tracking.writer import RunWriter
 
 
 def write_monitor(path, returns, *, env="CartPole-v1", length=10, t_start=1000.0):
@@ -28,11 +28,11 @@ def store_run(name, scores, *, env="CartPole-v1", agent="dqn", returns=(1, 2, 3)
         "params": {"env.id": env, "agent.name": agent, **params},
     }
     tags = {"rltrack.name": name}
-    group = Record.open(home.folder(name), name=name, kind="group", tags=tags, **common)
+    group = RunWriter.open(home.folder(name), name=name, kind="group", tags=tags, **common)
     for seed, score in enumerate(scores):
         own = tags | {"rltrack.seed": str(seed)}
         folder = group.folder / f"seed-{seed}"
-        record = Record.open(folder, name=f"{name} seed {seed}", kind="seed", tags=own, **common)
+        record = RunWriter.open(folder, name=f"{name} seed {seed}", kind="seed", tags=own, **common)
         writer = MonitorWriter(folder / "episodes.monitor.csv", env, 0)
         for count, value in enumerate(returns, 1):
             writer.write(value + seed, 10, count, 10 * count)

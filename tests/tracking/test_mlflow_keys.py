@@ -4,8 +4,8 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.store.stored import StoredRun
-from rltrack.tracking.record import Record
+from rltrack.store.reader import RunReader
+from rltrack.tracking.writer import RunWriter
 from support.records import store_run
 
 LONG = "x" * 300
@@ -29,13 +29,13 @@ def test_every_param_and_metric_arrives(mlflow, cli, monkeypatch):
 def test_a_key_keeps_its_name_from_one_attempt_to_the_next(keys, mlflow, cli):
     folder = store_run("odd", [])
     for step, logged in enumerate([keys[:1], keys[::-1]]):
-        record = Record(folder)
+        record = RunWriter(folder)
         for key in logged:
             record.metrics(step, {key: keys.index(key)})
             record.tags({key: f"key {keys.index(key)}"})
         record.finish("FINISHED")
         cli("sync")
-    run = mlflow.get_run(StoredRun.read(folder).run_id)
+    run = mlflow.get_run(RunReader.read(folder).run_id)
     curves = [mlflow.get_metric_history(run.info.run_id, name) for name in run.data.metrics]
     assert sorted([point.value for point in curve] for curve in curves) == [[0, 0], [1]]
     assert sorted(tag for tag in run.data.tags.values() if "key " in tag) == ["key 0", "key 1"]

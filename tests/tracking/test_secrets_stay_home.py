@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.store.stored import logged_params
+from rltrack.store.reader import logged_params
 from support import quick_flags, train
 from support.locked import MAP, MARK, holders, new_secret, url_with_secrets
 

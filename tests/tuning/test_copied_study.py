@@ -5,7 +5,7 @@ import pytest
 
 import rltrack
 from rltrack.store.mlflow_run import MlflowRun
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.tuning.search import Search
 from support.studies import tune
 
@@ -40,7 +40,7 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
     stored = {one.study_name: one.n_trials for one in optuna.get_all_study_summaries(storage)}
     assert stored == {"a": 3, "b": 2}
     ours, theirs = (
-        {run.run_id for run in StoredRun.read(study.folder).family()} for study in (copy, original)
+        {run.run_id for run in RunReader.read(study.folder).family()} for study in (copy, original)
     )
     assert not ours & theirs
     assert len(mlflow.search_runs([mlflow.get_run(run_id).info.experiment_id])) == 5 + 7
@@ -48,4 +48,4 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
     shutil.copytree(copy.folder, home / "runs/c")
     cli("sync", "c")
     (winner,) = MlflowRun.find(rltrack.MlflowStore(), "c").seeds()
-    assert winner.run_id == StoredRun.read(home / "runs/c").seeds()[0].run_id
+    assert winner.run_id == RunReader.read(home / "runs/c").seeds()[0].run_id

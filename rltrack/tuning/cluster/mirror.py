@@ -7,7 +7,7 @@ from typing import TypeAlias
 from rltrack.errors import RunFailedError
 from rltrack.store.files import write_atomically
 from rltrack.store.journal import JOURNAL
-from rltrack.store.stored import RECORD
+from rltrack.store.reader import RECORD
 
 Files: TypeAlias = dict[str, bytes]
 """Contents, by path within the folder. For a journal, only the lines that are new."""

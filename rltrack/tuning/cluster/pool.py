@@ -10,7 +10,7 @@ from typing import Any, Literal
 from distributed import Client, Queue
 
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
-from rltrack.store.stored import StoredRun
+from rltrack.store.reader import RunReader
 from rltrack.training.job import Job
 from rltrack.tuning.cluster import mirror, sources
 from rltrack.tuning.cluster.task import Parcel, run_parcel
@@ -42,7 +42,7 @@ class ClusterPool(Pool):
         self._check_scheduler()
         parcel = Parcel(
             channel=f"rltrack-{uuid.uuid4().hex}",
-            study_uid=StoredRun.read(job.folder.parent).info.uid,
+            study_uid=RunReader.read(job.folder.parent).info.uid,
             job=job,
             reports=reports,
             history=mirror.history(job.folder),

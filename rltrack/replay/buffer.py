@@ -6,10 +6,10 @@ import numpy as np
 
 from rltrack.errors import InputError
 from rltrack.plugin.buffer import Buffer
-from rltrack.plugin.frames import Frames
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.schedule import OffPolicyConfig
 from rltrack.plugin.task import Arrays, Task
+from rltrack.replay.frames import Frames
 
 _NO_SUCCESSOR = -1
 _BOOKKEEPING = ("stream", "terminated", "truncated")

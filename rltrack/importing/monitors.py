@@ -23,12 +23,12 @@ from rltrack.store.files import write_atomically
 from rltrack.store.home import Home
 from rltrack.store.monitor import read_monitor_runs
 from rltrack.store.monitor_file import MonitorLog
-from rltrack.store.stored import EPISODES, RECORD, StoredRun
-from rltrack.tracking.courier import couriers
+from rltrack.store.reader import EPISODES, RECORD, RunReader
 from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.provenance import provenance
-from rltrack.tracking.record import Record
+from rltrack.tracking.shipping import shipping
+from rltrack.tracking.writer import RunWriter
 
 _METRICS = {"r": "episode_return", "l": "episode_length"}
 _MOST_POINTS = 2_000  # more than a chart has pixels for; each costs MLflow 0.2 ms
@@ -53,11 +53,11 @@ def import_monitors(
     elif home.manifest(name).get("digest") != digest:
         raise InputError(f"The name {name!r} is taken by other episodes. Choose another --name.")
 
-    with home.hold(name), couriers(folder, loggers), interrupts.deferred(), interrupts.immediate():
-        is_new = not (folder / RECORD).exists() or StoredRun.read(folder).status != "FINISHED"
+    with home.hold(name), shipping(folder, loggers), interrupts.deferred(), interrupts.immediate():
+        is_new = not (folder / RECORD).exists() or RunReader.read(folder).status != "FINISHED"
         if is_new:
             _Import(folder, logs, envs, experiment).write()
-    run = StoredRun.read(folder)
+    run = RunReader.read(folder)
     return {
         "name": folder.name,
         "run_id": run.run_id,
@@ -94,7 +94,7 @@ class _Import:
             return
         about = f"{count(len(self._logs), 'run')} from monitor files{', averaged' if env else ''}."
         params = {"env.id": env} if env else {}
-        with self._record(self._folder, name, "group", about, params, {}) as group:
+        with self._writer(self._folder, name, "group", about, params, {}) as group:
             root = os.path.commonpath([path.resolve().parent for path in self._logs])
             for number, path in enumerate(self._logs):
                 title = cell(f"{name} {path.resolve().relative_to(root).as_posix()}")
@@ -103,7 +103,7 @@ class _Import:
                 curve = rolling_curve("", [log.episodes for log in self._logs.values()])
                 for step, value in zip(curve.x, curve.value, strict=True):
                     group.metrics(step, {"train/rolling_return": value})
-                log_plots(group, group.stored().children(), WINDOW, registered_threshold(env))
+                log_plots(group, group.reader().children(), WINDOW, registered_threshold(env))
 
     def _write_seed(self, folder: Path, name: str, number: int, path: Path) -> None:
         log, env = self._logs[path], self._envs[path]
@@ -111,18 +111,18 @@ class _Import:
         about = f"{count(len(episodes), 'episode')} from monitor files."
         params = {"env.id": env, "import.path": cell(path.resolve())}
         tags = {"rltrack.seed": str(number)}
-        with self._record(folder, name, "seed", about, params, tags) as record:
+        with self._writer(folder, name, "seed", about, params, tags) as writer:
             # A comma in this line would start a cell, and a spreadsheet might run it.
             env_id = json.dumps(env).replace(",", "\\u002c").replace(";", "\\u003b")
             first_line = f'#{{"t_start": {log.t_start or 0.0}, "env_id": {env_id}}}\n'
             write_atomically(folder / EPISODES, (first_line + csv_text(episodes)).encode())
-            record.artifact(EPISODES)
+            writer.artifact(EPISODES)
             for row in log.skipped:
-                record.note(cell(f"Skipped {row}"))
-            _log_episodes(record, episodes)
+                writer.note(cell(f"Skipped {row}"))
+            _log_episodes(writer, episodes)
             if solved := first_solved(episodes, threshold):
-                record.tags({f"rltrack.solved_{key}": str(value) for key, value in solved.items()})
-            record.summarize(
+                writer.tags({f"rltrack.solved_{key}": str(value) for key, value in solved.items()})
+            writer.summarize(
                 steps=int(episodes["step"].max()) if len(episodes) else 0,
                 episodes=len(episodes),
                 seconds=float(episodes["t"].max()) if len(episodes) else 0.0,
@@ -130,10 +130,10 @@ class _Import:
                 solved=solved,
                 threshold=threshold,
             )
-            log_plots(record, [record.stored()], WINDOW, threshold)
+            log_plots(writer, [writer.reader()], WINDOW, threshold)
 
     @contextmanager
-    def _record(
+    def _writer(
         self,
         folder: Path,
         name: str,
@@ -141,8 +141,8 @@ class _Import:
         description: str,
         params: Mapping[str, Any],
         tags: Mapping[str, str],
-    ) -> Iterator[Record]:
-        record = Record.open(
+    ) -> Iterator[RunWriter]:
+        writer = RunWriter.open(
             folder,
             name=name,
             kind=kind,
@@ -152,17 +152,17 @@ class _Import:
             tags={**self._tags, **tags},
         )
         try:
-            yield record
+            yield writer
         except KeyboardInterrupt:
-            record.finish("KILLED", "Interrupted. Import the same files again to complete it.")
+            writer.finish("KILLED", "Interrupted. Import the same files again to complete it.")
             raise
         except Exception:
-            record.finish("FAILED", traceback.format_exc())
+            writer.finish("FAILED", traceback.format_exc())
             raise
-        record.finish("FINISHED")
+        writer.finish("FINISHED")
 
 
-def _log_episodes(record: Record, episodes: pd.DataFrame) -> None:
+def _log_episodes(writer: RunWriter, episodes: pd.DataFrame) -> None:
     """Every column of numbers, thinned evenly. The monitor file keeps all the episodes."""
     table = episodes.select_dtypes(["number", "bool"]).drop(columns=["t", "step"], errors="ignore")
     table = table.rename(columns=_METRICS).astype(float)
@@ -170,7 +170,7 @@ def _log_episodes(record: Record, episodes: pd.DataFrame) -> None:
     kept = np.linspace(0, len(table) - 1, min(len(table), _MOST_POINTS)).round().astype(int)
     rows = table.add_prefix("train/").iloc[kept].to_dict("records")
     for step, values in zip(episodes["step"].iloc[kept], rows, strict=True):
-        record.metrics(step, values)
+        writer.metrics(step, values)
 
 
 def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
@@ -182,7 +182,7 @@ def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
     return digest.hexdigest()
 
 
-def _describe(seed: StoredRun, path: Path, log: MonitorLog) -> dict[str, Any]:
+def _describe(seed: RunReader, path: Path, log: MonitorLog) -> dict[str, Any]:
     return {
         "run_id": seed.run_id,
         "path": str(path),

@@ -12,7 +12,7 @@ from rltrack.plugin.logger import Kind, Status
 from rltrack.redaction import redact
 from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.journal import Journal
-from rltrack.store.stored import RECORD, StoredRun
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.repeat import Repeat
 
 JOURNAL_CUT = "journal_cut"
@@ -21,8 +21,8 @@ JOURNAL_CUT = "journal_cut"
 _LOG = "run.log"
 
 
-class Record:
-    """Everything goes to the run's folder first. Couriers feed the loggers from there."""
+class RunWriter:
+    """Everything goes to the run's folder first. Shippers feed the loggers from there."""
 
     def __init__(self, folder: Path) -> None:
         """Reopen the record in `folder`."""
@@ -63,8 +63,8 @@ class Record:
             write_json(folder / RECORD, data | {"place": str(folder)})
         return cls(folder)
 
-    def stored(self) -> StoredRun:
-        return StoredRun.read(self.folder)
+    def reader(self) -> RunReader:
+        return RunReader.read(self.folder)
 
     def resume_from(self, step: int) -> None:
         """Earlier points past this checkpoint stand only as long as the new ones repeat them."""
@@ -128,9 +128,9 @@ def amend_record(folder: Path, **changes: Any) -> None:
     write_json(folder / RECORD, read_json(folder / RECORD) | changes)
 
 
-def close_abandoned(run: StoredRun, status: Status, reason: str) -> None:
+def close_abandoned(run: RunReader, status: Status, reason: str) -> None:
     """End the records, at and under `run`, whose process died before it could."""
     for child in run.children():
         close_abandoned(child, status, reason)
     if run.status == "RUNNING":
-        Record(run.folder).finish(status, reason)
+        RunWriter(run.folder).finish(status, reason)

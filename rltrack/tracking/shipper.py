@@ -8,7 +8,7 @@ from rltrack.errors import describe
 from rltrack.plugin.logger import Logger, Point
 from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
-from rltrack.store.stored import RECORD, StoredRun, child_folders
+from rltrack.store.reader import RECORD, RunReader, child_folders
 from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.recipient import Recipient
 
@@ -16,7 +16,7 @@ _MOST_POINTS = 1000
 _FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
 
 
-class Delivery:
+class Shipper:
     """How far each journal has been delivered is kept beside it, so any process can go on."""
 
     def __init__(self, root: Path, recipient: Recipient) -> None:
@@ -81,7 +81,7 @@ class Delivery:
         )
         for event, offset in _join_metrics(events):
             if folder not in self._loggers:
-                self._loggers[folder] = self.recipient.start_logger(StoredRun.read(folder).info)
+                self._loggers[folder] = self.recipient.start_logger(RunReader.read(folder).info)
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:

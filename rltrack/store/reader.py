@@ -31,7 +31,7 @@ COPIED_FROM = "rltrack.copied_from"
 
 
 @dataclass(frozen=True)
-class StoredRun:
+class RunReader:
     """What its record said when it was read. A run that has died still says RUNNING."""
 
     info: RunInfo
@@ -131,7 +131,7 @@ class StoredRun:
         return read_monitor(self.folder / EPISODES).episodes
 
 
-_SHAPE = TypeAdapter(StoredRun)
+_SHAPE = TypeAdapter(RunReader)
 
 
 def is_twin(folder: Path, run: RunInfo) -> bool:
@@ -171,7 +171,7 @@ def _place_of(info: RunInfo) -> Path:
 
 def logged_params(folder: Path) -> dict[str, Any]:
     """Empty until the run has started."""
-    return dict(StoredRun.read(folder).info.params) if (folder / RECORD).exists() else {}
+    return dict(RunReader.read(folder).info.params) if (folder / RECORD).exists() else {}
 
 
 def child_folders(folder: Path) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Making runs of what was trained elsewhere."""

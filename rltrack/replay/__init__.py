@@ -1,0 +1,1 @@
+"""The storage that replay buffers are built on."""
