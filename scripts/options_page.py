@@ -31,7 +31,6 @@ _COMPONENTS = {
     "buffer": ["the agent's", "A [buffer](#buffers), with its options", ""],
     "noise": ["the agent's", "A [noise](#noise), with its options", ""],
 }
-_HEADINGS = {"agent": "Agents", "buffer": "Buffers", "noise": "Noise", "logger": "Loggers"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
 
@@ -40,14 +39,15 @@ def render() -> str:
     parts += ["## A run\n", _table("Key", [_NAME, *_rows(RunConfig)])]
     parts += ["## A study\n", _table("Key", _rows(TuneConfig, "tune."))]
     for kind in KINDS:
-        parts.append(f"## {_HEADINGS[kind]}\n")
-        for entry in registry().entries:
-            if (entry.kind, entry.package) == (kind, "rltrack"):
-                component = load_component(kind, entry.name)
-                about = " ".join((inspect.getdoc(component) or "").partition("\n\n")[0].split())
-                parts += [f"### {entry.name}\n", f"{about}\n"]
-                if rows := list(_rows(component.Config)):
-                    parts.append(_table("Option", rows))
+        own = [one for one in registry().entries if (one.kind, one.package) == (kind, "rltrack")]
+        if own:
+            parts.append("## Noise\n" if kind == "noise" else f"## {kind.title()}s\n")
+        for entry in own:
+            component = load_component(kind, entry.name)
+            about = " ".join((inspect.getdoc(component) or "").partition("\n\n")[0].split())
+            parts += [f"### {entry.name}\n", f"{about}\n"]
+            if rows := list(_rows(component.Config)):
+                parts.append(_table("Option", rows))
     return "\n".join(parts)
 
 

@@ -15,7 +15,7 @@ from rltrack.redaction import redact
 
 @click.group()
 def plugins() -> None:
-    """See, start and check agents, buffers, noise and loggers."""
+    """See, start and check agents, buffers, noise, loggers, callbacks and encoders."""
 
 
 @plugins.command("list", cls=Command)
@@ -63,7 +63,8 @@ def show(name: str) -> Output:
         ]:
             lines += ["", f"{heading}: {', '.join(envs)}"]
     data = {"name": name, "kind": kind, "about": about, "options": options, "presets": presets}
-    usage = f"{name} ENV" if kind == "agent" else f"AGENT ENV --{kind} {name}"
+    flag = "--set agent.encoder=" if kind == "encoder" else f"--{kind} "
+    usage = f"{name} ENV" if kind == "agent" else f"AGENT ENV {flag}{name}"
     return Output(data, lines, [f"rltrack train {usage}"])
 
 

@@ -37,6 +37,18 @@ def rltrack_loggers() -> Mapping[str, type | str]:
 
 
 @hookspec
+def rltrack_callbacks() -> Mapping[str, type | str]:
+    """Subclasses of `rltrack.Callback`, by name."""
+    return {}
+
+
+@hookspec
+def rltrack_encoders() -> Mapping[str, type | str]:
+    """Subclasses of `rltrack.nn.Encoder`, by name."""
+    return {}
+
+
+@hookspec
 def rltrack_presets() -> Iterable[Path]:
     """YAML files of presets."""
     return ()

@@ -14,8 +14,18 @@ from rltrack.plugin.options import Options
 from rltrack.plugin.references import is_reference, load_reference
 from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
 
-ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger"]
-KINDS: tuple[ComponentKind, ...] = ("agent", "buffer", "noise", "logger")
+ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
+
+# By name, so that listing components, or loading a logger, does not import torch.
+_BASES: dict[ComponentKind, str] = {
+    "agent": "rltrack.plugin.agent:Agent",
+    "buffer": "rltrack.plugin.buffer:Buffer",
+    "noise": "rltrack.plugin.noise:Noise",
+    "logger": "rltrack.plugin.logger:Logger",
+    "callback": "rltrack.plugin.callback:Callback",
+    "encoder": "rltrack.nn.encoder:Encoder",
+}
+KINDS = tuple(_BASES)
 
 
 @dataclass(frozen=True)
@@ -119,17 +129,18 @@ def registry() -> Registry:
     return Registry()
 
 
-def base_class(kind: ComponentKind) -> type:
-    # By name, so that listing components, or loading a logger, does not import torch.
-    return load_reference(f"rltrack.plugin.{kind}:{kind.title()}")
+def _is_a(kind: ComponentKind, target: object) -> bool:
+    bases = target.__mro__ if isinstance(target, type) else ()
+    return any(f"{base.__module__}:{base.__name__}" == _BASES[kind] for base in bases)
 
 
 def load_component(kind: ComponentKind, name: str) -> Any:
     """The class that a registered name or a reference stands for."""
     target = name if is_reference(name) else registry().find(kind, name).target
     component = load_reference(target) if isinstance(target, str) else target
-    if not (isinstance(component, type) and issubclass(component, base_class(kind))):
-        raise InputError(f"{name} is not a subclass of rltrack.{kind.title()}.")
+    if not _is_a(kind, component):
+        base = "nn.Encoder" if kind == "encoder" else kind.title()
+        raise InputError(f"{name} is not a subclass of rltrack.{base}.")
     if missing := sorted(getattr(component, "__abstractmethods__", ())):
         raise InputError(f"The {kind} {name} must define {' and '.join(missing)}.")
     bases = (OffPolicyConfig, OnPolicyConfig) if kind == "agent" else (Options,)
@@ -147,6 +158,8 @@ def find_component(name: str) -> tuple[ComponentKind, Any]:
         return kind, load_component(kind, name)
     target = load_reference(name)
     for kind in KINDS:
-        if isinstance(target, type) and issubclass(target, base_class(kind)):
+        if _is_a(kind, target):
             return kind, load_component(kind, name)
-    raise InputError(f"{name} is not a subclass of rltrack.Agent, Buffer, Noise or Logger.")
+    raise InputError(
+        f"{name} is not a subclass of rltrack.Agent, Buffer, Noise, Logger, Callback or nn.Encoder."
+    )

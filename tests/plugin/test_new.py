@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from rltrack.plugin.registry import KINDS, load_component
+from rltrack.plugin.registry import load_component
 from support import quick_flags, weights_of
 from support.installing import pip_installed, run_module
 from support.processes import finish, start
+
+KINDS = ("agent", "buffer", "noise", "logger")
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,11 @@ def test_a_plugins_presets_fill_gaps_and_a_broken_file_is_reported(install, cli,
     install("a_presets", f"import rltrack\n@rltrack.hookimpl\n{hook}")
     assert list(cli("plugins", "list", "--json").data["failures"]) == ["bad.yaml"]
     assert config_of("dqn", "FrozenLake-v1").steps == 77 != config_of("dqn", "CartPole-v1").steps
+
+
+def test_callbacks_are_registered_like_any_component(install, cli):
+    hook = "@rltrack.hookimpl\ndef rltrack_callbacks(): return {'watch': Watch}"
+    install("watcher", f"import rltrack\nclass Watch(rltrack.Callback): 'Looks on.'\n{hook}")
+    listed = cli("plugins", "list", "--json").data["plugins"]
+    assert {"kind": "callback", "name": "watch", "package": "watcher", "version": "1.2"} in listed
+    assert "watch (callback): Looks on." in cli("plugins", "show", "watch").stdout
