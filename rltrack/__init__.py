@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rltrack.plugin.logger import Logger, Point, RunInfo
     from rltrack.plugin.noise import Noise
     from rltrack.plugin.options import Options, option
+    from rltrack.plugin.registry import component
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
     from rltrack.policies.loading import load
@@ -46,6 +47,7 @@ _EXPORTS = {
     "plugin.logger": ["Logger", "Point", "RunInfo"],
     "plugin.noise": ["Noise"],
     "plugin.options": ["Options", "option"],
+    "plugin.registry": ["component"],
     "replay.buffer": ["ReplayBuffer"],
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
@@ -79,6 +81,7 @@ __all__ = [
     "Task",
     "Update",
     "compare",
+    "component",
     "doctor",
     "evaluate",
     "hookimpl",

@@ -25,14 +25,28 @@ def list_plugins() -> Output:
     from rltrack.config.presets import all_presets
 
     all_presets()  # to find the files that are broken
-    entries = sorted(registry().entries, key=lambda entry: (KINDS.index(entry.kind), entry.name))
+    found = registry()
+    entries = sorted(found.entries, key=lambda entry: (KINDS.index(entry.kind), entry.name))
     keys = ("kind", "name", "package", "version")
-    rows = [[getattr(entry, key) for key in keys] for entry in entries]
-    failures, clashes = registry().failures, registry().clashes()
-    listed = [dict(zip(keys, row, strict=True)) for row in rows]
-    data = {"plugins": listed, "failures": failures, "clashes": clashes}
-    warnings = [f"The plugin {name} failed to load: {why}" for name, why in failures.items()]
-    return Output(data, [table(keys, rows), *warnings, *clashes], ["rltrack plugins show dqn"])
+    rows = [[one.kind, found.usable_name(one), one.package, one.version] for one in entries]
+    data = {
+        "plugins": [dict(zip(keys, row, strict=True)) for row in rows],
+        "failures": found.failures,
+        "clashes": found.clashes(),
+        "unknown_hooks": [
+            {"package": package, "hook": hook}
+            for package, hooks in found.unknown_hooks.items()
+            for hook in hooks
+        ],
+    }
+    warnings = [f"The plugin {name} failed to load: {why}" for name, why in found.failures.items()]
+    warnings += [
+        f"The plugin {package} has hooks that this version of rltrack does not know, and so "
+        f"ignores: {', '.join(hooks)}."
+        for package, hooks in found.unknown_hooks.items()
+    ]
+    lines = [table(keys, rows), *warnings, *found.clashes()]
+    return Output(data, lines, ["rltrack plugins show dqn"])
 
 
 @plugins.command(cls=Command)
@@ -40,15 +54,14 @@ def list_plugins() -> Output:
 def show(name: str) -> Output:
     """Show a component's options, search ranges and presets."""
     from rltrack.cli.tables import table
-    from rltrack.config.presets import all_presets
+    from rltrack.config.presets import presets_of
 
     kind, component = find_component(name)
     about = (inspect.getdoc(component) or "").partition("\n\n")[0]
     options = describe_options(component.Config)
     presets: list[dict[str, Any]] = [
         {"envs": preset.envs, "measured": preset.measured}
-        for preset in all_presets()
-        if kind == "agent" and name.lower() in preset.agents
+        for preset in (presets_of(name.lower()) if kind == "agent" else ())
     ]
     rows = [
         [one["name"], _text(one["default"]), one["search"] or "", one["help"]] for one in options

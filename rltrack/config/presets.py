@@ -1,7 +1,7 @@
 """Presets: settings that are known to suit an agent on an env."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -10,6 +10,8 @@ from rltrack.config.env_names import find_spec, short_name
 from rltrack.config.settings import Setting, from_values
 from rltrack.config.yaml_io import read_yaml
 from rltrack.errors import InputError
+from rltrack.plugin.holders import OWN_PACKAGE
+from rltrack.plugin.references import BUILT_IN
 from rltrack.plugin.registry import registry
 
 
@@ -27,21 +29,37 @@ class Preset:
 
 @cache
 def all_presets() -> list[Preset]:
-    presets = []
-    for path in registry().preset_files:
+    presets: list[Preset] = []
+    for path, package in registry().preset_files.items():
         try:
-            presets += [Preset(**entry) for entry in read_yaml(path).data]
+            own = [Preset(**entry) for entry in read_yaml(path).data]
+            presets += map(_for_built_ins, own) if package == OWN_PACKAGE else own
         except (InputError, TypeError) as error:
             registry().failures[str(path)] = f"not a list of presets: {error}"
             logging.getLogger("rltrack").warning("Warning: %s is not a list of presets.", path)
     return presets
 
 
+def _for_built_ins(preset: Preset) -> Preset:
+    """A built-in's preset does not suit a plugin's agent that has taken its name."""
+    return replace(preset, agents=[_usable_name(BUILT_IN + agent) for agent in preset.agents])
+
+
+def _usable_name(agent: str) -> str:
+    is_built_in = agent.startswith(BUILT_IN)
+    return registry().usable_name(registry().find("agent", agent)) if is_built_in else agent
+
+
+def presets_of(agent: str) -> list[Preset]:
+    name = _usable_name(agent)
+    return [preset for preset in all_presets() if name in preset.agents]
+
+
 def find_preset(agent: str, env: str) -> Preset | None:
     """The preset that names this env, or else one whose pattern matches it."""
     spec = find_spec(env)
     names = [short_name(env), str(spec.entry_point) if spec else env]
-    of_agent = [preset for preset in all_presets() if agent in preset.agents]
+    of_agent = presets_of(agent)
     exact = [preset for preset in of_agent if names[0] in preset.envs]
     general = [
         preset

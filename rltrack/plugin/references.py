@@ -13,12 +13,16 @@ from rltrack.errors import InputError, describe, suggest
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
 
+BUILT_IN = "rltrack:"
+"""Begins the name of a built-in, which a plugin may have taken in its bare form."""
+
 COPIES: dict[str, str] = {}
 """On a cluster's worker, where the copy is of each file that a config names."""
 
 
 def is_reference(text: str) -> bool:
-    return ":" in text
+    is_built_in = text.startswith(BUILT_IN) and text.islower()  # unlike `rltrack:Logger`
+    return ":" in text and not is_built_in
 
 
 def anchor(text: str, folder: Path) -> str:

@@ -1,5 +1,6 @@
 """Finding the installed plugins, and their components by name."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -10,8 +11,9 @@ import pluggy
 
 from rltrack.errors import InputError, describe, suggest
 from rltrack.plugin import hooks
+from rltrack.plugin.holders import OWN_PACKAGE, Holders, holder_then
 from rltrack.plugin.options import Options
-from rltrack.plugin.references import is_reference, load_reference
+from rltrack.plugin.references import BUILT_IN, is_reference, load_reference
 from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
@@ -39,6 +41,10 @@ class Entry:
     version: str
 
     @property
+    def is_built_in(self) -> bool:
+        return self.package == OWN_PACKAGE
+
+    @property
     def reference(self) -> str:
         target = self.target
         return target if isinstance(target, str) else f"{target.__module__}:{target.__name__}"
@@ -49,37 +55,62 @@ class Registry:
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self.preset_files: list[Path] = []
+        self.preset_files: dict[Path, str] = {}
+        """Each with the package that it comes from."""
         self.versions: dict[str, str] = {}
         """Of each package whose plugin has loaded."""
         self.failures: dict[str, str] = {}
+        self.unknown_hooks: dict[str, list[str]] = {}
+        """By package: those that are misspelt, or come from a later version."""
+        self._manager = pluggy.PluginManager("rltrack")
+        self._manager.add_hookspecs(hooks)
         for point in sorted(entry_points(group="rltrack"), key=_precedence):
+            dist = point.dist
+            package, version = (dist.name, dist.version) if dist else (point.name, "")
             try:
-                self._register(point)
+                self._register(point.load(), package, version)
             except (Exception, SystemExit) as error:
-                self.failures[point.dist.name if point.dist else point.value] = describe(error)
+                self.failures[package] = describe(error)
 
-    def _register(self, point: EntryPoint) -> None:
-        # A manager for each plugin tells whose results are whose, and contains its failures.
-        manager = pluggy.PluginManager("rltrack")
-        manager.add_hookspecs(hooks)
-        manager.register(point.load())
-        manager.check_pending()
-        package, version = (point.dist.name, point.dist.version) if point.dist else (point.name, "")
+    def _register(self, plugin: object, package: str, version: str) -> None:
+        if self._manager.is_registered(plugin):  # by another entry point
+            return
+        self._manager.register(plugin, f"{package} {id(plugin)}")
+        own = [
+            (hook, implementation)
+            for hook in self._manager.get_hookcallers(plugin) or ()
+            for implementation in hook.get_hookimpls()
+            if implementation.plugin is plugin
+        ]
+
+        def results(name: str) -> list[Any]:
+            """One plugin's alone, so that it is known whose they are, and whose a failure is."""
+            return [one.function() or {} for hook, one in own if hook.name == name]
+
         entries = [
             Entry(kind, name.lower(), target, package, version)
             for kind in KINDS
-            for components in getattr(manager.hook, f"rltrack_{kind}s")()
-            for name, target in components.items()
+            for targets in results(f"rltrack_{kind}s")
+            for name, target in targets.items()
         ]
-        presets = [Path(path) for paths in manager.hook.rltrack_presets() for path in paths]
+        presets = {Path(path): package for paths in results("rltrack_presets") for path in paths}
         self.entries += entries
-        self.preset_files += presets
+        self.preset_files |= presets
         self.versions[package] = version
+        if unknown := {hook.name for hook, one in own if not (hook.has_spec() or one.optionalhook)}:
+            self.unknown_hooks[package] = sorted(unknown)
 
     def find(self, kind: ComponentKind, name: str) -> Entry:
+        """A plugin's goes before a built-in, so that a new built-in changes no one's config."""
         of_kind = [entry for entry in self.entries if entry.kind == kind]
-        match [entry for entry in of_kind if entry.name == name.lower()]:
+        namesakes = _called(name, of_kind)
+        holder = None if name.startswith(BUILT_IN) else holder_then(kind, name.lower())
+        held = [entry for entry in namesakes if entry.package == holder]
+        theirs = [entry for entry in namesakes if not entry.is_built_in]
+        if holder not in (None, OWN_PACKAGE) and not theirs:
+            reason = self.failures.get(holder, "it is not installed, or no longer has that")
+            raise InputError(f"The {kind} {name!r} came from the plugin {holder}, but: {reason}.")
+        match held or theirs or namesakes:
             case [entry]:
                 return entry
             case []:
@@ -91,17 +122,32 @@ class Registry:
                     "Uninstall one, or name the class as package.module:Class."
                 )
 
+    def usable_name(self, entry: Entry) -> str:
+        """What a user types for it."""
+        namesakes = (one for one in _called(entry.name, self.entries) if one.kind == entry.kind)
+        is_taken = entry.is_built_in and not all(one.is_built_in for one in namesakes)
+        return BUILT_IN * is_taken + entry.name
+
+    def holders(self) -> Holders:
+        """What a run stores, so that its names keep their meaning."""
+        found = {}
+        for entry in self.entries:
+            with suppress(InputError):
+                if not entry.is_built_in and self.find(entry.kind, entry.name) is entry:
+                    found[f"{entry.kind} {entry.name}"] = entry.package
+        return found
+
     def kind_of(self, name: str) -> ComponentKind:
-        namesakes = {entry.kind: entry for entry in self.entries if entry.name == name.lower()}
-        if not namesakes:
+        kinds = {entry.kind: entry for entry in _called(name, self.entries)}
+        if not kinds:
             raise self._not_found("component", name, self.entries)
-        if len(namesakes) > 1:
-            each = " or ".join(f"{one.reference} (the {kind})" for kind, one in namesakes.items())
+        if len(kinds) > 1:
+            each = " or ".join(f"{one.reference} (the {kind})" for kind, one in kinds.items())
             raise InputError(f"Several kinds of component are called {name!r}. Name {each}.")
-        return next(iter(namesakes))
+        return next(iter(kinds))
 
     def clashes(self) -> list[str]:
-        """A complaint for each name that two packages give to components of one kind."""
+        """A complaint for each name that two plugins give to components of one kind."""
         complaints = []
         for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.entries):
             try:
@@ -111,7 +157,7 @@ class Registry:
         return complaints
 
     def _not_found(self, what: str, name: str, known: list[Entry]) -> InputError:
-        hint = suggest(name, (entry.name for entry in known))
+        hint = suggest(name, map(self.usable_name, known))
         if name.endswith(".py"):
             hint = f"Name a class in it, as {name}:Class."
         for package, reason in self.failures.items():
@@ -119,9 +165,16 @@ class Registry:
         return InputError(f"There is no {what} {name!r}. {hint.strip()}")
 
 
+def _called(name: str, entries: list[Entry]) -> list[Entry]:
+    bare = name.removeprefix(BUILT_IN)
+    return [
+        one for one in entries if one.name == bare.lower() and (one.is_built_in or bare == name)
+    ]
+
+
 def _precedence(point: EntryPoint) -> tuple[bool, str]:
     """The first preset that fits is used, and an install must not change a run that had one."""
-    return not (point.dist and point.dist.name == "rltrack"), point.value
+    return not (point.dist and point.dist.name == OWN_PACKAGE), point.value
 
 
 @cache
@@ -137,18 +190,30 @@ def _is_a(kind: ComponentKind, target: object) -> bool:
 def load_component(kind: ComponentKind, name: str) -> Any:
     """The class that a registered name or a reference stands for."""
     target = name if is_reference(name) else registry().find(kind, name).target
-    component = load_reference(target) if isinstance(target, str) else target
-    if not _is_a(kind, component):
+    found = load_reference(target) if isinstance(target, str) else target
+    if not _is_a(kind, found):
         base = "nn.Encoder" if kind == "encoder" else kind.title()
         raise InputError(f"{name} is not a subclass of rltrack.{base}.")
-    if missing := sorted(getattr(component, "__abstractmethods__", ())):
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise InputError(f"The {kind} {name} must define {' and '.join(missing)}.")
     bases = (OffPolicyConfig, OnPolicyConfig) if kind == "agent" else (Options,)
-    config = getattr(component, "Config", None)
+    config = getattr(found, "Config", None)
     if not (isinstance(config, type) and issubclass(config, bases)):
         wanted = " or ".join(base.__name__ for base in bases)
         raise InputError(f"The {kind} {name} needs a Config that derives from {wanted}.")
-    return component
+    return found
+
+
+def component(kind: ComponentKind, name: str) -> Any:
+    """The class behind a name, to derive from: `class Mine(rltrack.component("agent", "sac"))`."""
+    if kind not in KINDS:
+        raise InputError(f"There is no kind of component {kind!r}. {suggest(str(kind), KINDS)}")
+    is_first_use = not registry.cache_info().currsize
+    try:
+        return load_component(kind, name)
+    finally:
+        if is_first_use:  # the caller may be a plugin that is half imported, its hooks yet to come
+            registry.cache_clear()
 
 
 def find_component(name: str) -> tuple[ComponentKind, Any]:

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+import rltrack
 from rltrack import InputError
 from rltrack.plugin.registry import Registry
 from rltrack.store.reader import RunReader
@@ -9,6 +10,18 @@ from support import config_of, train
 from support.installing import forget_plugins
 
 HOOK = "import rltrack\n@rltrack.hookimpl\ndef {}():\n    return {{{!r}: 'some.module:Class'}}\n"
+RIVAL = """
+import rltrack
+
+class Rival(rltrack.component("agent", "rltrack:dqn")):
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.register_buffer("mark", self.clock.steps.clone())
+
+@rltrack.hookimpl
+def rltrack_agents():
+    return {"dqn": Rival}
+"""
 
 
 @pytest.fixture
@@ -40,13 +53,56 @@ def test_a_plugin_that_fails_is_reported_and_stops_no_other(install):
     )
     assert found.find("agent", "dqn").package == "rltrack"
     assert "no such library" in found.failures["a_broken"]
-    assert "rltrack_agent" in found.failures["b_misspelt"]
+    assert found.unknown_hooks == {"b_misspelt": ["rltrack_agent"]}
+
+
+def test_a_hook_from_a_later_version_is_reported_and_disables_nothing(install, cli):
+    later = "@rltrack.hookimpl\ndef rltrack_dreams(depth): raise SystemExit"
+    install("ahead", HOOK.format("rltrack_noises", "pink") + later)
+    listing = cli("plugins", "list", "--json").data
+    assert listing["unknown_hooks"] == [{"package": "ahead", "hook": "rltrack_dreams"}]
+    assert "pink" in [one["name"] for one in listing["plugins"]]
+    assert not listing["failures"]
+    assert "ignores: rltrack_dreams." in cli("plugins", "list").stdout
 
 
 def test_two_components_of_one_name_are_an_error_that_names_both(install):
+    install("first", HOOK.format("rltrack_agents", "dqn"))
     install("rival", HOOK.format("rltrack_agents", "dqn"))
-    with pytest.raises(InputError, match="both rltrack and rival"):
+    with pytest.raises(InputError, match="both first and rival"):
         Registry().find("agent", "dqn")
+
+
+def test_a_plugin_keeps_a_name_that_a_built_in_has_too(install, cli):
+    usual = config_of("dqn", "CartPole-v1")
+    assert config_of("rltrack:dqn", "CartPole-v1").steps == usual.steps
+    install("rival", RIVAL)
+    assert rltrack.component("agent", "dqn").__module__ == "rival"
+    assert issubclass(rltrack.component("agent", "dqn"), rltrack.component("agent", "rltrack:dqn"))
+    built_in = config_of("rltrack:dqn", "CartPole-v1")
+    assert (built_in.agent.name, built_in.steps) == ("rltrack:dqn", usual.steps)
+    assert config_of("dqn", "CartPole-v1").steps != usual.steps  # the preset is the built-in's
+    listing = cli("plugins", "list", "--json").data
+    packages = {one["name"]: one["package"] for one in listing["plugins"]}
+    assert (packages["dqn"], packages["rltrack:dqn"]) == ("rival", "rltrack")
+    assert not listing["clashes"]
+    assert cli("plugins", "show", "rltrack:dqn", "--json").data["presets"]
+
+
+def test_a_file_derives_from_a_built_in(tmp_path, no_plots):
+    (tmp_path / "mine.py").write_text(
+        "import rltrack\n"
+        "class Mine(rltrack.component('agent', 'sac')):\n"
+        "    def update(self, batch):\n"
+        "        update = super().update(batch)\n"
+        "        update.metrics['mine/reward'] = batch.reward.mean()\n"
+        "        return update\n"
+    )
+    options = {"agent.learning_starts": 5, "agent.hidden": 4, "agent.batch_size": 4}
+    run = train("./mine.py:Mine", "Pendulum-v1", steps=10, **options)
+    assert RunReader.read(run.folder).metric("mine/reward").iloc[-1] < 0
+    with pytest.raises(InputError, match="Did you mean 'agent'"):
+        rltrack.component("agents", "sac")
 
 
 @pytest.mark.parametrize(
@@ -73,9 +129,10 @@ def test_a_component_that_fails_at_import_spoils_only_itself(install, cli):
 
 
 def test_a_clash_is_listed_and_spoils_only_its_name(install, cli):
+    install("first", HOOK.format("rltrack_agents", "dqn"))
     install("rival", HOOK.format("rltrack_agents", "dqn"))
-    assert "both rltrack and rival" in cli("plugins", "list").stdout
-    assert "both rltrack and rival" in cli("plugins", "check", "dqn", code=2).stderr
+    assert "both first and rival" in cli("plugins", "list").stdout
+    assert "both first and rival" in cli("plugins", "check", "dqn", code=2).stderr
     cli("train", "rltrack_builtin.agents.dqn:DQN", "CartPole-v1", "--dry-run")
 
 
