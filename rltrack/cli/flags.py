@@ -31,6 +31,13 @@ _SHARED = [
         multiple=True,
         help="One more logger.",
     ),
+    click.option(
+        "--callback",
+        type=component("callback"),
+        metavar="CALLBACK",
+        multiple=True,
+        help="One more callback.",
+    ),
     click.option("--set", metavar="KEY=VALUE", multiple=True, help="Such as agent.lr=1e-3."),
     click.option(
         "--init", type=RUN, metavar="NAME", help="Start from the best weights of another run."
@@ -71,6 +78,8 @@ def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Se
     for flag in ("set", "space"):
         for text in flags.get(flag, ()):
             settings += from_assignment(text, f"--{flag}")
+    for name in flags["callback"]:
+        settings += from_values({"callbacks": name}, "--callback")[1:]  # keeping those before
     if added := flags["logger"]:
         default = RunConfig.model_fields["loggers"].default
         present = merge(settings, as_written=True).get("loggers", default)

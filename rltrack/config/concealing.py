@@ -34,10 +34,10 @@ from rltrack.redaction import (
 )
 
 _PASSED_ON = re.compile(
-    r"(agent|buffer|noise)\.(?!name$)|loggers|env\.(kwargs|wrappers|python)"
+    r"(agent|buffer|noise)\.(?!name$)|loggers|callbacks|env\.(kwargs|wrappers|python)"
     r"|tune\.(storage|scheduler)"
 )
-_SHAPES_RESULTS = ("agent", "buffer", "noise", "env")
+_SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env")
 _LONG_ENOUGH_TO_HIDE = 8
 
 

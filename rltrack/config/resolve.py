@@ -9,9 +9,9 @@ from rltrack.config.env_imports import extend_import_path
 from rltrack.config.env_names import canonical_name
 from rltrack.config.presets import find_preset
 from rltrack.config.schema import Component, RunConfig, key_of
-from rltrack.config.settings import Setting, latest, merge, secrets_of
+from rltrack.config.settings import Setting, callback_key, latest, merge, secrets_of
 from rltrack.config.validation import validate
-from rltrack.errors import InputError
+from rltrack.errors import InputError, suggest
 from rltrack.plugin.references import is_reference
 from rltrack.plugin.registry import ComponentKind, load_component
 
@@ -38,11 +38,16 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
             and (setting.layer != "preset" or setting.path[1] in component.Config.model_fields)
         ]
         data[kind] = _with_defaults(name, component, merge(own).get(kind, {}), own, kind)
+    data["callbacks"] = [
+        _with_defaults(name, component, data["callbacks"][key], settings, "callback", key)
+        for key, (name, component) in callbacks(settings).items()
+    ]
     data["env"]["id"] = _env(settings)
     config = validate(RunConfig, data, settings)
     loggers = [_logger(logger, settings) for logger in config.loggers]
     last = {logger.name: index for index, logger in enumerate(loggers)}.values()
     written = merge(settings, as_written=True)
+    written["callbacks"] = [written["callbacks"][key] for key in callbacks(settings)]
     if "loggers" in written:
         written["loggers"] = [written["loggers"][index] for index in last]
     config = config.model_copy(update={"loggers": [loggers[index] for index in last]})
@@ -57,6 +62,27 @@ def components(settings: Sequence[Setting]) -> dict[ComponentKind, tuple[str, An
         "buffer": _chosen(settings, "buffer", "rollout" if agent.is_on_policy() else "uniform"),
         "noise": _chosen(settings, "noise", agent.default_noise),
     }
+
+
+def callbacks(settings: Sequence[Setting]) -> dict[str, tuple[str, Any]]:
+    """The name and class of each callback, by its key, in the order that they were named."""
+    standing: list[Setting] = []
+    for setting in settings:
+        if setting.path[0] == "callbacks":
+            standing = [*standing, setting] if setting.path[1:] else []
+    named = {one.path[1]: one for one in standing if one.path[2:] == ("name",)}
+    for setting in standing:
+        if not setting.path[2:]:
+            raise setting.error(
+                f"There is no key {setting.key}. Give a list, as in callbacks=[rnd], or an option, "
+                "as in callbacks.rnd.lr=1e-3."
+            )
+        if (key := setting.path[1]) not in named:
+            advice = f"{suggest(key, named)} To add one, use --callback or the list `callbacks`."
+            raise setting.error(f"This config has no callback {key}. {advice.strip()}")
+        if setting is named[key] and callback_key(str(setting.value)) != key:
+            raise setting.error(f"{setting.key} cannot be changed. Set the list `callbacks`.")
+    return {key: _load("callback", str(one.value).strip(), one) for key, one in named.items()}
 
 
 def _chosen(
@@ -109,9 +135,10 @@ def _with_defaults(
     given: dict[str, Any],
     settings: Sequence[Setting],
     kind: ComponentKind,
+    *key: str,
 ) -> dict[str, Any]:
     options = {option: value for option, value in given.items() if option != "name"}
     Component(name=name, **options).secret_paths(kind)
-    validated = validate(component.Config, options, settings, (key_of(kind),))
+    validated = validate(component.Config, options, settings, (key_of(kind), *key))
     hidden = {key: one.get_secret_value() for key, one in validated if isinstance(one, SecretStr)}
     return {"name": name, **validated.model_dump(mode="json"), **hidden}

@@ -17,6 +17,7 @@ from pydantic import (
 from rltrack.config.concealing import Storable
 from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
+from rltrack.config.settings import callback_key
 from rltrack.config.validation import validate
 from rltrack.config.variables import leaves, remember_secrets
 from rltrack.config.yaml_io import KeyPath
@@ -26,7 +27,7 @@ from rltrack.plugin.registry import ComponentKind, load_component
 
 
 def key_of(kind: ComponentKind) -> str:
-    return "loggers" if kind == "logger" else kind
+    return f"{kind}s" if kind in ("logger", "callback") else kind
 
 
 class Component(BaseModel):
@@ -132,6 +133,7 @@ class RunConfig(Storable):
     buffer: Component
     noise: Component
     loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
+    callbacks: list[Component] = option([], "What watches or steers each seed, in order")
     steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)
     seeds: Annotated[Any, BeforeValidator(parse_seeds)] = option(0, "Such as 3, 0-4 or 1,5,9")
     eval: EvalConfig = EvalConfig()
@@ -160,3 +162,7 @@ class RunConfig(Storable):
         for index, logger in enumerate(self.loggers):
             with suppress(InputError):
                 yield from logger.secret_paths("logger", ("loggers", str(index)))
+        for index, callback in enumerate(self.callbacks):
+            with suppress(InputError):
+                for key in (str(index), callback_key(callback.name)):  # as stored, and as searched
+                    yield from callback.secret_paths("callback", ("callbacks", key))

@@ -1,7 +1,8 @@
 """Settings: single values that remember where they came from, so errors can point there."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -138,9 +139,16 @@ def secrets_of(settings: Iterable[Setting]) -> Secrets:
     return next((setting.secrets for setting in settings if setting.secrets), {})
 
 
+def callback_key(name: str) -> str:
+    """What stands for a callback in a dotted key: `curriculum` for `./mine.py:Curriculum`."""
+    return re.split("[:.]", name.strip())[-1].lower()
+
+
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
+        if f"{prefix}{key}" == "callbacks" and value and isinstance(value, list):
+            value = {callback_key(callback["name"]): callback for callback in value}
         is_branch = isinstance(value, dict) and value
         flat |= dotted(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}
     return flat
@@ -155,8 +163,9 @@ def _flatten(
     secrets: Secrets,
 ) -> Iterator[Setting]:
     if isinstance(value, Mapping) and (value or not keys):
-        for key, inner in value.items():
-            yield from _flatten((*keys, str(key)), inner, origin, layer, folder, secrets)
+        # A list of callbacks starts afresh, so it goes before any dotted key that changes it.
+        for key in sorted(value, key=lambda key: (*keys, key) != ("callbacks",)):
+            yield from _flatten((*keys, str(key)), value[key], origin, layer, folder, secrets)
         return
     path = _normalize(keys)
     if any(path[:end] in _LEAVES for end in range(len(path))):
@@ -165,14 +174,29 @@ def _flatten(
         return
     if path in _SHORTHANDS:
         path = (*path, _SHORTHANDS[path])
-    if path in (("loggers",), ("env", "wrappers")):
+    if path in (("loggers",), ("callbacks",), ("env", "wrappers")):
         if has_reference(value):  # a list is taken apart here, so it cannot stay a reference
             value = fill(value, path, secrets)
             value = read_json_or_text(value) if isinstance(value, str) else value
         items = value if isinstance(value, list | tuple) else [value]
         value = [_named(item, path, folder) for item in items]
     remember_secrets(value, path)
-    yield Setting(path, value, origin(keys), layer, folder, secrets)
+    setting = Setting(path, value, origin(keys), layer, folder, secrets)
+    yield from _by_callback(setting) if path == ("callbacks",) else [setting]
+
+
+def _by_callback(listing: Setting) -> Iterator[Setting]:
+    """An empty list, then `callbacks.KEY.OPTION` for each option, which can be set again singly."""
+    yield replace(listing, written=[])
+    keys = set()
+    for callback in listing.written:
+        if not isinstance(callback.get("name"), str):
+            raise listing.error("Each callback needs a name, as in [rnd, {name: early_stop}].")
+        if (key := callback_key(callback["name"])) in keys:
+            raise listing.error(f"There are two callbacks called {key}. Keep one, or rename one.")
+        keys.add(key)
+        for option, value in callback.items():
+            yield replace(listing, path=("callbacks", key, str(option).lower()), written=value)
 
 
 def _normalize(keys: KeyPath) -> KeyPath:

@@ -60,8 +60,9 @@ def _sources(config: RunConfig) -> list[str]:
     """The files and modules that the config names, or that its registered names stand for."""
     extend_import_path(config.env.import_paths)
     references = [config.env.id.removeprefix(UNITY)]
-    for kind in _COMPONENTS:
-        name = getattr(config, kind).name
+    named = [(kind, getattr(config, kind).name) for kind in _COMPONENTS]
+    named += [("callback", callback.name) for callback in config.callbacks]
+    for kind, name in named:
         with suppress(InputError):  # a policy is scored without the plugins that only trained it
             if is_reference(name):
                 references.append(name)
