@@ -9,12 +9,12 @@ import numpy as np
 from rltrack import terminal
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.child import Child
 from rltrack.envs.env_copy import EnvCopy
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import Outcome
 from rltrack.plugin import references
 from rltrack.plugin.episode import Episode
+from rltrack.processes.child import Child
 
 
 class RemoteCopy:

@@ -13,11 +13,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.child import Child
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import CannotRenderError, World
 from rltrack.errors import InputError
 from rltrack.plugin import references
+from rltrack.processes.child import Child
 
 _SCRIPT = "__main__"
 

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.child import Child
 from rltrack.envs.unity.behavior import Behavior
 from rltrack.errors import InputError, RunFailedError, suggest
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.references import UNITY
+from rltrack.processes.child import Child
 
 _STEPS_SURVEYED = 100
 _HOW_TO_INSTALL = (

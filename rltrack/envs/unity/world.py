@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.child import Child
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.envs.unity.build import Build
 from rltrack.envs.world import CannotRenderError, Outcome, World
 from rltrack.errors import RunFailedError
 from rltrack.plugin.images import channels_first
+from rltrack.processes.child import Child
 
 _MOST_SILENT_STEPS = 10_000
 

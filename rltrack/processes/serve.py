@@ -1,0 +1,68 @@
+"""The script that a Child runs: it makes one object, and calls its methods as it is asked to.
+
+An object with a `take_over(parent)` method is given the channel instead, to use as it likes.
+The script imports nothing from rltrack, so that any interpreter can run it.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import os
+import pickle
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+PROTOCOL = 4
+
+
+class Parent:
+    """The channel to the parent. Envs and plugins may print or read, so it leaves stdio to them."""
+
+    def __init__(self) -> None:
+        self._requests, self._answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        escapes = runpy.run_path(str(Path(__file__).parent.parent / "escapes.py"))
+        sys.stdout = escapes["PrintableStream"](sys.stderr)
+        faulthandler.enable(self._answers)  # a crash's stacks come in place of an answer
+
+    def receive(self) -> Any:
+        return pickle.load(self._requests)
+
+    def messages(self) -> Iterator[Any]:
+        """They end when the parent closes the channel, or dies."""
+        while self._requests.peek(1):
+            yield self.receive()
+
+    def answer(self, value: object, failure: tuple[str, str] | None = None) -> None:
+        self._answers.write(pickle.dumps((value, failure), PROTOCOL))
+        self._answers.flush()
+
+
+def main(module: str, name: str) -> None:
+    parent = Parent()
+    sys.path[:1] = parent.receive()  # in place of this file's folder
+    try:
+        arguments = parent.receive()
+        served = getattr(importlib.import_module(module), name)(*arguments)
+        if hasattr(served, "take_over"):
+            served.take_over(parent)
+            return
+        with closing(served):
+            parent.answer(None)
+            for method, arguments in parent.messages():
+                parent.answer(getattr(served, method)(*arguments))
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        parent.answer(None, (f"{type(error).__name__}: {first_line}", traceback.format_exc()))
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError):  # the parent is gone
+        main(*sys.argv[1:])
