@@ -1,8 +1,11 @@
 """What is done to observations and rewards for learning. Logged returns stay raw."""
 
+from typing import Any
+
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
+from rltrack.envs.spaces import as_float32
 from rltrack.plugin.task import Arrays, Task
 
 CLIP = 10.0
@@ -29,8 +32,9 @@ class RunningMoments:
         self.variance += (spread - len(rows) * self.variance) / self.count
 
 
-def standardize(obs: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    return ((obs - mean) / std).clip(-CLIP, CLIP).astype(np.float32)
+def standardize(obs: Any, mean: Any, std: Any) -> Any:
+    """Arrays or tensors."""
+    return as_float32((obs - mean) / std).clip(-CLIP, CLIP)
 
 
 class Normalizer:

@@ -1,6 +1,14 @@
-"""Translating between an env's own spaces and the arrays that components see."""
+"""The codec between an env's own spaces and the arrays that components see.
 
-from collections.abc import Iterator
+It serves training, which has arrays, and exported policies, which have tensors: `xp` is numpy or
+torch.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from math import prod
+from operator import getitem
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,38 +16,86 @@ from gymnasium import spaces
 
 from rltrack.errors import InputError
 from rltrack.plugin.images import channels_first, channels_first_shape
-from rltrack.plugin.task import ActionKind, ImageParts
+from rltrack.plugin.task import ActionKind, ImageParts, PartShapes
 
-_FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_IMAGE_SIDE = 8
+
+
+class Leaf:
+    """An observation, or one simple part of a Dict or a Tuple. `keys` lead to it."""
+
+    def __init__(self, space: spaces.Space[Any], keys: tuple[Any, ...]) -> None:
+        self.space, self.keys = space, keys
+        self.name = ".".join(map(str, ["obs", *keys]))
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.encoded_shape = self.shape
+        self.dtype: Any = np.uint8 if is_image(space) else np.float32
+        """What an exported policy takes."""
+        self._choices: list[range] = []
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            pairs = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
+            self._choices = [range(first, first + count) for first, count in pairs]
+            self.encoded_shape, self.dtype = (sum(map(len, self._choices)),), np.int64
+
+    def pick(self, obs: Any) -> Any:
+        return reduce(getitem, self.keys, obs)
+
+    def flatten(self, batch: Any, xp: ModuleType) -> Any:
+        rows = batch.reshape(batch.shape[0], prod(self.shape))
+        if self._choices:
+            one_hot = [
+                rows[:, column, None] == xp.arange(choices.start, choices.stop)
+                for column, choices in enumerate(self._choices)
+            ]
+            rows = xp.concatenate(one_hot, axis=1)
+        return as_float32(rows)
 
 
 class Observations:
     """An image stays bytes, channels first. All else is flattened to float32, as Gymnasium does."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        parts = list(_parts(space))
         self.space = space
-        self._is_box = isinstance(space, spaces.Box)
+        self.leaves = list(_leaves(space))
         self.is_image = is_image(space)
-        self.shape: tuple[int, ...] = (int(spaces.flatdim(space)),)
-        self.image_parts: ImageParts = ()
-        if self.is_image:
-            self.shape = channels_first_shape(space.shape or ())
-        else:
-            starts = np.cumsum([0, *map(spaces.flatdim, parts)]).tolist()
-            self.image_parts = tuple(
-                (start, part.shape or ())
-                for start, part in zip(starts, parts, strict=False)
-                if is_image(part)
-            )
+        self._is_box = isinstance(space, spaces.Box)
+        self.shape: tuple[int, ...] = (
+            channels_first_shape(space.shape or ())
+            if self.is_image
+            else (int(spaces.flatdim(space)),)
+        )
+
+    @property
+    def part_shapes(self) -> PartShapes:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for leaf in self.leaves:
+            name = leaf.name.removeprefix("obs.")
+            while name in shapes:  # as the key "a.b" beside a key "b" under "a"
+                name += "_"
+            shapes[name] = leaf.encoded_shape
+        return tuple(shapes.items())
+
+    @property
+    def image_parts(self) -> ImageParts:
+        starts = np.cumsum([0, *(spaces.flatdim(leaf.space) for leaf in self.leaves)]).tolist()
+        placed = zip(starts, self.leaves, strict=False)
+        return tuple((at, leaf.shape) for at, leaf in placed if leaf.keys and is_image(leaf.space))
 
     def blank(self, count: int) -> np.ndarray:
         return np.zeros((count, *self.shape), np.uint8 if self.is_image else np.float32)
 
-    def encode(self, obs: Any) -> np.ndarray:
+    def encode_batch(self, batches: Sequence[Any], xp: ModuleType = np) -> Any:
+        """`batches` has one for each of `leaves`."""
         if self.is_image:
-            return channels_first(np.asarray(obs, np.uint8)[None])[0].copy()
+            return channels_first(batches[0])
+        flat = [leaf.flatten(batch, xp) for leaf, batch in zip(self.leaves, batches, strict=True)]
+        return xp.concatenate(flat, axis=1)
+
+    def encode(self, obs: Any) -> np.ndarray:
+        """One observation, as the env gives it."""
+        if self.is_image:
+            return self.encode_batch([np.asarray(obs, np.uint8)[None]])[0].copy()
         flat = obs if self._is_box else spaces.flatten(self.space, obs)
         return np.array(flat, np.float32).ravel()  # a copy: envs may reuse their arrays
 
@@ -61,19 +117,30 @@ class Actions:
             if not np.isfinite(span).all():
                 raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
             self.kind, self.size = "continuous", int(space.low.size)
-            self._low, self._high = space.low, space.high
-            self._half_range = span / 2
+            self._scale = space.low, np.asarray(span / 2), space.high
         else:
             raise InputError(
                 f"The action space {space} is not supported, only Discrete and a Box of floats. "
                 "Convert it with a wrapper in env.wrappers."
             )
 
-    def decode(self, action: Any) -> Any:
+    def decode_batch(self, actions: Any, xp: ModuleType = np) -> Any:
         if self.kind == "discrete":
-            return self._integer(self._start + int(action))
-        scaled = self._low + (action.reshape(self._low.shape) + 1) * self._half_range
-        return np.asarray(np.minimum(scaled, self._high))  # rounding may overshoot
+            return actions + self._start
+        low, half_range, high = self._scale if xp is np else map(xp.tensor, self._scale)
+        scaled = low + (actions.reshape(-1, *low.shape) + 1) * half_range
+        return xp.minimum(scaled, high)  # rounding may overshoot
+
+    def decode(self, action: Any) -> Any:
+        """One action, as the env takes it."""
+        if self.kind == "discrete":
+            return self._integer(self.decode_batch(int(action)))
+        return self.decode_batch(action)[0, ...]
+
+
+def as_float32(values: Any) -> Any:
+    """An array or a tensor."""
+    return values.astype(np.float32) if isinstance(values, np.ndarray) else values.float()
 
 
 def is_image(space: spaces.Space[Any]) -> bool:
@@ -83,13 +150,15 @@ def is_image(space: spaces.Space[Any]) -> bool:
     return bool(space.high.min() == 255) and min(sides) >= _SMALLEST_IMAGE_SIDE
 
 
-def _parts(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
-    """The simple spaces in `space`, in the order in which they are flattened."""
+def _leaves(space: spaces.Space[Any], keys: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    """In the order in which they are flattened."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _parts(part)
-    elif isinstance(space, _FLAT_SPACES):
-        yield space
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*keys, key))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield Leaf(space, keys)
     else:
         raise InputError(
             f"The observation space {type(space).__name__} is not supported, only Box, Discrete, "

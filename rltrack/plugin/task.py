@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from math import prod
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,18 @@ ActionKind: TypeAlias = Literal["discrete", "continuous"]
 
 ImageParts: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
 """Where each image begins in a flattened observation, and its shape in the env."""
+
+PartShapes: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
+"""The name and shape of each part of an observation, in order."""
+
+
+class Part(NamedTuple):
+    """Where one part lies in an observation, as `obs[..., start:stop]`, and its own shape."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    is_image: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Task:
     """How many consecutive frames make up an image's channels."""
     image_parts: ImageParts = ()
     """The images of a Dict or Tuple, which lie in the vector as numbers from 0 to 255."""
+    part_shapes: PartShapes = ()
+    """What `parts` is made from."""
 
     @property
     def obs_size(self) -> int:
@@ -51,6 +65,39 @@ class Task:
     @property
     def discrete(self) -> bool:
         return self.action_kind == "discrete"
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """The parts of an observation by name, in the order in which they lie in it.
+
+        A Dict's parts are named by key and a Tuple's by position, with dots between the levels:
+        "goal", "arms.0". Any other observation is one part, "obs". A Box keeps its shape, and a
+        Discrete or MultiDiscrete is a one-hot vector.
+        """
+        shapes = self.part_shapes
+        # A task that is made by hand, or by replacing `obs_shape`, has no parts that fit.
+        if self.obs_is_image or sum(prod(shape) for _, shape in shapes) != self.obs_size:
+            return {"obs": Part(0, self.obs_size, self.obs_shape, self.obs_is_image)}
+        parts, start = {}, 0
+        for name, shape in shapes:
+            is_image = (start, shape) in self.image_parts
+            parts[name] = Part(start, start + prod(shape), shape, is_image)
+            start += prod(shape)
+        return parts
+
+    def split(self, obs: Any) -> dict[str, Any]:
+        """Views of each part in its own shape, from an array or tensor with any batch axes."""
+        batch = tuple(obs.shape[: -len(self.obs_shape)])
+        if tuple(obs.shape[len(batch) :]) != tuple(self.obs_shape):
+            raise ValueError(
+                f"The shape {tuple(obs.shape)} does not end in an observation's, {self.obs_shape}."
+            )
+        if len(self.obs_shape) > 1:
+            return {"obs": obs}
+        return {
+            name: obs[..., part.start : part.stop].reshape((*batch, *part.shape))
+            for name, part in self.parts.items()
+        }
 
     def random_actions(self, rng: np.random.Generator) -> np.ndarray:
         """A uniformly random action for each stream."""

@@ -1,7 +1,5 @@
 """`rltrack.load`: a trained policy as a function from observations to actions."""
 
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +7,12 @@ import numpy as np
 import torch
 
 from rltrack.config.env_names import short_name
+from rltrack.envs.spaces import Leaf
 from rltrack.errors import InputError
 from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.policies.exporting import check_export_path, export_policy
 from rltrack.policies.policy import Policy
-from rltrack.policies.standalone import Input, Standalone
+from rltrack.policies.standalone import Standalone
 from rltrack.store.home import Home
 
 
@@ -23,16 +22,15 @@ class LoadedPolicy:
     def __init__(self, path: Path) -> None:
         policy = Policy.load(path)
         self.module = Standalone(policy)
-        self.observation_space = self.module.observation_space
-        self.action_space = self.module.action_space
+        self.observation_space = self.module.observations.space
+        self.action_space = self.module.actions.space
         self.step: int = policy.snapshot["step"]
         agent, env = policy.snapshot["agent"]["name"], policy.snapshot["env"]["id"]
         self._about = f"{short_name(agent)} on {short_name(env)}"
-        self._dtypes = [one.dtype for one in self.module.inputs]
 
     def __call__(self, obs: Any) -> Any:
         inputs = self.module.inputs
-        parts = [_take(obs, one, dtype) for one, dtype in zip(inputs, self._dtypes, strict=True)]
+        parts = [_take(obs, one) for one in inputs]
         is_single = parts[0].shape == inputs[0].shape
         rows = () if is_single else parts[0].shape[:1]
         for part, one in zip(parts, inputs, strict=True):
@@ -73,9 +71,9 @@ def load(
     return LoadedPolicy(find_checkpoint(str(name), place, checkpoint, seed).path)
 
 
-def _take(obs: Any, part: Input, dtype: Any) -> np.ndarray:
+def _take(obs: Any, part: Leaf) -> np.ndarray:
     try:
-        return np.array(reduce(getitem, part.keys, obs), dtype)
+        return np.array(part.pick(obs), part.dtype)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read {part.name} from a {type(obs).__name__}. It should be in {part.space}; "

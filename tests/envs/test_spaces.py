@@ -1,8 +1,11 @@
+from dataclasses import asdict, replace
+
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
-from rltrack import InputError
+from rltrack import InputError, Task
 from rltrack.envs.spaces import Actions, Observations
 
 
@@ -55,6 +58,80 @@ def test_images_stay_bytes_with_channels_first(shape, planes):
 def test_images_are_found_among_other_parts():
     space = spaces.Tuple([spaces.Discrete(3), spaces.Dict(eye=pixels(8, 9, 3)), pixels(8, 8)])
     assert Observations(space).image_parts == ((3, (8, 9, 3)), (3 + 216, (8, 8)))
+
+
+NESTED = spaces.Dict(
+    [
+        ("units", spaces.Box(0, 9, (3, 2))),
+        ("arms", spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 9, (), np.float64)])),
+        ("eye", pixels(8, 9, 3)),
+        ("dials", spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, 5]])),
+        ("flags", spaces.MultiBinary([2, 2])),
+    ],
+    seed=0,
+)
+
+
+def task_of(space):
+    codec = Observations(space)
+    parts = {"image_parts": codec.image_parts, "part_shapes": codec.part_shapes}
+    return Task(codec.shape, "discrete", 2, **parts)
+
+
+def test_arrays_and_tensors_are_flattened_as_gymnasium_does():
+    codec, samples = Observations(NESTED), [NESTED.sample() for _ in range(5)]
+    expected = np.float32([spaces.flatten(NESTED, obs) for obs in samples])
+    np.testing.assert_array_equal([codec.encode(obs) for obs in samples], expected, strict=True)
+    batches = [torch.tensor(np.array(list(map(leaf.pick, samples)))) for leaf in codec.leaves]
+    np.testing.assert_array_equal(codec.encode_batch(batches, torch).numpy(), expected, strict=True)
+
+
+def test_parts_are_named_and_placed_in_the_order_of_the_space():
+    assert list(task_of(NESTED).parts.items()) == [
+        ("units", (0, 6, (3, 2), False)),
+        ("arms.0", (6, 9, (3,), False)),
+        ("arms.1", (9, 10, (), False)),
+        ("eye", (10, 226, (8, 9, 3), True)),
+        ("dials", (226, 237, (11,), False)),
+        ("flags", (237, 241, (2, 2), False)),
+    ]
+
+
+def test_parts_whose_names_collide_are_both_kept():
+    space = spaces.Dict({"a": spaces.Dict(b=spaces.Discrete(2)), "a.b": spaces.Discrete(3)})
+    assert list(task_of(space).parts) == ["a.b", "a.b_"]
+
+
+@pytest.mark.parametrize("batch", [(), (4,), (2, 5), (0,)])
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_split_gives_views_in_each_parts_shape(batch, convert):
+    task, obs = task_of(NESTED), NESTED.sample()
+    flat = np.tile(Observations(NESTED).encode(obs), (*batch, 1))
+    parts = task.split(convert(flat))
+    for name, part in task.parts.items():
+        assert parts[name].shape == (*batch, *part.shape)
+        assert not flat.size or np.shares_memory(np.asarray(parts[name]), flat)
+    for name in ("units", "eye", "flags"):
+        assert (np.asarray(parts[name]) == obs[name]).all()
+
+
+@pytest.mark.parametrize(
+    ("space", "shape"),
+    [(spaces.Box(0, 1, (4, 2)), (4, 2)), (spaces.Discrete(5), (5,)), (pixels(8, 9, 3), (3, 8, 9))],
+)
+def test_a_plain_observation_is_one_part(space, shape):
+    task = task_of(space)
+    assert task.parts["obs"].shape == shape
+    assert task.split(Observations(space).blank(7))["obs"].shape == (7, *shape)
+    with pytest.raises(ValueError, match="does not end in an observation's"):
+        task.split(np.zeros((7, 99)))
+
+
+def test_a_task_can_be_made_copied_and_changed_without_its_parts():
+    task = task_of(NESTED)
+    assert {Task(**asdict(task))} == {task}
+    for plain in (Task((4,), "discrete", 2), replace(task, obs_shape=(4,))):
+        assert plain.parts == {"obs": (0, 4, (4,), False)}
 
 
 def test_discrete_actions_keep_their_start():
