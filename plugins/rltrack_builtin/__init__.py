@@ -49,5 +49,10 @@ def rltrack_loggers() -> dict[str, str]:
 
 
 @hookimpl
+def rltrack_encoders() -> dict[str, str]:
+    return {"cnn": "rltrack.nn:CNN", "flat": "rltrack.nn:Flat"}
+
+
+@hookimpl
 def rltrack_presets() -> list[Path]:
     return sorted((Path(__file__).parent / "presets").glob("*.yaml"))

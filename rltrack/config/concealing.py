@@ -34,8 +34,8 @@ from rltrack.redaction import (
 )
 
 _PASSED_ON = re.compile(
-    r"(agent|buffer|noise)\.(?!name$)|loggers|callbacks|env\.(kwargs|wrappers|python)"
-    r"|tune\.(storage|scheduler)"
+    r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
+    r"|env\.(kwargs|wrappers|python)|tune\.(storage|scheduler)"
 )
 _SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env")
 _LONG_ENOUGH_TO_HIDE = 8

@@ -5,13 +5,15 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from rltrack.config.encoder_settings import for_last_encoder
 from rltrack.config.env_imports import extend_import_path
 from rltrack.config.env_names import canonical_name
 from rltrack.config.presets import find_preset
-from rltrack.config.schema import Component, RunConfig, key_of
-from rltrack.config.settings import Setting, callback_key, latest, merge, secrets_of
+from rltrack.config.schema import Component, RunConfig, path_of
+from rltrack.config.settings import ENCODER_NAME, Setting, callback_key, latest, merge, secrets_of
 from rltrack.config.validation import validate
 from rltrack.errors import InputError, suggest
+from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.references import is_reference
 from rltrack.plugin.registry import ComponentKind, load_component
 
@@ -28,6 +30,8 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
 
 def resolve(settings: Sequence[Setting]) -> RunConfig:
     """Validate the settings, and fill in every default."""
+    if takes_encoder(_chosen(settings, "agent")[1].Config):
+        settings = for_last_encoder(settings)
     data = merge(setting for setting in settings if setting.path[0] not in _OWN_KEYS)
     for kind, (name, component) in components(settings).items():
         # A preset's option is for the preset's component; another takes it only if it has it too.
@@ -38,6 +42,10 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
             and (setting.layer != "preset" or setting.path[1] in component.Config.model_fields)
         ]
         data[kind] = _with_defaults(name, component, merge(own).get(kind, {}), own, kind)
+    if encoder := Component(**data["agent"]).chosen_encoder():
+        name, component = _load("encoder", encoder.name, latest(settings, *ENCODER_NAME))
+        given = encoder.model_dump()
+        data["agent"]["encoder"] = _with_defaults(name, component, given, settings, "encoder")
     data["callbacks"] = [
         _with_defaults(name, component, data["callbacks"][key], settings, "callback", key)
         for key, (name, component) in callbacks(settings).items()
@@ -139,6 +147,6 @@ def _with_defaults(
 ) -> dict[str, Any]:
     options = {option: value for option, value in given.items() if option != "name"}
     Component(name=name, **options).secret_paths(kind)
-    validated = validate(component.Config, options, settings, (key_of(kind), *key))
+    validated = validate(component.Config, options, settings, (*path_of(kind), *key))
     hidden = {key: one.get_secret_value() for key, one in validated if isinstance(one, SecretStr)}
     return {"name": name, **validated.model_dump(mode="json"), **hidden}

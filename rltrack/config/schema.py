@@ -17,17 +17,20 @@ from pydantic import (
 from rltrack.config.concealing import Storable
 from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
-from rltrack.config.settings import callback_key
+from rltrack.config.settings import ENCODER, callback_key
 from rltrack.config.validation import validate
 from rltrack.config.variables import leaves, remember_secrets
 from rltrack.config.yaml_io import KeyPath
 from rltrack.errors import InputError
+from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.options import Options, option, secret_options
 from rltrack.plugin.registry import ComponentKind, load_component
 
 
-def key_of(kind: ComponentKind) -> str:
-    return f"{kind}s" if kind in ("logger", "callback") else kind
+def path_of(kind: ComponentKind) -> KeyPath:
+    if kind == "encoder":
+        return ENCODER
+    return (f"{kind}s" if kind in ("logger", "callback") else kind,)
 
 
 class Component(BaseModel):
@@ -41,7 +44,14 @@ class Component(BaseModel):
         """Its class, and its options as an instance of that class's Config."""
         component = load_component(kind, self.name)
         self.secret_paths(kind)
-        return component, validate(component.Config, self.model_extra, [], (key_of(kind),))
+        return component, validate(component.Config, self.model_extra, [], path_of(kind))
+
+    def chosen_encoder(self) -> "Component | None":
+        """Of an agent."""
+        given = (self.model_extra or {}).get("encoder")
+        if isinstance(given, dict) and takes_encoder(load_component("agent", self.name).Config):
+            return Component(**given)
+        return None
 
     def secret_paths(self, kind: ComponentKind, path: KeyPath = ()) -> list[KeyPath]:
         """Of the values that its class declares secret. No message shows them from now on."""
@@ -154,6 +164,8 @@ class RunConfig(Storable):
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         yield from self.agent.secret_paths("agent", ("agent",))
+        if encoder := self.agent.chosen_encoder():
+            yield from encoder.secret_paths("encoder", ENCODER)
         # One that cannot be loaded is reported by whoever needs it, which `eval` does not.
         with suppress(InputError):
             yield from self.buffer.secret_paths("buffer", ("buffer",))

@@ -23,6 +23,8 @@ from rltrack.redaction import redact_arguments
 Layer: TypeAlias = Literal["preset", "file", "flag", "keyword", "trial"]
 
 SPACE = ("tune", "space")
+ENCODER = ("agent", "encoder")
+ENCODER_NAME = (*ENCODER, "name")
 _SHORTHANDS: dict[KeyPath, str] = {
     ("env",): "id",
     ("agent",): "name",
@@ -51,8 +53,8 @@ class Setting:
             value = fill(self.written, self.path, self.secrets)
         except InputError as error:
             raise self.error(error) from None
-        is_name = _SHORTHANDS.get(self.path[:-1]) == self.path[-1] and isinstance(value, str)
-        return anchor(value.strip(), self.folder) if is_name else value
+        is_name = _SHORTHANDS.get(self.path[:-1]) == self.path[-1] or self.path == ENCODER_NAME
+        return anchor(value.strip(), self.folder) if is_name and isinstance(value, str) else value
 
     @property
     def key(self) -> str:

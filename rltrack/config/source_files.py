@@ -62,6 +62,8 @@ def _sources(config: RunConfig) -> list[str]:
     references = [config.env.id.removeprefix(UNITY)]
     named = [(kind, getattr(config, kind).name) for kind in _COMPONENTS]
     named += [("callback", callback.name) for callback in config.callbacks]
+    if encoder := config.agent.chosen_encoder():
+        named.append(("encoder", encoder.name))
     for kind, name in named:
         with suppress(InputError):  # a policy is scored without the plugins that only trained it
             if is_reference(name):

@@ -1,16 +1,23 @@
 """What agents are built from. All of it keeps the tracing rules."""
 
-from rltrack.nn.config import Activation, Initialization, NetworkConfig, Sizes
+from rltrack.nn.config import Activation, ArchitectureConfig, Initialization, NetworkConfig, Sizes
+from rltrack.nn.encoder import Encoder
+from rltrack.nn.encoders import CNN, Flat
 from rltrack.nn.functions import advantages, huber, pick
-from rltrack.nn.networks import Network, linear
+from rltrack.nn.layers import linear
+from rltrack.nn.networks import Network
 from rltrack.nn.optimizer import Optimizer
 from rltrack.nn.policies import Categorical, Gaussian, StochasticActor
 from rltrack.nn.targets import Every, Target
 
 __all__ = [
+    "CNN",
     "Activation",
+    "ArchitectureConfig",
     "Categorical",
+    "Encoder",
     "Every",
+    "Flat",
     "Gaussian",
     "Initialization",
     "Network",

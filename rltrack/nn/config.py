@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from rltrack.plugin.encoder_choice import EncoderChoice
 from rltrack.plugin.options import Options, option
 
 Activation: TypeAlias = Literal["relu", "leaky_relu", "elu", "tanh", "sigmoid"]
@@ -34,3 +35,12 @@ class NetworkConfig(Options):
         if self.momentum and self.optimizer not in ("sgd", "rmsprop"):
             raise ValueError(f"momentum is for sgd and rmsprop, not for {self.optimizer}")
         return self
+
+
+class ArchitectureConfig(NetworkConfig):
+    """With more options for `Network`. They are apart because plugins may use their names."""
+
+    encoder: EncoderChoice | None = option(
+        None, "Makes features of observations; null is `cnn` for images, else `flat`"
+    )
+    layer_norm: bool = option(False, "Normalize each hidden layer before its activation")

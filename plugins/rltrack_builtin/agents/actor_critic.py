@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from rltrack import OffPolicyConfig, Task, option
-from rltrack.nn import Network, NetworkConfig, Sizes
+from rltrack.nn import ArchitectureConfig, Network, NetworkConfig, Sizes
 
 
-class ActorCriticConfig(NetworkConfig, OffPolicyConfig):
+class ActorCriticConfig(ArchitectureConfig, OffPolicyConfig):
     actor_lr: float = option(1e-3, "The actor's learning rate", gt=0, search="log(1e-4, 3e-3)")
     critic_lr: float = option(1e-3, "The critics' learning rate", gt=0, search="log(1e-4, 1e-2)")
     tau: float = option(0.005, "How far the targets move", gt=0, le=1, search="log(0.002, 0.05)")

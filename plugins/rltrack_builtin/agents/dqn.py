@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrack import Agent, Batch, OffPolicyConfig, Task, Update, option
-from rltrack.nn import Every, Network, NetworkConfig, Optimizer, Target, huber, pick
+from rltrack.nn import ArchitectureConfig, Every, Network, Optimizer, Target, huber, pick
 
 
 class DQN(Agent):
@@ -14,7 +14,7 @@ class DQN(Agent):
     default_noise = "epsilon"
     traceable = True
 
-    class Config(NetworkConfig, OffPolicyConfig):
+    class Config(ArchitectureConfig, OffPolicyConfig):
         lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
         loss: Literal["huber", "squared"] = option("huber", "Loss on the TD error")
         double: bool = option(False, "Choose the next action with the online network")
@@ -65,13 +65,14 @@ class DoubleDQN(DQN):
 class Dueling(nn.Module):
     """Q = V + A − mean(A), on a shared first layer (Wang et al., 2016)."""
 
-    def __init__(self, task: Task, config: NetworkConfig) -> None:
+    def __init__(self, task: Task, config: ArchitectureConfig) -> None:
         super().__init__()
         first, *rest = config.hidden
         features = Task((first,), task.action_kind, task.action_size)
         self.shared = Network(task, None, config, hidden=[first])
-        self.value = Network(features, 1, config, hidden=rest)
-        self.advantage = Network(features, task.action_size, config, hidden=rest)
+        heads = config.model_copy(update={"encoder": None})
+        self.value = Network(features, 1, heads, hidden=rest)
+        self.advantage = Network(features, task.action_size, heads, hidden=rest)
 
     def forward(self, obs: Tensor) -> Tensor:
         features = self.shared(obs)

@@ -6,9 +6,9 @@ from torch import Tensor
 from rltrack import Agent, Batch, OnPolicyConfig, Task, option
 from rltrack.nn import (
     Activation,
+    ArchitectureConfig,
     Initialization,
     Network,
-    NetworkConfig,
     Optimizer,
     StochasticActor,
     advantages,
@@ -20,7 +20,7 @@ class PolicyGradient(Agent):
 
     traceable = True
 
-    class Config(NetworkConfig, OnPolicyConfig):
+    class Config(ArchitectureConfig, OnPolicyConfig):
         lr: float = option(7e-4, "Learning rate", gt=0, search="log(1e-4, 5e-3)")
         gae_lambda: float = option(1.0, "GAE's λ; 1 gives plain n-step returns", ge=0, le=1)
         value_coef: float = option(0.5, "Weight of the value loss", ge=0)

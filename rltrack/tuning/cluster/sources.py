@@ -11,10 +11,10 @@ from rltrack.store.files import write_atomically
 
 def gather(config: RunConfig) -> dict[str, dict[str, bytes]]:
     """For each file that the config names: it, and the imported modules that lie beside it."""
-    parts = [config.agent, config.buffer, config.noise]
+    parts = [config.agent, config.buffer, config.noise, config.agent.chosen_encoder()]
     names = [
         config.env.id,
-        *(one.name for one in parts),
+        *(one.name for one in parts if one),
         *(one.name for one in config.env.wrappers),
     ]
     files = {source for name in names if (source := name.rpartition(":")[0]).endswith(".py")}

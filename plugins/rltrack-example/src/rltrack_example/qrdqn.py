@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from rltrack import Agent, Batch, OffPolicyConfig, Task, Update, option
-from rltrack.nn import Network, NetworkConfig, Optimizer, Target, huber, pick
+from rltrack.nn import ArchitectureConfig, Network, Optimizer, Target, huber, pick
 
 
 class QRDQN(Agent):
@@ -12,7 +12,7 @@ class QRDQN(Agent):
     default_noise = "epsilon"
     traceable = True
 
-    class Config(NetworkConfig, OffPolicyConfig):
+    class Config(ArchitectureConfig, OffPolicyConfig):
         lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
         n_quantiles: int = option(16, "Quantiles of each action's return", gt=0)
         kappa: float = option(1.0, "Where the loss turns from squared to linear", gt=0)
