@@ -4,8 +4,9 @@ Each interval's method was chosen by its simulated coverage, which docs/statisti
 An interval is None when a sample has fewer than two values. Bootstraps have a fixed seed.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ Interval = tuple[float, float]
 Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 """Reduces the scores of several envs, each with its seeds along the last axis."""
 
+_CONFIDENCE = 0.95
 _UPPER = 0.975
 _Z = float(stats.norm.ppf(_UPPER))
 _TRIM = 0.25
@@ -45,7 +47,7 @@ def mean_interval(values: ArrayLike) -> Interval | None:
     sample = _sample(values)
     if len(sample) < 2:
         return None
-    return _t_interval(sample.mean(), _variance_of_mean(sample), len(sample) - 1)
+    return _interval_of(lambda: stats.ttest_1samp(sample, 0), sample.mean())
 
 
 def iqm_interval(values: ArrayLike) -> Interval | None:
@@ -58,14 +60,14 @@ def iqm_interval(values: ArrayLike) -> Interval | None:
 
 def yuen_interval(values: ArrayLike) -> Interval | None:
     """Yuen's t interval for the IQM, from the winsorized variance."""
-    sample = np.sort(_sample(values))
+    sample = _sample(values)
     if len(sample) < 2:
         return None
-    cut = int(_TRIM * len(sample))
-    kept = len(sample) - 2 * cut
-    winsorized = sample.clip(sample[cut], sample[-1 - cut])
-    variance = len(sample) * winsorized.var() / (kept * (kept - 1))
-    return _t_interval(iqm(sample), variance, kept - 1)
+    kept = len(stats.trimboth(sample, _TRIM))
+    winsorized = stats.mstats.winsorize(sample, _TRIM)
+    error = np.sqrt(len(sample) * winsorized.var() / (kept * (kept - 1)))
+    low, high = iqm(sample) + error * np.array(stats.t.interval(_CONFIDENCE, kept - 1))
+    return float(low), float(high)
 
 
 def difference_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
@@ -73,15 +75,13 @@ def difference_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
     a, b = _sample(a), _sample(b)
     if min(len(a), len(b)) < 2:
         return None
-    of_a, of_b = _variance_of_mean(a), _variance_of_mean(b)
-    share = of_a / (of_a + of_b) if of_a else 0.0
-    freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-    return _t_interval(a.mean() - b.mean(), of_a + of_b, freedom)
+    return _interval_of(lambda: stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean())
 
 
 def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
     """The chance that a seed of `a` scores above a seed of `b`. A tie counts half."""
-    return float((np.sign(np.subtract.outer(_sample(a), _sample(b))).mean() + 1) / 2)
+    a, b = _sample(a), _sample(b)
+    return float(stats.mannwhitneyu(a, b, method="asymptotic").statistic) / (len(a) * len(b))
 
 
 # Over several envs, after Agarwal et al. (2021). `envs` holds each env's normalized scores.
@@ -107,11 +107,16 @@ def stratified_bootstrap(envs: Sequence[ArrayLike], statistic: Statistic = poole
     seeds = min(map(len, samples))
     if seeds < 2:
         return Estimate(value, None)
-    generator = np.random.default_rng(0)
-    replicates = statistic([generator.choice(np.sort(s), (_RESAMPLES, len(s))) for s in samples])
     freedom = sum(len(sample) - 1 for sample in samples)
     upper = stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(_UPPER, freedom))
-    low, high = np.quantile(replicates, [1 - upper, upper])
+    low, high = stats.bootstrap(
+        [np.sort(sample) for sample in samples],
+        lambda *resampled, axis: statistic(resampled),
+        n_resamples=_RESAMPLES,
+        confidence_level=2 * upper - 1,
+        method="percentile",
+        random_state=np.random.default_rng(0),
+    ).confidence_interval
     return Estimate(value, (float(low), float(high)))
 
 
@@ -153,13 +158,11 @@ def _samples(envs: Sequence[ArrayLike]) -> list[np.ndarray]:
     return [_sample(scores) for scores in envs]
 
 
-def _variance_of_mean(sample: np.ndarray) -> float:
-    return float(sample.var(ddof=1)) / len(sample)
-
-
-def _t_interval(center: float, variance: float, freedom: float) -> Interval:
-    reach = stats.t.ppf(_UPPER, freedom) * np.sqrt(variance)
-    return float(center - reach), float(center + reach)
+def _interval_of(t_test: Callable[[], Any], estimate: float) -> Interval:
+    """Equal scores, as on a solved env, give a point. SciPy warns of them, and gives NaN."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        low, high = np.nan_to_num(t_test().confidence_interval(_CONFIDENCE), nan=estimate)
+    return float(low), float(high)
 
 
 def _score_interval(observed: float, variance: Callable[[float], float]) -> Interval:

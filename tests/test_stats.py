@@ -13,11 +13,10 @@ def test_iqm_is_the_mean_of_the_middle_half():
     assert stats.iqm([1, 2, 9]) == 4
 
 
-def test_t_intervals_match_scipy():
-    student = reference.ttest_1samp(A, 0).confidence_interval()
-    welch = reference.ttest_ind(A, B, equal_var=False).confidence_interval()
-    assert stats.mean_interval(A) == pytest.approx(student)
-    assert stats.difference_interval(A, B) == pytest.approx(welch)
+def test_t_intervals_are_students_and_welchs():
+    assert stats.mean_interval([1, 3]) == pytest.approx((2 - 12.706, 2 + 12.706), abs=1e-3)
+    # A constant sample adds no degree of freedom, as it would with a pooled variance.
+    assert stats.difference_interval([1, 3], [0] * 9) == pytest.approx(stats.mean_interval([1, 3]))
 
 
 def test_yuen_interval_matches_scipy():
@@ -56,8 +55,8 @@ def test_unusable_scores_are_refused(values):
         stats.mean_interval(values)
 
 
-def test_improvement_is_the_mann_whitney_statistic():
-    assert stats.probability_of_improvement(A, B) == reference.mannwhitneyu(A, B).statistic / 40
+def test_improvement_is_the_share_of_pairs_won():
+    assert stats.probability_of_improvement(A, B) == 30 / 40
     low, high = improvement_interval(A, B)
     assert improvement_interval(B, A) == pytest.approx((1 - high, 1 - low))
 
