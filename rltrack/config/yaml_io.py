@@ -1,6 +1,5 @@
 """Reading YAML safely, with line numbers, and writing it."""
 
-import codecs
 import io
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,9 @@ from typing import Any, TypeAlias
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
+from rltrack.decoding import decode
 from rltrack.errors import InputError
 from rltrack.redaction import REFERENCE
 
@@ -40,7 +41,12 @@ def read_yaml(path: Path) -> Document:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is too large for a config: the limit is 1 MiB.")
-    return parse_yaml(_decode(raw, path), str(path))
+    try:
+        text = decode(raw)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    return parse_yaml(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Document:
@@ -56,6 +62,12 @@ def parse_yaml(text: str, origin: str) -> Document:
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         # The cause would quote the line, which may hold a secret.
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from None
+    except ReaderError as error:
+        number = plain.count("\n", 0, error.position) + 1
+        raise InputError(
+            f"{origin}, line {number}: YAML cannot hold the character U+{error.character:04X}. "
+            "Remove it, or save the file as UTF-8 if it has another encoding."
+        ) from None
     except RecursionError:
         raise InputError(f"{origin} nests deeper than {MAX_DEPTH} levels.") from None
     except InputError:
@@ -89,20 +101,6 @@ def _with_braces(data: Any) -> Any:
 def _represent_list(representer: Any, items: list[Any]) -> Any:
     on_one_line = not any(isinstance(item, dict) for item in items)
     return representer.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=on_one_line)
-
-
-def _decode(raw: bytes, path: Path) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return raw.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: unknown encoding. Save it as UTF-8.") from error
 
 
 def _note_lines(root: Node | None, lines: dict[KeyPath, int], origin: str) -> None:

@@ -1,6 +1,5 @@
-"""How a monitor file spells its text, cells and numbers, also after a spreadsheet saved it."""
+"""How a monitor file spells its cells and numbers, also after a spreadsheet saved it."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterable
@@ -12,15 +11,6 @@ DELIMITERS = ",;\t|"
 _MINUS_SIGN = "\N{MINUS SIGN}"
 _SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:

@@ -14,20 +14,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rltrack.decoding import decode
 from rltrack.errors import InputError
-from rltrack.store.monitor_dialect import (
-    DELIMITERS,
-    POINT,
-    decode,
-    detect_number_format,
-    split_cells,
-)
+from rltrack.store.monitor_dialect import DELIMITERS, POINT, detect_number_format, split_cells
 
 REQUIRED_COLUMNS = ("r", "l", "t")
 
 _LINES_BEFORE_HEADER = 20
 _LINES_SAMPLED = 1_000
 _ROWS_PER_CHUNK = 20_000
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _LINE_END = re.compile(r"\r*\n|\r")
 _BLANK = re.compile(rf'[\s"{DELIMITERS}]*')
 _FUSED_NAME = re.compile(r"(.+?)(-?\d+(?:[.,]\d+)?(?:e[-+]\d+)?)")
@@ -78,7 +74,7 @@ def parse_file(path: Path) -> MonitorLog:
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableFile(SkippedRow(path, None, error.strerror or str(error))) from error
-    return _parse_flawless(path, content) or _Parser(path, _LINE_END.split(decode(content))).parse()
+    return _parse_flawless(path, content) or _Parser(path, content).parse()
 
 
 def _parse_flawless(path: Path, content: bytes) -> MonitorLog | None:
@@ -89,7 +85,7 @@ def _parse_flawless(path: Path, content: bytes) -> MonitorLog | None:
     rows = re.compile(rb"(?:%s,[1-9]\d{0,14}+,%s%s\r?\n)++" % (_NUMBER, _NUMBER, more))
     if not rows.fullmatch(content, head.end()):
         return None
-    empty = _Parser(path, _LINE_END.split(decode(head[0]))).parse()
+    empty = _Parser(path, head[0]).parse()
     numbers = np.loadtxt(io.BytesIO(content[head.end() :]), delimiter=",", ndmin=2)
     if len(empty.episodes) or not np.isfinite(numbers).all():
         return None
@@ -98,7 +94,8 @@ def _parse_flawless(path: Path, content: bytes) -> MonitorLog | None:
 
 
 class _Parser:
-    def __init__(self, path: Path, texts: list[str]) -> None:
+    def __init__(self, path: Path, raw: bytes) -> None:
+        texts = _LINE_END.split(decode(raw, errors="replace"))  # so that damage spares other rows
         self.path = path
         self.unfinished_line = len(texts)  # empty, unless the file ends without a line break
         self.env_id: str | None = None
@@ -109,6 +106,8 @@ class _Parser:
             for number, text in enumerate(texts, 1)
             if not _BLANK.fullmatch(content := self._content(number, text))
         ]
+        if garbled := next((n for n, text in enumerate(texts, 1) if _UNDECODED in text), None):
+            self._skip(garbled, "the first bytes that are not UTF-8. Save the file as UTF-8")
 
     def parse(self) -> MonitorLog:
         is_json = self.path.suffix.lower() == ".json"

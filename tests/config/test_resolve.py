@@ -38,14 +38,11 @@ def test_a_resolved_config_resolves_to_itself():
     assert load(dump_yaml(config.as_data())) == config
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_files_as_people_type_and_save_them(encoding):
-    text = (
-        "# é\r\nEnv: cartpole-V1\r\nagent: {name: DQN, lr: 1e-3, Activation: ELU, hidden: 32}\r\n"
-    )
-    config = load(
-        f"{text}steps: 5e4\r\nbuffer.capacity: 50k\r\neval: {{every: 1_000}}".encode(encoding)
-    )
+    text = "Env: cartpole-V1\r\nagent: {name: DQN, lr: 1e-3, Activation: ELU, hidden: 32}\r\n"
+    text += "steps: 5e4\r\nbuffer.capacity: 50k\r\neval: {every: 1_000}"
+    config = load(f"\ufeff# é\r\n{text}".encode(encoding))
     assert (config.env.id, config.agent.name, config.agent.lr) == ("CartPole-v1", "dqn", 0.001)
     assert (config.agent.activation, config.agent.hidden) == ("elu", [32])
     assert (config.steps, config.buffer.capacity, config.eval.every) == (50_000, 50_000, 1000)
@@ -80,6 +77,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("agent: dqn\nenv: LunarLander-v2", "line 2: There is no env 'LunarLander-v2'. Did you"),
         ("agent: ./nowhere.py:Agent\nenv: CartPole-v1", "There is no file"),
         ("agent: os:getpid\nenv: CartPole-v1", "not a subclass of rltrack.Agent"),
+        (f"{START}# é".encode("cp1252"), "line 4: not UTF-8. Save the file as UTF-8."),
+        (START.encode("utf-16-le"), "line 1: YAML cannot hold the character U+0000. Remove it, or"),
         ("", "should hold keys and values"),
         pytest.param("#" * 2**21, "too large", id="size"),
         pytest.param("a: " + "[" * 200 + "]" * 200, "nests deeper", id="depth"),

@@ -89,6 +89,12 @@ def test_damaged_row_is_reported_by_line(parse, damage, reason, line_end):
     assert reason in skipped.reason
 
 
+def test_another_encoding_is_reported_once_and_costs_no_row(parse):
+    log = parse((META + "r,l,t,note\n1,1,1,a\n2,1,2,é\n3,1,3,é\n").encode("cp1252"))
+    assert (list(log.episodes["r"]), skipped_lines(log)) == ([1, 2, 3], [4])
+    assert "not UTF-8" in log.skipped[0].reason
+
+
 def test_whole_row_after_nul_bytes_is_kept(parse):
     log = parse(CLEAN.replace(LAST, "\0" * 9 + LAST))
     assert (rows(log), skipped_lines(log)) == (ROWS, [4])
