@@ -37,6 +37,28 @@ class Point(NamedTuple):
     time: float
 
 
+class Picture(NamedTuple):
+    """A PNG file, logged under a key at a step."""
+
+    key: str
+    path: Path
+    step: int
+    time: float
+
+
+class Histogram(NamedTuple):
+    """Values logged under a key at a step, counted in equal bins from the lowest to the highest."""
+
+    key: str
+    counts: Sequence[int]
+    low: float
+    high: float
+    mean: float
+    std: float
+    step: int
+    time: float
+
+
 class Logger:
     """Receives one run's journal, off the training thread, parents before their children.
 
@@ -79,3 +101,16 @@ class Logger:
 
     def finish(self, status: Status, error: str | None) -> None:
         """The run has ended. If it is resumed, a new instance is started."""
+
+
+class MediaLogger(Logger):
+    """Also shows what callbacks draw. Others get pictures as artifacts, and no histograms."""
+
+    def picture(self, picture: Picture) -> None:
+        """Each key's steps rise, except in a repeat."""
+
+    def histogram(self, histogram: Histogram) -> None:
+        """Each key's steps rise, except in a repeat."""
+
+    def retract_media(self, step: int) -> None:
+        """Forget pictures and histograms from this step on: a resumed run will log them anew."""

@@ -17,6 +17,9 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "tags": {"tags": dict},
     "message": {"text": str},
     "artifact": {"name": str},
+    "picture": {"key": str, "step": int, "time": int | float, "name": str},
+    "histogram": {"key": str, "step": int, "time": int | float, "spread": dict},
+    "retract_media": {"step": int},
     "finish": {"status": str, "error": str | None},
 }
 
@@ -66,6 +69,16 @@ class Journal:
                 for key, first in event["steps"].items():
                     points[key] = {s: v for s, v in points.get(key, {}).items() if s < first}
         return {key: curve for key, curve in points.items() if curve}
+
+    def media(self) -> list[Event]:
+        """The pictures and histograms that have not been retracted."""
+        media = []
+        for event, _ in self.read():
+            if event["event"] in ("picture", "histogram"):
+                media.append(event)
+            elif event["event"] == "retract_media":
+                media = [one for one in media if one["step"] < event["step"]]
+        return media
 
     def has_ended(self) -> bool:
         """Whether its last attempt has a whole `finish`. Only the end of the file is read."""

@@ -14,6 +14,7 @@ from rltrack.tracking.writer import JOURNAL_CUT, amend_record
 _ARTIFACTS = (
     *("config.yaml", "run.log", EPISODES, "best.yaml", "trials.csv", "report.html"),
     *("checkpoints/[!.]*", "videos/[!.]*", "plots/[!.]*", f"{MODEL}/**/*"),
+    "artifacts/**/[!.]*",
 )
 
 

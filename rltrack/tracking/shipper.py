@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rltrack.errors import describe
-from rltrack.plugin.logger import Logger, Point
+from rltrack.plugin.logger import Histogram, Logger, MediaLogger, Picture, Point
 from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
 from rltrack.store.reader import RECORD, RunReader, child_folders
@@ -14,6 +14,7 @@ from rltrack.tracking.recipient import Recipient
 
 _MOST_POINTS = 1000
 _FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
+_UPLOADS = ("artifact", "picture", "histogram", "retract_media")
 
 
 class Shipper:
@@ -77,7 +78,7 @@ class Shipper:
         events = (
             (event, offset)
             for event, offset in Journal(folder).read(self._offsets.setdefault(folder, complete))
-            if offset > reached or event["event"] in ("artifact", "finish")
+            if offset > reached or event["event"] in (*_UPLOADS, "finish")
         )
         for event, offset in _join_metrics(events):
             if folder not in self._loggers:
@@ -85,7 +86,7 @@ class Shipper:
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:
-                if event["event"] != "artifact":
+                if event["event"] not in _UPLOADS:
                     raise
                 # Metrics and the status need not wait for it.
                 self._refused.setdefault(folder, describe(error))
@@ -126,7 +127,18 @@ def _dispatch(logger: Logger, event: Event, folder: Path) -> None:
             logger.tags(event["tags"])
         case "message":
             logger.message(event["text"])
-        case "artifact" if (folder / event["name"]).exists():
+        case "histogram" if isinstance(logger, MediaLogger):
+            logger.histogram(
+                Histogram(event["key"], step=event["step"], time=event["time"], **event["spread"])
+            )
+        case "retract_media" if isinstance(logger, MediaLogger):
+            logger.retract_media(event["step"])
+        case "artifact" | "picture" if not (folder / event["name"]).exists():
+            pass
+        case "picture" if isinstance(logger, MediaLogger):
+            path = folder / event["name"]
+            logger.picture(Picture(event["key"], path, event["step"], event["time"]))
+        case "artifact" | "picture":
             logger.artifact(folder / event["name"], event["name"])
         case "finish":
             logger.finish(event["status"], event["error"])

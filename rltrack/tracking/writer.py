@@ -1,6 +1,7 @@
 """Writing one run's record: what it is, its journal, and how it ended."""
 
 import math
+import shutil
 import time
 import uuid
 from collections.abc import Mapping
@@ -8,11 +9,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
+from rltrack.media.files import drafting
 from rltrack.plugin.logger import Kind, Status
 from rltrack.redaction import redact
 from rltrack.store.files import read_json, write_atomically, write_json
-from rltrack.store.journal import Journal
+from rltrack.store.journal import Event, Journal
 from rltrack.store.reader import RECORD, RunReader
+from rltrack.tracking.media import as_histogram, as_png, check_name
 from rltrack.tracking.repeat import Repeat
 
 JOURNAL_CUT = "journal_cut"
@@ -30,6 +35,8 @@ class RunWriter:
         self._journal = Journal(folder)
         self._journal.end_torn_line()
         self._last_steps = self._read_last_steps()
+        self._media_steps: dict[tuple[str, str], int] | None = None
+        self._warnings: set[str] = set()
         self._repeat: Repeat | None = None
         attempts = read_json(folder / RECORD).get("attempts", 0) + 1
         amend_record(folder, status="RUNNING", error=None, attempts=attempts)
@@ -71,6 +78,11 @@ class RunWriter:
         if self._last_steps and read_json(self.folder / RECORD)["summary"].get(JOURNAL_CUT):
             self._retract(dict.fromkeys(self._last_steps, step + 1))  # loggers may hold lost ones
         self._repeat = Repeat(self._journal.points(), step)
+        if later := [event for event in self._journal.media() if event["step"] > step]:
+            for name in filter(None, (event.get("name") for event in later)):
+                (self.folder / name).unlink(missing_ok=True)
+            self._journal.append({"event": "retract_media", "step": step + 1})
+            self._media_steps = None
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         """A resumed run repeats the steps since its checkpoint; their points are not doubled."""
@@ -82,6 +94,34 @@ class RunWriter:
             self._last_steps |= dict.fromkeys(fresh, step)
             event = {"event": "metrics", "step": int(step), "time": round(time.time(), 3)}
             self._journal.append(event | {"values": fresh})
+
+    def image(self, step: int, name: str, array: ArrayLike) -> None:
+        check_name(name)
+        content, is_faithful = as_png(name, array)
+        if not is_faithful:
+            self._warn_once(f"the image {name} is clipped to 0 to 1, or 0 to 255 for integers.")
+        if event := self._new_media("picture", name, step):
+            file = f"images/{name}/{step}.png"
+            write_atomically(self.folder / file, content, durable=False)
+            self._journal.append(event | {"name": file})
+
+    def histogram(self, step: int, name: str, values: ArrayLike) -> None:
+        check_name(name)
+        spread, is_whole = as_histogram(name, values)
+        if not is_whole:
+            problem = "leaves out values that are not finite" if spread else "has no finite value"
+            self._warn_once(f"the histogram {name} {problem}.")
+        if spread and (event := self._new_media("histogram", name, step)):
+            self._journal.append(event | {"spread": spread})
+
+    def copy_artifact(self, path: Path, name: str) -> None:
+        """Under `artifacts/`, where it can replace none of the run's own files."""
+        check_name(name)
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no file {path} to keep as {name!r}.")
+        with drafting(self.folder / "artifacts" / name) as draft:
+            shutil.copyfile(path, draft)
+        self.artifact(f"artifacts/{name}")
 
     def tags(self, tags: Mapping[str, str]) -> None:
         self._journal.append({"event": "tags", "tags": dict(tags)})
@@ -114,6 +154,20 @@ class RunWriter:
         self.artifact(_LOG)
         self._journal.append({"event": "finish", "status": status, "error": error})
         amend_record(self.folder, status=status, error=error)
+
+    def _new_media(self, kind: str, key: str, step: int) -> Event | None:
+        """The beginning of its event. None if it is a repeat: as with metrics, the first stands."""
+        if self._media_steps is None:
+            self._media_steps = {(e["event"], e["key"]): e["step"] for e in self._journal.media()}
+        if step <= self._media_steps.get((kind, key), -1):
+            return None
+        self._media_steps[kind, key] = step
+        return {"event": kind, "key": key, "step": int(step), "time": round(time.time(), 3)}
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.say(f"Warning: {text}")
 
     def _retract(self, steps: Mapping[str, int]) -> None:
         self.note(f"The earlier attempt's points from step {min(steps.values())} on are dropped.")
