@@ -27,6 +27,7 @@ class Row:
     env: str
     steps: int
     reach: float
+    """A mean `best_return` below this is flagged. It is near published results."""
     variant: str = ""
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -87,12 +88,12 @@ def measure(row: Row, home: Home) -> str:
     else:
         result = rltrack.train(name=row.name, home=home.path, **row.config)
     runs = result.as_json()["runs"]
-    cells = [f"{row.agent} {row.variant}".strip(), row.env, f"{row.steps:,}", f"{row.reach:,}"]
+    cells = [f"{row.agent} {row.variant}".strip(), row.env, f"{row.steps:,}"]
     if failed := [run["seed"] for run in runs if run["status"] != "FINISHED"]:
         return f"| {' | '.join(cells)} | seeds {failed} failed | | |"
     best, final = ([run[key] for run in runs] for key in ("best_return", "final_return"))
     cells += [
-        f"{fmean(best):,.1f}{'' if fmean(best) >= row.reach else ' (missed)'}",
+        f"{fmean(best):,.1f}{'' if fmean(best) >= row.reach else f' (below {row.reach:,})'}",
         f"{min(best):,.0f} to {max(best):,.0f}",
         f"{fmean(final):,.1f}",
     ]
@@ -103,8 +104,8 @@ def measure(row: Row, home: Home) -> str:
 @click.argument("filters", nargs=-1, metavar="[PART OF A ROW'S LABEL]...")
 @click.option("--home", type=Path, default="rltrack-runs/learning", show_default=True)
 def main(filters: tuple[str, ...], home: Path) -> None:
-    click.echo("| Agent | Env | Steps | Target | `best_return` | Its seeds | `final_return` |")
-    click.echo("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    click.echo("| Agent | Env | Steps | `best_return` | Range over seeds | `final_return` |")
+    click.echo("| --- | --- | ---: | ---: | ---: | ---: |")
     for row in ROWS:
         if not filters or any(part in row.label for part in filters):
             click.echo(measure(row, Home(home)))
