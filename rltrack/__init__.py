@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rltrack.plugin.hooks import hookimpl
     from rltrack.plugin.logger import Logger, Point, RunInfo
     from rltrack.plugin.noise import Noise
+    from rltrack.plugin.objective import Evaluations, Objective, SeedResult
     from rltrack.plugin.options import Options, option
     from rltrack.plugin.registry import component
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
@@ -46,6 +47,7 @@ _EXPORTS = {
     "plugin.hooks": ["hookimpl"],
     "plugin.logger": ["Logger", "Point", "RunInfo"],
     "plugin.noise": ["Noise"],
+    "plugin.objective": ["Evaluations", "Objective", "SeedResult"],
     "plugin.options": ["Options", "option"],
     "plugin.registry": ["component"],
     "replay.buffer": ["ReplayBuffer"],
@@ -64,10 +66,12 @@ __all__ = [
     "Buffer",
     "Callback",
     "Episode",
+    "Evaluations",
     "InputError",
     "Logger",
     "MlflowStore",
     "Noise",
+    "Objective",
     "OffPolicyConfig",
     "OnPolicyConfig",
     "Options",
@@ -77,6 +81,7 @@ __all__ = [
     "RunFailedError",
     "RunInfo",
     "RunResult",
+    "SeedResult",
     "StudyResult",
     "Task",
     "Update",

@@ -191,6 +191,9 @@ def config_keys() -> Iterator[str]:
     yield "name"
     yield from _keys(RunConfig, "")
     yield from _keys(TuneConfig, "tune.")
+    for extension in registry().extensions:
+        if extension.is_built_in and extension.kind != "command":
+            yield f"tune.{extension.kind}: {extension.name}"
     yield from (f"presets[].{field.name}" for field in fields(Preset))
     for entry in registry().entries:
         if entry.package == "rltrack":

@@ -54,5 +54,57 @@ def rltrack_encoders() -> dict[str, str]:
 
 
 @hookimpl
+def rltrack_objectives() -> dict[str, str]:
+    return {
+        "auc": "rltrack_builtin.search.objectives:AUC",
+        "best": "rltrack_builtin.search.objectives:BEST",
+        "final": "rltrack_builtin.search.objectives:FINAL",
+        "seconds": "rltrack_builtin.search.objectives:SECONDS",
+        "steps_to_solve": "rltrack_builtin.search.objectives:STEPS_TO_SOLVE",
+    }
+
+
+@hookimpl
+def rltrack_samplers() -> dict[str, str]:
+    return {
+        "cmaes": "rltrack_builtin.search.samplers:cmaes",
+        "gp": "rltrack_builtin.search.samplers:gp",
+        "grid": "rltrack_builtin.search.samplers:Grid",
+        "qmc": "rltrack_builtin.search.samplers:qmc",
+        "random": "optuna.samplers:RandomSampler",
+        "tpe": "rltrack_builtin.search.samplers:tpe",
+    }
+
+
+@hookimpl
+def rltrack_pruners() -> dict[str, str]:
+    return {
+        "halving": "rltrack_builtin.search.pruners:halving",
+        "hyperband": "rltrack_builtin.search.pruners:hyperband",
+        "median": "rltrack_builtin.search.pruners:median",
+        "none": "optuna.pruners:NopPruner",
+    }
+
+
+@hookimpl
+def rltrack_commands() -> dict[str, str]:
+    return {
+        "compare": "rltrack.cli.compare:compare",
+        "doctor": "rltrack.cli.doctor:doctor",
+        "eval": "rltrack.cli.eval_:eval_",
+        "export": "rltrack.cli.export:export",
+        "import": "rltrack.cli.import_:import_",
+        "plot": "rltrack.cli.plot:plot",
+        "plugins": "rltrack.cli.plugins:plugins",
+        "resume": "rltrack.cli.resume:resume",
+        "runs": "rltrack.cli.runs:runs",
+        "sync": "rltrack.cli.sync:sync",
+        "train": "rltrack.cli.train:train",
+        "tune": "rltrack.cli.tune:tune",
+        "ui": "rltrack.cli.ui:ui",
+    }
+
+
+@hookimpl
 def rltrack_presets() -> list[Path]:
     return sorted((Path(__file__).parent / "presets").glob("*.yaml"))

@@ -10,7 +10,7 @@ import pandas as pd
 from rltrack.analysis.differences import differing_params
 from rltrack.analysis.env_identity import complete, name_env, settings_of
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
-from rltrack.analysis.trials import rank, read_trials, trial_folder
+from rltrack.analysis.trials import is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.media.text import cell, count
@@ -112,7 +112,7 @@ def _from_leading_trial(run: RunReader, notes: list[str]) -> list[Source]:
     """What stands for a study that has complete trials but no winner yet. Otherwise nothing."""
     if run.info.kind != "study" or run.summary.get("winner"):
         return []
-    if not (ranking := rank(read_trials(run), run.info.params["tune.objective"][0])):
+    if not (ranking := rank(read_trials(run), minimize=is_minimized(run))):
         return []
     name, number = run.info.name, ranking[0]["number"]
     notes.append(

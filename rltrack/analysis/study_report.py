@@ -9,7 +9,7 @@ from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.tables import Table, param
-from rltrack.analysis.trials import name_winner
+from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count, span
@@ -43,7 +43,7 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
 def describe_study(study: RunReader) -> str:
     """What it tuned, and what came of it."""
     winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
-    who = name_winner(winner)
+    who, objective = name_winner(winner), objective_heading(objective)
     text = f"{study.info.description} The winner by the objective “{objective}” is {who}."
     if winner["test_value"] is not None:
         seeds = count(len(winner["test_seeds"]), "fresh seed")
@@ -85,4 +85,4 @@ def _trials_table(trials: Sequence[Mapping[str, Any]], objectives: Sequence[str]
         ]
         for trial in trials
     ]
-    return Table("Trials", ["trial", "state", *objectives, *keys], rows)
+    return Table("Trials", ["trial", "state", *map(objective_heading, objectives), *keys], rows)

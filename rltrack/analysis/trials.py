@@ -1,10 +1,10 @@
 """A study's trials as its folder keeps them: a row each, readable without Optuna."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
-from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.store.files import read_json
 from rltrack.store.reader import TRIALS, RunReader
 
@@ -19,11 +19,23 @@ def read_trials(study: RunReader) -> list[Row]:
     return read_json(path)["trials"] if path else []
 
 
-def rank(rows: Iterable[Row], objective: Objective) -> list[Row]:
+def is_minimized(study: RunReader) -> bool:
+    """Of its first objective, whose code is not loaded for this. 0.1.0 did not write it down."""
+    path = study.file(TRIALS)
+    by_name = study.info.params["tune.objective"][0] in ("steps_to_solve", "seconds")
+    return read_json(path).get("minimize", by_name) if path else by_name
+
+
+def rank(rows: Iterable[Row], *, minimize: bool) -> list[Row]:
     """The complete trials, best first."""
     complete = [row for row in rows if row["state"] == "COMPLETE"]
-    sign = -1 if is_maximized(objective) else 1
+    sign = 1 if minimize else -1
     return sorted(complete, key=lambda row: (sign * row["value"], row["number"]))
+
+
+def objective_heading(objective: str) -> str:
+    """Without the folder of a file that it names."""
+    return re.sub(r"^(m..:)?.*[/\\](?=[^/\\]*\.py:)", r"\1", objective)
 
 
 def trial_folder(number: int) -> str:

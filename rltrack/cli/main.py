@@ -2,38 +2,12 @@
 
 import click
 
-from rltrack.cli.compare import compare
-from rltrack.cli.doctor import doctor
-from rltrack.cli.eval_ import eval_
-from rltrack.cli.export import export
-from rltrack.cli.import_ import import_
-from rltrack.cli.plot import plot
-from rltrack.cli.plugins import plugins
-from rltrack.cli.resume import resume
-from rltrack.cli.runs import runs
-from rltrack.cli.sync import sync
-from rltrack.cli.train import train
-from rltrack.cli.tune import tune
-from rltrack.cli.ui import ui
+from rltrack.cli.registered import RegisteredCommands
 
 
 @click.group(
     "rltrack",
-    commands=[
-        train,
-        tune,
-        resume,
-        runs,
-        sync,
-        eval_,
-        plot,
-        compare,
-        import_,
-        export,
-        plugins,
-        ui,
-        doctor,
-    ],
+    cls=RegisteredCommands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rltrack")

@@ -9,7 +9,7 @@ import click
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import COMPONENT
 from rltrack.escapes import printable
-from rltrack.plugin.registry import KINDS, ComponentKind, find_component, registry
+from rltrack.plugin.registry import EXTENSION_KINDS, KINDS, ComponentKind, find_component, registry
 from rltrack.redaction import redact
 
 
@@ -20,13 +20,13 @@ def plugins() -> None:
 
 @plugins.command("list", cls=Command)
 def list_plugins() -> Output:
-    """List every component, and the package that it comes from."""
+    """List all that has a name, and the package that it comes from."""
     from rltrack.cli.tables import table
     from rltrack.config.presets import all_presets
 
     all_presets()  # to find the files that are broken
-    found = registry()
-    entries = sorted(found.entries, key=lambda entry: (KINDS.index(entry.kind), entry.name))
+    found, kinds = registry(), [*KINDS, *EXTENSION_KINDS]
+    entries = sorted(found.everything, key=lambda entry: (kinds.index(entry.kind), entry.name))
     keys = ("kind", "name", "package", "version")
     rows = [[one.kind, found.usable_name(one), one.package, one.version] for one in entries]
     data = {
@@ -56,6 +56,8 @@ def show(name: str) -> Output:
     from rltrack.cli.tables import table
     from rltrack.config.presets import presets_of
 
+    if extension := _show_extension(name):
+        return extension
     kind, component = find_component(name)
     about = (inspect.getdoc(component) or "").partition("\n\n")[0]
     options = describe_options(component.Config)
@@ -119,6 +121,25 @@ def check(name: str, only: tuple[str, ...], steps: str | None, options: tuple[st
     data = {"name": name, "kind": find_component(name)[0], "passed": not errors, "checks": checks}
     lines = ["{name:<10}  {status:<7}  {message}".format(**one).rstrip() for one in checks]
     return Output(data, lines, has_failed=bool(errors))
+
+
+def _show_extension(name: str) -> Output | None:
+    """Unless a component has the name too, as the noise `none` does."""
+    from rltrack.plugin.extensions import load_extension
+
+    kinds = [kind for kind in EXTENSION_KINDS if registry().has(kind, name)]
+    if not kinds or any(registry().has(kind, name) for kind in KINDS):
+        return None
+    target = load_extension(kinds[0], name)
+    about = getattr(target, "label", None) or inspect.getdoc(getattr(target, "score", target))
+    about = (about or "").partition("\n\n")[0]
+    data = {"name": name, "kind": kinds[0], "about": about, "options": [], "presets": []}
+    usage = (
+        f"{name} --help"
+        if kinds[0] == "command"
+        else f"tune AGENT ENV --set tune.{kinds[0]}={name}"
+    )
+    return Output(data, [f"{name} ({kinds[0]}): {about}"], [f"rltrack {usage}"])
 
 
 def describe_options(config: Any) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from rltrack.analysis.results import RunResult, StudyResult
-from rltrack.analysis.trials import name_winner
+from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
@@ -87,7 +87,7 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
         ]
         for trial in trials[-_MOST_TRIALS_SHOWN:]
     ]
-    lines: list[Any] = [table(["trial", "state", *objectives, *keys], rows)]
+    lines: list[Any] = [table(["trial", "state", *map(objective_heading, objectives), *keys], rows)]
     if len(trials) > len(rows):
         lines.append(f"These are the last {len(rows)} of {len(trials)}; --json has them all.")
     if front := data.get("pareto"):

@@ -11,12 +11,7 @@ from rltrack.plugin.options import Options, option
 
 MOST_TRIALS = 10**6
 
-Objective: TypeAlias = Literal["final", "best", "auc", "steps_to_solve", "seconds"]
 Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
-
-
-def is_maximized(objective: Objective) -> bool:
-    return objective not in ("steps_to_solve", "seconds")
 
 
 class ConfirmConfig(Options):
@@ -33,11 +28,15 @@ class TuneConfig(Storable):
     timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
         None, "No trial starts after this long, such as 30m or 2h"
     )
-    objective: list[Objective] = option(["final"], "What to optimize, or a list", min_length=1)
+    objective: list[str] = option(
+        ["final"],
+        "An objective's name, a metric or ./file.py:function, or a list; min: before it minimizes",
+        min_length=1,
+    )
     aggregate: Aggregate = option("mean", "How a trial's seeds make one value")
-    sampler: Literal["tpe", "random", "grid", "qmc", "gp", "cmaes"] = option("tpe", "Sampler")
-    pruner: Literal["median", "hyperband", "halving", "none"] = option(
-        "median", "Pruner; the default is none where there is nothing to prune on"
+    sampler: str = option("tpe", "A sampler's name, or ./file.py:function")
+    pruner: str = option(
+        "median", "A pruner's name, or ./file.py:function; none if there is nothing to prune on"
     )
     space: dict[str, Any] = option({}, "A range for each key; empty takes the components' own")
     confirm: ConfirmConfig = ConfirmConfig()

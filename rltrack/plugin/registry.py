@@ -1,11 +1,12 @@
 """Finding the installed plugins, and their components by name."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
 import pluggy
 
@@ -17,6 +18,8 @@ from rltrack.plugin.references import BUILT_IN, is_reference, load_reference
 from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
+ExtensionKind: TypeAlias = Literal["objective", "sampler", "pruner", "command"]
+Kind = TypeVar("Kind", bound=ComponentKind | ExtensionKind, covariant=True)
 
 # By name, so that listing components, or loading a logger, does not import torch.
 _BASES: dict[ComponentKind, str] = {
@@ -28,15 +31,16 @@ _BASES: dict[ComponentKind, str] = {
     "encoder": "rltrack.nn.encoder:Encoder",
 }
 KINDS = tuple(_BASES)
+EXTENSION_KINDS: tuple[ExtensionKind, ...] = get_args(ExtensionKind)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A registered component, and the distribution that it comes from."""
+class Entry(Generic[Kind]):
+    """What is registered under a name, and the distribution that it comes from."""
 
-    kind: ComponentKind
+    kind: Kind
     name: str
-    target: type | str
+    target: Any
     package: str
     version: str
 
@@ -46,15 +50,20 @@ class Entry:
 
     @property
     def reference(self) -> str:
-        target = self.target
-        return target if isinstance(target, str) else f"{target.__module__}:{target.__name__}"
+        target = (
+            getattr(self.target, "score", self.target) if self.kind == "objective" else self.target
+        )
+        name = getattr(target, "__name__", self.name)
+        return target if isinstance(target, str) else f"{target.__module__}:{name}"
 
 
 class Registry:
-    """All plugins' components. A plugin that fails is listed in `failures` and stops no other."""
+    """What all plugins offer. A plugin that fails is listed in `failures` and stops no other."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[Entry[ComponentKind]] = []
+        self.extensions: list[Entry[ExtensionKind]] = []
+        """What is named too, but has no options and is no part of a run."""
         self.preset_files: dict[Path, str] = {}
         """Each with the package that it comes from."""
         self.versions: dict[str, str] = {}
@@ -87,22 +96,35 @@ class Registry:
             """One plugin's alone, so that it is known whose they are, and whose a failure is."""
             return [one.function() or {} for hook, one in own if hook.name == name]
 
-        entries = [
-            Entry(kind, name.lower(), target, package, version)
-            for kind in KINDS
-            for targets in results(f"rltrack_{kind}s")
-            for name, target in targets.items()
-        ]
+        def named(kinds: Iterable[Kind]) -> list[Entry[Kind]]:
+            return [
+                Entry(kind, name.lower(), target, package, version)
+                for kind in kinds
+                for targets in results(f"rltrack_{kind}s")
+                for name, target in targets.items()
+            ]
+
+        entries, extensions = named(KINDS), named(EXTENSION_KINDS)
         presets = {Path(path): package for paths in results("rltrack_presets") for path in paths}
         self.entries += entries
+        self.extensions += extensions
         self.preset_files |= presets
         self.versions[package] = version
         if unknown := {hook.name for hook, one in own if not (hook.has_spec() or one.optionalhook)}:
             self.unknown_hooks[package] = sorted(unknown)
 
-    def find(self, kind: ComponentKind, name: str) -> Entry:
+    @property
+    def everything(self) -> list[Entry[Any]]:
+        return [*self.entries, *self.extensions]
+
+    def has(self, kind: ComponentKind | ExtensionKind, name: str) -> bool:
+        """Also if a stored run had it from a plugin that is gone, which `find` then says."""
+        is_registered = any(entry.kind == kind for entry in _called(name, self.everything))
+        return is_registered or holder_then(kind, name.lower()) not in (None, OWN_PACKAGE)
+
+    def find(self, kind: ComponentKind | ExtensionKind, name: str) -> Entry[Any]:
         """A plugin's goes before a built-in, so that a new built-in changes no one's config."""
-        of_kind = [entry for entry in self.entries if entry.kind == kind]
+        of_kind = [entry for entry in self.everything if entry.kind == kind]
         namesakes = _called(name, of_kind)
         holder = None if name.startswith(BUILT_IN) else holder_then(kind, name.lower())
         held = [entry for entry in namesakes if entry.package == holder]
@@ -114,7 +136,7 @@ class Registry:
             case [entry]:
                 return entry
             case []:
-                raise self._not_found(kind, name, of_kind)
+                raise self.not_found(kind, name, of_kind)
             case rivals:
                 packages = " and ".join(entry.package for entry in rivals)
                 raise InputError(
@@ -122,16 +144,16 @@ class Registry:
                     "Uninstall one, or name the class as package.module:Class."
                 )
 
-    def usable_name(self, entry: Entry) -> str:
+    def usable_name(self, entry: Entry[Any]) -> str:
         """What a user types for it."""
-        namesakes = (one for one in _called(entry.name, self.entries) if one.kind == entry.kind)
+        namesakes = (one for one in _called(entry.name, self.everything) if one.kind == entry.kind)
         is_taken = entry.is_built_in and not all(one.is_built_in for one in namesakes)
         return BUILT_IN * is_taken + entry.name
 
     def holders(self) -> Holders:
         """What a run stores, so that its names keep their meaning."""
         found = {}
-        for entry in self.entries:
+        for entry in self.everything:
             with suppress(InputError):
                 if not entry.is_built_in and self.find(entry.kind, entry.name) is entry:
                     found[f"{entry.kind} {entry.name}"] = entry.package
@@ -140,7 +162,7 @@ class Registry:
     def kind_of(self, name: str) -> ComponentKind:
         kinds = {entry.kind: entry for entry in _called(name, self.entries)}
         if not kinds:
-            raise self._not_found("component", name, self.entries)
+            raise self.not_found("component", name, self.entries)
         if len(kinds) > 1:
             each = " or ".join(f"{one.reference} (the {kind})" for kind, one in kinds.items())
             raise InputError(f"Several kinds of component are called {name!r}. Name {each}.")
@@ -149,23 +171,25 @@ class Registry:
     def clashes(self) -> list[str]:
         """A complaint for each name that two plugins give to components of one kind."""
         complaints = []
-        for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.entries):
+        for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.everything):
             try:
                 self.find(kind, name)
             except InputError as error:
                 complaints.append(str(error))
         return complaints
 
-    def _not_found(self, what: str, name: str, known: list[Entry]) -> InputError:
+    def not_found(self, what: str, name: str, known: list[Entry[Any]]) -> InputError:
         hint = suggest(name, map(self.usable_name, known))
         if name.endswith(".py"):
             hint = f"Name a class in it, as {name}:Class."
+            if what in EXTENSION_KINDS:
+                hint = f"Name a function in it, as {name}:function."
         for package, reason in self.failures.items():
             hint += f" The plugin {package} failed to load ({reason})."
         return InputError(f"There is no {what} {name!r}. {hint.strip()}")
 
 
-def _called(name: str, entries: list[Entry]) -> list[Entry]:
+def _called(name: str, entries: list[Entry[Kind]]) -> list[Entry[Kind]]:
     bare = name.removeprefix(BUILT_IN)
     return [
         one for one in entries if one.name == bare.lower() and (one.is_built_in or bare == name)

@@ -1,67 +1,48 @@
-"""From settings to a study's definition, refusing whatever could not work."""
+"""From a request to a study's definition, refusing whatever could not work."""
 
-import json
+import inspect
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
-from rltrack.config.concealing import References
 from rltrack.config.limits import check_count, check_counts
 from rltrack.config.ranges import Interval, label, parse_range
-from rltrack.config.resolve import components, resolve, with_preset
-from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, secrets_of
-from rltrack.config.tune_schema import MOST_TRIALS, TuneConfig
-from rltrack.config.validation import validate
-from rltrack.config.variables import has_reference, is_choice, leaves
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import Setting
+from rltrack.config.tune_schema import MOST_TRIALS
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
+from rltrack.plugin.extensions import call_with
+from rltrack.plugin.objective import Objective
+from rltrack.plugin.references import is_reference
+from rltrack.plugin.registry import registry
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
-from rltrack.training.given_options import with_given_options
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start
-from rltrack.tuning.definition import SWAPPABLE, Definition
+from rltrack.tuning.definition import Definition
 from rltrack.tuning.footprint import check_footprint
-from rltrack.tuning.samplers import grid
-from rltrack.tuning.storage import anchor_storage
+from rltrack.tuning.objectives import is_metric, load_objective, split_direction
+from rltrack.tuning.request import Request, read_request
+from rltrack.tuning.samplers import grid, pruner_for, sampler_for, walks_grid
 
-DEFAULT_SEEDS = "0-2"
 _SEARCHABLE = ("agent.", "buffer.", "noise.", "env.")
 _FIXED = ("agent.name", "env.id")
 
 
-def define_study(given: Sequence[Setting], home: Home) -> Definition:
-    seeds = from_values({"seeds": DEFAULT_SEEDS}, "the default", "preset")
-    settings = [*seeds, *with_preset(given)]
-    plan = Plan(resolve(settings))
-    check_counts(plan.config)
-    check_warm_start(plan, home)
-    merged = merge(settings)
-    tune = validate(TuneConfig, merged.get("tune", {}), settings, ("tune",))
-    space = _choose_space(tune, settings)
-    storage = tune.storage and anchor_storage(tune.storage)
-    tune = tune.model_copy(update={"space": space, "storage": storage})
-    tune = _concealed(_settle_pruner(tune, plan, settings), plan.config.references, settings)
+def define_study(settings: Sequence[Setting], home: Home) -> Definition:
+    request = read_request(settings)
+    check_warm_start(request.plan, home)
+    definition = _settle_search(request)
+    tune = definition.tune
     is_remote = tune.scheduler not in (None, "none")
     cpu_workers = min(tune.workers or tune.trials, tune.trials, n_cores())
-    plan = place(plan, cpu_workers, is_remote=is_remote)
+    plan = place(request.plan, cpu_workers, is_remote=is_remote)
+    placed = {"device": plan.config.device, "engine": plan.engine(n_runs=tune.trials)}
+    definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 
-    base = with_given_options(plan, settings, searched=space)
-    definition = Definition(
-        base=base.model_copy(update={"engine": plan.engine(n_runs=tune.trials)}),
-        tune=tune,
-        given={
-            kind: _given(merged.get(kind, {}), plan.config.as_params()[kind]) for kind in SWAPPABLE
-        },
-    )
     plans = {"the untuned config": plan}
-    for key in space:
-        plans |= _check_range(definition, key, settings)
-    if "steps_to_solve" in tune.objective and plan.threshold is None:
-        raise InputError(f"{plan.env_name} has no threshold for solved. Set stop.threshold.")
-    if tune.sampler == "cmaes" and len(tune.objective) > 1:
-        raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
+    for key in tune.space:
+        plans |= _check_range(definition, key, request.origins.get(f"tune.space.{key}"))
     definition = with_trials(definition, tune.trials)
     if not is_remote:
         check_footprint(definition, tune.workers)
@@ -74,75 +55,79 @@ def define_study(given: Sequence[Setting], home: Home) -> Definition:
 def with_trials(definition: Definition, trials: int) -> Definition:
     """A grid has no more trials than points."""
     check_count("--trials", trials, MOST_TRIALS)
-    if definition.tune.sampler == "grid":
+    if walks_grid(definition):
         trials = min(trials, len(grid(definition)))
     return definition.with_tune(trials=trials)
 
 
-def _choose_space(tune: TuneConfig, settings: Sequence[Setting]) -> dict[str, Any]:
-    own_ranges = {
-        f"{kind}.{option}": text
-        for kind, (_, component) in components(settings).items()
-        for option, text in component.Config.search_ranges().items()
-    }
-    space = dict(tune.space or own_ranges)
-    for pin in settings:
-        if pin.layer in ("flag", "keyword") and pin.key in space:
-            searched = latest(settings, *SPACE, pin.key)
-            if not (searched and searched.layer == pin.layer):
-                del space[pin.key]
-            elif pin.layer == "flag":  # in Python, as in a file, the value is the untuned one
-                raise pin.error(f"{pin.key} cannot be both set and searched ({searched.origin}).")
-    if not space:
-        raise InputError(
-            "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."
-        )
-    return space
+def check_search_loads(definition: Definition) -> None:
+    """Before a resume: a file or a plugin may have gone since."""
+    for text in definition.tune.objective:
+        load_objective(text)
+    sampler_for(definition, 0)
+    pruner_for(definition)
 
 
-def _given(options: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """The options that were set, with the references that are `stored` for them."""
-    concealed = {path[0] for path, leaf in leaves(stored) if has_reference(leaf)}
-    return {key: stored[key] if key in concealed else value for key, value in options.items()}
+def _settle_search(request: Request) -> Definition:
+    """Try the objectives, the sampler and the pruner."""
+    definition, plan = request.definition, request.plan
+    with request.blaming("tune.objective"):
+        objectives = [_objective(text, definition.base) for text in definition.tune.objective]
+    with request.blaming("tune.sampler"):
+        sampler_for(definition, 0)
+    with request.blaming("tune.pruner"):
+        pruner_for(definition)
+        pruner = _choose_pruner(request, objectives)
+    for objective in objectives:
+        if objective.check:
+            facts = {"env": plan.env_name, "threshold": plan.threshold, "pruner": pruner}
+            with request.blaming("tune.objective"):
+                call_with(objective.check, f"The check of {objective.label}", **facts)
+    return definition.with_tune(pruner=pruner)
 
 
-def _concealed(tune: TuneConfig, base: References, settings: Sequence[Setting]) -> TuneConfig:
-    """Secrets among the choices become references, which is all that Optuna gets to see."""
-    found = References(secrets={**secrets_of(settings), **base.secrets}, declared=base.declared)
-    choices = {}
-    for key, text in tune.space.items():
-        with suppress(InputError):  # `_check_range` says what is wrong with it
-            if is_choice(SPACE, text):
-                values = parse_range(text).examples()
-                concealed = [found.conceal(one, tuple(key.split("."))) for one in values]
-                listed = json.dumps(concealed, ensure_ascii=False)[1:-1]
-                choices[key] = text if concealed == values else f"choice({listed})"
-    written = merge(settings, as_written=True).get("tune", {})
-    written = written if isinstance(written, dict) else {}
-    ranges = written["space"] if isinstance(written.get("space"), dict) else {}
-    tune = tune.model_copy(update={"space": tune.space | choices})
-    return tune.written_as(written | {"space": ranges | choices}, found.secrets)
+def _objective(text: str, config: RunConfig) -> Objective:
+    name = split_direction(text)[1]
+    if is_metric(name) and not _may_be_logged(name, config):
+        known = [entry for entry in registry().extensions if entry.kind == "objective"]
+        problem = registry().not_found("objective", name, known)
+        raise InputError(f"{problem} A metric, such as test/is_success, can be one too.")
+    objective = load_objective(text)
+    try:
+        inspect.signature(objective.score).bind("a result")
+    except TypeError:
+        raise InputError(f"The objective {name} should take one argument, a SeedResult.") from None
+    return objective
 
 
-def _settle_pruner(tune: TuneConfig, plan: Plan, settings: Sequence[Setting]) -> TuneConfig:
-    if len(tune.objective) > 1:
+def _may_be_logged(key: str, config: RunConfig) -> bool:
+    """The keys of rltrack's own metrics all have a slash. Other code may log anything."""
+    agent = config.agent.name
+    has_other_code = is_reference(agent) or not registry().find("agent", agent).is_built_in
+    return (
+        bool(key)
+        and not key.endswith(".py")
+        and ("/" in key or has_other_code or bool(config.callbacks))
+    )
+
+
+def _choose_pruner(request: Request, objectives: Sequence[Objective]) -> str:
+    """The default gives way where there is nothing to prune on."""
+    pruner, is_chosen = request.definition.tune.pruner, "tune.pruner" in request.origins
+    if len(objectives) > 1:
         obstacle = "Optuna cannot prune with several objectives"
-    elif tune.objective == ["seconds"]:
-        obstacle = "evaluations say nothing about the objective seconds"
-    elif not plan.config.eval.every:
+    elif not request.definition.base.eval.every:
         obstacle = "with eval.every at 0 there are no evaluations to prune on"
     else:
-        return tune
-    asked = latest(settings, "tune", "pruner")
-    if asked and asked.key == "tune.pruner" and tune.pruner != "none":
-        raise asked.error(f"{obstacle}. Set tune.pruner to none.")
-    return tune.model_copy(update={"pruner": "none"})
+        return pruner if is_chosen or objectives[0].so_far else "none"
+    if is_chosen and pruner != "none":
+        raise InputError(f"{obstacle}. Set tune.pruner to none.")
+    return "none"
 
 
-def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) -> dict[str, Plan]:
+def _check_range(definition: Definition, key: str, setting: Setting | None) -> dict[str, Plan]:
     """The plans of trials at the ends of the range, each under words that say which."""
-    plans, setting = {}, latest(settings, *SPACE, key)
-    origin = setting.origin if setting else f"the range of {key}"
+    plans, origin = {}, setting.origin if setting else f"the range of {key}"
     try:
         if not key.startswith(_SEARCHABLE) or key in _FIXED:
             raise InputError(f"{key} cannot be searched: only the options of components and env.")
@@ -161,6 +146,6 @@ def _check_range(definition: Definition, key: str, settings: Sequence[Setting]) 
         if "valid integer" in message:
             message += " Search whole numbers with int(...) or logint(...)."
         raise InputError(f"{origin}: {message}") from None
-    if definition.tune.sampler == "grid" and isinstance(values, Interval) and not values.is_whole:
+    if walks_grid(definition) and isinstance(values, Interval) and not values.is_whole:
         raise InputError(f"{origin}: a grid needs choice(...) or int(...) for {key}.")
     return plans

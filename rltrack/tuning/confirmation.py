@@ -14,7 +14,6 @@ from typing import Any
 from rltrack import stats
 from rltrack.analysis.trials import trial_folder
 from rltrack.config.schema import RunConfig
-from rltrack.config.tune_schema import is_maximized
 from rltrack.errors import RunFailedError
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tuning.dispatch import MOST_ATTEMPTS, Assignment, dispatch
@@ -65,7 +64,7 @@ def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
         values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
         if not values:
             raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
-        winner = (max if is_maximized(study.objective) else min)(values, key=values.__getitem__)
+        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
 
     tested = _train(study, "test", list(dict.fromkeys([winner, preset])), test_seeds)
     if not _ran_its_course(test := study.writer.folder / winner.folder("test")):
@@ -107,7 +106,10 @@ def _train(
     def end(candidate: Candidate, failure: str | None) -> None:
         folder = candidate.folder(stage)
         if not failure:
-            scores[candidate] = study.scores(folder)
+            try:
+                scores[candidate] = study.scores(folder)
+            except RunFailedError as error:
+                failure = str(error)
         outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[candidate]):.5g}"
         study.writer.say(f"{folder.replace('-', ' ').capitalize()} {outcome}")
 

@@ -21,7 +21,7 @@ from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
 from rltrack.training.plan import Plan
-from rltrack.tuning.checks import define_study, with_trials
+from rltrack.tuning.checks import check_search_loads, define_study, with_trials
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import note_edits
@@ -89,6 +89,7 @@ def continue_study(
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):
         has_ended = not trials and _has_ended(folder)
         if not has_ended:
+            check_search_loads(definition)
             workers = choose_workers(definition, workers, scheduler)
         if (folder / RECORD).exists() and not has_ended:
             check_stored_study(home, storage, RunReader.read(folder))

@@ -1,23 +1,46 @@
 """What a seed's results are worth, and a trial's."""
 
+import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean, median
+from typing import Any
 
-import numpy as np
-
-from rltrack.config.tune_schema import Aggregate, Objective
+from rltrack.config.env_names import short_name
+from rltrack.config.tune_schema import Aggregate
+from rltrack.errors import InputError, RunFailedError, explain
+from rltrack.plugin.extensions import load_extension
+from rltrack.plugin.objective import Evaluations, Objective, SeedResult
+from rltrack.plugin.references import is_reference
+from rltrack.plugin.registry import registry
 from rltrack.stats import iqm
 from rltrack.store.reader import RunReader
 
-Evaluations = Sequence[tuple[int, float]]
 
-LABELS: dict[Objective, str] = {
-    "final": "final return",
-    "best": "best return",
-    "auc": "mean return over training",
-    "steps_to_solve": "steps to solve",
-    "seconds": "seconds",
-}
+def split_direction(text: str) -> tuple[str, str]:
+    """`min:`, `max:` or nothing, and the rest."""
+    direction = match[0] if (match := re.match("(?i)m(in|ax):", text)) else ""
+    return direction.lower(), text.removeprefix(direction).strip()
+
+
+def is_metric(name: str) -> bool:
+    return not (is_reference(name) or registry().has("objective", name))
+
+
+def load_objective(text: str) -> Objective:
+    """From a registered name, a reference or a metric's key, perhaps after `min:` or `max:`."""
+    direction, name = split_direction(text)
+    if is_metric(name):
+        objective = Objective(lambda seed: seed.last(name), label=name)
+    elif isinstance(found := load_extension("objective", name), Objective):
+        objective = found
+    else:
+        objective = Objective(found)
+    if not callable(objective.score):
+        raise InputError(f"The objective {name} is neither a function nor an rltrack.Objective.")
+    minimize = direction == "min:" if direction else objective.minimize
+    return replace(objective, minimize=minimize, label=objective.label or short_name(name))
 
 
 def aggregate(values: Sequence[float], how: Aggregate) -> float:
@@ -27,34 +50,37 @@ def aggregate(values: Sequence[float], how: Aggregate) -> float:
 
 
 def score(seed: RunReader, objective: Objective) -> float:
-    summary = seed.summary
-    match objective:
-        case "final" | "best":
-            return summary[f"{objective}_return"]
-        case "auc":
-            return _mean_height(summary["evaluations"], seed.info.params["steps"])
-        case "steps_to_solve":  # never solving must rank below solving at the last step
-            return summary["solved"]["step"] if summary["solved"] else 2 * seed.info.params["steps"]
-        case "seconds":
-            return summary["seconds"]
+    """Raises RunFailedError if the objective does not give a finite number."""
+    result = _result_of(seed)
+    try:
+        value: Any = objective.score(result)
+    except Exception as error:
+        raise RunFailedError(f"The objective failed: {explain(error)}") from error
+    if not (hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1):
+        raise RunFailedError(f"The objective gave {value!r:.60}, which is not a number.")
+    if not math.isfinite(number := float(value.item() if hasattr(value, "item") else value)):
+        raise RunFailedError(f"The objective gave {number}.")
+    return number
 
 
 def score_so_far(evaluations: Evaluations, objective: Objective) -> float:
-    """What the pruner compares, in the objective's direction."""
-    match objective:
-        case "final":
-            return evaluations[-1][1]
-        case "best":
-            return max(value for _, value in evaluations)
-        case "auc":
-            return _mean_height(evaluations, evaluations[-1][0])
-        case "steps_to_solve" | "seconds":  # a seed that scores higher is likely to solve sooner
-            return -max(value for _, value in evaluations)
+    """What the pruner compares. For want of better, a higher return is taken to be better."""
+    if objective.so_far:
+        return objective.so_far(evaluations)
+    return evaluations[-1][1] * (-1 if objective.minimize else 1)
 
 
-def _mean_height(evaluations: Evaluations, end: int) -> float:
-    """The area under the curve over its width. A seed that stopped early keeps its last score."""
-    steps, values = map(list, zip(*evaluations, strict=True))
-    steps, values = [*steps, max(end, steps[-1])], [*values, values[-1]]
-    width = steps[-1] - steps[0]
-    return float(np.trapezoid(values, steps) / width if width else values[-1])
+def _result_of(seed: RunReader) -> SeedResult:
+    summary = seed.summary
+    assert seed.seed is not None  # rltrack has trained it
+    return SeedResult(
+        seed=seed.seed,
+        params=seed.info.params,
+        folder=seed.folder,
+        final_return=summary["final_return"],
+        best_return=summary["best_return"],
+        evaluations=[(step, value) for step, value in summary["evaluations"]],
+        solved_at=summary["solved"]["step"] if summary["solved"] else None,
+        seconds=summary["seconds"],
+        metrics=seed.metrics(),
+    )

@@ -10,7 +10,6 @@ import pandas as pd
 from rltrack.analysis.study_report import describe_study, study_page
 from rltrack.analysis.trials import trial_folder, trials_frame
 from rltrack.config.ranges import Interval
-from rltrack.config.tune_schema import is_maximized
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media import study_figures
 from rltrack.media.curves import Curve, metric_curve
@@ -23,7 +22,6 @@ from rltrack.store.mlflow_run import REPRESENTATIVE
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.plots import log_plots, optional
 from rltrack.tuning.confirmation import Verdict
-from rltrack.tuning.objectives import LABELS
 from rltrack.tuning.study import Study
 
 _DESCRIPTION = "mlflow.note.content"
@@ -65,11 +63,12 @@ def log_outputs(
 def _log_plots(
     study: Study, backend: optuna.Study, trials: pd.DataFrame, winner: str, threshold: float | None
 ) -> None:
-    space, axis = study.definition.space, LABELS[study.objective].capitalize()
+    space, label = study.definition.space, study.objective.label
+    axis = label.capitalize() if " " in label or label.isalpha() else label  # not a metric's key
     trials = trials[["number", "state", "value", *(key for key in space if key in trials)]]
     log_scaled = [key for key, one in space.items() if isinstance(one, Interval) and one.is_log]
     figures = {
-        "history": study_figures.draw_history(trials, axis, is_maximized(study.objective)),
+        "history": study_figures.draw_history(trials, axis, not study.objective.minimize),
         "parameters": study_figures.draw_parameters(trials, axis, log_scaled),
         "importances": study_figures.draw_importances(_importances(backend)),
         "trials": study_figures.draw_trial_curves(_curves(study, trials), winner, threshold),

@@ -7,8 +7,8 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.analysis.trials import read_trials
-from rltrack.config.tune_schema import Objective, is_maximized
 from rltrack.errors import InputError
+from rltrack.plugin.objective import Objective
 from rltrack.store.reader import RunReader
 
 OWNER = "rltrack.uid"
@@ -45,7 +45,7 @@ def own_study(storage: BaseStorage, study: RunReader, objectives: Sequence[Objec
     made = optuna.create_study(
         storage=storage,
         study_name=name,
-        directions=["maximize" if is_maximized(one) else "minimize" for one in objectives],
+        directions=["minimize" if one.minimize else "maximize" for one in objectives],
         load_if_exists=True,
     )
     if OWNER in made.user_attrs:

@@ -1,71 +1,55 @@
-"""Optuna's samplers and pruners, set up so that a study repeats from its seed."""
+"""Making a study's sampler and pruner, and drawing a trial's values."""
 
-import math
 import random
-from types import SimpleNamespace
+import warnings
 from typing import Any
 
 import numpy as np
-from optuna import Trial, pruners, samplers
+from optuna import Trial
+from optuna.exceptions import ExperimentalWarning
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 
 from rltrack.config.ranges import Choice, Range
 from rltrack.errors import InputError
+from rltrack.plugin.extensions import call_with, load_extension
+from rltrack.plugin.registry import ExtensionKind
 from rltrack.tuning.definition import Definition
 
 _LARGEST_GRID = 100_000
 
 
-def sampler_for(definition: Definition, number: int) -> samplers.BaseSampler:
+def sampler_for(definition: Definition, number: int) -> BaseSampler:
     """Each trial has its own seed: one seeded sampler would repeat itself after a resume."""
-    tune = definition.tune
-    seed = int(np.random.SeedSequence([tune.seed, number]).generate_state(1)[0])
-    n_random = min(10, max(3, tune.trials // 4))
-    independent = samplers.RandomSampler(seed)
-    match tune.sampler:
-        case "tpe":
-            return samplers.TPESampler(seed=seed, n_startup_trials=n_random, constant_liar=True)
-        case "gp":
-            return samplers.GPSampler(
-                seed=seed, n_startup_trials=n_random, warn_independent_sampling=False
-            )
-        case "qmc":  # one sequence for the whole study; Optuna stores how far it has come
-            return samplers.QMCSampler(
-                seed=tune.seed,
-                scramble=True,
-                independent_sampler=independent,
-                warn_independent_sampling=False,
-            )
-        case "cmaes":
-            return samplers.CmaEsSampler(
-                seed=seed, consider_pruned_trials=True, warn_independent_sampling=False
-            )
-        case "random" | "grid":  # a grid's points are queued, so nothing is left to draw
-            return independent
+    seed = int(np.random.SeedSequence([definition.tune.seed, number]).generate_state(1)[0])
+    return _make("sampler", BaseSampler, definition, seed)
 
 
-def pruner_for(definition: Definition) -> pruners.BasePruner:
-    """Steps, to a pruner, are evaluations by number."""
-    base = definition.base
-    n_evaluations = base.steps // (base.eval.every or base.steps)
-    # Early returns say little about the last, so no trial is judged before a third of its steps.
-    first = max(1, math.ceil(n_evaluations / 3))
-    match definition.tune.pruner:
-        case "median":
-            return pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=first)
-        case "halving":
-            return pruners.SuccessiveHalvingPruner(min_resource=first, reduction_factor=2)
-        case "hyperband":
-            return _Hyperband(max(1, n_evaluations // 4), max(1, n_evaluations), reduction_factor=2)
-        case "none":
-            return pruners.NopPruner()
+def pruner_for(definition: Definition) -> BasePruner:
+    return _make("pruner", BasePruner, definition, definition.tune.seed)
 
 
-class _Hyperband(pruners.HyperbandPruner):
-    """Optuna deals trials into brackets by the study's name, which must not change results."""
+def _make(kind: ExtensionKind, base: type, definition: Definition, seed: int) -> Any:
+    run, tune = definition.base, definition.tune
+    name = getattr(tune, kind)
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        made = call_with(
+            load_extension(kind, name),
+            f"The {kind} {name}",
+            seed=seed,
+            study_seed=tune.seed,
+            n_trials=tune.trials,
+            n_objectives=len(tune.objective),
+            n_evaluations=run.steps // (run.eval.every or run.steps),
+        )
+    if not isinstance(made, base):
+        raise InputError(f"The {kind} {name} should give an Optuna {kind}, not {made!r:.60}.")
+    return made
 
-    def _get_bracket_id(self, study: Any, trial: Any) -> int:
-        nameless: Any = SimpleNamespace(study_name="")
-        return super()._get_bracket_id(nameless, trial)
+
+def walks_grid(definition: Definition) -> bool:
+    """Whether the sampler asks for every point of the space to be queued."""
+    return getattr(load_extension("sampler", definition.tune.sampler), "walks_grid", False)
 
 
 def draw_params(trial: Trial, definition: Definition) -> dict[str, Any]:
@@ -88,7 +72,7 @@ def _draw(trial: Trial, key: str, values: Range) -> Any:
 
 def queued_params(definition: Definition) -> list[dict[str, Any]]:
     """The first trials: the untuned config where it lies in the space, and a grid's points."""
-    if definition.tune.sampler == "grid":
+    if walks_grid(definition):
         return grid(definition)
     base, space = definition.base_params(), definition.space
     is_inside = all(

@@ -46,7 +46,7 @@ class Search:
             self._give_up()
 
     def ranking(self) -> list[dict[str, Any]]:
-        return rank(self.rows.values(), self._study.objective)
+        return rank(self.rows.values(), minimize=self._study.objective.minimize)
 
     def _assignments(self) -> Iterator[Assignment]:
         for trial in self._trials():
@@ -95,16 +95,21 @@ class Search:
 
     def _end(self, trial: optuna.Trial, failure: str | None) -> None:
         study, folder = self._study, trial_folder(trial.number)
+        values = None
+        if not (failure or RunReader.read(study.writer.folder / folder).summary.get("pruned")):
+            try:
+                values = [study.aggregate(study.scores(folder, one)) for one in study.objectives]
+            except RunFailedError as error:
+                failure = str(error)
         if failure:
             trial.set_user_attr("failure", failure)
             self._backend.tell(trial, state=TrialState.FAIL)
             self._n_failures += 1
             outcome = f"failed. {failure}"
-        elif RunReader.read(study.writer.folder / folder).summary.get("pruned"):
+        elif values is None:
             self._backend.tell(trial, state=TrialState.PRUNED)
             outcome = "was pruned"
         else:
-            values = [study.aggregate(study.scores(folder, one)) for one in self._tune.objective]
             self._backend.tell(trial, values)
             outcome = f"scored {', '.join(f'{value:.5g}' for value in values)}"
         row = self._note(trial)
@@ -132,7 +137,8 @@ class Search:
 
     def _write_mirror(self) -> None:
         """The study's folder has a copy of the trials, to be read without Optuna."""
-        write_json(self._study.writer.folder / TRIALS, {"trials": list(self.rows.values())})
+        mirror = {"trials": list(self.rows.values()), "minimize": self._study.objective.minimize}
+        write_json(self._study.writer.folder / TRIALS, mirror)
 
     def _give_up(self) -> None:
         failures = [

@@ -18,6 +18,7 @@ from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
 from rltrack.store.reader import RunReader
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.objectives import load_objective
 from rltrack.tuning.ownership import own_study, stored_trials
 from rltrack.tuning.samplers import pruner_for
 
@@ -88,7 +89,7 @@ def open_study(
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
     with _connect_at_home(home, url) as storage:
-        name = own_study(storage, stored, objectives)
+        name = own_study(storage, stored, [load_objective(text) for text in objectives])
         study = optuna.load_study(study_name=name, storage=storage, pruner=pruner_for(definition))
         study.set_user_attr("rltrack.definition", definition.as_data())
         study.set_metric_names(list(objectives))

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
-from rltrack.config.tune_schema import Objective
+from rltrack.plugin.objective import Objective
 from rltrack.store.reader import RunReader
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import Job
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.objectives import aggregate, score
+from rltrack.tuning.objectives import aggregate, load_objective, score
 from rltrack.tuning.pool import Pool
 
 
@@ -23,10 +24,14 @@ class Study:
     pool: Pool
     tags: dict[str, str]
 
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        return [load_objective(text) for text in self.definition.tune.objective]
+
     @property
     def objective(self) -> Objective:
         """The one that names the winner."""
-        return self.definition.tune.objective[0]
+        return self.objectives[0]
 
     def job(
         self,
@@ -48,7 +53,7 @@ class Study:
         )
 
     def scores(self, folder: str, objective: Objective | None = None) -> list[float]:
-        """Of each seed of the finished job in `folder`."""
+        """Of each seed of the finished job in `folder`. Raises RunFailedError if one has none."""
         seeds = RunReader.read(self.writer.folder / folder).seeds()
         return [score(seed, objective or self.objective) for seed in seeds]
 

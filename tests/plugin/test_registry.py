@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 import rltrack
@@ -7,7 +5,6 @@ from rltrack import InputError
 from rltrack.plugin.registry import Registry
 from rltrack.store.reader import RunReader
 from support import config_of, train
-from support.installing import forget_plugins
 
 HOOK = "import rltrack\n@rltrack.hookimpl\ndef {}():\n    return {{{!r}: 'some.module:Class'}}\n"
 RIVAL = """
@@ -22,24 +19,6 @@ class Rival(rltrack.component("agent", "rltrack:dqn")):
 def rltrack_agents():
     return {"dqn": Rival}
 """
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Lay a distribution down as pip would."""
-
-    def lay(package, source):
-        info = tmp_path / f"{package}-1.2.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.2\n")
-        (info / "entry_points.txt").write_text(f"[rltrack]\nsame-name = {package}\n")
-        (tmp_path / f"{package}.py").write_text(source)
-        sys.modules.pop(package, None)
-        monkeypatch.syspath_prepend(tmp_path)
-        forget_plugins()
-
-    yield lay
-    forget_plugins()
 
 
 def test_a_plugin_that_fails_is_reported_and_stops_no_other(install):

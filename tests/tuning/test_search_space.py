@@ -7,7 +7,7 @@ from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
 from rltrack.store.home import Home
 from rltrack.tuning.checks import define_study
-from rltrack.tuning.objectives import aggregate, score_so_far
+from rltrack.tuning.objectives import aggregate, load_objective, score_so_far
 from rltrack.tuning.samplers import draw_params, pruner_for, queued_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -98,7 +98,7 @@ def test_a_pruner_stops_poor_trials_whatever_the_study_is_called(pruner):
 
 def test_objectives_and_aggregates():
     curve = [(0, 0.0), (10, 8.0), (40, 4.0)]
-    scores = [score_so_far(curve, objective) for objective in ("final", "best", "auc")]
+    scores = [score_so_far(curve, load_objective(name)) for name in ("final", "best", "auc")]
     assert scores == [4, 8, (10 * 4 + 30 * 6) / 40]
     values = [0, 1, 2, 3, 4, 9, 20, 41]
     assert [aggregate(values, how) for how in ("mean", "median", "iqm")] == [10, 3.5, 4.5]

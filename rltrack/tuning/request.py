@@ -1,0 +1,136 @@
+"""Reading what a user asks of `tune`. This is the one place in a study that looks at settings."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rltrack.config.concealing import References
+from rltrack.config.limits import check_counts
+from rltrack.config.ranges import parse_range
+from rltrack.config.resolve import components, resolve, with_preset
+from rltrack.config.settings import SPACE, Setting, from_values, merge, secrets_of
+from rltrack.config.tune_schema import TuneConfig
+from rltrack.config.validation import validate
+from rltrack.config.variables import Secrets, has_reference, is_choice, leaves
+from rltrack.errors import InputError
+from rltrack.plugin.references import anchor, is_reference
+from rltrack.training.given_options import with_given_options
+from rltrack.training.plan import Plan
+from rltrack.tuning.definition import SWAPPABLE, Definition
+from rltrack.tuning.objectives import is_metric, split_direction
+from rltrack.tuning.storage import anchor_storage
+
+DEFAULT_SEEDS = "0-2"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A study as it was asked for: typed and with defaults, but not yet checked as a whole."""
+
+    definition: Definition
+    plan: Plan
+    """Of the untuned config."""
+    origins: Mapping[str, Setting]
+    """What decided each key that was set, such as `tune.pruner` or `tune.space.agent.lr`."""
+
+    @contextmanager
+    def blaming(self, key: str) -> Iterator[None]:
+        """Begin an error with where `key` was set."""
+        try:
+            yield
+        except InputError as error:
+            if key not in self.origins:
+                raise
+            raise self.origins[key].error(error) from error.__cause__
+
+
+def read_request(given: Sequence[Setting]) -> Request:
+    seeds = from_values({"seeds": DEFAULT_SEEDS}, "the default", "preset")
+    settings = [*seeds, *with_preset(given)]
+    origins = {setting.key: setting for setting in settings}
+    values, written = merge(settings), merge(settings, as_written=True)
+
+    plan = Plan(resolve(settings))
+    check_counts(plan.config)
+    tune = validate(TuneConfig, values.get("tune", {}), settings, ("tune",))
+    space = _without_pinned(tune.space or _own_ranges(settings), origins)
+    tune = _from_any_folder(tune, origins).model_copy(update={"space": space})
+    params = plan.config.as_params()
+    definition = Definition(
+        base=with_given_options(plan, settings, searched=space),
+        tune=_concealed(
+            tune, written.get("tune", {}), plan.config.references, secrets_of(settings)
+        ),
+        given={kind: _given(values.get(kind, {}), params[kind]) for kind in SWAPPABLE},
+    )
+    return Request(definition, plan, origins)
+
+
+def _own_ranges(settings: Sequence[Setting]) -> dict[str, str]:
+    return {
+        f"{kind}.{option}": text
+        for kind, (_, component) in components(settings).items()
+        for option, text in component.Config.search_ranges().items()
+    }
+
+
+def _without_pinned(ranges: Mapping[str, Any], origins: Mapping[str, Setting]) -> dict[str, Any]:
+    space = dict(ranges)
+    for key in ranges:
+        pin, searched = origins.get(key), origins.get(".".join((*SPACE, key)))
+        if pin and pin.layer in ("flag", "keyword"):
+            if not (searched and searched.layer == pin.layer):
+                del space[key]
+            elif pin.layer == "flag":  # in Python, as in a file, the value is the untuned one
+                raise pin.error(f"{key} cannot be both set and searched ({searched.origin}).")
+    if not space:
+        raise InputError(
+            "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."
+        )
+    return space
+
+
+def _from_any_folder(tune: TuneConfig, origins: Mapping[str, Setting]) -> TuneConfig:
+    """With absolute paths, and registered names in lower case."""
+
+    def settle(key: str, name: str) -> str:
+        folder = origins[key].folder if key in origins else Path.cwd()
+        return anchor(name, folder) if is_reference(name) else name.lower()
+
+    objectives = [
+        direction + (name if is_metric(name) else settle("tune.objective", name))
+        for direction, name in map(split_direction, tune.objective)
+    ]
+    settled = {
+        "objective": objectives,
+        "sampler": settle("tune.sampler", tune.sampler),
+        "pruner": settle("tune.pruner", tune.pruner),
+        "storage": tune.storage and anchor_storage(tune.storage),
+    }
+    return tune.model_copy(update=settled)
+
+
+def _given(options: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """The options that were set, with the references that are `stored` for them."""
+    concealed = {path[0] for path, leaf in leaves(stored) if has_reference(leaf)}
+    return {key: stored[key] if key in concealed else value for key, value in options.items()}
+
+
+def _concealed(tune: TuneConfig, written: Any, base: References, kept: Secrets) -> TuneConfig:
+    """Secrets among the choices become references, which is all that Optuna gets to see."""
+    found = References(secrets={**kept, **base.secrets}, declared=base.declared)
+    choices = {}
+    for key, text in tune.space.items():
+        with suppress(InputError):  # the checks say what is wrong with it
+            if is_choice(SPACE, text):
+                values = parse_range(text).examples()
+                concealed = [found.conceal(one, tuple(key.split("."))) for one in values]
+                listed = json.dumps(concealed, ensure_ascii=False)[1:-1]
+                choices[key] = text if concealed == values else f"choice({listed})"
+    written = written if isinstance(written, dict) else {}
+    ranges = written["space"] if isinstance(written.get("space"), dict) else {}
+    tune = tune.model_copy(update={"space": tune.space | choices})
+    return tune.written_as(written | {"space": ranges | choices}, found.secrets)
