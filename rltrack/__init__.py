@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rltrack.plugin.callback import Callback, Run
     from rltrack.plugin.episode import Episode
     from rltrack.plugin.hooks import hookimpl
-    from rltrack.plugin.logger import Logger, Point, RunInfo
+    from rltrack.plugin.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
     from rltrack.plugin.noise import Noise
     from rltrack.plugin.objective import Evaluations, Objective, SeedResult
     from rltrack.plugin.options import Options, option
@@ -45,7 +45,7 @@ _EXPORTS = {
     "plugin.callback": ["Callback", "Run"],
     "plugin.episode": ["Episode"],
     "plugin.hooks": ["hookimpl"],
-    "plugin.logger": ["Logger", "Point", "RunInfo"],
+    "plugin.logger": ["Histogram", "Logger", "MediaLogger", "Picture", "Point", "RunInfo"],
     "plugin.noise": ["Noise"],
     "plugin.objective": ["Evaluations", "Objective", "SeedResult"],
     "plugin.options": ["Options", "option"],
@@ -67,14 +67,17 @@ __all__ = [
     "Callback",
     "Episode",
     "Evaluations",
+    "Histogram",
     "InputError",
     "Logger",
+    "MediaLogger",
     "MlflowStore",
     "Noise",
     "Objective",
     "OffPolicyConfig",
     "OnPolicyConfig",
     "Options",
+    "Picture",
     "Point",
     "ReplayBuffer",
     "Run",

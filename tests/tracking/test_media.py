@@ -1,12 +1,16 @@
 """Pictures, histograms and files, from the writer to MLflow's store and TensorBoard's reader."""
 
+import shutil
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rltrack import MlflowStore
 from rltrack.config.schema import Component
 from rltrack.store.journal import Journal
 from rltrack.tracking.recipient import Recipient
@@ -43,6 +47,36 @@ def log_at(writer, steps, shade):
         writer.metrics(step, {"td": 1.0})
         writer.histogram(step, "td", [0, shade, shade])
         writer.image(step, "maps/a+b", np.full((5, 7), shade))
+
+
+def test_a_resume_leaves_each_once_in_mlflow_and_tensorboard(home, mlflow):
+    writer = open_writer(home)
+    log_at(writer, [10, 20, 30], shade=1)
+    deliver(writer, "mlflow", "tensorboard")
+    writer = open_writer(home)
+    writer.resume_from(10)
+    log_at(writer, [10, 20], shade=2)
+    for _ in range(2):
+        deliver(writer, "mlflow", "tensorboard")
+        shutil.rmtree(writer.folder / "delivered")
+
+    board = EventAccumulator(str(writer.folder), {"images": 0, "histograms": 0}).Reload()
+    pictures = {e.step: e.encoded_image_string for e in board.Images("maps/a+b/image")}
+    assert [Image.open(BytesIO(one)).getpixel((6, 4)) for one in pictures.values()] == [1, 2]
+    spreads = [(e.step, e.histogram_value) for e in board.Histograms("td/histogram")]
+    assert [(step, one.max, one.sum, one.bucket[-1]) for step, one in spreads] == [
+        (10, 1, 2, 2),
+        (20, 2, 4, 2),
+    ]
+    run_id = MlflowStore(home).run_id(writer.reader().info)
+    shown = sorted(Path(mlflow.download_artifacts(run_id, "images")).glob("*.png"))
+    assert [path.name.partition("+timestamp")[0] for path in shown] == [
+        f"{key}+step+{step}" for key in ("maps~a_b", "td~histogram") for step in (10, 20)
+    ]
+    assert shown[1].read_bytes() == pictures[20]
+    assert len(mlflow.list_artifacts(run_id, "images")) == 8  # each has a preview
+    assert mlflow.get_run(run_id).data.tags["mlflow.loggedImages"] == "True"
+    assert not (writer.folder / "images/maps/a+b/30.png").exists()
 
 
 def test_a_released_logger_gets_files_and_no_new_calls(home, capsys):

@@ -2,9 +2,13 @@ import json
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from rltrack import Logger, MlflowStore, Point
+from PIL import Image
+
+from rltrack import Histogram, MediaLogger, MlflowStore, Picture, Point
+from rltrack_builtin.loggers import mlflow_images
 from rltrack_builtin.loggers.mlflow_keys import Names
 
 # MLflow's limits.
@@ -14,7 +18,7 @@ _LONGEST_VALUE = 5000
 _SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 
 
-class MlflowLogger(Logger):
+class MlflowLogger(MediaLogger):
     """Logs to the home folder's MLflow store, or to the server in MLFLOW_TRACKING_URI."""
 
     @classmethod
@@ -26,6 +30,8 @@ class MlflowLogger(Logger):
         self.client, self.run_id = self.store.client, self.store.run_id(self.run)
         self.metric_names = Names(self.run.folder / "mlflow.metrics.json")
         self.tag_names = Names(self.run.folder / "mlflow.tags.json")
+        self.image_names = Names(self.run.folder / "mlflow.images.json")
+        self.shows_images = False
         from mlflow.entities import Param  # after the store has turned telemetry off
 
         names = Names().of(self.run.params)
@@ -60,12 +66,35 @@ class MlflowLogger(Logger):
         folder = str(PurePosixPath(name).parent)
         self.client.log_artifact(self.run_id, str(path), None if folder == "." else folder)
 
+    def picture(self, picture: Picture) -> None:
+        with Image.open(picture.path) as image:
+            self._show(image, picture.key, picture.step)
+
+    def histogram(self, histogram: Histogram) -> None:
+        self._show(mlflow_images.draw(histogram), f"{histogram.key}/histogram", histogram.step)
+
+    def retract_media(self, step: int) -> None:
+        # The client has no public way to delete an artifact.
+        files = self.client._tracking_client._get_artifact_repo(self.run_id)
+        for file in files.list_artifacts(mlflow_images.FOLDER):
+            if (mlflow_images.step_of(file.path) or 0) >= step:
+                files.delete_artifacts(file.path)
+
     def finish(self, status: str, error: str | None) -> None:
         if error:
             self.tags({"rltrack.error": error[-_LONGEST_VALUE:]})
         elif "rltrack.error" in self.client.get_run(self.run_id).data.tags:
             self.client.delete_tag(self.run_id, "rltrack.error")  # from before a resume
         self.client.set_terminated(self.run_id, status)
+
+    def _show(self, image: Image.Image, key: str, step: int) -> None:
+        name = self.image_names.of([key])[key]
+        with TemporaryDirectory() as folder:
+            mlflow_images.save(image, name, step, self.run.start_time, Path(folder))
+            self.client.log_artifacts(self.run_id, folder, mlflow_images.FOLDER)
+        if not self.shows_images:
+            self.client.set_tag(self.run_id, "mlflow.loggedImages", True, synchronous=True)
+            self.shows_images = True
 
 
 def _text(value: Any) -> str:
