@@ -16,6 +16,7 @@ class Optimizer(nn.Module):
     corrections: Tensor
     mean: Tensor
     square: Tensor
+    latest: Tensor | None = None
 
     def __init__(
         self, parameters: Iterable[nn.Parameter], lr: float, config: NetworkConfig, clock: Clock
@@ -42,6 +43,8 @@ class Optimizer(nn.Module):
             if self.clock is not None:
                 lr = lr * (1 - self.clock.progress)
             gradient = _flatten(gradients)
+            if self.latest is not None:
+                self.latest.copy_(gradient)
             if self.clips:
                 gradient = gradient * (max_norm / (gradient.norm() + 1e-6)).clamp(max=1)
             decay = weight_decay * _flatten(self.weights)
@@ -49,9 +52,22 @@ class Optimizer(nn.Module):
                 step = self._direction(gradient, mean_rate, square_rate, eps) + decay
             else:
                 step = self._direction(gradient + decay, mean_rate, square_rate, eps)
-            parts = (lr * step).split([weight.numel() for weight in self.weights])
-            for weight, part in zip(self.weights, parts, strict=True):
-                weight.sub_(part.view_as(weight))
+            for weight, part in self._by_weight(lr * step):
+                weight.sub_(part)
+
+    def keep_gradients(self) -> None:
+        """Have `minimize` keep its gradients. Call it before a graph is made, as in `on_start`."""
+        self.latest = torch.full_like(self.mean, torch.nan)
+
+    def gradients(self) -> dict[nn.Parameter, Tensor]:
+        """Each parameter's gradient at the latest step, before clipping, if one has been kept."""
+        if self.latest is None or self.latest.isnan().all():
+            return {}
+        return dict(self._by_weight(self.latest))
+
+    def _by_weight(self, flat: Tensor) -> list[tuple[nn.Parameter, Tensor]]:
+        parts = flat.split([weight.numel() for weight in self.weights])
+        return [(w, part.view_as(w)) for w, part in zip(self.weights, parts, strict=True)]
 
     def _direction(
         self, gradient: Tensor, mean_rate: Tensor, square_rate: Tensor, eps: Tensor

@@ -41,3 +41,14 @@ def test_it_follows_torch_optim(rule, options, stock, stock_options, is_plain):
             reference.param_groups[0]["lr"] = lr * (1 - step / 20)
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+def test_it_keeps_the_gradients_from_before_clipping_only_when_asked():
+    weight = torch.nn.Parameter(torch.zeros(2, 3))
+    optimizer = Optimizer([weight], 0.1, NetworkConfig(max_grad_norm=0.01), Clock(1))
+    optimizer.minimize(weight.sum())
+    assert optimizer.gradients() == {}
+    optimizer.keep_gradients()
+    assert optimizer.gradients() == {}
+    optimizer.minimize(7 * weight.sum())
+    assert optimizer.gradients()[weight].equal(torch.full((2, 3), 7.0))
