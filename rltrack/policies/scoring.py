@@ -98,7 +98,7 @@ def evaluate(
         read_yaml(config_path).data,
         read_secrets(config_path),
         found.run.info.params,
-        unused=("buffer", "noise", "loggers"),
+        unused=("buffer", "noise", "loggers", "callbacks"),
     )
     policy = Policy.load(found.path)
     _check_spaces(policy, config)

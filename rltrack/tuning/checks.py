@@ -25,7 +25,7 @@ from rltrack.tuning.objectives import is_metric, load_objective, split_direction
 from rltrack.tuning.request import Request, read_request
 from rltrack.tuning.samplers import grid, pruner_for, sampler_for, walks_grid
 
-_SEARCHABLE = ("agent.", "buffer.", "noise.", "env.")
+_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.")
 _FIXED = ("agent.name", "env.id")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from rltrack.config.concealing import References
 from rltrack.config.limits import check_counts
 from rltrack.config.ranges import parse_range
-from rltrack.config.resolve import components, resolve, with_preset
+from rltrack.config.resolve import callbacks, components, resolve, with_preset
 from rltrack.config.settings import SPACE, Setting, from_values, merge, secrets_of
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.validation import validate
@@ -70,9 +70,10 @@ def read_request(given: Sequence[Setting]) -> Request:
 
 
 def _own_ranges(settings: Sequence[Setting]) -> dict[str, str]:
+    listed = [(f"callbacks.{key}", callback) for key, callback in callbacks(settings).items()]
     return {
-        f"{kind}.{option}": text
-        for kind, (_, component) in components(settings).items()
+        f"{prefix}.{option}": text
+        for prefix, (_, component) in (*components(settings).items(), *listed)
         for option, text in component.Config.search_ranges().items()
     }
 

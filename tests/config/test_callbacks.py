@@ -1,18 +1,21 @@
+from pathlib import Path
+
 import pytest
 
 from rltrack import InputError
 from rltrack.cli.flags import with_flags
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
-from rltrack.config.settings import dotted, from_file
+from rltrack.config.settings import dotted, from_assignment, from_file
 from rltrack.config.source_files import checksums
+from rltrack.tuning.request import read_request
 
 SOURCE = """
 from rltrack import Callback, Options, option
 
 class Harder(Callback):
     class Config(Options):
-        level: int = option(1, "The first level", gt=0)
+        level: int = option(1, "The first level", gt=0, search="int(1, 5)")
         door: str = option("", "Opens the door", secret=True)
 
 class Watch(Callback):
@@ -65,6 +68,19 @@ def test_secrets_and_variables_are_stored_as_references(configured, monkeypatch)
     again = RunConfig.from_stored(config.as_data(), config.references.secrets, {})
     options = again.callbacks[0].load("callback")[1]
     assert (options.level, options.door) == (4, "open-sesame")
+
+
+def test_a_study_searches_their_ranges_unless_a_flag_pins_them(configured):
+    configured("callbacks: [{name: ./mine.py:Harder, level: 2, door: open-sesame}]")
+    definition = read_request(from_file(Path("run.yaml"))).definition
+    assert definition.tune.space["callbacks.harder.level"] == "int(1, 5)"
+    assert definition.base_params()["callbacks.harder.level"] == 2
+    (tried,) = definition.config_for({"callbacks.harder.level": 5}).callbacks
+    assert tried.model_extra == {"level": 5, "door": "open-sesame"}
+    assert "open-sesame" not in str(definition.as_stored())
+    pin = from_assignment("callbacks.harder.level=3", "--set")
+    pinned = read_request([*from_file(Path("run.yaml")), *pin]).definition
+    assert "callbacks.harder.level" not in pinned.space
 
 
 @pytest.mark.parametrize(
