@@ -4,7 +4,7 @@ import gymnasium
 import pandas as pd
 
 from rltrack.config.env_names import short_name
-from rltrack.store.reader import RunReader
+from rltrack.store.stored_run import StoredRun
 
 WINDOW = 100
 
@@ -14,7 +14,7 @@ def registered_threshold(env_id: str | None) -> float | None:
     return spec.reward_threshold if spec else None
 
 
-def threshold_of(seed: RunReader) -> float | None:
+def threshold_of(seed: StoredRun) -> float | None:
     """MLflow has no summary of a run, so one that is read from there falls back on its params."""
     params = seed.info.params
     known = [seed.summary.get("threshold"), params.get("stop.threshold")]

@@ -19,6 +19,7 @@ from rltrack.store.lookup import find_run, not_found
 from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.store.monitor_file import SkippedRow
 from rltrack.store.reader import EPISODES, RunReader
+from rltrack.store.stored_run import StoredRun
 from rltrack.tracking.outside import ORIGIN
 
 UNKNOWN_ENV = "Unknown env"
@@ -32,7 +33,7 @@ class Seed:
     episodes: pd.DataFrame
     facts: Mapping[str, Any]
     """Whichever of final_return, best_return, solved and seconds are known."""
-    run: RunReader | None = None
+    run: StoredRun | None = None
     """None for monitor files."""
 
     def metrics(self) -> dict[str, pd.Series]:
@@ -74,7 +75,7 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     return sources, list(dict.fromkeys(map(cell, notes)))
 
 
-def sources_of_run(run: RunReader, notes: list[str]) -> list[Source]:
+def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
     """One source, unless its seeds were imported from several envs."""
     parts = []
     for seed in run.seeds():
@@ -108,7 +109,7 @@ def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
     return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
 
 
-def _from_leading_trial(run: RunReader, notes: list[str]) -> list[Source]:
+def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
     """What stands for a study that has complete trials but no winner yet. Otherwise nothing."""
     if run.info.kind != "study" or run.summary.get("winner"):
         return []
@@ -119,7 +120,7 @@ def _from_leading_trial(run: RunReader, notes: list[str]) -> list[Source]:
         f"The study {name} has no winner yet. Its best trial so far, {number}, stands for it, on "
         "the seeds that chose it and so flatter it."
     )
-    trial = RunReader.read(run.folder / trial_folder(number), run.info)
+    trial = RunReader.read(run.info.folder / trial_folder(number), run.info)
     label = cell(f"{name} (trial {number}, best so far)")
     return [replace(source, label=label) for source in sources_of_run(trial, notes)]
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
 from rltrack.store.files import read_json
-from rltrack.store.reader import TRIALS, RunReader
+from rltrack.store.reader import TRIALS
+from rltrack.store.stored_run import StoredRun
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,12 +15,12 @@ if TYPE_CHECKING:
 Row: TypeAlias = dict[str, Any]
 
 
-def read_trials(study: RunReader) -> list[Row]:
+def read_trials(study: StoredRun) -> list[Row]:
     path = study.file(TRIALS)
     return read_json(path)["trials"] if path else []
 
 
-def is_minimized(study: RunReader) -> bool:
+def is_minimized(study: StoredRun) -> bool:
     """Of its first objective, whose code is not loaded for this. 0.1.0 did not write it down."""
     path = study.file(TRIALS)
     by_name = study.info.params["tune.objective"][0] in ("steps_to_solve", "seconds")

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 from rltrack.errors import InputError, suggest
 from rltrack.store.home import Home
 from rltrack.store.lookup import find_run, not_found
-from rltrack.store.reader import RunReader
+from rltrack.store.stored_run import StoredRun
 from rltrack.tracking.outside import ORIGIN
 
 Which: TypeAlias = Literal["best", "final"]
@@ -15,7 +15,7 @@ Which: TypeAlias = Literal["best", "final"]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    run: RunReader
+    run: StoredRun
     """The seed that it comes from."""
     path: Path
 
@@ -33,7 +33,7 @@ def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Ch
     return choose_checkpoint(run, which, seed)
 
 
-def choose_checkpoint(run: RunReader, which: Which, seed: int | None = None) -> Checkpoint:
+def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> Checkpoint:
     """By default that of the seed which evaluated best. Test episodes choose nothing."""
     name = run.info.name
     if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
@@ -52,7 +52,7 @@ def choose_checkpoint(run: RunReader, which: Which, seed: int | None = None) -> 
     raise InputError(f"{name!r} has no {which} checkpoint. One is saved {when}.")
 
 
-def _evaluation(seed: RunReader, which: Which) -> float:
+def _evaluation(seed: StoredRun, which: Which) -> float:
     scores = seed.metric("eval/return_mean")
     if scores.empty:
         return float("-inf")

@@ -6,9 +6,10 @@ from rltrack.store.mlflow_embedded import DATABASE
 from rltrack.store.mlflow_run import RUN_ID, MlflowRun
 from rltrack.store.mlflow_store import MlflowStore, external_uri, read_link
 from rltrack.store.reader import RECORD, RunReader
+from rltrack.store.stored_run import StoredRun
 
 
-def find_run(name_or_id: str, home: Home) -> RunReader | None:
+def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     if home.has(name_or_id):
         return RunReader.named(home, name_or_id)
     is_id = RUN_ID.fullmatch(name_or_id)

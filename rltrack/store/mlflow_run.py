@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from rltrack.errors import InputError, RunFailedError, describe
-from rltrack.plugin.logger import RunInfo
+from rltrack.plugin.logger import RunInfo, Status
 from rltrack.redaction import redact
 from rltrack.store.mlflow_replace import search_all
 from rltrack.store.mlflow_store import MlflowStore
-from rltrack.store.reader import RunReader
+from rltrack.store.reader import seed_of, uids_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,9 +27,12 @@ REPRESENTATIVE = "rltrack.representative"
 
 
 @dataclass(frozen=True)
-class MlflowRun(RunReader):
-    """Its folder is temporary, and holds only the files that have been asked for."""
+class MlflowRun:
+    """A StoredRun whose folder is temporary, and holds only the files that have been asked for."""
 
+    info: RunInfo
+    status: Status
+    summary: dict[str, Any]
     store: MlflowStore
     run: "Run"
 
@@ -51,17 +54,21 @@ class MlflowRun(RunReader):
     def run_id(self) -> str:
         return self.run.info.run_id
 
+    @property
+    def seed(self) -> int | None:
+        return seed_of(self.info)
+
     def children(self) -> list[Self]:
         belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
         runs = _search(self.store, belongs, self.run.info.experiment_id)
         runs.sort(key=lambda run: run.info.start_time)
         return [self._of(self.store, run) for run in runs]
 
-    def seeds(self) -> list[RunReader]:  # type: ignore[override]
+    def seeds(self) -> list[Self]:
         if self.info.kind != "study":
-            return list(super().seeds())
+            return [self] if self.info.kind == "seed" else self.children()
         for child in self.children():
-            if self.info.tags.get(REPRESENTATIVE) in child.uids:
+            if self.info.tags.get(REPRESENTATIVE) in uids_of(child.info):
                 return child.seeds()
         raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
 
@@ -76,16 +83,17 @@ class MlflowRun(RunReader):
         return pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
 
     def file(self, name: str) -> Path | None:
-        if not (self.folder / name).exists():
+        path = self.info.folder / name
+        if not path.exists():
             client, run_id = self.store.client, self.run_id
             with _asking(self.store):
                 listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
                 if name in (artifact.path for artifact in listed):
-                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    with TemporaryDirectory(dir=self.folder) as draft:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with TemporaryDirectory(dir=self.info.folder) as draft:
                         arrived = client.download_artifacts(run_id, name, draft)
-                        Path(arrived).replace(self.folder / name)
-        return super().file(name)
+                        Path(arrived).replace(path)
+        return path if path.is_file() else None
 
     @classmethod
     def _of(cls, store: MlflowStore, run: "Run") -> Self:
@@ -110,7 +118,7 @@ class MlflowRun(RunReader):
         }
         if step := tags.get("rltrack.solved_step"):
             summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
-        return cls(info, run.info.status, tags.get("rltrack.error"), summary, store, run)
+        return cls(info, run.info.status, summary, store, run)
 
 
 def _search(store: MlflowStore, condition: str, experiment_id: str | None = None) -> list["Run"]:

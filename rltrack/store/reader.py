@@ -76,9 +76,7 @@ class RunReader:
 
     @property
     def seed(self) -> int | None:
-        """Its number. A parent has none, and nor has a tracked run."""
-        tag = self.info.tags.get("rltrack.seed")
-        return None if tag is None else int(tag)
+        return seed_of(self.info)
 
     @property
     def run_id(self) -> str | None:
@@ -87,8 +85,7 @@ class RunReader:
 
     @property
     def uids(self) -> list[str]:
-        """Its own, and then those of the runs that it is a copy of."""
-        return [self.info.uid, *self.info.tags.get(COPIED_FROM, "").split()]
+        return uids_of(self.info)
 
     def children(self) -> list[Self]:
         folders = [] if self.info.kind == "seed" else child_folders(self.folder)
@@ -109,7 +106,6 @@ class RunReader:
         return self.read(self.folder / representative, self.info).seeds()
 
     def file(self, name: str) -> Path | None:
-        """An artifact, such as `videos/best.mp4`, if the run has it."""
         return self.folder / name if (self.folder / name).is_file() else None
 
     def metrics(self) -> dict[str, "pd.Series"]:
@@ -132,6 +128,16 @@ class RunReader:
 
 
 _SHAPE = TypeAdapter(RunReader)
+
+
+def seed_of(run: RunInfo) -> int | None:
+    tag = run.tags.get("rltrack.seed")
+    return None if tag is None else int(tag)
+
+
+def uids_of(run: RunInfo) -> list[str]:
+    """Its own, and then those of the runs that it is a copy of."""
+    return [run.uid, *run.tags.get(COPIED_FROM, "").split()]
 
 
 def is_twin(folder: Path, run: RunInfo) -> bool:
