@@ -19,7 +19,7 @@ from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start
-from rltrack.tuning.definition import Definition
+from rltrack.tuning.definition import Definition, choosers_of
 from rltrack.tuning.footprint import check_footprint
 from rltrack.tuning.objectives import is_metric, load_objective, split_direction
 from rltrack.tuning.request import Request, read_request
@@ -133,9 +133,12 @@ def _check_range(definition: Definition, key: str, setting: Setting | None) -> d
             raise InputError(f"{key} cannot be searched: only the options of components and env.")
         values = parse_range(definition.tune.space[key])
         # An option may belong to a component that is itself one of several choices.
-        chooser = f"{key.partition('.')[0]}.name"
-        choices = definition.tune.space.get(chooser) if chooser != key else None
-        contexts = [{chooser: name} for name in parse_range(choices).examples()] if choices else []
+        contexts = [
+            {chooser: choice}
+            for chooser in choosers_of(key)
+            if chooser in definition.tune.space
+            for choice in parse_range(definition.tune.space[chooser]).examples()
+        ]
         context = next((one for one in contexts if definition.applies(key, one)), {})
         for value in values.examples():
             config = definition.config_for(context | {key: value}, origin)

@@ -13,9 +13,11 @@ from rltrack.config.secrets_file import read_secrets
 from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.variables import Secrets, fill
+from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.registry import ComponentKind, load_component
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
+ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
 
 
 class Definition(BaseModel, frozen=True):
@@ -46,18 +48,26 @@ class Definition(BaseModel, frozen=True):
     @property
     def space(self) -> dict[str, Range]:
         """Choices of component come first, since they decide which other keys apply."""
-        keys = sorted(self.tune.space, key=lambda key: not key.endswith(".name"))
+        keys = sorted(self.tune.space, key=lambda key: not _is_chooser(key))
         return {key: parse_range(self.tune.space[key]) for key in keys}
 
     def applies(self, key: str, params: Mapping[str, Any]) -> bool:
         """Whether `key` means anything to the components that `params` has chosen."""
-        kind, _, option = key.partition(".")
-        if kind not in SWAPPABLE or option == "name" or f"{kind}.name" not in params:
+        choices = [params[chooser] for chooser in choosers_of(key) if chooser in params]
+        kind, _, option = key.removeprefix("agent.").partition(".")
+        if not choices or (kind == "encoder" and not self.takes_encoder):
             return True
-        return option in _options_of(kind, params[f"{kind}.name"])
+        name = choices[0].get("name") if isinstance(choices[0], dict) else choices[0]
+        return option in _options_of(kind, name)
+
+    @property
+    def takes_encoder(self) -> bool:
+        return takes_encoder(load_component("agent", self.base.agent.name).Config)
 
     def base_params(self) -> dict[str, Any]:
         base = dotted(self.base.as_params())
+        if encoder := self.base.agent.chosen_encoder():
+            base["agent.encoder"] = encoder.name
         return {key: base[key] for key in self.space if key in base}
 
     def config_for(self, params: Mapping[str, Any], origin: str = "the trial") -> RunConfig:
@@ -96,5 +106,21 @@ class Definition(BaseModel, frozen=True):
         ]
 
 
+def choosers_of(key: str) -> tuple[str, ...]:
+    """The keys that can choose the component whose option this is."""
+    kind = key.partition(".")[0]
+    if _is_chooser(key):
+        return ()
+    if key.startswith("agent.encoder."):
+        return ENCODER_CHOOSERS
+    return (f"{kind}.name",) if kind in SWAPPABLE else ()
+
+
+def _is_chooser(key: str) -> bool:
+    return key.endswith(".name") or key in ENCODER_CHOOSERS
+
+
 def _options_of(kind: Any, name: Any) -> set[str]:
+    if kind == "encoder" and name is None:
+        return set()
     return set(load_component(kind, "none" if name is None else str(name)).Config.model_fields)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.errors import InputError
 from rltrack.tracking.writer import RunWriter
-from rltrack.tuning.definition import Definition
+from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
 
-_KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers")
+_KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers", *ENCODER_CHOOSERS)
 
 
 def note_edits(writer: RunWriter, definition: Definition) -> None:

@@ -16,10 +16,11 @@ from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, has_reference, is_choice, leaves
 from rltrack.errors import InputError
+from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.references import anchor, is_reference
 from rltrack.training.given_options import with_given_options
 from rltrack.training.plan import Plan
-from rltrack.tuning.definition import SWAPPABLE, Definition
+from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition
 from rltrack.tuning.objectives import is_metric, split_direction
 from rltrack.tuning.storage import anchor_storage
 
@@ -56,7 +57,13 @@ def read_request(given: Sequence[Setting]) -> Request:
     plan = Plan(resolve(settings))
     check_counts(plan.config)
     tune = validate(TuneConfig, values.get("tune", {}), settings, ("tune",))
-    space = _without_pinned(tune.space or _own_ranges(settings), origins)
+    space = _without_pinned(tune.space or _own_ranges(settings, plan), origins)
+    if takes_encoder(plan.agent.Config):
+        folders = {key: setting.folder for key, setting in origins.items()}
+        space |= {
+            key: _with_anchored_names(space[key], folders.get(".".join((*SPACE, key)), Path.cwd()))
+            for key in space.keys() & ENCODER_CHOOSERS
+        }
     tune = _from_any_folder(tune, origins).model_copy(update={"space": space})
     params = plan.config.as_params()
     definition = Definition(
@@ -69,13 +76,30 @@ def read_request(given: Sequence[Setting]) -> Request:
     return Request(definition, plan, origins)
 
 
-def _own_ranges(settings: Sequence[Setting]) -> dict[str, str]:
+def _own_ranges(settings: Sequence[Setting], plan: Plan) -> dict[str, str]:
     listed = [(f"callbacks.{key}", callback) for key, callback in callbacks(settings).items()]
+    if encoder := plan.config.agent.chosen_encoder():
+        listed.append(("agent.encoder", (encoder.name, encoder.load("encoder")[0])))
     return {
         f"{prefix}.{option}": text
         for prefix, (_, component) in (*components(settings).items(), *listed)
         for option, text in component.Config.search_ranges().items()
     }
+
+
+def _with_anchored_names(choice: Any, folder: Path) -> Any:
+    """A choice of encoders, with absolute paths so that the study resumes from any folder."""
+
+    def settle(one: Any) -> Any:
+        if isinstance(one, dict) and "name" in one:
+            return one | {"name": settle(one["name"])}
+        return anchor(one, folder) if isinstance(one, str) else one
+
+    with suppress(InputError):  # the checks say what is wrong with it
+        values = parse_range(choice).examples()
+        if (settled := list(map(settle, values))) != values:
+            return f"choice({json.dumps(settled, ensure_ascii=False)[1:-1]})"
+    return choice
 
 
 def _without_pinned(ranges: Mapping[str, Any], origins: Mapping[str, Setting]) -> dict[str, Any]:
