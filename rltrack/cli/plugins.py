@@ -133,7 +133,13 @@ def _show_extension(name: str) -> Output | None:
     target = load_extension(kinds[0], name)
     about = getattr(target, "label", None) or inspect.getdoc(getattr(target, "score", target))
     about = (about or "").partition("\n\n")[0]
-    data = {"name": name, "kind": kinds[0], "about": about, "options": [], "presets": []}
+    data: dict[str, Any] = {
+        "name": name,
+        "kind": kinds[0],
+        "about": about,
+        "options": [],
+        "presets": [],
+    }
     usage = (
         f"{name} --help"
         if kinds[0] == "command"

@@ -15,6 +15,8 @@ from rltrack.config.variables import Secrets, fill
 from rltrack.envs.normalization import Normalizer, standardize
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
+from rltrack.plugin.holders import names_as_held
+from rltrack.plugin.registry import registry
 from rltrack.plugin.task import Task
 from rltrack.store.files import FORMAT, check_format, write_atomically
 
@@ -34,8 +36,8 @@ class Policy:
     ) -> None:
         self.snapshot = snapshot
         self._device = device or torch.device("cpu")
-        agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
-        with torch.random.fork_rng(devices=[]):
+        with names_as_held(snapshot.get("plugins")), torch.random.fork_rng(devices=[]):
+            agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
             torch.default_generator.manual_seed(0)
             self.agent: Agent = agent_class(options, Task(**snapshot["task"]))
         self.agent.load_state_dict(snapshot["weights"])
@@ -64,6 +66,7 @@ def take_snapshot(
         "format": FORMAT,
         "step": step,
         **config_in_snapshot(config),
+        "plugins": dict(registry().holders()),
         "task": asdict(agent.task),
         "weights": {name: _copy(value) for name, value in agent.state_dict().items()},
         "moments": {

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rltrack.errors import InputError, suggest
+from rltrack.plugin.registry import registry
 from rltrack.store.files import read_json, write_json
 
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
@@ -66,7 +67,9 @@ class Home:
             with FileLock(self.path / "names.lock"):
                 name = name or self._make_up_name(stem)
                 self.check_unused(name)
-                write_json(self.folder(name) / MANIFEST, manifest)
+                write_json(
+                    self.folder(name) / MANIFEST, {**manifest, "plugins": registry().holders()}
+                )
         except OSError as error:
             raise InputError(
                 f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."

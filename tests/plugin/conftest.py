@@ -12,7 +12,7 @@ def install(tmp_path, monkeypatch):
 
     def lay(package, source):
         info = tmp_path / f"{package}-1.2.dist-info"
-        info.mkdir()
+        info.mkdir(exist_ok=True)
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.2\n")
         (info / "entry_points.txt").write_text(f"[rltrack]\nsame-name = {package}\n")
         (tmp_path / f"{package}.py").write_text(source)

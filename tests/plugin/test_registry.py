@@ -3,6 +3,7 @@ import pytest
 import rltrack
 from rltrack import InputError
 from rltrack.plugin.registry import Registry
+from rltrack.policies.policy import Policy
 from rltrack.store.reader import RunReader
 from support import config_of, train
 
@@ -66,6 +67,20 @@ def test_a_plugin_keeps_a_name_that_a_built_in_has_too(install, cli):
     assert (packages["dqn"], packages["rltrack:dqn"]) == ("rival", "rltrack")
     assert not listing["clashes"]
     assert cli("plugins", "show", "rltrack:dqn", "--json").data["presets"]
+
+
+def test_a_policy_is_loaded_with_the_agent_that_trained_it(install, tmp_path, no_plots):
+    train("dqn", "support.envs:Dial", name="before", steps=5)
+    install("rival", RIVAL)
+    train("dqn", "support.envs:Dial", name="after", steps=5)
+    paths = {
+        name: tmp_path / f"home/runs/{name}/checkpoints/final.pt" for name in ("before", "after")
+    }
+    assert type(Policy.load(paths["before"]).agent).__name__ == "DQN"
+    assert type(Policy.load(paths["after"]).agent).__name__ == "Rival"
+    install("rival", "")
+    with pytest.raises(InputError, match="came from the plugin rival"):
+        rltrack.load("after")
 
 
 def test_a_file_derives_from_a_built_in(tmp_path, no_plots):
