@@ -121,17 +121,17 @@ class _Marker:
 
 def _train_ours(work: Workload, n_seeds: int = 1, **settings: Any) -> None:
     import rltrack
-    from rltrack.training import cohort
+    from rltrack.training import trainer
 
-    advance, marker = cohort.advance, _Marker()
+    advance, marker = trainer.advance, _Marker()
 
-    def advance_and_mark(seeds: Any, engine: Any) -> None:
-        advance(seeds, engine)
-        learner = seeds[0].learner
-        if learner.updates > 1 and learner.steps % work.cycle == 0:
-            marker.mark(learner.steps * n_seeds)
+    def advance_and_mark(members: Any, engine: Any) -> Any:
+        episodes = advance(members, engine)
+        if members[0].n_updates > 1 and members[0].step % work.cycle == 0:
+            marker.mark(members[0].step * n_seeds)
+        return episodes
 
-    cohort.advance = advance_and_mark
+    trainer.advance = advance_and_mark
     config = work.config(STEPS, n_seeds) | {"eval.every": 0, "device": "cpu"}
     rltrack.train(**config | settings)
 

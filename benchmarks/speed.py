@@ -14,6 +14,7 @@ from contextlib import suppress
 from itertools import product
 from statistics import fmean
 from typing import Any
+from unittest.mock import Mock
 
 import click
 import numpy as np
@@ -81,7 +82,7 @@ def products() -> None:
     from rltrack.config.resolve import resolve, with_preset
     from rltrack.config.settings import from_values
     from rltrack.engines.eager import EagerEngine
-    from rltrack.training.learner import Learner
+    from rltrack.training.member import Member
     from rltrack.training.plan import Plan
 
     class Products(TorchDispatchMode):
@@ -97,12 +98,12 @@ def products() -> None:
     for name in ("dqn-wide", "sac-wide"):
         work = WORKLOADS[name]
         config = resolve(with_preset(from_values(work.config(1000), "")))
-        learner = Learner(Plan(config, "cpu"), seed=0)
-        engine = EagerEngine([learner.lane])
+        member = Member(Plan(config, "cpu"), 0, Mock(), config.steps)
+        engine = EagerEngine([member.learner])
         with Products() as acting:
-            learner.step(*engine.call("explore", [learner.observe()]))
+            member.act(*engine.call("explore", [member.observe()]))
         with Products() as updating:
-            engine.call("update", [learner.sample()])
+            engine.call("update", [member.sample()])
         updates_a_step = work.options["gradient_steps"] / work.cycle
         row(name, f"{1 / (acting.seconds + updates_a_step * updating.seconds):,.0f}")
 
@@ -112,7 +113,7 @@ def tracking() -> None:
     """Shares of the processor's time in the first workload, from one live plot to the next."""
     import rltrack
     from rltrack.tracking.episodes import EpisodeLog
-    from rltrack.training.cohort import Cohort
+    from rltrack.training.callbacks import checkpointing, metrics, plots
 
     spent: Counter[str] = Counter()
     clocks = []
@@ -125,7 +126,7 @@ def tracking() -> None:
             original(*arguments)
             if is_counted and len(clocks) == 1:
                 spent[account] += time.thread_time() - began - (spent.total() - others)
-            if method == "plot":
+            if account == "plots":
                 clocks.append(np.array([time.process_time(), time.thread_time()]))
                 if len(clocks) == 2:
                     signal.raise_signal(signal.SIGINT)
@@ -133,9 +134,9 @@ def tracking() -> None:
         setattr(owner, method, timed)
 
     charge(EpisodeLog, "add", "journal")
-    charge(Cohort, "_report", "journal")
-    charge(Cohort, "plot", "plots")
-    charge(Cohort, "checkpoint", "checkpoints")
+    charge(metrics.Metrics, "on_interval", "journal")
+    charge(plots.Plots, "on_end", "plots")
+    charge(checkpointing.Checkpointing, "save", "checkpoints")
     with tempfile.TemporaryDirectory() as home, suppress(KeyboardInterrupt):
         settings = {"eval.every": 0, "buffer.capacity": "1M", "device": "cpu"}
         rltrack.train(**WORKLOADS["dqn"].config(STEPS), **settings, home=home)

@@ -19,10 +19,11 @@ from rltrack.config.schema import RunConfig
 from rltrack.config.settings import from_values
 from rltrack.store.home import Home
 from rltrack.store.reader import RunReader
-from rltrack.training.cohort import Cohort, Judge
+from rltrack.training.callbacks import plots
+from rltrack.training.callbacks.stopping import Judge
 from rltrack.training.job import Job
+from rltrack.training.member import Member
 from rltrack.training.run import run_job
-from rltrack.training.seed_run import SeedRun
 from rltrack.tuning.checks import define_study
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.samplers import draw_params, pruner_for, sampler_for
@@ -43,7 +44,7 @@ def run_trial(trial: optuna.Trial, definition: Definition) -> int:
     """Returns the steps that it took."""
     config = definition.config_for(draw_params(trial, definition))
 
-    def judge(number: int, seeds: Sequence[SeedRun]) -> bool:
+    def judge(number: int, seeds: Sequence[Member]) -> bool:
         trial.report(fmean(seed.evaluations[-1][1] for seed in seeds), number)
         return number * config.eval.every >= config.steps or not trial.should_prune()
 
@@ -87,7 +88,7 @@ def search(agent: str, env: str, steps: int, n_seeds: int, pruner: str, repeat: 
 @click.option("--results", type=Path, default="rltrack-runs/study_defaults.json", show_default=True)
 def main(repeats: int, results: Path) -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    Cohort.plot = lambda self: None
+    plots.log_plots = lambda *_: None
     results.parent.mkdir(parents=True, exist_ok=True)
     done = json.loads(results.read_text()) if results.exists() else {}
     settings = [(*task, *rest) for task, *rest in product(TASKS, (1, 3), ("none", "median"))]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rltrack.plugin.objective import Evaluations, Objective, SeedResult
     from rltrack.plugin.options import Options, option
     from rltrack.plugin.registry import component
+    from rltrack.plugin.saving import saves
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
     from rltrack.policies.loading import load
@@ -51,6 +52,7 @@ _EXPORTS = {
     "plugin.options": ["Options", "option"],
     "plugin.registry": ["component"],
     "replay.buffer": ["ReplayBuffer"],
+    "plugin.saving": ["saves"],
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
     "policies.loading": ["load"],
@@ -98,6 +100,7 @@ __all__ = [
     "plot",
     "printable",
     "resume",
+    "saves",
     "track",
     "train",
     "tune",

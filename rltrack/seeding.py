@@ -15,10 +15,11 @@ class Purpose(IntEnum):
     WARM_UP = 4
     EVALUATION = 5
     TEST = 6
+    CALLBACKS = 7
 
 
-def generator(seed: int, purpose: Purpose) -> np.random.Generator:
-    return np.random.default_rng([seed, purpose])
+def generator(seed: int, purpose: Purpose, *more: int) -> np.random.Generator:
+    return np.random.default_rng([seed, purpose, *more])
 
 
 def episode_seeds(seed: int, purpose: Purpose, count: int) -> list[int]:

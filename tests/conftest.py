@@ -54,7 +54,7 @@ def no_compiler(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """For tests that train in this process and do not look at the plots, which are slow."""
-    monkeypatch.setattr("rltrack.training.cohort.Cohort.plot", lambda self: None)
+    monkeypatch.setattr("rltrack.training.callbacks.plots.log_plots", lambda *_: None)
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def workers_skip_plots(tmp_path, monkeypatch):
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys\n"
         "if 'rltrack.tuning.worker' in sys.orig_argv:\n"
-        "    from rltrack.training.cohort import Cohort\n"
-        "    Cohort.plot = lambda self: None\n"
+        "    from rltrack.training.callbacks import plots\n"
+        "    plots.log_plots = lambda *_: None\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
 

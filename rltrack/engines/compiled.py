@@ -10,7 +10,7 @@ from rltrack.engines import torch_internals
 from rltrack.engines.backends import Notify
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.kernel import Kernel
-from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.tracing import TracingError
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
@@ -20,63 +20,65 @@ _CALLS_CHECKED = 3
 _TOLERANCE = 0.05
 
 
-class CompiledEngine(EagerEngine):
+class CompiledEngine:
     """Builds each kernel at its first call. If one fails, every method runs eagerly from then on.
 
     A method that breaks a tracing rule may change what another's graph has frozen.
     """
 
-    def __init__(self, lanes: Sequence[Lane], notify: Notify) -> None:
-        super().__init__(lanes)
+    def __init__(self, learners: Sequence[Learner], notify: Notify) -> None:
+        self.name = "compiled"
+        self.learners = learners
+        self.setup_seconds = 0.0
+        self._fallback = EagerEngine(learners)
         self._notify = notify
         self._stacks: Tensors = {}
         self._kernels: dict[Method, Kernel] = {}
-        self._has_given_up = False
-        if lanes[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
+        if learners[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
             notify("No C++ compiler was found, so graphs run uncompiled. Install g++ for speed.")
 
-    @property
-    def name(self) -> str:
-        return "eager" if self._has_given_up else "compiled"
-
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
-        if method not in self._kernels and not self._has_given_up:
+        if method not in self._kernels and self.name == "compiled":
             began = time.monotonic()
             self._build(method, inputs)
             self.setup_seconds += time.monotonic() - began
-        return super().call(method, inputs) if self._has_given_up else self._kernels[method](inputs)
+        if self.name == "eager":
+            return self._fallback.call(method, inputs)
+        return self._kernels[method](inputs)
 
     def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
-            kernel = Kernel(self.lanes, self._stacks, method, example, self._notify)
+            kernel = Kernel(self.learners, self._stacks, method, example, self._notify)
             self._check(kernel, method, inputs)
         except Exception as error:
-            agent = type(self.lanes[0].agent).__name__
+            agent = type(self.learners[0].agent).__name__
             self._notify(
                 f"Warning: {agent} runs eagerly, as {method} did not compile: {_explain(error)}."
             )
-            self._has_given_up = True
+            self.name = "eager"
         else:
             self._kernels[method] = kernel
 
     def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Arrays | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""
-        originals = [lane.clone() for lane in self.lanes]
-        reference = EagerEngine([lane.clone() for lane in self.lanes])
+        originals = [learner.clone() for learner in self.learners]
+        reference = EagerEngine([learner.clone() for learner in self.learners])
         try:
             for _ in range(_CALLS_CHECKED):
                 pairs = zip(kernel(inputs), reference.call(method, inputs), strict=True)
                 for got, wanted in pairs:
                     for name in wanted:
                         _compare(name, torch.tensor(got[name]), torch.tensor(wanted[name]))
-            for lane, twin, original in zip(self.lanes, reference.lanes, originals, strict=True):
+            for learner, twin, original in zip(
+                self.learners, reference.learners, originals, strict=True
+            ):
                 start = _flatten(original.agent.parameters())
-                changes = [_flatten(one.agent.parameters()) - start for one in (lane, twin)]
+                changes = [_flatten(one.agent.parameters()) - start for one in (learner, twin)]
                 _compare("change of the weights", *changes)
         finally:
-            for lane, original in zip(self.lanes, originals, strict=True):
-                _roll_back(lane, original)
+            for learner, original in zip(self.learners, originals, strict=True):
+                _roll_back(learner, original)
 
 
 def _explain(error: Exception) -> str:
@@ -97,9 +99,9 @@ def _compare(what: str, got: Tensor, wanted: Tensor) -> None:
         raise TracingError(f"the engines disagree on the {what}")
 
 
-def _roll_back(lane: Lane, original: Lane) -> None:
+def _roll_back(learner: Learner, original: Learner) -> None:
     saved = original.tensors()
-    for name, tensor in lane.tensors().items():
+    for name, tensor in learner.tensors().items():
         tensor.detach().copy_(saved[name].detach())
-    generator = lane.agent.random.generator
+    generator = learner.agent.random.generator
     generator.bit_generator.state = original.agent.random.generator.bit_generator.state

@@ -1,28 +1,24 @@
-"""The reference engine: any agent, one seed after another."""
+"""The reference engine: any agent, one member after another."""
 
 from collections.abc import Sequence
 
 import torch
 
-from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.plugin.task import Arrays
 
 
 class EagerEngine:
-    def __init__(self, lanes: Sequence[Lane]) -> None:
-        self.lanes = lanes
-        self.setup_seconds = 0.0
-        """Time spent compiling, which the caller may take and reset."""
+    name = "eager"
 
-    @property
-    def name(self) -> str:
-        return "eager"
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        self.learners = learners
+        self.setup_seconds = 0.0
 
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
-        """Run `method` for each seed that has inputs. The results last until the next call."""
         return [
-            {} if arrays is None else _call(lane, method, arrays)
-            for lane, arrays in zip(self.lanes, inputs, strict=True)
+            {} if arrays is None else _call(learner, method, arrays)
+            for learner, arrays in zip(self.learners, inputs, strict=True)
         ]
 
 
@@ -30,7 +26,7 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
-def _call(lane: Lane, method: Method, arrays: Arrays) -> Arrays:
-    run = lane.run if lane.agent.traceable else lane.run_with_own_rng
-    outputs = run(method, to_tensors(arrays, lane.device))
+def _call(learner: Learner, method: Method, arrays: Arrays) -> Arrays:
+    run = learner.run if learner.agent.traceable else learner.run_with_own_rng
+    outputs = run(method, to_tensors(arrays, learner.device))
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}

@@ -1,4 +1,4 @@
-"""One method of an agent, compiled over all of a run's seeds."""
+"""One method of an agent, compiled over all of a trainer's members."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from rltrack.engines import backends, cuda
 from rltrack.engines.backends import Notify
 from rltrack.engines.eager import to_tensors
-from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.staging import Staging
 from rltrack.engines.tracing import trace
 from rltrack.plugin.task import Arrays
@@ -19,30 +19,30 @@ class Kernel:
 
     def __init__(
         self,
-        lanes: Sequence[Lane],
+        learners: Sequence[Learner],
         stacks: Tensors,
         method: Method,
         example: Arrays,
         notify: Notify,
     ) -> None:
-        n_seeds, device = len(lanes), lanes[0].device
+        n_seeds, device = len(learners), learners[0].device
         inputs = to_tensors(example, device)
-        one = trace(lanes[0], method, inputs)
-        for lane in lanes:
+        one = trace(learners[0], method, inputs)
+        for learner in learners:
             for names in one.tallies:
-                lane.tally(names)
-        self.state = _stack(lanes, one.state, stacks)
+                learner.tally(names)
+        self.state = _stack(learners, one.state, stacks)
 
         given = one.example[len(one.state) :]
         self._in = Staging([torch.tensor(False), *given], n_seeds, device)
         self._out = Staging(list(one.outputs.values()), n_seeds, device)
         self._active, *arrays, options = self._in.arrays
-        options[:] = one.options
+        options[:] = [[getattr(each.agent.config, k) for k in one.options] for each in learners]
         self._in.upload()
 
         # Each seed's own views are made once, here, to keep `__call__` short.
         columns, draws = arrays[: len(inputs)], arrays[len(inputs) :]
-        self._fills = [lane.agent.random.fill for lane in lanes]
+        self._fills = [learner.agent.random.fill for learner in learners]
         self._inputs = [
             [(name, array[seed, ...]) for name, array in zip(inputs, columns, strict=True)]
             for seed in range(n_seeds)
@@ -58,7 +58,7 @@ class Kernel:
 
         active, *staged = self._in.tensors
         arguments = [*self.state, *staged, *self._out.tensors]
-        title = f"{type(lanes[0].agent).__name__}.{method}"
+        title = f"{type(learners[0].agent).__name__}.{method}"
         backend = cuda if device.type == "cuda" else backends
         self._run = backend.build_runner(one, active, arguments, title, notify)
 
@@ -78,9 +78,9 @@ class Kernel:
         return self._outputs
 
 
-def _stack(lanes: Sequence[Lane], names: Sequence[str], stacks: Tensors) -> list[Tensor]:
+def _stack(learners: Sequence[Learner], names: Sequence[str], stacks: Tensors) -> list[Tensor]:
     """Join the seeds' tensors. Each agent keeps a view of its row, and so still runs eagerly."""
-    states = [lane.tensors() for lane in lanes]
+    states = [learner.tensors() for learner in learners]
     for name in names:
         if name not in stacks:
             stacks[name] = torch.stack([state[name].detach() for state in states])

@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 from rltrack.engines import torch_internals
 from rltrack.engines.inventory import changes, inventory
-from rltrack.engines.lane import Lane, Method, Tensors
+from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.plugin.randomness import Distribution
 
 
@@ -28,7 +28,8 @@ class Trace:
     """Places in `state`."""
     tallies: list[tuple[str, ...]]
     draws: list[tuple[Distribution, Tensor]]
-    options: list[float]
+    options: list[str]
+    """The names of the float options, which are the last argument."""
     outputs: Tensors
 
     def run(self, *arguments: Tensor) -> None:
@@ -45,23 +46,23 @@ class Trace:
         return repr((self.graph.code, self.changed, constants, shapes))
 
 
-def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
-    """Trace on a copy of the lane. Float options become an input, not constants of the graph."""
+def trace(original: Learner, method: Method, inputs: Tensors) -> Trace:
+    """Trace on a copy of the learner. Float options become an input, not constants of the graph."""
     _refuse_stock_optimizers(original.agent)
-    lane = original.clone()
-    draws = _rehearse(lane, method, inputs)
-    agent, state = lane.agent, lane.tensors()
+    learner = original.clone()
+    draws = _rehearse(learner, method, inputs)
+    agent, state = learner.agent, learner.tensors()
     config = agent.config
     floats = {name: value for name, value in config if isinstance(value, float)}
-    options = torch.tensor(list(floats.values()), device=lane.device)
+    options = torch.tensor(list(floats.values()), device=learner.device)
     outputs: Tensors = {}
 
     def call(*_: Tensor) -> list[Tensor]:
-        # The arguments are the very tensors that the lane holds, so it needs none passed on.
+        # The arguments are the very tensors that the learner holds, so it needs none passed on.
         queue = iter(draws)
         agent.random.draw = lambda *_: next(queue)[1]  # type: ignore[method-assign]
         agent.config = config.model_copy(update=dict(zip(floats, options, strict=True)))
-        outputs.update(lane.run(method, inputs))
+        outputs.update(learner.run(method, inputs))
         return list(outputs.values())
 
     before = {name: _fingerprint(tensor) for name, tensor in state.items()}
@@ -83,9 +84,9 @@ def trace(original: Lane, method: Method, inputs: Tensors) -> Trace:
         example=[tensor.detach() for tensor in (*(state[name] for name in used), *rest)],
         state=used,
         changed=[i for i, name in enumerate(used) if _fingerprint(state[name]) != before[name]],
-        tallies=list(lane.tallies),
+        tallies=list(learner.tallies),
         draws=draws,
-        options=list(floats.values()),
+        options=list(floats),
         outputs=outputs,
     )
 
@@ -147,21 +148,23 @@ def _write(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
     return torch.zeros(())  # a graph must return something
 
 
-def _rehearse(lane: Lane, method: Method, inputs: Tensors) -> list[tuple[Distribution, Tensor]]:
+def _rehearse(
+    learner: Learner, method: Method, inputs: Tensors
+) -> list[tuple[Distribution, Tensor]]:
     """Run the method once, to learn what it draws and to catch state that a graph would freeze."""
     draws = []
-    draw = lane.agent.random.draw
+    draw = learner.agent.random.draw
 
     def note_draw(distribution: Distribution, shape: tuple[int, ...]) -> Tensor:
         draws.append((distribution, draw(distribution, shape)))
         return draws[-1][1]
 
-    lane.agent.random.draw = note_draw  # type: ignore[method-assign]
-    traced = list(lane.tensors().values())
-    before = inventory(lane.agent, leave_out=traced)
+    learner.agent.random.draw = note_draw  # type: ignore[method-assign]
+    traced = list(learner.tensors().values())
+    before = inventory(learner.agent, leave_out=traced)
     with torch.random.fork_rng(devices=[]):
-        lane.run(method, inputs)
-    if frozen := next(iter(changes(before, inventory(lane.agent, leave_out=traced))), None):
+        learner.run(method, inputs)
+    if frozen := next(iter(changes(before, inventory(learner.agent, leave_out=traced))), None):
         raise TracingError(
             f"it changes `{frozen}`. Keep such state in a tensor attribute, updated in place"
         )

@@ -6,12 +6,14 @@ import numpy as np
 
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.spaces import as_float32
+from rltrack.plugin.saving import saves
 from rltrack.plugin.task import Arrays, Task
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
 
 
+@saves("count", "mean", "variance")
 class RunningMoments:
     """The mean and deviation of all rows seen, merged batch by batch (Chan et al., 1979)."""
 
@@ -37,6 +39,7 @@ def standardize(obs: Any, mean: Any, std: Any) -> Any:
     return as_float32((obs - mean) / std).clip(-CLIP, CLIP)
 
 
+@saves("obs_moments", "return_moments", "_discounted")
 class Normalizer:
     def __init__(self, config: EnvConfig, task: Task, gamma: float) -> None:
         self._config = config

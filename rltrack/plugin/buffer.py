@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rltrack.plugin.options import Options
+from rltrack.plugin.saving import saves
 from rltrack.plugin.schedule import AgentConfig
 from rltrack.plugin.task import Arrays, Task
 
 
+@saves("rng")
 class Buffer(ABC):
     """One seed's experience, and the schedule of its updates. Everything it holds is checkpointed.
 

@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rltrack.plugin.options import Options
+from rltrack.plugin.saving import saves
 from rltrack.plugin.task import ActionKind, Arrays, Task
 
 
+@saves("rng")
 class Noise(ABC):
     """Changes one seed's actions during training. Everything it holds is checkpointed."""
 

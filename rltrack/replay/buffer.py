@@ -7,6 +7,7 @@ import numpy as np
 from rltrack.errors import InputError
 from rltrack.plugin.buffer import Buffer
 from rltrack.plugin.options import Options, option
+from rltrack.plugin.saving import saves
 from rltrack.plugin.schedule import OffPolicyConfig
 from rltrack.plugin.task import Arrays, Task
 from rltrack.replay.frames import Frames
@@ -16,6 +17,9 @@ _BOOKKEEPING = ("stream", "terminated", "truncated")
 _TRANSITIONS_BETWEEN_SWEEPS = 256
 
 
+@saves(
+    "added", "frames", "_episodes", "_bursts", "_columns", "_discount", "_successor", "_unfinished"
+)
 class ReplayBuffer(Buffer):
     """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
 

@@ -5,11 +5,13 @@ from math import prod
 
 import numpy as np
 
+from rltrack.plugin.saving import saves
 from rltrack.plugin.task import Task
 
 _BLOCK_BYTES = 2**22
 
 
+@saves("_count", "_blocks", "_last_users")
 class Frames:
     """Images as numbered planes, a plane for each channel.
 

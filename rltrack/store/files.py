@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from rltrack.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything under the home folder. See docs/compatibility.md before raising it."""
 
 

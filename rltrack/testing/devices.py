@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from rltrack.engines.eager import EagerEngine, to_tensors
-from rltrack.engines.lane import Lane, Method
+from rltrack.engines.eager import to_tensors
+from rltrack.engines.engine import Engine
+from rltrack.engines.learner import Learner, Method
 from rltrack.plugin.task import ActionKind, Arrays
 from rltrack.testing.subject import Subject, train
 
@@ -24,9 +25,9 @@ class LeftOnTheCpuError(Exception):
 def check_device(subject: Subject, actions: ActionKind) -> None:
     """No method mixes the device's tensors with some that stay on the CPU."""
     with subject.run(subject.brief_config(actions)) as run:
-        lane = run.seeds[0].learner.lane
-        twin = _on_meta(run.plan.new_agent(0), lane.wants_priority)
-        calls = _record_calls(run.engine)
+        learner = run.members[0].learner
+        twin = _on_meta(run.group.plan.new_agent(0), learner.wants_priority)
+        calls = _record_calls(run.group.engine)
         train(run)
     for method, arrays in calls.items():
         try:
@@ -38,16 +39,16 @@ def check_device(subject: Subject, actions: ActionKind) -> None:
                 raise
 
 
-def _on_meta(agent: Any, wants_priority: bool) -> Lane:
+def _on_meta(agent: Any, wants_priority: bool) -> Learner:
     before = torch.__future__.get_swap_module_params_on_conversion()
     torch.__future__.set_swap_module_params_on_conversion(True)  # as a move to a GPU keeps them
     try:
-        return Lane(agent, _META, wants_priority)
+        return Learner(agent, _META, wants_priority)
     finally:
         torch.__future__.set_swap_module_params_on_conversion(before)
 
 
-def _record_calls(engine: EagerEngine) -> dict[Method, Arrays]:
+def _record_calls(engine: Engine) -> dict[Method, Arrays]:
     """Fills with each method's first inputs, as the engine is called."""
     calls: dict[Method, Arrays] = {}
     call = engine.call

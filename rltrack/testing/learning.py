@@ -1,11 +1,9 @@
 """The check that a run with the component in it learns."""
 
-from collections.abc import Sequence
-
 from rltrack.plugin.task import ActionKind
 from rltrack.testing.envs import Recall
 from rltrack.testing.subject import Subject, require, train
-from rltrack.training.seed_run import SeedRun
+from rltrack.training.member import Member
 
 _PASS_MARK = 0.9
 _PASSES_IN_A_ROW = 2
@@ -18,17 +16,18 @@ def check_learning(subject: Subject, actions: ActionKind) -> None:
     pace = {"env.n_envs": 4} if subject.is_on_policy else {"agent.learning_starts": 250}
     own = {subject.kind: subject.options, "steps": subject.learning_steps}
     with subject.run(subject.config(Recall, actions, _SCHEDULE, pace, own)) as run:
-        train(run, lambda _, seeds: not _has_learned(seeds))
-        last = run.seeds[0].evaluations[-1][1]
+        [member] = run.members
+        train(run, until=lambda: _has_learned(member))
+        last = member.evaluations[-1][1]
         require(
-            _has_learned(run.seeds),
-            f"It did not learn a two-step task in {run.steps:,} steps: it scored {last:.2f}, and "
+            _has_learned(member),
+            f"It did not learn a two-step task in {member.step:,} steps: it scored {last:.2f}, and "
             f"must score {_PASS_MARK} in {_PASSES_IN_A_ROW} evaluations in a row. Evaluation calls "
             "`act` on a new agent with the trained one's state_dict(). If it is only slow, give "
             "it more steps or other options.",
         )
 
 
-def _has_learned(seeds: Sequence[SeedRun]) -> bool:
-    latest = seeds[0].evaluations[-_PASSES_IN_A_ROW:]
+def _has_learned(member: Member) -> bool:
+    latest = member.evaluations[-_PASSES_IN_A_ROW:]
     return sum(score >= _PASS_MARK for _, score in latest) == _PASSES_IN_A_ROW

@@ -14,8 +14,8 @@ from rltrack.engines.inventory import Item, changes, inventory
 from rltrack.plugin.task import ActionKind
 from rltrack.store.journal import Journal
 from rltrack.testing.subject import Subject, require, train, train_halfway
-from rltrack.training.cohort import Cohort
-from rltrack.training.learner import Learner
+from rltrack.training.assembly import Training
+from rltrack.training.member import Member
 
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
 _ENGINE_TOLERANCE = 0.02
@@ -28,7 +28,7 @@ def check_seeding(subject: Subject, actions: ActionKind) -> None:
     with subject.run(subject.brief_config(actions, seeds=[1])) as run:
         first, shared = _inventory(subject, run), _global_generators(subject)
         train(run)
-        alone, last = _outcome(subject, run.seeds[0].learner), _inventory(subject, run)
+        alone, last = _outcome(subject, run.members[0]), _inventory(subject, run)
         for name, state in _global_generators(subject).items():
             require(
                 state == shared[name],
@@ -36,9 +36,9 @@ def check_seeding(subject: Subject, actions: ActionKind) -> None:
                 f"Draw from {source}.",
             )
     with subject.run(subject.brief_config(actions, seeds=[0, 1])) as run:
-        other, same = (_generators(subject, seed.learner) for seed in run.seeds)
+        other, same = (_generators(subject, member) for member in run.members)
         train(run)
-        accompanied = _outcome(subject, run.seeds[1].learner)
+        accompanied = _outcome(subject, run.members[1])
 
     fixed = [place for place, item in same.items() if other.get(place) == item]
     require(not fixed, f"{_listed(fixed)} starts alike for every seed. Draw from {source}.")
@@ -58,7 +58,7 @@ def check_checkpoint(subject: Subject, actions: ActionKind) -> None:
         run.checkpoint()
         saved = _inventory(subject, run)
         train(run)
-        unbroken = _outcome(subject, run.seeds[0].learner)
+        unbroken = _outcome(subject, run.members[0])
         lost = _unsaved(changes(saved, _inventory(subject, run)))
     require(
         not lost,
@@ -68,7 +68,7 @@ def check_checkpoint(subject: Subject, actions: ActionKind) -> None:
     with subject.run(config, folder) as run:
         unrestored = changes(_inventory(subject, run), saved)
         train(run)
-        resumed = _outcome(subject, run.seeds[0].learner)
+        resumed = _outcome(subject, run.members[0])
     require(
         resumed == unbroken,
         f"A resumed run went another way: {_listed(unrestored) or 'some state'} was not restored. "
@@ -101,7 +101,7 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
         before = _inventory(subject, run)
         train(run)
         got, also_changed = _weights(run), changes(before, _inventory(subject, run))
-        require(run.engine.name == "compiled", _why_not_traced(run))
+        require(run.group.engine.name == "compiled", _why_not_traced(run))
     require(
         (got - wanted).norm() <= _ENGINE_TOLERANCE * (wanted - start).norm(),
         "The engines disagree on the weights. A graph freezes whatever is not in a tensor on self: "
@@ -115,18 +115,18 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
     )
 
 
-def _why_not_traced(run: Cohort) -> str:
-    said = (event.get("text", "") for event, _ in Journal(run.job.folder).read())
+def _why_not_traced(run: Training) -> str:
+    said = (event.get("text", "") for event, _ in Journal(run.group.job.folder).read())
     reason = next((text for text in said if text.startswith("Warning: ")), "It was not traced.")
     return reason.removeprefix("Warning: ")
 
 
-def _inventory(subject: Subject, run: Cohort) -> dict[str, Item]:
-    return inventory(subject.within(run.seeds[0].learner))
+def _inventory(subject: Subject, run: Training) -> dict[str, Item]:
+    return inventory(subject.within(run.members[0]))
 
 
-def _generators(subject: Subject, learner: Learner) -> dict[str, Item]:
-    items = inventory(subject.within(learner))
+def _generators(subject: Subject, member: Member) -> dict[str, Item]:
+    items = inventory(subject.within(member))
     return {place: item for place, item in items.items() if item.kind == "generator"}
 
 
@@ -139,14 +139,14 @@ def _global_generators(subject: Subject) -> dict[str, object]:
     }
 
 
-def _outcome(subject: Subject, learner: Learner) -> object:
+def _outcome(subject: Subject, member: Member) -> object:
     """What any difference in training shows in. Arrays are left out: they may begin as junk."""
-    tensors = [item for item in inventory(learner.lane.agent).values() if item.kind == "tensor"]
-    return tensors, _generators(subject, learner)
+    tensors = [item for item in inventory(member.agent).values() if item.kind == "tensor"]
+    return tensors, _generators(subject, member)
 
 
-def _weights(run: Cohort) -> Tensor:
-    agents = [seed.learner.lane.agent for seed in run.seeds]
+def _weights(run: Training) -> Tensor:
+    agents = [member.agent for member in run.members]
     values = [value for agent in agents for value in agent.state_dict().values()]
     tensors = [value for value in values if isinstance(value, Tensor)]
     return torch.cat([torch.zeros(0), *(tensor.double().flatten() for tensor in tensors)])

@@ -11,16 +11,20 @@ from torch import Tensor
 from rltrack.plugin.agent import Batch, Update
 from rltrack.plugin.task import ActionKind, Arrays, Task
 from rltrack.testing.subject import Subject, require, train
+from rltrack.training.plan import Plan
 
 
 def check_agent_shapes(subject: Subject, actions: ActionKind) -> None:
-    with subject.run(subject.brief_config(actions)) as run:
-        agent, task = run.seeds[0].learner.lane.agent, run.plan.task
-        for rows in (1, 7):
-            with torch.no_grad():
-                action = agent.act(torch.rand(rows, *task.obs_shape))
-            _require_columns("act", {"action": action}, rows, Tensor)
-            _require_actions("act", action.numpy(force=True), task)
+    plan = Plan(subject.brief_config(actions))
+    agent, task = plan.new_agent(0), plan.task
+    for rows in (1, 7):
+        with torch.no_grad():
+            action = agent.act(torch.rand(rows, *task.obs_shape))
+        _require_columns("act", {"action": action}, rows, Tensor)
+        _require_actions("act", action.numpy(force=True), task)
+
+    with subject.run(plan.config) as run:
+        agent = run.members[0].agent
 
         def explored(choice: Any, obs: Tensor) -> None:
             _require_columns("explore", choice, len(obs), Tensor)
@@ -39,7 +43,7 @@ def check_agent_shapes(subject: Subject, actions: ActionKind) -> None:
 
 def check_buffer_shapes(subject: Subject, actions: ActionKind) -> None:
     with subject.run(subject.brief_config(actions)) as run:
-        learner, task = run.seeds[0].learner, run.plan.task
+        member, task = run.members[0], run.group.plan.task
         last_obs: set[bytes] = set()
         layouts = set()
 
@@ -57,17 +61,17 @@ def check_buffer_shapes(subject: Subject, actions: ActionKind) -> None:
                 "sample gave a `discount` above zero for a transition that terminated.",
             )
 
-        _watch(learner.buffer, "add", added)
-        _watch(learner.buffer, "sample", sampled)
+        _watch(member.buffer, "add", added)
+        _watch(member.buffer, "sample", sampled)
         train(run)
-        require(learner.updates, f"take_due_updates asked for none in {learner.steps} steps.")
+        require(member.n_updates, f"take_due_updates asked for none in {member.step} steps.")
 
 
 def check_noise_shapes(subject: Subject, actions: ActionKind) -> None:
     with subject.run(subject.brief_config(actions)) as run:
-        noise, task = run.seeds[0].learner.noise, run.plan.task
+        noise, task = run.members[0].noise, run.group.plan.task
         rng = np.random.default_rng(0)
-        for step in range(run.plan.config.steps):
+        for step in range(run.group.plan.config.steps):
             chosen = task.random_actions(rng)
             given = chosen.copy()
             result = noise.apply(given, step)

@@ -1,6 +1,6 @@
 """The component that is being checked, and real runs with it in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,9 @@ from rltrack.plugin.registry import ComponentKind
 from rltrack.plugin.task import ActionKind
 from rltrack.replay.buffer import ReplayBuffer
 from rltrack.testing.envs import Wander
-from rltrack.training.cohort import Cohort, Judge
+from rltrack.training.assembly import Training
 from rltrack.training.job import Job
-from rltrack.training.learner import Learner
+from rltrack.training.member import Member
 
 _BRIEF_STEPS = 48
 _HALFWAY = 28  # after the first updates, and in the middle of a rollout
@@ -61,9 +61,9 @@ class Subject:
             return self.component.is_on_policy()
         return self.kind == "buffer" and self.component.on_policy
 
-    def within(self, learner: Learner) -> Any:
-        """The instance of the component that `learner` has."""
-        return learner.lane.agent if self.kind == "agent" else getattr(learner, self.kind)
+    def within(self, member: Member) -> Any:
+        """The instance of the component that `member` has."""
+        return member.agent if self.kind == "agent" else getattr(member, self.kind)
 
     def config(self, env: type, actions: ActionKind, *layers: dict[str, Any]) -> RunConfig:
         """A run on `env`. A buffer or a noise is given a standard agent to work with."""
@@ -96,7 +96,7 @@ class Subject:
         return Path(mkdtemp(dir=self.scratch))
 
     @contextmanager
-    def run(self, config: RunConfig, folder: Path | None = None) -> Iterator[Cohort]:
+    def run(self, config: RunConfig, folder: Path | None = None) -> Iterator[Training]:
         """A run that has yet to be trained. It resumes from `folder`, if that has a checkpoint."""
         job = Job(
             config=config,
@@ -105,17 +105,18 @@ class Subject:
             kind="group",
             total_steps=config.steps,
             tags={},
+            keeps_state=False,  # so that its only checkpoint is one that a check makes
         )
         with ExitStack() as cleanup:
-            yield Cohort(job, *job.open_writers(), cleanup)
+            yield Training(job, job.open_writers(), cleanup)
 
 
-def train(run: Cohort, judge: Judge | None = None) -> None:
-    run.train(judge)
-    for seed in run.seeds:
-        require(not seed.failure, str(seed.failure))
+def train(run: Training, until: Callable[[], object] = lambda: False) -> None:
+    run.trainer.train(until)
+    for member in run.members:
+        require(not member.failure, str(member.failure))
 
 
-def train_halfway(run: Cohort) -> None:
-    """Stop a brief run at its evaluation. `train` takes it on from there."""
-    train(run, lambda *_: False)
+def train_halfway(run: Training) -> None:
+    """Pause a brief run at its evaluation. `train` takes it on from there."""
+    train(run, lambda: run.group.step >= _HALFWAY)

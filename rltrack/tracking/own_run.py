@@ -18,6 +18,7 @@ from rltrack.errors import InputError
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.tracking.episodes import EpisodeLog
+from rltrack.tracking.numbers import as_numbers
 from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.provenance import provenance
@@ -86,7 +87,7 @@ class OwnRun:
 
     def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None:
         self._check_open()
-        numbers = {str(key): _number(key, value) for key, value in values.items()}
+        numbers = as_numbers(values)
         self.writer.metrics(self.steps if step is None else int(step), numbers)
 
     def log_checkpoint(self, path: Path) -> None:
@@ -167,13 +168,6 @@ class _ThinningWriter(RunWriter):
         """So that each metric ends on its true last value."""
         for key, (step, value) in self._held_back.items():
             super().metrics(step, {key: value})
-
-
-def _number(key: str, value: Any) -> float:
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"The metric {key!r} should be one number, not {value!r:.60}.") from None
 
 
 def _uncaught_error() -> BaseException | None:

@@ -1,7 +1,7 @@
-"""A job: one config to train for all its seeds, and the records that it writes."""
+"""A job: one config to train for all its seeds, the records that it writes, and how it ended."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, field_serializer, field_validator
 
@@ -14,8 +14,22 @@ from rltrack.plugin.logger import Kind
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.writers import Writers
 
 _REFERENCES = TypeAdapter(References)
+
+
+class JobResult(BaseModel, frozen=True):
+    outcome: Literal["finished", "pruned", "diverged", "failed", "disk full", "lost"]
+    """The last three leave a job that can go on. It is `lost` if its process has died."""
+    error: str | None = None
+
+    @classmethod
+    def of(cls, run: RunReader) -> Self:
+        """Of a job that has ended."""
+        if run.error:
+            return cls(outcome="diverged", error=run.error)
+        return cls(outcome="pruned" if run.summary.get("pruned") else "finished")
 
 
 class Job(BaseModel, frozen=True):
@@ -71,16 +85,16 @@ class Job(BaseModel, frozen=True):
             return [self.folder]
         return [self.folder / f"seed-{seed}" for seed in self.config.seeds]
 
-    def open_writers(self) -> tuple[RunWriter | None, list[RunWriter]]:
-        """The parent's record, if there is one, and each seed's."""
+    def open_writers(self) -> Writers:
         seeds = self.config.seeds
         if self.kind == "seed":
-            return None, [self._open(self.folder, self.title, "seed", seeds)]
+            return Writers(None, [self._open(self.folder, self.title, "seed", seeds)])
         parent = self._open(self.folder, self.title, self.kind, seeds)
-        return parent, [
+        of_seeds = [
             self._open(folder, f"{self.title} seed {seed}", "seed", [seed])
             for seed, folder in zip(seeds, self.seed_folders(), strict=True)
         ]
+        return Writers(parent, of_seeds)
 
     def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> RunWriter:
         config = self.config.model_copy(update={"seeds": seeds})

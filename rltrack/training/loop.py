@@ -2,44 +2,52 @@
 
 from collections.abc import Sequence
 
-from rltrack.engines.eager import EagerEngine
-from rltrack.training.learner import Learner
-from rltrack.training.seed_run import SeedRun
+from rltrack.engines.engine import Engine
+from rltrack.plugin.episode import Episode
+from rltrack.training.member import Member
 
 
-def advance(seeds: Sequence[SeedRun], engine: EagerEngine) -> None:
-    """Take every running seed one step on. None, in a list by seed, is a seed that sits out."""
-    observations = [seed.learner.observe() if seed.is_running else None for seed in seeds]
-    choices = engine.call("explore", observations)
-    learners = [
-        seed.learner if seed.is_running and seed.step(choice) else None
-        for seed, choice in zip(seeds, choices, strict=True)
+def advance(members: Sequence[Member], engine: Engine) -> list[list[Episode]]:
+    """Take every running member one step on. Returns the episodes that each has ended.
+
+    None, in a list by member, is one that sits out.
+    """
+    acting = [member if member.is_running else None for member in members]
+    choices = engine.call("explore", [one.observe() if one else None for one in acting])
+    episodes = [
+        member.act(choice) if member else [] for member, choice in zip(acting, choices, strict=True)
     ]
-    _prepare(learners, engine)
-    due = [learner.buffer.take_due_updates() if learner else 0 for learner in learners]
+    learning = [member if member and not member.failure else None for member in acting]
+    _prepare(learning, engine)
+    due = [member.buffer.take_due_updates() if member else 0 for member in learning]
     for done in range(max(due)):
-        _update([one if done < n else None for one, n in zip(learners, due, strict=True)], engine)
+        _update([one if done < n else None for one, n in zip(learning, due, strict=True)], engine)
+    return episodes
 
 
-def _prepare(learners: Sequence[Learner | None], engine: EagerEngine) -> None:
-    rollouts = [learner.buffer.rollout() if learner else None for learner in learners]
+def _prepare(members: Sequence[Member | None], engine: Engine) -> None:
+    rollouts = [member.buffer.rollout() if member else None for member in members]
     if any(rollouts):
         prepared = engine.call("prepare", rollouts)
-        for learner, rollout, columns in zip(learners, rollouts, prepared, strict=True):
-            if learner and rollout:
-                learner.buffer.annotate({name: column.copy() for name, column in columns.items()})
+        for member, rollout, columns in zip(members, rollouts, prepared, strict=True):
+            if member and rollout:
+                member.buffer.annotate({name: column.copy() for name, column in columns.items()})
 
 
-def _update(learners: Sequence[Learner | None], engine: EagerEngine) -> None:
-    batches = [learner.sample() if learner else None for learner in learners]
-    for learner, result in zip(learners, engine.call("update", batches), strict=True):
-        if learner and result:
-            learner.buffer.reprioritize(result["priority"])
+def _update(members: Sequence[Member | None], engine: Engine) -> None:
+    batches = [member.sample() if member else None for member in members]
+    for member, result in zip(members, engine.call("update", batches), strict=True):
+        if member and result:
+            member.buffer.reprioritize(result["priority"])
 
-    if delay := engine.lanes[0].agent.update_delay:
-        delayed = [
-            batch if learner and learner.updates % delay == 0 else None
-            for learner, batch in zip(learners, batches, strict=True)
-        ]
-        if any(delayed):
-            engine.call("delayed_update", delayed)
+    delayed = [
+        batch if member and _is_delayed_due(member) else None
+        for member, batch in zip(members, batches, strict=True)
+    ]
+    if any(delayed):
+        engine.call("delayed_update", delayed)
+
+
+def _is_delayed_due(member: Member) -> bool:
+    delay = member.agent.update_delay
+    return bool(delay and member.n_updates % delay == 0)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 import torch
 
@@ -16,10 +17,12 @@ from rltrack.envs.space_data import space_to_data
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
+from rltrack.plugin.callback import Callback
 from rltrack.plugin.noise import Noise
 from rltrack.plugin.registry import ComponentKind, load_component, registry
 from rltrack.plugin.schedule import OnPolicyConfig
 from rltrack.plugin.task import Task
+from rltrack.seeding import Purpose, generator
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 
 # A cold compile takes about as long as this many eager updates of a small network.
@@ -39,6 +42,7 @@ class Plan:
         self.agent, self.agent_options = config.agent.load("agent")
         self.buffer, self.buffer_options = config.buffer.load("buffer")
         self.noise, self.noise_options = config.noise.load("noise")
+        self.callbacks = [callback.load("callback") for callback in config.callbacks]
         self.env_name = short_name(config.env.id)
         with closing(make_world(config.env)) as world:
             with blaming_the_env(config.env, "failed as it began"):
@@ -90,6 +94,16 @@ class Plan:
         """Seeds torch's global generators, from which layers draw their first weights."""
         torch.manual_seed(seed)
         return self.agent(self.agent_options, self.task)
+
+    def new_callbacks(self, seed: int) -> list[Callback]:
+        """Each draws by its name, not its place, so that adding one changes no other."""
+        callbacks: list[Callback] = []
+        for kind, options in self.callbacks:
+            repeats = sum(type(earlier) is kind for earlier in callbacks)
+            rng = generator(seed, Purpose.CALLBACKS, crc32(kind.__name__.encode()), repeats)
+            torch.manual_seed(int(rng.integers(2**63)))
+            callbacks.append(kind(options, self.task, rng))
+        return callbacks
 
     @property
     def batch_size(self) -> int:

@@ -2,6 +2,8 @@
 
 import shlex
 from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rltrack.engines.devices import process_set_up
@@ -11,9 +13,9 @@ from rltrack.store.monitor_writer import check_length
 from rltrack.store.reader import EPISODES, RECORD
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
-from rltrack.training.learner import Learner
+from rltrack.training.member import Member
 from rltrack.training.plan import Plan
-from rltrack.training.state import restore
+from rltrack.training.state import LEFT_OUT, restore
 
 
 def check_resumable(job: Job) -> None:
@@ -24,7 +26,7 @@ def check_resumable(job: Job) -> None:
         plan = Plan(job.config, job.device)
         damage: list[str] = []
         if state := Checkpoints(job.folder).load(plan.device, damage.append):
-            _rehearse(job, plan, state["seeds"])
+            _rehearse(job, plan, state["members"])
         elif job.has_saved():
             raise _state_is_lost(job, "damaged" if damage else "missing")
     except InputError:
@@ -33,13 +35,15 @@ def check_resumable(job: Job) -> None:
         raise RunFailedError(explain(error)) from error
 
 
-def _rehearse(job: Job, plan: Plan, seeds: list[dict[str, Any]]) -> None:
-    for folder, seed in zip(job.seed_folders(), seeds, strict=True):
-        check_length(folder / EPISODES, restore(None, seed["episodes"]["state"])["bytes"])
-    with process_set_up(plan.device, job.config.threads):
-        learner = Learner(plan, job.config.seeds[0])
-        with closing(learner.envs):
-            restore(learner, seeds[0]["learner"])
+def _rehearse(job: Job, plan: Plan, states: list[dict[str, Any]]) -> None:
+    for folder, state in zip(job.seed_folders(), states, strict=True):
+        check_length(folder / EPISODES, restore(None, state["episode_log"]["state"])["bytes"])
+    with process_set_up(plan.device, job.config.threads), TemporaryDirectory() as scratch:
+        writers = job.model_copy(update={"folder": Path(scratch)}).open_writers()
+        member = Member(plan, job.config.seeds[0], writers.seeds[0], job.total_steps)
+        with closing(member.envs):
+            # Restoring a callback needs its on_start, which may act on the world.
+            member.load_state_dict(states[0] | {"callbacks": LEFT_OUT})
 
 
 def _state_is_lost(job: Job, how: str) -> InputError:

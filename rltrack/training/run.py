@@ -3,29 +3,35 @@
 import traceback
 from contextlib import ExitStack, suppress
 
+from rltrack import interrupts
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.studio import STUDIO
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
 from rltrack.plugin.logger import Status
-from rltrack.tracking.writer import RunWriter
-from rltrack.training.cohort import Cohort, Judge
-from rltrack.training.job import Job
-from rltrack.training.wrap_up import wrap_up
+from rltrack.training.assembly import Training
+from rltrack.training.callbacks.stopping import Judge
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.group import Group
+from rltrack.training.job import Job, JobResult
+from rltrack.training.writers import Writers
 
 
-def run_job(job: Job, judge: Judge | None = None) -> None:
-    """Results are in the records. Raises RunFailedError for any failure but a seed's divergence."""
-    writers: list[RunWriter] = []
+def run_job(job: Job, judge: Judge | None = None) -> JobResult:
+    """Raises RunFailedError for any failure but a seed's divergence."""
+    writers = None
     try:
-        parent, seed_writers = job.open_writers()
-        writers = [*seed_writers, *([parent] if parent else [])]
+        writers = job.open_writers()
         device = choose_device(job.device or job.config.device, job.slot)
         job = job.model_copy(update={"device": str(device)})
-        with process_set_up(device, job.config.threads), ExitStack() as stack:
-            cohort = Cohort(job, parent, seed_writers, stack)
-            was_completed = cohort.train(judge)
-            _conclude(cohort)
-        _finish(cohort, was_completed)
+        with process_set_up(device, job.config.threads), ExitStack() as cleanup:
+            training = Training(job, writers, cleanup, judge)
+            training.trainer.train(until=interrupts.requested)
+            if interrupts.requested():
+                training.checkpoint()
+                raise KeyboardInterrupt
+            with STUDIO.kept_open():
+                training.trainer.end()
+        return _finish(training.group)
     except KeyboardInterrupt:
         _abandon(writers, "KILLED", "Interrupted.")
         raise
@@ -36,31 +42,24 @@ def run_job(job: Job, judge: Judge | None = None) -> None:
         raise RunFailedError(explain(error)) from as_cause(error)
 
 
-def _conclude(cohort: Cohort) -> None:
-    if cohort.job.keeps_state:
-        cohort.checkpoint()
-    cohort.note_engine()
-    with STUDIO.kept_open():
-        cohort.log_means([wrap_up(seed) for seed in cohort.seeds])
-    cohort.plot()
-
-
-def _finish(cohort: Cohort, was_completed: bool) -> None:
-    failures = [f"Seed {seed.seed}: {seed.failure}" for seed in cohort.seeds if seed.failure]
-    endings = [(seed.writer, seed.failure) for seed in cohort.seeds]
-    if cohort.parent:
-        endings.append((cohort.parent, "\n".join(failures)))
+def _finish(group: Group) -> JobResult:
+    job, writers = group.job, group.writers
+    failures = [f"Seed {one.seed}: {one.failure}" for one in group.members if one.failure]
+    endings = [(member.writer, member.failure) for member in group.members]
+    if writers.parent:
+        endings.append((writers.parent, "\n".join(failures)))
+    if group.is_pruned and not failures:
+        writers.tags({"rltrack.pruned": "true"})
+        writers.summarize(pruned=True)
     for writer, failure in endings:
-        if not (was_completed or failures):
-            writer.tags({"rltrack.pruned": "true"})
-            writer.summarize(pruned=True)
-        writer.finish("FAILED" if failure else "FINISHED" if was_completed else "KILLED", failure)
-    endings[-1][0].summarize(ended_at=cohort.job.total_steps)
-    if not cohort.job.keeps_state:
-        cohort.checkpoints.discard()
+        writer.finish("FAILED" if failure else "KILLED" if group.is_pruned else "FINISHED", failure)
+    writers.top.summarize(ended_at=job.total_steps)
+    if not job.keeps_state:
+        Checkpoints(job.folder).discard()
+    return JobResult.of(writers.top.reader())
 
 
-def _abandon(writers: list[RunWriter], status: Status, reason: str) -> None:
-    for writer in writers:
+def _abandon(writers: Writers | None, status: Status, reason: str) -> None:
+    for writer in writers or ():
         with suppress(OSError):  # on a full disk, the run is later found dead instead
             writer.finish(status, reason)

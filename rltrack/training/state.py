@@ -1,8 +1,9 @@
 """An object's whole state as one value, found by looking at what the object holds.
 
 Numbers, arrays, tensors, generators and containers of them are taken as they are. Other objects
-are entered attribute by attribute, unless they have `state_dict` and `load_state_dict`. What never
-changes (options, functions, paths) is left out, and stays as the constructor made it.
+are entered attribute by attribute, unless they say what to keep: with `@saves`, or with
+`state_dict` and `load_state_dict`. What never changes (options, functions, paths) is left out, and
+stays as the constructor made it.
 """
 
 import dataclasses
@@ -24,6 +25,8 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from rltrack.engines.inventory import attributes_of
+from rltrack.plugin.callback import Run
+from rltrack.plugin.saving import saved_names
 from rltrack.plugin.task import Task
 from rltrack.redaction import holds_secret
 
@@ -31,9 +34,9 @@ TAG = "$"
 """The key under which a captured mapping says what it stands for."""
 
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, np.ndarray)
-_FIXED = (BaseModel, Task, PurePath, ModuleType, io.IOBase, logging.Logger, partial)
+_FIXED = (BaseModel, Task, Run, PurePath, ModuleType, io.IOBase, logging.Logger, partial)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
-_LEFT_OUT = {TAG: "left out"}
+LEFT_OUT = {TAG: "left out"}
 
 
 def capture(value: Any, seen: set[int] | None = None) -> Any:
@@ -42,7 +45,7 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
     if isinstance(value, Enum):
         return {TAG: "enum", "class": _qualified_name(type(value)), "value": capture(value.value)}
     if isinstance(value, str) and seen and holds_secret(value):
-        return _LEFT_OUT  # an object's copy of its secret option, which its constructor makes again
+        return LEFT_OUT  # an object's copy of its secret option, which its constructor makes again
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
@@ -58,7 +61,7 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
             items = [capture(item, seen) for item in value]
             return {TAG: name, "items": items, "maxlen": getattr(value, "maxlen", None)}
     if id(value) in seen or isinstance(value, _FIXED):
-        return _LEFT_OUT
+        return LEFT_OUT
     seen.add(id(value))
     return _capture_object(value, seen)
 
@@ -66,7 +69,7 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
 def _capture_key(key: Any) -> Any:
     """A key that a copy would not equal, such as a parameter, is found again by its position."""
     is_value = isinstance(key, (*_PLAIN, Enum, tuple, frozenset)) or _record_fields(type(key))
-    return capture(key) if is_value else _LEFT_OUT
+    return capture(key) if is_value else LEFT_OUT
 
 
 def _capture_object(value: Any, seen: set[int]) -> Any:
@@ -82,10 +85,12 @@ def _capture_object(value: Any, seen: set[int]) -> Any:
     elif _saves_itself(value):
         own = value.state_dict()
     elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not _is_code(value)):
-        fields = {name: capture(field, seen) for name, field in attributes_of(value).items()}
+        held = attributes_of(value)
+        names = saved_names(type(value), held)
+        fields = {name: capture(held[attribute], seen) for name, attribute in names.items()}
         return {TAG: "object", "class": type(value).__name__, "fields": fields}
     else:
-        return _LEFT_OUT
+        return LEFT_OUT
     return {TAG: "own", "class": type(value).__name__, "state": capture(own)}
 
 
@@ -134,7 +139,7 @@ def _restore_dict(current: dict[Any, Any], saved: dict[str, Any]) -> dict[Any, A
     before, keys = dict(current), list(current)
     current.clear()
     for position, (saved_key, item) in enumerate(saved["items"]):
-        if not (isinstance(saved_key, dict) and saved_key == _LEFT_OUT):
+        if not (isinstance(saved_key, dict) and saved_key == LEFT_OUT):
             key = restore(None, saved_key)
         elif position < len(keys):
             key = keys[position]
@@ -154,10 +159,11 @@ def _restore_object(current: Any, saved: dict[str, Any]) -> Any:
             "Keep such state in arrays, lists or dicts, or define state_dict and load_state_dict."
         )
     if saved[TAG] == "object":
-        attributes = attributes_of(current)
-        for name, field in saved["fields"].items():
-            if (value := restore(attributes.get(name), field)) is not attributes.get(name):
-                setattr(current, name, value)
+        held, fields = attributes_of(current), saved["fields"]
+        for name, attribute in saved_names(type(current), [*fields, *held]).items():
+            before = held.get(attribute)
+            if name in fields and (value := restore(before, fields[name])) is not before:
+                setattr(current, attribute, value)
         return current
     own = restore(None, saved["state"])
     if isinstance(current, np.random.Generator):

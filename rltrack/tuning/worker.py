@@ -14,7 +14,7 @@ from rltrack.plugin import references
 from rltrack.processes.serve import Parent
 
 if TYPE_CHECKING:
-    from rltrack.training.seed_run import SeedRun
+    from rltrack.training.member import Member
 
 
 class Worker:
@@ -49,7 +49,7 @@ class Worker:
                     is_full = isinstance(error, DiskFullError)
                     self._tell(kind="full" if is_full else "done", error=str(error))
 
-    def _ask_coordinator(self, number: int, seeds: Sequence["SeedRun"]) -> bool:
+    def _ask_coordinator(self, number: int, seeds: Sequence["Member"]) -> bool:
         if any(seed.failure for seed in seeds):
             return False  # the trial has failed, whatever its other seeds go on to do
         self._tell(kind="report", number=number, evaluations=[seed.evaluations for seed in seeds])

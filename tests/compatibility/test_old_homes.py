@@ -4,6 +4,7 @@ They come from another processor and perhaps another torch, so no result is exac
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -16,11 +17,25 @@ import rltrack
 from rltrack.analysis.results import read_result
 from rltrack.store.home import Home
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.state import TAG
+from rltrack.training.state import LEFT_OUT, TAG
+from support import subprocess_env, weights_of
+from support.processes import finish, start
 
 pytestmark = pytest.mark.usefixtures("no_plots", "workers_skip_plots")
 
 ARCHIVES = sorted(Path(__file__).parent.glob("home-*.tar.xz"))
+# Format 1 stored these, which never change after their constructor.
+CONSTANTS = {"size", "device", "wants_priority", "_gamma", "bytes_per_transition", "_block_shape"}
+
+DIE_IN_STATE = """
+import os, pathlib, signal
+original = pathlib.Path.{0}
+def die_in_state(self, *more, **options):
+    if self.parent.name == "state" and self.exists():
+        os.kill(os.getpid(), signal.SIGKILL)
+    return original(self, *more, **options)
+pathlib.Path.{0} = die_in_state
+"""
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
@@ -31,6 +46,10 @@ def expected(request, home):
     return json.loads((home.parent / "expected.json").read_text())
 
 
+def is_kept(field):
+    return not (isinstance(field, dict) and field == LEFT_OUT)
+
+
 def attributes(state, path=""):
     """The path of every attribute in a checkpoint."""
     if isinstance(state, list):
@@ -39,7 +58,7 @@ def attributes(state, path=""):
         return set()
     if state.get(TAG) not in ("object", "record"):
         return attributes(list(state.values()), path)
-    fields = {f"{path}.{name}": field for name, field in state["fields"].items()}
+    fields = {f"{path}.{name}": one for name, one in state["fields"].items() if is_kept(one)}
     return set(fields).union(*(attributes(field, name) for name, field in fields.items()))
 
 
@@ -93,7 +112,20 @@ def test_its_runs_resume_with_all_their_state(expected, home):
         # Restoring an attribute that has since been renamed would lose its value without a word.
         fresh = rltrack.train(resumed.folder / "config.yaml", loggers=[])
         assert stored
-        assert stored - stored_attributes(fresh) == set(), name
+        assert {path.rpartition(".")[2] for path in stored - stored_attributes(fresh)} <= CONSTANTS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["replace", "unlink"])
+def test_a_kill_while_a_run_changes_format_loses_nothing(moment, expected, home, tmp_path):
+    """The kill comes as the first new checkpoint is renamed, or as the first old file goes."""
+    shutil.copytree(home, tmp_path / "other")
+    unbroken = rltrack.resume("dqn", steps=300, home=tmp_path / "other")
+    (tmp_path / "site/sitecustomize.py").write_text(DIE_IN_STATE.format(moment))
+    finish(start("resume", "dqn", "--steps=300", env=subprocess_env()), -9)
+    resumed = rltrack.resume("dqn")
+    torch.testing.assert_close(*map(weights_of, (resumed.folder, unbroken.folder)), rtol=0, atol=0)
+    assert resumed.episodes()[["r", "step"]].equals(unbroken.episodes()[["r", "step"]])
 
 
 @pytest.mark.slow

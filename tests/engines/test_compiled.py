@@ -8,7 +8,7 @@ import torch
 from rltrack.engines.backends import cache_folder
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import to_tensors
-from rltrack.engines.lane import Lane
+from rltrack.engines.learner import Learner
 from rltrack.engines.tracing import trace
 from support import plan_of
 from support.engines import CASES, DISCRETE, Seed, advance, assert_engines_agree, start
@@ -48,10 +48,10 @@ def test_a_seed_gone_nan_leaves_its_neighbour_untouched(builds_cpp, request):
     (healthy, one), (poisoned, other) = start("dqn", True), start("dqn", True)
     advance(healthy, one, 20)
     advance(poisoned, other, 10)
-    next(poisoned[0].learner.lane.agent.parameters()).detach().fill_(np.nan)
+    next(poisoned[0].agent.parameters()).detach().fill_(np.nan)
     advance(poisoned, other, 10)
-    assert poisoned[0].learner.lane.diverged_at() == 11
-    assert poisoned[1].learner.lane.diverged_at() is None
+    assert poisoned[0].learner.diverged_at() == 11
+    assert poisoned[1].learner.diverged_at() is None
     assert torch.equal(poisoned[1].weights, healthy[1].weights)
 
 
@@ -59,10 +59,10 @@ def test_a_seed_that_sits_out_is_not_changed(no_compiler):
     runs, engine = start("td3", True)
     advance(runs, engine, 10)
     runs[0].is_running = False
-    before = [{k: t.clone() for k, t in run.learner.lane.tensors().items()} for run in runs]
+    before = [{k: t.clone() for k, t in run.learner.tensors().items()} for run in runs]
     advance(runs, engine, 4)
     is_unchanged = [
-        all(torch.equal(tensor, saved[name]) for name, tensor in run.learner.lane.tensors().items())
+        all(torch.equal(tensor, saved[name]) for name, tensor in run.learner.tensors().items())
         for run, saved in zip(runs, before, strict=True)
     ]
     assert is_unchanged == [True, False]
@@ -90,8 +90,8 @@ def test_a_broken_rule_is_named_and_the_agent_runs_eagerly(agent, rule, no_compi
 def test_no_graph_is_kept_that_froze_what_a_broken_method_changes(no_compiler):
     [run], engine = start("dqn", True, [0], agent="support.plugins:ActsOnItsCounter")
     advance([run], engine, 12)
-    [choice] = engine.call("explore", [run.learner.observe()])
-    assert choice["n_updates"] == run.learner.updates == 5
+    [choice] = engine.call("explore", [run.observe()])
+    assert choice["n_updates"] == run.n_updates == 5
 
 
 def test_a_change_through_data_spares_a_seed_that_sits_out(no_compiler):
@@ -100,12 +100,12 @@ def test_a_change_through_data_spares_a_seed_that_sits_out(no_compiler):
     runs[0].is_running = False
     advance(runs, engine, 2)
     assert engine.name == "compiled", engine.notices
-    assert [run.learner.lane.agent.total for run in runs] == [2 * 8, 4 * 8]
+    assert [run.agent.total for run in runs] == [2 * 8, 4 * 8]
 
 
 def test_a_stock_optimizer_is_named(no_compiler):
     runs, notices = [Seed(plan_of("support.plugins:UsesStockOptimizer", DISCRETE), 0)], []
-    advance(runs, CompiledEngine([runs[0].learner.lane], notices.append), 1)
+    advance(runs, CompiledEngine([runs[0].learner], notices.append), 1)
     assert "rltrack.nn.Optimizer" in notices[-1]
 
 
@@ -118,15 +118,15 @@ def test_a_missing_compiler_is_mentioned_once(no_compiler):
 
 def update_inputs(case, **options):
     [run], engine = start(case, False, [0], **options)
-    run.learner.buffer.take_due_updates = lambda: 0
+    run.buffer.take_due_updates = lambda: 0
     advance([run], engine, 8)
-    return run.learner.lane, run.learner.sample()
+    return run.learner, run.sample()
 
 
 def test_floats_are_not_part_of_the_graph():
     def code(**options):
-        lane, batch = update_inputs("dqn", **options)
-        return trace(lane, "update", to_tensors(batch, lane.device)).graph.code
+        learner, batch = update_inputs("dqn", **options)
+        return trace(learner, "update", to_tensors(batch, learner.device)).graph.code
 
     assert code() == code(lr=0.5, tau=1, gamma=0.5, weight_decay=0.1, target_update_interval=7)
     assert code() != code(double=False)
@@ -134,11 +134,11 @@ def test_floats_are_not_part_of_the_graph():
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_tensor_of_an_update_is_on_the_agents_device(case):
-    lane, batch = update_inputs(case)
+    learner, batch = update_inputs(case)
     meta = torch.device("meta")
     torch.__future__.set_swap_module_params_on_conversion(True)  # as a move to a GPU keeps them
     try:
-        moved = Lane(lane.agent, meta, lane.wants_priority)
+        moved = Learner(learner.agent, meta, learner.wants_priority)
     finally:
         torch.__future__.set_swap_module_params_on_conversion(False)
     inputs = to_tensors(batch, meta)

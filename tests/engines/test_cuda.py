@@ -68,8 +68,8 @@ def test_a_graph_that_cannot_be_fused_is_still_captured(set_up, monkeypatch):
 def test_a_burst_gets_each_batch_though_the_gpu_lags_behind(set_up, no_triton):
     def weights(lag):
         [run], engine = start("td3", True, [0], device="cuda", buffer="uniform", gradient_steps=8)
-        sample = run.learner.sample
-        run.learner.sample = lambda: (torch.cuda._sleep(lag), sample())[1]
+        sample = run.sample
+        run.sample = lambda: (torch.cuda._sleep(lag), sample())[1]
         advance([run], engine, 12)
         return run.weights
 
@@ -84,9 +84,9 @@ def test_a_seed_that_sits_out_or_goes_nan_leaves_its_neighbour_untouched(set_up)
     advance(poisoned, other, 5)
     assert torch.equal(poisoned[0].weights, before)
     poisoned[0].is_running = True
-    next(poisoned[0].learner.lane.agent.parameters()).detach().fill_(torch.nan)
+    next(poisoned[0].agent.parameters()).detach().fill_(torch.nan)
     advance(poisoned, other, 5)
-    assert poisoned[0].learner.lane.diverged_at() == 11
+    assert poisoned[0].learner.diverged_at() == 11
     assert torch.equal(poisoned[1].weights, healthy[1].weights)
 
 

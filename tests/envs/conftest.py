@@ -1,7 +1,7 @@
 import pytest
 
 import rltrack
-from rltrack.training import cohort
+from rltrack.training import trainer
 from support import train
 from support.comparing import assert_same_run
 
@@ -16,15 +16,15 @@ def crash_and_resume(monkeypatch, no_compiler):
     """Train, crash some steps after the first checkpoint, and resume."""
 
     def run(agent, env, **config):
-        advance, period = cohort.advance, config["checkpoint.every"]
+        advance, period = trainer.advance, config["checkpoint.every"]
 
-        def advance_or_crash(seeds, engine):
-            if seeds[0].learner.steps > 1.3 * period:
+        def advance_or_crash(members, engine):
+            if members[0].step > 1.3 * period:
                 raise MemoryError
-            advance(seeds, engine)
+            return advance(members, engine)
 
         with monkeypatch.context() as patch:
-            patch.setattr(cohort, "advance", advance_or_crash)
+            patch.setattr(trainer, "advance", advance_or_crash)
             with pytest.raises(rltrack.RunFailedError, match="MemoryError"):
                 train(agent, env, name="broken", **config)
         return rltrack.resume("broken")

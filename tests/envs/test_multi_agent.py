@@ -8,8 +8,8 @@ from rltrack import InputError
 from rltrack.config.env_names import short_name
 from rltrack.plugin.references import load_reference
 from rltrack.policies.playing import play
-from rltrack.training.learner import Learner
 from support import config_of, plan_of, train
+from support.engines import Seed
 from support.worlds import collect, env_config
 
 RELAY, SPREAD = "support.worlds:Relay", "mpe2.simple_spread_v4:parallel_env"
@@ -49,22 +49,22 @@ def test_the_lowest_and_highest_are_logged_beside_the_mean():
 
 
 def test_a_rollout_keeps_the_agents_apart():
-    learner = Learner(plan_of("ppo", RELAY, **{"agent.n_steps": 4, "agent.batch_size": 4}), 0)
-    while (rollout := learner.buffer.rollout()) is None:
-        learner.step({"action": np.zeros(4, int)})
+    member = Seed(plan_of("ppo", RELAY, **{"agent.n_steps": 4, "agent.batch_size": 4}), 0)
+    while (rollout := member.buffer.rollout()) is None:
+        member.act({"action": np.zeros(4, int)})
     goes_on = ~rollout["episode_end"][:-1]
     assert goes_on.sum() > 8
     np.testing.assert_array_equal(rollout["next_obs"][:-1][goes_on], rollout["obs"][1:][goes_on])
 
 
 def test_each_agent_has_its_own_noise():
-    learner = Learner(plan_of("ddpg", REACHER, **{"env.kwargs.n_agents": 3}), 0)
+    member = Seed(plan_of("ddpg", REACHER, **{"env.kwargs.n_agents": 3}), 0)
     ended = []
     while not ended:
-        drift = learner.noise.x.copy()
-        ended = learner.step({"action": np.zeros((3, 2), np.float32)})
+        drift = member.noise.x.copy()
+        ended = member.act({"action": np.zeros((3, 2), np.float32)})
     assert len(np.unique(drift)) == 6
-    assert not learner.noise.x.any()
+    assert not member.noise.x.any()
 
 
 @pytest.mark.parametrize(

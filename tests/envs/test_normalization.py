@@ -3,8 +3,8 @@ import torch
 
 from rltrack.envs.normalization import RunningMoments
 from rltrack.policies.policy import Policy
-from rltrack.training.learner import Learner
 from support import plan_of, train
+from support.engines import Seed
 
 COUNTER = "support.worlds:Counter"
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True, "env.kwargs.length": [5, 6]}
@@ -18,10 +18,10 @@ def test_moments_merge_batches_of_any_size():
 
 
 def test_a_replay_is_normalized_by_the_latest_statistics():
-    learner = Learner(plan_of("dqn", COUNTER, **NORMALIZED, **{"agent.gamma": 1}), 0)
+    member = Seed(plan_of("dqn", COUNTER, **NORMALIZED, **{"agent.gamma": 1}), 0)
     for _ in range(50):
-        learner.step({"action": np.zeros(1, int)})
-    batch = learner.sample()
+        member.act({"action": np.zeros(1, int)})
+    batch = member.sample()
     counts = batch["next_obs"][:, 0] * np.std(range(5)) + 2
     assert set(counts.round(2)) == {1, 2, 3, 4, 5}
     np.testing.assert_allclose(batch["reward"], counts / np.std([1, 3, 6, 10, 15]), 1e-3)

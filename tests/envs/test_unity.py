@@ -14,7 +14,7 @@ import pytest
 from rltrack import InputError, RunFailedError
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import CannotRenderError
-from rltrack.training import cohort
+from rltrack.training import trainer
 from support import config_of, plan_of, train
 from support.worlds import collect, env_config
 
@@ -168,13 +168,13 @@ def test_branches_are_one_choice(mocked, monkeypatch):
 
 @pytest.mark.slow
 def test_a_build_that_dies_fails_the_run(mocked, monkeypatch, cli):
-    advance = cohort.advance
+    advance = trainer.advance
 
-    def crash_and_advance(seeds, engine):
+    def crash_and_advance(members, engine):
         Path("crash").touch()
-        advance(seeds, engine)
+        return advance(members, engine)
 
-    monkeypatch.setattr(cohort, "advance", crash_and_advance)
+    monkeypatch.setattr(trainer, "advance", crash_and_advance)
     with pytest.raises(RunFailedError, match=r"^The Unity build game failed: .*-9 \(SIGKILL\)"):
         train("ddpg", "unity:game", name="run", **mocked)
     assert cli("runs", "run", "--json").data["status"] == "FAILED"

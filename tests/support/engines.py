@@ -1,5 +1,7 @@
 """Each built-in agent in the bare loop, on either engine."""
 
+from unittest.mock import Mock
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,8 +9,9 @@ import torch
 
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
+from rltrack.tracking.writer import RunWriter
 from rltrack.training import loop
-from rltrack.training.learner import Learner
+from rltrack.training.member import Member
 from rltrack_builtin.agents.dqn import DQN
 from support import plan_of
 
@@ -79,20 +82,15 @@ class UploadsInItsUpdate(DQN):
         return super().update(batch)
 
 
-class Seed:
-    """As much of a SeedRun as the loop needs."""
+class Seed(Member):
+    """A member for the bare loop, which writes no record."""
 
-    def __init__(self, plan, seed):
-        self.learner = Learner(plan, seed)
-        self.is_running = True
-
-    def step(self, choice):
-        self.learner.step(choice)
-        return True
+    def __init__(self, plan, seed=0):
+        super().__init__(plan, seed, Mock(spec=RunWriter), total_steps=10**9)
 
     @property
     def weights(self):
-        return torch.cat([p.detach().cpu().flatten() for p in self.learner.lane.agent.parameters()])
+        return torch.cat([p.detach().cpu().flatten() for p in self.agent.parameters()])
 
 
 def start(case, compiled, seeds=(0, 1), agent=None, buffer=None, device="cpu", **options):
@@ -102,8 +100,8 @@ def start(case, compiled, seeds=(0, 1), agent=None, buffer=None, device="cpu", *
         agent or name, env, buffer=buffer or usual_buffer, device=device, steps=100, **dotted
     )
     runs = [Seed(plan, seed) for seed in seeds]
-    lanes, notices = [run.learner.lane for run in runs], []
-    engine = CompiledEngine(lanes, notices.append) if compiled else EagerEngine(lanes)
+    learners, notices = [run.learner for run in runs], []
+    engine = CompiledEngine(learners, notices.append) if compiled else EagerEngine(learners)
     engine.notices = notices
     return runs, engine
 
@@ -122,8 +120,8 @@ def assert_engines_agree(case, seeds=(0, 1), device="cpu"):
     advance(compiled, engine, 16)
     assert engine.name == "compiled", engine.notices
     for wanted, got, before in zip(eager, compiled, first, strict=True):
-        assert wanted.learner.updates >= 4
+        assert wanted.n_updates >= 4
         assert (got.weights - wanted.weights).norm() < 0.01 * (wanted.weights - before).norm()
-        metrics = wanted.learner.lane.take_metrics()
-        assert got.learner.lane.take_metrics() == pytest.approx(metrics, rel=2e-3, abs=1e-4)
+        metrics = wanted.learner.take_metrics()
+        assert got.learner.take_metrics() == pytest.approx(metrics, rel=2e-3, abs=1e-4)
     return engine.notices

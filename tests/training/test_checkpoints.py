@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import rltrack
 from rltrack import InputError
 from rltrack.training import checkpoints
 from rltrack.training.checkpoints import Checkpoints
@@ -135,3 +136,24 @@ def test_loading_runs_no_code(tmp_path):
     Checkpoints(tmp_path).save(Payload(), 0)
     with pytest.raises(InputError, match="refused"):
         load(tmp_path)
+
+
+def test_a_class_that_says_what_it_saves_can_rename_it():
+    @rltrack.saves("count")
+    class Before:
+        def __init__(self):
+            self.count, self.cache = 3, "stale"
+
+    @rltrack.saves(count="n_steps")
+    class After:
+        def __init__(self):
+            self.n_steps, self.cache = 0, "fresh"
+
+    class Derived(After):
+        def __init__(self, own):
+            super().__init__()
+            self.own = own
+
+    assert vars(restore(After(), capture(Before()))) == {"n_steps": 3, "cache": "fresh"}
+    assert restore(Derived(1), capture(Before())).n_steps == 3
+    assert restore(Derived(1), capture(Derived(2))).own == 2

@@ -12,7 +12,7 @@ import torch
 import rltrack
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
-from rltrack.training import checkpoints, cohort
+from rltrack.training import checkpoints, trainer
 from support import plugins, quick_flags, subprocess_env, train, weights_of
 from support.comparing import assert_same_run
 from support.processes import finish, start, wait_until
@@ -24,6 +24,7 @@ REPLAY = SMALL | {"agent.learning_starts": 50, "agent.batch_size": 8, "agent.tra
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True}
 SHORT = {"env.kwargs.max_episode_steps": 45}
 PRIORITIZED = {"buffer": {"name": "prioritized", "n_step": 3, "capacity": 120}}
+CURIOUS = {"callbacks": ["support.callbacks:Curious"]}
 CASES = {
     "dqn": ("dqn", "CartPole-v1", REPLAY | PRIORITIZED | {"seeds": "0-1", "env.n_envs": 2}),
     "ddqn": ("ddqn", "LunarLander-v3", REPLAY | SHORT | {"noise.episode_decay": 0.8}),
@@ -33,6 +34,7 @@ CASES = {
     "gac": ("gac", "InvertedPendulum-v5", REPLAY | {"agent.actor_samples": 2}),
     "a2c": ("a2c", "CartPole-v1", SMALL | {"noise": "epsilon", "env.n_envs": 3}),
     "ppo": ("ppo", "Hopper-v5", SMALL | NORMALIZED | {"agent.n_steps": 36, "agent.batch_size": 12}),
+    "callback": ("dqn", "CartPole-v1", REPLAY | CURIOUS | {"seeds": "0-1"}),
     "plugin": (
         "support.plugins:PlainAgent",
         "CartPole-v1",
@@ -48,15 +50,16 @@ def run(case, name, **more):
 
 def stop_at(monkeypatch, step, how):
     """Call `how` once, in the middle of training."""
-    advance = cohort.advance
+    advance = trainer.advance
 
-    def advance_then_stop(seeds, engine):
-        advance(seeds, engine)
-        if seeds[0].learner.steps >= step:
-            monkeypatch.setattr(cohort, "advance", advance)
+    def advance_then_stop(members, engine):
+        episodes = advance(members, engine)
+        if members[0].step >= step:
+            monkeypatch.setattr(trainer, "advance", advance)
             how()
+        return episodes
 
-    monkeypatch.setattr(cohort, "advance", advance_then_stop)
+    monkeypatch.setattr(trainer, "advance", advance_then_stop)
 
 
 def crash():
@@ -214,6 +217,7 @@ pathlib.Path.replace = replace_or_die
 def test_real_kills_lose_and_double_nothing(case, engine, home, mlflow, cli, tmp_path):
     agent, env, config = CASES[case]
     config = config | {"steps": 6000, "engine": engine, "eval.every": 500, "loggers": ["mlflow"]}
+    config |= CURIOUS
     whole = train(agent, env, name="whole", **config)
 
     (tmp_path / "site").mkdir()
@@ -240,7 +244,7 @@ def test_real_kills_lose_and_double_nothing(case, engine, home, mlflow, cli, tmp
         {whole.run_id, *whole.runs.run_id}
     )
     for ids in zip(killed.runs.run_id, whole.runs.run_id, strict=True):
-        for key in ("train/episode_return", "eval/return_mean", "value/q"):
+        for key in ("train/episode_return", "eval/return_mean", "value/q", "bonus"):
             ours, theirs = (
                 [(m.step, m.value) for m in mlflow.get_metric_history(one, key)] for one in ids
             )

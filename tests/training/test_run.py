@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rltrack
-from rltrack.training import cohort
+from rltrack.training import trainer
 from support import train, weights_of
 from support.comparing import assert_same_run
 
@@ -107,15 +107,15 @@ def test_a_run_can_start_from_anothers_weights():
 def test_a_seed_that_diverges_fails_at_that_step_and_alone(
     agent, env, engine, monkeypatch, no_compiler
 ):
-    advance = cohort.advance
+    advance = trainer.advance
 
-    def poison(seeds, engine):
-        if seeds[1].learner.steps == 42:
-            [*_, last] = seeds[1].learner.lane.agent.parameters()
+    def poison(members, engine):
+        if members[1].step == 42:
+            [*_, last] = members[1].agent.parameters()
             last.detach().fill_(torch.inf)
-        advance(seeds, engine)
+        return advance(members, engine)
 
-    monkeypatch.setattr(cohort, "advance", poison)
+    monkeypatch.setattr(trainer, "advance", poison)
     result = small(env, agent, seeds="0-1", engine=engine)
     assert (result.status, result.runs.status.tolist()) == ("FAILED", ["FINISHED", "FAILED"])
     assert "Diverged at step 43" in result.runs.error[1]

@@ -1,9 +1,10 @@
 import numpy as np
 
-from rltrack import OffPolicyConfig, ReplayBuffer, Task, option
+from rltrack import OffPolicyConfig, ReplayBuffer, Task, option, saves
 from rltrack_builtin.buffers.sum_tree import SumTree
 
 
+@saves("priorities", "largest", "fresh", "chosen")
 class Prioritized(ReplayBuffer):
     """Replays transitions in proportion to their last error (Schaul et al., 2016)."""
 

@@ -1,8 +1,9 @@
 import numpy as np
 
-from rltrack import Arrays, Buffer, InputError, OnPolicyConfig, Options, Task
+from rltrack import Arrays, Buffer, InputError, OnPolicyConfig, Options, Task, saves
 
 
+@saves("filled", "incoming", "finished", "undealt")
 class Rollout(Buffer):
     """The latest `n_steps` of every stream, dealt as shuffled batches for `n_epochs`."""
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from rltrack import saves
+
 # A NumPy call costs far more than an addition, so the tree is wide and shallow.
 _FAN_OUT = 16
 
 
+@saves("levels")
 class SumTree:
     """Non-negative weights at the leaves; each node above holds the sum of its children."""
 

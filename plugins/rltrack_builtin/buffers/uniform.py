@@ -1,8 +1,9 @@
 import numpy as np
 
-from rltrack import ReplayBuffer
+from rltrack import ReplayBuffer, saves
 
 
+@saves()
 class Uniform(ReplayBuffer):
     """Replays every stored transition with the same probability."""
 

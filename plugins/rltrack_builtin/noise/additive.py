@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from rltrack import Arrays, Task, option
+from rltrack import Arrays, Task, option, saves
 from rltrack_builtin.noise.decay import DecayingNoise
 
 
@@ -32,6 +32,7 @@ class AdditiveNoise(DecayingNoise):
         return {"action": action + (self.rng.random((len(action), 1)) < epsilon) * noise}
 
 
+@saves()
 class Normal(AdditiveNoise):
     """Adds independent Gaussian noise."""
 
@@ -39,6 +40,7 @@ class Normal(AdditiveNoise):
         return self.config.sigma * self.rng.standard_normal(shape)
 
 
+@saves("x")
 class OrnsteinUhlenbeck(AdditiveNoise):
     """Adds noise that drifts back to zero, and starts there each episode."""
 

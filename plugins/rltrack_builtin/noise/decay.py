@@ -5,9 +5,10 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from rltrack import Noise, Options, Task, option
+from rltrack import Noise, Options, Task, option, saves
 
 
+@saves("held", "held_until", "episodes")
 class DecayingNoise(Noise):
     """Noise whose ε falls linearly over steps, or by a factor after each episode."""
 

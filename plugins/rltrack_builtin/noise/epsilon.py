@@ -1,9 +1,10 @@
 import numpy as np
 
-from rltrack import Arrays, option
+from rltrack import Arrays, option, saves
 from rltrack_builtin.noise.decay import DecayingNoise
 
 
+@saves()
 class EpsilonGreedy(DecayingNoise):
     """Takes a uniformly random action with probability ε."""
 

@@ -1,8 +1,9 @@
 import numpy as np
 
-from rltrack import Arrays, Noise
+from rltrack import Arrays, Noise, saves
 
 
+@saves()
 class NoNoise(Noise):
     """Leaves actions as the agent chose them."""
 

@@ -1,4 +1,4 @@
-"""One seed's place in an engine: its agent, and the calls that the loop makes on it."""
+"""A member's agent in an engine: the calls that the loop makes on it, and their metrics."""
 
 import re
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rltrack.engines.devices import move
 from rltrack.plugin.agent import Agent, Batch
+from rltrack.plugin.saving import saves
 
 Method: TypeAlias = Literal["explore", "prepare", "update", "delayed_update"]
 Tensors: TypeAlias = dict[str, Tensor]
@@ -20,7 +21,8 @@ CLOCK = "_clock"
 _LOSS = re.compile(r"loss(es)?(/.*)?|.*[\W_]loss", re.IGNORECASE)
 
 
-class Lane:
+@saves("tallies", "gaps", "torch_rngs")
+class Learner:
     """Runs an agent's methods on named tensors, and sums their metrics without leaving the device.
 
     A tally is a float64 tensor: the number of updates, the step at which a loss first was not
@@ -97,7 +99,7 @@ class Lane:
         return None
 
     def tensors(self) -> Tensors:
-        """Every tensor of the seed's state, once, under a name that is the same in every lane."""
+        """Every tensor of its state, once, under a name that is the same in every learner."""
         named = {f"tally {names}": tally for names, tally in self.tallies.items()}
         named |= {f"gaps {names}": gaps for names, gaps in self.gaps.items()}
         for path, module in self.agent.named_modules():
@@ -106,7 +108,7 @@ class Lane:
         first_names = {id(tensor): name for name, tensor in reversed(named.items())}
         return {name: tensor for name, tensor in named.items() if first_names[id(tensor)] == name}
 
-    def clone(self) -> "Lane":
+    def clone(self) -> "Learner":
         # A tensor may be a view of all seeds' storage, which deepcopy would copy whole.
         copies: dict[int, Any] = {
             id(tensor): tensor.detach().clone()

@@ -1,0 +1,95 @@
+"""Putting a job together: its members, their engine, and the callbacks in their order."""
+
+import random
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.eager import EagerEngine
+from rltrack.plugin.callback import Observer
+from rltrack.training.callbacks.checkpointing import Checkpointing
+from rltrack.training.callbacks.evaluation import Evaluation, MeanEvaluation
+from rltrack.training.callbacks.final import FinalTest, Video
+from rltrack.training.callbacks.metrics import EngineFacts, Episodes, Health, MeanMetrics, Metrics
+from rltrack.training.callbacks.plots import Plots
+from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, WarmStart
+from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.group import Group
+from rltrack.training.job import Job
+from rltrack.training.member import Member
+from rltrack.training.plan import Plan
+from rltrack.training.trainer import Schedule, Trainer
+from rltrack.training.writers import Writers
+
+
+class Training:
+    """A job that has started, from its latest checkpoint if any. `cleanup` closes what it opens."""
+
+    def __init__(
+        self, job: Job, writers: Writers, cleanup: ExitStack, judge: Judge | None = None
+    ) -> None:
+        config, checkpoints = job.config, Checkpoints(job.folder)
+        plan = Plan(config, job.device)
+        state = checkpoints.load(plan.device, writers.say)
+        if not state and job.has_saved():  # a part of a study; a run would have been refused
+            writers.say(f"Warning: {job.title} has lost its checkpoint, and starts again.")
+
+        self.members = members = _new_members(job, plan, writers, cleanup)
+        learners = [member.learner for member in members]
+        # One that fell back to eager would compile again until it met the same failure.
+        is_eager = "eager" in (plan.engine(), state and state["engine"])
+        engine = EagerEngine(learners) if is_eager else CompiledEngine(learners, writers.say)
+        self.group = Group(job, writers, members, engine)
+        self.checkpointing = Checkpointing(checkpoints, plan)
+
+        saved = state["members"] if state else [None] * len(members)
+        of_members = [
+            _schedule(*pair, writers, cleanup) for pair in zip(members, saved, strict=True)
+        ]
+        of_group = [
+            RestoreGroup(state),
+            EngineFacts(),
+            MeanMetrics(),
+            MeanEvaluation(config.eval.every),
+            *([Pruning(judge, config.eval.every)] if judge else []),
+            self.checkpointing,
+            Plots(),
+        ]
+        self.trainer = Trainer(engine, of_members, [Schedule(self.group, of_group)])
+        self.trainer.start()
+
+    def checkpoint(self) -> None:
+        self.checkpointing.save(self.group)
+
+
+def _new_members(job: Job, plan: Plan, writers: Writers, cleanup: ExitStack) -> list[Member]:
+    # For envs and plugins that draw from the global generators.
+    random.seed(job.config.seeds[0])
+    np.random.seed(job.config.seeds[0])
+    members = []
+    for seed, writer in zip(job.config.seeds, writers.seeds, strict=True):
+        members.append(Member(plan, seed, writer, job.total_steps))
+        cleanup.callback(members[-1].envs.close)
+    return members
+
+
+def _schedule(
+    member: Member, state: dict[str, Any] | None, writers: Writers, cleanup: ExitStack
+) -> Schedule[Member]:
+    config, test = member.plan.config, FinalTest()
+    callbacks: list[Observer[Member]] = [
+        *([WarmStart(writers)] if config.init and not state else []),
+        Health(),
+        *member.callbacks,
+        *([RestoreMember(state)] if state else []),
+        Episodes(cleanup),
+        Stopping(config.stop),
+        Metrics(),
+        Evaluation(config.eval.every),
+        test,
+        *([Video(test)] if config.video.episodes else []),
+    ]
+    return Schedule(member, callbacks)

@@ -1,0 +1,72 @@
+"""Saving a group, so that it can be resumed."""
+
+import random
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from rltrack.engines.torch_internals import has_cpp_compiler, has_triton
+from rltrack.plugin.callback import Observer
+from rltrack.policies.policy import save_snapshot
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.group import Group
+from rltrack.training.member import Member
+from rltrack.training.plan import Plan
+from rltrack.training.state import capture
+
+
+class Checkpointing(Observer[Group]):
+    """The last checkpoint comes before any `on_end`, so an extended run goes on as if unbroken."""
+
+    def __init__(self, checkpoints: Checkpoints, plan: Plan) -> None:
+        self.interval = plan.config.checkpoint.every
+        self._checkpoints = checkpoints
+        self._setting = setting_of(plan)  # now, before a file can be edited
+
+    def on_interval(self, run: Group) -> None:
+        if run.is_running or run.job.keeps_state:
+            self.save(run)
+
+    def save(self, group: Group) -> None:
+        state = {
+            "members": [member.state_dict() for member in group.members],
+            "step": group.step,
+            "is_pruned": group.is_pruned,
+            "engine": group.engine.name,
+            "setting": self._setting,
+            "globals": capture([random.getstate(), np.random.get_state()]),
+            "torch_rng": torch.get_rng_state(),
+        }
+        self._checkpoints.save(state, group.step)
+        for member in group.members:
+            summarize(member)
+
+
+def summarize(member: Member) -> None:
+    """Bring the record's summary and best.pt up to date."""
+    member.writer.summarize(
+        steps=member.step,
+        episodes=member.episode_log.count,
+        updates=member.n_updates,
+        seconds=member.episode_log.seconds,
+        solved=member.episode_log.solved,
+        stop_reason=member.stop_reason,
+        threshold=member.plan.threshold,
+        evaluations=member.evaluations,
+        best_evaluation=max((score for _, score in member.evaluations), default=None),
+    )
+    if member.best:
+        save_snapshot(member.best, member.writer.folder / "checkpoints/best.pt")
+
+
+def setting_of(plan: Plan) -> dict[str, str]:
+    """What a resumed run must share with its checkpoint to go on bit for bit."""
+    libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
+    engine = plan.engine()
+    if engine == "compiled" and plan.device.type == "cpu" and not has_cpp_compiler():
+        engine = "traced, without a compiler"
+    elif engine == "compiled" and plan.device.type == "cuda" and not has_triton():
+        engine = "captured, without Triton"
+    files = {f"checksum of {name}": value for name, value in plan.sources.items()}
+    return {"device": plan.device.type, "engine": engine, **libraries, **files}

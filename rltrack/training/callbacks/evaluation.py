@@ -1,0 +1,68 @@
+"""Scoring a member's policy as it learns, and keeping the best."""
+
+from statistics import fmean, pstdev
+from typing import Any
+
+from rltrack.plugin.callback import Observer
+from rltrack.policies.playing import NotFiniteError, Played, play
+from rltrack.policies.policy import Policy
+from rltrack.seeding import Purpose, episode_seeds
+from rltrack.training.group import Group
+from rltrack.training.member import Member
+
+
+class Evaluation(Observer[Member]):
+    def __init__(self, every: int) -> None:
+        self.interval = every
+
+    def on_start(self, run: Member) -> None:
+        if run.step == 0 and self.interval:
+            self.on_interval(run)
+
+    def on_interval(self, run: Member) -> None:
+        if not run.check_finite() or (run.evaluations and run.evaluations[-1][0] == run.step):
+            return
+        snapshot, count = run.snapshot(), run.plan.config.eval.episodes
+        if played := play_snapshot(run, snapshot, Purpose.EVALUATION, count):
+            self._report(run, snapshot, [episode.score for episode in played])
+
+    on_end = on_interval  # for a run that was stopped before its first step
+
+    def _report(self, run: Member, snapshot: dict[str, Any], scores: list[float]) -> None:
+        mean, deviation = fmean(scores), pstdev(scores)
+        if all(mean >= earlier for _, earlier in run.evaluations):
+            run.best = snapshot
+        run.evaluations.append((run.step, mean))
+        metrics = {"eval/return_mean": mean, "eval/return_std": deviation}
+        run.writer.metrics(run.step, metrics)
+        run.writer.note(f"Step {run.step}: evaluation {mean:.6g} ± {deviation:.3g}")
+        for callback in run.callbacks:
+            callback.on_evaluation(run, dict(metrics))
+
+
+class MeanEvaluation(Observer[Group]):
+    """A member that has stopped early still counts, with its last score."""
+
+    def __init__(self, every: int) -> None:
+        self.interval = every
+
+    def on_start(self, run: Group) -> None:
+        if run.step == 0:
+            self.on_interval(run)
+
+    def on_interval(self, run: Group) -> None:
+        scored = [member for member in run.members if member.evaluations and not member.failure]
+        run.log_means({"eval/return_mean": member.evaluations[-1][1]} for member in scored)
+
+
+def play_snapshot(
+    member: Member, snapshot: dict[str, Any], purpose: Purpose, count: int
+) -> list[Played]:
+    """No episodes if the policy turns out to have diverged, which fails the member."""
+    config = member.plan.config
+    policy = Policy(snapshot, member.plan.device, config.agent)
+    try:
+        return play(policy, config, episode_seeds(member.seed, purpose, count))
+    except NotFiniteError as error:
+        member.check_finite(str(error))
+        return []

@@ -1,0 +1,98 @@
+"""A member's last work: saving, testing and filming its best and final policies."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from rltrack.envs.world import CannotRenderError
+from rltrack.plugin.callback import Observer
+from rltrack.policies.playing import Played, film
+from rltrack.policies.policy import Policy, save_snapshot
+from rltrack.seeding import Purpose
+from rltrack.tracking.plots import optional
+from rltrack.tracking.writer import RunWriter
+from rltrack.training.callbacks.checkpointing import summarize
+from rltrack.training.callbacks.evaluation import play_snapshot
+from rltrack.training.member import Member
+
+
+class Tested(NamedTuple):
+    snapshot: dict[str, Any]
+    episodes: list[Played]
+
+
+class FinalTest(Observer[Member]):
+    """A member that has diverged gets no scores, but keeps its best.pt."""
+
+    def __init__(self) -> None:
+        self.policies: dict[str, Tested] = {}
+        """`final` and `best`, once they have been tested."""
+
+    def on_end(self, run: Member) -> None:
+        summarize(run)
+        if run.best:
+            run.writer.artifact("checkpoints/best.pt")
+        if run.failure or not run.best:
+            return
+        snapshot = run.snapshot()
+        save_snapshot(snapshot, run.writer.folder / "checkpoints/final.pt")
+        run.writer.artifact("checkpoints/final.pt")
+
+        final = _test(run, snapshot)
+        best = final if run.best["step"] == run.step else _test(run, run.best)
+        if not run.failure:
+            self.policies = {"final": final, "best": best}
+            count = run.plan.config.eval.test_episodes
+            returns = {
+                f"{name}_return": fmean(episode.score for episode in policy.episodes[:count])
+                for name, policy in self.policies.items()
+            }
+            run.log({f"test/{name}": value for name, value in returns.items()})
+            run.writer.summarize(**returns)
+
+
+class Video(Observer[Member]):
+    """Films the first episodes of the test."""
+
+    def __init__(self, test: FinalTest) -> None:
+        self._test = test
+
+    def on_end(self, run: Member) -> None:
+        config, writer, policies = run.plan.config, run.writer, self._test.policies
+        videos = {name: f"videos/{name}.{config.video.format}" for name in policies}
+        with optional(writer, f"the videos of seed {run.seed}"), _one_notice(writer):
+            for name, (snapshot, episodes) in policies.items():
+                path = writer.folder / videos[name]
+                if name == "best" and policies["best"] is policies["final"]:
+                    shutil.copyfile(writer.folder / videos["final"], path)
+                else:
+                    policy = Policy(snapshot, component=config.agent)
+                    film(policy, config, episodes[: config.video.episodes], path)
+                writer.artifact(videos[name])
+
+
+def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
+    config = member.plan.config
+    count = max(config.eval.test_episodes, config.video.episodes)
+    return Tested(snapshot, play_snapshot(member, snapshot, Purpose.TEST, count))
+
+
+@contextmanager
+def _one_notice(writer: RunWriter) -> Iterator[None]:
+    """That the env cannot render is said by the first seed to find out, in whichever process."""
+    try:
+        yield
+    except CannotRenderError as error:
+        top = writer.reader().info
+        while top.parent:
+            top = top.parent
+        # On a cluster's machine a study has no record, only the folder that holds its trials.
+        folder = top.folder.parent if top.kind == "trial" else top.folder
+        try:
+            (folder / "no-video").touch(exist_ok=False)
+        except FileExistsError:
+            writer.note(str(error))
+        else:
+            writer.say(str(error))

@@ -1,0 +1,75 @@
+"""Logging what a member measures as it learns, and its group's means."""
+
+from contextlib import ExitStack
+
+from rltrack.plugin.callback import Observer
+from rltrack.plugin.episode import Episode
+from rltrack.training.group import Group
+from rltrack.training.member import Member
+
+
+class Health(Observer[Member]):
+    """Fails a member that has diverged."""
+
+    def on_interval(self, run: Member) -> None:
+        run.check_finite()
+
+
+class Episodes(Observer[Member]):
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+
+    def on_start(self, run: Member) -> None:
+        run.writer.resume_from(run.step)
+        run.episode_log.start(run.plan.env_name, run.plan.n_agents)
+        self._cleanup.callback(run.episode_log.close)
+
+    def on_episode(self, run: Member, episode: Episode) -> None:
+        run.episode_log.add(episode.returns, episode.length, run.step)
+
+
+class Metrics(Observer[Member]):
+    """Logs the means of what the agent has reported, the noise's metrics and the speed."""
+
+    def on_start(self, run: Member) -> None:
+        self._last = run.step, run.episode_log.seconds
+        self._warned_of: set[str] = set()
+
+    def on_interval(self, run: Member) -> None:
+        if run.failure:
+            return
+        self._warn_of_gaps(run)
+        (step, seconds), self._last = self._last, (run.step, run.episode_log.seconds)
+        speed = {"time/steps_per_second": (run.step - step) / max(self._last[1] - seconds, 1e-9)}
+        run.log(run.learner.take_metrics() | run.noise.metrics(run.step) | speed)
+        if (rolling := run.episode_log.rolling_return) is not None:
+            run.recent_metrics["train/rolling_return"] = rolling
+
+    def _warn_of_gaps(self, run: Member) -> None:
+        for name in run.learner.not_finite():
+            if name not in self._warned_of:
+                self._warned_of.add(name)
+                run.writer.say(
+                    f"Warning: the metric {name} of seed {run.seed} was not finite by step "
+                    f"{run.step}. Such values are left out of its mean."
+                )
+
+
+class MeanMetrics(Observer[Group]):
+    def on_interval(self, run: Group) -> None:
+        run.log_means(member.recent_metrics for member in run.members)
+        for member in run.members:
+            member.recent_metrics.clear()
+
+    on_end = on_interval
+
+
+class EngineFacts(Observer[Group]):
+    """Again at the end, since a compiled engine may have fallen back."""
+
+    def on_start(self, run: Group) -> None:
+        facts = {"engine": run.engine.name, "device": str(run.plan.device)}
+        run.writers.tags({f"rltrack.{name}": value for name, value in facts.items()})
+        run.writers.summarize(**facts)
+
+    on_end = on_start

@@ -1,0 +1,168 @@
+"""A member: one seed of one config, with all that its training depends on."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rltrack.engines.learner import CLOCK, Learner
+from rltrack.envs.envs import Envs
+from rltrack.envs.normalization import Normalizer
+from rltrack.plugin.callback import Run
+from rltrack.plugin.episode import Episode
+from rltrack.plugin.task import Arrays
+from rltrack.policies.policy import config_in_snapshot, take_snapshot
+from rltrack.seeding import Purpose, generator
+from rltrack.tracking.episodes import EpisodeLog
+from rltrack.tracking.numbers import as_numbers
+from rltrack.tracking.writer import RunWriter
+from rltrack.training.plan import Plan
+from rltrack.training.row_hooks import RowHooks
+from rltrack.training.state import capture, restore
+
+_STATE = (
+    *("step", "n_episodes", "n_updates", "stop_reason", "failure"),
+    *("agent", "learner", "envs", "buffer", "noise", "normalizer", "warm_up_rng", "callbacks"),
+    *("episode_log", "evaluations", "best", "recent_metrics"),
+)
+
+
+class Member(Run):
+    """The loop calls `observe`, `act` and `sample`. Callbacks get it as their `run`."""
+
+    def __init__(self, plan: Plan, seed: int, writer: RunWriter, total_steps: int) -> None:
+        self.plan, self.task, self.seed, self.writer = plan, plan.task, seed, writer
+        self.step = self.n_episodes = self.n_updates = 0
+        self.total_steps = total_steps
+        self.is_running = True
+        self.stop_reason: str | None = None
+        self.failure: str | None = None
+
+        self.callbacks = plan.new_callbacks(seed)
+        self.agent = plan.new_agent(int(generator(seed, Purpose.AGENT).integers(2**63)))
+        self.learner = Learner(self.agent, plan.device, plan.buffer.uses_priorities)
+        self.buffer = plan.buffer(
+            plan.buffer_options, plan.agent_options, plan.task, generator(seed, Purpose.BUFFER)
+        )
+        self.noise = plan.noise(plan.noise_options, plan.task, generator(seed, Purpose.NOISE))
+        self.normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
+        self.envs = Envs(plan.config.env, generator(seed, Purpose.ENVS))
+        self.warm_up_rng = generator(seed, Purpose.WARM_UP)
+        self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
+        self._change_transitions = RowHooks.of(self.callbacks, "transitions")
+        self._change_batch = RowHooks.of(self.callbacks, "batch")
+
+        self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
+        self.evaluations: list[tuple[int, float]] = []
+        self.best: dict[str, Any] | None = None
+        """The snapshot of the policy that did best in evaluation."""
+        self.recent_metrics: dict[str, float] = {}
+        """Those that its group has yet to average."""
+
+    def observe(self) -> Arrays:
+        return {"obs": self.normalizer.observations(self.envs.obs)}
+
+    def act(self, choice: Arrays) -> list[Episode]:
+        """Carry out the agent's choice and store what follows. Returns the episodes that ended."""
+        if not (decision := self._decide(choice)):
+            self.check_finite("an action is not finite")
+            return []
+        transitions, episodes = self.envs.step({"obs": self.envs.obs, **decision})
+        if not transitions:
+            return episodes
+        self._store(transitions)
+        self.step += len(transitions["stream"])
+        self.is_running = self.is_running and self.step < self.total_steps
+        if episodes or self.envs.streams_end_apart:
+            ended = transitions["terminated"] | transitions["truncated"]
+            for stream in transitions["stream"][ended].tolist():
+                self.noise.reset(stream)
+        for episode in episodes:
+            if not math.isfinite(episode.score):
+                self.check_finite("an episode's return is not finite")
+                return []
+            self.n_episodes += 1
+            self.noise.end_episode(episode.score)
+        return episodes
+
+    def sample(self) -> Arrays:
+        batch = self.buffer.sample()
+        self.n_updates += 1
+        if self._change_batch:
+            batch = self._change_batch(batch)
+        if not self.buffer.on_policy:
+            batch = self.normalizer.normalize(batch)
+        return {**batch, CLOCK: np.array([self.step, self.n_episodes])}
+
+    def check_finite(self, symptom: str | None = None) -> bool:
+        """Fail if a loss or a weight is not finite, or if there is some other symptom."""
+        if not self.failure and ((value := self.learner.diverged_value()) or symptom):
+            cause = f"{value} is not finite" if value else symptom
+            self.failure = f"Diverged at step {self.learner.diverged_at() or self.step}: {cause}."
+            self.is_running = False
+            self.writer.say(f"Seed {self.seed} failed. {self.failure}")
+        return not self.failure
+
+    def snapshot(self) -> dict[str, Any]:
+        policy = take_snapshot(self.plan.config, self.agent, self.normalizer, self.step)
+        return policy | {"spaces": self.plan.spaces, "sources": self.plan.sources}
+
+    def log(self, values: Mapping[str, float]) -> None:
+        numbers = as_numbers(values)
+        self.writer.metrics(self.step, numbers)
+        self.recent_metrics |= numbers
+
+    def log_image(self, name: str, array: ArrayLike) -> None:
+        self.writer.image(self.step, name, array)
+
+    def log_histogram(self, name: str, values: ArrayLike) -> None:
+        self.writer.histogram(self.step, name, values)
+
+    def log_artifact(self, path: str | Path, name: str | None = None) -> None:
+        self.writer.copy_artifact(Path(path), name or Path(path).name)
+
+    def call_envs(self, method: str, *args: Any) -> list[Any]:
+        return self.envs.call(method, *args)
+
+    def stop(self, reason: str) -> None:
+        self.is_running = False
+        if self.stop_reason is None:
+            self.stop_reason = str(reason)
+            self.writer.say(f"Seed {self.seed} stops at step {self.step}: {reason}")
+
+    def state_dict(self) -> dict[str, Any]:
+        seen: set[int] = set()  # so that what a callback shares with the agent is saved once
+        return {name: capture(getattr(self, name), seen) for name in _STATE}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _STATE:
+            setattr(self, name, restore(getattr(self, name), state[name]))
+        has_ended = self.failure or self.stop_reason is not None
+        self.is_running = self.step < self.total_steps and not has_ended
+        if self.best:  # one from 0.1.0 may hold secrets
+            self.best |= config_in_snapshot(self.plan.config)
+
+    def _decide(self, choice: Arrays) -> Arrays | None:
+        """None if an action is not finite."""
+        decision = choice | self.noise.apply(choice["action"], self.step)
+        if self.step < self._warm_up:
+            decision["action"] = self.task.random_actions(self.warm_up_rng)
+        elif not self.task.discrete:
+            action = decision["action"]
+            if not math.isfinite(sum(action.ravel().tolist())):
+                return None
+            # These spare the Python wrapper that `clip` goes through.
+            decision["action"] = np.minimum(np.maximum(action, -1), 1, dtype=np.float32)
+        return decision
+
+    def _store(self, transitions: Arrays) -> None:
+        self.normalizer.shape_rewards(transitions)
+        if self._change_transitions:
+            transitions = self._change_transitions(transitions)
+        # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
+        on_policy = self.buffer.on_policy
+        self.buffer.add(self.normalizer.normalize(transitions) if on_policy else transitions)
+        self.normalizer.observe(transitions)
