@@ -11,10 +11,12 @@ import torch
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import checksums
-from rltrack.engines.devices import choose_device
+from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.envs.space_data import space_to_data
 from rltrack.errors import InputError
+from rltrack.nn.encoder import Encoder
+from rltrack.nn.encoders import new_encoder
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
 from rltrack.plugin.callback import Callback
@@ -42,6 +44,8 @@ class Plan:
         self.agent, self.agent_options = config.agent.load("agent")
         self.buffer, self.buffer_options = config.buffer.load("buffer")
         self.noise, self.noise_options = config.noise.load("noise")
+        encoder = config.agent.chosen_encoder()
+        self.encoder: type[Encoder] | None = encoder.load("encoder")[0] if encoder else None
         self.callbacks = [callback.load("callback") for callback in config.callbacks]
         self.env_name = short_name(config.env.id)
         with closing(make_world(config.env)) as world:
@@ -56,6 +60,7 @@ class Plan:
                 horizon=config.steps,
                 stacked_frames=world.stacked_frames,
                 image_parts=world.observations.image_parts,
+                part_shapes=world.observations.part_shapes,
             )
             self.spaces = {
                 "observation": space_to_data(world.observations.space),
@@ -67,6 +72,7 @@ class Plan:
         self._check_mix()
         self.needs = needs_of_a_seed(self)
         check_memory(self.needs, self.device, Load(len(config.seeds)))
+        self._check_encoder()
         self.buffer.check(self.buffer_options, self.agent_options, self.task)
         if config.env.normalize_obs and self.task.sees_images:
             raise InputError(
@@ -88,7 +94,7 @@ class Plan:
         acting = self.config.steps / self.task.n_streams / 10  # a tenth of an update each
         work = n_runs * len(self.config.seeds) * (self.updates_per_seed() + acting)
         repays = self.device.type == "cuda" or work >= _UPDATES_THAT_REPAY_COMPILING
-        return "compiled" if self.agent.traceable and repays else "eager"
+        return "compiled" if repays and not self._untraceable() else "eager"
 
     def new_agent(self, seed: int) -> Agent:
         """Seeds torch's global generators, from which layers draw their first weights."""
@@ -149,8 +155,27 @@ class Plan:
                 f"The agent {agent} cannot learn from actions that the noise {self._name('noise')} "
                 f"has changed. Use one of: {fitting}."
             )
-        if self.config.engine == "compiled" and not self.agent.traceable:
-            raise InputError(f"The agent {agent} is not traceable. Use --engine eager or auto.")
+        if self.config.engine == "compiled" and (part := self._untraceable()):
+            raise InputError(f"The {part} is not traceable. Use --engine eager or auto.")
+
+    def _check_encoder(self) -> None:
+        """Refuse one that does not fit the task. A crash is for the run to report, in full."""
+        if not self.encoder:
+            return
+        try:
+            with process_set_up(torch.device("cpu")):
+                new_encoder(self.task, self.agent_options)
+        except InputError:
+            raise
+        except Exception:
+            return
+
+    def _untraceable(self) -> str | None:
+        if not self.agent.traceable:
+            return f"agent {self._name('agent')}"
+        if self.encoder and not self.encoder.traceable:
+            return f"encoder {self.encoder.__name__}"
+        return None
 
     def _name(self, kind: ComponentKind) -> str:
         return short_name(getattr(self.config, kind).name)

@@ -71,7 +71,15 @@ def test_an_encoders_secret_is_not_stored():
 )
 def test_a_wrong_count_of_features_is_explained(name, complaint):
     with pytest.raises(InputError, match=complaint):
-        Network(VECTOR, 2, ArchitectureConfig(encoder=f"support.encoders:{name}"))
+        plan_of("dqn", "CartPole-v1", **{"agent.encoder": f"support.encoders:{name}"})
+
+
+def test_an_encoder_that_is_not_traceable_keeps_its_agent_eager():
+    config = {"agent.encoder": "support.encoders:Stock", "steps": 10**6}
+    assert plan_of("dqn", "CartPole-v1", **config).engine() == "eager"
+    assert plan_of("dqn", "CartPole-v1", **config | {"agent.encoder": WIDE}).engine() == "compiled"
+    with pytest.raises(InputError, match="The encoder Stock is not traceable"):
+        plan_of("dqn", "CartPole-v1", engine="compiled", **config)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -21,6 +21,19 @@ class Wide(Encoder):
         return self.affine(obs.flatten(1).float()).tanh()
 
 
+class Stock(Wide):
+    """With torch's own layers that act differently in training."""
+
+    traceable = False
+
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.after = nn.Sequential(nn.BatchNorm1d(config.width), nn.Dropout(0.5))
+
+    def forward(self, obs):
+        return self.after(super().forward(obs))
+
+
 class Miscounts(Wide):
     def forward(self, obs):
         return obs
