@@ -27,6 +27,6 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
 
 
 def _call(learner: Learner, method: Method, arrays: Arrays) -> Arrays:
-    run = learner.run if learner.agent.traceable else learner.run_with_own_rng
+    run = learner.run_with_own_rng if learner.may_draw_from_torch else learner.run
     outputs = run(method, to_tensors(arrays, learner.device))
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rltrack.engines.devices import move
+from rltrack.nn.encoder import Encoder
 from rltrack.plugin.agent import Agent, Batch
+from rltrack.plugin.randomness import random_of_update
 from rltrack.plugin.saving import saves
 
 Method: TypeAlias = Literal["explore", "prepare", "update", "delayed_update"]
@@ -36,6 +38,9 @@ class Learner:
         self.tallies: dict[tuple[str, ...], Tensor] = {}
         self.gaps: dict[tuple[str, ...], Tensor] = {}
         self.torch_rngs = _get_rngs(device)
+        # A traceable agent vouches for its own code, not for that of an encoder that it is given.
+        has_encoder = any(isinstance(module, Encoder) for module in agent.modules())
+        self.may_draw_from_torch = has_encoder or not agent.traceable
 
     def run(self, method: Method, inputs: Tensors) -> Tensors:
         if method in ("update", "delayed_update"):
@@ -120,7 +125,11 @@ class Learner:
     def _update(self, method: Method, inputs: Tensors) -> Tensors:
         clock = inputs.pop(CLOCK)
         self.agent.clock.counts.copy_(clock)
-        update = getattr(self.agent, method)(Batch(**inputs))
+        token = random_of_update.set(self.agent.random)
+        try:
+            update = getattr(self.agent, method)(Batch(**inputs))
+        finally:
+            random_of_update.reset(token)
         if update.metrics:
             self._add_to_tally(update.metrics, clock[:1])
         if not (self.wants_priority and method == "update"):

@@ -4,7 +4,7 @@ from rltrack.nn.config import Activation, ArchitectureConfig, Initialization, Ne
 from rltrack.nn.encoder import Encoder
 from rltrack.nn.encoders import CNN, Flat
 from rltrack.nn.functions import advantages, huber, pick
-from rltrack.nn.layers import linear
+from rltrack.nn.layers import Dropout, linear
 from rltrack.nn.networks import Network
 from rltrack.nn.optimizer import Optimizer
 from rltrack.nn.policies import Categorical, Gaussian, StochasticActor
@@ -15,6 +15,7 @@ __all__ = [
     "Activation",
     "ArchitectureConfig",
     "Categorical",
+    "Dropout",
     "Encoder",
     "Every",
     "Flat",

@@ -44,3 +44,4 @@ class ArchitectureConfig(NetworkConfig):
         None, "Makes features of observations; null is `cnn` for images, else `flat`"
     )
     layer_norm: bool = option(False, "Normalize each hidden layer before its activation")
+    dropout: float = option(0.0, "Share of hidden units that an update leaves out", ge=0, lt=1)

@@ -12,7 +12,7 @@ from rltrack.plugin.task import Task
 class Encoder(nn.Module, ABC):
     """Maps observations to features, in front of a network's hidden layers.
 
-    Each network of an agent builds its own.
+    Each network of an agent builds its own. It is in training mode only during an update.
     """
 
     Config: ClassVar[type[Options]] = Options

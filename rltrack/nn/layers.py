@@ -2,9 +2,11 @@
 
 from math import sqrt
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rltrack.nn.config import Initialization, NetworkConfig
+from rltrack.plugin.randomness import random_of_update
 
 
 def linear(n_in: int, n_out: int, config: NetworkConfig, gain: float = sqrt(2)) -> nn.Linear:
@@ -32,3 +34,22 @@ def initialize(
             nn.init.normal_(layer.weight, std=scale)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
+
+
+class Dropout(nn.Module):
+    """Dropout that can be traced: it draws from the seed's generator, and only in an update."""
+
+    rate: Tensor
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        if not 0 <= rate < 1:
+            raise ValueError(f"A dropout rate should be at least 0 and below 1, not {rate}.")
+        # A tensor, so that runs which differ only in it share a graph.
+        self.register_buffer("rate", torch.tensor(float(rate)), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if (random := random_of_update.get()) is None:
+            return features
+        is_kept = random.uniform(*features.shape) >= self.rate
+        return features * is_kept / (1 - self.rate)

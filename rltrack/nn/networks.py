@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from rltrack.nn.config import Activation, ArchitectureConfig, NetworkConfig
 from rltrack.nn.encoders import CNN, new_encoder
-from rltrack.nn.layers import linear
+from rltrack.nn.layers import Dropout, linear
+from rltrack.plugin.randomness import random_of_update
 from rltrack.plugin.task import Task
 
 _ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
@@ -54,7 +55,8 @@ class Network(nn.Module):
     def forward(self, obs: Tensor, action: Tensor | None = None) -> Tensor:
         """`action` may have leading axes that `obs` lacks: several actions for each state."""
         if (encoder := getattr(self, self._encoder_name)) is not None:
-            obs = encoder(obs)
+            is_updating = random_of_update.get() is not None
+            obs = (encoder if encoder.training == is_updating else encoder.train(is_updating))(obs)
         if action is None:
             return self.layers(obs)
         return self.layers(torch.cat([obs.expand(*action.shape[:-1], -1), action], -1))
@@ -64,6 +66,9 @@ def _activation(width: int, config: NetworkConfig) -> nn.Module:
     """One module with whatever goes before it, so that no option renames the layers' weights."""
     activation = _ACTIVATIONS[config.activation]()
     steps: OrderedDict[str, nn.Module] = OrderedDict()
-    if isinstance(config, ArchitectureConfig) and config.layer_norm:
-        steps["norm"] = nn.LayerNorm(width)
+    if isinstance(config, ArchitectureConfig):
+        if config.dropout:
+            steps["dropout"] = Dropout(config.dropout)
+        if config.layer_norm:
+            steps["norm"] = nn.LayerNorm(width)
     return nn.Sequential(steps | {"activation": activation}) if steps else activation

@@ -1,5 +1,6 @@
 """An agent's source of random numbers, the same on every engine and device."""
 
+from contextvars import ContextVar
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -38,3 +39,7 @@ class Random:
             self.generator.standard_normal(dtype=np.float32, out=values)
         else:
             self.generator.random(dtype=np.float32, out=values)
+
+
+random_of_update: ContextVar[Random | None] = ContextVar("random_of_update", default=None)
+"""That of the agent which is updating, for its dropout. None while it acts."""

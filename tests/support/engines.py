@@ -111,10 +111,10 @@ def advance(runs, engine, steps):
         loop.advance(runs, engine)
 
 
-def assert_engines_agree(case, seeds=(0, 1), device="cpu"):
+def assert_engines_agree(case, seeds=(0, 1), device="cpu", **options):
     """The reference is always the eager engine on the CPU. Returns the notices."""
-    eager, reference = start(case, False, seeds)
-    compiled, engine = start(case, True, seeds, device=device)
+    eager, reference = start(case, False, seeds, **options)
+    compiled, engine = start(case, True, seeds, device=device, **options)
     first = [run.weights for run in eager]
     advance(eager, reference, 16)
     advance(compiled, engine, 16)

@@ -14,10 +14,11 @@ class ActorCriticConfig(ArchitectureConfig, OffPolicyConfig):
     critic_hidden: Sizes | None = option(None, "The critics' own `hidden`", min_length=1)
     critic_weight_decay: float | None = option(None, "The critics' own `weight_decay`", ge=0)
     critic_max_grad_norm: float | None = option(None, "The critics' own `max_grad_norm`", gt=0)
+    critic_dropout: float | None = option(None, "The critics' own `dropout`", ge=0, lt=1)
 
     def for_critic(self) -> NetworkConfig:
         """These options, with the critics' own in place of the actor's where they are set."""
-        names = ("hidden", "weight_decay", "max_grad_norm")
+        names = ("hidden", "weight_decay", "max_grad_norm", "dropout")
         own = {name: getattr(self, f"critic_{name}") for name in names}
         return self.model_copy(update={name: own[name] for name in names if own[name] is not None})
 
