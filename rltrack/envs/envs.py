@@ -1,104 +1,207 @@
-"""All the streams of one seed, stepped together."""
+"""All the envs of one seed, stepped together as one batch."""
 
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.env_copy import EnvCopy
+from rltrack.envs.adapters.subprocess import SubprocessAdapter
+from rltrack.envs.calls import encode_call
 from rltrack.envs.factory import make_world
-from rltrack.envs.remote_copy import RemoteCopy
-from rltrack.envs.world import Outcome
+from rltrack.envs.playthrough import Playthrough
+from rltrack.envs.world import World
 from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
 
 
 class Envs:
-    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
-        self.copies: list[EnvCopy | RemoteCopy] = [
-            RemoteCopy(config, own) if config.subprocesses else EnvCopy(make_world(config), own)
-            for own in rng.spawn(config.n_envs)
-        ]
-        for copy in self.copies:
-            if isinstance(copy, RemoteCopy):
-                copy.wait()
-        self._in_subprocesses = config.subprocesses
-        self._decide_apart = self.copies[0].deciding is not None
+    """It owns arrays with a row for each stream, and each copy's adapter fills its own rows.
+
+    An env is reset as its episode ends. With `expects_calls`, that waits until `obs` is next read,
+    so that a call made in between sees the episode that ended, and shapes the one to come.
+    """
+
+    def __init__(
+        self, config: EnvConfig, rng: np.random.Generator, *, expects_calls: bool = False
+    ) -> None:
+        self.replayed_exactly = True
+        self._config = config
+        self._resets_at_once = not expects_calls
+        self._rngs = rng.spawn(config.n_envs)
+        self._playthroughs = [Playthrough() for _ in self._rngs]
+        self._calls = bytearray()
         self._pending: Arrays = {}
-        each = len(self.copies[0].obs)
-        self._streams = np.arange(each * config.n_envs)
-        self._rows = [slice(first, first + each) for first in self._streams[::each].tolist()]
-        self._obs: np.ndarray | None = None
-        self.streams_end_apart = each > 1
+        self._open()
+        self.streams_end_apart = len(self._streams) > config.n_envs
         """Whether a stream may end before its episode does."""
 
     @property
     def obs(self) -> np.ndarray:
+        """What each stream sees now. Later steps do not change this array."""
         if self._obs is None:
-            each = [copy.obs for copy in self.copies]
-            self._obs = each[0] if len(each) == 1 else np.concatenate(each)
+            for copy, adapter in enumerate(self._adapters):
+                if adapter.is_over:
+                    self._begin_episode(copy)
+            self._wait()
+            self._obs = self._columns["obs"].copy()
         return self._obs
-
-    @property
-    def replayed_exactly(self) -> bool:
-        return all(copy.replayed_exactly for copy in self.copies)
 
     def step(self, decision: Arrays) -> tuple[Arrays, list[Episode]]:
         """Act. `decision` has a row per stream; it is joined with the outcomes into transitions.
 
         Where streams decide at different steps, there may be no transitions, and then no columns.
         """
-        actions, self._obs = decision["action"].copy(), None
-        if self._decide_apart:
+        actions, columns, self._obs = decision["action"].copy(), self._columns, None
+        if "deciding" in columns:
             decision = self._hold(decision)
-        results = self._step_copies(actions)
-        outcomes = [outcome for own, _ in results for outcome in own]
-        episodes = [episode for _, episode in results if episode]
-        if not outcomes:
-            return {}, episodes
-
-        streams = self._streams
-        if len(outcomes) < len(streams):
-            by_copy = zip(self._rows, results, strict=True)
-            streams = np.array(
-                [rows.start + one.stream for rows, (own, _) in by_copy for one in own]
-            )
-            decision = {name: column[streams] for name, column in decision.items()}
-        _, next_obs, reward, terminated, truncated = zip(*outcomes, strict=True)
+        for subprocess, rows in zip(self._subprocesses, self._rows, strict=False):
+            subprocess.start_step(actions[rows])
+        moved, episodes = [], []
+        for copy, rows in enumerate(self._rows):
+            moved.append(self._advance(copy, actions[rows]))
+            if self._adapters[copy].is_over:
+                episodes.append(self._end_episode(copy))
         transitions = {
             **decision,
-            "stream": streams,
-            "next_obs": np.array(next_obs),
-            "reward": np.array(reward, np.float32),
-            "terminated": np.array(terminated),
-            "truncated": np.array(truncated),
+            "stream": self._streams,
+            "next_obs": columns["next_obs"].copy(),
+            "reward": columns["reward"].astype(np.float32),
+            "terminated": columns["terminated"].copy(),
+            "truncated": columns["truncated"].copy(),
         }
-        return transitions, episodes
+        if sum(map(len, moved)) == len(self._streams):
+            return transitions, episodes
+        kept = [
+            rows.start + one for rows, own in zip(self._rows, moved, strict=True) for one in own
+        ]
+        return {name: column[kept] for name, column in transitions.items() if kept}, episodes
+
+    def call(self, method: str, *args: Any) -> list[Any]:
+        """Call a method of each copy, or of a wrapper around it. A resume repeats the call."""
+        call = encode_call(method, args)
+        results = [adapter.call(call) for adapter in self._adapters]
+        self._calls += call
+        for playthrough in self._playthroughs:
+            playthrough.calls_after[len(playthrough.actions)] = len(self._calls)
+        return results
 
     def state_dict(self) -> dict[str, Any]:
-        return {"copies": [copy.state_dict() for copy in self.copies], "pending": self._pending}
+        self._wait()
+        return {
+            "copies": [self._state_of(copy) for copy in range(len(self._adapters))],
+            "pending": self._pending,
+            "calls": np.frombuffer(zlib.compress(self._calls, level=1), np.uint8),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for copy, own in zip(self.copies, state["copies"], strict=True):
-            copy.load_state_dict(own)
+        state = state if "calls" in state else _with_no_calls(state)
+        if self._calls:  # the state has them too, and an env must not get them twice
+            self.close()
+            self._open()
+        self._calls = bytearray(zlib.decompress(state["calls"]))
         self._pending, self._obs = state["pending"], None
+        exact = [self._replay(copy, saved) for copy, saved in enumerate(state["copies"])]
+        self.replayed_exactly = all(exact)
 
     def close(self) -> None:
-        for copy in self.copies:
-            copy.close()
+        for adapter in self._adapters:
+            adapter.close()
 
-    def _step_copies(self, actions: np.ndarray) -> list[tuple[list[Outcome], Episode | None]]:
-        copies: list[Any] = self.copies  # all of one class
-        if not self._in_subprocesses:
-            return [copy.step(actions[rows]) for copy, rows in zip(copies, self._rows, strict=True)]
-        for copy, rows in zip(copies, self._rows, strict=True):
-            copy.start_step(actions[rows])
-        return [copy.finish_step() for copy in copies]
+    def _open(self) -> None:
+        config = self._config
+        self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
+        self._adapters: list[World | SubprocessAdapter] = []
+        for copy in range(config.n_envs):
+            self._adapters.append(
+                self._subprocesses[copy] if config.subprocesses else make_world(config)
+            )
+            if self._resets_at_once:
+                self._begin_episode(copy)
+        self._wait()
+        each = [adapter.columns for adapter in self._adapters]
+        self._columns = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+        self._streams, size = np.arange(len(self._columns["obs"])), len(each[0]["obs"])
+        self._rows = [slice(first, first + size) for first in self._streams[::size].tolist()]
+        for adapter, rows in zip(self._adapters, self._rows, strict=True):
+            adapter.columns = {name: column[rows] for name, column in self._columns.items()}
+        self._obs: np.ndarray | None = None
+
+    def _wait(self) -> None:
+        for subprocess in self._subprocesses:
+            subprocess.wait()
+
+    def _begin_episode(self, copy: int) -> None:
+        seed = int(self._rngs[copy].integers(2**31))
+        self._playthroughs[copy] = Playthrough(seed, calls_before=len(self._calls))
+        self._adapters[copy].reset(seed)
+
+    def _advance(self, copy: int, actions: np.ndarray) -> Sequence[int]:
+        adapter = self._adapters[copy]
+        streams = adapter.step(actions)
+        self._playthroughs[copy].add(actions, streams, adapter.columns["reward"])
+        return streams
+
+    def _end_episode(self, copy: int) -> Episode:
+        played, info = self._playthroughs[copy], dict(self._adapters[copy].info)
+        if self._resets_at_once:
+            self._begin_episode(copy)
+        return Episode(list(played.returns.values()), played.length, copy, info)
 
     def _hold(self, decision: Arrays) -> Arrays:
         """The decision that each stream is carrying out: this one, only if it has asked for it."""
-        busy = ~np.concatenate([copy.deciding for copy in self.copies if copy.deciding is not None])
+        busy = ~self._columns["deciding"]
         earlier, self._pending = self._pending, {k: new.copy() for k, new in decision.items()}
         for name, column in earlier.items():
             self._pending[name][busy] = column[busy]
         return self._pending
+
+    def _state_of(self, copy: int) -> dict[str, Any]:
+        played, adapter = self._playthroughs[copy], self._adapters[copy]
+        return {
+            "rng": self._rngs[copy].bit_generator.state,
+            "seed": played.seed,
+            "actions": np.array(played.actions),
+            "calls_before": played.calls_before,
+            "calls_after": dict(played.calls_after),
+            # These tell whether a replay has arrived at the same place.
+            "obs": adapter.columns["obs"].copy(),
+            "returns": dict(played.returns),
+            "is_over": adapter.is_over,
+        }
+
+    def _replay(self, copy: int, saved: dict[str, Any]) -> bool:
+        """Repeat the earlier calls, then the episode with its own. True if it goes as it did."""
+        self._rngs[copy].bit_generator.state = saved["rng"]
+        played = Playthrough(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
+        self._playthroughs[copy], adapter = played, self._adapters[copy]
+        done = 0
+
+        def call_up_to(end: int) -> None:
+            nonlocal done
+            if end > done:
+                adapter.call(bytes(self._calls[done:end]))
+                done = end
+
+        if played.seed is not None:
+            call_up_to(played.calls_before)
+            adapter.reset(played.seed)
+        for count, actions in enumerate(saved["actions"]):
+            call_up_to(played.calls_after.get(count, 0))
+            if not adapter.is_over:
+                self._advance(copy, actions)
+        call_up_to(len(self._calls))
+        self._wait()
+        return (
+            adapter.is_over == saved["is_over"]
+            and np.array_equal(adapter.columns["obs"], saved["obs"])
+            and played.returns == saved["returns"]
+        )
+
+
+def _with_no_calls(state: dict[str, Any]) -> dict[str, Any]:
+    """A state that 0.1.0 saved, in today's layout."""
+    added = {"calls_before": 0, "calls_after": {}, "is_over": False}
+    copies = [saved | added for saved in state["copies"]]
+    return state | {"copies": copies, "calls": zlib.compress(b"")}

@@ -19,11 +19,11 @@ from rltrack.config.env_imports import (
 from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig, Wrapper
 from rltrack.envs import atari
+from rltrack.envs.adapters.gymnasium import GymnasiumAdapter
+from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
+from rltrack.envs.adapters.python import old_api
 from rltrack.envs.arguments import fit_arguments
-from rltrack.envs.gym_world import GymWorld
-from rltrack.envs.hosted_world import old_api
-from rltrack.envs.parallel_world import ParallelWorld
-from rltrack.envs.unity.world import UnityWorld
+from rltrack.envs.unity.world import UnityAdapter
 from rltrack.envs.world import World
 from rltrack.errors import InputError, as_cause, describe, suggest
 from rltrack.plugin.references import is_reference, load_reference
@@ -40,7 +40,7 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
     prepare_for_envs()
     extend_import_path(config.import_paths)
     if is_unity(config.id):
-        return UnityWorld(config, fresh_episodes=config.fresh_episodes or render)
+        return UnityAdapter(config, fresh_episodes=config.fresh_episodes or render)
     if config.python:
         raise InputError("env.python is only for a Unity build. Leave it out.")
     make = partial(_make_wrapped, config, render)
@@ -48,7 +48,9 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
         env = make()
         remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).mro())
         remake = make if config.fresh_episodes or remembers else None
-        return (GymWorld if isinstance(env, gymnasium.Env) else ParallelWorld)(env, remake)
+        return (GymnasiumAdapter if isinstance(env, gymnasium.Env) else PettingZooAdapter)(
+            env, remake
+        )
 
 
 @contextmanager

@@ -93,11 +93,18 @@ class Observations:
         return xp.concatenate(flat, axis=1)
 
     def encode(self, obs: Any) -> np.ndarray:
-        """One observation, as the env gives it."""
+        """One observation, as the env gives it. The result may be a view of the env's array."""
         if self.is_image:
-            return self.encode_batch([np.asarray(obs, np.uint8)[None]])[0].copy()
-        flat = obs if self._is_box else spaces.flatten(self.space, obs)
-        return np.array(flat, np.float32).ravel()  # a copy: envs may reuse their arrays
+            encoded = self.encode_batch([np.asarray(obs, np.uint8)[None]])[0]
+        else:
+            flat = obs if self._is_box else spaces.flatten(self.space, obs)
+            encoded = np.asarray(flat, np.float32).ravel()
+        if encoded.shape != self.shape:
+            raise InputError(
+                f"The env gave an observation of {encoded.size} numbers, which does not fit its "
+                "observation_space."
+            )
+        return encoded
 
 
 class Actions:

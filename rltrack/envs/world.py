@@ -1,12 +1,14 @@
 """The one interface that every kind of env is put behind."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.errors import InputError
+from rltrack.plugin.task import Arrays
 
 
 class CannotRenderError(InputError):
@@ -15,34 +17,37 @@ class CannotRenderError(InputError):
         self.reason = reason
 
 
-class Outcome(NamedTuple):
-    """What followed one stream's action. `next_obs` is the true one, even at an episode's end."""
-
-    stream: int
-    next_obs: np.ndarray
-    reward: float
-    terminated: bool
-    truncated: bool
-
-
 class World(ABC):
-    """One copy of an env, with a stream for each entity that acts in it."""
+    """An env that writes what happens into `columns`, a row for each stream that acts in it.
 
-    observations: Observations
-    actions: Actions
-    n_streams: int = 1
+    `obs` is what a stream sees now. The others are the outcome of its last action, and `next_obs`
+    is the true one even if another episode has begun. An adapter may add columns of its own.
+    `Envs` puts views of its own arrays in their place, so write into them and keep no other name.
+    """
+
     stacked_frames: int = 1
     time_limit: int | None = None
     """The env ends every episode by itself within so many steps."""
     threshold: float | None = None
     fps: float = 30
 
-    obs: np.ndarray
-    """What each stream sees now, a row each. Replaced at each step, never changed in place."""
-    is_over: bool
-    """Whether every stream's episode has ended."""
-    deciding: np.ndarray | None = None
-    """Which streams ask for an action, in a world where some may still be busy with their last."""
+    def __init__(self, observations: Observations, actions: Actions, n_streams: int = 1) -> None:
+        self.observations, self.actions, self.n_streams = observations, actions, n_streams
+        self.columns: Arrays = {
+            "obs": observations.blank(n_streams),
+            "next_obs": observations.blank(n_streams),
+            "reward": np.zeros(n_streams),
+            "terminated": np.zeros(n_streams, bool),
+            "truncated": np.zeros(n_streams, bool),
+        }
+        self.is_over = True
+        """Whether no stream is in an episode."""
+        self.info: Mapping[str, Any] = {}
+        """That of the last step."""
+
+    @property
+    def obs(self) -> np.ndarray:
+        return self.columns["obs"]
 
     def check(self) -> None:
         """Raise if a first step shows that the env breaks its API."""
@@ -52,15 +57,28 @@ class World(ABC):
     def reset(self, seed: int) -> None: ...
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> list[Outcome]:
-        """Take a row of actions for each stream, and give the outcomes in the streams' order.
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        """Take a row of actions for each stream, and give the streams with an outcome, in order.
 
-        Streams that have ended, have not begun or are still busy give none.
+        Those that have ended, have not begun or are still busy have none.
         """
 
     @abstractmethod
+    def call(self, calls: bytes) -> Any:
+        """Make calls that `encode_call` has written, and give the result of the last."""
+
+    @abstractmethod
     def render(self) -> np.ndarray:
-        """An RGB frame, if the world was made for rendering. Raises CannotRenderError."""
+        """An RGB frame, if the env was made for rendering. Raises CannotRenderError."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _write_outcome(
+        self, stream: int, next_obs: np.ndarray, reward: float, terminated: bool, truncated: bool
+    ) -> None:
+        columns = self.columns
+        columns["next_obs"][stream] = next_obs
+        columns["reward"][stream] = reward
+        columns["terminated"][stream] = terminated
+        columns["truncated"][stream] = truncated

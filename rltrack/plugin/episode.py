@@ -14,7 +14,7 @@ class Episode:
     env: int = 0
     """Which of the seed's copies of the env played it."""
     info: Mapping[str, Any] = field(default_factory=dict)
-    """The `info` of its last step."""
+    """The `info` of its last step. In a PettingZoo env, each agent's last, by the agent's name."""
 
     @property
     def score(self) -> float:

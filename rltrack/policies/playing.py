@@ -77,8 +77,8 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
             raise NotFiniteError("an action in evaluation is not finite")
         by_world = actions.reshape(len(playing), -1, *actions.shape[1:])
         for (seed, world), own in zip(list(playing.items()), by_world, strict=True):
-            for outcome in world.step(own):
-                returns[seed][outcome.stream] += outcome.reward
+            for stream in world.step(own):
+                returns[seed][stream] += world.columns["reward"].item(stream)
             if world.is_over or tick >= (world.time_limit or max_steps):
                 lengths[seed] = tick
                 del playing[seed]

@@ -97,7 +97,7 @@ def messages(folder):
 def test_kwargs_and_wrappers_apply_in_order():
     wrappers = [limited(3), {"name": "ClipReward", "max_reward": 2}]
     _, episodes = collect(env_config("Counter", kwargs={"length": None}, wrappers=wrappers), 3)
-    assert episodes == [([1 + 2 + 2], 3)]
+    assert [(episode.returns, episode.length) for episode in episodes] == [([1 + 2 + 2], 3)]
 
 
 @pytest.mark.slow

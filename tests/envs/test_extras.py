@@ -17,7 +17,7 @@ PONG = "ALE/Pong-v5"
 def test_atari_is_preprocessed_in_the_standard_way(capfd):
     world = make_world(env_config(PONG))
     world.reset(0)
-    emulator, first = world._env.unwrapped.ale, world.obs
+    emulator, first = world._env.unwrapped.ale, world.obs.copy()
     before = emulator.getEpisodeFrameNumber()
     world.step(np.zeros(1, int))
     assert (world.obs.shape, world.obs.dtype) == ((1, 4, 84, 84), np.uint8)
@@ -64,7 +64,7 @@ def test_a_walker_repeats_an_episode_whatever_came_before():
         world.reset(seed)
         while not world.is_over:
             world.step(rng.uniform(-1, 1, (1, 4)).astype(np.float32))
-        return world.obs
+        return world.obs.copy()
 
     config = env_config("BipedalWalker-v3", kwargs={"max_episode_steps": 150})
     used = make_world(config)

@@ -52,7 +52,6 @@ def test_images_stay_bytes_with_channels_first(shape, planes):
     encoded = observations.encode(image)
     np.testing.assert_array_equal(encoded, np.array(planes(image)), strict=True)
     assert encoded.shape == observations.shape
-    assert not np.shares_memory(encoded, image)
 
 
 def test_images_are_found_among_other_parts():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import gymnasium
 import numpy as np
@@ -83,6 +84,48 @@ class Gambler(Counter):
         return obs, np.random.random(), *rest
 
 
+class Ladder(Counter):
+    """Pays its level now, times its level at the episode's start."""
+
+    level = 1
+
+    def climb(self, rungs):
+        self.level += rungs
+        return self.level
+
+    def scale(self, factor):
+        self.level *= float(factor)
+        return self.level
+
+    def reset(self, *, seed=None, options=None):
+        self.began_at = self.level
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        obs, _, *endings, _ = super().step(action)
+        return obs, self.level * self.began_at, *endings, {"began_at": self.began_at}
+
+
+class Tip(gymnasium.RewardWrapper):
+    def set_tip(self, tip):
+        self.tip = tip
+
+    def reward(self, reward):
+        return reward + self.tip
+
+
+class Chatty(Counter):
+    """Reuses its info, which holds something that cannot be pickled."""
+
+    def reset(self, *, seed=None, options=None):
+        vars(self).setdefault("info", {"lock": threading.Lock()})["count"] = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.info["count"] += 1
+        return *super().step(action)[:4], self.info
+
+
 class Shaped(gymnasium.Env):
     """Shows samples of any space, and insists that actions lie in theirs."""
 
@@ -144,7 +187,8 @@ class Relay(ParallelEnv):
         truncated = {agent: (agent, self.ages[agent]) == (2, 4) for agent in present}
         self.agents = [agent for agent in present if not (terminated[agent] or truncated[agent])]
         rewards = {agent: agent + actions.get(agent, 0) for agent in present}
-        return self.show(present), rewards, terminated, truncated, {}
+        infos = {agent: {"age": self.ages[agent]} for agent in present}
+        return self.show(present), rewards, terminated, truncated, infos
 
     def show(self, agents):
         return {agent: np.float32([agent, self.ages[agent]]) for agent in agents}

@@ -1,5 +1,6 @@
-"""A Unity build as a World, with a stream for each agent of one behavior."""
+"""The adapter of a Unity build, with a stream for each agent of one behavior."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,37 +8,40 @@ import numpy as np
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.envs.unity.build import Build
-from rltrack.envs.world import CannotRenderError, Outcome, World
-from rltrack.errors import RunFailedError
+from rltrack.envs.world import CannotRenderError, World
+from rltrack.errors import InputError, RunFailedError
 from rltrack.plugin.images import channels_first
 from rltrack.processes.child import Child
 
 _MOST_SILENT_STEPS = 10_000
 
 
-class UnityWorld(World):
+class UnityAdapter(World):
     """An episode lasts until each agent has ended once.
 
     Unity restarts an agent by itself. Until the others have ended too, the policy still steers it,
     since they may share an arena, but that is neither scored nor learned from.
-    """
 
-    deciding: np.ndarray
+    The column `deciding` says which streams ask for an action; the rest are busy with their last.
+    """
 
     def __init__(self, config: EnvConfig, fresh_episodes: bool) -> None:
         self._build = Build(config)
         self._behavior = self._build.behavior()
         self._fresh_episodes = fresh_episodes
         self._bridge: Child | None = None
-        self.n_streams = self._behavior.n_agents
-        self.observations = Observations(self._behavior.observation_space)
-        self.actions = Actions(self._behavior.action_space)
+        super().__init__(
+            Observations(self._behavior.observation_space),
+            Actions(self._behavior.action_space),
+            self._behavior.n_agents,
+        )
+        self.columns["deciding"] = np.zeros(self.n_streams, bool)
 
     def reset(self, seed: int) -> None:
         if self._bridge is None or self._fresh_episodes:
             self.close()
             self._bridge = self._build.launch(seed)  # a build takes a seed only as it starts
-        self.obs = self.observations.blank(self.n_streams)
+        self.obs[:] = 0
         self._streams: dict[int, int] = {}  # by agent id, which may change when an agent restarts
         self._unused = list(range(self.n_streams))
         self._playing: set[int] = set()
@@ -46,12 +50,15 @@ class UnityWorld(World):
         self._silent_steps = 0
         self._advance("reset")
 
-    def step(self, actions: np.ndarray) -> list[Outcome]:
+    def step(self, actions: np.ndarray) -> Sequence[int]:
         idle = np.zeros_like(actions[0])
         rows = [
             actions[self._streams[one]] if one in self._streams else idle for one in self._asking
         ]
         return self._advance("step", [self._behavior.command(row) for row in rows])
+
+    def call(self, calls: bytes) -> Any:
+        raise InputError(f"{self._build.title} has no methods that call_envs could call.")
 
     def render(self) -> np.ndarray:
         picture = self._behavior.picture(self._first_agents_readings)
@@ -64,40 +71,41 @@ class UnityWorld(World):
         if self._bridge:
             self._bridge.close()
 
-    def _advance(self, method: str, *arguments: Any) -> list[Outcome]:
+    def _advance(self, method: str, *arguments: Any) -> list[int]:
         """Run the build until an agent asks for a decision, or the episode is over."""
         assert self._bridge
-        self.obs, self.deciding = self.obs.copy(), np.zeros(self.n_streams, bool)
-        outcomes: list[Outcome] = []
+        self.columns["deciding"][:] = False
+        self._moved: list[int] = []
         # Counted across calls: agents that have ended may go on asking while the others are stuck.
         while self._silent_steps < _MOST_SILENT_STEPS:
             endings, requests = self._bridge.call(method, self._behavior.name, *arguments)
             # An agent that has restarted is among both, so its ending comes first.
-            outcomes += filter(None, [self._end(*ending) for ending in endings])
-            outcomes += filter(None, [self._ask(*request) for request in requests])
-            self._silent_steps = 0 if outcomes else self._silent_steps + 1
+            for ending in endings:
+                self._end(*ending)
+            for request in requests:
+                self._ask(*request)
+            self._silent_steps = 0 if self._moved else self._silent_steps + 1
             self._asking = [agent for agent, *_ in requests]
             self.is_over = not self._playing and len(self._unused) < self.n_streams
             if requests or self.is_over:
-                return sorted(outcomes, key=lambda outcome: outcome.stream)
+                return sorted(self._moved)
             method, arguments = "step", ([],)
         raise RunFailedError(
             f"{self._build.title} has asked for no decision in {_MOST_SILENT_STEPS:,} steps."
         )
 
-    def _end(
-        self, agent: int, readings: list[bytes], reward: float, interrupted: bool
-    ) -> Outcome | None:
+    def _end(self, agent: int, readings: list[bytes], reward: float, interrupted: bool) -> None:
         if (stream := self._streams.pop(agent, None)) is None:
-            return None
+            return
         self._spare.append(stream)
         self._ended.add(agent)
-        if stream not in self._playing:
-            return None
-        self._playing.remove(stream)
-        return Outcome(stream, self._see(stream, readings), reward, not interrupted, interrupted)
+        if stream in self._playing:
+            self._playing.remove(stream)
+            last_obs = self._see(stream, readings)
+            self._write_outcome(stream, last_obs, reward, not interrupted, interrupted)
+            self._moved.append(stream)
 
-    def _ask(self, agent: int, readings: list[bytes], reward: float) -> Outcome | None:
+    def _ask(self, agent: int, readings: list[bytes], reward: float) -> None:
         has_acted = self._streams.get(agent) in self._playing
         if agent not in self._streams:
             if self._unused and agent not in self._ended:
@@ -106,10 +114,12 @@ class UnityWorld(World):
             elif self._spare:
                 self._streams[agent] = self._spare.pop()
             else:
-                return None
+                return
         stream = self._streams[agent]
-        self.obs[stream], self.deciding[stream] = self._see(stream, readings), True
-        return Outcome(stream, self.obs[stream], reward, False, False) if has_acted else None
+        self.obs[stream], self.columns["deciding"][stream] = self._see(stream, readings), True
+        if has_acted:
+            self._write_outcome(stream, self.obs[stream], reward, False, False)
+            self._moved.append(stream)
 
     def _see(self, stream: int, readings: list[bytes]) -> np.ndarray:
         if stream == 0:

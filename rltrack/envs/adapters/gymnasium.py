@@ -1,6 +1,6 @@
-"""A Gymnasium env as a World."""
+"""The adapter of a Gymnasium env, which is one stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -8,21 +8,20 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from rltrack.envs import atari
-from rltrack.envs.hosted_world import HostedWorld, Remake, old_api
+from rltrack.envs.adapters.python import PythonAdapter, Remake, old_api
 from rltrack.envs.spaces import Actions, Observations
-from rltrack.envs.world import Outcome
 
 
-class GymWorld(HostedWorld):
+class GymnasiumAdapter(PythonAdapter):
     def __init__(self, env: gymnasium.Env[Any, Any], remake: Remake = None) -> None:
-        super().__init__(env, remake)
-        self.observations = Observations(env.observation_space)
-        self.actions = Actions(env.action_space)
+        super().__init__(
+            env, remake, Observations(env.observation_space), Actions(env.action_space)
+        )
         if (spec := env.unwrapped.spec) and spec.reward_threshold is not None:
             self.threshold = spec.reward_threshold
         # A spec's limit may be stale, or enforced by nothing, so the wrappers are asked.
         limits = [atari.time_limit(env)]
-        for layer in _wrappers(env):
+        for layer in self._layers():
             if isinstance(layer, TimeLimit):
                 limits.append(layer._max_episode_steps)
             elif isinstance(layer, FrameStackObservation):
@@ -38,18 +37,21 @@ class GymWorld(HostedWorld):
             raise
 
     def reset(self, seed: int) -> None:
-        self.obs, self.is_over = self.observations.encode(self._reset_env(seed))[None], False
+        self.obs[0], self.is_over = self.observations.encode(self._reset_env(seed)), False
 
-    def step(self, actions: np.ndarray) -> list[Outcome]:
-        obs, reward, terminated, truncated, _ = self._env.step(self.actions.decode(actions[0]))
-        obs = self.observations.encode(obs)
-        self.obs, self.is_over = obs[None], bool(terminated or truncated)
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        obs, reward, terminated, truncated, info = self._env.step(self.actions.decode(actions[0]))
+        self.columns["obs"][0] = obs = self.observations.encode(obs)
         if isinstance(reward, np.ndarray):
             reward = reward.item()
-        return [Outcome(0, obs, float(reward), bool(terminated), bool(truncated))]
+        self._write_outcome(0, obs, float(reward), bool(terminated), bool(truncated))
+        self.is_over = bool(terminated or truncated)
+        self.info = info if isinstance(info, dict) else {}
+        return (0,)
 
-
-def _wrappers(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
+    def _layers(self) -> Iterator[Any]:
+        layer = self._env
+        while isinstance(layer, gymnasium.Wrapper):
+            yield layer
+            layer = layer.env
+        yield layer

@@ -1,42 +1,57 @@
-"""What the worlds that hold a Gymnasium or PettingZoo env share."""
+"""What the adapters of Gymnasium and PettingZoo share: an env object in this process."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from rltrack.config.env_imports import OLD_GYM_ADVICE
+from rltrack.envs.calls import decode_calls
+from rltrack.envs.spaces import Actions, Observations
 from rltrack.envs.world import CannotRenderError, World
-from rltrack.errors import InputError, describe
+from rltrack.errors import InputError, describe, suggest
 
 Remake: TypeAlias = Callable[[], Any] | None
 
 
-class HostedWorld(World):
+class PythonAdapter(World):
     """With `remake`, each episode gets a new env, for one that would remember the last."""
 
     _mujoco_failure: ClassVar[str | None] = None
     """Once MuJoCo has found no OpenGL, another try aborts the process."""
 
-    def __init__(self, env: Any, remake: Remake) -> None:
+    def __init__(
+        self,
+        env: Any,
+        remake: Remake,
+        observations: Observations,
+        actions: Actions,
+        n_streams: int = 1,
+    ) -> None:
+        super().__init__(observations, actions, n_streams)
         self._env = env
         self._remake = remake
         self._is_used = False
+        self._calls_for_new_envs = bytearray()
         metadata = getattr(env, "metadata", {})
         self.fps = metadata.get("render_fps") or self.fps
         self.threshold = metadata.get("reward_threshold")
 
     def check(self) -> None:
         self.reset(seed=0)
-        if self.obs.shape[1:] != self.observations.shape:
-            raise InputError(
-                f"The env gave an observation of {self.obs[0].size} numbers, which does not fit "
-                "its observation_space."
-            )
         if self.actions.kind == "discrete":
             self.step(np.zeros(self.n_streams, np.int64))
         else:
             self.step(np.zeros((self.n_streams, self.actions.size), np.float32))
+
+    def call(self, calls: bytes) -> Any:
+        result = None
+        for method, args in decode_calls(calls):
+            result = self._method(method)(*args)
+        if self._remake:
+            self._calls_for_new_envs += calls
+        return result
 
     def render(self) -> np.ndarray:
         is_mujoco = hasattr(self._env.unwrapped, "mujoco_renderer")
@@ -50,7 +65,7 @@ class HostedWorld(World):
             reason = f"{describe(error).rstrip('.')}."
             if is_mujoco:
                 reason += " With no screen, MuJoCo needs the system library libosmesa6."
-                HostedWorld._mujoco_failure = reason
+                PythonAdapter._mujoco_failure = reason
             raise CannotRenderError(reason) from error
         if not isinstance(frame, np.ndarray):
             raise CannotRenderError('Its render() gives no image under render_mode="rgb_array".')
@@ -59,11 +74,27 @@ class HostedWorld(World):
     def close(self) -> None:
         self._env.close()
 
+    @abstractmethod
+    def _layers(self) -> Iterator[Any]:
+        """The wrappers from the outermost in, and then the env."""
+
+    def _method(self, name: str) -> Any:
+        for layer in self._layers():
+            if callable(method := getattr(layer, name, None)):
+                return method
+        kind = type(self._env.unwrapped)
+        public = [
+            one for one in dir(kind) if not one.startswith("_") and callable(getattr(kind, one))
+        ]
+        raise InputError(f"The env {kind.__name__} has no method {name!r}. {suggest(name, public)}")
+
     def _reset_env(self, seed: int) -> Any:
         """The env's first observation."""
         if self._remake and self._is_used:
             self._env.close()
             self._env = self._remake()
+            calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
+            self.call(calls)
         self._is_used = True
         try:
             result = self._env.reset(seed=seed)

@@ -1,0 +1,77 @@
+"""The adapter of a PettingZoo Parallel env, with a stream for each agent."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rltrack.envs.adapters.python import PythonAdapter, Remake
+from rltrack.envs.spaces import Actions, Observations
+from rltrack.errors import InputError
+
+
+class PettingZooAdapter(PythonAdapter):
+    """Agents may join late and end early. The episode is over when none is left.
+
+    `info` has the last one of each agent that has acted, by the agent's name.
+    """
+
+    info: dict[Any, Any]
+
+    def __init__(self, env: Any, remake: Remake = None) -> None:
+        if not getattr(env, "possible_agents", None):
+            raise InputError("A PettingZoo env must list its agents in possible_agents.")
+        self._streams = {agent: stream for stream, agent in enumerate(env.possible_agents)}
+        observations = Observations(_shared_space(env, "observation_space"))
+        actions = Actions(_shared_space(env, "action_space"))
+        super().__init__(env, remake, observations, actions, len(self._streams))
+        self.time_limit = getattr(env.unwrapped, "max_cycles", None)
+
+    def reset(self, seed: int) -> None:
+        observations = self._reset_env(seed)
+        self.obs[:], self.info = 0, {}
+        self._ended: set[Any] = set()
+        self._look(observations)
+
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        acting = self._acting
+        observations, rewards, terminations, truncations, infos = self._env.step(
+            {agent: self.actions.decode(actions[stream]) for agent, stream in acting.items()}
+        )
+        self._ended |= {agent for agent in acting if terminations[agent] or truncations[agent]}
+        self._look(observations)
+        for agent, stream in acting.items():
+            terminated = bool(terminations[agent])
+            # An agent that has left without a word must not be joined to its next episode.
+            truncated = agent not in self._acting and not terminated
+            self._write_outcome(
+                stream, self.obs[stream], float(rewards[agent]), terminated, truncated
+            )
+            if isinstance(infos, dict) and isinstance(infos.get(agent), dict):
+                self.info[agent] = dict(infos[agent])
+        return list(acting.values())
+
+    def _layers(self) -> Iterator[Any]:
+        # PettingZoo's wrappers pass a name on, except those that convert between its two APIs.
+        yield from (self._env, getattr(self._env, "aec_env", self._env), self._env.unwrapped)
+
+    def _look(self, observations: dict[Any, Any]) -> None:
+        for agent, stream in self._streams.items():
+            if agent in observations:
+                self.obs[stream] = self.observations.encode(observations[agent])
+        # In the streams' order, since that of `agents` may change from process to process.
+        present = set(self._env.agents) - self._ended
+        self._acting = {agent: s for agent, s in self._streams.items() if agent in present}
+        self.is_over = not self._acting
+
+
+def _shared_space(env: Any, kind: str) -> Any:
+    space_of = getattr(env, kind)
+    first, *others = env.possible_agents
+    for agent in others:
+        if space_of(agent) != space_of(first):
+            raise InputError(
+                f"The agents share one policy, so they need the same {kind}, but {first} has "
+                f"{space_of(first)} and {agent} has {space_of(agent)}. Pad them with a wrapper."
+            )
+    return space_of(first)

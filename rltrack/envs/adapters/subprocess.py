@@ -1,0 +1,117 @@
+"""An env that is stepped in a process of its own."""
+
+import pickle
+import random
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from rltrack import terminal
+from rltrack.config.env_names import short_name
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.factory import make_world
+from rltrack.errors import InputError
+from rltrack.plugin import references
+from rltrack.plugin.task import Arrays
+from rltrack.processes.child import Child
+
+
+class SubprocessAdapter:
+    """Stands in for the adapter there, in all that `Envs` asks of one.
+
+    So that copies work side by side, the constructor, `reset` and `start_step` only send a
+    request. The columns are filled by `wait`.
+    """
+
+    def __init__(self, config: EnvConfig) -> None:
+        self.columns: Arrays = {}
+        self.is_over = True
+        self.info: Mapping[str, Any] = {}
+        title, arguments = f"A copy of {short_name(config.id)}", (config, references.COPIES)
+        self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
+        self._child.send("look")
+        self._answers_owed = 2
+        self._is_stepping = False
+
+    def wait(self) -> None:
+        for _ in range(self._answers_owed):
+            self._answers_owed -= 1
+            if answer := self._child.receive():
+                self._streams, columns, self.is_over, self.info = answer
+                for name, column in columns.items():
+                    self.columns.setdefault(name, column)[...] = column
+
+    def reset(self, seed: int) -> None:
+        self._request("reset", seed)
+        self.is_over = False
+
+    def start_step(self, actions: np.ndarray) -> None:
+        self._request("step", actions)
+        self._is_stepping = True
+
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        if not self._is_stepping:
+            self.start_step(actions)
+        self._is_stepping = False
+        self.wait()
+        return self._streams
+
+    def call(self, calls: bytes) -> Any:
+        self.wait()
+        result, refusal = self._child.call("call", calls)
+        if refusal:
+            raise InputError(refusal)
+        return result
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _request(self, method: str, argument: Any) -> None:
+        self.wait()  # or both sides could be stuck writing to a full pipe
+        self._child.send(method, argument)
+        self._answers_owed += 1
+
+
+class Served:
+    """The subprocess's side."""
+
+    def __init__(self, config: EnvConfig, copies: dict[str, str]) -> None:
+        terminal.allow_closing()
+        references.COPIES.update(copies)
+        self._adapter = make_world(config)
+
+    def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:
+        adapter = self._adapter
+        info = _sendable(adapter.info) if adapter.is_over else {}
+        return streams, adapter.columns, adapter.is_over, info
+
+    def reset(self, seed: int) -> tuple[Any, ...]:
+        # The process is this env's alone, so one that draws from the global generators repeats too.
+        random.seed(seed)
+        np.random.seed(seed)
+        self._adapter.reset(seed)
+        return self.look()
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        return self.look(self._adapter.step(actions))
+
+    def call(self, calls: bytes) -> tuple[Any, str | None]:
+        try:
+            return self._adapter.call(calls), None
+        except InputError as error:
+            return None, str(error)
+
+    def close(self) -> None:
+        self._adapter.close()
+
+
+def _sendable(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what cannot leave its process, such as a simulator's handle."""
+    kept = {}
+    for key, value in info.items():
+        with suppress(Exception):  # pickling someone's objects can raise anything
+            kept[key] = pickle.loads(pickle.dumps(value))
+    return kept
