@@ -49,7 +49,9 @@ class Member(Run):
         )
         self.noise = plan.noise(plan.noise_options, plan.task, generator(seed, Purpose.NOISE))
         self.normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
-        self.envs = Envs(plan.config.env, generator(seed, Purpose.ENVS))
+        self.envs = Envs(
+            plan.config.env, generator(seed, Purpose.ENVS), expects_calls=bool(self.callbacks)
+        )
         self.warm_up_rng = generator(seed, Purpose.WARM_UP)
         self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
         self._change_transitions = RowHooks.of(self.callbacks, "transitions")

@@ -5,15 +5,25 @@ import numpy as np
 import pytest
 import torch
 
-from rltrack import InputError
+from rltrack import Callback, InputError
 from rltrack.envs.calls import decode_calls, encode_call
 from rltrack.envs.envs import Envs
 from rltrack.redaction import remember
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import capture, restore
+from support import train
 from support.worlds import collect, env_config, named
 
 SUBPROCESSES = pytest.param({"subprocesses": True}, marks=pytest.mark.slow)
+
+
+class Teacher(Callback):
+    def on_start(self, run):
+        run.call_envs("climb", 5)
+
+    def on_episode(self, run, episode):
+        run.log({"began_at": episode.info["began_at"]})
+        run.call_envs("climb", 1)
 
 
 def opened(env="Ladder", expects_calls=True, **options):
@@ -93,6 +103,17 @@ def test_calls_are_repeated_in_their_places_on_resume(options, expects_calls, tm
             with started() as third:
                 third.load_state_dict(second.state_dict())
                 assert teach(third, range(20)) == teach(first, range(20))
+
+
+def test_a_curriculum_shapes_every_episode_of_a_run():
+    result = train("dqn", named("Ladder"), steps=30, callbacks=[f"{__file__}:Teacher"])
+    levels = result.metrics().query("key == 'began_at'").value.tolist()
+    assert levels == list(range(6, 6 + len(result.episodes())))
+
+
+def test_a_run_with_a_curriculum_resumes_exactly(assert_resumes_exactly):
+    config = {"callbacks": [f"{__file__}:Teacher"], "env.n_envs": 2}
+    assert_resumes_exactly("dqn", named("Ladder"), **config)
 
 
 def test_many_calls_make_a_small_checkpoint():

@@ -18,7 +18,7 @@ REACHER = f"{Path(__file__).parents[2]}/examples/reacher.py:Reacher"
 
 def test_agents_join_and_end_at_their_own_times():
     steps, episodes = collect(env_config("Relay", n_envs=2), 4)
-    assert episodes == [([2, 8, 9], 9)] * 2
+    assert [(episode.returns, episode.length) for episode in episodes] == [([2, 8, 9], 9)] * 2
     np.testing.assert_array_equal(steps["obs"][:, 0], steps["stream"] % 4 + 1)
     np.testing.assert_array_equal(steps["next_obs"], steps["obs"] + [0, 1])
     assert steps["next_obs"][steps["terminated"]].tolist() == [[1, 2], [1, 2], [3, 3], [3, 3]]
