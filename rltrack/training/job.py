@@ -68,6 +68,10 @@ class Job(BaseModel, frozen=True):
             return False
         return RunReader.read(self.folder).summary.get("ended_at") == self.total_steps
 
+    def result(self) -> JobResult | None:
+        """None until it has run its course."""
+        return JobResult.of(RunReader.read(self.folder)) if self.has_ended() else None
+
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""
         started = [folder for folder in self.seed_folders() if (folder / RECORD).exists()]

@@ -16,6 +16,7 @@ from rltrack.analysis.trials import trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.store.reader import RECORD, RunReader
+from rltrack.training.job import JobResult
 from rltrack.tuning.dispatch import MOST_ATTEMPTS, Assignment, dispatch
 from rltrack.tuning.study import Study, show_params
 
@@ -103,8 +104,8 @@ def _train(
     """Each seed's score, for the candidates that do not fail, in the order they were given."""
     scores: dict[Candidate, list[float]] = {}
 
-    def end(candidate: Candidate, failure: str | None) -> None:
-        folder = candidate.folder(stage)
+    def end(candidate: Candidate, result: JobResult) -> None:
+        folder, failure = candidate.folder(stage), result.error
         if not failure:
             try:
                 scores[candidate] = study.scores(folder)

@@ -11,8 +11,8 @@ from rltrack.errors import DiskFullError
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.job import Job
-from rltrack.tuning.pool import Message, Pool
+from rltrack.training.job import Job, JobResult
+from rltrack.tuning.pool import Pool, Report
 
 MOST_ATTEMPTS = 3
 
@@ -20,9 +20,8 @@ MOST_ATTEMPTS = 3
 @dataclass(frozen=True)
 class Assignment:
     job: Job
-    on_end: Callable[[str | None], None]
-    """Gets the reason if the job has failed."""
-    on_report: Callable[[Message], bool] | None = None
+    on_end: Callable[[JobResult], None]
+    on_report: Callable[[Report], bool] | None = None
     """Says whether the job should go on."""
     is_retried: bool = False
     """Whether a job that raises is run again, as one whose process dies always is."""
@@ -31,45 +30,43 @@ class Assignment:
 def dispatch(assignments: Iterator[Assignment], pool: Pool, writer: RunWriter) -> None:
     """Take an assignment only when a worker is free, so that it can build on all that has ended."""
     running: dict[Path, Assignment] = {}
-    losses: Counter[Path] = Counter()
+    attempts: Counter[Path] = Counter()
     while True:
         if interrupts.requested():
             raise KeyboardInterrupt
         while len(running) < pool.size and (assignment := next(assignments, None)):
-            if assignment.job.has_ended():
-                assignment.on_end(RunReader.read(assignment.job.folder).error)
+            if result := assignment.job.result():
+                assignment.on_end(result)
             else:
                 running[assignment.job.folder] = assignment
                 pool.submit(assignment.job, reports=assignment.on_report is not None)
         if not running:
             return
         try:
-            message = pool.inbox.get(timeout=0.2)
+            folder, news = pool.inbox.get(timeout=0.2)
         except queue.Empty:
             continue
 
-        assignment = running[message.folder]
-        is_lost = message.kind == "lost" or bool(message.error and assignment.is_retried)
-        losses[message.folder] += is_lost
-        if message.kind == "report":
+        assignment = running[folder]
+        if isinstance(news, Report):
             assert assignment.on_report
-            pool.answer(message.folder, go_on=assignment.on_report(message))
-        elif message.kind == "full":
+            pool.answer(folder, go_on=assignment.on_report(news))
+            continue
+        if news.outcome == "disk full":
             raise DiskFullError
-        elif is_lost and losses[message.folder] < MOST_ATTEMPTS:
-            writer.say(f"{assignment.job.title} is run again. {message.error}")
+        attempts[folder] += 1
+        is_passing = news.outcome == "lost" or (news.outcome == "failed" and assignment.is_retried)
+        if is_passing and attempts[folder] < MOST_ATTEMPTS:
+            writer.say(f"{assignment.job.title} is run again. {news.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
         else:
-            del running[message.folder]
-            assignment.on_end(_failure_of(message))
-            if message.error and not assignment.is_retried:
-                Checkpoints(message.folder).discard()
+            _conclude(running.pop(folder), news)
 
 
-def _failure_of(message: Message) -> str | None:
-    if not (message.folder / RECORD).exists():
-        return message.error
-    run = RunReader.read(message.folder)
-    if message.error:
-        close_abandoned(run, "FAILED", message.error)
-    return message.error or run.error
+def _conclude(assignment: Assignment, result: JobResult) -> None:
+    folder, is_cut_short = assignment.job.folder, result.outcome in ("failed", "lost")
+    if is_cut_short and (folder / RECORD).exists():
+        close_abandoned(RunReader.read(folder), "FAILED", str(result.error))
+    assignment.on_end(result)
+    if is_cut_short and not assignment.is_retried:
+        Checkpoints(folder).discard()

@@ -2,22 +2,33 @@
 
 import queue
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, NamedTuple, Self
 
-from rltrack.training.job import Job
+from pydantic import BaseModel, TypeAdapter
+
+from rltrack.training.job import Job, JobResult
 
 
-@dataclass(frozen=True)
-class Message:
-    """A `report` of evaluations, to be answered; or a job's end: `done`, `lost`, disk `full`."""
+class Report(BaseModel, frozen=True):
+    """Each seed's evaluations so far. The job waits to be told whether to go on."""
+
+    number: int
+    evaluations: list[list[tuple[int, float]]]
+
+
+_NEWS: TypeAdapter[Report | JobResult] = TypeAdapter(Report | JobResult)
+
+
+class Message(NamedTuple):
+    """A job sends any number of reports, and then its result."""
 
     folder: Path
-    kind: Literal["report", "done", "lost", "full"]
-    error: str | None = None
-    number: int = 0
-    evaluations: list[list[tuple[int, float]]] = field(default_factory=list)
+    news: Report | JobResult
+
+    @classmethod
+    def from_data(cls, folder: Path, news: dict[str, Any]) -> Self:
+        return cls(folder, _NEWS.validate_python(news))
 
 
 class Pool(ABC):

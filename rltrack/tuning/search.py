@@ -13,10 +13,11 @@ from rltrack.analysis.trials import rank, trial_folder
 from rltrack.config.ranges import label
 from rltrack.errors import InputError, RunFailedError
 from rltrack.store.files import write_json
-from rltrack.store.reader import TRIALS, RunReader
+from rltrack.store.reader import TRIALS
+from rltrack.training.job import JobResult
 from rltrack.tuning.dispatch import Assignment, dispatch
 from rltrack.tuning.objectives import score_so_far
-from rltrack.tuning.pool import Message
+from rltrack.tuning.pool import Report
 from rltrack.tuning.samplers import draw_params, queued_params, sampler_for
 from rltrack.tuning.study import Study, show_params
 
@@ -56,7 +57,7 @@ class Search:
             try:
                 config = self._study.definition.config_for(params)
             except InputError as error:  # values that are each fine may not go together
-                self._end(trial, str(error))
+                self._end(trial, JobResult(outcome="failed", error=str(error)))
                 continue
             tags = {"rltrack.trial": str(trial.number)}
             job = self._study.job(
@@ -83,7 +84,7 @@ class Search:
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def _judge(self, trial: optuna.Trial, report: Message) -> bool:
+    def _judge(self, trial: optuna.Trial, report: Report) -> bool:
         if len(self._tune.objective) > 1:
             return True
         scores = [score_so_far(seed, self._study.objective) for seed in report.evaluations]
@@ -93,10 +94,10 @@ class Search:
         is_last = report.number * base.eval.every >= base.steps
         return is_last or not trial.should_prune()
 
-    def _end(self, trial: optuna.Trial, failure: str | None) -> None:
+    def _end(self, trial: optuna.Trial, result: JobResult) -> None:
         study, folder = self._study, trial_folder(trial.number)
-        values = None
-        if not (failure or RunReader.read(study.writer.folder / folder).summary.get("pruned")):
+        values, failure = None, result.error
+        if result.outcome == "finished":
             try:
                 values = [study.aggregate(study.scores(folder, one)) for one in study.objectives]
             except RunFailedError as error:

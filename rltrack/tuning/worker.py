@@ -14,6 +14,7 @@ from rltrack.plugin import references
 from rltrack.processes.serve import Parent
 
 if TYPE_CHECKING:
+    from rltrack.training.job import JobResult
     from rltrack.training.member import Member
 
 
@@ -33,30 +34,32 @@ class Worker:
             self._work()
 
     def _work(self) -> None:
-        # These take seconds, in which the coordinator may stop or die.
+        # Imports take seconds, in which the coordinator may stop or die.
+        import rltrack.training.run  # noqa: F401
         from rltrack.envs.studio import STUDIO
-        from rltrack.training.job import Job
-        from rltrack.training.run import run_job
 
         with interrupts.deferred(), STUDIO.kept_open():
             while not interrupts.requested() and (order := self._orders.get()):
-                references.COPIES.update(order["copies"])
-                try:
-                    job = Job.model_validate(order["job"])
-                    run_job(job, self._ask_coordinator if order["reports"] else None)
-                    self._tell(kind="done")
-                except RunFailedError as error:
-                    is_full = isinstance(error, DiskFullError)
-                    self._tell(kind="full" if is_full else "done", error=str(error))
+                self._parent.answer(self._run(order).model_dump())
+
+    def _run(self, order: dict[str, Any]) -> "JobResult":
+        from rltrack.training.job import Job, JobResult
+        from rltrack.training.run import run_job
+
+        references.COPIES.update(order["copies"])
+        try:
+            job = Job.model_validate(order["job"])
+            return run_job(job, self._ask_coordinator if order["reports"] else None)
+        except DiskFullError as error:
+            return JobResult(outcome="disk full", error=str(error))
+        except RunFailedError as error:
+            return JobResult(outcome="failed", error=str(error))
 
     def _ask_coordinator(self, number: int, seeds: Sequence["Member"]) -> bool:
         if any(seed.failure for seed in seeds):
             return False  # the trial has failed, whatever its other seeds go on to do
-        self._tell(kind="report", number=number, evaluations=[seed.evaluations for seed in seeds])
+        self._parent.answer({"number": number, "evaluations": [one.evaluations for one in seeds]})
         return self._orders.get().get("go_on", True)
-
-    def _tell(self, **news: Any) -> None:
-        self._parent.answer(news)
 
     def _listen(self) -> None:
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rltrack.errors import RunFailedError
 from rltrack.processes.child import Child
-from rltrack.training.job import Job
+from rltrack.training.job import Job, JobResult
 from rltrack.tuning.pool import Message
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -52,12 +52,13 @@ class WorkerProcess:
             while True:
                 news = self._child.receive()
                 if folder := self.folder:
-                    if news["kind"] != "report":
+                    message = Message.from_data(folder, news)
+                    if isinstance(message.news, JobResult):
                         self.folder = None
-                    self.inbox.put(Message(folder, **news))
+                    self.inbox.put(message)
         except RunFailedError as error:
             if folder := self.folder:
                 self.folder = None
                 cause = self._child.cause_of_death
                 reason = f"Its worker process died {cause}." if cause else str(error)
-                self.inbox.put(Message(folder, "lost", reason))
+                self.inbox.put(Message(folder, JobResult(outcome="lost", error=reason)))

@@ -5,13 +5,13 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from distributed import Client, Queue
 
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
 from rltrack.store.reader import RunReader
-from rltrack.training.job import Job
+from rltrack.training.job import Job, JobResult
 from rltrack.tuning.cluster import mirror, sources
 from rltrack.tuning.cluster.task import Parcel, run_parcel
 from rltrack.tuning.pool import Message, Pool
@@ -72,14 +72,16 @@ class ClusterPool(Pool):
 
     def _follow(self, parcel: Parcel) -> None:
         try:
-            ending = self._relay(parcel)
+            result = self._relay(parcel)
         except Exception as error:
-            kind: Literal["full", "lost"] = "full" if is_disk_full(error) else "lost"
-            ending = Message(parcel.job.folder, kind, f"The cluster failed: {describe(error)}")
-        self.inbox.put(ending)
+            result = JobResult(
+                outcome="disk full" if is_disk_full(error) else "lost",
+                error=f"The cluster failed: {describe(error)}",
+            )
+        self.inbox.put(Message(parcel.job.folder, result))
 
-    def _relay(self, parcel: Parcel) -> Message:
-        """Mirror the job's folder and pass orders on, until the message that ends the job."""
+    def _relay(self, parcel: Parcel) -> JobResult:
+        """Mirror the job's folder and pass orders on, until the job has ended."""
         folder, orders = parcel.job.folder, self._orders[parcel.job.folder]
         up, down = (Queue(f"{parcel.channel}-{way}", self._client) for way in ("up", "down"))
         task = self._client.submit(run_parcel, parcel, key=parcel.channel)
@@ -89,13 +91,13 @@ class ClusterPool(Pool):
             except TimeoutError:
                 if task.done():
                     task.result()  # raises if it has failed
-                    return Message(folder, "lost", "Its worker in the cluster died.")
+                    return JobResult(outcome="lost", error="Its worker in the cluster died.")
                 continue
             mirror.apply(news["changes"], folder)
             down.put([orders.get() for _ in range(orders.qsize())])
             if news["message"]:
-                message = Message(folder, **news["message"])
-                if message.kind != "report":
+                message = Message.from_data(folder, news["message"])
+                if isinstance(message.news, JobResult):
                     task.result()  # the task must be over before its queues go
-                    return message
+                    return message.news
                 self.inbox.put(message)

@@ -5,14 +5,14 @@ import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
 from distributed import Event, Queue, get_worker
 from filelock import FileLock, Timeout
 
-from rltrack.training.job import Job
+from rltrack.training.job import Job, JobResult
 from rltrack.tuning.cluster import mirror, sources
 from rltrack.tuning.worker_process import WorkerProcess
 
@@ -51,11 +51,11 @@ def run_parcel(parcel: Parcel) -> None:
         job = parcel.job.model_copy(update={"folder": folder, "slot": slot})
         worker.submit(job, reports=parcel.reports, copies=copies)
         try:
-            ending = _relay(worker, original, parcel.channel)
+            result = _relay(worker, original, parcel.channel)
         except BaseException:
             worker.kill()
             raise
-        if ending == "done":
+        if result.outcome not in ("lost", "disk full"):
             shutil.rmtree(folder, ignore_errors=True)
         _idle.append((worker, use))
 
@@ -83,19 +83,18 @@ def _take_worker(threads: int, use: object) -> WorkerProcess:
     return WorkerProcess(queue.SimpleQueue(), threads)
 
 
-def _relay(worker: WorkerProcess, original: mirror.Original, channel: str) -> str:
+def _relay(worker: WorkerProcess, original: mirror.Original, channel: str) -> JobResult:
     """Send news and take orders, in turns, until the job has ended."""
     up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
     awaits_answer = False
     while True:
-        message = None
+        news = None
         with suppress(queue.Empty):
-            message = asdict(worker.inbox.get(timeout=0.02 if awaits_answer else 1))
-            del message["folder"]
-        up.put({"changes": original.changes(), "message": message})
+            news = worker.inbox.get(timeout=0.02 if awaits_answer else 1).news
+        up.put({"changes": original.changes(), "message": news.model_dump() if news else None})
         orders = down.get(timeout=_SECONDS_OF_SILENCE)
-        if message and message["kind"] != "report":
-            return message["kind"]
+        if isinstance(news, JobResult):
+            return news
         for order in orders:
             worker.send(**order)
-        awaits_answer = (awaits_answer or bool(message)) and not orders
+        awaits_answer = (awaits_answer or bool(news)) and not orders
