@@ -3,7 +3,7 @@ import torch
 
 from rltrack.nn import Dropout
 from rltrack.plugin.randomness import Random, random_of_update
-from support.engines import CASES, advance, assert_engines_agree, start
+from support.engines import advance, assert_engines_agree, start
 
 
 def test_it_zeroes_its_share_and_keeps_the_mean_in_an_update_alone():
@@ -48,7 +48,7 @@ def test_the_critics_can_have_their_own():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["dqn", "sac", "ppo"])
 @pytest.mark.usefixtures("no_compiler")
 def test_the_engines_agree_with_an_encoder_layer_norm_and_dropout(case):
     assert_engines_agree(case, encoder="support.encoders:Wide", layer_norm=True, dropout=0.2)
