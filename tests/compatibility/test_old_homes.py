@@ -121,6 +121,8 @@ def test_a_kill_while_a_run_changes_format_loses_nothing(moment, expected, home,
     """The kill comes as the first new checkpoint is renamed, or as the first old file goes."""
     shutil.copytree(home, tmp_path / "other")
     unbroken = rltrack.resume("dqn", steps=300, home=tmp_path / "other")
+    if moment == "unlink":  # the old checkpoint stays beside the first new one
+        rltrack.resume("dqn", steps=200)
     (tmp_path / "site/sitecustomize.py").write_text(DIE_IN_STATE.format(moment))
     finish(start("resume", "dqn", "--steps=300", env=subprocess_env()), -9)
     resumed = rltrack.resume("dqn")
