@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 
@@ -13,6 +14,8 @@ from rltrack.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# pytest listens to each logger that does not propagate, and a listener makes every trace slow.
+logging.getLogger("torch.__trace").propagate = True
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
