@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rltrack.config.schema import StopConfig
@@ -19,12 +20,18 @@ class EpisodeLog:
     """Call `start` before `add`, and after `load_state_dict` when resuming."""
 
     def __init__(
-        self, writer: RunWriter, stop: StopConfig, threshold: float | None, total_steps: int
+        self,
+        writer: RunWriter,
+        stop: StopConfig,
+        threshold: float | None,
+        total_steps: int,
+        log_metrics: Callable[[int, Mapping[str, float]], None] | None = None,
     ) -> None:
         self.count = 0
         self.solved: dict[str, int] | None = None
         """The episode and the step at which the env was first solved."""
         self._writer = writer
+        self._log_metrics = log_metrics or writer.metrics
         self._stop = stop
         self._threshold = threshold
         self._spacing = total_steps / MOST_POINTS
@@ -65,7 +72,7 @@ class EpisodeLog:
             self._next_point = step + self._spacing
             values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
             values |= extremes
-            self._writer.metrics(step, {f"train/{key}": value for key, value in values.items()})
+            self._log_metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}
             self._tag_solved()

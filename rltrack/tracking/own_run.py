@@ -23,11 +23,11 @@ from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
 from rltrack.tracking.plots import log_plots
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
+from rltrack.tracking.thinning import ThinnedMetrics
 from rltrack.tracking.writer import RunWriter
 
 _SECONDS_BETWEEN_FLUSHES = 5
 _SECONDS_BETWEEN_PLOTS = 120
-_POINTS_PER_E_FOLD = 700  # keeps a metric near 10,000 points at a billion steps
 
 
 class OwnRun:
@@ -60,7 +60,7 @@ class OwnRun:
         self._cleanup = ExitStack()
         self._cleanup.enter_context(home.hold(self.name))
         self._cleanup.enter_context(crashes.logged(home.folder(self.name)))
-        self.writer = _ThinningWriter.open(
+        self.writer = RunWriter.open(
             home.folder(self.name),
             name=self.name,
             kind="seed",
@@ -70,7 +70,10 @@ class OwnRun:
             tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
         )
         self._cleanup.enter_context(shipping(self.writer.folder, components))
-        self._episodes = EpisodeLog(self.writer, stop, stop.threshold, total_steps=0)
+        self._metrics = ThinnedMetrics(self.writer)
+        self._episodes = EpisodeLog(
+            self.writer, stop, stop.threshold, total_steps=0, log_metrics=self._metrics.log
+        )
         self._episodes.start(env_id)
         self._flushed = self._plotted = time.monotonic()
         self._earlier_error = _uncaught_error()
@@ -88,7 +91,7 @@ class OwnRun:
     def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None:
         self._check_open()
         numbers = as_numbers(values)
-        self.writer.metrics(self.steps if step is None else int(step), numbers)
+        self._metrics.log(self.steps if step is None else int(step), numbers)
 
     def log_checkpoint(self, path: Path) -> None:
         self._check_open()
@@ -108,7 +111,7 @@ class OwnRun:
         self.is_open = False
         atexit.unregister(self._finish_at_exit)
         with self._cleanup:
-            self.writer.log_held_back()
+            self._metrics.log_held_back()
             self._plot()
             self._episodes.close()
             self.writer.finish(*_ending(error))
@@ -127,9 +130,7 @@ class OwnRun:
         episodes = self._episodes
         episodes.flush()
         if self.is_open and self.steps:
-            self.writer.metrics(
-                self.steps, {"time/steps_per_second": self.steps / episodes.seconds}
-            )
+            self._metrics.log(self.steps, {"time/steps_per_second": self.steps / episodes.seconds})
         self.writer.summarize(
             steps=self.steps,
             episodes=episodes.count,
@@ -143,31 +144,6 @@ class OwnRun:
         self._flush()
         log_plots(self.writer, [self.writer.reader()], self._stop.window, self._stop.threshold)
         self._plotted = time.monotonic()
-
-
-class _ThinningWriter(RunWriter):
-    """Nobody knows how long the run will be, so a metric's points thin out as it goes on."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._due: dict[str, float] = {}
-        self._went_back: set[str] = set()
-        self._held_back: dict[str, tuple[int, float]] = {}
-
-    def metrics(self, step: int, values: Mapping[str, float]) -> None:
-        for key in values.keys() - self._went_back:
-            if key in self._held_back and step < self._held_back[key][0]:
-                self._went_back.add(key)
-                self.say(f"Warning: the steps of {key} must rise. Earlier ones are left out.")
-        self._held_back |= {key: (step, value) for key, value in values.items()}
-        due = {key: value for key, value in values.items() if step >= self._due.get(key, 0)}
-        self._due |= dict.fromkeys(due, step + step / _POINTS_PER_E_FOLD)
-        super().metrics(step, due)
-
-    def log_held_back(self) -> None:
-        """So that each metric ends on its true last value."""
-        for key, (step, value) in self._held_back.items():
-            super().metrics(step, {key: value})
 
 
 def _uncaught_error() -> BaseException | None:
