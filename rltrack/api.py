@@ -1,11 +1,13 @@
 """The command line's verbs, for Python."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from rltrack.analysis.results import RunResult, StudyResult, read_result
 from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.errors import InputError
+from rltrack.plugin.holders import names_as_held
 from rltrack.store.home import Home
 from rltrack.training import launch as runs
 
@@ -44,7 +46,8 @@ def resume(
 ) -> RunResult | StudyResult:
     """Continue a run or a study. `steps` and `trials` are new totals."""
     place = Home(home)
-    kind = place.manifest(name)["kind"]
+    manifest = place.manifest(name)
+    kind = manifest["kind"]
     if kind in ("import", "track"):
         how = "imported from monitor files" if kind == "import" else "trained by your own code"
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
@@ -56,13 +59,19 @@ def resume(
                 "A study's trials cannot be extended. Add trials with --trials, or train its "
                 "winner for longer with `rltrack train --from-study NAME --steps N`."
             )
-        continue_study(
-            name, place, trials=trials, workers=workers, scheduler=scheduler, storage=storage
-        )
+        changes: dict[str, Any] = {
+            "trials": trials,
+            "workers": workers,
+            "scheduler": scheduler,
+            "storage": storage,
+        }
+        go_on = partial(continue_study, name, place, **changes)
     elif trials or workers or scheduler or storage:
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:
-        runs.continue_run(name, place, None if steps is None else int(steps))
+        go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
+    with names_as_held(manifest.get("plugins")):
+        go_on()
     return read_result(name, place)
 
 

@@ -25,6 +25,7 @@ from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of,
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count
 from rltrack.media.video import check_video_path
+from rltrack.plugin.holders import names_as_held
 from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.policies.playing import film, play
 from rltrack.policies.policy import Policy
@@ -94,15 +95,17 @@ def evaluate(
     found = find_checkpoint(name, Home(home), checkpoint, seed)
     if not (config_path := found.run.file("config.yaml")):
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
-    config = RunConfig.from_stored(
-        read_yaml(config_path).data,
-        read_secrets(config_path),
-        found.run.info.params,
-        unused=("buffer", "noise", "loggers", "callbacks"),
-    )
     policy = Policy.load(found.path)
+    with names_as_held(policy.snapshot.get("plugins")):
+        config = RunConfig.from_stored(
+            read_yaml(config_path).data,
+            read_secrets(config_path),
+            found.run.info.params,
+            unused=("buffer", "noise", "loggers", "callbacks"),
+        )
+        changed = changed_files(policy.snapshot.get("sources", {}), checksums(config))
     _check_spaces(policy, config)
-    if changed := changed_files(policy.snapshot.get("sources", {}), checksums(config)):
+    if changed:
         logging.getLogger("rltrack").warning(
             "Warning: %s changed since this policy was trained, so its score may not be "
             "comparable with the run's.",

@@ -10,6 +10,7 @@ from rltrack.config.schema import Component
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import fill
 from rltrack.errors import InputError, explain
+from rltrack.plugin.holders import names_as_held
 from rltrack.redaction import STARS, redact
 from rltrack.store.files import DamagedFileError, read_json
 from rltrack.store.home import MANIFEST, Home
@@ -74,13 +75,16 @@ class _Sync:
 
     def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
         recipients = []
-        for index, stored in enumerate(_loggers_of(folder)):
-            text = repr(stored)
+        manifest = read_json(folder / MANIFEST)
+        holders = manifest.get("plugins")
+        for index, stored in enumerate(_loggers_of(manifest, folder)):
+            text = repr((stored, holders))
             key = text, folder if "${" in text or STARS in text else None  # secrets are a run's own
             try:
                 if key not in self._known:
                     logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
-                    self._known[key] = Recipient(Component(**logger), self._home.path)
+                    with names_as_held(holders):
+                        self._known[key] = Recipient(Component(**logger), self._home.path)
                 recipients.append(self._known[key])
             except InputError as error:
                 outcome.problems.append(str(error))
@@ -133,8 +137,7 @@ class _Sync:
         ]
 
 
-def _loggers_of(folder: Path) -> list[dict[str, Any]]:
-    manifest = read_json(folder / MANIFEST)
+def _loggers_of(manifest: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
     match manifest.get("definition", manifest):
         case {"config": {"loggers": list(loggers)}} | {"base": {"loggers": list(loggers)}}:
             return loggers

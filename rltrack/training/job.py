@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, TypeAdapter, field_serializer, field_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_serializer, field_validator
 
 from rltrack.config.concealing import References
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted
 from rltrack.config.yaml_io import dump_yaml
+from rltrack.plugin.holders import Holders
 from rltrack.plugin.logger import Kind
+from rltrack.plugin.registry import registry
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
@@ -48,6 +50,8 @@ class Job(BaseModel, frozen=True):
     """Its worker's number on that machine, by which the GPUs are dealt."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
+    plugins: Holders = Field(default_factory=lambda: registry().holders())
+    """So that its names mean in a worker what they meant where it was made."""
 
     @field_serializer("config", when_used="json")
     def _pack(self, config: RunConfig) -> list[Any]:

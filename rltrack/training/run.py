@@ -7,6 +7,7 @@ from rltrack import interrupts
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.studio import STUDIO
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
+from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.logger import Status
 from rltrack.training.assembly import Training
 from rltrack.training.callbacks.stopping import Judge
@@ -23,7 +24,11 @@ def run_job(job: Job, judge: Judge | None = None) -> JobResult:
         writers = job.open_writers()
         device = choose_device(job.device or job.config.device, job.slot)
         job = job.model_copy(update={"device": str(device)})
-        with process_set_up(device, job.config.threads), ExitStack() as cleanup:
+        with (
+            names_as_held(job.plugins),
+            process_set_up(device, job.config.threads),
+            ExitStack() as cleanup,
+        ):
             training = Training(job, writers, cleanup, judge)
             training.trainer.train(until=interrupts.requested)
             if interrupts.requested():

@@ -5,7 +5,8 @@ from rltrack import InputError
 from rltrack.plugin.registry import Registry
 from rltrack.policies.policy import Policy
 from rltrack.store.reader import RunReader
-from support import config_of, train
+from support import config_of, train, weights_of
+from support.studies import tune
 
 HOOK = "import rltrack\n@rltrack.hookimpl\ndef {}():\n    return {{{!r}: 'some.module:Class'}}\n"
 RIVAL = """
@@ -81,6 +82,33 @@ def test_a_policy_is_loaded_with_the_agent_that_trained_it(install, tmp_path, no
     install("rival", "")
     with pytest.raises(InputError, match="came from the plugin rival"):
         rltrack.load("after")
+
+
+def test_a_run_goes_on_with_the_agent_that_it_began_with(install, no_plots):
+    before = train("dqn", "support.envs:Dial", name="before", steps=5)
+    install("rival", RIVAL)
+    after = train("dqn", "support.envs:Dial", name="after", steps=5)
+    for run in (before, after):
+        assert list(rltrack.resume(run.name, steps=10).runs.steps) == [10]
+        assert ("mark" in weights_of(run.folder)) == (run is after)
+        assert rltrack.evaluate(run.name).data["changed_files"] == []
+    install("rival", "")
+    with pytest.raises(InputError, match="came from the plugin rival"):
+        rltrack.resume("after", steps=15)
+
+
+@pytest.mark.slow
+def test_a_studys_workers_go_on_with_the_agent_that_it_began_with(install, workers_skip_plots):
+    study = tune(**{"tune.trials": 1, "seeds": 0})
+    install("rival", RIVAL)
+    assert list(rltrack.resume(study.name, trials=2).trials.state) == ["COMPLETE"] * 2
+    assert "mark" not in weights_of(study.folder / "trial-1/seed-0")
+
+
+def test_sync_sends_to_the_logger_that_a_run_had(install, cli, no_plots):
+    train("dqn", "support.envs:Dial", name="before", steps=5, loggers=["console"])
+    install("rival", HOOK.format("rltrack_loggers", "console"))
+    assert "some.module" not in cli("sync", "before").output
 
 
 def test_a_file_derives_from_a_built_in(tmp_path, no_plots):
