@@ -12,7 +12,7 @@ import pandas as pd
 from rltrack import stats
 from rltrack.analysis.across_envs import References, compare_across, describe_pair
 from rltrack.analysis.differences import differing_params
-from rltrack.analysis.scores import Score, Scored, score_env
+from rltrack.analysis.scores import Score, Scored, score_env, success_rate
 from rltrack.analysis.sources import Source
 from rltrack.errors import InputError, suggest
 from rltrack.media.text import cell, count
@@ -86,6 +86,7 @@ def _references_by_env(references: References, sources: Sequence[Source]) -> Ref
 def _describe(scored: Scored) -> dict[str, Any]:
     values, seeds = scored.values, list(scored.by_seed)
     solved = [seed.facts["solved"]["step"] for seed in seeds if seed.facts.get("solved")]
+    rates = [rate for seed in seeds if (rate := success_rate(seed, scored.measure)) is not None]
 
     def total(fact: str, column: str) -> float:
         ends = [
@@ -104,6 +105,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "interval": stats.mean_interval(values),
         "iqm": stats.iqm(values),
         "iqm_interval": stats.iqm_interval(values),
+        "success_rate": fmean(rates) if rates else None,
         "threshold": scored.source.threshold,
         "solved": len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,

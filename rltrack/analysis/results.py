@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _SEED_FACTS = (
     "final_return",
     "best_return",
+    "success_rate",
     "rolling_return",
     "engine",
     "device",

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import pandas as pd
+
 from rltrack.analysis.solving import WINDOW, last_rolling_return
 from rltrack.analysis.sources import Seed, Source
+from rltrack.plugin.episode import SUCCESS
 
 Score: TypeAlias = Literal["final", "best", "train"]
 
@@ -44,6 +47,15 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
     for one in scored:
         notes += filter(None, (_caveat(seed, one) for seed in one.source.seeds))
     return [one for one in scored if one.by_seed]
+
+
+def success_rate(seed: Seed, measure: Score) -> float | None:
+    """Over the last training episodes if those are what is scored, or else the final test."""
+    if measure != "train":
+        return seed.facts.get("success_rate")
+    if SUCCESS not in seed.episodes:
+        return None
+    return float(pd.to_numeric(seed.episodes[SUCCESS].tail(WINDOW), "coerce").fillna(0).mean())
 
 
 def _scores(source: Source, measure: Score) -> dict[Seed, float]:

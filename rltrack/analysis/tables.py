@@ -20,10 +20,12 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
     groups = [group for group in comparison.data["groups"] if group["env"] == env]
     pairs = [pair for pair in comparison.data["pairs"] if pair["env"] == env]
     names = [group["name"] for group in groups]
+    has_rates = any(group["success_rate"] is not None for group in groups)
+    rates = {"success rate": "success_rate"} if has_rates else {}
     scores = Table(
         f"Scores on {env}",
-        ["source", *_ESTIMATES, "solved", "steps to solve", "time"],
-        [[*_estimates(group), *_effort(group)] for group in groups],
+        ["source", *_ESTIMATES, *rates, "solved", "steps to solve", "time"],
+        [[*_estimates(g), *(cell(g[key]) for key in rates.values()), *_effort(g)] for g in groups],
         f"A seed's score is {MEANINGS[groups[0]['score']]}. Intervals: Student's t for the mean; "
         "Yuen's t joined with an expanded bootstrap for the IQM. Steps to solve are the median of "
         "the seeds that did; time is the mean of a seed.",

@@ -51,13 +51,14 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
         "steps",
         "final_return",
         "best_return",
+        *(["success_rate"] if any(run["success_rate"] is not None for run in runs) else []),
         "engine",
         "device",
     )
     if any(run["rolling_return"] is not None for run in runs):  # rltrack did not train it
         keys = ("seed", "status", "steps", "episodes", "rolling_return")
     lines: list[Any] = [table(keys, ([run[key] for key in keys] for run in runs)), ""]
-    for key in ("final_return", "best_return"):
+    for key in ("final_return", "best_return", "success_rate"):
         if len(scores := [run[key] for run in runs if run[key] is not None]) > 1:
             lines.append(f"Mean {key}: {_with_interval(fmean(scores), mean_interval(scores))}")
     for run in runs:

@@ -80,6 +80,9 @@ class EnvConfig(Options):
     reward_scale: float = option(1.0, "Multiplies the rewards that are learned from", gt=0)
     clip_reward: bool = option(False, "Clip the rewards that are learned from")
     reward_bounds: tuple[float, float] = option((-1, 1), "Where `clip_reward` clips them")
+    info: dict[str, Literal["sum", "mean", "last", "max", "min", "ignore"]] = option(
+        {}, "How a key of `info` is summed up over an episode, as in {cost: sum}"
+    )
     fresh_episodes: bool = option(False, "Make the env anew for each episode, so that it forgets")
     atari_preprocessing: bool = option(True, "Skip, shrink, grey and stack an Atari game's frames")
     python: str | None = option(None, "The interpreter with mlagents-envs, for a Unity build")

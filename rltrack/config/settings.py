@@ -202,13 +202,14 @@ def _by_callback(listing: Setting) -> Iterator[Setting]:
 
 
 def _normalize(keys: KeyPath) -> KeyPath:
-    """Split dotted keys and fold their case, except in the env's own arguments."""
+    """Split dotted keys and fold their case, except in the env's own arguments and info."""
     parts = [part.strip() for part in ".".join(keys).split(".")]
     folded = [part.lower() for part in parts]
     if tuple(folded[:2]) == SPACE and len(parts) > 2:
         inner = _normalize(tuple(parts[2:]))
         return (*SPACE, ".".join((*inner, _SHORTHANDS[inner]) if inner in _SHORTHANDS else inner))
-    return (*folded[:2], *parts[2:]) if folded[:2] == ["env", "kwargs"] else tuple(folded)
+    is_the_envs_own = folded[:2] in (["env", "kwargs"], ["env", "info"])
+    return (*folded[:2], *parts[2:]) if is_the_envs_own else tuple(folded)
 
 
 def _named(given: Any, path: KeyPath, folder: Path) -> dict[str, Any]:

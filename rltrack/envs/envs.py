@@ -144,10 +144,12 @@ class Envs:
         return streams
 
     def _end_episode(self, copy: int) -> Episode:
-        played, info = self._playthroughs[copy], dict(self._adapters[copy].info)
+        played, adapter = self._playthroughs[copy], self._adapters[copy]
+        returns = list(played.returns.values())
+        episode = Episode(returns, played.length, copy, dict(adapter.info), adapter.metrics)
         if self._resets_at_once:
             self._begin_episode(copy)
-        return Episode(list(played.returns.values()), played.length, copy, info)
+        return episode
 
     def _hold(self, decision: Arrays) -> Arrays:
         """The decision that each stream is carrying out: this one, only if it has asked for it."""

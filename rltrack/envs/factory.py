@@ -49,7 +49,7 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
         remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).mro())
         remake = make if config.fresh_episodes or remembers else None
         return (GymnasiumAdapter if isinstance(env, gymnasium.Env) else PettingZooAdapter)(
-            env, remake
+            config, env, remake
         )
 
 

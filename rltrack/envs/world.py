@@ -1,11 +1,15 @@
 """The one interface that every kind of env is put behind."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.info import InfoTally, mean_metrics
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.errors import InputError
 from rltrack.plugin.task import Arrays
@@ -31,7 +35,10 @@ class World(ABC):
     threshold: float | None = None
     fps: float = 30
 
-    def __init__(self, observations: Observations, actions: Actions, n_streams: int = 1) -> None:
+    def __init__(
+        self, config: EnvConfig, observations: Observations, actions: Actions, n_streams: int = 1
+    ) -> None:
+        self.config = config
         self.observations, self.actions, self.n_streams = observations, actions, n_streams
         self.columns: Arrays = {
             "obs": observations.blank(n_streams),
@@ -44,10 +51,16 @@ class World(ABC):
         """Whether no stream is in an episode."""
         self.info: Mapping[str, Any] = {}
         """That of the last step."""
+        self._tallies: dict[int, InfoTally] = defaultdict(partial(InfoTally, config.info))
 
     @property
     def obs(self) -> np.ndarray:
         return self.columns["obs"]
+
+    @property
+    def metrics(self) -> Mapping[str, float]:
+        """From the `info` of the episode so far."""
+        return mean_metrics(tally.metrics() for tally in self._tallies.values())
 
     def check(self) -> None:
         """Raise if a first step shows that the env breaks its API."""

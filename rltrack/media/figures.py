@@ -66,7 +66,7 @@ def draw_panels(panels: Sequence[Panel]) -> Figure:
 def draw_training(
     title: str, seeds: Sequence[Mapping[str, pd.Series]], threshold: float | None
 ) -> Figure:
-    """A panel each for the returns, every loss and every value, from each seed's metrics."""
+    """A panel each for the returns, the success rate, every loss and every value."""
     keys = sorted({key for metrics in seeds for key in metrics})
 
     def curve(label: str, key: str, *, smooth: bool = False) -> Curve:
@@ -77,6 +77,9 @@ def draw_training(
     training = "train/rolling_return" if "train/rolling_return" in keys else "train/episode_return"
     returns = [curve("Training", training), curve("Evaluation", "eval/return_mean")]
     panels = [Panel("Returns", [c for c in returns if len(c.x)], threshold=threshold)]
+    rates = {"Training": "train/rolling_success", "Evaluation": "eval/is_success"}
+    if shown := [curve(label, key) for label, key in rates.items() if key in keys]:
+        panels.append(Panel("Success rate", shown, y_label="Share of episodes"))
     panels += [
         Panel(key, [curve("", key, smooth=True)], y_label=y_label)
         for prefix, y_label in [("loss/", "Loss"), ("value/", "Value")]

@@ -1,7 +1,7 @@
 """Playing episodes with a policy, to score it or to film it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
@@ -12,9 +12,11 @@ import numpy as np
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.envs.factory import make_world
+from rltrack.envs.info import mean_metrics
 from rltrack.envs.studio import STUDIO
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
+from rltrack.plugin.episode import named_for_logging
 
 Actor: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -29,6 +31,7 @@ class Played(NamedTuple):
     seed: int
     score: float
     ticks: int
+    metrics: Mapping[str, float]
 
 
 def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]:
@@ -44,6 +47,11 @@ def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]
             worlds = {seed: stack.enter_context(closing(make_world(config.env))) for seed in group}
             played += _play_together(policy, worlds, config.eval.max_steps)
     return played
+
+
+def info_metrics(played: Sequence[Played], prefix: str = "") -> dict[str, float]:
+    """The means of what the env's `info` has reported."""
+    return named_for_logging(mean_metrics(episode.metrics for episode in played), prefix)
 
 
 def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
@@ -87,4 +95,4 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
     scores = {seed: sum(own.values()) / max(len(own), 1) for seed, own in returns.items()}
     if not np.isfinite(list(scores.values())).all():
         raise NotFiniteError("a return in evaluation is not finite")
-    return [Played(seed, scores[seed], lengths[seed]) for seed in worlds]
+    return [Played(seed, scores[seed], lengths[seed], worlds[seed].metrics) for seed in worlds]

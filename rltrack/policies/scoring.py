@@ -25,9 +25,10 @@ from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of,
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count
 from rltrack.media.video import check_video_path
+from rltrack.plugin.episode import SUCCESS
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.checkpoints import Which, find_checkpoint
-from rltrack.policies.playing import film, play
+from rltrack.policies.playing import film, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
@@ -61,10 +62,13 @@ class Evaluation:
     def __repr__(self) -> str:
         data = self.data
         interval = " to ".join(map(cell, data["interval"] or ()))
+        rate = data["metrics"].get(SUCCESS)
+        success = "" if rate is None else f", success rate {rate:.0%}"
         return (
             f"{data['name']}, seed {data['seed']}, {data['checkpoint']} checkpoint (step "
             f"{data['step']:,}): mean return {cell(self.mean)} over "
             f"{count(data['episodes'], 'episode')}{interval and f' (95% interval {interval})'}"
+            f"{success}"
         )
 
     def _repr_html_(self) -> str:
@@ -134,6 +138,7 @@ def evaluate(
             "threshold": threshold_of(found.run),
             "returns": returns,
             "lengths": [episode.ticks for episode in played],
+            "metrics": info_metrics(played),
             "video": str(video) if video else None,
             "plot": str(plot) if plot else None,
             "changed_files": changed,

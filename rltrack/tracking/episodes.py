@@ -3,10 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from statistics import fmean
 from typing import Any
 
 from rltrack.config.schema import StopConfig
-from rltrack.store.monitor_writer import MonitorWriter
+from rltrack.plugin.episode import SUCCESS, named_for_logging
+from rltrack.store.monitor_writer import MonitorWriter, check_length
 from rltrack.store.reader import EPISODES
 from rltrack.tracking.writer import RunWriter
 
@@ -36,6 +38,7 @@ class EpisodeLog:
         self._threshold = threshold
         self._spacing = total_steps / MOST_POINTS
         self._window: deque[float] = deque(maxlen=stop.window)
+        self._successes: deque[float] = deque(maxlen=stop.window)
         self._next_point = 0.0
         self._kept_bytes: int | None = None
         self._began = time.monotonic()
@@ -44,9 +47,9 @@ class EpisodeLog:
         start_time = self._writer.reader().info.start_time
         path = self._writer.folder / EPISODES
         self._extremes = _EXTREMES if n_agents > 1 else {}
-        self._monitor = MonitorWriter(
-            path, env_id, start_time, extra_columns=[*self._extremes], keep_bytes=self._kept_bytes
-        )
+        check_length(path, self._kept_bytes or 0)
+        keep_rows = self.count if self._kept_bytes else None
+        self._monitor = MonitorWriter(path, env_id, start_time, keep_rows=keep_rows)
 
     @property
     def seconds(self) -> float:
@@ -60,18 +63,25 @@ class EpisodeLog:
     def rolling_return(self) -> float | None:
         return sum(self._window) / len(self._window) if self._window else None
 
-    def add(self, returns: list[float], length: int, step: int) -> None:
+    def add(
+        self, returns: list[float], length: int, step: int, info: Mapping[str, float] | None = None
+    ) -> None:
         """Log an episode that ended at `step`. Its score is the mean of its streams' returns."""
         score = sum(returns) / len(returns)
         self.count += 1
         self._window.append(score)
-        extremes = {name: pick(returns) for name, pick in self._extremes.items()}
-        self._monitor.write(score, length, self.seconds, step, *extremes.values())
+        extras = {name: pick(returns) for name, pick in self._extremes.items()}
+        extras |= named_for_logging(info or {})
+        if SUCCESS in extras or self._successes:  # some envs speak of it only when it is reached
+            self._successes.append(extras.setdefault(SUCCESS, 0.0))
+        self._monitor.write(score, length, self.seconds, step, extras)
         rolling = sum(self._window) / len(self._window)
         if step >= self._next_point:
             self._next_point = step + self._spacing
             values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
-            values |= extremes
+            values |= extras
+            if self._successes:
+                values["rolling_success"] = fmean(self._successes)
             self._log_metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}
@@ -91,6 +101,7 @@ class EpisodeLog:
             "count": self.count,
             "solved": self.solved,
             "window": list(self._window),
+            "successes": list(self._successes),
             "next_point": self._next_point,
             "bytes": self.flush(),
             "seconds": self.seconds,
@@ -99,6 +110,7 @@ class EpisodeLog:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count, self.solved = state["count"], state["solved"]
         self._window.extend(state["window"])
+        self._successes.extend(state.get("successes", ()))  # 0.1.0 kept none
         self._next_point, self._kept_bytes = state["next_point"], state["bytes"]
         self._began = time.monotonic() - state["seconds"]
 

@@ -9,6 +9,7 @@ from rltrack_builtin.loggers.display import display
 _SHOWN = {
     "train/rolling_return": "train",
     "eval/return_mean": "eval",
+    "eval/is_success": "success",
     "study/best_value": "best",
     "time/steps_per_second": "steps/s",
 }

@@ -7,15 +7,16 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
+from rltrack.config.schema import EnvConfig
 from rltrack.envs import atari
 from rltrack.envs.adapters.python import PythonAdapter, Remake, old_api
 from rltrack.envs.spaces import Actions, Observations
 
 
 class GymnasiumAdapter(PythonAdapter):
-    def __init__(self, env: gymnasium.Env[Any, Any], remake: Remake = None) -> None:
+    def __init__(self, config: EnvConfig, env: gymnasium.Env[Any, Any], remake: Remake) -> None:
         super().__init__(
-            env, remake, Observations(env.observation_space), Actions(env.action_space)
+            config, env, remake, Observations(env.observation_space), Actions(env.action_space)
         )
         if (spec := env.unwrapped.spec) and spec.reward_threshold is not None:
             self.threshold = spec.reward_threshold
@@ -46,7 +47,9 @@ class GymnasiumAdapter(PythonAdapter):
             reward = reward.item()
         self._write_outcome(0, obs, float(reward), bool(terminated), bool(truncated))
         self.is_over = bool(terminated or truncated)
-        self.info = info if isinstance(info, dict) else {}
+        self.info = info = info if isinstance(info, dict) else {}
+        if info:
+            self._tallies[0].add(info)
         return (0,)
 
     def _layers(self) -> Iterator[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rltrack.config.schema import EnvConfig
 from rltrack.envs.adapters.python import PythonAdapter, Remake
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.errors import InputError
@@ -18,13 +19,13 @@ class PettingZooAdapter(PythonAdapter):
 
     info: dict[Any, Any]
 
-    def __init__(self, env: Any, remake: Remake = None) -> None:
+    def __init__(self, config: EnvConfig, env: Any, remake: Remake) -> None:
         if not getattr(env, "possible_agents", None):
             raise InputError("A PettingZoo env must list its agents in possible_agents.")
         self._streams = {agent: stream for stream, agent in enumerate(env.possible_agents)}
         observations = Observations(_shared_space(env, "observation_space"))
         actions = Actions(_shared_space(env, "action_space"))
-        super().__init__(env, remake, observations, actions, len(self._streams))
+        super().__init__(config, env, remake, observations, actions, len(self._streams))
         self.time_limit = getattr(env.unwrapped, "max_cycles", None)
 
     def reset(self, seed: int) -> None:
@@ -49,6 +50,7 @@ class PettingZooAdapter(PythonAdapter):
             )
             if isinstance(infos, dict) and isinstance(infos.get(agent), dict):
                 self.info[agent] = dict(infos[agent])
+                self._tallies[stream].add(infos[agent])
         return list(acting.values())
 
     def _layers(self) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from rltrack.config.env_imports import OLD_GYM_ADVICE
+from rltrack.config.schema import EnvConfig
 from rltrack.envs.calls import decode_calls
 from rltrack.envs.spaces import Actions, Observations
 from rltrack.envs.world import CannotRenderError, World
@@ -23,13 +24,14 @@ class PythonAdapter(World):
 
     def __init__(
         self,
+        config: EnvConfig,
         env: Any,
         remake: Remake,
         observations: Observations,
         actions: Actions,
         n_streams: int = 1,
     ) -> None:
-        super().__init__(observations, actions, n_streams)
+        super().__init__(config, observations, actions, n_streams)
         self._env = env
         self._remake = remake
         self._is_used = False
@@ -96,6 +98,7 @@ class PythonAdapter(World):
             calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
             self.call(calls)
         self._is_used = True
+        self._tallies.clear()
         try:
             result = self._env.reset(seed=seed)
         except TypeError as error:

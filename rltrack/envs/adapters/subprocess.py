@@ -30,6 +30,7 @@ class SubprocessAdapter:
         self.columns: Arrays = {}
         self.is_over = True
         self.info: Mapping[str, Any] = {}
+        self.metrics: Mapping[str, float] = {}
         title, arguments = f"A copy of {short_name(config.id)}", (config, references.COPIES)
         self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
         self._child.send("look")
@@ -40,7 +41,7 @@ class SubprocessAdapter:
         for _ in range(self._answers_owed):
             self._answers_owed -= 1
             if answer := self._child.receive():
-                self._streams, columns, self.is_over, self.info = answer
+                self._streams, columns, self.is_over, (self.info, self.metrics) = answer
                 for name, column in columns.items():
                     self.columns.setdefault(name, column)[...] = column
 
@@ -85,8 +86,8 @@ class Served:
 
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:
         adapter = self._adapter
-        info = _sendable(adapter.info) if adapter.is_over else {}
-        return streams, adapter.columns, adapter.is_over, info
+        ending = (_sendable(adapter.info), adapter.metrics) if adapter.is_over else ({}, {})
+        return streams, adapter.columns, adapter.is_over, ending
 
     def reset(self, seed: int) -> tuple[Any, ...]:
         # The process is this env's alone, so one that draws from the global generators repeats too.

@@ -31,6 +31,7 @@ class UnityAdapter(World):
         self._fresh_episodes = fresh_episodes
         self._bridge: Child | None = None
         super().__init__(
+            config,
             Observations(self._behavior.observation_space),
             Actions(self._behavior.action_space),
             self._behavior.n_agents,

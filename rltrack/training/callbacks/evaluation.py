@@ -4,7 +4,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from rltrack.plugin.callback import Observer
-from rltrack.policies.playing import NotFiniteError, Played, play
+from rltrack.policies.playing import NotFiniteError, Played, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.training.group import Group
@@ -24,16 +24,20 @@ class Evaluation(Observer[Member]):
             return
         snapshot, count = run.snapshot(), run.plan.config.eval.episodes
         if played := play_snapshot(run, snapshot, Purpose.EVALUATION, count):
-            self._report(run, snapshot, [episode.score for episode in played])
+            self._report(run, snapshot, played)
 
     on_end = on_interval  # for a run that was stopped before its first step
 
-    def _report(self, run: Member, snapshot: dict[str, Any], scores: list[float]) -> None:
+    def _report(self, run: Member, snapshot: dict[str, Any], played: list[Played]) -> None:
+        scores = [episode.score for episode in played]
         mean, deviation = fmean(scores), pstdev(scores)
         if all(mean >= earlier for _, earlier in run.evaluations):
             run.best = snapshot
         run.evaluations.append((run.step, mean))
         metrics = {"eval/return_mean": mean, "eval/return_std": deviation}
+        from_info = info_metrics(played, "eval/")
+        metrics |= from_info
+        run.recent_metrics |= from_info
         run.writer.metrics(run.step, metrics)
         run.writer.note(f"Step {run.step}: evaluation {mean:.6g} ± {deviation:.3g}")
         for callback in run.callbacks:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from rltrack.envs.world import CannotRenderError
 from rltrack.plugin.callback import Observer
-from rltrack.policies.playing import Played, film
+from rltrack.plugin.episode import SUCCESS
+from rltrack.policies.playing import Played, film, info_metrics
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose
 from rltrack.tracking.plots import optional
@@ -50,7 +51,8 @@ class FinalTest(Observer[Member]):
                 for name, policy in self.policies.items()
             }
             run.log({f"test/{name}": value for name, value in returns.items()})
-            run.writer.summarize(**returns)
+            run.log(from_info := info_metrics(final.episodes[:count], "test/"))
+            run.writer.summarize(**returns, success_rate=from_info.get(f"test/{SUCCESS}"))
 
 
 class Video(Observer[Member]):

@@ -25,7 +25,7 @@ class Episodes(Observer[Member]):
         self._cleanup.callback(run.episode_log.close)
 
     def on_episode(self, run: Member, episode: Episode) -> None:
-        run.episode_log.add(episode.returns, episode.length, run.step)
+        run.episode_log.add(episode.returns, episode.length, run.step, episode.metrics)
 
 
 class Metrics(Observer[Member]):
