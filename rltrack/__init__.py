@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from rltrack.checkup.doctor import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
+    from rltrack.notebook.collecting import gc
+    from rltrack.notebook.finding import get, runs
+    from rltrack.notebook.labelling import note, rename, tag
+    from rltrack.notebook.removing import restore, rm
+    from rltrack.notebook.syncing import sync
     from rltrack.plugin.agent import Agent, Batch, Update
     from rltrack.plugin.buffer import Buffer
     from rltrack.plugin.callback import Callback, Run
@@ -41,6 +46,11 @@ _EXPORTS = {
     "checkup.doctor": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
+    "notebook.collecting": ["gc"],
+    "notebook.finding": ["get", "runs"],
+    "notebook.labelling": ["note", "rename", "tag"],
+    "notebook.removing": ["restore", "rm"],
+    "notebook.syncing": ["sync"],
     "plugin.agent": ["Agent", "Batch", "Update"],
     "plugin.buffer": ["Buffer"],
     "plugin.callback": ["Callback", "Run"],
@@ -94,13 +104,22 @@ __all__ = [
     "component",
     "doctor",
     "evaluate",
+    "gc",
+    "get",
     "hookimpl",
     "load",
+    "note",
     "option",
     "plot",
     "printable",
+    "rename",
+    "restore",
     "resume",
+    "rm",
+    "runs",
     "saves",
+    "sync",
+    "tag",
     "track",
     "train",
     "tune",

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rltrack.analysis.run_score import score_of
 from rltrack.analysis.trials import read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
+from rltrack.store.labels import Labels
 from rltrack.store.mlflow_store import read_link
 from rltrack.store.reader import MODEL, RunReader, child_folders
 from rltrack.tracking.outside import ORIGIN
@@ -54,6 +56,11 @@ class _Result:
         """In MLflow; None until it has arrived there."""
         return self._run.run_id
 
+    @property
+    def score(self) -> float | None:
+        """A run's mean `final_return`, or a study's held-out value."""
+        return score_of(self._run)
+
     def episodes(self) -> "pd.DataFrame":
         """Every training episode of every seed. A study's seeds are its winner's."""
         import pandas as pd
@@ -94,7 +101,7 @@ class _Result:
         return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
 
     def _header(self) -> dict[str, Any]:
-        params = self._run.info.params
+        params, labels = self._run.info.params, Labels.read(self.folder)
         return {
             "name": self.name,
             "kind": "study" if self._run.info.kind == "study" else "run",
@@ -105,6 +112,9 @@ class _Result:
             "start_time": self._run.info.start_time,
             "run_id": self.run_id,
             "error": self._run.error,
+            "params": dict(params),
+            "tags": labels.written_tags(),
+            "note": labels.note,
         }
 
 
@@ -119,7 +129,7 @@ class RunResult(_Result):
         return pd.DataFrame(self.as_json()["runs"])
 
     def as_json(self) -> dict[str, Any]:
-        header = self._header()
+        header, seeds = self._header(), self._run.seeds()
         runs = [
             {
                 "seed": seed.seed,
@@ -129,9 +139,9 @@ class RunResult(_Result):
                 **{name: seed.summary.get(name) for name in _SEED_FACTS},
                 "error": seed.error,
             }
-            for seed in self._run.seeds()
+            for seed in seeds
         ]
-        return header | {"runs": runs}
+        return header | {"score": score_of(self._run, seeds), "runs": runs}
 
 
 class StudyResult(_Result):
@@ -157,7 +167,7 @@ class StudyResult(_Result):
         trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]
         objective = self._run.info.params["tune.objective"]
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
-        result["model_uri"] = self.model_uri
+        result |= {"score": self.score, "model_uri": self.model_uri}
         if front := self._run.summary.get("pareto"):
             result["pareto"] = [trial for trial in trials if trial["number"] in front]
         return result

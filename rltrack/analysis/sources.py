@@ -15,6 +15,7 @@ from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.media.text import cell, count
 from rltrack.store.home import Home
+from rltrack.store.labels import counted
 from rltrack.store.lookup import find_run, not_found
 from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.store.monitor_file import SkippedRow
@@ -77,8 +78,12 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
 
 def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
     """One source, unless its seeds were imported from several envs."""
-    parts = []
-    for seed in run.seeds():
+    parts, seeds = [], run.seeds()
+    kept = counted(seeds)
+    for seed in seeds:
+        if seed not in kept:
+            notes.append(f"Left out {seed.info.name}: it is deleted in MLflow.")
+            continue
         if not (path := seed.file(EPISODES)):
             notes.append(f"Left out {seed.info.name}: it has logged no episodes.")
             continue

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import MEANINGS
-from rltrack.media.text import cell, count, span
+from rltrack.media.text import cell, count, param, span
 
 
 class Table(NamedTuple):
@@ -75,11 +75,6 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         else "",
     )
     return [table for table in (scores, chances, normalization) if table.rows]
-
-
-def param(value: Any) -> str:
-    """With more digits than a score has, or values that differ could look the same."""
-    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else cell(value)
 
 
 _ESTIMATES = ("seeds", "mean", "95% interval", "IQM", "95% interval")

@@ -1,59 +1,78 @@
-"""All the runs of a home, a line each."""
+"""Runs, a line each; or one run, with its config."""
 
-import logging
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
-from statistics import fmean
 from typing import Any
 
 from rich.cells import cell_len
 
-from rltrack.analysis.results import read_result
+from rltrack.analysis.differences import differing_params
+from rltrack.analysis.results import RunResult, StudyResult
 from rltrack.cli.command import Output
-from rltrack.cli.summaries import headline
-from rltrack.errors import explain
-from rltrack.media.text import cell, count
+from rltrack.cli.summaries import headline, summarize
+from rltrack.media.text import cell, count, param
 from rltrack.store.home import Home, quote
-from rltrack.store.journal import Journal
-from rltrack.store.reader import RECORD
 
-_HEADERS = ["name", "what", "status", "size", "score", "started"]
+_MOST_PARAMS = 5
+_OPTIONAL = ("tags", "params")
 
 
-def list_runs(home: Home) -> Output:
-    entries, rows = [], []
-    for name in home.names():
-        try:
-            folder = home.folder(name)
-            if (folder / RECORD).exists() or Journal(folder).size():  # or it has not started
-                entry = read_result(name, home).as_json()
-                rows.append(_row(entry))
-                entries.append(entry)
-        except Exception as error:  # whatever its files hold, one run hides no other
-            logging.getLogger("rltrack").warning(
-                "Warning: %s is left out: %s", name, explain(error)
-            )
+def list_runs(entries: Sequence[dict[str, Any]], home: Home, sort: str | None) -> Output:
+    if not entries and home.names():
+        return Output({"runs": []}, ["No run matches."], ["rltrack runs"])
     if not entries:
         lines = [f"There are no runs in {home.path}."]
         return Output({"runs": []}, lines, ["rltrack train dqn CartPole-v1"])
-    next_command = f"rltrack runs {quote(entries[-1]['name'])}"
-    return Output({"runs": entries}, [_columns(_HEADERS, rows)], [next_command])
+    varying = _varying_params(entries)
+    rows = [_row(entry, sort, varying[entry["agent"], entry["env"]]) for entry in entries]
+    headers = [key for key in rows[0] if key not in _OPTIONAL or any(row[key] for row in rows)]
+    table = _columns(headers, [[cell(row[key]) for key in headers] for row in rows])
+    next_command = f"rltrack runs {quote(entries[0 if sort else -1]['name'])}"
+    return Output({"runs": entries}, [table], [next_command])
 
 
-def _row(entry: dict[str, Any]) -> list[str]:
-    started = f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}"
-    values = entry["name"], headline(entry), entry["status"], *_size_and_score(entry), started
-    return [cell(value) for value in values]
+def show_run(result: RunResult | StudyResult) -> Output:
+    summary = summarize(result)
+    data, lines = summary.data, list(summary.lines)
+    labels = {"Tags": ", ".join(data["tags"]), "Note": data["note"]}
+    lines[1:1] = [f"{label}: {text}" for label, text in labels.items() if text]
+    if (config := result.folder / "config.yaml").exists():
+        lines += ["", f"Config ({config}):", config.read_text(encoding="utf-8").rstrip()]
+    elif data["params"]:
+        lines += ["", *(f"{cell(key)}: {param(value)}" for key, value in data["params"].items())]
+    return replace(summary, lines=lines)
 
 
-def _size_and_score(entry: dict[str, Any]) -> tuple[str, float | None]:
-    if entry["kind"] == "study":
-        winner = entry["winner"] or {}
-        score = winner.get("test_value" if winner.get("test_seeds") else "search_value")
-        return count(len(entry["trials"]), "trial"), score
-    key = "final_return" if entry["origin"] == "train" else "rolling_return"
-    scores = [run[key] for run in entry["runs"] if run[key] is not None]
-    return count(len(entry["runs"]), "seed"), fmean(scores) if scores and entry["env"] else None
+def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[str]]:
+    """Among the runs of each agent on each env. Between agents nearly everything differs."""
+    alike = defaultdict(dict[str, Any])
+    for entry in entries:
+        alike[entry["agent"], entry["env"]][entry["name"]] = entry["params"]
+    return {
+        what: [key for key in differing_params(own) if not key.startswith("tune.")]
+        for what, own in alike.items()
+    }
+
+
+def _row(entry: dict[str, Any], sort: str | None, varying: Sequence[str]) -> dict[str, Any]:
+    parts, noun = (
+        (entry["trials"], "trial") if entry["kind"] == "study" else (entry["runs"], "seed")
+    )
+    params = [f"{key}={param(entry['params'][key])}" for key in varying if key in entry["params"]]
+    rest = [f"and {len(params) - _MOST_PARAMS} more"] if len(params) > _MOST_PARAMS else []
+    return {
+        "name": entry["name"],
+        "what": headline(entry),
+        "status": entry["status"],
+        "size": count(len(parts), noun),
+        "score": entry["score"],
+        **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
+        "started": f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
+        "tags": ", ".join(entry["tags"]),
+        "params": " ".join(params[:_MOST_PARAMS] + rest),
+    }
 
 
 def _columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

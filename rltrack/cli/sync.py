@@ -10,12 +10,13 @@ from rltrack.store.home import Home
 def sync(name: str | None) -> Output:
     """Send the loggers whatever they have missed, and close runs that have died.
 
-    With a new MLFLOW_TRACKING_URI, this copies whole runs to that server.
+    What was renamed, tagged or deleted in MLflow's UI is taken over. With a new
+    MLFLOW_TRACKING_URI, this copies whole runs to that server.
     """
-    from rltrack.tracking.sync import sync_runs
+    from rltrack.notebook import syncing
 
     home = Home()
-    outcomes = sync_runs([home.find(name).name] if name else home.names(), home)
+    outcomes = syncing.sync(name)
     data = {"runs": [{"name": one, "problems": own.problems} for one, own in outcomes.items()]}
     lines = [f"{one}: {'; '.join(own.problems) or own.state}" for one, own in outcomes.items()]
     has_failed = any(outcome.problems for outcome in outcomes.values())

@@ -35,7 +35,7 @@ def read_secrets(path: Path) -> Secrets:
     # A link may lead into a run, or from a home to a larger disk.
     places = (path.resolve(), Path(os.path.normpath(path.absolute())))
     for folder in (one for place in places for one in (place, *place.parents)):
-        if folder.parent.name == "runs" and (folder / _MANIFEST).exists():
+        if folder.parent.name in ("runs", "trash") and (folder / _MANIFEST).exists():
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):
                 found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))

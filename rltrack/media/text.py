@@ -20,6 +20,11 @@ def cell(value: Any) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in str(value))
 
 
+def param(value: Any) -> str:
+    """With more digits than a score has, or values that differ could look the same."""
+    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else cell(value)
+
+
 def span(interval: Sequence[float] | None) -> str:
     return " to ".join(map(cell, interval)) if interval else "-"
 

@@ -35,6 +35,17 @@ def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool =
         draft.unlink(missing_ok=True)
 
 
+def share_file(source: Path, target: Path) -> None:
+    """Make `target` a hard link to `source`. Raises OSError where the file system has none."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        draft.hardlink_to(source)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
     text = json.dumps({"format": FORMAT, **data}, indent=1, ensure_ascii=False)
     write_atomically(path, text.encode())

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,16 @@ class Home:
             raise InputError(f"There is no run or study {name!r} in {self.path}. {hint}")
         return self.folder(name)
 
+    def matching(self, pattern: str | None, *, may_be_empty: bool = False) -> list[str]:
+        """The names that a name or a glob stands for. None stands for all."""
+        if pattern and not is_glob(pattern):
+            return [self.find(pattern).name]
+        glob = unicodedata.normalize("NFC", pattern or "*")
+        names = [name for name in self.names() if fnmatchcase(name, glob)]
+        if not (names or may_be_empty):
+            raise InputError(f"No run in {self.path} matches {pattern!r}.")
+        return names
+
     def check_unused(self, name: str) -> None:
         if (self.folder(name) / MANIFEST).exists():
             raise InputError(
@@ -76,6 +88,18 @@ class Home:
             ) from error
         return self.folder(name).name
 
+    def adopt(self, folder: Path, name: str) -> Path:
+        """Give `name` to a whole run's folder that lies elsewhere in the home, in one step."""
+        target = self.folder(name)
+        with FileLock(self.path / "names.lock"):
+            if self.has(name):
+                raise InputError(f"The name {name!r} is taken.")
+            if target.exists() and (others := set(target.iterdir()) - {target / "lock"}):
+                raise InputError(f"The name {name!r} is taken by {min(others)}, which is no run's.")
+            shutil.rmtree(target, ignore_errors=True)
+            target.parent.mkdir(exist_ok=True)
+            return folder.rename(target)
+
     def manifest(self, name: str) -> dict[str, Any]:
         return read_json(self.find(name) / MANIFEST)
 
@@ -90,6 +114,7 @@ class Home:
         except Timeout:
             raise InputError(f"{name!r} is running in another process. Stop that first.") from None
         with lock:
+            self.find(name)  # it may have been renamed or removed during the wait
             yield
 
     def is_held(self, name: str) -> bool:
@@ -113,6 +138,10 @@ class Home:
 
 def _is_name(text: str) -> bool:
     return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text))
+
+
+def is_glob(text: str) -> bool:
+    return any(sign in text for sign in "*?[")
 
 
 def quote(name: str) -> str:

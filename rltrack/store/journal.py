@@ -70,6 +70,20 @@ class Journal:
                     points[key] = {s: v for s, v in points.get(key, {}).items() if s < first}
         return {key: curve for key, curve in points.items() if curve}
 
+    def last(self, key: str) -> float | None:
+        """A metric's latest value. As a rule only the end of the file is read."""
+        if not self.size():
+            return None
+        with self._mapped() as content:
+            if (found := content.rfind(json.dumps(key).encode() + b":")) < 0:
+                return None
+            content.seek(content.rfind(b"\n", 0, found) + 1)
+            event = _parse(content.readline())
+        if event["event"] == "metrics" and key in event["values"]:
+            return event["values"][key]
+        curve = self.points().get(key)  # it was retracted, or the line is torn
+        return curve[max(curve)] if curve else None
+
     def media(self) -> list[Event]:
         """The pictures and histograms that have not been retracted."""
         media = []
@@ -84,15 +98,16 @@ class Journal:
         """Whether its last attempt has a whole `finish`. Only the end of the file is read."""
         if not self.size():
             return False
-        with (
-            self.path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-        ):
+        with self._mapped() as content:
             finish = content.rfind(b'{"event":"finish"')
             content.seek(max(finish, 0))
             line, rest = content.readline(), content.read()
         is_whole = line.endswith(b"\n") and _parse(line)["event"] == "finish"
         return is_whole and b'{"event":"start"' not in rest
+
+    def _mapped(self) -> mmap.mmap:
+        with self.path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _parse(line: bytes) -> Event:

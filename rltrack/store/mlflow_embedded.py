@@ -65,11 +65,16 @@ def sqlite_uri(database: Path) -> str:
 
 
 def read_statuses(home: Path) -> dict[str, str]:
-    """Of every run in the store, by id. This spares the seconds that importing MLflow takes."""
+    """Of every run in the store, by id."""
+    return dict(select(home, "SELECT run_uuid, status FROM runs"))
+
+
+def select(home: Path, query: str) -> list[Any]:
+    """Reading the store directly spares the seconds that importing MLflow takes."""
     if _is_gone(home / DATABASE):
-        return {}
+        return []
     with _connect(home / DATABASE) as connection:
-        return dict(connection.execute("SELECT run_uuid, status FROM runs"))
+        return connection.execute(query).fetchall()
 
 
 def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:

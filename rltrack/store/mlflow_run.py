@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.plugin.logger import RunInfo, Status
 from rltrack.redaction import redact
-from rltrack.store.mlflow_replace import search_all
+from rltrack.store.mlflow_replace import PARENT, search_all
 from rltrack.store.mlflow_store import MlflowStore
-from rltrack.store.reader import seed_of, uids_of
+from rltrack.store.reader import NAME, seed_of, uids_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,8 +43,7 @@ class MlflowRun:
         elif "'" in name_or_id:  # no name holds one
             found = []
         else:
-            named = f"tags.`rltrack.name` = '{name_or_id}' AND attributes.run_name = '{name_or_id}'"
-            found = _search(store, named)
+            found = _named(store, name_or_id)
         if len(found) > 1:
             ids = ", ".join(run.info.run_id for run in found)
             raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
@@ -119,6 +118,15 @@ class MlflowRun:
         if step := tags.get("rltrack.solved_step"):
             summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
         return cls(info, run.info.status, summary, store, run)
+
+
+def _named(store: MlflowStore, name: str) -> list["Run"]:
+    """The top-level runs with that title; or else those that had it until the UI renamed them."""
+    for field in ("attributes.run_name", f"tags.`{NAME}`"):
+        runs = _search(store, f"{field} = '{name}'")
+        if found := [one for one in runs if NAME in one.data.tags and PARENT not in one.data.tags]:
+            return found
+    return []
 
 
 def _search(store: MlflowStore, condition: str, experiment_id: str | None = None) -> list["Run"]:

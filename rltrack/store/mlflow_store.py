@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
 from rltrack.redaction import without_passwords
-from rltrack.store.files import read_json, write_json
+from rltrack.store.files import read_json, share_file, write_json
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import (
     claim_id,
@@ -60,6 +61,16 @@ class MlflowStore:
         self._link(run, run_id=run_id, experiment_id=experiment_id)
         return run_id
 
+    def log_artifact(self, run_id: str, path: Path, name: str) -> None:
+        """In the home's own store it is a hard link, if the file system has them."""
+        if shares_disk(name) and not external_uri(self._home):
+            own = self._home / "artifacts" / run_id / "artifacts"
+            if self.client.get_run(run_id).info.artifact_uri == own.as_uri():
+                with suppress(OSError):
+                    return share_file(path, own / name)
+        folder = str(PurePosixPath(name).parent)
+        return self.client.log_artifact(run_id, str(path), None if folder == "." else folder)
+
     def retract(self, run: RunInfo, steps: Mapping[str, int]) -> str:
         """Remove each metric's points from its step on. Returns the run's id, new on a server."""
         run_id = self.run_id(run)
@@ -86,7 +97,7 @@ class MlflowStore:
         if run.parent:
             tags[PARENT] = self.run_id(run.parent)
         start_time = int(run.start_time * 1000)
-        return self.client.create_run(experiment_id, start_time, tags, _title(run)).info.run_id
+        return self.client.create_run(experiment_id, start_time, tags, title_of(run)).info.run_id
 
     def _experiment_id(self, name: str) -> str:
         from mlflow.exceptions import MlflowException
@@ -110,6 +121,11 @@ class MlflowStore:
         # Without a server to choose, MLflow would put artifacts in the working folder.
         has_server = self.uri.startswith(("http:", "https:", "databricks"))
         return None if has_server else (self._home / "artifacts").as_uri()
+
+
+def shares_disk(artifact: str) -> bool:
+    """A model may be registered, so its files must outlast any change to the run's."""
+    return not artifact.startswith("model/")
 
 
 def configure_mlflow() -> None:
@@ -148,7 +164,7 @@ def read_link(folder: Path, home: Path) -> Mapping[str, str]:
     return read_links(folder).get(destination_in_use(home), {})
 
 
-def _title(run: RunInfo) -> str:
+def title_of(run: RunInfo) -> str:
     """MLflow's table shows only the start of a name, so a child's own part goes first."""
     if not run.parent:
         return run.name

@@ -47,6 +47,12 @@ def note_attempts(run: RunReader) -> None:
         write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
 
 
+def twins_of(folder: Path, uid: str | None) -> list[Path]:
+    """The other folders beside it that have, or lately had, this uid."""
+    by_uid = _folders_by_uid(folder.parent, folder.parent.stat().st_mtime_ns)
+    return [one for one in by_uid.get(uid, []) if uid and not one.samefile(folder)]
+
+
 def _is_copy(run: RunReader) -> bool:
     return (
         run.is_copy
@@ -79,8 +85,7 @@ def _has_older_twin(run: RunReader) -> bool:
     def seniority(folder: Path) -> tuple[bool, int]:
         return read_identity(folder).name != folder.name, (folder / MANIFEST).stat().st_ctime_ns
 
-    runs = run.folder.parent
-    alike = _folders_by_uid(runs, runs.stat().st_mtime_ns).get(run.info.uid, [])
+    alike = twins_of(run.folder, run.info.uid)
     return any(is_twin(one, run.info) and seniority(one) < seniority(run.folder) for one in alike)
 
 

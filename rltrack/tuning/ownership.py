@@ -16,7 +16,7 @@ OWNER = "rltrack.uid"
 
 def stored_trials(storage: BaseStorage, study: RunReader) -> list[FrozenTrial]:
     """Its own. A copy that has none yet has its original's, as they stood when it was copied."""
-    owners = _names_by_owner(storage)
+    owners = names_by_owner(storage)
     if (owner := next(filter(owners.__contains__, study.uids), None)) is None:
         return []
     trials = storage.get_all_trials(storage.get_study_id_from_name(owners[owner]))
@@ -35,7 +35,7 @@ def stored_trials(storage: BaseStorage, study: RunReader) -> list[FrozenTrial]:
 def own_study(storage: BaseStorage, study: RunReader, objectives: Sequence[Objective]) -> str:
     """The name of its Optuna study, which is made if need be. No two folders share one."""
     uid, name = study.info.uid, study.info.name
-    if own := _names_by_owner(storage).get(uid):
+    if own := names_by_owner(storage).get(uid):
         return own
     taken = optuna.get_all_study_names(storage)
     if name in taken and len(study.uids) > 1:
@@ -55,7 +55,7 @@ def own_study(storage: BaseStorage, study: RunReader, objectives: Sequence[Objec
     return name
 
 
-def _names_by_owner(storage: BaseStorage) -> dict[str | None, str]:
+def names_by_owner(storage: BaseStorage) -> dict[str | None, str]:
     return {one.user_attrs.get(OWNER): one.study_name for one in storage.get_all_studies()}
 
 

@@ -44,7 +44,7 @@ def check_storage(home: Home, url: str | None, name: str | None) -> None:
     """Refuse a database that cannot be reached, or that has a study of this name already."""
     if not (url or (home.path / _DATABASE).exists()):
         return
-    with _connect(url) if url else _connect_at_home(home) as storage:
+    with _connect(url) if url else connect_at_home(home) as storage:
         if name in optuna.get_all_study_names(storage):
             place = redact(url) if url else home.path / _DATABASE
             raise InputError(f"{place} already has a study {name!r}. Choose another --name.")
@@ -88,7 +88,7 @@ def open_study(
     home: Home, url: str | None, stored: RunReader, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective
-    with _connect_at_home(home, url) as storage:
+    with connect_at_home(home, url) as storage:
         name = own_study(storage, stored, [load_objective(text) for text in objectives])
         study = optuna.load_study(study_name=name, storage=storage, pruner=pruner_for(definition))
         study.set_user_attr("rltrack.definition", definition.as_data())
@@ -96,7 +96,7 @@ def open_study(
         yield study
 
 
-def _connect_at_home(home: Home, url: str | None = None) -> AbstractContextManager[RDBStorage]:
+def connect_at_home(home: Home, url: str | None = None) -> AbstractContextManager[RDBStorage]:
     return _connect(url or sqlite_uri(home.path / _DATABASE), FileLock(home.path / "optuna.lock"))
 
 

@@ -1,7 +1,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -63,8 +63,7 @@ class MlflowLogger(MediaLogger):
         self.client.log_batch(self.run_id, tags=batch, synchronous=True)
 
     def artifact(self, path: Path, name: str) -> None:
-        folder = str(PurePosixPath(name).parent)
-        self.client.log_artifact(self.run_id, str(path), None if folder == "." else folder)
+        self.store.log_artifact(self.run_id, path, name)
 
     def picture(self, picture: Picture) -> None:
         with Image.open(picture.path) as image:

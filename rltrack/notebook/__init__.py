@@ -1,0 +1,1 @@
+"""The lab notebook: finding, labelling, handing over and removing runs."""

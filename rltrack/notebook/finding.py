@@ -1,0 +1,192 @@
+"""`runs` and `get`: choosing and ordering the runs of a home."""
+
+import logging
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from rltrack.analysis.results import RunResult, StudyResult, read_result
+from rltrack.analysis.trials import is_minimized
+from rltrack.config.env_names import short_name
+from rltrack.config.variables import read_json_or_text
+from rltrack.errors import InputError, explain, suggest
+from rltrack.plugin.options import parse_number
+from rltrack.store.home import Home
+from rltrack.store.journal import Journal
+from rltrack.store.labels import counted
+from rltrack.store.reader import RECORD, RunReader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COLUMNS = ("name", "kind", "status", "agent", "env", "score", "tags", "note", "start_time")
+_CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_ABSENT = object()
+
+
+@dataclass
+class Found:
+    entry: dict[str, Any]
+    """What `runs --json` lists."""
+    folder: Path
+
+    @cached_property
+    def run(self) -> RunReader:
+        return RunReader.read(self.folder)
+
+    def value(self, key: str) -> Any:
+        """A column, a param, or the mean of its seeds' last values of a metric."""
+        if key in ("agent", "env"):
+            return short_name(str(self.entry[key]))
+        if key in _COLUMNS:
+            return _ABSENT if self.entry[key] is None else self.entry[key]
+        for param in (key, f"{key}.name"):
+            if param in self.entry["params"]:
+                return self.entry["params"][param]
+        if self.entry["kind"] == "run" and len(self.entry["runs"]) == 1:
+            return next(_last_values(key, [self.folder, *self.folder.glob("seed-*")]), _ABSENT)
+        has_seeds = self.entry["kind"] == "run" or self.entry.get("winner")
+        seeds = [seed.folder for seed in counted(self.run.seeds())] if has_seeds else []
+        values = list(_last_values(key, seeds)) or list(_last_values(key, [self.folder]))
+        return fmean(values) if values else _ABSENT
+
+
+def runs(
+    name: str | None = None, *, home: str | Path | None = None, **query: Any
+) -> "pd.DataFrame":
+    """A row for each run, with a column for each param. The keywords are the flags of `runs`."""
+    import pandas as pd
+
+    entries = find_runs(Home(home), name, **query)
+    rows = [entry["params"] | {key: entry[key] for key in _COLUMNS} for entry in entries]
+    params = dict.fromkeys(key for row in rows for key in row if key not in _COLUMNS)
+    metrics = [{"sort_value": entry["sort_value"]} for entry in entries if "sort_value" in entry]
+    return pd.DataFrame(rows, columns=[*_COLUMNS, *params]).join(pd.DataFrame(metrics))
+
+
+def get(name: str, *, home: str | Path | None = None) -> RunResult | StudyResult:
+    """The result of a past run, as `train` or `tune` returned it."""
+    return read_result(name, Home(home))
+
+
+def find_runs(
+    home: Home,
+    name: str | None = None,
+    *,
+    env: str | None = None,
+    agent: str | None = None,
+    tag: str | Sequence[str] = (),
+    where: str | Sequence[str] = (),
+    sort: str | None = None,
+    limit: int | None = None,
+) -> list[dict[str, Any]]:
+    """Oldest first, unless sorted. `limit` keeps the first of those, or else the latest."""
+    conditions = [_parse(text) for text in _listed(where)]
+    found = everything = list(_read_all(home.matching(name, may_be_empty=True), home))
+    for key, pattern in (("env", env), ("agent", agent)):
+        found = [one for one in found if not pattern or _is_named(one.entry[key], pattern)]
+    for wanted in _listed(tag):
+        found = [one for one in found if any(wanted in _forms(own) for own in one.entry["tags"])]
+    for key, compare, wanted in conditions:
+        values = _values(key, found, everything)
+        found = [
+            one for one, own in zip(found, values, strict=True) if _holds(own, compare, wanted)
+        ]
+    if sort:
+        return _sorted(found, sort, everything)[:limit]
+    return [one.entry for one in found[-limit if limit else 0 :]]
+
+
+def _read_all(names: Sequence[str], home: Home) -> Iterator[Found]:
+    for name in names:
+        try:
+            folder = home.folder(name)
+            if (folder / RECORD).exists() or Journal(folder).size():  # or it has not started
+                yield Found(read_result(name, home).as_json(), folder)
+        except Exception as error:  # whatever its files hold, one run hides no other
+            logging.getLogger("rltrack").warning(
+                "Warning: %s is left out: %s", name, explain(error)
+            )
+
+
+def _sorted(found: Sequence[Found], sort: str, everything: Sequence[Found]) -> list[dict[str, Any]]:
+    direction, key = (sort[:3], sort[4:]) if sort.startswith(("min:", "max:")) else ("", sort)
+    pairs = list(zip(found, _values(key, found, everything), strict=True))
+    is_setting = key in _COLUMNS or any(key in one.entry["params"] for one in found)
+    descends = direction == "max" if direction else key == "score" or not is_setting
+
+    def order(pair: tuple[Found, Any]) -> tuple[int, Any]:
+        one, value = pair
+        if not isinstance(value, int | float):
+            return 0, str(value)
+        if sort == "score" and one.entry["kind"] == "study" and is_minimized(one.run):
+            return -2, -value  # in other units than a return, and best when it is least
+        return -1, value
+
+    known = sorted((p for p in pairs if p[1] not in (_ABSENT, None)), key=order, reverse=descends)
+    pairs = known + [(one, None) for one, value in pairs if value in (_ABSENT, None)]
+    return [one.entry | ({} if key in _COLUMNS else {"sort_value": value}) for one, value in pairs]
+
+
+def _values(key: str, found: Sequence[Found], everything: Sequence[Found]) -> list[Any]:
+    """A key that no run has is surely misspelt."""
+    values = [one.value(key) for one in found]
+    is_known = key in _COLUMNS or any(value is not _ABSENT for value in values)
+    if everything and not is_known and all(one.value(key) is _ABSENT for one in everything):
+        known = {*_COLUMNS, *Journal(everything[-1].folder).points()}
+        known.update(key for one in everything for key in one.entry["params"])
+        raise InputError(f"No run has a param or a metric {key!r}. {suggest(key, known)}".strip())
+    return values
+
+
+def _last_values(key: str, folders: Sequence[Path]) -> Iterator[float]:
+    return (value for folder in folders if (value := Journal(folder).last(key)) is not None)
+
+
+def _parse(text: str) -> tuple[str, str, Any]:
+    if not (match := _CONDITION.fullmatch(text)):
+        raise InputError(f"--where {text!r} should be like 'agent.lr<0.01' or 'buffer=uniform'.")
+    key, comparison, wanted = match.groups()
+    if (number := parse_number(wanted)) is None and comparison[0] in "<>":
+        raise InputError(f"--where {text!r} needs a number after {comparison}.")
+    return key, comparison, read_json_or_text(wanted.strip("'\"")) if number is None else number
+
+
+def _holds(value: Any, comparison: str, wanted: Any) -> bool:
+    if value is _ABSENT or (comparison[0] in "<>" and not isinstance(value, int | float)):
+        return False
+    if isinstance(value, str):
+        value, wanted = value.casefold(), str(wanted).casefold()
+    elif isinstance(value, list) and not isinstance(wanted, list):
+        wanted = [wanted]
+    return _COMPARISONS[comparison](value, wanted)
+
+
+def _is_named(name: str | None, pattern: str) -> bool:
+    """In any letter case, with or without its file, and `CartPole` for `CartPole-v1`."""
+    short = short_name(str(name))
+    forms = (str(name), short, re.sub(r"-v\d+$", "", short))
+    return any(fnmatch(form.casefold(), pattern.casefold()) for form in forms)
+
+
+def _forms(tag: str) -> tuple[str, str]:
+    return tag, tag.partition("=")[0]
+
+
+def _listed(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given

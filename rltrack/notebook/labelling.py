@@ -1,0 +1,70 @@
+"""`tag`, `note` and `rename`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rltrack.errors import InputError, suggest
+from rltrack.notebook import moves
+from rltrack.notebook.syncing import tell_stores
+from rltrack.redaction import redact
+from rltrack.store.home import Home
+from rltrack.store.labels import Labels
+from rltrack.store.mlflow_labels import OWN_PREFIXES
+
+# Within what MLflow accepts.
+_KEY = re.compile(r"\w(?:[\w. -]|/(?=\w)){0,249}")
+_LONGEST_TEXT = 2000
+
+
+def tag(name: str, *tags: str, remove: bool = False, home: str | Path | None = None) -> list[str]:
+    """Add or remove tags such as `baseline` or `paper=icml`. Returns all that the run now has."""
+    place, given = Home(home), dict(map(_parse, tags))
+    with _changing(name, place) as labels:
+        for key, value in given.items():
+            if not remove:
+                labels.tags[key] = value
+            elif labels.tags.pop(key, None) is None:
+                raise InputError(f"{name!r} has no tag {key!r}. {suggest(key, labels.tags)}")
+    return labels.written_tags()
+
+
+def note(name: str, text: str, *, home: str | Path | None = None) -> str:
+    """Set a run's note. An empty text removes it."""
+    with _changing(name, Home(home)) as labels:
+        labels.note = _checked(text)
+    return labels.note
+
+
+def rename(old: str, new: str, *, home: str | Path | None = None) -> str:
+    """Rename a run, a study or a sweep: here, in MLflow and in Optuna."""
+    place = Home(home)
+    with moves.editing(place):
+        return tell_stores(moves.move_to_name(place.find(old), new, place), place).name
+
+
+@contextmanager
+def _changing(name: str, home: Home) -> Iterator[Labels]:
+    with moves.editing(home):
+        folder = home.find(name)
+        labels = Labels.read(folder)
+        yield labels
+        labels.write(folder)
+        labels.tags = Labels.read(tell_stores(folder, home)).tags
+
+
+def _parse(text: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    if not _KEY.fullmatch(key) or key.lower().startswith(OWN_PREFIXES):
+        raise InputError(
+            f"{key!r} cannot be a tag. Write WORD or WORD=VALUE, where WORD has letters, digits, "
+            "spaces and _ - . /, and begins with neither rltrack. nor mlflow."
+        )
+    return key, _checked(value)
+
+
+def _checked(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:
+        raise InputError(f"That is {len(text):,} characters, and at most {_LONGEST_TEXT:,} fit.")
+    return redact(text.strip())

@@ -1,0 +1,87 @@
+"""Erasing a run from the home's own MLflow store. A server keeps its bin until `mlflow gc`."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rltrack.notebook.exchange import links_under
+from rltrack.store.home import Home
+from rltrack.store.mlflow_embedded import open_embedded, read_id, select
+from rltrack.store.mlflow_store import MlflowStore, configure_mlflow, external_uri
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+class Purge:
+    def __init__(self, home: Home) -> None:
+        self._home = home.path
+        self._users: dict[str, dict[str, str]] = {}
+
+    def registered_models_of(self, folder: Path) -> list[str]:
+        """In the home's own store, and in the server that is in use."""
+        users = []
+        for destination in filter(None, {read_id(self._home), self._server}):
+            for link in links_under(folder, destination).values():
+                if destination not in self._users:
+                    is_server = destination == self._server
+                    client = MlflowStore(self._home).client if is_server else self._client
+                    self._users[destination] = _registered_models(client)
+                users += filter(None, [self._users[destination].get(link["run_id"])])
+        return users
+
+    def folders_of(self, folder: Path) -> list[Path]:
+        """Those with the artifacts of its runs and of their logged models."""
+        artifacts, run_ids = self._home / "artifacts", self._run_ids(folder)
+        models = [artifacts / "models" / model for model in self._model_ids(run_ids)]
+        return [*(artifacts / run_id for run_id in run_ids), *models]
+
+    def erase(self, folder: Path) -> None:
+        for artifacts in self.folders_of(folder):
+            shutil.rmtree(artifacts, ignore_errors=True)
+        if run_ids := self._run_ids(folder):
+            store = self._client._tracking_client.store  # these are what `mlflow gc` calls
+            for model_id in self._model_ids(run_ids):
+                store._hard_delete_logged_model(model_id)
+            for run_id in run_ids:
+                store._hard_delete_run(run_id)
+
+    @cached_property
+    def _server(self) -> str | None:
+        return external_uri(self._home) and MlflowStore.destination(self._home)
+
+    @cached_property
+    def _client(self) -> "MlflowClient":
+        configure_mlflow()
+        from mlflow import MlflowClient
+
+        return MlflowClient(open_embedded(self._home))
+
+    def _run_ids(self, folder: Path) -> list[str]:
+        links = links_under(folder, read_id(self._home) or "").values()
+        present = {run_id for (run_id,) in select(self._home, "SELECT run_uuid FROM runs")}
+        return [link["run_id"] for link in links if link["run_id"] in present]
+
+    def _model_ids(self, run_ids: list[str]) -> list[str]:
+        models = select(self._home, "SELECT model_id, source_run_id FROM logged_models")
+        return [model_id for model_id, run_id in models if run_id in run_ids]
+
+
+def _registered_models(client: "MlflowClient") -> dict[str, str]:
+    """A version that uses each run, by the run's id."""
+    page = client.search_model_versions()
+    versions = list(page)
+    while page.token:
+        page = client.search_model_versions(page_token=page.token)
+        versions += page
+    users = {}
+    for version in versions:
+        source = str(version.source).split(
+            "/"
+        )  # runs:/ID/PATH, models:/m-ID, or a path with either
+        models = [part for part in source if part.startswith("m-") and len(part) == 34]
+        owners = (client.get_logged_model(model).source_run_id for model in models)
+        for run_id in filter(None, [version.run_id or next(owners, None), *source]):
+            users[run_id] = f"{version.name!r} (version {version.version})"
+    return users

@@ -1,0 +1,97 @@
+"""Moving a run's folder: to another name, to the trash, and back.
+
+Each is one rename, so a kill leaves it done or undone. MLflow and Optuna follow in `exchange`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rltrack.errors import InputError
+from rltrack.store.home import MANIFEST, Home
+from rltrack.store.labels import Agreed, Labels
+from rltrack.store.mlflow_store import read_links
+from rltrack.store.reader import RECORD, TRIALS, read_identity
+from rltrack.tracking.identity import settle_identity, twins_of
+
+TRASH = "trash"
+
+
+@contextmanager
+def editing(home: Home) -> Iterator[None]:
+    """Be the one process that labels or moves runs. Training never waits for this."""
+    if not home.path.is_dir():
+        raise InputError(f"There are no runs in {home.path}.")
+    with FileLock(home.path / "labels.lock"):
+        yield
+
+
+def trashed(home: Home) -> list[Path]:
+    """Folders named like `NAME~2`. Of those with one name, the latest comes last."""
+    folders = (manifest.parent for manifest in home.path.glob(f"{TRASH}/[!.]*~*/{MANIFEST}"))
+    return sorted(folders, key=lambda folder: (name_of(folder), len(folder.name), folder.name))
+
+
+def is_trashed(folder: Path) -> bool:
+    return folder.parent.name == TRASH
+
+
+def name_of(folder: Path) -> str:
+    return folder.name.partition("~")[0]
+
+
+def move_to_name(folder: Path, name: str, home: Home) -> Path:
+    with _taken(folder, home):
+        _flag(folder)
+        moved = home.adopt(folder, name)
+        _settle(moved)
+    return moved
+
+
+def move_to_trash(folder: Path, home: Home) -> Path:
+    earlier = [one for one in trashed(home) if name_of(one) == folder.name]
+    number = int(earlier[-1].name.partition("~")[2]) + 1 if earlier else 1
+    target = home.path / TRASH / f"{folder.name}~{number}"
+    with _taken(folder, home):
+        _flag(folder, was_deleted=False)
+        target.parent.mkdir(exist_ok=True)
+        return folder.rename(target)
+
+
+def move_from_trash(folder: Path, name: str, home: Home) -> Path:
+    _flag(folder, was_deleted=True)
+    with FileLock(folder / "lock"):
+        moved = home.adopt(folder, name)
+        _settle(moved)
+    return moved
+
+
+@contextmanager
+def _taken(folder: Path, home: Home) -> Iterator[None]:
+    """Held, and no longer sharing its MLflow runs with a folder that was copied by hand."""
+    if folder.is_symlink() and folder.resolve().parent == folder.parent:
+        raise InputError(f"{folder} is only a link to {folder.resolve().name!r}.")
+    with home.hold(folder.name):
+        _settle(folder)
+        for twin in twins_of(folder, read_identity(folder).uid):
+            with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
+                _settle(twin)
+        yield
+
+
+def _settle(folder: Path) -> None:
+    if (folder / RECORD).exists():
+        with suppress(InputError):  # a damaged run can still be removed
+            settle_identity(folder)
+
+
+def _flag(folder: Path, was_deleted: bool | None = None) -> None:
+    """Make sure that the move will count as the latest change, whatever was left undone before."""
+    labels = Labels.read(folder)
+    labels.optuna_is_behind = (folder / TRIALS).exists()
+    for link in read_links(folder).values():
+        if was_deleted is not None:
+            labels.agreed.setdefault(link["run_id"], Agreed()).is_deleted = was_deleted
+    labels.write(folder)
