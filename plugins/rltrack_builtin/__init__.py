@@ -112,5 +112,14 @@ def rltrack_commands() -> dict[str, str]:
 
 
 @hookimpl
+def rltrack_callbacks() -> dict[str, str]:
+    return {
+        "early_stop": "rltrack_builtin.callbacks.early_stop:EarlyStop",
+        "gradients": "rltrack_builtin.callbacks.gradients:Gradients",
+        "rnd": "rltrack_builtin.callbacks.rnd:RND",
+    }
+
+
+@hookimpl
 def rltrack_presets() -> list[Path]:
     return sorted((Path(__file__).parent / "presets").glob("*.yaml"))
