@@ -1,5 +1,6 @@
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -12,7 +13,7 @@ from rltrack_example.qrdqn import QRDQN
 from rltrack_example.recent import Recent
 
 
-@pytest.mark.parametrize("name", ["qrdqn", "recent", "pink", "jsonl"])
+@pytest.mark.parametrize("name", ["qrdqn", "recent", "pink", "jsonl", "curriculum"])
 def test_it_passes_the_checks(name):
     check(name)
 
@@ -73,3 +74,29 @@ def test_jsonl_holds_a_runs_metrics(tmp_path):
     metrics = result.metrics()
     assert sorted(logged) == sorted(zip(metrics.key, metrics.step, metrics.value, strict=True))
     assert (rows[0]["params"]["agent.name"], rows[-1]["status"]) == ("qrdqn", "FINISHED")
+
+
+class Levels(gymnasium.Env):
+    """An episode is one step, which pays one more than the level."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    level = -1
+
+    def set_level(self, level):
+        self.level = level
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.level + 1.0, True, False, {}
+
+
+def test_the_curriculum_climbs_to_the_last_level_over_a_resume(tmp_path):
+    callbacks = [{"name": "curriculum", "levels": 3, "window": 4}]
+    quick = {"loggers": [], "video.episodes": 0, "home": tmp_path, "name": "first"}
+    rltrack.train("dqn", f"{__file__}:Levels", steps=6, callbacks=callbacks, **quick)
+    metrics = rltrack.resume("first", steps=14, home=tmp_path).metrics()
+    returns = metrics[metrics.key == "train/episode_return"].value.tolist()
+    assert returns == [1] * 4 + [2] * 4 + [3] * 6

@@ -26,5 +26,10 @@ def rltrack_loggers() -> dict[str, str]:
 
 
 @hookimpl
+def rltrack_callbacks() -> dict[str, str]:
+    return {"curriculum": "rltrack_example.curriculum:Curriculum"}
+
+
+@hookimpl
 def rltrack_presets() -> list[Path]:
     return [Path(__file__).with_name("presets.yaml")]
