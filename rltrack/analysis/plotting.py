@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from rltrack.analysis.solving import WINDOW
 from rltrack.analysis.sources import Source
 from rltrack.errors import InputError, suggest
 from rltrack.media.curves import (
@@ -14,12 +13,16 @@ from rltrack.media.curves import (
     Axis,
     Band,
     Curve,
+    as_share,
     curves_frame,
+    fit_window,
+    is_binary,
     metric_curve,
     returns_along,
 )
 from rltrack.media.figures import Panel
 from rltrack.media.text import cell, count
+from rltrack.store.stored_run import was_stopped
 
 
 def make_panels(
@@ -36,7 +39,10 @@ def make_panels(
     """The panels, and `notes` with a line more about each thing that is left out of them."""
     if metric and x != "steps":
         raise InputError("Metrics are logged by step. Leave out --x, or --metric.")
-    window = (1 if metric else WINDOW) if window is None else window
+    envs = dict.fromkeys(source.env for source in sources)
+    windows = dict.fromkeys(envs, 1 if window is None else window)
+    if window is None and not metric:
+        windows = {env: _fitted_window(sources, env, x, limit) for env in envs}
     notes, known = list(notes), set[str]()
     curves: dict[str, list[Curve]] = {}
     for source in sources:
@@ -46,8 +52,16 @@ def make_panels(
             series = [metrics.get(metric, pd.Series()) for metrics in logged]
         else:
             series = [returns_along(seed.episodes, x) for seed in source.seeds]
-        own_band = band or ("ci" if sum(len(one) > 0 for one in series) > 1 else "minmax")
-        curve = metric_curve(source.label, series, window=window, band=own_band, limit=limit)
+        curve = metric_curve(
+            source.label,
+            series,
+            window=windows[source.env],
+            band=band or _usual_band(series),
+            limit=limit,
+            stopped=[was_stopped(seed.run) for seed in source.seeds],
+        )
+        if metric and (metric.endswith("_success") or is_binary(series)):
+            curve = as_share(curve)
         empty = [seed.name for seed, one in zip(source.seeds, series, strict=True) if one.empty]
         if len(curve.x):
             curves.setdefault(source.env, []).append(curve)
@@ -62,17 +76,32 @@ def make_panels(
 
     is_return = metric is None or metric.endswith(("_return", "return_mean"))
     thresholds = {s.env: s.threshold for s in sources if s.threshold is not None and is_return}
-    y_label = cell(metric or "Return")
-    if window > 1:
-        y_label += f" (mean of {count(window, 'point' if metric else 'episode')})"
+
+    def y_label(env: str) -> str:
+        mean = f" (mean of {count(windows[env], 'point' if metric else 'episode')})"
+        return cell(metric or "Return") + (mean if windows[env] > 1 else "")
 
     def heading(env: str) -> str:
         return cell(f"{title}: {env}" if len(curves) > 1 else title) if title else env
 
     return [
-        Panel(heading(env), own, X_LABELS[x], y_label, thresholds.get(env))
+        Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env))
         for env, own in curves.items()
     ], notes
+
+
+def _fitted_window(sources: Sequence[Source], env: str, x: Axis, limit: float | None) -> int:
+    """One for all the curves of a panel, so that they can be compared."""
+    seeds = [seed.episodes for source in sources if source.env == env for seed in source.seeds]
+    if limit is not None:
+        seeds = [episodes[returns_along(episodes, x).index <= limit] for episodes in seeds]
+    return fit_window(seeds)
+
+
+def _usual_band(seeds: Sequence[pd.Series]) -> Band:
+    if sum(len(one) > 0 for one in seeds) > 1:
+        return "ci"
+    return "none" if is_binary(seeds) else "minmax"
 
 
 def panels_frame(panels: Sequence[Panel]) -> pd.DataFrame:

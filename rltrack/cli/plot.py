@@ -11,7 +11,7 @@ from rltrack.cli.completion import FILE, SOURCE
 @click.option(
     "-o", "--output", type=FILE, metavar="OUT", required=True, help="PNG, JPG, SVG or PDF."
 )
-@click.option("--window", type=Count(), metavar="N", help="Episodes to average; 100 by default.")
+@click.option("--window", type=Count(), metavar="N", help="Episodes to average; fitted to the run.")
 @click.option("--x", type=click.Choice(["steps", "episodes", "time"], False), default="steps")
 @click.option(
     "--band",

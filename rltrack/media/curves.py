@@ -1,12 +1,13 @@
 """Learning curves as numbers: smoothed along each seed, then averaged over seeds.
 
 With several seeds, the band is their spread. Each seed counts from its first point to its last,
-with its latest value, and never beyond. With one seed, `std` and `minmax` are the spread within
-the window, and `ci` gives no band: one seed says nothing about how seeds differ.
+with its latest value. One that was stopped on purpose, as for solving the env, keeps its last value
+from then on, or the mean would fall whenever a good seed left. With one seed, `std` and `minmax`
+are the spread within the window, and `ci` gives no band: one seed says nothing about other seeds.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -27,6 +28,8 @@ X_LABELS: dict[Axis, str] = {
     "time": "Time (s)",
 }
 
+_WINDOWS = (100, 50, 20, 10, 5, 2)
+_WIDEST_SHARE = 1 / 8
 _BAND_NAMES = {"ci": "95% CI", "std": "±1 s.d.", "minmax": "Min to max"}
 
 
@@ -42,6 +45,23 @@ class Curve:
     band_label: str = ""
     seeds: np.ndarray | None = None
     """How many seeds stand behind each point, if there are several."""
+    holds_seeds: bool = False
+    """Whether a seed that has stopped counts with its last value."""
+
+
+def fit_window(seeds: Sequence[pd.DataFrame], most: int = _WINDOWS[0]) -> int:
+    """The most episodes, as a round number, that nowhere span over an eighth of the run's steps.
+
+    A wider window lags so far behind that a run which has solved its env seems not to have.
+    """
+    ends = [np.r_[0, one["l"].cumsum()] for one in seeds if len(one)]
+    widest = _WIDEST_SHARE * max((steps[-1] for steps in ends), default=0)
+
+    def fits(window: int) -> bool:
+        spans = [steps[window:] - steps[:-window] for steps in ends if len(steps) > window]
+        return bool(spans) and all(span.max() <= widest for span in spans)
+
+    return next(filter(fits, [most, *(one for one in _WINDOWS if one < most)]), 1)
 
 
 def rolling_curve(
@@ -52,10 +72,11 @@ def rolling_curve(
     x: Axis = "steps",
     band: Band = "ci",
     limit: float | None = None,
+    stopped: Sequence[bool] = (),
 ) -> Curve:
     """The mean return of the last `window` episodes, from each seed's columns r, l, t and step."""
     returns = [returns_along(episodes, x) for episodes in seeds]
-    return metric_curve(label, returns, window=window, band=band, limit=limit)
+    return metric_curve(label, returns, window=window, band=band, limit=limit, stopped=stopped)
 
 
 def returns_along(episodes: pd.DataFrame, x: Axis) -> pd.Series:
@@ -73,17 +94,32 @@ def metric_curve(
     window: int = 1,
     band: Band = "ci",
     limit: float | None = None,
+    stopped: Sequence[bool] = (),
 ) -> Curve:
-    """The mean of a metric's last `window` finite values, from each seed's Series indexed by x."""
+    """The mean of a metric's last `window` finite values, from each seed's Series indexed by x.
+
+    `stopped` says of each seed whether it was stopped on purpose.
+    """
     _check_choice("band", band, get_args(Band))
     if window < 1:
         raise InputError(f"The window must be at least 1, not {window}.")
-    usable = [series for seed in seeds if len(series := _finite_points(seed))]
+    every = zip(map(_finite_points, seeds), stopped or [False] * len(seeds), strict=True)
+    usable = [(series, is_held) for series, is_held in every if len(series)]
     if not usable:
         return Curve(label, *np.empty((4, 0)))
     if len(usable) == 1:
-        return _within_seed(label, usable[0], window, band, limit)
+        return _within_seed(label, usable[0][0], window, band, limit)
     return _over_seeds(label, usable, window, band, limit)
+
+
+def is_binary(seeds: Sequence[pd.Series]) -> bool:
+    """Such a metric's spread within a window is always all of 0 to 1, and says nothing."""
+    return {value for seed in seeds for value in seed.dropna().unique()[:3]} == {0, 1}
+
+
+def as_share(curve: Curve) -> Curve:
+    """With a band that stays between 0 and 1."""
+    return replace(curve, low=curve.low.clip(0, 1), high=curve.high.clip(0, 1))
 
 
 def curves_frame(curves: Sequence[Curve]) -> pd.DataFrame:
@@ -139,15 +175,20 @@ def _within_seed(
 
 
 def _over_seeds(
-    label: str, seeds: Sequence[pd.Series], window: int, band: Band, limit: float | None
+    label: str,
+    seeds: Sequence[tuple[pd.Series, bool]],
+    window: int,
+    band: Band,
+    limit: float | None,
 ) -> Curve:
-    x = np.unique(np.concatenate([seed.index for seed in seeds]))
+    x = np.unique(np.concatenate([seed.index for seed, _ in seeds]))
     x = x[_shown(x, limit)]
-    table = np.ma.stack([_latest(seed.rolling(window, min_periods=1).mean(), x) for seed in seeds])
+    table = np.ma.stack([_latest(seed.rolling(window, 1).mean(), x, held) for seed, held in seeds])
+    holds = any(held and (x > seed.index[-1]).any() for seed, held in seeds)
     mean, count = table.mean(axis=0).data, table.count(axis=0)
     if band == "none":
         low, high = np.full((2, len(x)), np.nan)
-        return Curve(label, x, mean, low, high, seeds=count)
+        return Curve(label, x, mean, low, high, seeds=count, holds_seeds=holds)
     if band == "minmax":
         edges = np.ma.stack([table.min(axis=0), table.max(axis=0)])
     else:
@@ -156,10 +197,11 @@ def _over_seeds(
             spread = spread * stdtrit(count - 1, 0.975) / np.sqrt(count)
         edges = np.ma.stack([mean - spread, mean + spread])
     low, high = np.where(count > 1, edges.data, np.nan)
-    return Curve(label, x, mean, low, high, f"{_BAND_NAMES[band]} over seeds", count)
+    return Curve(label, x, mean, low, high, f"{_BAND_NAMES[band]} over seeds", count, holds)
 
 
-def _latest(series: pd.Series, x: np.ndarray) -> np.ma.MaskedArray:
-    """The series' latest value at each x, masked before its start and after its end."""
+def _latest(series: pd.Series, x: np.ndarray, is_held: bool) -> np.ma.MaskedArray:
+    """The series' latest value at each x, masked where it has none."""
     latest = series.index.searchsorted(x, side="right") - 1
-    return np.ma.array(series.to_numpy()[latest], mask=(latest < 0) | (x > series.index[-1]))
+    end = np.inf if is_held else series.index[-1]
+    return np.ma.array(series.to_numpy()[latest], mask=(latest < 0) | (x > end))

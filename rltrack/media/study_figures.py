@@ -8,38 +8,30 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from rltrack.media.curves import Curve
 from rltrack.media.figures import Panel, finish_curve_axes
-from rltrack.media.style import (
-    MUTED,
-    add_legend,
-    count_along_x,
-    label_axes,
-    palette,
-    panel_grid,
-    say_empty,
-    shorten,
-    styled,
-)
+from rltrack.media.sheet import WIDTH, Legend, Sheet, add_legend, in_pairs, label_axes
+from rltrack.media.style import MUTED, count_along_x, palette, say_empty, shorten, styled
 
-_BLUE, _, _, _RED = palette(4)
+[_BLUE], _RED = palette(1), "#d55e00"
 _TRIAL_COLUMNS = ("number", "state", "value")
 _POINTS_PER_TRIAL = 500
+_SMALL_PANEL_LETTERS = 22
 
 
 @styled()
 def draw_history(trials: pd.DataFrame, objective: str, maximize: bool) -> Figure:
     """Each trial's value, in order, and the best so far."""
-    figure, [axes] = panel_grid(1)
+    sheet = Sheet()
+    [axes] = sheet.panels
     label_axes(axes, "Search history", "Trial", objective)
     if trials.empty:
         say_empty(axes, "No trials")
-        return figure
+        return sheet.finish()
     trials = trials.sort_values("number")
     legend = _scatter_trials(axes, trials, trials["number"])
     best = _values(trials).where(trials["state"] == "COMPLETE")
@@ -49,41 +41,45 @@ def draw_history(trials: pd.DataFrame, objective: str, maximize: bool) -> Figure
         legend[line] = "Best so far"
     count_along_x(axes)
     add_legend(axes, legend)
-    return figure
+    return sheet.finish()
 
 
 @styled()
 def draw_parameters(trials: pd.DataFrame, objective: str, log_scaled: Collection[str]) -> Figure:
     """A panel for each parameter: the trials' values against it."""
     names = [name for name in trials if name not in _TRIAL_COLUMNS and trials[name].notna().any()]
-    figure, grid = panel_grid(max(len(names), 1))
+    wide = [name for name in names if _needs_room(name, trials[name].dropna())]
+    names = [*wide, *(name for name in names if name not in wide)]
+    rows = [1] * len(wide) + in_pairs(len(names) - len(wide))
+    sheet = Sheet(rows or [1], f"{objective}, by parameter")
     if not names:
-        say_empty(grid[0], "No parameters")
-        return figure
-    by_label: dict[str, Artist] = {}
-    for axes, name in zip(grid, names, strict=True):
+        say_empty(sheet.panels[0], "No parameters")
+        return sheet.finish()
+    marks: Legend = {}
+    for axes, name in zip(sheet.panels, names, strict=True):
         users = trials[trials[name].notna()]
         x = _lay_out_parameter(axes, users[name], log=name in log_scaled)
-        by_label |= {label: dots for dots, label in _scatter_trials(axes, users, x).items()}
-        label_axes(axes, "", name, objective)
-    figure.legend(by_label.values(), by_label, loc="upper center", ncols=3, borderaxespad=0.3)
-    return figure
+        marks |= _scatter_trials(axes, users, x)
+        label_axes(axes, "", name, "")
+    one_each = {label: mark for mark, label in marks.items()}
+    add_legend(sheet.panels[-1], {mark: label for label, mark in one_each.items()})
+    return sheet.finish()
 
 
 @styled()
 def draw_importances(importances: Mapping[str, float]) -> Figure:
     """A bar for each parameter, the most important on top."""
     ranked = sorted(importances, key=importances.__getitem__)
-    figure = Figure(figsize=(6.4, 1.2 + 0.3 * max(len(ranked), 2)), dpi=200, layout="constrained")
+    figure = Figure(figsize=(WIDTH, 1 + 0.3 * max(len(ranked), 2)), dpi=250, layout="constrained")
     axes = figure.add_subplot(title="Parameter importance", xlabel="Importance")
     if not ranked:
         say_empty(axes)
         return figure
     rows = range(len(ranked))
     bars = axes.barh(rows, [importances[name] for name in ranked], height=0.65, color=_BLUE)
-    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
-    axes.set_yticks(rows, [shorten(name, 40) for name in ranked])
-    axes.margins(x=0.1)
+    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=9)
+    axes.set_yticks(rows, [shorten(name, 28) for name in ranked])
+    axes.margins(x=0.2)
     axes.yaxis.grid(False)
     return figure
 
@@ -93,8 +89,9 @@ def draw_trial_curves(
     curves: Sequence[Curve], highlight: str | None, threshold: float | None
 ) -> Figure:
     """Every trial's curve in gray, under the one whose label is `highlight`."""
-    figure, [axes] = panel_grid(1)
-    legend: dict[Artist, str] = {}
+    sheet = Sheet()
+    [axes] = sheet.panels
+    legend: Legend = {}
     others = [curve for curve in curves if curve.label != highlight]
     for curve in curves:
         if curve.label == highlight:
@@ -109,7 +106,7 @@ def draw_trial_curves(
     if others:
         legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
     finish_curve_axes(axes, Panel("Trials", curves, threshold=threshold), legend)
-    return figure
+    return sheet.finish()
 
 
 def _dot(curve: Curve) -> str:
@@ -122,10 +119,10 @@ def _values(trials: pd.DataFrame) -> pd.Series:
     return values.where(np.isfinite(values))
 
 
-def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> dict[Artist, str]:
+def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> Legend:
     """Draw a mark for each finished trial. Those without a value lie along the bottom edge."""
     values = _values(trials)
-    legend: dict[Artist, str] = {}
+    legend: Legend = {}
     for state, label, marker, color in [
         ("COMPLETE", "Complete", "o", _BLUE),
         ("PRUNED", "Pruned", "v", MUTED),
@@ -145,12 +142,23 @@ def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> dict[Arti
     return legend
 
 
+def _is_numeric(settings: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(settings) in ("integer", "floating", "mixed-integer-float")
+
+
+def _needs_room(name: str, settings: pd.Series) -> bool:
+    """Whether a small panel would cut its name or its choices short."""
+    choices = set() if _is_numeric(settings) else set(settings.astype(str))
+    return max(len(name), len(choices) * max(map(len, choices), default=0)) > _SMALL_PANEL_LETTERS
+
+
 def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Series:
     """Give the x axis the parameter's scale, and return each trial's place on it."""
-    if pd.api.types.infer_dtype(settings) not in ("integer", "floating", "mixed-integer-float"):
+    if not _is_numeric(settings):
         labels = settings.astype(str)
         choices = sorted(set(labels), key=lambda label: (len(label), label))
-        width = max(44 // len(choices), 5)
+        letters = int(14 * axes.bbox.width / axes.figure.dpi)
+        width = max(letters // len(choices), 4)
         axes.set_xticks(range(len(choices)), [shorten(choice, width) for choice in choices])
         axes.set_xlim(-0.5, len(choices) - 0.5)
         return labels.map(choices.index)
@@ -159,8 +167,8 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
     if log and (numbers > 0).all():
         axes.set_xscale("log")
         spread = numbers.max() / numbers.min()
-        subs = [1] if spread > 100 else [1, 3] if spread > 20 else [1, 2, 5]
-        axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=6))
+        subs = [1] if spread > 30 else [1, 3] if spread > 10 else [1, 2, 5]
+        axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=3))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
     elif (numbers % 1 == 0).all():

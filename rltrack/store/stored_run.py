@@ -34,3 +34,8 @@ class StoredRun(Protocol):
 
     def metric(self, key: str) -> "pd.Series":
         """Indexed by step, and empty if it was never logged."""
+
+
+def was_stopped(seed: StoredRun | None) -> bool:
+    """Whether a rule or a callback has ended its training early, as when it solved the env."""
+    return bool(seed and seed.summary.get("stop_reason"))

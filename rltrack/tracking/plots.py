@@ -4,8 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rltrack.errors import describe, is_disk_full
+from rltrack.media.text import count
 from rltrack.store.reader import RunReader
+from rltrack.store.stored_run import was_stopped
 from rltrack.tracking.writer import RunWriter
+
+_EVALUATION = "eval/return_mean"
 
 
 @contextmanager
@@ -22,21 +26,28 @@ def optional(writer: RunWriter, what: str) -> Iterator[None]:
 def log_plots(
     writer: RunWriter, seeds: Sequence[RunReader], window: int, threshold: float | None
 ) -> None:
+    """`window` is the most episodes to average. A short run gets fewer."""
     with optional(writer, "the plots"):
         # Importing these takes a second or two, which a run should not spend before it starts.
-        from rltrack.media.curves import rolling_curve
+        import pandas as pd
+
+        from rltrack.media.curves import fit_window, metric_curve, rolling_curve
         from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
 
         title = writer.reader().info.name
-        curve = rolling_curve(
-            f"Mean of the last {window} episodes",
-            [seed.episodes() for seed in seeds],
-            window=window,
-            band="minmax",
-        )
+        episodes, metrics = [one.episodes() for one in seeds], [one.metrics() for one in seeds]
+        window, stopped = fit_window(episodes, window), [was_stopped(one) for one in seeds]
+        curves = [
+            rolling_curve("Training", episodes, window=window, band="minmax", stopped=stopped)
+        ]
+        if any(_EVALUATION in own for own in metrics):
+            scores = [own.get(_EVALUATION, pd.Series()) for own in metrics]
+            curves.append(metric_curve("Evaluation", scores, band="minmax", stopped=stopped))
+        note = f"Training: mean of the last {count(window, 'episode')}"
+        returns = Panel(title, curves, threshold=threshold, note=note)
         figures = {
-            "plots/rolling_reward.png": draw_panels([Panel(title, [curve], threshold=threshold)]),
-            "plots/training.png": draw_training(title, [s.metrics() for s in seeds], threshold),
+            "plots/rolling_reward.png": draw_panels([returns]),
+            "plots/training.png": draw_training(title, returns, metrics, stopped),
         }
         for name, figure in figures.items():
             save_figure(figure, writer.folder / name)

@@ -121,7 +121,7 @@ def test_users_text_stays_text(cli):
     cli("plot", "=cmd()", "-o", "a.svg", "--data=a.csv")
     table = pd.read_csv("a.csv")
     assert list(table["source"]) == ["'=cmd()"] * 2
-    assert list(table["value"]) == [-1, -1.5]
+    assert list(table["value"]) == [-1, -2]
     assert ElementTree.parse("a.svg").getroot().tag.endswith("svg")
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from rltrack.errors import InputError
-from rltrack.media.curves import MAX_POINTS, curves_frame, metric_curve, rolling_curve
+from rltrack.media.curves import MAX_POINTS, curves_frame, fit_window, metric_curve, rolling_curve
 
 NAN = np.nan
 
@@ -100,3 +100,25 @@ def test_frame_has_a_row_for_each_point():
     curves = [rolling_curve("a", [episodes([1, 3])], band="minmax"), rolling_curve("b", [])]
     assert curves_frame(curves).to_numpy().tolist() == [["a", 10, 1, 1, 1], ["a", 20, 2, 1, 3]]
     assert list(curves_frame([])) == ["source", "x", "value", "low", "high"]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "most", "window"),
+    [
+        ([20] * 200 + [500] * 42, 100, 5),
+        ([1000] * 1000, 100, 100),
+        ([1000] * 1000, 30, 30),
+        ([10] * 3, 100, 1),
+        ([], 100, 1),
+    ],
+)
+def test_the_window_fits_the_longest_episodes(lengths, most, window):
+    assert fit_window([episodes(lengths, length=lengths)], most) == window
+
+
+def test_a_seed_that_was_stopped_keeps_its_last_value():
+    seeds = [episodes([0, 2, 4, 6]), episodes([100, 200])]
+    curve = rolling_curve("a", seeds, window=1, band="minmax", stopped=[False, True])
+    assert_allclose(curve.value, [50, 101, 102, 103])
+    assert_allclose(curve.high, [100, 200, 200, 200])
+    assert curve.holds_seeds

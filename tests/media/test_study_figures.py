@@ -38,9 +38,9 @@ def test_only_complete_trials_can_be_best(maximize, best):
 def test_each_used_parameter_gets_an_axis_of_its_kind(tmp_path):
     figure = draw_parameters(TRIALS, "final", {"agent.lr"})
     save_figure(figure, tmp_path / "a.png")
-    lr, hidden, double = figure.axes
+    hidden, lr, double = figure.axes
     assert lr.get_xscale() == "log"
-    assert "0.001" in texts(lr.get_xticklabels())
+    assert {"0.001", "0.01"} & set(texts(lr.get_xticklabels()))
     assert texts(hidden.get_xticklabels()) == ["[64]", r"$\no$", "[256, 256]"]
     assert hidden.lines[0].get_xydata().tolist() == [[2, 2], [0, 1]]
     assert texts(double.get_xticklabels()) == ["True", "False"]

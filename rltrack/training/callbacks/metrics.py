@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 from rltrack.plugin.callback import Observer
 from rltrack.plugin.episode import Episode
+from rltrack.store.journal import Journal
 from rltrack.training.group import Group
 from rltrack.training.member import Member
 
@@ -56,12 +57,27 @@ class Metrics(Observer[Member]):
 
 
 class MeanMetrics(Observer[Group]):
+    """A member that has stopped counts with its last values, or the mean would fall as it left."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, dict[str, float]] = {}
+
     def on_interval(self, run: Group) -> None:
-        run.log_means(member.recent_metrics for member in run.members)
+        keys = {key for member in run.members for key in member.recent_metrics}
+        run.log_means(self._held(member, keys) | member.recent_metrics for member in run.members)
         for member in run.members:
             member.recent_metrics.clear()
 
     on_end = on_interval
+
+    def _held(self, member: Member, keys: set[str]) -> dict[str, float]:
+        if member.stop_reason is None or member.failure:
+            return {}
+        if member.seed not in self._last:  # from its journal, where a resumed run finds them too
+            points = Journal(member.writer.folder).points()
+            self._last[member.seed] = {key: curve[max(curve)] for key, curve in points.items()}
+        last = self._last[member.seed]
+        return {key: last[key] for key in last if key in keys and not key.startswith("time/")}
 
 
 class EngineFacts(Observer[Group]):

@@ -1,0 +1,118 @@
+"""Laying out a figure: rows of panels, with each legend under its panel, where it hides nothing."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
+from rltrack.media.style import shorten
+
+Legend: TypeAlias = dict[Artist | tuple[Artist, ...], str]
+
+WIDTH = 4.8
+"""In inches. Shrunk to a phone's 390 pixels, its 9-point text is still 10 pixels high."""
+
+# Fixed margins, in inches, spare the second rendering that a layout engine needs.
+_LEFT, _RIGHT, _BOTTOM, _TOP, _HEADING = 0.72, 0.2, 0.5, 0.38, 0.3
+_LETTERS_PER_INCH = 13
+
+
+class Sheet:
+    """`rows` says how many panels each row has. Draw on `panels`, then call `finish`."""
+
+    def __init__(
+        self, rows: Sequence[int] = (1,), heading: str = "", dpi: int = 250, width: float = WIDTH
+    ) -> None:
+        self._figure = Figure(figsize=(width, 1), dpi=dpi, facecolor="white")
+        self._width = width
+        self._heading = shorten(heading, int(10 * width))
+        self._rows = [[self._figure.add_axes((0, 0, 1, 1)) for _ in range(n)] for n in rows]
+        self.panels = [axes for row in self._rows for axes in row]
+        self._is_tall = len(rows) == 1 or width > WIDTH
+        self._arrange()
+        for axes in self.panels:
+            panel_width, panel_height = _inches(axes)
+            for axis, room in ((axes.xaxis, 1.6 * panel_width), (axes.yaxis, 3 * panel_height)):
+                axis.set_major_locator(MaxNLocator(min(round(room) + 1, 6), steps=[1, 2, 5, 10]))
+            # Placing the labels here spares measuring every tick label.
+            axes.xaxis.set_label_coords(0.5, -0.28 / panel_height)
+            axes.yaxis.set_label_coords(-0.53 / panel_width, 0.5)
+
+    def finish(self) -> Figure:
+        self._arrange()
+        if self._heading:
+            self._figure.suptitle(self._heading, y=1 - 0.1 / self._figure.get_figheight())
+        return self._figure
+
+    def _arrange(self) -> None:
+        boxes, height = {}, 0.0
+        for row in reversed(self._rows):
+            cell_width = self._width / len(row)
+            panel_height = 1.0 if cell_width < WIDTH else 2.2 if self._is_tall else 1.7
+            has_x_label = any(axes.get_xlabel() for axes in row)
+            height += max(map(_legend_height, row)) + _BOTTOM - (0 if has_x_label else 0.2)
+            for column, axes in enumerate(row):
+                left, width = column * cell_width + _LEFT, cell_width - _LEFT - _RIGHT
+                boxes[axes] = left / self._width, height, width / self._width, panel_height
+            height += panel_height + (_TOP if any(axes.get_title() for axes in row) else 0.15)
+        height += _HEADING if self._heading else 0
+        self._figure.set_figheight(height)
+        for axes, (left, bottom, width, panel_height) in boxes.items():
+            axes.set_position((left, bottom / height, width, panel_height / height))
+
+
+def in_pairs(count: int) -> list[int]:
+    """Rows for small panels. An odd one out comes first, and is wide."""
+    return [1] * (count % 2) + [2] * (count // 2)
+
+
+def label_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
+    width, height = _inches(axes)
+    letters = int(_LETTERS_PER_INCH * (width + 2 * _RIGHT))
+    if len(title.strip()) <= 0.85 * letters:
+        axes.set_title(title)
+    else:  # two smaller lines, since its end may be what tells it from the next panel
+        half = textwrap.wrap(title, letters)[0]
+        rest = shorten(title.removeprefix(half).strip(), letters)
+        axes.set_title(f"{half}\n{rest}".strip(), fontsize=9, pad=3)
+    axes.set_xlabel(shorten(x_label, letters))
+    axes.set_ylabel(shorten(y_label, int(_LETTERS_PER_INCH * (height + _BOTTOM))))
+
+
+def add_legend(axes: Axes, entries: Legend, notes: Sequence[str] = ()) -> None:
+    """The notes are lines of text above the entries."""
+    if not entries:
+        return
+    letters = int(_LETTERS_PER_INCH * WIDTH)
+    labels = [textwrap.fill(label, letters - 6) for label in entries.values()]
+    fits_one_row = sum(len(label) + 5 for label in labels) <= letters
+    # Centered on the sheet's column, of which a small panel has only half.
+    middle = (axes.bbox.x0 / axes.figure.dpi // WIDTH + 0.5) * WIDTH
+    below = ScaledTranslation(0, -_BOTTOM, axes.figure.dpi_scale_trans)
+    legend = axes.legend(
+        list(entries),
+        [""] * len(entries),  # matplotlib skips labels that begin with an underscore
+        title="\n".join(textwrap.fill(note, letters) for note in notes) or None,
+        ncols=len(labels) if fits_one_row else max(letters // (max(map(len, labels)) + 5), 1),
+        loc="upper center",
+        bbox_to_anchor=(middle, 0),
+        bbox_transform=blended_transform_factory(
+            axes.figure.dpi_scale_trans, axes.transAxes + below
+        ),
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _inches(axes: Axes) -> tuple[float, float]:
+    return axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
+
+
+def _legend_height(axes: Axes) -> float:
+    legend = axes.get_legend()
+    return legend.get_window_extent().height / axes.figure.dpi + 0.05 if legend else 0
