@@ -50,7 +50,7 @@ def mlflow(home, empty_store):
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    """The compiled engine then runs its batched traces as they are, which spares the C++ build."""
+    """The compiled engine then runs its tapes in torch, which spares the build."""
     monkeypatch.setenv("CXX", "no-such-compiler")
 
 

@@ -1,5 +1,6 @@
 """What this machine has: versions, a compiler, MLflow and devices."""
 
+import os
 import platform
 import subprocess
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import torch
 from rltrack.checkup.finding import Finding, examine
 from rltrack.engines import torch_internals
 from rltrack.engines.devices import n_cores, usable_gpus, why_unusable
+from rltrack.engines.native import compiler
 from rltrack.store.mlflow_store import MlflowStore, external_uri
 from rltrack.tracking.provenance import versions
 
@@ -17,12 +19,14 @@ from rltrack.tracking.provenance import versions
 def survey(scratch: Path) -> Iterator[Finding]:
     installed = ", ".join(f"{name} {number}" for name, number in versions().items())
     yield Finding("versions", "ok", f"{installed}, on {platform.platform()}")
-    if torch_internals.has_cpp_compiler():
-        yield examine("compiler", _compiler, "Reinstall it, or name another in CXX.")
+    if command := compiler.find_compiler():
+        yield examine(
+            "compiler", lambda: _version(command), "Reinstall it, or name another in CXX."
+        )
     else:
-        advice = "Graphs run uncompiled on the CPU, which is slow. Install g++, or name one in CXX."
-        name = torch_internals.cpp_compiler()
-        yield Finding("compiler", "warning", f"{name} was not found. {advice}")
+        missing = f"{os.environ['CXX']}, in CXX," if os.environ.get("CXX") else "A C compiler"
+        found = f"{missing} was not found, so training on the CPU is slow."
+        yield Finding("compiler", "warning", f"{found} {compiler.ADVICE}")
     advice = (
         "Start the server, or correct MLFLOW_TRACKING_URI. Runs keep their logs until it answers."
         if external_uri(scratch)
@@ -33,9 +37,9 @@ def survey(scratch: Path) -> Iterator[Finding]:
     yield from _gpus()
 
 
-def _compiler() -> str:
-    command = [torch_internals.cpp_compiler(), "--version"]
-    return subprocess.check_output(command, text=True, timeout=30).partition("\n")[0]
+def _version(command: list[str]) -> str:
+    output = subprocess.check_output([*command, "--version"], text=True, timeout=30)
+    return output.partition("\n")[0]
 
 
 def _mlflow(scratch: Path) -> str:

@@ -1,1 +1,1 @@
-"""How an agent's methods are run: eagerly, or traced, batched and compiled."""
+"""How an agent's methods are run: eagerly, or traced and compiled."""

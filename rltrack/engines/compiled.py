@@ -1,19 +1,25 @@
 """The fast engine: a kernel for each method, checked against the eager engine before it is used."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from rltrack.engines import torch_internals
-from rltrack.engines.backends import Notify
-from rltrack.engines.eager import EagerEngine
-from rltrack.engines.kernel import Kernel
-from rltrack.engines.learner import Learner, Method, Tensors
-from rltrack.engines.tracing import TracingError
+from rltrack.engines.batched import BatchedKernel
+from rltrack.engines.eager import EagerEngine, to_tensors
+from rltrack.engines.engine import Notify
+from rltrack.engines.learner import Learner, Method
+from rltrack.engines.native import compiler
+from rltrack.engines.native.kernel import NativeKernel
+from rltrack.engines.tape import TracingError
+from rltrack.engines.tracing import Trace, trace
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
+
+Kernel: TypeAlias = Callable[[Sequence[Arrays | None]], Sequence[Arrays]]
 
 _CALLS_CHECKED = 3
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
@@ -32,10 +38,12 @@ class CompiledEngine:
         self.setup_seconds = 0.0
         self._fallback = EagerEngine(learners)
         self._notify = notify
-        self._stacks: Tensors = {}
         self._kernels: dict[Method, Kernel] = {}
-        if learners[0].device.type == "cpu" and not torch_internals.has_cpp_compiler():
-            notify("No C++ compiler was found, so graphs run uncompiled. Install g++ for speed.")
+        self._new_kernel: Callable[[Sequence[Learner], Trace, Notify], Kernel] = NativeKernel
+        if learners[0].device.type == "cuda":
+            self._new_kernel = partial(BatchedKernel, stacks={})
+        elif not compiler.find_compiler():
+            notify(f"No C compiler was found, so training is slower. {compiler.ADVICE}")
 
     def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
         if method not in self._kernels and self.name == "compiled":
@@ -49,7 +57,11 @@ class CompiledEngine:
     def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
-            kernel = Kernel(self.learners, self._stacks, method, example, self._notify)
+            traced = trace(self.learners[0], method, to_tensors(example, self.learners[0].device))
+            for learner in self.learners:
+                for names in traced.tallies:
+                    learner.tally(names)
+            kernel = self._new_kernel(self.learners, traced, self._notify)
             self._check(kernel, method, inputs)
         except Exception as error:
             agent = type(self.learners[0].agent).__name__
@@ -82,11 +94,7 @@ class CompiledEngine:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, TracingError):
-        return str(error)
-    if "dynamic shape" in str(error):
-        return "a shape depends on values. Keep shapes fixed: mask with torch.where"
-    return describe(error)
+    return str(error) if isinstance(error, TracingError) else describe(error)
 
 
 def _flatten(tensors: Iterable[Tensor]) -> Tensor:

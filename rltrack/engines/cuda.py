@@ -9,45 +9,45 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from rltrack.engines import torch_internals, tracing
-from rltrack.engines.backends import Notify, Runner, compiling
+from rltrack.engines import torch_internals
+from rltrack.engines.cache import compiling
+from rltrack.engines.engine import Notify
+from rltrack.engines.graphs import Graph
+from rltrack.engines.tracing import Trace
 from rltrack.errors import describe
 
+Runner: TypeAlias = Callable[[], object]
 _Program: TypeAlias = Callable[..., object]
 
 _WARM_UP_CALLS = 2  # libraries set themselves up on first use, which a capture does not allow
 _fused: dict[tuple[str, torch.device], _Program] = {}  # for the next trial in this process
 
 
-def build_runner(
-    trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
-) -> Runner:
+def build_runner(trace: Trace, active: Tensor, arguments: list[Tensor], notify: Notify) -> Runner:
     """A function that runs the trace for the seeds that are `active`, in place on `arguments`."""
     with torch.cuda.device(active.device), _restoring([arguments[i] for i in trace.changed]):
-        run = uncaptured(trace, active, arguments, title, notify)
+        run = uncaptured(trace, active, arguments, notify)
         return _Captured(run, _side_stream(active.device))
 
 
-def uncaptured(
-    trace: tracing.Trace, active: Tensor, arguments: list[Tensor], title: str, notify: Notify
-) -> Runner:
-    """As `build_runner`, with a launch for each kernel. Each operation is one, so none is split."""
+def uncaptured(trace: Trace, active: Tensor, arguments: list[Tensor], notify: Notify) -> Runner:
+    """As `build_runner`, with a launch for each kernel."""
     is_alone = len(active) == 1  # a kernel is called only if some seed is active, so needs no mask
     arguments = [tensor[0] for tensor in arguments] if is_alone else [active, *arguments]
-    make = tracing.for_one_seed if is_alone else tracing.batch_over_seeds
-    make_graph = partial(make, trace, arguments, decompose=False)
+    graph = Graph(trace)
+    make_graph = partial(graph.for_one_seed if is_alone else graph.batch_over_seeds, arguments)
 
-    key = trace.key(arguments), active.device
+    key = graph.key(arguments), active.device
     if key not in _fused and torch_internals.has_triton():
         try:
             with compiling(key[0], ".fused") as marker:  # torch keeps the kernels themselves
                 if not marker.exists():
-                    notify(f"Compiling {title} for the GPU. Later runs start sooner.")
+                    notify(f"Compiling {trace.title} for the GPU. Later runs start sooner.")
                 _fused[key] = torch_internals.fuse(make_graph(), arguments)
                 marker.touch()
         except Exception as error:
-            notify(f"Warning: {title} runs unfused, which is slower: {describe(error)}.")
-    return partial(_fused.get(key) or (trace.run if is_alone else make_graph()), *arguments)
+            notify(f"Warning: {trace.title} runs unfused, which is slower: {describe(error)}.")
+    return partial(_fused.get(key) or (graph.run if is_alone else make_graph()), *arguments)
 
 
 class _Captured:

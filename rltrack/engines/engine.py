@@ -1,10 +1,12 @@
 """What the loop asks of an engine."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
 
 from rltrack.engines.learner import Method
 from rltrack.plugin.task import Arrays
+
+Notify: TypeAlias = Callable[[str], None]
 
 
 class Engine(Protocol):

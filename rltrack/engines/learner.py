@@ -14,7 +14,7 @@ from rltrack.plugin.agent import Agent, Batch
 from rltrack.plugin.randomness import random_of_update
 from rltrack.plugin.saving import saves
 
-Method: TypeAlias = Literal["explore", "prepare", "update", "delayed_update"]
+Method: TypeAlias = Literal["act", "explore", "prepare", "update", "delayed_update"]
 Tensors: TypeAlias = dict[str, Tensor]
 
 CLOCK = "_clock"
@@ -46,6 +46,8 @@ class Learner:
         if method in ("update", "delayed_update"):
             return self._update(method, dict(inputs))
         with torch.no_grad():
+            if method == "act":
+                return {"action": self.agent.act(inputs["obs"])}
             if method == "explore":
                 return self.agent.explore(inputs["obs"])
             return self.agent.prepare(Batch(**inputs))

@@ -77,7 +77,7 @@ def check_checkpoint(subject: Subject, actions: ActionKind) -> None:
 
 
 def check_engines(subject: Subject, actions: ActionKind) -> None:
-    """Two seeds learn the same from the batched trace as they do eagerly."""
+    """Two seeds learn the same from the trace as they do eagerly."""
     with subject.run(subject.brief_config(actions, seeds=[0, 1])) as run:
         start = _weights(run)
         train_halfway(run)
@@ -93,7 +93,7 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
         "self, updated in place, and draw through self.random.",
     )
 
-    # C++ is built from this same trace, and would take a quarter of a minute for each method.
+    # The rules concern the trace, so compiling it would only take time.
     without_compiler = patch.dict(os.environ, CXX="no-compiler")
     config = subject.brief_config(actions, seeds=[0, 1], engine="compiled")
     with without_compiler, subject.run(config) as run:

@@ -27,8 +27,8 @@ from rltrack.plugin.task import Task
 from rltrack.seeding import Purpose, generator
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 
-# A cold compile takes about as long as this many eager updates of a small network.
-_UPDATES_THAT_REPAY_COMPILING = 30_000
+# Tracing and checking take about as long as this many eager updates of a small network.
+_UPDATES_THAT_REPAY_COMPILING = 1000
 
 
 class Plan:
@@ -87,12 +87,12 @@ class Plan:
         """The checksums of the user's own files."""
         return checksums(self.config)
 
-    def engine(self, n_runs: int = 1) -> str:
-        """`auto` depends on the config alone, never on a cache or a timer, so that runs repeat."""
+    def engine(self) -> str:
+        """`auto` depends on no cache, timer or number of seeds, so that each seed repeats."""
         if self.config.engine != "auto":
             return self.config.engine
         acting = self.config.steps / self.task.n_streams / 10  # a tenth of an update each
-        work = n_runs * len(self.config.seeds) * (self.updates_per_seed() + acting)
+        work = self.updates_per_seed() + acting
         repays = self.device.type == "cuda" or work >= _UPDATES_THAT_REPAY_COMPILING
         return "compiled" if repays and not self._untraceable() else "eager"
 

@@ -37,7 +37,7 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     is_remote = tune.scheduler not in (None, "none")
     cpu_workers = min(tune.workers or tune.trials, tune.trials, n_cores())
     plan = place(request.plan, cpu_workers, is_remote=is_remote)
-    placed = {"device": plan.config.device, "engine": plan.engine(n_runs=tune.trials)}
+    placed = {"device": plan.config.device, "engine": plan.engine()}
     definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 
     plans = {"the untuned config": plan}

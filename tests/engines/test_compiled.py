@@ -1,21 +1,18 @@
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
-from rltrack.engines.backends import cache_folder
+from rltrack.engines.actor import CompiledActor
+from rltrack.engines.cache import cache_folder
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import to_tensors
 from rltrack.engines.learner import Learner
-from rltrack.engines.tracing import trace
 from support import plan_of
 from support.engines import CASES, DISCRETE, Seed, advance, assert_engines_agree, start
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_batched_trace_agrees_with_eager(case, no_compiler):
+def test_the_tape_agrees_with_eager(case, no_compiler):
     assert_engines_agree(case)
 
 
@@ -25,8 +22,7 @@ def test_the_compiled_graph_agrees_with_eager(case):
     assert_engines_agree(case)
 
 
-def test_large_networks_run_seed_by_seed_and_may_sit_out(no_compiler, monkeypatch):
-    monkeypatch.setattr("rltrack.engines.backends._BYTES_WORTH_BATCHING", 0)
+def test_a_seed_has_the_same_bits_alone_as_in_a_group():
     (pair, engine), ([alone], own) = start("dqn", True), start("dqn", True, seeds=[1])
     advance(pair, engine, 10)
     pair[0].is_running, before = False, pair[0].weights
@@ -37,14 +33,7 @@ def test_large_networks_run_seed_by_seed_and_may_sit_out(no_compiler, monkeypatc
     assert torch.equal(pair[1].weights, alone.weights)
 
 
-def test_one_seed_alone_agrees_with_eager(no_compiler):
-    assert_engines_agree("dqn", seeds=[3])
-
-
-@pytest.mark.parametrize("builds_cpp", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_seed_gone_nan_leaves_its_neighbour_untouched(builds_cpp, request):
-    if not builds_cpp:
-        request.getfixturevalue("no_compiler")
+def test_a_seed_gone_nan_leaves_its_neighbour_untouched():
     (healthy, one), (poisoned, other) = start("dqn", True), start("dqn", True)
     advance(healthy, one, 20)
     advance(poisoned, other, 10)
@@ -113,7 +102,7 @@ def test_a_missing_compiler_is_mentioned_once(no_compiler):
     runs, engine = start("dqn", True)
     advance(runs, engine, 10)
     assert len(engine.notices) == 1
-    assert "No C++ compiler" in engine.notices[0]
+    assert "No C compiler" in engine.notices[0]
 
 
 def update_inputs(case, **options):
@@ -123,13 +112,16 @@ def update_inputs(case, **options):
     return run.learner, run.sample()
 
 
-def test_floats_are_not_part_of_the_graph():
-    def code(**options):
-        learner, batch = update_inputs("dqn", **options)
-        return trace(learner, "update", to_tensors(batch, learner.device)).graph.code
+def test_one_compile_serves_any_floats_and_any_number_of_seeds(monkeypatch, tmp_path):
+    monkeypatch.setenv("RLTRACK_CACHE", str(tmp_path / "cache"))
 
-    assert code() == code(lr=0.5, tau=1, gamma=0.5, weight_decay=0.1, target_update_interval=7)
-    assert code() != code(double=False)
+    def compiled(seeds, **options):
+        runs, engine = start("dqn", True, seeds, **options)
+        advance(runs, engine, 9)
+        return engine.notices
+
+    assert compiled([0]) == ["Compiling DQN.explore.", "Compiling DQN.update."]
+    assert not compiled([1, 2, 3], lr=0.5, tau=1, gamma=0.5, target_update_interval=7)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -146,23 +138,6 @@ def test_every_tensor_of_an_update_is_on_the_agents_device(case):
     assert {tensor.device for tensor in (outputs | moved.tensors()).values()} == {meta}
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_later_runs_load_no_more_libraries_and_leave_no_files():
-    def libraries():
-        runs, engine = start("dqn", True)
-        advance(runs, engine, 1)
-        assert engine.name == "compiled"
-        mapped = Path("/proc/self/maps").read_text().splitlines()
-        return {Path(line.split()[5]) for line in mapped if "aotinductor" in line}
-
-    first = libraries()
-    assert first
-    assert libraries() == first
-    assert not any(library.exists() for library in first)
-
-
-@pytest.mark.slow
 def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path):
     monkeypatch.setenv("RLTRACK_CACHE", str(tmp_path / "cache"))
 
@@ -170,10 +145,31 @@ def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path):
         runs, engine = start("dqn", True)
         advance(runs, engine, 1)
         assert engine.name == "compiled"
-        return any("Compiling" in notice for notice in engine.notices)
+        return bool(engine.notices)
 
     assert compiles()
     assert not compiles()
-    [entry] = cache_folder().glob("*.pt2")
-    entry.write_bytes(entry.read_bytes()[:1000])
+    [entry] = cache_folder().glob("*.so")
+    start_of_it = entry.read_bytes()[:1000]
+    entry.unlink()  # this process has it mapped
+    entry.write_bytes(start_of_it)
     assert compiles()
+
+
+def test_a_compiler_that_fails_is_named_and_the_agent_runs_eagerly(monkeypatch):
+    monkeypatch.setenv("CXX", "gcc --no-such-flag")
+    runs, engine = start("dqn", True)
+    advance(runs, engine, 1)
+    assert engine.name == "eager"
+    assert "--no-such-flag" in engine.notices[-1]
+
+
+def test_a_compiled_actor_follows_the_weights_and_takes_any_number_of_rows():
+    [run], _ = start("sac", False, [0])
+    actor, rng = CompiledActor(run.agent), np.random.default_rng(0)
+    for rows in (3, 1, 3):
+        obs = rng.standard_normal((rows, 4), np.float32)
+        with torch.no_grad():
+            next(run.agent.actor.parameters()).mul_(2)
+            np.testing.assert_allclose(actor(obs), run.agent.act(torch.tensor(obs)), atol=1e-5)
+    assert [engine.name for engine in actor._engines.values()] == ["compiled"] * 2

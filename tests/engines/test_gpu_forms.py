@@ -3,14 +3,20 @@
 import pytest
 
 from rltrack.engines import cuda
-from support.engines import CASES, assert_engines_agree
+from rltrack.engines.batched import BatchedKernel
+from support.engines import CASES, advance, assert_engines_agree, start
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
 def as_for_a_gpu(monkeypatch):
-    monkeypatch.setattr("rltrack.engines.backends.build_runner", cuda.uncaptured)
+    def batched(learners, trace, notify):
+        return BatchedKernel(learners, trace, notify, stacks)
+
+    stacks = {}
+    monkeypatch.setattr("rltrack.engines.compiled.NativeKernel", batched)
+    monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
     monkeypatch.setattr(cuda, "_fused", {})
 
 
@@ -19,6 +25,17 @@ def as_for_a_gpu(monkeypatch):
 def test_the_unfused_form_agrees_with_eager(case, seeds, monkeypatch):
     monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
     assert not assert_engines_agree(case, seeds)
+
+
+def test_the_mask_spares_a_seed_that_sits_out(monkeypatch):
+    monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
+    runs, engine = start("dqn", True, agent="support.plugins:ChangesThroughData")
+    advance(runs, engine, 9)
+    runs[0].is_running, before = False, runs[0].weights
+    advance(runs, engine, 2)
+    assert engine.name == "compiled", engine.notices
+    assert runs[0].weights.equal(before)
+    assert [run.agent.total for run in runs] == [2 * 8, 4 * 8]
 
 
 def test_the_fused_form_agrees_with_eager(monkeypatch):

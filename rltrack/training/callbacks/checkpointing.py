@@ -6,7 +6,8 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
-from rltrack.engines.torch_internals import has_cpp_compiler, has_triton
+from rltrack.engines.native import compiler
+from rltrack.engines.torch_internals import has_triton
 from rltrack.plugin.callback import Observer
 from rltrack.policies.policy import save_snapshot
 from rltrack.training.checkpoints import Checkpoints
@@ -64,8 +65,8 @@ def setting_of(plan: Plan) -> dict[str, str]:
     """What a resumed run must share with its checkpoint to go on bit for bit."""
     libraries = {name: version(name) for name in ("torch", "numpy", "gymnasium")}
     engine = plan.engine()
-    if engine == "compiled" and plan.device.type == "cpu" and not has_cpp_compiler():
-        engine = "traced, without a compiler"
+    if engine == "compiled" and plan.device.type == "cpu":
+        engine = compiler.describe()
     elif engine == "compiled" and plan.device.type == "cuda" and not has_triton():
         engine = "captured, without Triton"
     files = {f"checksum of {name}": value for name, value in plan.sources.items()}

@@ -1,39 +1,28 @@
-"""One method of an agent, compiled over all of a trainer's members."""
+"""One method of an agent as one graph over all of a trainer's members, for a GPU."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from rltrack.engines import backends, cuda
-from rltrack.engines.backends import Notify
-from rltrack.engines.eager import to_tensors
-from rltrack.engines.learner import Learner, Method, Tensors
+from rltrack.engines import cuda
+from rltrack.engines.engine import Notify
+from rltrack.engines.learner import Learner, Tensors
 from rltrack.engines.staging import Staging
-from rltrack.engines.tracing import trace
+from rltrack.engines.tracing import Trace
 from rltrack.plugin.task import Arrays
 
 
-class Kernel:
-    """Traces `method` on the `example` inputs. Kernels share `stacks`."""
+class BatchedKernel:
+    """The kernels of one engine share `stacks`."""
 
     def __init__(
-        self,
-        learners: Sequence[Learner],
-        stacks: Tensors,
-        method: Method,
-        example: Arrays,
-        notify: Notify,
+        self, learners: Sequence[Learner], one: Trace, notify: Notify, stacks: Tensors
     ) -> None:
-        n_seeds, device = len(learners), learners[0].device
-        inputs = to_tensors(example, device)
-        one = trace(learners[0], method, inputs)
-        for learner in learners:
-            for names in one.tallies:
-                learner.tally(names)
+        n_seeds, device, inputs = len(learners), learners[0].device, one.inputs
         self.state = _stack(learners, one.state, stacks)
 
-        given = one.example[len(one.state) :]
+        given = one.arguments[len(one.state) :]
         self._in = Staging([torch.tensor(False), *given], n_seeds, device)
         self._out = Staging(list(one.outputs.values()), n_seeds, device)
         self._active, *arrays, options = self._in.arrays
@@ -58,9 +47,7 @@ class Kernel:
 
         active, *staged = self._in.tensors
         arguments = [*self.state, *staged, *self._out.tensors]
-        title = f"{type(learners[0].agent).__name__}.{method}"
-        backend = cuda if device.type == "cuda" else backends
-        self._run = backend.build_runner(one, active, arguments, title, notify)
+        self._run = cuda.build_runner(one, active, arguments, notify)
 
     def __call__(self, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
         """A GPU is waited for only if there are outputs, so the next batch is drawn meanwhile."""

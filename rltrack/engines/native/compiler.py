@@ -1,0 +1,99 @@
+"""Finding a C compiler, and building source with it into a cached library."""
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import xxhash
+
+from rltrack.engines.cache import compiling
+
+ADVICE = "Install gcc or clang, or pip install 'rltrack[compiler]'."
+
+_FLAGS = (
+    *("-O2", "-g0", "-fPIC", "-shared", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast"),
+    *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fwrapv", "-w"),
+)
+
+
+class Target(NamedTuple):
+    name: str
+    lanes: int
+    registers: int
+    flags: tuple[str, ...] = ()
+    zig_cpu: str = "baseline"
+
+
+_AVX2 = ("-mavx2", "-mfma")
+_AVX512 = ("-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512")
+_TARGETS = {
+    "AVX512": Target("AVX-512", 16, 32, (*_AVX2, *_AVX512), "x86_64_v4"),
+    "AVX2": Target("AVX2", 8, 16, _AVX2, "x86_64_v3"),
+}
+
+
+class CompilerError(Exception):
+    pass
+
+
+def find_target() -> Target:
+    """What torch finds, so ATEN_CPU_CAPABILITY lowers it for both."""
+    return _TARGETS.get(torch.backends.cpu.get_cpu_capability(), Target("plain C", 4, 16))
+
+
+def find_compiler() -> list[str] | None:
+    """The command in CXX if that is set, or else the first of gcc, clang and zig that is here."""
+    named = os.environ.get("CXX")
+    for name in [named] if named else ["gcc", "clang"]:
+        command = [name] if shutil.which(name) else shlex.split(name)
+        if command and shutil.which(command[0]):
+            return command
+    return [sys.executable, "-m", "ziglang", "cc"] if not named and find_spec("ziglang") else None
+
+
+def describe() -> str:
+    """What decides how the code rounds, besides its source."""
+    if not (command := find_compiler()):
+        return "traced, without a compiler"
+    return f"compiled by {_name(command)} for {find_target().name}"
+
+
+def build(
+    source: str, compiler: list[str], target: Target, announce: Callable[[], None]
+) -> ctypes.PyDLL:
+    """Calls `announce` first if the library is not in the cache."""
+    command = [*compiler, *_FLAGS, *target.flags]
+    if _name(compiler) == "zig":  # which would guess at the processor
+        command.append(f"-mcpu={target.zig_cpu}")
+    with compiling(repr((source, command, platform.machine(), platform.libc_ver())), ".so") as path:
+        checksum = path.with_suffix(".checksum")  # loading a damaged library kills the process
+        if not (path.exists() and checksum.exists() and checksum.read_bytes() == _digest(path)):
+            announce()
+            code, unfinished = path.with_suffix(".c"), path.with_suffix(".unfinished.so")
+            code.write_text(source, "utf-8")
+            arguments = [*command, "-x", "c", str(code), "-o", str(unfinished), "-lm"]
+            done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
+            if done.returncode:
+                errors = [line for line in done.stderr.splitlines() if "error" in line]
+                raise CompilerError(f"{shlex.join(compiler)}: {(errors or [done.stderr])[0]}")
+            checksum.write_bytes(_digest(unfinished))
+            unfinished.replace(path)
+        # It keeps the GIL: winning that back from a logger's thread takes longer than a call.
+        return ctypes.PyDLL(str(path))
+
+
+def _name(command: list[str]) -> str:
+    return "zig" if "ziglang" in command else Path(command[0]).name
+
+
+def _digest(path: Path) -> bytes:
+    return xxhash.xxh3_64_digest(path.read_bytes())
