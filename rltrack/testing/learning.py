@@ -14,7 +14,7 @@ _SCHEDULE = {"eval": {"every": 250, "episodes": 100}, "env.kwargs.obs_size": _PL
 def check_learning(subject: Subject, actions: ActionKind) -> None:
     """Its evaluated policy solves a task with a delayed reward. Stops as soon as it does."""
     pace = {"env.n_envs": 4} if subject.is_on_policy else {"agent.learning_starts": 250}
-    own = {subject.kind: subject.options, "steps": subject.learning_steps}
+    own = {**subject.settings, "steps": subject.learning_steps}
     with subject.run(subject.config(Recall, actions, _SCHEDULE, pace, own)) as run:
         [member] = run.members
         train(run, until=lambda: _has_learned(member))

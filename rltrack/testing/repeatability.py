@@ -20,11 +20,12 @@ from rltrack.training.member import Member
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
 _ENGINE_TOLERANCE = 0.02
 _MOST_PLACES_NAMED = 3
+_SOURCES_OF_CHANCE = {"agent": "self.random", "encoder": "rltrack.nn.Dropout"}
 
 
 def check_seeding(subject: Subject, actions: ActionKind) -> None:
     """A seed gives the same results alone as beside another, and other draws than that one."""
-    source = "self.random" if subject.kind == "agent" else "self.rng"
+    source = _SOURCES_OF_CHANCE.get(subject.kind, "self.rng")
     with subject.run(subject.brief_config(actions, seeds=[1])) as run:
         first, shared = _inventory(subject, run), _global_generators(subject)
         train(run)
@@ -90,7 +91,7 @@ def check_engines(subject: Subject, actions: ActionKind) -> None:
     require(
         not frozen,
         f"It changes {_listed(frozen)}, which a graph would freeze. Keep such state in a tensor on "
-        "self, updated in place, and draw through self.random.",
+        f"self, updated in place, and draw through {_SOURCES_OF_CHANCE[subject.kind]}.",
     )
 
     # The rules concern the trace, so compiling it would only take time.
@@ -131,11 +132,11 @@ def _generators(subject: Subject, member: Member) -> dict[str, Item]:
 
 
 def _global_generators(subject: Subject) -> dict[str, object]:
-    """Those that it must leave alone. An agent may use torch's: each seed has its own state."""
+    """Those that it must leave alone. Inside an agent, each seed has its own state of torch's."""
     return {
         "np.random": repr(np.random.get_state()),
         "random": random.getstate(),
-        "torch": None if subject.kind == "agent" else torch.get_rng_state().tolist(),
+        "torch": None if subject.kind in ("agent", "encoder") else torch.get_rng_state().tolist(),
     }
 
 

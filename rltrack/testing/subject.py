@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
+from unittest.mock import patch
 
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import from_values
+from rltrack.nn.encoder import Encoder
 from rltrack.plugin.registry import ComponentKind
 from rltrack.plugin.task import ActionKind
 from rltrack.replay.buffer import ReplayBuffer
@@ -50,30 +52,49 @@ class Subject:
     """Those that its author chose for the checks."""
     learning_steps: int
     scratch: Path
+    env: dict[str, Any] | None = None
+    """One that the author of a callback or an encoder chose in place of the tiny ones."""
+    gets_rollouts: bool = False
+    """Whether a component that fits any agent is given an on-policy one."""
 
     @property
     def action_kinds(self) -> tuple[ActionKind, ...]:
+        if self.env:  # it has its own kind, and a2c takes either
+            return ("discrete",)
         return getattr(self.component, "actions", ("discrete", "continuous"))
 
     @property
     def is_on_policy(self) -> bool:
         if self.kind == "agent":
             return self.component.is_on_policy()
-        return self.kind == "buffer" and self.component.on_policy
+        if self.kind == "buffer":
+            return self.component.on_policy
+        return self.gets_rollouts or bool(self.env)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What puts the component into a config, with its author's options."""
+        choice = {"name": self.name, **self.options}
+        if self.kind == "callback":
+            return {"callbacks": [choice]}
+        return {"agent.encoder" if self.kind == "encoder" else self.kind: choice}
 
     def within(self, member: Member) -> Any:
         """The instance of the component that `member` has."""
-        return member.agent if self.kind == "agent" else getattr(member, self.kind)
+        if self.kind == "callback":
+            return member.callbacks[0]
+        if self.kind == "encoder":
+            return next(one for one in member.agent.modules() if isinstance(one, Encoder))
+        return getattr(member, self.kind)
 
     def config(self, env: type, actions: ActionKind, *layers: dict[str, Any]) -> RunConfig:
-        """A run on `env`. A buffer or a noise is given a standard agent to work with."""
+        """A run on `env`, with a standard agent unless one of `layers` names another."""
         partner = "a2c" if self.is_on_policy else "dqn" if actions == "discrete" else "ddpg"
-        parts = {
-            "env": f"{env.__module__}:{env.__name__}",
-            "env.kwargs.continuous": actions == "continuous",
-            "agent": partner,
-            self.kind: self.name,
+        tiny = {
+            "id": f"{env.__module__}:{env.__name__}",
+            "kwargs.continuous": actions == "continuous",
         }
+        parts = {"env": self.env or tiny, "agent": partner}
         merged = (_QUIET, parts, *layers)
         return resolve([setting for layer in merged for setting in from_values(layer, "")])
 
@@ -90,7 +111,7 @@ class Subject:
             "seeds": list(seeds),
             "engine": engine,
         }
-        return self.config(Wander, actions, ring, {self.kind: self.options}, brief)
+        return self.config(Wander, actions, ring, self.settings, brief)
 
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self.scratch))
@@ -108,6 +129,9 @@ class Subject:
             keeps_state=False,  # so that its only checkpoint is one that a check makes
         )
         with ExitStack() as cleanup:
+            if not self.env:  # a tiny env has none of the methods that a callback may call
+                unanswered = [None] * config.env.n_envs
+                cleanup.enter_context(patch.object(Member, "call_envs", return_value=unanswered))
             yield Training(job, job.open_writers(), cleanup)
 
 

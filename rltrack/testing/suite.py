@@ -20,7 +20,7 @@ from rltrack.nn import NetworkConfig
 from rltrack.plugin.options import Options, option
 from rltrack.plugin.registry import find_component
 from rltrack.plugin.task import ActionKind
-from rltrack.testing import devices, loggers, repeatability, shapes
+from rltrack.testing import callbacks, devices, encoders, loggers, repeatability, shapes
 from rltrack.testing.learning import check_learning
 from rltrack.testing.subject import DefectError, Subject, require
 
@@ -32,8 +32,11 @@ _SHAPES = {
     "agent": shapes.check_agent_shapes,
     "buffer": shapes.check_buffer_shapes,
     "noise": shapes.check_noise_shapes,
+    "callback": callbacks.check_callback_shapes,
+    "encoder": encoders.check_encoder_shapes,
 }
-_ONLY_AGENTS = {"engines": repeatability.check_engines, "device": devices.check_device}
+_OF_NETWORKS = {"engines": repeatability.check_engines, "device": devices.check_device}
+_OTHER_SETTINGS = {"callback": ("env",), "encoder": ("env", "steps")}
 _PREREQUISITES = ("shapes", "delivery")  # later checks would only repeat their failure
 
 
@@ -54,7 +57,7 @@ def check(component: str | type, *, only: str | Collection[str] = (), **config: 
 
     `component` is a class, a registered name or a reference. `only` names the checks to run.
     Keywords give its options and the most steps it may take to learn: `agent={"lr": 0.01},
-    steps=5e4`.
+    steps=5e4`. A callback or an encoder that needs an env of its own takes `env`.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     name = component if isinstance(component, str) else _reference_to(component)
@@ -70,13 +73,16 @@ def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) ->
     kind, component = find_component(name)
     given = merge(settings)
     options = given.pop(kind, {})
-    if stray := next((one for one in settings if one.path[0] not in (kind, "steps")), None):
-        raise stray.error(f"The checks take only steps and {kind}.OPTION, not {stray.key}.")
+    others = _OTHER_SETTINGS.get(kind, ("steps",))
+    if stray := next((one for one in settings if one.path[0] not in (kind, *others)), None):
+        known = f"{', '.join(others)} and {kind}.OPTION"
+        raise stray.error(f"The checks take only {known}, not {stray.key}.")
+    env = given.pop("env", None)
     validate(component.Config, options, settings, (kind,))
     steps = validate(_Budget, given, settings).steps
 
     with TemporaryDirectory(prefix="rltrack-check-", ignore_cleanup_errors=True) as scratch:
-        subject = Subject(kind, name, component, options, steps, Path(scratch))
+        subject = Subject(kind, name, component, options, steps, Path(scratch), env)
         with process_set_up(torch.device("cpu")):
             return list(_verdicts(subject, _choose(_checks_for(subject), only)))
 
@@ -88,8 +94,8 @@ def _checks_for(subject: Subject) -> dict[str, Check]:
         "shapes": _SHAPES[subject.kind],
         "seeding": repeatability.check_seeding,
         "checkpoint": repeatability.check_checkpoint,
-        **(_ONLY_AGENTS if subject.kind == "agent" else {}),
-        "learning": check_learning,
+        **(_OF_NETWORKS if subject.kind in ("agent", "encoder") else {}),
+        **({} if subject.kind == "callback" else {"learning": check_learning}),
     }
     each = {name: partial(_for_each_action_kind, one) for name, one in in_a_run.items()}
     return {"options": _check_options, **each}
@@ -109,6 +115,8 @@ def _verdicts(subject: Subject, checks: dict[str, Check]) -> Iterator[Verdict]:
             yield Verdict(name, "skipped", f"It must first pass {obstacle}.")
         elif name == "engines" and not subject.component.traceable:
             yield Verdict(name, "skipped", "It is not traceable.")
+        elif name == "learning" and subject.env:
+            yield Verdict(name, "skipped", "Only the check's own env has a known best return.")
         else:
             try:
                 one(subject)

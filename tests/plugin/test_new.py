@@ -11,7 +11,7 @@ from support import quick_flags, weights_of
 from support.installing import pip_installed, run_module
 from support.processes import finish, start
 
-KINDS = ("agent", "buffer", "noise", "logger")
+KINDS = ("agent", "buffer", "noise", "logger", "callback", "encoder")
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,13 @@ def test_what_it_writes_is_tidy(packages):
 @pytest.fixture
 def train_resume_and_tune(cli, home, monkeypatch, no_plots, workers_skip_plots):
     def run(names):
-        parts = [names["agent"], "CartPole-v1", *(f"--{kind}={names[kind]}" for kind in KINDS[1:])]
+        parts = [names["agent"], "CartPole-v1"]
+        parts += [f"--{kind}={names[kind]}" for kind in ("buffer", "noise", "logger", "callback")]
         parts += quick_flags(**{"agent.learning_starts": 20, "agent.target_every": 30})
         cli("train", *parts, "--name=whole", "--steps=120")
         cli("train", *parts, "--name=halves", "--steps=70")
+        encoded = quick_flags(**{"agent.encoder": names["encoder"], "agent.encoder.width": 5})
+        cli("train", "dqn", "CartPole-v1", *encoded, "--name=encoded", "--steps=10")
         search = ["--trials=2", "--seeds=0", "--workers=1", "--set=tune.confirm.top=0"]
         study = cli("tune", *parts, *search, "--steps=40", "--json").data
         monkeypatch.chdir(home)  # a file is found again from any folder
@@ -82,9 +85,11 @@ def train_resume_and_tune(cli, home, monkeypatch, no_plots, workers_skip_plots):
 
         whole, halves = (weights_of(home / "runs" / name) for name in ("whole", "halves"))
         assert all(torch.equal(whole[name], halves[name]) for name in whole)
+        assert weights_of(home / "runs/encoded")["q.encoder.layers.0.weight"].shape == (5, 4)
         assert "loss/td" in (home / "runs/halves/my-logger.metrics.csv").read_text()
         assert [trial["state"] for trial in study["trials"]] == ["COMPLETE"] * 2
         own_ranges = {"agent.lr", "agent.gamma", "buffer.newest", "noise.rate", "noise.hold"}
+        own_ranges.add(f"callbacks.{names['callback'].rpartition(':')[2].lower()}.cost")
         assert set(study["trials"][-1]["params"]) == own_ranges
 
     return run
