@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rltrack import stats
-from rltrack.analysis.differences import differing_params
+from rltrack.analysis.differences import what_sets_apart
 from rltrack.analysis.scores import Scored
 from rltrack.analysis.sources import Source
 from rltrack.config.env_names import short_name
@@ -28,7 +28,7 @@ def compare_across(
     everything = [one for own in envs.values() for one in own]
     by_method: dict[str, list[Scored]] = {}
     for one in everything:
-        by_method.setdefault(_method(one.source, [o.source for o in everything]), []).append(one)
+        by_method.setdefault(method_of(one.source, [o.source for o in everything]), []).append(one)
     complete = {
         method: own
         for method, own in by_method.items()
@@ -87,18 +87,14 @@ def describe_pair(a: str, b: str, of_a: Sequence[Any], of_b: Sequence[Any]) -> d
     return {"a": a, "b": b, "probability_of_improvement": chance, "interval": interval}
 
 
-def _method(source: Source, everything: Sequence[Source]) -> str:
+def method_of(source: Source, everything: Sequence[Source]) -> str:
     """Its label if that spans envs; else its agent, with what sets it apart from its like."""
     agent = source.params.get("agent.name")
     spans_envs = sum(other.label == source.label for other in everything) > 1
     if source.is_labelled or spans_envs or not agent:
         return source.label
-    alike = [o for o in everything if o.env == source.env and o.params.get("agent.name") == agent]
-    differences = differing_params({other.label: other.params for other in alike})
-    # A buffer's name says enough: its own options would only lengthen the method's.
-    shared = [key for key, values in differences.items() if len(values) == len(alike)]
-    keys = [key for key in shared or differences if key in source.params]
-    options = [f"{key}={cell(source.params[key])}" for key in keys]
+    beside = {other.label: other.params for other in everything if other.env == source.env}
+    options = what_sets_apart(source.params, beside)
     return cell(" ".join([short_name(str(agent)), *options]))
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from rltrack import stats
 from rltrack.analysis.across_envs import References, compare_across, describe_pair
 from rltrack.analysis.differences import differing_params
-from rltrack.analysis.scores import Score, Scored, score_env, success_rate
+from rltrack.analysis.scores import Score, Scored, by_training, score_env, success_rate
 from rltrack.analysis.sources import Source
 from rltrack.errors import InputError, suggest
 from rltrack.media.text import cell, count
@@ -54,10 +54,12 @@ def compare_sources(
     if not envs:
         raise InputError(" ".join(["There is nothing to compare.", *warnings[-3:]]))
     groups = [_describe(one) for own in envs.values() for one in own]
-    overall = compare_across(envs, references, warnings) if len(envs) > 1 else None
+    alike = {env: [one for one in own if not one.is_stand_in] for env, own in envs.items()}
+    overall = compare_across(alike, references, warnings) if len(envs) > 1 else None
+    pairs = (_on_one_measure(*pair) for own in envs.values() for pair in combinations(own, 2))
     data = {
         "groups": groups,
-        "pairs": [_contrast(*pair) for own in envs.values() for pair in combinations(own, 2)],
+        "pairs": [_contrast(a, b) for a, b in pairs if a.by_seed and b.by_seed],
         "params": {
             env: differing_params({one.source.label: one.source.params for one in own})
             for env, own in envs.items()
@@ -99,6 +101,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "name": scored.source.label,
         "env": scored.source.env,
         "score": scored.measure,
+        "is_stand_in": scored.is_stand_in,
         "seeds": len(values),
         "scores": values,
         "mean": fmean(values),
@@ -114,9 +117,14 @@ def _describe(scored: Scored) -> dict[str, Any]:
     }
 
 
+def _on_one_measure(a: Scored, b: Scored) -> tuple[Scored, Scored]:
+    return (a, b) if a.measure == b.measure else (by_training(a.source), by_training(b.source))
+
+
 def _contrast(a: Scored, b: Scored) -> dict[str, Any]:
     return describe_pair(a.source.label, b.source.label, [a.values], [b.values]) | {
         "env": a.source.env,
+        "score": a.measure,
         "difference": fmean(a.values) - fmean(b.values),
         "difference_interval": stats.difference_interval(a.values, b.values),
     }

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rltrack.media.text import cell
+
 _BOOKKEEPING = (
     *("seeds", "loggers", "experiment", "preset", "env.import_paths"),
     *("video.", "checkpoint.", "import."),
@@ -36,3 +38,12 @@ def differing_params(params: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
         for key, values in table.items()
         if any(value not in ({}, []) for value in values.values())
     }
+
+
+def what_sets_apart(own: Mapping[str, Any], params: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Words such as `agent.lr=0.01`, which tell one of `params` from the others of its agent."""
+    alike = {k: one for k, one in params.items() if one.get("agent.name") == own.get("agent.name")}
+    differences = differing_params(alike)
+    # A buffer's name says enough: its own options would only lengthen the words.
+    shared = [key for key, values in differences.items() if len(values) == len(alike)]
+    return [f"{key}={cell(own[key])}" for key in shared or differences if key in own]

@@ -1,18 +1,22 @@
-"""A score for each seed, measured the same way for everything that is compared on one env."""
+"""A score for each seed, which never depends on what it is compared with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import pandas as pd
 
 from rltrack.analysis.solving import WINDOW, last_rolling_return
 from rltrack.analysis.sources import Seed, Source
+from rltrack.errors import InputError, suggest
 from rltrack.plugin.episode import SUCCESS
 
-Score: TypeAlias = Literal["final", "best", "train"]
+Score: TypeAlias = str
+"""`final`, `best`, `train`, or the key of a metric."""
 
-MEANINGS: dict[Score, str] = {
+STAND_IN = "†"
+
+_MEANINGS = {
     "final": "the final policy's return on test episodes",
     "best": "the best checkpoint's return on test episodes",
     "train": f"the mean return of the last {WINDOW} training episodes",
@@ -24,26 +28,51 @@ class Scored:
     source: Source
     measure: Score
     by_seed: dict[Seed, float]
+    is_stand_in: bool = False
+    """Whether it is scored by training episodes, while the others on its env are tested."""
 
     @property
     def values(self) -> list[float]:
         return list(self.by_seed.values())
 
 
-def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) -> list[Scored]:
-    """By default the test returns; if a source has none, everyone's training returns."""
-    untested = [
-        source.label
-        for source in sources
-        if _scores(source, "train") and not _scores(source, "final")
-    ]
-    measure = asked or ("train" if untested else "final")
-    if not asked and untested and any(_scores(source, "final") for source in sources):
-        notes.append(
-            f"There are no test episodes in {', '.join(untested)}, so everything on "
-            f"{sources[0].env} is scored by its training episodes."
+def meaning_of(measure: Score) -> str:
+    return _MEANINGS.get(measure, f"its last value of {measure}")
+
+
+def check_score(asked: str, sources: Sequence[Source]) -> Score:
+    if asked.lower() in _MEANINGS:
+        return asked.lower()
+    if not any(_scores(source, asked) for source in sources):
+        known = {
+            *_MEANINGS,
+            *(key for one in sources for s in one.seeds[:1] for key in s.metrics()),
+        }
+        raise InputError(
+            f"Unknown score {asked!r}: no source has logged it. {suggest(asked, known)}"
         )
-    scored = [Scored(source, measure, _scores(source, measure)) for source in sources]
+    return asked
+
+
+def by_training(source: Source) -> Scored:
+    return Scored(source, "train", _scores(source, "train"))
+
+
+def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) -> list[Scored]:
+    """By default the test returns, and the training returns of a source that has none."""
+    scored = [Scored(one, asked or "final", _scores(one, asked or "final")) for one in sources]
+    if not asked:
+        has_tests = any(one.by_seed for one in scored)
+        scored = [
+            one if one.by_seed else replace(by_training(one.source), is_stand_in=has_tests)
+            for one in scored
+        ]
+    if untested := [one.source.label for one in scored if one.is_stand_in and one.by_seed]:
+        notes.append(
+            f"There are no test episodes in {', '.join(untested)}. Such a source is scored by its "
+            f"training episodes, marked {STAND_IN}, and set against the others' training episodes. "
+            "--score train scores all alike."
+        )
     for one in scored:
         notes += filter(None, (_caveat(seed, one) for seed in one.source.seeds))
     return [one for one in scored if one.by_seed]
@@ -62,7 +91,10 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
     def score(seed: Seed) -> float | None:
         if measure == "train":
             return last_rolling_return(seed.episodes)
-        return seed.facts.get(f"{measure}_return")
+        if measure in _MEANINGS:
+            return seed.facts.get(f"{measure}_return")
+        values = seed.run.metric(measure) if seed.run else ()
+        return float(pd.Series(values).iloc[-1]) if len(values) else None
 
     return {seed: value for seed in source.seeds if (value := score(seed)) is not None}
 
@@ -73,7 +105,8 @@ def _caveat(seed: Seed, scored: Scored) -> str | None:
     if seed in scored.by_seed:
         return None if status == "FINISHED" else f"{seed.name} {state}, and counts as it stands."
     if status == "FINISHED":
-        lacking = "episodes" if scored.measure == "train" else "test episodes"
+        tests = "test episodes" if scored.measure in _MEANINGS else scored.measure
+        lacking = "episodes" if scored.measure == "train" else tests
         return f"Left out {seed.name}: it has no {lacking}."
     bias = f" That flatters {scored.source.label}." if status == "FAILED" and scored.by_seed else ""
     return f"Left out {seed.name}: it {state}.{bias}"

@@ -1,25 +1,26 @@
-"""What can be plotted and compared: a run or study by name, an MLflow run id, or monitor files."""
+"""What can be plotted and compared: runs by name, glob, part or MLflow id; or monitor files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from rltrack.analysis.differences import differing_params
+from rltrack.analysis.differences import differing_params, what_sets_apart
 from rltrack.analysis.env_identity import complete, name_env, settings_of
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
 from rltrack.analysis.trials import is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.media.text import cell, count
-from rltrack.store.home import Home
+from rltrack.store.home import Home, is_glob
 from rltrack.store.labels import counted
-from rltrack.store.lookup import find_run, not_found
+from rltrack.store.lookup import find_parts, find_run, not_found
 from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.store.monitor_file import SkippedRow
-from rltrack.store.reader import EPISODES, RunReader
+from rltrack.store.reader import EPISODES, RECORD, RunReader, uids_of
 from rltrack.store.stored_run import StoredRun
 from rltrack.tracking.outside import ORIGIN
 
@@ -52,6 +53,8 @@ class Source:
     params: Mapping[str, Any] = field(default_factory=dict)
     is_labelled: bool = False
     """Whether the user chose its label."""
+    is_matched: bool = False
+    """Whether it came by a glob or as a part, so that its name may say little."""
     env_name: str | None = None
     """Tells its env from others of the same id, beside which it is shown."""
 
@@ -72,7 +75,8 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     """
     notes: list[str] = []
     parts = [part for text in dict.fromkeys(map(str, texts)) for part in _find(text, home, notes)]
-    sources = _pool(_tell_envs_apart(_guess_unknown_envs(parts, notes), notes), notes)
+    parts = _tell_envs_apart(_guess_unknown_envs(parts, notes), notes)
+    sources = _pool(_label_by_differences(parts), notes)
     return sources, list(dict.fromkeys(map(cell, notes)))
 
 
@@ -106,12 +110,41 @@ def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
 def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
     if text and not home.has(text) and _exists(Path(text).expanduser()):
         return _from_monitors(Path(text).expanduser(), notes)
+    if matches := _matches(text, home):
+        return [
+            replace(source, is_matched=True)
+            for run in matches
+            for source in _from_leading_trial(run, notes) or sources_of_run(run, notes)
+        ]
     if run := find_run(text, home):
         return _from_leading_trial(run, notes) or sources_of_run(run, notes)
     label, _, rest = text.partition("=")
     if not (label and rest):
         raise not_found("run, study or monitor file", text, home)
     return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
+
+
+def _matches(text: str, home: Home) -> list[RunReader]:
+    """Of a glob, or of a path into a run."""
+    pattern, _, part = text.partition("/")
+    if not (is_glob(pattern) or (part and home.has(pattern))):
+        return []
+    names = home.matching(pattern, may_be_empty=True)
+    if part:
+        return counted(one for name in names for one in find_parts(name, part, home))
+    return [RunReader.named(home, name) for name in names if (home.folder(name) / RECORD).exists()]
+
+
+def _label_by_differences(parts: Sequence[Source]) -> list[Source]:
+    def label(part: Source) -> str:
+        beside = {o.label: o.params for o in parts if o.is_matched and o.env == part.env}
+        words = what_sets_apart(part.params, beside) if part.is_matched else []
+        agents = {params.get("agent.name") for params in beside.values()}
+        if part.is_matched and len(agents) > 1 and "agent.name" in part.params:
+            words.insert(0, short_name(part.params["agent.name"]))
+        return cell(f"{part.label} ({', '.join(words)})") if words else part.label
+
+    return [part if part.is_labelled else replace(part, label=label(part)) for part in parts]
 
 
 def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
@@ -194,5 +227,23 @@ def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
             notes.append(f"{label} pools runs on {env} that differ in {', '.join(keys)}.")
         # A seed that is named twice would narrow the intervals.
         seeds = distinct({seed: seed.files for part in own for seed in part.seeds})
+        for seed in list(seeds):
+            if twin := next((o for o in seeds[: seeds.index(seed)] if _is_copy(seed, o)), None):
+                notes.append(f"{seed.name} is a copy of {twin.name}, so it counts once in {label}.")
+                seeds.remove(seed)
         pooled.append(replace(own[0], seeds=seeds))
     return pooled
+
+
+def _is_copy(a: Seed, b: Seed) -> bool:
+    """One is the other's copied or unpacked folder, or was imported from the other's files."""
+    if a.run and b.run:
+        is_related = bool(set(uids_of(a.run.info)) & set(uids_of(b.run.info)) - {""})
+    else:
+        is_related = bool(a.run or b.run) and len(a.episodes) > 0
+    columns = ["r", "l", "t"]
+    return (
+        is_related
+        and len(a.episodes) == len(b.episodes)
+        and np.allclose(a.episodes[columns], b.episodes[columns], rtol=0, atol=1e-5)
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rltrack.analysis.comparison import Comparison
-from rltrack.analysis.scores import MEANINGS
+from rltrack.analysis.scores import STAND_IN, meaning_of
 from rltrack.media.text import cell, count, param, span
 
 
@@ -26,7 +26,7 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
         f"Scores on {env}",
         ["source", *_ESTIMATES, *rates, "solved", "steps to solve", "time"],
         [[*_estimates(g), *(cell(g[key]) for key in rates.values()), *_effort(g)] for g in groups],
-        f"A seed's score is {MEANINGS[groups[0]['score']]}. Intervals: Student's t for the mean; "
+        f"{explain_scores(groups)} Intervals: Student's t for the mean; "
         "Yuen's t joined with an expanded bootstrap for the IQM. Steps to solve are the median of "
         "the seeds that did; time is the mean of a seed.",
     )
@@ -46,6 +46,16 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
         ],
     )
     return [table for table in (scores, chances, params) if table.rows]
+
+
+def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
+    measures = {g["env"]: meaning_of(g["score"]) for g in groups if not g["is_stand_in"]}
+    by_env = [f"{meaning} on {env}" for env, meaning in measures.items()]
+    meanings = set(measures.values())
+    text = f"A seed's score is {'; '.join(by_env if len(meanings) > 1 else meanings)}."
+    if any(group["is_stand_in"] for group in groups):
+        text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
+    return text
 
 
 def overall_tables(comparison: Comparison) -> list[Table]:
@@ -84,7 +94,8 @@ _CHANCES = ("a", "b", "P(a > b)", "95% interval")
 def _estimates(group: dict[str, Any]) -> list[str]:
     mean, iqm = cell(group["mean"]), cell(group["iqm"])
     spans = span(group["interval"]), span(group["iqm_interval"])
-    return [group["name"], cell(group["seeds"]), mean, spans[0], iqm, spans[1]]
+    mark = STAND_IN if group.get("is_stand_in") else ""
+    return [group["name"], cell(group["seeds"]), mean + mark, spans[0], iqm, spans[1]]
 
 
 def _effort(group: dict[str, Any]) -> list[str]:

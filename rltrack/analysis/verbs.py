@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import get_args
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from rltrack.analysis.comparison import Comparison, compare_sources
+from rltrack.analysis.paper_table import FORMATS
 from rltrack.analysis.plotting import make_panels, panels_frame
-from rltrack.analysis.scores import Score
+from rltrack.analysis.scores import Score, check_score
 from rltrack.analysis.sources import find_sources
-from rltrack.errors import InputError, suggest
 from rltrack.media.curves import Axis, Band
 from rltrack.media.figures import check_figure_path, draw_panels, png_of, save_figure
 from rltrack.media.files import check_output_path, write_text
@@ -92,14 +91,14 @@ def compare(
     normalize: Mapping[str, tuple[float, float]] | None = None,
     home: str | Path | None = None,
 ) -> Report:
-    """Compare names, MLflow run ids and monitor files. `output` is an HTML page to write."""
+    """Compare names, MLflow run ids and monitor files. `output` is a page or a table to write."""
     if output:
-        check_output_path(Path(output), "report", [".html", ".htm"])
-    if score not in (None, *get_args(Score)):
-        raise InputError(f"Unknown score {score!r}. {suggest(str(score), get_args(Score))}")
+        check_output_path(Path(output), "report", [".html", ".htm", *FORMATS])
     found, notes = find_sources(sources, Home(home))
+    score = None if score is None else check_score(str(score), found)
     comparison = compare_sources(found, notes, score=score, references=normalize)
     report = Report(comparison.envs, comparison.data)
     if output:
-        write_text(Path(output), report.html())
+        as_table = FORMATS.get(Path(output).suffix.lower())
+        write_text(Path(output), as_table(report) if as_table else report.html())
     return report

@@ -4,17 +4,30 @@ from typing import Any
 import click
 
 from rltrack.cli.command import Command, Output
-from rltrack.cli.completion import FILE, SOURCE
+from rltrack.cli.completion import FILE, SOURCE, Offered
 from rltrack.errors import InputError
+
+
+class _Score(Offered):
+    """One of these, or the key of any metric."""
+
+    choices = ("final", "best", "train")
 
 
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, type=SOURCE, metavar="SOURCE...")
-@click.option("-o", "--output", type=FILE, metavar="OUT.html", help="Also write a report.")
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="OUT",
+    help="A report (.html), or a table (.md, .tex, .csv).",
+)
 @click.option(
     "--score",
-    type=click.Choice(["final", "best", "train"], False),
-    help="Test returns of the final (default) or best policy, or the last training returns.",
+    type=_Score(lambda _: _Score.choices),
+    metavar="final|best|train|METRIC",
+    help="Test returns of the final (default) or best policy, training returns, or a metric.",
 )
 @click.option(
     "--normalize",
@@ -27,8 +40,8 @@ def compare(
 ) -> Output:
     """Compare scores over seeds, with intervals.
 
-    A SOURCE is a name, an MLflow run id, or monitor files. LABEL=SOURCE renames one; sources
-    with the same label are one method.
+    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or monitor files.
+    LABEL=SOURCE renames one; sources with the same label are one method.
     """
     from rich.text import Text
 

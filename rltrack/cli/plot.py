@@ -25,8 +25,8 @@ from rltrack.cli.completion import FILE, SOURCE
 def plot(sources: tuple[str, ...], **options: Any) -> Output:
     """Plot rolling returns, with a panel for each env.
 
-    A SOURCE is a name, an MLflow run id, or monitor files. LABEL=SOURCE renames one; sources
-    with the same label are one curve.
+    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or monitor files.
+    LABEL=SOURCE renames one; sources with the same label are one curve.
     """
     from rltrack.analysis import verbs
 

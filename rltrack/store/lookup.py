@@ -1,5 +1,7 @@
 """Finding a run by its name or its MLflow id: in the home folder, or else in MLflow."""
 
+from fnmatch import fnmatchcase
+
 from rltrack.errors import InputError, suggest
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import DATABASE
@@ -12,6 +14,9 @@ from rltrack.store.stored_run import StoredRun
 def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     if home.has(name_or_id):
         return RunReader.named(home, name_or_id)
+    name, _, part = name_or_id.partition("/")
+    if part and home.has(name):
+        return find_parts(name, part, home)[0]
     is_id = RUN_ID.fullmatch(name_or_id)
     if is_id:
         for record in home.path.glob(f"runs/**/{RECORD}"):
@@ -21,6 +26,17 @@ def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
         return MlflowRun.find(MlflowStore(home.path), name_or_id)
     return None
+
+
+def find_parts(name: str, pattern: str, home: Home) -> list[RunReader]:
+    """Those of a run's parts that a path such as `trial-3/seed-0` names, or a glob matches."""
+    parts = [RunReader.named(home, name)]
+    for step in pattern.strip("/").split("/"):
+        children = [child for part in parts for child in part.children()]
+        if not (parts := [one for one in children if fnmatchcase(one.folder.name, step)]):
+            hint = suggest(step, (child.folder.name for child in children))
+            raise InputError(f"{name!r} has no part {pattern!r}. {hint}".strip())
+    return parts
 
 
 def not_found(what: str, text: str, home: Home) -> InputError:

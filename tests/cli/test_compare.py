@@ -61,7 +61,8 @@ def test_test_returns_are_never_set_against_training_returns(cli):
     store_run("ours", [500.0])
     write_monitor("theirs/monitor.csv", [0] * 50 + [500] * 100, env=None)
     data = cli("compare", "ours", "theirs", "--json").data
-    assert [(g["score"], g["mean"]) for g in data["groups"]] == [("train", 2), ("train", 500)]
+    assert [(g["score"], g["mean"]) for g in data["groups"]] == [("final", 500), ("train", 500)]
+    assert [(p["score"], p["difference"]) for p in data["pairs"]] == [("train", -498)]
     warnings = "\n".join(data["warnings"])
     assert "no test episodes in theirs" in warnings
     assert "theirs names no env, so it is taken as CartPole-v1" in warnings
