@@ -67,7 +67,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def as_cause(error: Exception) -> Exception:
+def as_cause(error: BaseException) -> BaseException:
     """To raise from. Python prints a cause whole, so one that quotes a secret gets a stand-in."""
     text = "".join(traceback.format_exception(error))
     return error if redact(text) == text else Exception(redact(text))

@@ -1,9 +1,9 @@
 """The keys of a run's config."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -19,12 +19,15 @@ from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_seeds
 from rltrack.config.settings import ENCODER, callback_key
 from rltrack.config.validation import validate
-from rltrack.config.variables import leaves, remember_secrets
+from rltrack.config.variables import Secrets, leaves, remember_secrets
 from rltrack.config.yaml_io import KeyPath
 from rltrack.errors import InputError
 from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.options import Options, option, secret_options
 from rltrack.plugin.registry import ComponentKind, load_component
+
+_ENV_OF_0_1_0 = {"action_mask": False}
+"""What a run that was stored without these keys goes on with."""
 
 
 def path_of(kind: ComponentKind) -> KeyPath:
@@ -82,6 +85,9 @@ class EnvConfig(Options):
     reward_bounds: tuple[float, float] = option((-1, 1), "Where `clip_reward` clips them")
     info: dict[str, Literal["sum", "mean", "last", "max", "min", "ignore"]] = option(
         {}, "How a key of `info` is summed up over an episode, as in {cost: sum}"
+    )
+    action_mask: bool | str = option(
+        "auto", "auto finds masks; or a part of the observation; true expects them; false ignores"
     )
     fresh_episodes: bool = option(False, "Make the env anew for each episode, so that it forgets")
     atari_preprocessing: bool = option(True, "Skip, shrink, grey and stack an Atari game's frames")
@@ -164,6 +170,14 @@ class RunConfig(Storable):
     preset: Literal["auto", "none"] = option(
         "auto", "Whether the agent's preset for the env applies"
     )
+
+    @classmethod
+    def from_stored(
+        cls, data: Any, kept: Secrets, params: Mapping[str, Any], unused: Collection[str] = ()
+    ) -> Self:
+        if isinstance(data, dict) and isinstance(data.get("env"), dict):
+            data = data | {"env": _ENV_OF_0_1_0 | data["env"]}
+        return super().from_stored(data, kept, params, unused)
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         yield from self.agent.secret_paths("agent", ("agent",))

@@ -49,7 +49,8 @@ class Learner:
             if method == "act":
                 return {"action": self.agent.act(inputs["obs"])}
             if method == "explore":
-                return self.agent.explore(inputs["obs"])
+                masks = {"mask": inputs["action_mask"]} if "action_mask" in inputs else {}
+                return self.agent.explore(inputs["obs"], **masks)
             return self.agent.prepare(Batch(**inputs))
 
     def run_with_own_rng(self, method: Method, inputs: Tensors) -> Tensors:

@@ -48,6 +48,11 @@ class Envs:
             self._obs = self._columns["obs"].copy()
         return self._obs
 
+    @property
+    def action_mask(self) -> np.ndarray:
+        """What each stream may do, once `obs` has been read. Later steps do not change it."""
+        return self._columns["action_mask"].copy()
+
     def step(self, decision: Arrays) -> tuple[Arrays, list[Episode]]:
         """Act. `decision` has a row per stream; it is joined with the outcomes into transitions.
 
@@ -71,6 +76,8 @@ class Envs:
             "terminated": columns["terminated"].copy(),
             "truncated": columns["truncated"].copy(),
         }
+        if "action_mask" in decision:
+            transitions["next_action_mask"] = columns["next_action_mask"].copy()
         if sum(map(len, moved)) == len(self._streams):
             return transitions, episodes
         kept = [

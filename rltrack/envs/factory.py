@@ -23,9 +23,10 @@ from rltrack.envs.adapters.gymnasium import GymnasiumAdapter
 from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
 from rltrack.envs.adapters.python import old_api
 from rltrack.envs.arguments import fit_arguments
+from rltrack.envs.failures import EnvError, explain_failure
 from rltrack.envs.unity.world import UnityAdapter
 from rltrack.envs.world import World
-from rltrack.errors import InputError, as_cause, describe, suggest
+from rltrack.errors import InputError, as_cause, suggest
 from rltrack.plugin.references import is_reference, load_reference
 
 # It keeps one physics world for life, and the same seed and actions then give another episode.
@@ -61,9 +62,14 @@ def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except EnvError as error:
         explain_missing_module(error, name)
-        reason = describe(error).partition(" was raised from the environment creator")[0]
+        raise InputError(str(error)) from error.__cause__
+    except (Exception, SystemExit) as error:
+        explain_missing_module(error, name)
+        # Gymnasium raises a TypeError anew, with the whole spec in its message.
+        is_anew = " was raised from the environment creator" in str(error)
+        reason = explain_failure((error.__context__ or error) if is_anew else error)
         raise InputError(f"The env {name} {problem}: {reason}") from as_cause(error)
 
 

@@ -1,4 +1,4 @@
-"""The codec between an env's own spaces and the arrays that components see.
+"""The codec between an env's observation space and the arrays that components see.
 
 It serves training, which has arrays, and exported policies, which have tensors: `xp` is numpy or
 torch.
@@ -6,7 +6,7 @@ torch.
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from math import prod
+from math import isfinite, prod
 from operator import getitem
 from types import ModuleType
 from typing import Any
@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rltrack.envs.failures import BadOutputError
 from rltrack.errors import InputError
 from rltrack.plugin.images import channels_first, channels_first_shape
-from rltrack.plugin.task import ActionKind, ImageParts, PartShapes
+from rltrack.plugin.task import ImageParts, PartShapes
 
 _SMALLEST_IMAGE_SIDE = 8
+_FEW_NUMBERS = 64  # which Python sums faster than NumPy checks them
 
 
 class Leaf:
@@ -41,6 +43,43 @@ class Leaf:
     def pick(self, obs: Any) -> Any:
         return reduce(getitem, self.keys, obs)
 
+    def read(self, obs: Any) -> np.ndarray:
+        """This part of one observation. Raises BadOutputError unless it fits the space.
+
+        Bounds are not checked: many sound envs leave them now and then.
+        """
+        try:
+            given = self.pick(obs) if self.keys else obs
+        except (LookupError, TypeError):
+            raise BadOutputError(f"{self.name} is missing from {obs!r:.80}.") from None
+        try:
+            values = np.asarray(given, np.float32 if self.dtype is np.float32 else None)
+        except (TypeError, ValueError):
+            values = np.asarray(None)
+        if given is None or values.dtype.kind not in "biuf":
+            raise self._misfit(f"is {given!r:.80}")
+        if values.shape != self.shape:
+            values = self._reshaped(values)
+        if self.dtype is np.uint8:
+            return values if values.dtype == np.uint8 else self._as_pixels(values)
+        is_plain = values.ndim == 1 and len(values) <= _FEW_NUMBERS
+        if not (isfinite(sum(values.tolist())) if is_plain else np.isfinite(values).all()):
+            place = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
+            raise BadOutputError(f"{self.name}{place} is {np.atleast_1d(values)[*place]}.")
+        return values
+
+    def encode(self, obs: Any) -> np.ndarray:
+        values = self.read(obs).ravel()
+        if not self._choices:
+            return values.astype(np.float32, copy=False)
+        one_hot, start = np.zeros(self.encoded_shape, np.float32), 0
+        for value, choices in zip(values.tolist(), self._choices, strict=True):
+            if value not in choices:
+                raise self._misfit(f"holds {value}")
+            one_hot[start + int(value) - choices.start] = 1
+            start += len(choices)
+        return one_hot
+
     def flatten(self, batch: Any, xp: ModuleType) -> Any:
         rows = batch.reshape(batch.shape[0], prod(self.shape))
         if self._choices:
@@ -51,15 +90,37 @@ class Leaf:
             rows = xp.concatenate(one_hot, axis=1)
         return as_float32(rows)
 
+    def _reshaped(self, values: np.ndarray) -> np.ndarray:
+        """Only where it is clear which number is which: (2, 3) does not pass for (3, 2)."""
+        ours, theirs = ([n for n in shape if n != 1] for shape in (self.shape, values.shape))
+        is_clear = ours == theirs or min(len(ours), len(theirs)) == 1
+        if values.size != prod(self.shape) or not is_clear:
+            raise self._misfit(f"has the shape {values.shape}")
+        return values.reshape(self.shape)
+
+    def _as_pixels(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f" or not 0 <= values.min() <= values.max() <= 255:
+            raise self._misfit(f"holds {values.dtype} from {values.min():g} to {values.max():g}")
+        return values.astype(np.uint8)
+
+    def _misfit(self, problem: str) -> BadOutputError:
+        return BadOutputError(
+            f"{self.name} {problem}, which does not fit its observation_space, {self.space!s:.100}."
+        )
+
 
 class Observations:
     """An image stays bytes, channels first. All else is flattened to float32, as Gymnasium does."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
+        self.left_out: list[str] = []
+        """The keys of a Dict that hold text, such as MiniGrid's mission."""
+        if isinstance(space, spaces.Dict) and not all(map(_is_text, space.values())):
+            self.left_out = [key for key, part in space.items() if _is_text(part)]
+            space = spaces.Dict([one for one in space.items() if one[0] not in self.left_out])
         self.space = space
         self.leaves = list(_leaves(space))
         self.is_image = is_image(space)
-        self._is_box = isinstance(space, spaces.Box)
         self.shape: tuple[int, ...] = (
             channels_first_shape(space.shape or ())
             if self.is_image
@@ -82,6 +143,9 @@ class Observations:
         placed = zip(starts, self.leaves, strict=False)
         return tuple((at, leaf.shape) for at, leaf in placed if leaf.keys and is_image(leaf.space))
 
+    def leaves_of(self, part: str) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if f"{leaf.name}.".startswith(f"obs.{part}.")]
+
     def blank(self, count: int) -> np.ndarray:
         return np.zeros((count, *self.shape), np.uint8 if self.is_image else np.float32)
 
@@ -95,54 +159,10 @@ class Observations:
     def encode(self, obs: Any) -> np.ndarray:
         """One observation, as the env gives it. The result may be a view of the env's array."""
         if self.is_image:
-            encoded = self.encode_batch([np.asarray(obs, np.uint8)[None]])[0]
-        else:
-            flat = obs if self._is_box else spaces.flatten(self.space, obs)
-            encoded = np.asarray(flat, np.float32).ravel()
-        if encoded.shape != self.shape:
-            raise InputError(
-                f"The env gave an observation of {encoded.size} numbers, which does not fit its "
-                "observation_space."
-            )
-        return encoded
-
-
-class Actions:
-    """Actions arrive as an index from 0, or as a flat vector in [-1, 1]."""
-
-    kind: ActionKind
-
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self.space = space
-        if isinstance(space, spaces.Discrete):
-            self.kind, self.size = "discrete", int(space.n)
-            # The type that `space.sample` gives: envs validate it twice as fast as an int.
-            self._start, self._integer = int(space.start), np.dtype(space.dtype).type
-        elif isinstance(space, spaces.Box) and np.issubdtype(str(space.dtype), np.floating):
-            with np.errstate(over="ignore"):  # the largest float is often used for "no bound"
-                span = space.high - space.low
-            if not np.isfinite(span).all():
-                raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
-            self.kind, self.size = "continuous", int(space.low.size)
-            self._scale = space.low, np.asarray(span / 2), space.high
-        else:
-            raise InputError(
-                f"The action space {space} is not supported, only Discrete and a Box of floats. "
-                "Convert it with a wrapper in env.wrappers."
-            )
-
-    def decode_batch(self, actions: Any, xp: ModuleType = np) -> Any:
-        if self.kind == "discrete":
-            return actions + self._start
-        low, half_range, high = self._scale if xp is np else map(xp.tensor, self._scale)
-        scaled = low + (actions.reshape(-1, *low.shape) + 1) * half_range
-        return xp.minimum(scaled, high)  # rounding may overshoot
-
-    def decode(self, action: Any) -> Any:
-        """One action, as the env takes it."""
-        if self.kind == "discrete":
-            return self._integer(self.decode_batch(int(action)))
-        return self.decode_batch(action)[0, ...]
+            return channels_first(self.leaves[0].read(obs)[None])[0]
+        if len(self.leaves) == 1:
+            return self.leaves[0].encode(obs)
+        return np.concatenate([leaf.encode(obs) for leaf in self.leaves], dtype=np.float32)
 
 
 def as_float32(values: Any) -> Any:
@@ -155,6 +175,10 @@ def is_image(space: spaces.Space[Any]) -> bool:
         return False
     _, *sides = channels_first_shape(space.shape)
     return bool(space.high.min() == 255) and min(sides) >= _SMALLEST_IMAGE_SIDE
+
+
+def _is_text(space: spaces.Space[Any]) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
 
 
 def _leaves(space: spaces.Space[Any], keys: tuple[Any, ...] = ()) -> Iterator[Leaf]:

@@ -17,6 +17,7 @@ from rltrack.envs.factory import make_world
 from rltrack.envs.world import CannotRenderError, World
 from rltrack.errors import InputError
 from rltrack.plugin import references
+from rltrack.plugin.task import Arrays
 from rltrack.processes.child import Child
 
 _SCRIPT = "__main__"
@@ -81,7 +82,8 @@ STUDIO = Studio()
 class FilmedWorld:
     """As much of a World as filming needs."""
 
-    obs: np.ndarray
+    columns: Arrays
+    has_masks: bool
     is_over: bool
 
     def __init__(self, child: Child, fps: float) -> None:
@@ -89,10 +91,10 @@ class FilmedWorld:
         self.fps = fps
 
     def reset(self, seed: int) -> None:
-        self.obs, self.is_over = self._child.call("reset", seed)
+        self.columns, self.has_masks, self.is_over = self._child.call("reset", seed)
 
     def step(self, actions: np.ndarray) -> None:
-        self.obs, self.is_over = self._child.call("step", actions)
+        self.columns, self.has_masks, self.is_over = self._child.call("step", actions)
 
     def render(self) -> np.ndarray:
         frame = self._child.call("render")
@@ -125,13 +127,13 @@ class Served:
             return None
         return self._world.fps
 
-    def reset(self, seed: int) -> tuple[np.ndarray, bool]:
+    def reset(self, seed: int) -> tuple[Any, ...]:
         self._world.reset(seed)
-        return self._world.obs, self._world.is_over
+        return self._world.columns, self._world.has_masks, self._world.is_over
 
-    def step(self, actions: np.ndarray) -> tuple[np.ndarray, bool]:
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
         self._world.step(actions)
-        return self._world.obs, self._world.is_over
+        return self._world.columns, self._world.has_masks, self._world.is_over
 
     def render(self) -> np.ndarray | str:
         """A frame, or why there is none."""

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
+from rltrack.envs.actions import Actions
 from rltrack.envs.info import InfoTally, mean_metrics
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.masks import MaskReader
+from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError
 from rltrack.plugin.task import Arrays
 
@@ -24,8 +26,8 @@ class CannotRenderError(InputError):
 class World(ABC):
     """An env that writes what happens into `columns`, a row for each stream that acts in it.
 
-    `obs` is what a stream sees now. The others are the outcome of its last action, and `next_obs`
-    is the true one even if another episode has begun. An adapter may add columns of its own.
+    `obs` is what a stream sees now, and `action_mask` what it may do. The others are the outcome of
+    its last action, even if another episode has begun. An adapter may add columns of its own.
     `Envs` puts views of its own arrays in their place, so write into them and keep no other name.
     """
 
@@ -47,6 +49,10 @@ class World(ABC):
             "terminated": np.zeros(n_streams, bool),
             "truncated": np.zeros(n_streams, bool),
         }
+        self.masks = MaskReader(config.action_mask, observations, actions)
+        if self.masks.is_on:
+            for name in ("action_mask", "next_action_mask"):
+                self.columns[name] = np.ones((n_streams, actions.mask_size), bool)
         self.is_over = True
         """Whether no stream is in an episode."""
         self.info: Mapping[str, Any] = {}
@@ -56,6 +62,10 @@ class World(ABC):
     @property
     def obs(self) -> np.ndarray:
         return self.columns["obs"]
+
+    @property
+    def has_masks(self) -> bool:
+        return self.masks.has_found
 
     @property
     def metrics(self) -> Mapping[str, float]:
@@ -95,3 +105,5 @@ class World(ABC):
         columns["reward"][stream] = reward
         columns["terminated"][stream] = terminated
         columns["truncated"][stream] = truncated
+        if self.masks.has_found:
+            columns["next_action_mask"][stream] = columns["action_mask"][stream]

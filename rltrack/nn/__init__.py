@@ -3,11 +3,11 @@
 from rltrack.nn.config import Activation, ArchitectureConfig, Initialization, NetworkConfig, Sizes
 from rltrack.nn.encoder import Encoder
 from rltrack.nn.encoders import CNN, Flat
-from rltrack.nn.functions import advantages, huber, pick
+from rltrack.nn.functions import advantages, huber, masked, pick
 from rltrack.nn.layers import Dropout, linear
 from rltrack.nn.networks import Network
 from rltrack.nn.optimizer import Optimizer
-from rltrack.nn.policies import Categorical, Gaussian, StochasticActor
+from rltrack.nn.policies import Categorical, Gaussian, MultiCategorical, StochasticActor
 from rltrack.nn.targets import Every, Target
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Flat",
     "Gaussian",
     "Initialization",
+    "MultiCategorical",
     "Network",
     "NetworkConfig",
     "Optimizer",
@@ -30,5 +31,6 @@ __all__ = [
     "advantages",
     "huber",
     "linear",
+    "masked",
     "pick",
 ]

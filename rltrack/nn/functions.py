@@ -4,12 +4,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+ILLEGAL = -1e9  # finite, or an entropy would multiply zero by infinity
+
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]`, with its own index for each row."""
     # A masked sum has a cheaper gradient than gather's scatter, and a deterministic one on a GPU.
     chosen = torch.arange(values.shape[-1], device=values.device) == index.unsqueeze(-1)
     return torch.where(chosen, values, 0.0).sum(-1)
+
+
+def masked(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """Logits or values, with those of illegal actions far below the rest. No mask changes none."""
+    return scores if mask is None else torch.where(mask, scores, ILLEGAL)
 
 
 def huber(error: Tensor, threshold: Tensor | float = 1.0) -> Tensor:

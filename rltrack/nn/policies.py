@@ -4,9 +4,10 @@ from math import log, pi
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from rltrack.nn.config import NetworkConfig
-from rltrack.nn.functions import pick
+from rltrack.nn.functions import ILLEGAL, masked, pick
 from rltrack.nn.networks import Network
 from rltrack.plugin.randomness import Random
 from rltrack.plugin.task import Task
@@ -33,6 +34,31 @@ class Categorical:
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
+class MultiCategorical:
+    """An independent choice in each branch. The last axis has the branches' logits, joined."""
+
+    def __init__(self, logits: Tensor, branches: tuple[int, ...]) -> None:
+        widest = max(branches)
+        if min(branches) < widest:
+            parts = logits.split(list(branches), -1)
+            logits = torch.cat(
+                [pad(x, (0, widest - x.shape[-1]), value=ILLEGAL) for x in parts], -1
+            )
+        self.each = Categorical(logits.unflatten(-1, (len(branches), widest)))
+
+    def mode(self) -> Tensor:
+        return self.each.mode()
+
+    def sample(self, random: Random) -> Tensor:
+        return self.each.sample(random)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.each.log_prob(action).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self.each.entropy().sum(-1)
+
+
 class Gaussian:
     """Independent normal distributions along the last axis. Samples carry gradients."""
 
@@ -55,15 +81,20 @@ class Gaussian:
 
 
 class StochasticActor(nn.Module):
-    """A Categorical policy, or a Gaussian one whose spread is learned apart from the state."""
+    """A policy for any kind of action. A Gaussian's spread is learned apart from the state."""
 
     def __init__(self, task: Task, config: NetworkConfig, log_std_init: float = 0.0) -> None:
         super().__init__()
         self.network = Network(task, task.action_size, config, output_gain=0.01)
+        self.branches = task.action_branches
         self.log_std = (
             None if task.discrete else nn.Parameter(torch.full((task.action_size,), log_std_init))
         )
 
-    def forward(self, obs: Tensor) -> Categorical | Gaussian:
-        output = self.network(obs)
+    def forward(
+        self, obs: Tensor, mask: Tensor | None = None
+    ) -> Categorical | MultiCategorical | Gaussian:
+        output = masked(self.network(obs), mask)
+        if self.branches:
+            return MultiCategorical(output, self.branches)
         return Categorical(output) if self.log_std is None else Gaussian(output, self.log_std)

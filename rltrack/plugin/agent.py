@@ -81,6 +81,10 @@ class Agent(nn.Module, ABC):
     default_noise: ClassVar[str] = "none"
     traceable: ClassVar[bool] = False
     """Whether it keeps the tracing rules in docs/plugins.md, and so can be compiled."""
+    uses_masks: ClassVar[bool] = False
+    """Whether `act` and `explore` take a second argument, `mask`, where the env has masks."""
+    uses_branches: ClassVar[bool] = False
+    """Whether it chooses in each of `task.action_branches`, not among their combinations."""
 
     config: Any
     update_delay: int | None = None

@@ -22,6 +22,8 @@ class Buffer(ABC):
     on_policy: ClassVar[bool] = False
     """Whether it serves on-policy agents rather than off-policy ones."""
     uses_priorities: ClassVar[bool] = False
+    uses_masks: ClassVar[bool] = False
+    """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
 
     config: Any
     agent_config: Any
@@ -49,7 +51,8 @@ class Buffer(ABC):
         """Store one step of some streams.
 
         The columns are `stream`, `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`
-        and the extras of the agent and the noise.
+        and the extras of the agent and the noise. With `task.has_masks`, there are also
+        `action_mask` and `next_action_mask`.
         """
 
     def cut_episodes(self) -> None:

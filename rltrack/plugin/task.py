@@ -49,6 +49,11 @@ class Task:
     """The images of a Dict or Tuple, which lie in the vector as numbers from 0 to 255."""
     part_shapes: PartShapes = ()
     """What `parts` is made from."""
+    action_branches: tuple[int, ...] = ()
+    """For an agent with `uses_branches`, the choices in each branch of a MultiDiscrete or
+    MultiBinary action. An action is then an index for each, and `action_size` is their sum."""
+    has_masks: bool = False
+    """For an agent with `uses_masks`, whether it is given `action_size` booleans with each row."""
 
     @property
     def obs_size(self) -> int:
@@ -101,6 +106,8 @@ class Task:
 
     def random_actions(self, rng: np.random.Generator) -> np.ndarray:
         """A uniformly random action for each stream."""
+        if branches := self.action_branches:
+            return rng.integers(branches, size=(self.n_streams, len(branches)))
         if self.discrete:
             return rng.integers(self.action_size, size=self.n_streams)
         return rng.uniform(-1, 1, (self.n_streams, self.action_size)).astype(np.float32)

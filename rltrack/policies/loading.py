@@ -1,5 +1,7 @@
 """`rltrack.load`: a trained policy as a function from observations to actions."""
 
+import logging
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +29,11 @@ class LoadedPolicy:
         self.step: int = policy.snapshot["step"]
         agent, env = policy.snapshot["agent"]["name"], policy.snapshot["env"]["id"]
         self._about = f"{short_name(agent)} on {short_name(env)}"
+        self._has_warned = False
 
-    def __call__(self, obs: Any) -> Any:
-        inputs = self.module.inputs
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        """`action_mask` is for a policy that was trained with masks outside the observation."""
+        inputs = self.module.observations.leaves
         parts = [_take(obs, one) for one in inputs]
         is_single = parts[0].shape == inputs[0].shape
         rows = () if is_single else parts[0].shape[:1]
@@ -39,9 +43,15 @@ class LoadedPolicy:
                     f"{one.name} should have the shape {one.shape}, or be a batch of such, but has "
                     f"{part.shape}. Give the env the wrappers that it had in training."
                 )
+        if self.module.takes_mask:
+            parts.append(self._mask(action_mask, rows))
+        elif action_mask is not None and not self.module.agent.task.has_masks:
+            raise InputError("This policy was trained without action masks, and cannot obey one.")
         with torch.no_grad():
             batches = (torch.from_numpy(part[None] if is_single else part) for part in parts)
             actions = self.module(*batches).numpy()
+        if self.module.actions.branches:
+            actions = actions.astype(self.action_space.dtype)
         return actions[0] if is_single else actions
 
     def export(self, path: str | Path) -> None:
@@ -51,6 +61,22 @@ class LoadedPolicy:
 
     def __repr__(self) -> str:
         return f"<Policy: {self._about}, at step {self.step:,}>"
+
+    def _mask(self, given: Any, rows: tuple[int, ...]) -> np.ndarray:
+        shape = (*rows, self.module.actions.mask_size)
+        if given is None:
+            if not self._has_warned:
+                self._has_warned = True
+                logging.getLogger("rltrack").warning(
+                    "Warning: this policy was trained with action masks, and without one may take "
+                    "illegal actions. Call it as policy(obs, action_mask)."
+                )
+            return np.ones(shape, bool)
+        is_by_branch = isinstance(given, tuple | list) and not rows
+        mask = (np.hstack(given) if is_by_branch else np.asarray(given)).astype(bool)
+        if mask.size != prod(shape):
+            raise InputError(f"action_mask should have the shape {shape}, but has {mask.shape}.")
+        return mask.reshape(shape)
 
 
 def load(

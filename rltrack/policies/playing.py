@@ -13,12 +13,13 @@ from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.envs.factory import make_world
 from rltrack.envs.info import mean_metrics
-from rltrack.envs.studio import STUDIO
+from rltrack.envs.studio import STUDIO, FilmedWorld
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
 from rltrack.plugin.episode import named_for_logging
 
-Actor: TypeAlias = Callable[[np.ndarray], np.ndarray]
+Actor: TypeAlias = Callable[..., np.ndarray]
+"""From observations, and their action masks if the env has any, to actions."""
 
 _MOST_WORLDS_AT_ONCE = 25
 
@@ -65,12 +66,17 @@ def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Pat
                 for tick in range(episode.ticks):
                     if tick % stride == 0:
                         yield world.render()
-                    world.step(policy(world.obs))
+                    world.step(policy(*_what_is_seen([world])))
                     if world.is_over:
                         break
                 yield world.render()
 
         write_video(path, frames(), max(world.fps / stride, 5))
+
+
+def _what_is_seen(worlds: Sequence[World | FilmedWorld]) -> list[np.ndarray]:
+    names = ["obs", "action_mask"] if any(world.has_masks for world in worlds) else ["obs"]
+    return [np.concatenate([world.columns[name] for world in worlds]) for name in names]
 
 
 def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> list[Played]:
@@ -80,7 +86,7 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
         world.reset(seed)
     playing = dict(worlds)
     for tick in count(1):
-        actions = policy(np.concatenate([world.obs for world in playing.values()]))
+        actions = policy(*_what_is_seen(list(playing.values())))
         if not np.isfinite(actions).all():
             raise NotFiniteError("an action in evaluation is not finite")
         by_world = actions.reshape(len(playing), -1, *actions.shape[1:])

@@ -3,6 +3,7 @@
 import io
 from copy import deepcopy
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,10 @@ import torch
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import Secrets, fill
+from rltrack.envs.actions import Actions
+from rltrack.envs.masks import as_seen
 from rltrack.envs.normalization import Normalizer, standardize
+from rltrack.envs.space_data import space_from_data
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.holders import names_as_held
@@ -51,11 +55,20 @@ class Policy:
         snapshot = read_snapshot(path)
         return cls(snapshot, component=_agent_of(snapshot, read_secrets(path)))
 
-    def __call__(self, obs: np.ndarray) -> np.ndarray:
+    @cached_property
+    def actions(self) -> Actions:
+        return Actions(space_from_data(self.snapshot["spaces"]["action"]))
+
+    def __call__(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """`mask` is as the env gives it. A policy that was trained without masks ignores it."""
         if self._moments:
             obs = standardize(obs, *self._moments)
+        inputs = [obs]
+        if mask is not None and self.agent.task.has_masks:
+            inputs.append(as_seen(mask, self.actions, self.agent.task))
         with torch.no_grad():
-            action = self.agent.act(torch.from_numpy(obs).to(self._device)).numpy(force=True)
+            tensors = (torch.from_numpy(one).to(self._device) for one in inputs)
+            action = self.agent.act(*tensors).numpy(force=True)
         return action if self.agent.task.discrete else action.clip(-1, 1)
 
 

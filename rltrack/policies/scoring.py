@@ -152,7 +152,9 @@ def evaluate(
 def _check_spaces(policy: Policy, config: RunConfig) -> None:
     task = policy.agent.task
     with closing(make_world(config.env)) as world:
-        now = (world.observations.shape, world.actions.kind, world.actions.size)
+        actions = world.actions
+        size = actions.mask_size if task.action_branches else actions.size
+        now = (world.observations.shape, actions.kind, size)
     if now != (then := (task.obs_shape, task.action_kind, task.action_size)):
         raise InputError(
             f"The env has changed since training: its observations' shape, kind of action and "

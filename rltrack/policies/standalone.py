@@ -2,16 +2,18 @@
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
+from rltrack.envs.masks import KEY, as_seen
 from rltrack.envs.normalization import standardize
 from rltrack.envs.space_data import space_from_data
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.spaces import Leaf, Observations
 from rltrack.policies.policy import Policy
 
 
 class Standalone(nn.Module):
-    """Takes a batch for each of `inputs`."""
+    """Takes a batch for each of `inputs`: the observation's parts, then any mask outside it."""
 
     mean: Tensor | None
     std: Tensor | None
@@ -20,18 +22,30 @@ class Standalone(nn.Module):
         super().__init__()
         self.agent = policy.agent.requires_grad_(False)
         self.observations = Observations(space_from_data(policy.snapshot["spaces"]["observation"]))
-        self.actions = Actions(space_from_data(policy.snapshot["spaces"]["action"]))
-        self.inputs = self.observations.leaves
+        self.actions = policy.actions
+        self.inputs = list(self.observations.leaves)
+        part, has_masks = policy.snapshot["spaces"].get("mask_part"), self.agent.task.has_masks
+        self.takes_mask = has_masks and not part
+        if self.takes_mask:
+            mask = Leaf(spaces.MultiBinary(self.actions.mask_size), ())
+            mask.name, mask.dtype = KEY, np.bool_
+            self.inputs.append(mask)
+        in_mask = self.inputs[-1:] if self.takes_mask else self.observations.leaves_of(str(part))
+        self._mask_places = [self.inputs.index(one) for one in in_mask if has_masks]
         moments = policy.snapshot["moments"].get("obs", {})
         self.register_buffer("mean", moments.get("mean"))
         self.register_buffer("std", moments.get("std"))
         self.eval()
 
     def forward(self, *parts: Tensor) -> Tensor:
-        obs = self.observations.encode_batch(parts, torch)
+        obs = self.observations.encode_batch(parts[: len(self.observations.leaves)], torch)
         if self.mean is not None:
             obs = standardize(obs.double(), self.mean, self.std)
-        action = self.agent.act(obs)
+        masks = [parts[at].reshape(obs.shape[0], -1).bool() for at in self._mask_places]
+        joined = (
+            [as_seen(torch.cat(masks, 1), self.actions, self.agent.task, torch)] if masks else []
+        )
+        action = self.agent.act(obs, *joined)
         if not self.agent.task.discrete:
             action = action.clamp(-1, 1)
         return self.actions.decode_batch(action, torch)

@@ -60,7 +60,9 @@ def main(module: str, name: str) -> None:
                 parent.answer(getattr(served, method)(*arguments))
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
-        parent.answer(None, (f"{type(error).__name__}: {first_line}", traceback.format_exc()))
+        is_ours = type(error).__module__.startswith("rltrack.")  # and so reads well by itself
+        summary = first_line if is_ours else f"{type(error).__name__}: {first_line}"
+        parent.answer(None, (summary, traceback.format_exc()))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ _TRANSITIONS_BETWEEN_SWEEPS = 256
 class ReplayBuffer(Buffer):
     """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
 
+    uses_masks = True
+
     class Config(Options):
         capacity: int = option(100_000, "Transitions kept", gt=0)
         n_step: int = option(1, "Rewards summed before bootstrapping", gt=0, le=1000)
@@ -66,7 +68,8 @@ class ReplayBuffer(Buffer):
     @classmethod
     def bytes_needed(cls, config: Config, agent_config: OffPolicyConfig, task: Task) -> int:
         observations = Frames(task).bytes_per_transition if task.sees_images else 8 * task.obs_size
-        return config.capacity * (observations + 4 * task.action_size + 16)
+        actions = (6 if task.has_masks else 4) * task.action_size
+        return config.capacity * (observations + actions + 16)
 
     def add(self, transitions: Arrays) -> None:
         capacity = self.config.capacity
@@ -139,4 +142,5 @@ class ReplayBuffer(Buffer):
             last = np.where(goes_on, successor, last)
             batch["reward"] += goes_on * batch["discount"] * self._columns["reward"][last]
             batch["discount"] *= np.where(goes_on, self._discount[last], 1)
-        batch["next_obs"] = self._columns["next_obs"].take(last, axis=0)
+        for name in batch.keys() & ("next_obs", "next_action_mask"):
+            batch[name] = self._columns[name].take(last, axis=0)

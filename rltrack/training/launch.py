@@ -21,6 +21,7 @@ from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
+from rltrack.training.tasks import warn_of
 from rltrack.training.warm_start import check_warm_start
 
 
@@ -33,6 +34,7 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
         raise stray.error("the keys under tune are for `rltrack tune`.")
     if name := given_name(settings):
         home.check_unused(name)
+    warn_of(plan.ignored)
     warn_if_no_update(plan)
     plan = place(plan)
     return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})

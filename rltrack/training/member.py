@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rltrack.engines.learner import CLOCK, Learner
 from rltrack.envs.envs import Envs
+from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
 from rltrack.plugin.callback import Run
 from rltrack.plugin.episode import Episode
@@ -65,7 +66,10 @@ class Member(Run):
         """Those that its group has yet to average."""
 
     def observe(self) -> Arrays:
-        return {"obs": self.normalizer.observations(self.envs.obs)}
+        seen = {"obs": self.normalizer.observations(self.envs.obs)}
+        if self.task.has_masks:
+            seen["action_mask"] = self._action_mask()
+        return seen
 
     def act(self, choice: Arrays) -> list[Episode]:
         """Carry out the agent's choice and store what follows. Returns the episodes that ended."""
@@ -158,9 +162,18 @@ class Member(Run):
                 return None
             # These spare the Python wrapper that `clip` goes through.
             decision["action"] = np.minimum(np.maximum(action, -1), 1, dtype=np.float32)
+        if self.task.has_masks:  # here, so that it binds the warm-up and any noise
+            decision["action_mask"] = masks = self._action_mask()
+            decision["action"] = make_legal(decision["action"], masks, self.task, self.warm_up_rng)
         return decision
 
+    def _action_mask(self) -> np.ndarray:
+        return as_seen(self.envs.action_mask, self.plan.actions, self.task)
+
     def _store(self, transitions: Arrays) -> None:
+        if self.task.has_masks:
+            masks = transitions["next_action_mask"]
+            transitions["next_action_mask"] = as_seen(masks, self.plan.actions, self.task)
         self.normalizer.shape_rewards(transitions)
         if self._change_transitions:
             transitions = self._change_transitions(transitions)

@@ -23,9 +23,9 @@ from rltrack.plugin.callback import Callback
 from rltrack.plugin.noise import Noise
 from rltrack.plugin.registry import ComponentKind, load_component, registry
 from rltrack.plugin.schedule import OnPolicyConfig
-from rltrack.plugin.task import Task
 from rltrack.seeding import Purpose, generator
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
+from rltrack.training.tasks import task_of, what_is_ignored
 
 # Tracing and checking take about as long as this many eager updates of a small network.
 _UPDATES_THAT_REPAY_COMPILING = 1000
@@ -52,19 +52,13 @@ class Plan:
             with blaming_the_env(config.env, "failed as it began"):
                 world.check()
             self.n_agents = world.n_streams
-            self.task = Task(
-                obs_shape=world.observations.shape,
-                action_kind=world.actions.kind,
-                action_size=world.actions.size,
-                n_streams=world.n_streams * config.env.n_envs,
-                horizon=config.steps,
-                stacked_frames=world.stacked_frames,
-                image_parts=world.observations.image_parts,
-                part_shapes=world.observations.part_shapes,
-            )
+            self.task = task_of(world, config, self.agent, self.noise)
+            self.ignored = what_is_ignored(world, config, self.task, self.buffer)
+            self.actions = world.actions
             self.spaces = {
                 "observation": space_to_data(world.observations.space),
                 "action": space_to_data(world.actions.space),
+                "mask_part": world.masks.part,
             }
             own = config.stop.threshold
             self.threshold = world.threshold if own is None else own

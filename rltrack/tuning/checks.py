@@ -18,6 +18,7 @@ from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.placement import place
 from rltrack.training.plan import Plan
+from rltrack.training.tasks import warn_of
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.definition import Definition, choosers_of
 from rltrack.tuning.footprint import check_footprint
@@ -46,6 +47,7 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     definition = with_trials(definition, tune.trials)
     if not is_remote:
         check_footprint(definition, tune.workers)
+    warn_of(plan.ignored)
     for who, one in plans.items():
         if warn_if_no_update(one, who):
             break

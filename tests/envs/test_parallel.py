@@ -47,7 +47,10 @@ def test_a_subprocess_seeds_the_global_generators():
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("raise", "failed: RuntimeError: the motor is on fire"),
+        (
+            "raise",
+            "failed: .* step 2 .* RuntimeError: the motor is on fire .*worlds.py, line",
+        ),
         ("die", r"lost its process \(SIGKILL"),
     ],
 )

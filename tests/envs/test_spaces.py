@@ -6,7 +6,8 @@ import torch
 from gymnasium import spaces
 
 from rltrack import InputError, Task
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.actions import Actions
+from rltrack.envs.spaces import Observations
 
 
 def pixels(*shape):
@@ -150,7 +151,6 @@ def test_box_actions_reach_uneven_bounds_in_their_shape():
     [
         (Observations, spaces.Text(5), "Text"),
         (Observations, spaces.Dict(a=spaces.Sequence(spaces.Discrete(2))), "Sequence"),
-        (Actions, spaces.MultiDiscrete([2, 2]), "MultiDiscrete"),
         (Actions, spaces.Tuple([spaces.Discrete(2)]), "Tuple"),
         (Actions, spaces.Box(0, 5, (1,), np.int64), "int64"),
         (Actions, spaces.Box(0, np.inf, (1,)), "unbounded"),

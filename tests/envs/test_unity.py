@@ -110,6 +110,13 @@ def test_agents_learn_through_the_adapter(agent, config, python):
 
 
 @pytest.mark.slow
+def test_masks_are_obeyed(python):
+    config = {"env.python": python, "env.kwargs.args": ["masks"], "agent.learning_starts": 20}
+    result = train("dqn", QUIZ, steps=60, **config)
+    assert set(result.episodes().r) == {4} == set(result.runs.final_return)  # wrong ones are masked
+
+
+@pytest.mark.slow
 def test_resume_is_exact_with_a_launch_for_each_episode(python, assert_resumes_exactly):
     config = {"env.python": python, "env.fresh_episodes": True}
     assert_resumes_exactly("ppo", QUIZ, steps=30, **config, **{"checkpoint.every": 17})

@@ -8,7 +8,8 @@ import torch
 from gymnasium.vector.utils import batch_space, iterate
 
 import rltrack
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.actions import Actions
+from rltrack.envs.spaces import Observations
 from rltrack.policies.policy import Policy
 from support import QUICK, train
 from support.odd_spaces import Odd

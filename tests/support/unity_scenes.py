@@ -64,7 +64,9 @@ class Quiz(base_env.BaseEnv):
 
     def get_steps(self, behavior_name):
         ids, obs, rewards, _ = self.columns(self.requests)
-        decisions = base_env.DecisionSteps(obs, rewards, ids, None, 0 * ids, 0 * rewards)
+        wrong = np.array([[one[1][0] > 0, one[1][0] < 0] for one in self.requests])
+        masks = [wrong] if "masks" in self.flags else None
+        decisions = base_env.DecisionSteps(obs, rewards, ids, masks, 0 * ids, 0 * rewards)
         ids, obs, rewards, cut = self.columns(self.endings)
         return decisions, base_env.TerminalSteps(obs, rewards, cut, ids, 0 * ids, 0 * rewards)
 

@@ -13,13 +13,15 @@ class A2C(PolicyGradient):
         return "epsilon" in noise.extras or not noise.changes_actions
 
     def update(self, batch: Batch) -> Update:
-        policy, value = self.actor(batch.obs), self.value(batch.obs)
+        mask = getattr(batch, "action_mask", None)
+        policy, value = self.actor(batch.obs, mask), self.value(batch.obs)
         log_prob = policy.log_prob(self.action_of(batch))
         advantage = self.advantage_of(batch)
         if "epsilon" in batch:
             # ε-greedy chose the actions, not π: weigh each by the ratio of the two probabilities.
             prob = log_prob.detach().exp()
-            behaviour = (1 - batch.epsilon) * prob + batch.epsilon / self.task.action_size
+            n_legal = self.task.action_size if mask is None else mask.float().sum(-1)
+            behaviour = (1 - batch.epsilon) * prob + batch.epsilon / n_legal
             advantage = advantage * prob / behaviour
 
         policy_loss = -(advantage * log_prob).mean()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrack import Agent, Batch, OffPolicyConfig, Task, Update, option
-from rltrack.nn import ArchitectureConfig, Every, Network, Optimizer, Target, huber, pick
+from rltrack.nn import ArchitectureConfig, Every, Network, Optimizer, Target, huber, masked, pick
 
 
 class DQN(Agent):
@@ -13,6 +13,7 @@ class DQN(Agent):
     actions = ("discrete",)
     default_noise = "epsilon"
     traceable = True
+    uses_masks = True
 
     class Config(ArchitectureConfig, OffPolicyConfig):
         lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
@@ -36,8 +37,11 @@ class DQN(Agent):
         self.target_is_due = Every(config.target_update_interval)
         self.optimizer = Optimizer(self.q.parameters(), config.lr, config, self.clock)
 
-    def act(self, obs: Tensor) -> Tensor:
-        return self.q(obs).argmax(-1)
+    def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return masked(self.q(obs), mask).argmax(-1)
+
+    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
+        return {"action": self.act(obs) if mask is None else self.act(obs, mask)}
 
     def update(self, batch: Batch) -> Update:
         config = self.config
@@ -46,7 +50,8 @@ class DQN(Agent):
 
         with torch.no_grad():
             next_values = self.target(batch.next_obs)
-            best = (self.q(batch.next_obs) if config.double else next_values).argmax(-1)
+            scores = self.q(batch.next_obs) if config.double else next_values
+            best = masked(scores, getattr(batch, "next_action_mask", None)).argmax(-1)
             goal = batch.reward + batch.discount * pick(next_values, best)
         value = pick(self.q(batch.obs), batch.action)
         error = value - goal

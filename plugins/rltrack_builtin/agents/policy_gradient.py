@@ -19,6 +19,8 @@ class PolicyGradient(Agent):
     """A stochastic actor and a state-value critic that learn from the latest rollout."""
 
     traceable = True
+    uses_masks = True
+    uses_branches = True
 
     class Config(ArchitectureConfig, OnPolicyConfig):
         lr: float = option(7e-4, "Learning rate", gt=0, search="log(1e-4, 5e-3)")
@@ -41,11 +43,11 @@ class PolicyGradient(Agent):
         self.critic = Network(task, 1, config)
         self.optimizer = Optimizer(self.parameters(), config.lr, config, self.clock)
 
-    def act(self, obs: Tensor) -> Tensor:
-        return self.actor(obs).mode()
+    def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.actor(obs, mask).mode()
 
-    def explore(self, obs: Tensor) -> dict[str, Tensor]:
-        policy = self.actor(obs)
+    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
+        policy = self.actor(obs, mask)
         action = policy.sample(self.random)
         return {"action": action, "unclipped": action, "log_prob": policy.log_prob(action)}
 

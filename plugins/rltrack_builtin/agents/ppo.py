@@ -21,7 +21,8 @@ class PPO(PolicyGradient):
     config: Config
 
     def update(self, batch: Batch) -> Update:
-        policy, value = self.actor(batch.obs), self.value(batch.obs)
+        mask = getattr(batch, "action_mask", None)
+        policy, value = self.actor(batch.obs, mask), self.value(batch.obs)
         log_ratio = policy.log_prob(self.action_of(batch)) - batch.log_prob
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - self.config.clip_range, 1 + self.config.clip_range)

@@ -8,6 +8,7 @@ class Rollout(Buffer):
     """The latest `n_steps` of every stream, dealt as shuffled batches for `n_epochs`."""
 
     on_policy = True
+    uses_masks = True
 
     agent_config: OnPolicyConfig
 

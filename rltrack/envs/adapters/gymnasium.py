@@ -9,8 +9,10 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from rltrack.config.schema import EnvConfig
 from rltrack.envs import atari
+from rltrack.envs.actions import Actions
 from rltrack.envs.adapters.python import PythonAdapter, Remake, old_api
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.failures import EnvError
+from rltrack.envs.spaces import Observations
 
 
 class GymnasiumAdapter(PythonAdapter):
@@ -32,20 +34,28 @@ class GymnasiumAdapter(PythonAdapter):
     def check(self) -> None:
         try:
             super().check()
-        except ValueError as error:
+        except EnvError as error:
             if "(expected 5, got 4)" in str(error):
                 raise old_api("its step returns four values") from error
             raise
 
-    def reset(self, seed: int) -> None:
-        self.obs[0], self.is_over = self.observations.encode(self._reset_env(seed)), False
+    def _reset(self, seed: int) -> None:
+        obs, info = self._reset_env(seed)
+        self.obs[0], self.is_over = self.observations.encode(obs), False
+        if self.masks.is_on:
+            self._look_for_mask(0, obs, info)
 
-    def step(self, actions: np.ndarray) -> Sequence[int]:
+    def _step(self, actions: np.ndarray) -> Sequence[int]:
         obs, reward, terminated, truncated, info = self._env.step(self.actions.decode(actions[0]))
-        self.columns["obs"][0] = obs = self.observations.encode(obs)
+        self.columns["obs"][0] = encoded = self.observations.encode(obs)
+        if (self.masks.has_found or info) and self.masks.is_on:
+            if terminated:  # the env need not be able to say
+                self.columns["action_mask"][0] = True
+            else:
+                self._look_for_mask(0, obs, info, has_ended=truncated)
         if isinstance(reward, np.ndarray):
             reward = reward.item()
-        self._write_outcome(0, obs, float(reward), bool(terminated), bool(truncated))
+        self._write_outcome(0, encoded, float(reward), bool(terminated), bool(truncated))
         self.is_over = bool(terminated or truncated)
         self.info = info = info if isinstance(info, dict) else {}
         if info:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
+from rltrack.envs.actions import Actions
 from rltrack.envs.adapters.python import PythonAdapter, Remake
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.failures import BadOutputError
+from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError
 
 
@@ -28,19 +30,20 @@ class PettingZooAdapter(PythonAdapter):
         super().__init__(config, env, remake, observations, actions, len(self._streams))
         self.time_limit = getattr(env.unwrapped, "max_cycles", None)
 
-    def reset(self, seed: int) -> None:
-        observations = self._reset_env(seed)
+    def _reset(self, seed: int) -> None:
+        observations, infos = self._reset_env(seed)
         self.obs[:], self.info = 0, {}
         self._ended: set[Any] = set()
-        self._look(observations)
+        self._look(observations, infos)
 
-    def step(self, actions: np.ndarray) -> Sequence[int]:
+    def _step(self, actions: np.ndarray) -> Sequence[int]:
         acting = self._acting
         observations, rewards, terminations, truncations, infos = self._env.step(
             {agent: self.actions.decode(actions[stream]) for agent, stream in acting.items()}
         )
         self._ended |= {agent for agent in acting if terminations[agent] or truncations[agent]}
-        self._look(observations)
+        infos = infos if isinstance(infos, dict) else {}
+        self._look(observations, infos)
         for agent, stream in acting.items():
             terminated = bool(terminations[agent])
             # An agent that has left without a word must not be joined to its next episode.
@@ -48,7 +51,7 @@ class PettingZooAdapter(PythonAdapter):
             self._write_outcome(
                 stream, self.obs[stream], float(rewards[agent]), terminated, truncated
             )
-            if isinstance(infos, dict) and isinstance(infos.get(agent), dict):
+            if isinstance(infos.get(agent), dict):
                 self.info[agent] = dict(infos[agent])
                 self._tallies[stream].add(infos[agent])
         return list(acting.values())
@@ -57,14 +60,23 @@ class PettingZooAdapter(PythonAdapter):
         # PettingZoo's wrappers pass a name on, except those that convert between its two APIs.
         yield from (self._env, getattr(self._env, "aec_env", self._env), self._env.unwrapped)
 
-    def _look(self, observations: dict[Any, Any]) -> None:
-        for agent, stream in self._streams.items():
-            if agent in observations:
-                self.obs[stream] = self.observations.encode(observations[agent])
+    def _ask_for_mask(self, stream: int) -> Any:
+        return self._mask_method().get(self._env.possible_agents[stream])
+
+    def _look(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> None:
         # In the streams' order, since that of `agents` may change from process to process.
         present = set(self._env.agents) - self._ended
         self._acting = {agent: s for agent, s in self._streams.items() if agent in present}
         self.is_over = not self._acting
+        for agent, stream in self._streams.items():
+            if agent in observations:
+                obs, has_ended = observations[agent], agent not in self._acting
+                try:
+                    self.obs[stream] = self.observations.encode(obs)
+                    if self.masks.is_on:
+                        self._look_for_mask(stream, obs, infos.get(agent), has_ended=has_ended)
+                except BadOutputError as error:
+                    raise BadOutputError(f"for the agent {agent}, {error}") from None
 
 
 def _shared_space(env: Any, kind: str) -> Any:

@@ -1,17 +1,21 @@
 """What the adapters of Gymnasium and PettingZoo share: an env object in this process."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from rltrack.config.env_imports import OLD_GYM_ADVICE
+from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
+from rltrack.envs.actions import Actions
 from rltrack.envs.calls import decode_calls
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.failures import EnvError, explain_failure
+from rltrack.envs.masks import KEY, METHOD
+from rltrack.envs.spaces import Observations
 from rltrack.envs.world import CannotRenderError, World
-from rltrack.errors import InputError, describe, suggest
+from rltrack.errors import InputError, as_cause, describe, suggest
 
 Remake: TypeAlias = Callable[[], Any] | None
 
@@ -35,6 +39,7 @@ class PythonAdapter(World):
         self._env = env
         self._remake = remake
         self._is_used = False
+        self._mask_method: Any = None
         self._calls_for_new_envs = bytearray()
         metadata = getattr(env, "metadata", {})
         self.fps = metadata.get("render_fps") or self.fps
@@ -43,9 +48,28 @@ class PythonAdapter(World):
     def check(self) -> None:
         self.reset(seed=0)
         if self.actions.kind == "discrete":
-            self.step(np.zeros(self.n_streams, np.int64))
+            everything = np.ones((self.n_streams, self.actions.mask_size), bool)
+            self.step(self.actions.first_legal(self.columns.get("action_mask", everything)))
         else:
             self.step(np.zeros((self.n_streams, self.actions.size), np.float32))
+
+    def reset(self, seed: int) -> None:
+        self._tick = 0
+        self._tallies.clear()
+        try:
+            self._reset(seed)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._failure("in reset", error) from as_cause(error)
+
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        self._tick += 1
+        try:
+            return self._step(actions)
+        except (Exception, SystemExit) as error:
+            when = f"at step {self._tick:,} of an episode"
+            raise self._failure(when, error) from as_cause(error)
 
     def call(self, calls: bytes) -> Any:
         result = None
@@ -63,7 +87,7 @@ class PythonAdapter(World):
             frame = self._env.render()
         except NotImplementedError as error:
             raise CannotRenderError("It has no render method.") from error
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reason = f"{describe(error).rstrip('.')}."
             if is_mujoco:
                 reason += " With no screen, MuJoCo needs the system library libosmesa6."
@@ -77,28 +101,52 @@ class PythonAdapter(World):
         self._env.close()
 
     @abstractmethod
+    def _reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def _step(self, actions: np.ndarray) -> Sequence[int]: ...
+
+    @abstractmethod
     def _layers(self) -> Iterator[Any]:
         """The wrappers from the outermost in, and then the env."""
 
+    def _failure(self, when: str, error: BaseException) -> EnvError:
+        reason = explain_failure(error, self._env.unwrapped)
+        return EnvError(f"The env {short_name(self.config.id)} failed {when}: {reason}")
+
+    def _look_for_mask(self, stream: int, obs: Any, info: Any, *, has_ended: bool = False) -> None:
+        if self.masks.part:
+            given = self.masks.from_observation(obs)
+        elif self._mask_method:
+            given = self._ask_for_mask(stream)
+        else:
+            given = info.get(KEY) if isinstance(info, dict) else None
+        self.columns["action_mask"][stream] = self.masks.read(given, may_be_empty=has_ended)
+
+    def _ask_for_mask(self, stream: int) -> Any:
+        return self._mask_method()
+
+    def _find_method(self, name: str) -> Any:
+        found = (getattr(layer, name, None) for layer in self._layers())
+        return next(filter(callable, found), None)
+
     def _method(self, name: str) -> Any:
-        for layer in self._layers():
-            if callable(method := getattr(layer, name, None)):
-                return method
+        if method := self._find_method(name):
+            return method
         kind = type(self._env.unwrapped)
         public = [
             one for one in dir(kind) if not one.startswith("_") and callable(getattr(kind, one))
         ]
         raise InputError(f"The env {kind.__name__} has no method {name!r}. {suggest(name, public)}")
 
-    def _reset_env(self, seed: int) -> Any:
-        """The env's first observation."""
+    def _reset_env(self, seed: int) -> tuple[Any, dict[Any, Any]]:
         if self._remake and self._is_used:
             self._env.close()
             self._env = self._remake()
             calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
             self.call(calls)
         self._is_used = True
-        self._tallies.clear()
+        self._mask_method = self._find_method(METHOD) if self.masks.is_on else None
         try:
             result = self._env.reset(seed=seed)
         except TypeError as error:
@@ -107,7 +155,7 @@ class PythonAdapter(World):
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise old_api("its reset does not return (obs, info)")
-        return result[0]
+        return result
 
 
 def old_api(symptom: str) -> InputError:

@@ -1,6 +1,7 @@
 """A Unity behavior's sensors and actuators, in Gymnasium's terms."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -21,6 +22,7 @@ class Behavior:
         shapes: Sequence[tuple[int, ...]],
         n_continuous: int,
         branches: tuple[int, ...],
+        has_masks: bool = False,
     ) -> None:
         if n_continuous and branches:
             raise InputError(
@@ -29,6 +31,7 @@ class Behavior:
             )
         self.name = name
         self.n_agents = n_agents
+        self.has_masks = has_masks
         self._branches = branches
         self._sensors = [_sensor_space(shape) for shape in shapes]
         self.observation_space: spaces.Space[Any] = (
@@ -46,6 +49,10 @@ class Behavior:
         """What the first camera sees, if there is one."""
         pairs = zip(self._sensors, readings, strict=True)
         return next((_read(*pair) for pair in pairs if is_image(pair[0])), None)
+
+    def mask(self, by_branch: Sequence[Sequence[bool]] | None) -> np.ndarray | None:
+        """Which combinations are legal."""
+        return reduce(np.multiply.outer, by_branch, np.ones(())).ravel() if by_branch else None
 
     def command(self, action: np.ndarray) -> list[Any]:
         if self._branches:

@@ -40,12 +40,15 @@ class Bridge:
         """Each behavior's spaces, and the most agents that it has at once in the first steps."""
         present: dict[str, set[int]] = {}
         most: dict[str, int] = {}
+        masked: set[str] = set()
         self._env.reset()
         for _ in range(n_steps):
             for name in self._env.behavior_specs:
                 decisions, terminals = self._env.get_steps(name)
                 present[name] = present.get(name, set()) - set(terminals) | set(decisions)
                 most[name] = max(most.get(name, 0), len(present[name]))
+                if decisions.action_mask:
+                    masked.add(name)
             self._env.step()
         return {
             name: {
@@ -53,6 +56,7 @@ class Bridge:
                 "shapes": [tuple(map(int, sensor.shape)) for sensor in spec.observation_specs],
                 "n_continuous": int(spec.action_spec.continuous_size),
                 "branches": tuple(map(int, spec.action_spec.discrete_branches)),
+                "has_masks": name in masked,
             }
             for name, spec in self._env.behavior_specs.items()
             if most.get(name)
@@ -81,13 +85,19 @@ class Bridge:
         decisions, terminals = self._env.get_steps(behavior)
         return (
             [(*_report(terminals[one]), bool(terminals[one].interrupted)) for one in terminals],
-            [_report(decisions[one]) for one in decisions],
+            [(*_report(decisions[one]), _legal(decisions[one])) for one in decisions],
         )
 
 
 def _report(step: Any) -> tuple[int, list[bytes], float]:
     sensors = [np.asarray(sensor, np.float32).tobytes() for sensor in step.obs]
     return int(step.agent_id), sensors, float(step.reward + step.group_reward)
+
+
+def _legal(decision: Any) -> list[list[bool]] | None:
+    """ML-Agents marks the actions that are not."""
+    masks = decision.action_mask
+    return masks and [np.logical_not(branch).tolist() for branch in masks]
 
 
 def _free_port() -> int:

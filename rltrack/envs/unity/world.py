@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.spaces import Actions, Observations
+from rltrack.envs.actions import Actions
+from rltrack.envs.failures import BadOutputError, EnvError
+from rltrack.envs.spaces import Observations
 from rltrack.envs.unity.build import Build
 from rltrack.envs.world import CannotRenderError, World
 from rltrack.errors import InputError, RunFailedError
@@ -37,6 +39,7 @@ class UnityAdapter(World):
             self._behavior.n_agents,
         )
         self.columns["deciding"] = np.zeros(self.n_streams, bool)
+        self.masks.has_found |= self.masks.is_on and self._behavior.has_masks
 
     def reset(self, seed: int) -> None:
         if self._bridge is None or self._fresh_episodes:
@@ -48,10 +51,11 @@ class UnityAdapter(World):
         self._playing: set[int] = set()
         self._spare: list[int] = []  # streams that have ended, and steer no agent
         self._ended: set[int] = set()
-        self._silent_steps = 0
+        self._silent_steps = self._tick = 0
         self._advance("reset")
 
     def step(self, actions: np.ndarray) -> Sequence[int]:
+        self._tick += 1
         idle = np.zeros_like(actions[0])
         rows = [
             actions[self._streams[one]] if one in self._streams else idle for one in self._asking
@@ -81,10 +85,14 @@ class UnityAdapter(World):
         while self._silent_steps < _MOST_SILENT_STEPS:
             endings, requests = self._bridge.call(method, self._behavior.name, *arguments)
             # An agent that has restarted is among both, so its ending comes first.
-            for ending in endings:
-                self._end(*ending)
-            for request in requests:
-                self._ask(*request)
+            try:
+                for ending in endings:
+                    self._end(*ending)
+                for request in requests:
+                    self._ask(*request)
+            except BadOutputError as error:
+                when = f"at step {self._tick:,} of an episode"
+                raise EnvError(f"{self._build.title} failed {when}: {error}") from None
             self._silent_steps = 0 if self._moved else self._silent_steps + 1
             self._asking = [agent for agent, *_ in requests]
             self.is_over = not self._playing and len(self._unused) < self.n_streams
@@ -103,10 +111,12 @@ class UnityAdapter(World):
         if stream in self._playing:
             self._playing.remove(stream)
             last_obs = self._see(stream, readings)
+            if self.masks.is_on:  # an ending comes with no mask
+                self.columns["action_mask"][stream] = True
             self._write_outcome(stream, last_obs, reward, not interrupted, interrupted)
             self._moved.append(stream)
 
-    def _ask(self, agent: int, readings: list[bytes], reward: float) -> None:
+    def _ask(self, agent: int, readings: list[bytes], reward: float, legal: Any) -> None:
         has_acted = self._streams.get(agent) in self._playing
         if agent not in self._streams:
             if self._unused and agent not in self._ended:
@@ -118,6 +128,8 @@ class UnityAdapter(World):
                 return
         stream = self._streams[agent]
         self.obs[stream], self.columns["deciding"][stream] = self._see(stream, readings), True
+        if self.masks.is_on:
+            self.columns["action_mask"][stream] = self.masks.read(self._behavior.mask(legal))
         if has_acted:
             self._write_outcome(stream, self.obs[stream], reward, False, False)
             self._moved.append(stream)

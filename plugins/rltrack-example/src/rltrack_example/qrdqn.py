@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from rltrack import Agent, Batch, OffPolicyConfig, Task, Update, option
-from rltrack.nn import ArchitectureConfig, Network, Optimizer, Target, huber, pick
+from rltrack.nn import ArchitectureConfig, Network, Optimizer, Target, huber, masked, pick
 
 
 class QRDQN(Agent):
@@ -11,6 +11,7 @@ class QRDQN(Agent):
     actions = ("discrete",)
     default_noise = "epsilon"
     traceable = True
+    uses_masks = True
 
     class Config(ArchitectureConfig, OffPolicyConfig):
         lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
@@ -32,13 +33,17 @@ class QRDQN(Agent):
         self.optimizer = Optimizer(self.quantiles.parameters(), config.lr, config, self.clock)
         self.register_buffer("levels", (torch.arange(n) + 0.5) / n, persistent=False)
 
-    def act(self, obs: Tensor) -> Tensor:
-        return self.quantiles(obs).mean(1).argmax(-1)
+    def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return masked(self.quantiles(obs).mean(1), mask).argmax(-1)
+
+    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
+        return {"action": self.act(obs, mask)}
 
     def update(self, batch: Batch) -> Update:
         with torch.no_grad():
             following = self.target(batch.next_obs)
-            best = following.mean(1, keepdim=True).argmax(-1)
+            legal = getattr(batch, "next_action_mask", None)
+            best = masked(following.mean(1), legal).argmax(-1, keepdim=True)
             goals = batch.reward[:, None] + batch.discount[:, None] * pick(following, best)
         quantiles = pick(self.quantiles(batch.obs), batch.action[:, None])
 
