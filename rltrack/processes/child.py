@@ -8,42 +8,60 @@ import io
 import os
 import pickle
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Protocol, cast
 
 from rltrack import crashes
 from rltrack.errors import RunFailedError
 from rltrack.processes import serve
 
 
+class Process(Protocol):
+    """As much of `subprocess.Popen` as a Child needs."""
+
+    stdin: Any
+    stdout: Any
+    returncode: Any
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def kill(self) -> None: ...
+
+
 class Child:
     """Makes `module:Class` with `arguments`. The first `receive` waits until that is done.
 
+    `python` is the interpreter to start, with `variables` and `descriptors`, or a `ForkServer`.
     The process ends when its input does, so it does not outlive a parent that is killed.
     """
 
     def __init__(
         self,
         title: str,
-        python: str,
+        python: str | Callable[[str], Process],
         import_path: Sequence[str],
         reference: str,
         *arguments: Any,
         variables: Mapping[str, str] | None = None,
+        descriptors: Sequence[int] = (),
     ) -> None:
         self.seconds_to_close = 10
         """After which the process is killed."""
         self.cause_of_death: str | None = None
         """Once `receive` has found the process dead."""
         self._title = title
-        self._process = subprocess.Popen(
-            [python, serve.__file__, *reference.split(":")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, **(variables or {})},
-            start_new_session=True,  # Ctrl-C is the parent's to handle, at a checkpoint
-        )
+        if callable(python):
+            self._process = python(reference)
+        else:
+            self._process = subprocess.Popen(
+                [python, serve.__file__, *reference.split(":")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, **(variables or {})},
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is the parent's to handle, at a checkpoint
+            )
         self._requests = cast(io.BufferedWriter, self._process.stdin)
         self._answers = cast(io.BufferedReader, self._process.stdout)
         self.write(list(import_path))

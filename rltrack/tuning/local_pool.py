@@ -4,9 +4,10 @@ from pathlib import Path
 
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
+from rltrack.processes.forks import CAN_FORK, ForkServer
 from rltrack.training.job import Job
 from rltrack.tuning.pool import Pool
-from rltrack.tuning.worker_process import WorkerProcess
+from rltrack.tuning.worker_process import WorkerProcess, new_fork_server
 
 # A worker leaves its GPU idle while it steps envs, evaluates, plots and films.
 _WORKERS_A_GPU = 4
@@ -20,6 +21,7 @@ class LocalPool(Pool):
         self._threads = config.threads
         self._device = device_for_resuming(config.device)
         self._workers: list[WorkerProcess | None] = [None] * (size or default_workers(config))
+        self._forks: ForkServer | None = None
 
     @property
     def size(self) -> int:
@@ -29,7 +31,7 @@ class LocalPool(Pool):
         slot = next(i for i, one in enumerate(self._workers) if not (one and one.folder))
         worker = self._workers[slot]
         if not (worker and worker.is_alive):
-            worker = self._workers[slot] = WorkerProcess(self.inbox, self._threads)
+            worker = self._workers[slot] = self._new_worker()
         worker.submit(
             job.model_copy(update={"device": self._device, "slot": slot}), reports=reports
         )
@@ -45,6 +47,16 @@ class LocalPool(Pool):
             worker.send()
         for worker in workers:
             worker.wait()
+        if self._forks:
+            self._forks.close()
+
+    def _new_worker(self) -> WorkerProcess:
+        if self._forks and not self._forks.is_alive:
+            self._forks.close()
+            self._forks = None
+        if CAN_FORK and self.size > 1 and not self._forks:
+            self._forks = new_fork_server(self._threads)
+        return WorkerProcess(self.inbox, self._threads, self._forks)
 
 
 def default_workers(config: RunConfig) -> int:

@@ -11,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 from rltrack import interrupts, terminal
 from rltrack.errors import DiskFullError, RunFailedError
 from rltrack.plugin import references
+from rltrack.processes.forks import Template
 from rltrack.processes.serve import Parent
 
 if TYPE_CHECKING:
     from rltrack.training.job import JobResult
     from rltrack.training.member import Member
+
+
+class WorkerTemplate(Template):
+    """What every worker would import. Envs and plugins are left to each, as they may not fork."""
+
+    modules = ("rltrack.training.run", "rltrack.media.figures", "matplotlib.backends.backend_agg")
 
 
 class Worker:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rltrack.errors import RunFailedError
 from rltrack.processes.child import Child
+from rltrack.processes.forks import ForkServer
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.pool import Message
 
@@ -16,14 +17,27 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SECONDS_TO_STOP = 60
 
 
+def new_fork_server(threads: int) -> ForkServer:
+    return ForkServer("rltrack.tuning.worker:WorkerTemplate", _limits(threads))
+
+
+def _limits(threads: int) -> dict[str, str]:
+    return dict.fromkeys(_THREAD_LIMITS, str(threads))
+
+
 class WorkerProcess:
-    def __init__(self, inbox: queue.SimpleQueue[Message], threads: int) -> None:
+    def __init__(
+        self, inbox: queue.SimpleQueue[Message], threads: int, forks: ForkServer | None = None
+    ) -> None:
         self.folder: Path | None = None
         """Of the job that it is running."""
         self.inbox = inbox
-        limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
         self._child = Child(
-            "Its worker", sys.executable, sys.path, "rltrack.tuning.worker:Worker", variables=limits
+            "Its worker",
+            forks or sys.executable,
+            sys.path,
+            "rltrack.tuning.worker:Worker",
+            variables=_limits(threads),
         )
         threading.Thread(target=self._listen, daemon=True).start()
 

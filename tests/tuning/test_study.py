@@ -82,7 +82,7 @@ def test_a_trial_that_goes_wrong_fails_alone_with_its_reason(mlflow, home):
         space,
         name="faults",
         loggers="mlflow",
-        **{"tune.sampler": "grid", "tune.trials": 99, "checkpoint.every": 0},
+        **{"tune.sampler": "grid", "tune.trials": 99, "checkpoint.every": 0, "tune.workers": 2},
     )
     reasons = {None: None, "nan": "Diverged at step", "raise": "on fire", "crash": "process died"}
     trials = result.as_json()["trials"]
