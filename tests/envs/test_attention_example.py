@@ -34,7 +34,7 @@ def test_it_learns():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
-def test_it_resumes_exactly(engine, assert_resumes_exactly, no_compiler):
+def test_it_resumes_exactly(engine, assert_resumes_exactly):
     assert_resumes_exactly("ppo", BEACONS, engine=engine, **EVERYTHING)
 
 
