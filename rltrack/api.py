@@ -5,17 +5,21 @@ from pathlib import Path
 from typing import Any, cast
 
 from rltrack.analysis.results import RunResult, StudyResult, read_result
+from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
+from rltrack.plugin.objects import objects_in
 from rltrack.store.home import Home
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.training import launch as runs
 
 
-def train(*target: str | Path, home: str | Path | None = None, **config: Any) -> RunResult:
+def train(*target: Any, home: str | Path | None = None, **config: Any) -> RunResult:
     """Train `train("dqn", "CartPole-v1")` or `train("run.yaml")`.
 
     Keywords are the keys of a config: `steps=5e4, seeds="0-4", agent={"lr": 1e-3}, name="first"`.
+    A class or a function may stand wherever its name could, and any object in the env's arguments.
     """
     place, settings = Home(home), _settings(target, config)
     name = runs.create_run(runs.check_run(settings, place), runs.given_name(settings), place)
@@ -23,7 +27,7 @@ def train(*target: str | Path, home: str | Path | None = None, **config: Any) ->
     return cast(RunResult, read_result(name, place))
 
 
-def tune(*target: str | Path, home: str | Path | None = None, **config: Any) -> StudyResult:
+def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyResult:
     """Run a study. It takes what `train` does, and `tune={"trials": 20, "space": {...}}`."""
     from rltrack.tuning import launch as studies
 
@@ -42,9 +46,13 @@ def resume(
     workers: int | None = None,
     scheduler: str | None = None,
     storage: str | None = None,
+    objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> RunResult | StudyResult:
-    """Continue a run or a study. `steps` and `trials` are new totals."""
+    """Continue a run or a study. `steps` and `trials` are new totals.
+
+    `objects` are those that it was given from Python, where this process cannot find them.
+    """
     place = Home(home)
     manifest = place.manifest(name)
     kind = manifest["kind"]
@@ -70,11 +78,13 @@ def resume(
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:
         go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
+    is_recorded = objects_in(manifest) and (place.find(name) / RECORD).exists()
+    recall(manifest, objects, RunReader.named(place, name).info.tags if is_recorded else {})
     with names_as_held(manifest.get("plugins")):
         go_on()
     return read_result(name, place)
 
 
-def _settings(target: tuple[str | Path, ...], config: dict[str, Any]) -> list[Setting]:
-    positional = from_arguments([str(part) for part in target]) if target else []
+def _settings(target: tuple[Any, ...], config: dict[str, Any]) -> list[Setting]:
+    positional = from_arguments(target) if target else []
     return [*positional, *from_values(config, "", "keyword")]

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from rltrack import crashes, mesa
 from rltrack.errors import InputError
-from rltrack.plugin.references import load_module
+from rltrack.plugin.references import COPIES, load_module
 
 OLD_GYM_ADVICE = (
     "Derive it from gymnasium.Env, with gymnasium.spaces. reset(*, seed=None, options=None) must "
@@ -72,7 +72,8 @@ def folders_of(sources: Iterable[str]) -> list[str]:
 
 
 def extend_import_path(folders: Iterable[str]) -> None:
-    sys.path += [folder for folder in folders if folder not in sys.path]
+    places = (place for folder in folders for place in (folder, COPIES.get(folder, folder)))
+    sys.path += [place for place in dict.fromkeys(places) if place not in sys.path]
 
 
 @cache

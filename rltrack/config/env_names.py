@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from rltrack.config.env_imports import explain_missing_module, load_env_module
 from rltrack.errors import InputError, suggest
+from rltrack.plugin.objects import is_object
 from rltrack.plugin.references import UNITY, is_reference
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def find_spec(name: str) -> "EnvSpec | None":
     """The registered env that is named, in any letter case; None for a factory or a build."""
     import gymnasium  # listing runs needs only `short_name`
 
-    if is_unity(name):
+    if is_unity(name) or is_object(name):
         return None
     source, _, env_id = name.rpartition(":")
     if is_reference(name):
@@ -51,7 +52,8 @@ def short_name(name: str) -> str:
     source, _, last = name.rpartition(":")
     if is_unity(name) and not source.endswith(".py"):
         return PurePath(last).stem
-    if source and last in _PETTINGZOO_FACTORIES:  # which every module has, so the module tells more
+    if source and last in _PETTINGZOO_FACTORIES and not is_object(name):
+        # Every module has one, so the module tells more.
         return PurePath(source).stem if source.endswith(".py") else source.rpartition(".")[2]
     return last
 

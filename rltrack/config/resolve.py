@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic import SecretStr
+from pydantic_core import PydanticSerializationError
 
 from rltrack.config.encoder_settings import for_last_encoder
-from rltrack.config.env_imports import extend_import_path
+from rltrack.config.env_imports import extend_import_path, folders_of
 from rltrack.config.env_names import canonical_name
 from rltrack.config.presets import find_preset
-from rltrack.config.schema import Component, RunConfig, path_of
+from rltrack.config.python_objects import modules_named
+from rltrack.config.schema import Component, EnvConfig, RunConfig, path_of
 from rltrack.config.settings import ENCODER_NAME, Setting, callback_key, latest, merge, secrets_of
 from rltrack.config.validation import validate
 from rltrack.errors import InputError, suggest
@@ -22,6 +24,7 @@ _OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
 
 def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     """The settings, after those of the preset for their agent and env."""
+    _extend_import_path(settings)
     agent, env = _chosen(settings, "agent"), _env(settings)
     choice = latest(settings, "preset")
     preset = None if choice and str(choice.value).lower() == "none" else find_preset(agent[0], env)
@@ -30,6 +33,7 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
 
 def resolve(settings: Sequence[Setting]) -> RunConfig:
     """Validate the settings, and fill in every default."""
+    _extend_import_path(settings)
     if takes_encoder(_chosen(settings, "agent")[1].Config):
         settings = for_last_encoder(settings)
     data = merge(setting for setting in settings if setting.path[0] not in _OWN_KEYS)
@@ -58,7 +62,8 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
     written["callbacks"] = [written["callbacks"][key] for key in callbacks(settings)]
     if "loggers" in written:
         written["loggers"] = [written["loggers"][index] for index in last]
-    config = config.model_copy(update={"loggers": [loggers[index] for index in last]})
+    env = _with_import_paths(config.env, settings)
+    config = config.model_copy(update={"env": env, "loggers": [loggers[index] for index in last]})
     return config.written_as(written, secrets_of(settings))
 
 
@@ -115,12 +120,22 @@ def _env(settings: Sequence[Setting]) -> str:
     setting = latest(settings, "env", "id")
     if setting is None or setting.path != ("env", "id"):
         raise _missing("env", "CartPole-v1", settings)
-    if (known := latest(settings, "env", "import_paths")) and isinstance(known.value, list):
-        extend_import_path(map(str, known.value))
     try:
         return canonical_name(str(setting.value))
     except InputError as error:
         raise setting.error(error) from error.__cause__
+
+
+def _extend_import_path(settings: Sequence[Setting]) -> None:
+    if (known := latest(settings, "env", "import_paths")) and isinstance(known.value, list):
+        extend_import_path(map(str, known.value))
+
+
+def _with_import_paths(env: EnvConfig, settings: Sequence[Setting]) -> EnvConfig:
+    """So that a component's module, like the env's, is found again from any folder."""
+    modules = (module for one in settings for module in modules_named(one.written, one.path))
+    folders = dict.fromkeys([*env.import_paths, *folders_of(modules)])
+    return env.model_copy(update={"import_paths": list(folders)})
 
 
 def _missing(key: str, example: str, settings: Sequence[Setting]) -> InputError:
@@ -149,4 +164,10 @@ def _with_defaults(
     Component(name=name, **options).secret_paths(kind)
     validated = validate(component.Config, options, settings, (*path_of(kind), *key))
     hidden = {key: one.get_secret_value() for key, one in validated if isinstance(one, SecretStr)}
-    return {"name": name, **validated.model_dump(mode="json"), **hidden}
+    try:
+        return {"name": name, **validated.model_dump(mode="json"), **hidden}
+    except PydanticSerializationError as error:
+        raise InputError(
+            f"The options of the {kind} {name} should be plain values, which can be stored "
+            f"({error}). Put other objects in its class."
+        ) from None

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from rltrack.config.python_objects import as_text
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import (
     Secrets,
@@ -64,12 +65,12 @@ class Setting:
         return InputError(f"{self.origin}: {problem}" if self.origin else str(problem))
 
 
-def from_arguments(arguments: Sequence[str]) -> list[Setting]:
+def from_arguments(arguments: Sequence[Any]) -> list[Setting]:
     """From `AGENT ENV` or `FILE`."""
     match arguments:
         case [agent, env]:
             return from_values({"agent": agent, "env": env}, "")
-        case [file] if Path(file).suffix or Path(file).exists():
+        case [str() | Path() as file] if Path(file).suffix or Path(file).exists():
             return from_file(Path(file))
     raise InputError("Give an agent and an env, such as `dqn CartPole-v1`, or one YAML file.")
 
@@ -93,8 +94,8 @@ def from_file(path: Path) -> list[Setting]:
 def from_values(
     values: Mapping[str, Any], origin: str, layer: Layer = "flag", secrets: Secrets | None = None
 ) -> list[Setting]:
-    """From a mapping, whose keys may be nested or dotted."""
-    return list(_flatten((), values, lambda _: origin, layer, Path.cwd(), secrets or {}))
+    """From a mapping, whose keys may be nested or dotted, and whose values may be objects."""
+    return list(_flatten((), as_text(values), lambda _: origin, layer, Path.cwd(), secrets or {}))
 
 
 def from_assignment(text: str, flag: str) -> list[Setting]:

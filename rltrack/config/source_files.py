@@ -17,6 +17,7 @@ from rltrack.config import env_names
 from rltrack.config.env_imports import extend_import_path
 from rltrack.config.schema import RunConfig
 from rltrack.errors import InputError
+from rltrack.plugin.objects import HELD, objects_in
 from rltrack.plugin.references import COPIES, UNITY, is_reference
 from rltrack.plugin.registry import ComponentKind, registry
 
@@ -48,6 +49,8 @@ def checksums(*configs: RunConfig) -> dict[str, str]:
     for config in configs:  # a variable changes what the code does, just as an edit would
         marks = config.references.fingerprints()
         found |= {f"${{env:{name}}}": str(mark) for name, mark in marks.items()}
+        passed = objects_in(config.model_dump(exclude={"loggers"}))
+        found |= {one: HELD[one].fingerprint for one in passed if one in HELD}
     return found
 
 

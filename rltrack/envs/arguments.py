@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rltrack.config.python_objects import as_objects
+
 _CONTAINERS = re.compile(r"\b(?:tuple|ndarray|list|sequence|iterable)\b")
 
 
 def fit_arguments(maker: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """A list becomes a tuple or an array where the signature of `maker` asks for one."""
+    arguments = as_objects(arguments)
     lists = {name: value for name, value in arguments.items() if isinstance(value, list)}
     parameters = _parameters(maker) if lists else {}
     return arguments | {

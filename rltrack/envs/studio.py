@@ -1,26 +1,19 @@
 """Envs that are filmed in a process of their own, so that a crash there costs only a video."""
 
-import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
 
-import cloudpickle
-import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
-from rltrack.config.env_names import find_spec, is_unity, short_name
+from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.schema import EnvConfig
+from rltrack.config.shipment import Shipment, pack
 from rltrack.envs.factory import make_world
 from rltrack.envs.world import CannotRenderError, World
 from rltrack.errors import InputError
-from rltrack.plugin import references
 from rltrack.plugin.task import Arrays
 from rltrack.processes.child import Child
-
-_SCRIPT = "__main__"
 
 
 class Studio:
@@ -52,8 +45,8 @@ class Studio:
     def _remote(self, config: EnvConfig) -> Iterator["FilmedWorld | None"]:
         """None for an env that only this process can make, as one whose script holds a socket."""
         try:
-            definitions = cloudpickle.dumps(_definitions(config))
-        except Exception:  # pickling someone's objects can raise anything
+            shipment = pack(config)
+        except InputError:
             yield None
             return
         try:
@@ -61,7 +54,7 @@ class Studio:
                 title = f"The filming of {short_name(config.id)}"
                 self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
                 self._child.receive()
-            fps = self._child.call("make", config, definitions, references.COPIES)
+            fps = self._child.call("make", config, shipment)
             yield None if fps is None else FilmedWorld(self._child, fps)
             self._child.call("close")
         except CannotRenderError:
@@ -111,17 +104,11 @@ class Served:
     def __init__(self) -> None:
         self._cleanup = ExitStack()
 
-    def make(self, config: EnvConfig, definitions: bytes, copies: dict[str, str]) -> float | None:
+    def make(self, config: EnvConfig, shipment: Shipment) -> float | None:
         """The env's frame rate, or None if it cannot be made here."""
         self.close()
-        references.COPIES.update(copies)
-        with suppress(InputError):
-            find_spec(config.id)  # which imports the modules that the definitions may name
         try:
-            spec, from_script = pickle.loads(definitions)
-            vars(sys.modules[_SCRIPT]).update(from_script)
-            if spec:
-                gymnasium.registry[spec.id] = spec
+            shipment.unpack()
             self._world = self._cleanup.enter_context(closing(make_world(config, render=True)))
         except Exception:
             return None
@@ -144,11 +131,3 @@ class Served:
 
     def close(self) -> None:
         self._cleanup.close()
-
-
-def _definitions(config: EnvConfig) -> tuple[EnvSpec | None, dict[str, Any]]:
-    """What importing cannot give: a spec registered at run time, and the script's own objects."""
-    spec, script = find_spec(config.id), vars(sys.modules[_SCRIPT])
-    named = [config.id, str(spec and spec.entry_point), *(one.name for one in config.wrappers)]
-    names = {name.removeprefix(f"{_SCRIPT}:") for name in named if name.startswith(f"{_SCRIPT}:")}
-    return spec, {name: script[name] for name in names & script.keys()}

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from rltrack.errors import InputError, describe, suggest
+from rltrack.plugin.objects import FROM_PYTHON, find_object, is_object
 
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
@@ -17,7 +18,7 @@ BUILT_IN = "rltrack:"
 """Begins the name of a built-in, which a plugin may have taken in its bare form."""
 
 COPIES: dict[str, str] = {}
-"""On a cluster's worker, where the copy is of each file that a config names."""
+"""On a cluster's worker, where the copy is of each file or folder that a config names."""
 
 
 def is_reference(text: str) -> bool:
@@ -40,7 +41,9 @@ def _absolute(text: str, folder: Path) -> str:
 
 
 def load_reference(text: str) -> Any:
-    source, _, name = text.rpartition(":")
+    if is_object(text):
+        return find_object(text)
+    source, _, name = text.removeprefix(FROM_PYTHON).rpartition(":")
     module = load_module(source)
     if not hasattr(module, name):
         public = (known for known in vars(module) if not known.startswith("_"))

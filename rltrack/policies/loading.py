@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rltrack.config.env_names import short_name
+from rltrack.config.python_objects import Objects
 from rltrack.envs.spaces import Leaf
 from rltrack.errors import InputError
 from rltrack.policies.checkpoints import Which, find_checkpoint
@@ -21,8 +22,7 @@ from rltrack.store.home import Home
 class LoadedPolicy:
     """Give it what the env shows, one observation or a batch, and pass the result to the env."""
 
-    def __init__(self, path: Path) -> None:
-        policy = Policy.load(path)
+    def __init__(self, policy: Policy) -> None:
         self.module = Standalone(policy)
         self.observation_space = self.module.observations.space
         self.action_space = self.module.actions.space
@@ -84,17 +84,20 @@ def load(
     checkpoint: Which = "best",
     *,
     seed: int | None = None,
+    objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> LoadedPolicy:
     """The policy of a run, of a study's winner, of an MLflow run id, or in a .pt file.
 
     A name that the home folder lacks is looked up in MLFLOW_TRACKING_URI. Of several seeds, the
-    one that evaluated best is taken.
+    one that evaluated best is taken. `objects` are the agent and the encoder, if they were passed
+    from Python and this process cannot find them.
     """
     place = Home(home)
     if Path(name).suffix == ".pt" and not place.has(str(name)):
-        return LoadedPolicy(Path(name))
-    return LoadedPolicy(find_checkpoint(str(name), place, checkpoint, seed).path)
+        return LoadedPolicy(Policy.load(Path(name), objects))
+    found = find_checkpoint(str(name), place, checkpoint, seed)
+    return LoadedPolicy(Policy.load(found.path, objects, found.run.info.tags))
 
 
 def _take(obs: Any, part: Leaf) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A policy: an agent's weights at one step, with all that is needed to act on them."""
 
 import io
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import Secrets, fill
@@ -51,8 +53,15 @@ class Policy:
         self._moments = moments and (moments["mean"].numpy(), moments["std"].numpy())
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(
+        cls, path: Path, objects: Objects | None = None, tags: Mapping[str, str] | None = None
+    ) -> Self:
+        """`tags` are those of its run, which say where a missing object came from."""
         snapshot = read_snapshot(path)
+        needs = {"agent": snapshot["agent"]}
+        if any(modules_named(needs)):
+            needs["import_paths"] = snapshot["env"].get("import_paths", [])
+        recall(needs, objects, tags or {})
         return cls(snapshot, component=_agent_of(snapshot, read_secrets(path)))
 
     @cached_property

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from rltrack.analysis.solving import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.limits import MOST_EPISODES, MOST_FILMED, check_count
+from rltrack.config.python_objects import Objects, recall
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.source_files import changed_files, checksums
@@ -86,9 +87,13 @@ def evaluate(
     seed: int | None = None,
     video: str | Path | None = None,
     plot: str | Path | None = None,
+    objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Evaluation:
-    """Play the run's own test episodes, and more like them. `video` joins them in one file."""
+    """Play the run's own test episodes, and more like them. `video` joins them in one file.
+
+    `objects` are those that the run was given from Python, where this process cannot find them.
+    """
     if video:
         check_video_path(Path(video))
     if plot:
@@ -99,10 +104,12 @@ def evaluate(
     found = find_checkpoint(name, Home(home), checkpoint, seed)
     if not (config_path := found.run.file("config.yaml")):
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
+    stored = read_yaml(config_path).data
+    recall([stored.get("agent"), stored.get("env")], objects, found.run.info.tags)
     policy = Policy.load(found.path)
     with names_as_held(policy.snapshot.get("plugins")):
         config = RunConfig.from_stored(
-            read_yaml(config_path).data,
+            stored,
             read_secrets(config_path),
             found.run.info.params,
             unused=("buffer", "noise", "loggers", "callbacks"),

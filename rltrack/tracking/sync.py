@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rltrack.config.env_imports import extend_import_path
+from rltrack.config.python_objects import import_paths_in, modules_named
 from rltrack.config.schema import Component
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import fill
 from rltrack.errors import InputError, explain
 from rltrack.plugin.holders import names_as_held
+from rltrack.plugin.objects import is_at_hand, is_object
 from rltrack.redaction import STARS, redact
 from rltrack.store.files import DamagedFileError, read_json
 from rltrack.store.home import MANIFEST, Home
@@ -76,8 +79,13 @@ class _Sync:
     def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
         recipients = []
         manifest = read_json(folder / MANIFEST)
-        holders = manifest.get("plugins")
-        for index, stored in enumerate(_loggers_of(manifest, folder)):
+        holders, loggers = manifest.get("plugins"), _loggers_of(manifest, folder)
+        if any(modules_named(loggers, ("loggers",))):
+            extend_import_path(import_paths_in(manifest))
+        for index, stored in enumerate(loggers):
+            if is_object(name := stored.get("name", "")) and not is_at_hand(name):
+                outcome.state = f"up to date, unless {name} is behind: only Python can send to it"
+                continue
             text = repr((stored, holders))
             key = text, folder if "${" in text or STARS in text else None  # secrets are a run's own
             try:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from rltrack.media.files import drafting
 from rltrack.plugin.logger import Kind, Status
+from rltrack.plugin.objects import origin_tags
 from rltrack.redaction import redact
 from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.journal import Event, Journal
@@ -64,7 +65,7 @@ class RunWriter:
                 "description": redact(description),
                 "start_time": time.time(),
                 "params": dict(params),
-                "tags": dict(tags),
+                "tags": origin_tags(params) | dict(tags),
             }
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
             write_json(folder / RECORD, data | {"place": str(folder)})

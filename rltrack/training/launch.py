@@ -9,6 +9,7 @@ from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets_file import read_secrets, write_secrets
 from rltrack.config.settings import Setting, latest
+from rltrack.config.shipment import pack
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
@@ -30,6 +31,8 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     plan = Plan(resolve(with_preset(settings)))
     check_counts(plan.config)
     check_warm_start(plan, home)
+    if plan.config.env.subprocesses:
+        pack(plan.config.env)  # what cannot reach them is refused now
     if (stray := latest(settings, "tune")) and stray.layer != "file":
         raise stray.error("the keys under tune are for `rltrack tune`.")
     if name := given_name(settings):

@@ -7,6 +7,7 @@ from rltrack.config.limits import check_count, check_counts
 from rltrack.config.ranges import Interval, label, parse_range
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting
+from rltrack.config.shipment import pack
 from rltrack.config.tune_schema import MOST_TRIALS
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
@@ -44,6 +45,8 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     plans = {"the untuned config": plan}
     for key in tune.space:
         plans |= _check_range(definition, key, request.origins.get(f"tune.space.{key}"))
+    for one in plans.values():
+        pack(one.config)  # what cannot reach a worker is refused now
     definition = with_trials(definition, tune.trials)
     if not is_remote:
         check_footprint(definition, tune.workers)

@@ -9,8 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rltrack import interrupts, terminal
-from rltrack.errors import DiskFullError, RunFailedError
-from rltrack.plugin import references
+from rltrack.errors import DiskFullError, RunFailedError, describe
 from rltrack.processes.forks import Template
 from rltrack.processes.serve import Parent
 
@@ -50,10 +49,14 @@ class Worker:
                 self._parent.answer(self._run(order).model_dump())
 
     def _run(self, order: dict[str, Any]) -> "JobResult":
+        from rltrack.config.shipment import Shipment
         from rltrack.training.job import Job, JobResult
         from rltrack.training.run import run_job
 
-        references.COPIES.update(order["copies"])
+        try:
+            Shipment(**order["shipment"]).unpack()
+        except Exception as error:  # as for a module that this machine lacks
+            return JobResult(outcome="failed", error=f"It could not be sent: {describe(error)}")
         try:
             job = Job.model_validate(order["job"])
             return run_job(job, self._ask_coordinator if order["reports"] else None)

@@ -3,10 +3,10 @@
 import queue
 import sys
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rltrack.config.shipment import Shipment, pack
 from rltrack.errors import RunFailedError
 from rltrack.processes.child import Child
 from rltrack.processes.forks import ForkServer
@@ -45,10 +45,11 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._child.is_alive
 
-    def submit(self, job: Job, *, reports: bool, copies: Mapping[str, str] | None = None) -> None:
-        """`copies` says where the coordinator's source files are on this machine."""
+    def submit(self, job: Job, *, reports: bool, shipment: Shipment | None = None) -> None:
+        """`shipment` is for a job that was made in another process."""
+        shipment = shipment or pack(job.config)
         self.folder = job.folder
-        self.send(job=job.model_dump(mode="json"), reports=reports, copies=copies or {})
+        self.send(job=job.model_dump(mode="json"), reports=reports, shipment=vars(shipment))
 
     def send(self, **order: Any) -> None:
         """An empty order means stop."""

@@ -12,9 +12,9 @@ import numpy as np
 from rltrack import terminal
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
+from rltrack.config.shipment import Shipment, pack
 from rltrack.envs.factory import make_world
 from rltrack.errors import InputError
-from rltrack.plugin import references
 from rltrack.plugin.task import Arrays
 from rltrack.processes.child import Child
 
@@ -31,7 +31,7 @@ class SubprocessAdapter:
         self.is_over = True
         self.info: Mapping[str, Any] = {}
         self.metrics: Mapping[str, float] = {}
-        title, arguments = f"A copy of {short_name(config.id)}", (config, references.COPIES)
+        title, arguments = f"A copy of {short_name(config.id)}", (config, pack(config))
         self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
         self._child.send("look")
         self._answers_owed = 2
@@ -79,9 +79,9 @@ class SubprocessAdapter:
 class Served:
     """The subprocess's side."""
 
-    def __init__(self, config: EnvConfig, copies: dict[str, str]) -> None:
+    def __init__(self, config: EnvConfig, shipment: Shipment) -> None:
         terminal.allow_closing()
-        references.COPIES.update(copies)
+        shipment.unpack()
         self._adapter = make_world(config)
 
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:

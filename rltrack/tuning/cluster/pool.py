@@ -9,6 +9,7 @@ from typing import Any
 
 from distributed import Client, Queue
 
+from rltrack.config.shipment import pack
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
 from rltrack.store.reader import RunReader
 from rltrack.training.job import Job, JobResult
@@ -40,13 +41,15 @@ class ClusterPool(Pool):
 
     def submit(self, job: Job, *, reports: bool) -> None:
         self._check_scheduler()
+        shipment = pack(job.config)
         parcel = Parcel(
             channel=f"rltrack-{uuid.uuid4().hex}",
             study_uid=RunReader.read(job.folder.parent).info.uid,
             job=job,
             reports=reports,
             history=mirror.history(job.folder),
-            sources=sources.gather(job.config),
+            sources=sources.gather(job.config, shipment.folders),
+            shipment=shipment,
         )
         self._orders[job.folder] = queue.SimpleQueue()
         follower = threading.Thread(target=self._follow, args=[parcel], daemon=True)

@@ -2,23 +2,23 @@
 
 import hashlib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
+from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.plugin.references import load_module
 from rltrack.store.files import write_atomically
 
 
-def gather(config: RunConfig) -> dict[str, dict[str, bytes]]:
-    """For each file that the config names: it, and the imported modules that lie beside it."""
-    parts = [config.agent, config.buffer, config.noise, config.agent.chosen_encoder()]
-    names = [
-        config.env.id,
-        *(one.name for one in parts if one),
-        *(one.name for one in config.env.wrappers),
-    ]
-    files = {source for name in names if (source := name.rpartition(":")[0]).endswith(".py")}
-    return {file: _with_neighbours(Path(file)) for file in files}
+def gather(config: RunConfig, folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
+    """The imported modules of each folder, and of the folder of each file that the config names."""
+    sources = {folder: _imported_from(Path(folder)) for folder in folders}
+    for name in modules_named(config.model_dump(exclude={"loggers"})):
+        if (file := Path(name)).suffix == ".py":
+            load_module(name)
+            sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
+    return sources
 
 
 def unpack(sources: dict[str, dict[str, bytes]], folder: Path) -> dict[str, str]:
@@ -28,19 +28,16 @@ def unpack(sources: dict[str, dict[str, bytes]], folder: Path) -> dict[str, str]
         own = folder / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
         for name, content in files.items():
             write_atomically(own / name, content, durable=False)
-        copies[original] = str(own / Path(original).name)
+        copies[original] = str(own / Path(original).name if original.endswith(".py") else own)
     return copies
 
 
-def _with_neighbours(file: Path) -> dict[str, bytes]:
-    load_module(str(file))
-    files = {file.name: file.read_bytes()}
+def _imported_from(folder: Path) -> dict[str, bytes]:
+    files = {}
     for name, module in list(sys.modules.items()):
         stem = name.replace(".", "/")
         for relative in (f"{stem}.py", f"{stem}/__init__.py"):
-            is_beside = getattr(module, "__dict__", {}).get("__file__") == str(
-                file.parent / relative
-            )
-            if is_beside and name.partition(".")[0] != "rltrack":
-                files[relative] = (file.parent / relative).read_bytes()
+            is_there = getattr(module, "__dict__", {}).get("__file__") == str(folder / relative)
+            if is_there and name.partition(".")[0] not in ("rltrack", "__main__"):
+                files[relative] = (folder / relative).read_bytes()
     return files

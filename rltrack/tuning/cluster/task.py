@@ -5,13 +5,14 @@ import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from distributed import Event, Queue, get_worker
 from filelock import FileLock, Timeout
 
+from rltrack.config.shipment import Shipment
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.cluster import mirror, sources
 from rltrack.tuning.worker_process import WorkerProcess
@@ -31,6 +32,7 @@ class Parcel:
     reports: bool
     history: mirror.Files
     sources: dict[str, dict[str, bytes]]
+    shipment: Shipment
 
 
 def run_parcel(parcel: Parcel) -> None:
@@ -49,7 +51,7 @@ def run_parcel(parcel: Parcel) -> None:
         use = (parcel.study_uid, copies)
         worker = _take_worker(parcel.job.config.threads, use)
         job = parcel.job.model_copy(update={"folder": folder, "slot": slot})
-        worker.submit(job, reports=parcel.reports, copies=copies)
+        worker.submit(job, reports=parcel.reports, shipment=replace(parcel.shipment, copies=copies))
         try:
             result = _relay(worker, original, parcel.channel)
         except BaseException:

@@ -1,0 +1,174 @@
+"""From objects that are passed in Python to the text that a config holds, and back."""
+
+import inspect
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from functools import partial
+from pathlib import PurePath
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rltrack.config.env_imports import extend_import_path
+from rltrack.config.variables import leaves, map_leaves
+from rltrack.config.yaml_io import KeyPath
+from rltrack.errors import InputError
+from rltrack.plugin import objects
+from rltrack.plugin.fingerprints import fingerprint, is_importable
+from rltrack.plugin.objective import Objective
+from rltrack.plugin.references import is_reference, load_reference
+
+Objects: TypeAlias = Iterable[Any] | Mapping[str, Any]
+"""What a stored run needs from Python: a list, or each under the reference that it stands for."""
+
+_COMPONENT = re.compile(
+    r"(agent|agent\.encoder|buffer|noise|(loggers|callbacks)(\.\d+)?)(\.name)?|callbacks\.\w+\.name"
+)
+_FUNCTION = re.compile(
+    r"env(\.id)?|env\.wrappers(\.\d+)?(\.name)?|tune\.(objective(\.\d+)?|sampler|pruner)"
+)
+_ARGUMENTS = ("env.kwargs.", "env.wrappers.", "eval.env_kwargs.")
+_SPACE = "tune.space."
+_IMPORTABLE_ARGUMENT = re.compile(rf"{objects.FROM_PYTHON}[\w.]+:\w+")
+_STORABLE = (str, int, float, bytes, date, set, frozenset, PurePath, type(None))
+
+
+def as_text(value: Any, key: str = "") -> Any:
+    """Nested settings, with a reference in place of each object."""
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    if isinstance(value, _STORABLE):
+        return str(value) if isinstance(value, PurePath) and _names_code(key) else value
+    if isinstance(value, Mapping) and not _is_space(value):
+        return {name: as_text(one, _join(key, name)) for name, one in value.items()}
+    if key.startswith(_SPACE):
+        return _as_choice(value, key)
+    if type(value) in (list, tuple):
+        return type(value)(as_text(one, _join(key, index)) for index, one in enumerate(value))
+    if _COMPONENT.fullmatch(key):
+        return _component(value, key)
+    if _FUNCTION.fullmatch(key):
+        return _function(value, key)
+    if key.startswith(_ARGUMENTS):
+        # Any text may be an argument, so even an importable one is marked.
+        return objects.FROM_PYTHON * is_importable(value) + _reference(value, key)
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def as_objects(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of an env or a wrapper, as they were passed."""
+    found: dict[str, Any] = map_leaves(
+        lambda _, one: load_reference(one) if _is_marked(one) else one, arguments
+    )
+    return found
+
+
+def modules_named(value: Any, path: KeyPath = ()) -> Iterator[str]:
+    """The files and modules that the references in a part of a config lead to."""
+    for place, text in leaves(value, path):
+        is_name = isinstance(text, str) and _names_code(".".join(place)) and is_reference(text)
+        if (is_name or _is_marked(text)) and not objects.is_object(text):
+            yield text.removeprefix(objects.FROM_PYTHON).rpartition(":")[0]
+
+
+def import_paths_in(stored: Any) -> list[str]:
+    return [str(text) for path, text in leaves(stored) if path[-2:-1] == ("import_paths",)]
+
+
+def recall(stored: Any, given: Objects | None, tags: Mapping[str, str]) -> None:
+    """Have at hand all that `stored` names, or say what is missing. `tags` are its run's."""
+    extend_import_path(import_paths_in(stored))
+    needed = objects.objects_in(stored)
+    chosen = _matched(needed, given)
+    if missing := [one for one in needed if one not in chosen and not objects.is_at_hand(one)]:
+        raise objects.not_at_hand(missing, tags)
+    for reference in needed:
+        if reference in chosen:
+            held = objects.HELD[objects.hold(chosen[reference], "given again")]
+        else:  # it may have been changed in place, or read a variable that has been
+            held = objects.HELD[reference]
+            held = held._replace(fingerprint=fingerprint(held.value))
+        objects.HELD[reference] = held
+
+
+def _matched(needed: list[str], given: Objects | None) -> dict[str, Any]:
+    """By fingerprint, and what has been edited by its name. What is not needed is ignored."""
+    if isinstance(given, Mapping):
+        if strays := [key for key in given if not objects.is_object(key)]:
+            raise InputError(f"The keys of objects are references, not {strays[0]!r}: {needed}.")
+        return dict(given)
+    if not isinstance(given, list | tuple | None):
+        raise InputError(f"objects should be a list, as in objects=[{objects.name_of(given)}].")
+    offered = {objects.hold(one, "given again"): one for one in given or ()}
+    chosen = {reference: offered[reference] for reference in needed if reference in offered}
+    for name in {one.rpartition(":")[2] for one in offered.keys() - chosen}:
+        old, new = (
+            [one for one in group if one.endswith(f":{name}") and one not in chosen]
+            for group in (needed, offered)
+        )
+        if len(old) == len(new) == 1:
+            chosen[old[0]] = offered[new[0]]
+        elif old:
+            pairs = ", ".join(f"{one!r}: ..." for one in old)
+            raise InputError(f"It is unclear which {name} is which. Pass objects={{{pairs}}}.")
+    return chosen
+
+
+def _component(value: Any, key: str) -> Any:
+    if isinstance(value, partial) and not value.args and not key.endswith(".name"):
+        return as_text({"name": value.func, **value.keywords}, key)
+    if not isinstance(value, type):
+        raise InputError(
+            f"{key} takes a class, not {_what(value)}: rltrack reads its Config, and makes one for "
+            'each seed. Give options beside it, as in {"name": Mine, "lr": 0.01}.'
+        )
+    return _reference(value, key)
+
+
+def _function(value: Any, key: str) -> str:
+    if not (callable(value) or isinstance(value, Objective)):
+        raise InputError(
+            f"{key} takes a class or a function, not {_what(value)}: rltrack makes as many as it "
+            "needs. Pass a lambda that makes it."
+        )
+    return _reference(value, key)
+
+
+def _as_choice(values: Any, key: str) -> Any:
+    """A list of objects has no other way to be written as a range."""
+    if not isinstance(values, list | tuple):
+        return values
+    if all(isinstance(one, _STORABLE) for _, one in leaves(values)):
+        return values
+    named = [as_text(one, key.removeprefix(_SPACE)) for one in values]
+    return f"choice({json.dumps(named, ensure_ascii=False, default=str)[1:-1]})"
+
+
+def _reference(value: Any, key: str) -> str:
+    if is_importable(value):
+        return f"{value.__module__}:{value.__name__}"
+    return objects.hold(value, key)
+
+
+def _names_code(key: str) -> bool:
+    return bool(_COMPONENT.fullmatch(key) or _FUNCTION.fullmatch(key))
+
+
+def _is_marked(text: Any) -> bool:
+    return isinstance(text, str) and bool(_IMPORTABLE_ARGUMENT.fullmatch(text))
+
+
+def _is_space(value: Any) -> bool:
+    gymnasium = sys.modules.get("gymnasium")
+    return bool(gymnasium and isinstance(value, gymnasium.Space))
+
+
+def _join(key: str, inner: object) -> str:
+    return f"{key}.{inner}".strip(". ").lower()
+
+
+def _what(value: Any) -> str:
+    return "a function" if inspect.isroutine(value) else f"an instance of {type(value).__name__}"

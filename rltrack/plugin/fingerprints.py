@@ -1,0 +1,140 @@
+"""A checksum of an object from Python, the same in every process that makes the object alike.
+
+A pickle would not do: its bytes depend on line numbers and on which objects are shared.
+"""
+
+import dis
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import pairwise
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+DIGITS = 12
+
+_ADDITIONS = ("append", "extend", "add", "update")
+
+
+def fingerprint(value: Any) -> str:
+    """Data counts by its contents. Code counts by its instructions and the variables it reads."""
+    digest = hashlib.sha256()
+    seen: dict[int, tuple[int, Any]] = {}  # it keeps them alive, so that no id is used twice
+    waiting = [value]
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, bytes):
+            digest.update(one)
+        elif isinstance(one, str | int | float | complex | None):
+            digest.update(f"{one!r},".encode())
+        elif id(one) in seen:
+            digest.update(f"#{seen[id(one)][0]},".encode())
+        else:
+            if not isinstance(one, tuple):  # Python shares equal ones as it pleases
+                seen[id(one)] = len(seen), one
+            parts = list(_parts(one))
+            waiting += [*parts, len(parts), type(one).__name__]
+    return digest.hexdigest()[:DIGITS]
+
+
+def is_importable(value: Any) -> bool:
+    """Whether another process gets this class or function by importing it by name."""
+    module, name = (getattr(value, key, None) for key in ("__module__", "__name__"))
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return False
+    return getattr(sys.modules.get(module), name, None) is value and can_be_imported(module)
+
+
+def can_be_imported(module: str) -> bool:
+    """Not the script, nor a module that was made in memory or loaded from a path."""
+    package = module.partition(".")[0]
+    return package != "__main__" and any(one.find_spec(package, None) for one in sys.meta_path)
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if is_importable(value):
+        return [value.__module__, value.__name__]
+    match value:
+        case dict():
+            return value.items()
+        case list() | tuple():
+            return value
+        case set() | frozenset():
+            return sorted(map(fingerprint, value))
+        case type():
+            return _of_class(value)
+        case FunctionType():
+            return _of_function(value)
+        case CodeType():
+            return [value.co_code, value.co_consts, value.co_names]
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case cached_property():
+            return [value.func]
+    return _of_data(value)
+
+
+def _of_data(value: Any) -> Iterable[Any]:
+    import numpy as np  # listing plugins imports this module
+
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.DataFrame):
+        return [value.index, *value.items()]
+    if pandas and isinstance(value, pandas.Series):
+        return [value.index, value.name, np.asarray(value)]
+    with suppress(Exception):  # someone's object may raise anything
+        if hasattr(value, "__array__"):
+            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+            contents = array.tolist() if array.dtype.hasobject else array.tobytes()
+            return [str(array.dtype), array.shape, contents]
+        recipe = value.__reduce_ex__(4)  # what a pickle would be made of
+        return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+    return []  # a socket, say
+
+
+def _of_class(kind: type) -> Iterable[Any]:
+    methods = [one for one in vars(kind).values() if isinstance(one, FunctionType)]
+    written = {name for method in methods for name in _written(method.__code__, "STORE_ATTR")}
+    members = {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if isinstance(member, FunctionType) or not (name.startswith("__") or name in written)
+    }
+    return [kind.__name__, kind.__bases__, members]
+
+
+def _of_function(function: FunctionType) -> Iterable[Any]:
+    code = function.__code__
+    read = {one.argval for one in _instructions(code) if one.opname == "LOAD_GLOBAL"}
+    variables = {name: function.__globals__.get(name) for name in read}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it is not assigned yet
+            variables[name] = cell.cell_contents
+    written = _written(code, "STORE_GLOBAL", "STORE_DEREF")
+    inputs = {name: variables[name] for name in sorted(variables.keys() - written)}
+    return [function.__name__, code, function.__defaults__, function.__kwdefaults__, inputs]
+
+
+def _written(code: CodeType, *assignments: str) -> set[str]:
+    """Variables that the code itself changes, as a tally or a log. They are not what it is."""
+    pairs = list(pairwise(_instructions(code)))
+    assigned = {one.argval for _, one in pairs if one.opname in assignments}
+    added_to = {one.argval for one, then in pairs if then.argval in _ADDITIONS}
+    return assigned | added_to
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
