@@ -24,7 +24,15 @@ if TYPE_CHECKING:
     from rltrack.plugin.callback import Callback, Run
     from rltrack.plugin.episode import Episode
     from rltrack.plugin.hooks import hookimpl
-    from rltrack.plugin.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
+    from rltrack.plugin.logger import (
+        Histogram,
+        LiveLogger,
+        Logger,
+        MediaLogger,
+        Picture,
+        Point,
+        RunInfo,
+    )
     from rltrack.plugin.noise import Noise
     from rltrack.plugin.objective import Evaluations, Objective, SeedResult
     from rltrack.plugin.options import Options, option
@@ -56,7 +64,15 @@ _EXPORTS = {
     "plugin.callback": ["Callback", "Run"],
     "plugin.episode": ["Episode"],
     "plugin.hooks": ["hookimpl"],
-    "plugin.logger": ["Histogram", "Logger", "MediaLogger", "Picture", "Point", "RunInfo"],
+    "plugin.logger": [
+        "Histogram",
+        "LiveLogger",
+        "Logger",
+        "MediaLogger",
+        "Picture",
+        "Point",
+        "RunInfo",
+    ],
     "plugin.noise": ["Noise"],
     "plugin.objective": ["Evaluations", "Objective", "SeedResult"],
     "plugin.options": ["Options", "option"],
@@ -81,6 +97,7 @@ __all__ = [
     "Evaluations",
     "Histogram",
     "InputError",
+    "LiveLogger",
     "Logger",
     "MediaLogger",
     "MlflowStore",

@@ -1,5 +1,6 @@
 """The results of a run or a study, read from its folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,9 @@ from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.store.labels import Labels
+from rltrack.store.mlflow_models import MODEL
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.reader import MODEL, RunReader, child_folders
+from rltrack.store.reader import RunReader, child_folders
 from rltrack.tracking.outside import ORIGIN
 
 if TYPE_CHECKING:
@@ -61,6 +63,12 @@ class _Result:
         """A run's mean `final_return`, or a study's held-out value."""
         return score_of(self._run)
 
+    @property
+    def logged_model_uri(self) -> str | None:
+        """Its best policy, as MLflow's Models tab lists it; None until that has arrived."""
+        model_id = self._model_link().get("model_id")
+        return model_id and f"models:/{model_id}"
+
     def episodes(self) -> "pd.DataFrame":
         """Every training episode of every seed. A study's seeds are its winner's."""
         import pandas as pd
@@ -97,6 +105,16 @@ class _Result:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.status}>"
 
+    def _model_link(self) -> Mapping[str, str]:
+        """Empty unless MLflow has the present model, and not merely an earlier one."""
+        if not (self.folder / MODEL).exists() or not self.run_id:
+            return {}
+        link, uuid = (
+            read_link(self.folder, self._run.info.home),
+            self._run.summary.get("model_uuid"),
+        )
+        return link if uuid in (None, link.get("model_uuid")) else {}
+
     def _status_of(self, run: RunReader) -> Status:
         return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
 
@@ -111,6 +129,7 @@ class _Result:
             "env": params.get("env.id"),
             "start_time": self._run.info.start_time,
             "run_id": self.run_id,
+            "logged_model_uri": self.logged_model_uri,
             "error": self._run.error,
             "params": dict(params),
             "tags": labels.written_tags(),
@@ -160,8 +179,8 @@ class StudyResult(_Result):
     @property
     def model_uri(self) -> str | None:
         """The winner, for `mlflow.pyfunc.load_model`."""
-        has_model = self.run_id and (self.folder / MODEL).exists()
-        return f"runs:/{self.run_id}/{MODEL}" if has_model else None
+        link = self._model_link()
+        return f"runs:/{link['run_id']}/{link.get('model_path', MODEL)}" if link else None
 
     def as_json(self) -> dict[str, Any]:
         trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]

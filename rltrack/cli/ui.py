@@ -3,14 +3,17 @@ import re
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from rltrack import interrupts
 from rltrack.cli.command import Command, Output, show
 from rltrack.cli.completion import RUN
-from rltrack.errors import InputError, RunFailedError
+from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.store.home import Home
+
+_WHAT = {"url": "The runs are", "trials_url": "Its trials, best first, are"}
 
 
 @click.command(cls=Command)
@@ -20,7 +23,7 @@ from rltrack.store.home import Home
 def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     """Browse the runs in MLflow's UI, served on this machine only."""
     from rltrack.store import mlflow_ui
-    from rltrack.store.mlflow_store import external_uri, read_link, store_uri
+    from rltrack.store.mlflow_store import external_uri, store_uri
     from rltrack.tracking.sync import sync_runs
 
     home = Home()
@@ -29,19 +32,19 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     for one, outcome in sync_runs(names, home).items():  # or a dead run would show as running
         for problem in outcome.problems:
             logging.getLogger("rltrack").warning("Warning: %s: %s", one, problem)
-    ids = read_link(home.path / "runs" / names[-1], home.path)
+    pages = _pages(home.path / "runs" / names[-1], home, is_named=bool(name))
 
-    def link(base: str) -> str:
-        return mlflow_ui.link(base, ids.get("experiment_id"), ids.get("run_id") if name else None)
+    def links(base: str, *more: str) -> Output:
+        urls = {key: f"{base.rstrip('/')}/{page}" for key, page in pages.items()}
+        return Output(urls, [*(f"{_WHAT[key]} at {url}" for key, url in urls.items()), *more])
 
     if (server_uri := external_uri(home.path)) and server_uri.startswith("http"):
         if port:
             raise InputError("MLFLOW_TRACKING_URI names a server, so there is none to start.")
-        url = link(re.sub(r"//.*@", "//", server_uri))
-        return Output({"url": url}, [f"The runs are at {url}"])
+        return links(re.sub(r"//.*@", "//", server_uri))
 
     port = mlflow_ui.choose_port(port)
-    url = link(f"http://{mlflow_ui.HOST}:{port}")
+    base = f"http://{mlflow_ui.HOST}:{port}"
     click.echo("Starting MLflow's UI...", err=True)
     if hasattr(signal, "SIGHUP"):  # closing the terminal stops the server too
         signal.signal(signal.SIGHUP, signal.default_int_handler)
@@ -51,10 +54,32 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
         interrupts.immediate(),
         mlflow_ui.serve(store_uri(home.path), port, home.path) as server,
     ):
-        lines = [f"The runs are at {url}", "Press Ctrl-C to stop."]
-        show(Output({"url": url}, lines), as_json=click.get_current_context().meta["json"])
+        show(links(base, "Press Ctrl-C to stop."), as_json=click.get_current_context().meta["json"])
         if opens or (opens is None and sys.stderr.isatty()):
-            click.launch(url)
+            click.launch(f"{base}/{pages['url']}")
         server.wait()
         raise RunFailedError(f"MLflow's server has stopped. See {home.path / 'ui.log'}.")
     return None
+
+
+def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
+    """Of the run in `folder` if the user named it, or else of all in its experiment."""
+    from rltrack.analysis.trials import is_minimized
+    from rltrack.store.mlflow_store import MlflowStore, read_link
+    from rltrack.store.mlflow_views import page, save_runs_view, save_trials_view
+    from rltrack.store.reader import RunReader
+
+    if not (ids := read_link(folder, home.path)):
+        return {"url": page(None)}
+    pages = {"url": page(ids["experiment_id"], ids["run_id"] if is_named else "")}
+    try:
+        if not is_named:
+            pages["url"] = save_runs_view(MlflowStore(home.path).client, ids["experiment_id"])
+        elif (run := RunReader.read(folder)).info.kind == "study":
+            client, minimize = MlflowStore(home.path).client, is_minimized(run)
+            pages["trials_url"] = save_trials_view(client, ids["run_id"], minimize=minimize)
+    except Exception as error:  # the server is down, or lets this user only read
+        logging.getLogger("rltrack").warning(
+            "Warning: the view with the scores could not be saved. %.200s", describe(error)
+        )
+    return pages

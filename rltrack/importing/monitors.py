@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rltrack import interrupts
+from rltrack.analysis.run_score import score_of
 from rltrack.analysis.solving import WINDOW, first_solved, last_rolling_return, registered_threshold
 from rltrack.analysis.sources import UNKNOWN_ENV
 from rltrack.errors import InputError
@@ -153,6 +154,8 @@ class _Import:
         )
         try:
             yield writer
+            if folder == self._folder and (score := score_of(writer.reader())) is not None:
+                writer.metrics(0, {"score": score})
         except KeyboardInterrupt:
             writer.finish("KILLED", "Interrupted. Import the same files again to complete it.")
             raise

@@ -1,6 +1,8 @@
 """Values as text that a terminal, a figure or a spreadsheet will not take for instructions."""
 
+import html
 import json
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +33,11 @@ def span(interval: Sequence[float] | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def markdown(text: str) -> str:
+    """For MLflow's descriptions, whose parser does not take a backslash before `<`."""
+    return re.sub(r"[\\`*\[\]|~]|\b_|_\b", r"\\\g<0>", html.escape(cell(text), quote=False))
 
 
 def csv_text(table: "pd.DataFrame") -> str:

@@ -114,3 +114,10 @@ class MediaLogger(Logger):
 
     def retract_media(self, step: int) -> None:
         """Forget pictures and histograms from this step on: a resumed run will log them anew."""
+
+
+class LiveLogger(Logger):
+    """Also measures something itself, such as the machine's load, which no journal holds."""
+
+    def sample(self) -> None:
+        """Called every `interval` while a top-level run or study goes on, and never by `sync`."""

@@ -1,5 +1,6 @@
 """Choosing the checkpoint that a name stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
@@ -48,8 +49,17 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
     for one in chosen:
         if path := one.file(f"checkpoints/{which}.pt"):
             return Checkpoint(one, path)
-    when = "when a seed finishes" if which == "final" else "after the first evaluation"
-    raise InputError(f"{name!r} has no {which} checkpoint. One is saved {when}.")
+    raise InputError(f"{name!r} has no {which} checkpoint. {_why_none(chosen, which)}")
+
+
+def _why_none(seeds: Sequence[StoredRun], which: Which) -> str:
+    if which == "final" and not any(seed.status == "FINISHED" for seed in seeds):
+        return "One is saved when a seed finishes."
+    if all(seed.metric("eval/return_mean").empty for seed in seeds):
+        return "One is saved after the first evaluation, which it has not had yet."
+    if any(seed.status == "RUNNING" for seed in seeds):
+        return "One is on its way."
+    return "It was never saved, has not been delivered, or has been deleted."
 
 
 def _evaluation(seed: StoredRun, which: Which) -> float:

@@ -1,6 +1,8 @@
-"""A policy as an MLflow model: a folder of artifacts, which reach MLflow like any others."""
+"""A policy as an MLflow model: a folder in the run's, which its journal names like an artifact."""
 
+import json
 import shutil
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,32 +12,59 @@ from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.exporting import describe_inputs, export_policy
 from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Standalone
+from rltrack.store.mlflow_models import MODEL, MODEL_FILE
 from rltrack.store.mlflow_store import configure_mlflow
-from rltrack.store.reader import MODEL
 from rltrack.tracking.writer import RunWriter
 
 
 def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
-    """Afterwards `mlflow.pyfunc.load_model` takes `runs:/RUN_ID/model`. No server is asked."""
+    """Weights that are logged again make no second model. No server is asked."""
+    uuid, folder = sha256(checkpoint.path.read_bytes()).hexdigest()[:32], writer.folder / MODEL
+    if writer.reader().summary.get("model_uuid") != uuid or not folder.exists():
+        with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:
+            _save(checkpoint, uuid, Path(scratch, MODEL))
+            shutil.rmtree(folder, ignore_errors=True)  # from before it was extended
+            Path(scratch, MODEL).replace(folder)
+        writer.summarize(model_uuid=uuid)
+    writer.artifact(MODEL_FILE)
+
+
+def _save(checkpoint: Checkpoint, uuid: str, folder: Path) -> None:
     configure_mlflow()
     import mlflow.pyfunc
+    from mlflow.models import Model, infer_signature
 
-    policy, folder = Standalone(Policy.load(checkpoint.path)), writer.folder / MODEL
-    with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:
-        program, draft = Path(scratch, "policy.pt2"), Path(scratch, MODEL)
-        export_policy(policy, program)
-        mlflow.pyfunc.save_model(
-            draft,
-            loader_module="served_policy",
-            data_path=str(program),
-            code_paths=[served_policy.__file__],
-            # Left to MLflow, finding these takes seconds. A suffix such as +cpu is not on PyPI.
-            pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("numpy", "torch")],
-            metadata={"inputs": describe_inputs(policy), "source": checkpoint.run.info.name},
-        )
-        shutil.rmtree(folder, ignore_errors=True)  # the winner before the study was extended
-        draft.replace(folder)
-    # MLmodel goes last, so that a model which MLflow shows is whole.
-    for path in sorted(folder.rglob("*"), key=lambda path: path.name == "MLmodel"):
-        if path.is_file():
-            writer.artifact(path.relative_to(writer.folder).as_posix())
+    loaded, seed = Policy.load(checkpoint.path), checkpoint.run
+    policy, program = Standalone(loaded), folder.with_name("policy.pt2")
+    export_policy(policy, program)
+    inputs = describe_inputs(policy)
+    named = {one["name"]: x.numpy() for one, x in zip(inputs, policy.examples(2), strict=True)}
+    example = named if len(named) > 1 else named[inputs[0]["name"]]
+    actions = served_policy.ServedPolicy(str(program)).predict(example)
+    metrics = {
+        "test_return": seed.summary.get("best_return"),
+        "eval_return": seed.summary.get("best_evaluation"),
+        "step": loaded.snapshot["step"],
+    }
+    mlflow.pyfunc.save_model(
+        folder,
+        loader_module="served_policy",
+        data_path=str(program),
+        code_paths=[served_policy.__file__],
+        mlflow_model=Model(model_uuid=uuid),
+        # Left to MLflow, finding these takes seconds. A suffix such as +cpu is not on PyPI.
+        pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("numpy", "torch")],
+        input_example=example,
+        signature=False,  # it would refuse lists and float64, so only the logged model gets it
+        metadata={
+            "inputs": inputs,
+            "source": seed.info.name,
+            "signature": infer_signature(example, actions).to_dict(),
+            "metrics": {key: value for key, value in metrics.items() if value is not None},
+            "params": {
+                key: value if isinstance(value, str) else json.dumps(value)
+                for key, value in seed.info.params.items()
+                if key in ("env.id", "seeds") or key.startswith("agent.")
+            },
+        },
+    )

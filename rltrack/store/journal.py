@@ -94,6 +94,17 @@ class Journal:
                 media = [one for one in media if one["step"] < event["step"]]
         return media
 
+    def last_time(self) -> float:
+        """Of the latest event that has one, or else 0. Only the end of the file is read."""
+        if not (end := self.size()):
+            return 0
+        with self._mapped() as content:
+            while (end := content.rfind(b',"time":', 0, end)) > 0:
+                content.seek(content.rfind(b"\n", 0, end) + 1)
+                if when := _parse(content.readline()).get("time"):
+                    return float(when)
+        return 0
+
     def has_ended(self) -> bool:
         """Whether its last attempt has a whole `finish`. Only the end of the file is read."""
         if not self.size():

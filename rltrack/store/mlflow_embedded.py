@@ -17,6 +17,13 @@ from rltrack.store.files import DamagedFileError, read_json, write_json
 
 DATABASE = "mlflow.db"
 _STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def open_embedded(home: Path) -> str:
@@ -91,6 +98,15 @@ def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
             connection.executemany(statement, rows)
 
 
+def update_params(home: Path, run_id: str, params: Mapping[str, str]) -> None:
+    """MLflow's API has no such call."""
+    with _connect(home / DATABASE) as connection:
+        connection.executemany(
+            "UPDATE params SET value = ? WHERE key = ? AND run_uuid = ?",
+            [(value, key, run_id) for key, value in params.items()],
+        )
+
+
 @contextmanager
 def _connect(database: Path) -> Iterator[sqlite3.Connection]:
     """For one transaction."""
@@ -141,7 +157,7 @@ def _upgrade(database: Path, old_version: str) -> None:
 def _relocate(database: Path, old: str, new: str) -> None:
     """MLflow stores the artifacts' location as an absolute path."""
     with _connect(database) as connection:
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+        for table, column in _LOCATIONS:
             connection.execute(
                 f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                 f"WHERE substr({column}, 1, length(:old)) = :old",

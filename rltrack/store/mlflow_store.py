@@ -2,35 +2,44 @@
 
 import logging
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from rltrack.errors import InputError
 from rltrack.plugin.logger import RunInfo
 from rltrack.redaction import without_passwords
 from rltrack.store.files import read_json, share_file, write_json
 from rltrack.store.home import Home
+from rltrack.store.journal import Journal
+from rltrack.store.mlflow_description import DESCRIPTION, describe_run
 from rltrack.store.mlflow_embedded import (
     claim_id,
     delete_points,
     is_embedded,
     open_embedded,
     read_id,
+    update_params,
 )
+from rltrack.store.mlflow_models import MODEL, log_as_artifact, log_as_model, read_model
 from rltrack.store.mlflow_replace import PARENT, UID, copy_without
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    # MLflow would wait minutes for a server that is down. The journal lets us try again later.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
 }
 LINKS = "mlflow.json"
+_MOST_PARAMS_AT_ONCE = 100
 
 
 class MlflowStore:
@@ -38,11 +47,11 @@ class MlflowStore:
 
     def __init__(self, home: str | Path | None = None) -> None:
         configure_mlflow()
-        from mlflow import MlflowClient
+        from rltrack.store.mlflow_client import ImpatientClient
 
         self._home = Home(home).path
         self.uri = store_uri(self._home)
-        self.client: MlflowClient = MlflowClient(self.uri)
+        self.client: MlflowClient = ImpatientClient(self.uri)
 
     @staticmethod
     def destination(home: str | Path | None = None) -> str:
@@ -63,13 +72,45 @@ class MlflowStore:
 
     def log_artifact(self, run_id: str, path: Path, name: str) -> None:
         """In the home's own store it is a hard link, if the file system has them."""
-        if shares_disk(name) and not external_uri(self._home):
+        if not external_uri(self._home):
             own = self._home / "artifacts" / run_id / "artifacts"
             if self.client.get_run(run_id).info.artifact_uri == own.as_uri():
                 with suppress(OSError):
                     return share_file(path, own / name)
         folder = str(PurePosixPath(name).parent)
         return self.client.log_artifact(run_id, str(path), None if folder == "." else folder)
+
+    def log_params(self, run_id: str, params: Mapping[str, str]) -> None:
+        """A server keeps a param's first value, such as `steps` from before an extension."""
+        from mlflow.entities import Param
+
+        held = self.client.get_run(run_id).data.params
+        new = [Param(key, value) for key, value in params.items() if key not in held]
+        for first in range(0, len(new), _MOST_PARAMS_AT_ONCE):
+            batch = new[first : first + _MOST_PARAMS_AT_ONCE]
+            self.client.log_batch(run_id, params=batch, synchronous=True)
+        changed = {key: value for key, value in params.items() if held.get(key, value) != value}
+        if changed and not external_uri(self._home):
+            update_params(self._home, run_id, changed)
+
+    def log_model(self, run: RunInfo) -> None:
+        """The run's present model, unless that is there already. Earlier ones stay as they are."""
+        run_id = self.run_id(run)
+        with TemporaryDirectory() as scratch:
+            copy = shutil.copytree(run.folder / MODEL, Path(scratch, MODEL))
+            ids = {"model_uuid": str(read_model(copy).model_uuid)}
+            if run.kind == "study":  # its `model_uri` has no signature, and takes any numbers
+                ids["model_path"] = log_as_artifact(self.client, run_id, copy)
+            self._link(run, **ids, model_id=log_as_model(self.client, run_id, copy))
+
+    def describe(self, run: RunInfo, text: str) -> None:
+        """What a user has written in the description stays."""
+        describe_run(self.client, self.run_id(run), run, text)
+
+    def end(self, run: RunInfo, status: str) -> None:
+        """At the time when it really ended, however late this is."""
+        end_time = max(Journal(run.folder).last_time(), run.start_time)
+        self.client.set_terminated(self.run_id(run), status, int(end_time * 1000))
 
     def retract(self, run: RunInfo, steps: Mapping[str, int]) -> str:
         """Remove each metric's points from its step on. Returns the run's id, new on a server."""
@@ -92,7 +133,7 @@ class MlflowStore:
             **run.tags,
             UID: run.uid,
             "rltrack.kind": run.kind,
-            "mlflow.note.content": run.description,
+            DESCRIPTION: run.description,
         }
         if run.parent:
             tags[PARENT] = self.run_id(run.parent)
@@ -125,7 +166,12 @@ class MlflowStore:
 
 def shares_disk(artifact: str) -> bool:
     """A model may be registered, so its files must outlast any change to the run's."""
-    return not artifact.startswith("model/")
+    return not artifact.startswith(f"{MODEL}/")
+
+
+def is_about_deleted_run(error: Exception) -> bool:
+    """MLflow has no code of its own for a write to a run in its bin."""
+    return bool(re.search(r"The run \w+ must be in the 'active' state", str(error)))
 
 
 def configure_mlflow() -> None:

@@ -34,12 +34,6 @@ def choose_port(asked: int | None) -> int:
     raise InputError(f"Port {asked} is in use or not allowed. Choose another with --port.")
 
 
-def link(base: str, experiment_id: str | None, run_id: str | None = None) -> str:
-    # Without the workflow type, the UI opens on an empty page for generative AI.
-    page = f"/{experiment_id}/runs{f'/{run_id}' if run_id else ''}" if experiment_id else ""
-    return f"{base.rstrip('/')}/#/experiments{page}?workflowType=machine_learning"
-
-
 @contextmanager
 def serve(store_uri: str, port: int, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     """A server that answers by the time the block starts. Its log goes in `folder`."""

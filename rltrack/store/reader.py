@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 RECORD = "record.json"
 TRIALS = "trials.json"
-MODEL = "model"
 EPISODES = "episodes.monitor.csv"
 
 NAME = "rltrack.name"

@@ -6,14 +6,15 @@ from contextlib import suppress
 
 from rltrack.errors import InputError
 from rltrack.store.journal import Event, Journal
-from rltrack.store.reader import EPISODES, MODEL, RunReader
+from rltrack.store.mlflow_models import MODEL_FILE
+from rltrack.store.reader import EPISODES, RunReader
 from rltrack.tracking.cursor import CURSORS, Cursor
 from rltrack.tracking.episodes import MOST_POINTS
 from rltrack.tracking.writer import JOURNAL_CUT, amend_record
 
 _ARTIFACTS = (
     *("config.yaml", "run.log", EPISODES, "best.yaml", "trials.csv", "report.html"),
-    *("checkpoints/[!.]*", "videos/[!.]*", "plots/[!.]*", f"{MODEL}/**/*"),
+    *("checkpoints/[!.]*", "videos/[!.]*", "plots/[!.]*", MODEL_FILE),
     "artifacts/**/[!.]*",
 )
 

@@ -112,6 +112,8 @@ class OwnRun:
         atexit.unregister(self._finish_at_exit)
         with self._cleanup:
             self._metrics.log_held_back()
+            if (score := self._episodes.rolling_return) is not None:
+                self.writer.metrics(self.steps, {"score": score})
             self._plot()
             self._episodes.close()
             self.writer.finish(*_ending(error))

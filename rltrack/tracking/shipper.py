@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rltrack.errors import describe
-from rltrack.plugin.logger import Histogram, Logger, MediaLogger, Picture, Point
+from rltrack.plugin.logger import Histogram, LiveLogger, Logger, MediaLogger, Picture, Point
 from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
+from rltrack.store.mlflow_store import is_about_deleted_run
 from rltrack.store.reader import RECORD, RunReader, child_folders
 from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.recipient import Recipient
@@ -23,6 +25,8 @@ class Shipper:
     def __init__(self, root: Path, recipient: Recipient) -> None:
         self.recipient = recipient
         self.failure: str | None = None
+        self.deleted: set[Path] = set()
+        """Runs in MLflow's bin. Their journals wait until they are restored."""
         self._root = root
         self._offsets: dict[Path, int] = {}
         self._refused: dict[Path, str] = {}
@@ -43,11 +47,17 @@ class Shipper:
             )
         self.failure = failures[0] if failures else None
 
+    def sample(self) -> None:
+        if isinstance(logger := self._loggers.get(self._root), LiveLogger) and not self.failure:
+            with suppress(Exception):  # an outage is reported by the next delivery
+                logger.sample()
+
     def finish(self) -> None:
         """Catch up for the last time, offering once more the artifacts that were refused."""
         for folder in list(self._refused):
             self._rewind(folder)
         self._settled.clear()
+        self.deleted.clear()
         self.catch_up()
 
     def _rewind(self, folder: Path) -> None:
@@ -62,14 +72,17 @@ class Shipper:
             return
         try:
             has_ended = read_json(folder / RECORD)["status"] != "RUNNING"
-            self._deliver(folder)
+            if folder not in self.deleted:
+                self._deliver(folder)
         except Exception as error:
             self._rewind(folder)
-            failures.append(describe(error))
-            return
+            if not is_about_deleted_run(error):
+                failures.append(describe(error))
+                return
+            self.deleted.add(folder)
         for child in child_folders(folder):
             self._visit(child, failures)
-        if has_ended and not failures:
+        if has_ended and not failures and folder not in self.deleted:
             self._settled[folder] = self._offsets[folder]
 
     def _deliver(self, folder: Path) -> None:
@@ -86,7 +99,7 @@ class Shipper:
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:
-                if event["event"] not in _UPLOADS:
+                if event["event"] not in _UPLOADS or is_about_deleted_run(error):
                     raise
                 # Metrics and the status need not wait for it.
                 self._refused.setdefault(folder, describe(error))

@@ -27,6 +27,7 @@ def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     def follow(shipper: Shipper) -> None:
         while not done.wait(shipper.recipient.interval):
             shipper.catch_up()
+            shipper.sample()
         shipper.finish()
 
     threads = [threading.Thread(target=follow, args=[one], daemon=True) for one in shippers]
@@ -41,6 +42,11 @@ def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
         with suppress(OSError):  # it never started, or the disk is full
             note_attempts(RunReader.read(root))
         for shipper in shippers:
+            if shipper.deleted:
+                logging.getLogger("rltrack").warning(
+                    "Deleted in MLflow, and logged there only once restored and synced: %s",
+                    ", ".join(sorted(str(one.relative_to(root.parent)) for one in shipper.deleted)),
+                )
             if shipper.failure:
                 logging.getLogger("rltrack").warning(
                     "The %s logger is behind. Send it the rest with: rltrack sync %s",

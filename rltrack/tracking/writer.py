@@ -25,6 +25,7 @@ JOURNAL_CUT = "journal_cut"
 """In a summary: that the journal once lost its end."""
 
 _LOG = "run.log"
+_TOTALS = ("steps", "tune.trials", "tune.budget")  # the params that an extension changes
 
 
 class RunWriter:
@@ -69,6 +70,10 @@ class RunWriter:
             }
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
             write_json(folder / RECORD, data | {"place": str(folder)})
+        else:
+            info = read_json(folder / RECORD)["info"]
+            info["params"] |= {key: params[key] for key in _TOTALS if key in params}
+            amend_record(folder, info=info)
         return cls(folder)
 
     def reader(self) -> RunReader:
@@ -147,13 +152,14 @@ class RunWriter:
         """Keep results where they can be read without going through the journal."""
         amend_record(self.folder, summary=read_json(self.folder / RECORD)["summary"] | facts)
 
-    def finish(self, status: Status, error: str | None = None) -> None:
+    def finish(self, status: Status, error: str | None = None, at: float | None = None) -> None:
+        """`at` is when it ended, if that was not just now."""
         error = redact(error) if error else None
         if self._repeat and (unconfirmed := self._repeat.unconfirmed()):
             self._retract(unconfirmed)
         self.note(f"{status}: {error}" if error else status)
         self.artifact(_LOG)
-        self._journal.append({"event": "finish", "status": status, "error": error})
+        self._journal.append(_finish_event(status, error, at or time.time()))
         amend_record(self.folder, status=status, error=error)
 
     def _new_media(self, kind: str, key: str, step: int) -> Event | None:
@@ -183,9 +189,27 @@ def amend_record(folder: Path, **changes: Any) -> None:
     write_json(folder / RECORD, read_json(folder / RECORD) | changes)
 
 
+def add_to_ended(
+    run: RunReader, metrics: Mapping[str, float], tags: Mapping[str, str], facts: Mapping[str, Any]
+) -> None:
+    """Log what became known after the run's end. Its status and its duration stay."""
+    journal = Journal(run.folder)
+    ended_at = journal.last_time()
+    if metrics:
+        journal.append({"event": "metrics", "step": 0, "time": time.time(), "values": metrics})
+    journal.append({"event": "tags", "tags": tags})
+    journal.append(_finish_event(run.status, run.error, ended_at))
+    amend_record(run.folder, summary=run.summary | dict(facts))
+
+
 def close_abandoned(run: RunReader, status: Status, reason: str) -> None:
     """End the records, at and under `run`, whose process died before it could."""
     for child in run.children():
         close_abandoned(child, status, reason)
     if run.status == "RUNNING":
-        RunWriter(run.folder).finish(status, reason)
+        last_sign_of_life = max(Journal(one.folder).last_time() for one in run.family())
+        RunWriter(run.folder).finish(status, reason, last_sign_of_life or run.info.start_time)
+
+
+def _finish_event(status: Status, error: str | None, at: float) -> Event:
+    return {"event": "finish", "status": status, "error": error, "time": round(at, 3)}

@@ -15,6 +15,7 @@ from rltrack.training.callbacks.final import FinalTest, Video
 from rltrack.training.callbacks.metrics import EngineFacts, Episodes, Health, MeanMetrics, Metrics
 from rltrack.training.callbacks.plots import Plots
 from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, WarmStart
+from rltrack.training.callbacks.results import BestWeights, Results
 from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.group import Group
@@ -44,6 +45,7 @@ class Training:
         engine = EagerEngine(learners) if is_eager else CompiledEngine(learners, writers.say)
         self.group = Group(job, writers, members, engine)
         self.checkpointing = Checkpointing(checkpoints, plan)
+        self._best_weights = BestWeights(config.eval.every)
 
         saved = state["members"] if state else [None] * len(members)
         of_members = [
@@ -56,6 +58,8 @@ class Training:
             MeanEvaluation(config.eval.every),
             *([Pruning(judge, config.eval.every)] if judge else []),
             self.checkpointing,
+            self._best_weights,
+            Results(),
             Plots(),
         ]
         self.trainer = Trainer(engine, of_members, [Schedule(self.group, of_group)])
@@ -63,6 +67,7 @@ class Training:
 
     def checkpoint(self) -> None:
         self.checkpointing.save(self.group)
+        self._best_weights.log(self.group)
 
 
 def _new_members(job: Job, plan: Plan, writers: Writers, cleanup: ExitStack) -> list[Member]:

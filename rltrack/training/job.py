@@ -79,10 +79,8 @@ class Job(BaseModel, frozen=True):
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""
         started = [folder for folder in self.seed_folders() if (folder / RECORD).exists()]
-        return (
-            Checkpoints(self.folder).exist()
-            or self.has_best_weights()
-            or any("steps" in RunReader.read(folder).summary for folder in started)
+        return Checkpoints(self.folder).exist() or any(
+            "steps" in RunReader.read(folder).summary for folder in started
         )
 
     def has_best_weights(self) -> bool:
@@ -113,7 +111,7 @@ class Job(BaseModel, frozen=True):
             kind=kind,
             experiment=experiment_of(config),
             description=f"{headline(config)}, {whose}. {self.description}".strip(),
-            params=params_of(config.as_params())
+            params=params_of(config.as_params() | {"steps": self.total_steps})
             | dotted(config.references.fingerprints(), "variables."),
             tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
         )

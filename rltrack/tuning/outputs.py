@@ -1,14 +1,16 @@
 """The artifacts of a study: best.yaml, trials.csv, plots, a report, and the winner as a model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
 import pandas as pd
 
-from rltrack.analysis.study_report import describe_study, study_page
-from rltrack.analysis.trials import trial_folder, trials_frame
+from rltrack.analysis.run_score import score_of
+from rltrack.analysis.study_markdown import study_markdown
+from rltrack.analysis.study_report import study_page
+from rltrack.analysis.trials import Row, trial_folder, trials_frame
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media import study_figures
@@ -18,13 +20,15 @@ from rltrack.media.files import write_text
 from rltrack.media.text import csv_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
+from rltrack.store.mlflow_description import DESCRIPTION
 from rltrack.store.mlflow_run import REPRESENTATIVE
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.plots import log_plots, optional
+from rltrack.tracking.videos import log_median_videos
+from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.confirmation import Verdict
 from rltrack.tuning.study import Study
-
-_DESCRIPTION = "mlflow.note.content"
+from rltrack.tuning.trial_facts import log_trial_facts
 
 
 def log_outputs(
@@ -41,14 +45,12 @@ def log_outputs(
 
     number = verdict.winner["number"]
     writer.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
-    figures = {f"winner/{k}": v for k, v in verdict.winner.items() if isinstance(v, float)}
-    writer.metrics(len(rows), figures)
+    _log_scores(writer, rows, verdict.winner)
 
     representative = RunReader.read(writer.folder / verdict.folder)
-    writer.tags(
-        {REPRESENTATIVE: representative.info.uid, _DESCRIPTION: describe_study(writer.reader())}
-    )
+    writer.tags({REPRESENTATIVE: representative.info.uid})
     seeds = representative.seeds()
+    log_median_videos(writer, seeds)
     threshold = seeds[0].summary.get("threshold") if seeds else None
     log_plots(writer, seeds, study.definition.base.stop.window, threshold)
     with optional(writer, "the study's plots"):
@@ -58,6 +60,22 @@ def log_outputs(
         writer.artifact("report.html")
     with optional(writer, "the winner's MLflow model"):
         log_model(writer, choose_checkpoint(representative, "best"))
+    writer.tags({DESCRIPTION: study_markdown(writer.reader())})
+
+
+def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:
+    for row in rows:
+        log_trial_facts(writer.folder, row, is_winner=row["number"] == winner["number"])
+    study = writer.reader()
+    figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
+    earlier = study.metrics()
+    if "winner/difference" in earlier and winner["number"] is None:
+        figures["winner/difference"] = 0
+    if (score := score_of(study)) is not None:
+        figures["score"] = score
+    # MLflow shows the value at the highest step, and an extension need not have added a trial.
+    used = [series.index[-1] for key, series in earlier.items() if key in figures]
+    writer.metrics(max(len(rows), max(used, default=0) + 1), figures)
 
 
 def _log_plots(

@@ -42,6 +42,10 @@ def artifacts(client, run_id, path=None):
     return {n for f in found for n in (artifacts(client, run_id, f.path) if f.is_dir else [f.path])}
 
 
+def metric_names(run):
+    return {key for key in run.data.metrics if not key.startswith("system/")}
+
+
 def history(client, run_id, key):
     return {point.step: point.value for point in client.get_metric_history(run_id, key)}
 
@@ -77,13 +81,17 @@ def test_a_group_is_a_parent_with_everything_under_each_seed(mlflow, tmp_path):
     assert seed.data.tags["mlflow.parentRunId"] == result.run_id
     assert seed.data.tags["rltrack.command"]
     assert {"agent.hidden": "[8]", "buffer.n_step": "1"}.items() <= seed.data.params.items()
-    assert set(seed.data.metrics) == SEED_METRICS
+    assert metric_names(seed) == SEED_METRICS
     assert artifacts(mlflow, seed.info.run_id) == SEED_ARTIFACTS
     assert_all_arrived(mlflow, result)
 
     first, second = (history(mlflow, one, "eval/return_mean") for one in result.runs.run_id)
     means = {step: (first[step] + second[step]) / 2 for step in (0, 100, 200)}
     assert history(mlflow, result.run_id, "eval/return_mean") == means
+    assert parent.data.metrics["score"] == result.runs.final_return.mean()
+    assert {"videos/best.mp4", "videos/final.mp4"} <= artifacts(mlflow, result.run_id)
+    median = result.runs.sort_values("final_return", kind="stable").seed.iloc[0]
+    assert parent.data.tags["rltrack.video_seed"] == str(median)
     video = mlflow.download_artifacts(seed.info.run_id, "videos/final.mp4", str(tmp_path))
     assert count_frames_and_secs(video)[0] == result.runs.final_return[1] + 1
 
@@ -175,7 +183,7 @@ def test_sync_rebuilds_a_store_that_was_deleted(lost, mlflow, home, no_plots, cl
         runs = store.execute("SELECT run_uuid, status FROM runs").fetchall()
         keys = store.execute("SELECT key FROM latest_metrics").fetchall()
     assert runs == [(cli("runs", "mine", "--json").data["run_id"], "FINISHED")]
-    assert {key for (key,) in keys} == SEED_METRICS
+    assert {key for (key,) in keys} == {*SEED_METRICS, "score"}
 
 
 def test_the_store_is_backed_up_before_another_mlflow_opens_it(mlflow, home):
@@ -190,7 +198,7 @@ def test_a_refused_artifact_holds_up_nothing_else(mlflow, home, no_plots, cli):
     (home / "artifacts").write_text("a file is in the folder's way")
     result = small()
     run = mlflow.get_run(result.run_id)
-    assert (run.info.status, set(run.data.metrics)) == ("FINISHED", SEED_METRICS)
+    assert (run.info.status, metric_names(run)) == ("FINISHED", {*SEED_METRICS, "score"})
     cli("sync", code=1)
     (home / "artifacts").unlink()
     cli("sync")

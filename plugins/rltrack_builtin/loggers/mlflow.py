@@ -1,24 +1,23 @@
 import json
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from PIL import Image
 
-from rltrack import Histogram, MediaLogger, MlflowStore, Picture, Point
+from rltrack import Histogram, LiveLogger, MediaLogger, MlflowStore, Picture, Point
 from rltrack_builtin.loggers import mlflow_images
 from rltrack_builtin.loggers.mlflow_keys import Names
+from rltrack_builtin.loggers.mlflow_system import SystemMonitor
 
-# MLflow's limits.
-_MOST_PARAMS_AT_ONCE = 100
-_LONGEST_VALUE = 5000
-
+_LONGEST_VALUE = 5000  # MLflow's limit
+_DESCRIPTION, _ERROR, _PRUNED = "mlflow.note.content", "rltrack.error", "rltrack.pruned"
 _SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 
 
-class MlflowLogger(MediaLogger):
+class MlflowLogger(MediaLogger, LiveLogger):
     """Logs to the home folder's MLflow store, or to the server in MLFLOW_TRACKING_URI."""
 
     @classmethod
@@ -32,13 +31,16 @@ class MlflowLogger(MediaLogger):
         self.tag_names = Names(self.run.folder / "mlflow.tags.json")
         self.image_names = Names(self.run.folder / "mlflow.images.json")
         self.shows_images = False
-        from mlflow.entities import Param  # after the store has turned telemetry off
-
         names = Names().of(self.run.params)
-        params = (Param(names[key], _text(value)) for key, value in self.run.params.items())
-        while batch := list(islice(params, _MOST_PARAMS_AT_ONCE)):
-            self.client.log_batch(self.run_id, params=batch, synchronous=True)
+        params = {names[key]: _text(value) for key, value in self.run.params.items()}
+        self.store.log_params(self.run_id, params)
         self.client.update_run(self.run_id, status="RUNNING")
+        if self._has_tag(_ERROR):  # from before a resume
+            self.client.delete_tag(self.run_id, _ERROR)
+
+    def sample(self) -> None:
+        if points := self._system.due_points():
+            self.metrics(points)
 
     def metrics(self, points: Sequence[Point]) -> None:
         from mlflow.entities import Metric
@@ -59,11 +61,16 @@ class MlflowLogger(MediaLogger):
         from mlflow.entities import RunTag
 
         names = self.tag_names.of(tags)
-        batch = [RunTag(names[key], _text(value)) for key, value in tags.items()]
+        batch = [RunTag(names[key], _text(tags[key])) for key in tags if key != _DESCRIPTION]
         self.client.log_batch(self.run_id, tags=batch, synchronous=True)
+        if _DESCRIPTION in tags:
+            self.store.describe(self.run, tags[_DESCRIPTION])
 
     def artifact(self, path: Path, name: str) -> None:
-        self.store.log_artifact(self.run_id, path, name)
+        if name == "model/MLmodel":
+            self.store.log_model(self.run)
+        elif not name.startswith("model/"):  # those go with their MLmodel
+            self.store.log_artifact(self.run_id, path, name)
 
     def picture(self, picture: Picture) -> None:
         with Image.open(picture.path) as image:
@@ -81,10 +88,17 @@ class MlflowLogger(MediaLogger):
 
     def finish(self, status: str, error: str | None) -> None:
         if error:
-            self.tags({"rltrack.error": error[-_LONGEST_VALUE:]})
-        elif "rltrack.error" in self.client.get_run(self.run_id).data.tags:
-            self.client.delete_tag(self.run_id, "rltrack.error")  # from before a resume
-        self.client.set_terminated(self.run_id, status)
+            self.tags({_ERROR: error[-_LONGEST_VALUE:]})
+        # The UI shows KILLED as an error, which being pruned is not.
+        is_pruned = status == "KILLED" and not error and self._has_tag(_PRUNED)
+        self.store.end(self.run, "FINISHED" if is_pruned else status)
+
+    @cached_property
+    def _system(self) -> SystemMonitor:
+        return SystemMonitor(self.run.start_time)
+
+    def _has_tag(self, key: str) -> bool:
+        return key in self.client.get_run(self.run_id).data.tags
 
     def _show(self, image: Image.Image, key: str, step: int) -> None:
         name = self.image_names.of([key])[key]

@@ -50,8 +50,10 @@ class FinalTest(Observer[Member]):
                 f"{name}_return": fmean(episode.score for episode in policy.episodes[:count])
                 for name, policy in self.policies.items()
             }
-            run.log({f"test/{name}": value for name, value in returns.items()})
-            run.log(from_info := info_metrics(final.episodes[:count], "test/"))
+            from_info = info_metrics(final.episodes[:count], "test/")
+            is_pruned = run.step < run.total_steps and run.stop_reason is None
+            if not is_pruned:  # or it would pass for complete
+                run.log({f"test/{name}": value for name, value in returns.items()} | from_info)
             run.writer.summarize(**returns, success_rate=from_info.get(f"test/{SUCCESS}"))
 
 
