@@ -76,6 +76,7 @@ class EnvConfig(Options):
     id: str = option(..., "A Gymnasium id, package:Factory, ./file.py:Factory or unity:PATH")
     n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
     subprocesses: bool = option(False, "Step each copy in a process of its own")
+    exclusive: bool | None = option(None, "Only one instance may exist at a time; null finds out")
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
     normalize_obs: bool = option(False, "Standardize observations by their running statistics")
@@ -103,6 +104,20 @@ class EnvConfig(Options):
         wrappers = data["wrappers"] if isinstance(data.get("wrappers"), list) else []
         names = [data.get("id"), *(one.get("name") for one in wrappers if isinstance(one, dict))]
         return data | {"import_paths": folders_of(str(name).rpartition(":")[0] for name in names)}
+
+    @model_validator(mode="after")
+    def _can_be_exclusive(self) -> Self:
+        if self.exclusive and (clash := self.clashes_with_exclusive()):
+            raise ValueError(f"should not have {clash}, since env.exclusive allows one instance")
+        return self
+
+    def clashes_with_exclusive(self) -> str:
+        keys = {"n_envs": 1, "subprocesses": False, "fresh_episodes": False}
+        return " or ".join(
+            f"env.{key}={str(getattr(self, key)).lower()}"
+            for key, allowed in keys.items()
+            if getattr(self, key) != allowed
+        )
 
     @field_validator("python")
     @classmethod

@@ -22,6 +22,11 @@ def fit_arguments(maker: Callable[..., Any], arguments: dict[str, Any]) -> dict[
     }
 
 
+def takes_argument(maker: Callable[..., Any], name: str) -> bool:
+    parameters = _parameters(maker)
+    return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
 def _parameters(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """A class that takes `**kwargs` is taken to hand them to its base."""
     layers = maker.__mro__ if isinstance(maker, type) else [maker]

@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,8 @@ class Envs:
     """It owns arrays with a row for each stream, and each copy's adapter fills its own rows.
 
     An env is reset as its episode ends. With `expects_calls`, that waits until `obs` is next read,
-    so that a call made in between sees the episode that ended, and shapes the one to come.
+    so that a call made in between sees the episode that ended, and shapes the one to come. It also
+    waits under `env.exclusive`, where others use the env meanwhile.
     """
 
     def __init__(
@@ -28,7 +31,7 @@ class Envs:
     ) -> None:
         self.replayed_exactly = True
         self._config = config
-        self._resets_at_once = not expects_calls
+        self._resets_at_once = not (expects_calls or config.exclusive)
         self._rngs = rng.spawn(config.n_envs)
         self._playthroughs = [Playthrough() for _ in self._rngs]
         self._calls = bytearray()
@@ -36,6 +39,10 @@ class Envs:
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs
         """Whether a stream may end before its episode does."""
+
+    @property
+    def is_mid_episode(self) -> bool:
+        return not all(adapter.is_over for adapter in self._adapters)
 
     @property
     def obs(self) -> np.ndarray:
@@ -65,8 +72,13 @@ class Envs:
             subprocess.start_step(actions[rows])
         moved, episodes = [], []
         for copy, rows in enumerate(self._rows):
+            adapter = self._adapters[copy]
+            if self._is_vector:
+                moved.append(adapter.step(actions[rows]))
+                episodes += [replace(one, env=rows.start + one.env) for one in adapter.ended or ()]
+                continue
             moved.append(self._advance(copy, actions[rows]))
-            if self._adapters[copy].is_over:
+            if adapter.is_over:
                 episodes.append(self._end_episode(copy))
         transitions = {
             **decision,
@@ -91,7 +103,7 @@ class Envs:
         results = [adapter.call(call) for adapter in self._adapters]
         self._calls += call
         for playthrough in self._playthroughs:
-            playthrough.calls_after[len(playthrough.actions)] = len(self._calls)
+            playthrough.calls_after[playthrough.ticks] = len(self._calls)
         return results
 
     def state_dict(self) -> dict[str, Any]:
@@ -113,8 +125,9 @@ class Envs:
         self.replayed_exactly = all(exact)
 
     def close(self) -> None:
-        for adapter in self._adapters:
-            adapter.close()
+        with ExitStack() as stack:  # all of them, even if one fails or is interrupted
+            for adapter in self._adapters:
+                stack.callback(adapter.close)
 
     def _open(self) -> None:
         config = self._config
@@ -127,6 +140,7 @@ class Envs:
             if self._resets_at_once:
                 self._begin_episode(copy)
         self._wait()
+        self._is_vector = self._adapters[0].ended is not None
         each = [adapter.columns for adapter in self._adapters]
         self._columns = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
         self._streams, size = np.arange(len(self._columns["obs"])), len(each[0]["obs"])
@@ -171,7 +185,9 @@ class Envs:
         return {
             "rng": self._rngs[copy].bit_generator.state,
             "seed": played.seed,
-            "actions": np.array(played.actions),
+            "actions": played.actions,
+            # A robot is not driven blindly through old actions.
+            "can_replay": played.is_whole and not (self._is_vector or self._config.exclusive),
             "calls_before": played.calls_before,
             "calls_after": dict(played.calls_after),
             # These tell whether a replay has arrived at the same place.
@@ -183,6 +199,8 @@ class Envs:
     def _replay(self, copy: int, saved: dict[str, Any]) -> bool:
         """Repeat the earlier calls, then the episode with its own. True if it goes as it did."""
         self._rngs[copy].bit_generator.state = saved["rng"]
+        if not saved.get("can_replay", True):
+            return self._start_afresh(copy, saved)
         played = Playthrough(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
         self._playthroughs[copy], adapter = played, self._adapters[copy]
         done = 0
@@ -207,6 +225,14 @@ class Envs:
             and np.array_equal(adapter.columns["obs"], saved["obs"])
             and played.returns == saved["returns"]
         )
+
+    def _start_afresh(self, copy: int, saved: dict[str, Any]) -> bool:
+        """True if no episode is lost by that."""
+        if self._calls:
+            self._adapters[copy].call(bytes(self._calls))
+        if self._resets_at_once:
+            self._begin_episode(copy)
+        return saved["is_over"]
 
 
 def _with_no_calls(state: dict[str, Any]) -> dict[str, Any]:

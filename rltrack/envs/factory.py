@@ -2,14 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv
 
 from rltrack.config.env_imports import (
     explain_missing_module,
@@ -18,11 +19,12 @@ from rltrack.config.env_imports import (
 )
 from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.schema import EnvConfig, Wrapper
-from rltrack.envs import atari
+from rltrack.envs import atari, exclusive
 from rltrack.envs.adapters.gymnasium import GymnasiumAdapter
 from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
-from rltrack.envs.adapters.python import old_api
-from rltrack.envs.arguments import fit_arguments
+from rltrack.envs.adapters.python import Remake, close_env, old_api
+from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
+from rltrack.envs.arguments import fit_arguments, takes_argument
 from rltrack.envs.failures import EnvError, explain_failure
 from rltrack.envs.unity.world import UnityAdapter
 from rltrack.envs.world import World
@@ -44,14 +46,15 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
         return UnityAdapter(config, fresh_episodes=config.fresh_episodes or render)
     if config.python:
         raise InputError("env.python is only for a Unity build. Leave it out.")
+    if config.exclusive:  # the one instance must serve for the videos too
+        render = "render_mode" not in config.kwargs
     make = partial(_make_wrapped, config, render)
-    with blaming_the_env(config, "could not be made"):
-        env = make()
-        remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).mro())
-        remake = make if config.fresh_episodes or remembers else None
-        return (GymnasiumAdapter if isinstance(env, gymnasium.Env) else PettingZooAdapter)(
-            config, env, remake
-        )
+    with blaming_the_env(config, "could not be made"), ExitStack() as if_refused:
+        env = exclusive.borrow(config, make) if config.exclusive else make()
+        if_refused.callback(close_env, env, config)
+        world = _adapter_for(env)(config, env, _remake_for(env, config, render))
+        if_refused.pop_all()
+        return world
 
 
 @contextmanager
@@ -73,11 +76,29 @@ def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
         raise InputError(f"The env {name} {problem}: {reason}") from as_cause(error)
 
 
+def _adapter_for(env: Any) -> Callable[[EnvConfig, Any, Remake], World]:
+    if isinstance(env, VectorEnv):  # first, as an envpool is both
+        return VectorAdapter
+    return GymnasiumAdapter if isinstance(env, gymnasium.Env) else PettingZooAdapter
+
+
+def _remake_for(env: Any, config: EnvConfig, render: bool) -> Remake:
+    def with_seed(seed: int) -> Any:
+        kwargs = config.kwargs | {"seed": seed}
+        return _make_wrapped(config.model_copy(update={"kwargs": kwargs}), render)
+
+    if is_envpool(env) and "seed" not in config.kwargs:  # it takes a seed only as it is made
+        return with_seed if takes_argument(load_reference(config.id), "seed") else None
+    remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).__mro__)
+    is_remade = config.fresh_episodes or (remembers and not config.exclusive)
+    return (lambda _: _make_wrapped(config, render)) if is_remade else None
+
+
 def _make_wrapped(config: EnvConfig, render: bool) -> Any:
     env = _make_for_rendering(config) if render else _make_env(config, config.kwargs)
     _check_kind(env, short_name(config.id))
     for wrapper in config.wrappers:
-        wrap = _wrapper_class(wrapper)
+        wrap = _wrapper_class(wrapper, is_vector=isinstance(env, VectorEnv))
         env = wrap(env, **fit_arguments(wrap, wrapper.model_extra or {}))
         _check_kind(env, f"The wrapper {short_name(wrapper.name)}")
     return env
@@ -92,7 +113,8 @@ def _make_for_rendering(config: EnvConfig) -> Any:
             if "render_mode" not in str(error):
                 raise
     env = _make_env(config, config.kwargs)
-    env.unwrapped.render_mode = "rgb_array"
+    with suppress(AttributeError):
+        env.unwrapped.render_mode = "rgb_array"
     return env
 
 
@@ -111,15 +133,14 @@ def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
 
 def _check_kind(env: Any, maker: str) -> None:
     pettingzoo = sys.modules.get("pettingzoo")  # which any of its envs has imported
-    if isinstance(env, gymnasium.Env) or (pettingzoo and isinstance(env, pettingzoo.ParallelEnv)):
+    is_parallel = pettingzoo and isinstance(env, pettingzoo.ParallelEnv)
+    if is_parallel or isinstance(env, gymnasium.Env | VectorEnv):
         return
     if pettingzoo and isinstance(env, pettingzoo.AECEnv):
         raise InputError(
             f"{maker} made a PettingZoo env whose agents take turns. Only the Parallel API is "
             "supported: name its parallel_env instead."
         )
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError(f"{maker} made a vector env. Make a single one, and set env.n_envs.")
     if hasattr(env, "reset") and hasattr(env, "step"):
         raise old_api(f"{type(env).__name__} is not a gymnasium.Env")
     raise InputError(
@@ -127,7 +148,7 @@ def _check_kind(env: Any, maker: str) -> None:
     )
 
 
-def _wrapper_class(wrapper: Wrapper) -> Any:
+def _wrapper_class(wrapper: Wrapper, *, is_vector: bool) -> Any:
     if own := _BUILT_IN_INSTEAD.get(short_name(wrapper.name)):
         raise InputError(
             f"The statistics of {short_name(wrapper.name)} would be neither saved nor shared with "
@@ -135,7 +156,11 @@ def _wrapper_class(wrapper: Wrapper) -> Any:
         )
     if is_reference(wrapper.name):
         return load_reference(wrapper.name)
-    if wrapper.name not in gymnasium.wrappers.__all__:
-        hint = suggest(wrapper.name, gymnasium.wrappers.__all__)
-        raise InputError(f"Gymnasium has no wrapper {wrapper.name!r}. {hint}")
-    return getattr(gymnasium.wrappers, wrapper.name)
+    module = gymnasium.wrappers.vector if is_vector else gymnasium.wrappers
+    if wrapper.name not in module.__all__:
+        what, hint = (
+            "vector wrapper" if is_vector else "wrapper",
+            suggest(wrapper.name, module.__all__),
+        )
+        raise InputError(f"Gymnasium has no {what} {wrapper.name!r}. {hint}")
+    return getattr(module, wrapper.name)

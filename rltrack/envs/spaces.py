@@ -149,6 +149,15 @@ class Observations:
     def blank(self, count: int) -> np.ndarray:
         return np.zeros((count, *self.shape), np.uint8 if self.is_image else np.float32)
 
+    def is_sound_batch(self, batch: Any, count: int) -> bool:
+        """A quick check of a plain Box. If it fails, `encode` has the last word on each row."""
+        leaf = self.leaves[0]
+        if not (isinstance(self.space, spaces.Box) and isinstance(batch, np.ndarray)):
+            return False
+        if batch.shape != (count, *leaf.shape) or batch.dtype != self.space.dtype:
+            return False
+        return self.is_image or bool(np.isfinite(batch).all())
+
     def encode_batch(self, batches: Sequence[Any], xp: ModuleType = np) -> Any:
         """`batches` has one for each of `leaves`."""
         if self.is_image:

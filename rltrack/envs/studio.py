@@ -36,9 +36,10 @@ class Studio:
 
     @contextmanager
     def world(self, config: EnvConfig) -> Iterator["World | FilmedWorld"]:
-        """The env, made for rendering. A Unity build has its own process already."""
+        """The env, made for rendering. A Unity build and an exclusive env stay where they are."""
         with self.kept_open(), ExitStack() as stack:
-            remote = None if is_unity(config.id) else stack.enter_context(self._remote(config))
+            stays = is_unity(config.id) or config.exclusive
+            remote = None if stays else stack.enter_context(self._remote(config))
             yield remote or stack.enter_context(closing(make_world(config, render=True)))
 
     @contextmanager

@@ -14,6 +14,7 @@ from rltrack.envs.info import InfoTally, mean_metrics
 from rltrack.envs.masks import MaskReader
 from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError
+from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
 
 
@@ -36,6 +37,8 @@ class World(ABC):
     """The env ends every episode by itself within so many steps."""
     threshold: float | None = None
     fps: float = 30
+    ended: list[Episode] | None = None
+    """Of a vector env, whose streams play episodes of their own: those that the last step ended."""
 
     def __init__(
         self, config: EnvConfig, observations: Observations, actions: Actions, n_streams: int = 1
@@ -71,6 +74,13 @@ class World(ABC):
     def metrics(self) -> Mapping[str, float]:
         """From the `info` of the episode so far."""
         return mean_metrics(tally.metrics() for tally in self._tallies.values())
+
+    def plain_actions(self) -> np.ndarray:
+        """Legal ones, for trying the env out: the first choice, or the middle of the range."""
+        if self.actions.kind == "continuous":
+            return np.zeros((self.n_streams, self.actions.size), np.float32)
+        everything = np.ones((self.n_streams, self.actions.mask_size), bool)
+        return self.actions.first_legal(self.columns.get("action_mask", everything))
 
     def check(self) -> None:
         """Raise if a first step shows that the env breaks its API."""

@@ -11,12 +11,13 @@ import numpy as np
 
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
+from rltrack.envs.adapters.vector import VectorAdapter
 from rltrack.envs.factory import make_world
 from rltrack.envs.info import mean_metrics
 from rltrack.envs.studio import STUDIO, FilmedWorld
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
-from rltrack.plugin.episode import named_for_logging
+from rltrack.plugin.episode import Episode, named_for_logging
 
 Actor: TypeAlias = Callable[..., np.ndarray]
 """From observations, and their action masks if the env has any, to actions."""
@@ -38,14 +39,20 @@ class Played(NamedTuple):
 def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]:
     """An episode for each seed, side by side so that the policy sees batches.
 
-    Each is in a new env, because a reused one may remember its past.
+    Each is in a new env, because a reused one may remember its past. An exclusive env and a
+    vector env are made once.
     """
-    played = []
+    played: list[Played] = []
     at_once = 1 if is_unity(config.env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
-    for first in range(0, len(seeds), at_once):
+    while rest := seeds[len(played) :]:
         with ExitStack() as stack:
-            group = seeds[first : first + at_once]
-            worlds = {seed: stack.enter_context(closing(make_world(config.env))) for seed in group}
+            first = stack.enter_context(closing(make_world(config.env)))
+            if isinstance(first, VectorAdapter):
+                return _play_vector(policy, first, seeds, config.eval.max_steps)
+            if config.env.exclusive:
+                return [_play_together(policy, {n: first}, config.eval.max_steps)[0] for n in seeds]
+            others = [stack.enter_context(closing(make_world(config.env))) for _ in rest[1:at_once]]
+            worlds = dict(zip(rest, [first, *others], strict=False))
             played += _play_together(policy, worlds, config.eval.max_steps)
     return played
 
@@ -66,7 +73,7 @@ def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Pat
                 for tick in range(episode.ticks):
                     if tick % stride == 0:
                         yield world.render()
-                    world.step(policy(*_what_is_seen([world])))
+                    world.step(_choose(policy, [world]))
                     if world.is_over:
                         break
                 yield world.render()
@@ -74,9 +81,33 @@ def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Pat
         write_video(path, frames(), max(world.fps / stride, 5))
 
 
-def _what_is_seen(worlds: Sequence[World | FilmedWorld]) -> list[np.ndarray]:
+def _choose(policy: Actor, worlds: Sequence[World | FilmedWorld]) -> np.ndarray:
     names = ["obs", "action_mask"] if any(world.has_masks for world in worlds) else ["obs"]
-    return [np.concatenate([world.columns[name] for world in worlds]) for name in names]
+    actions = policy(*(np.concatenate([one.columns[name] for one in worlds]) for name in names))
+    if not np.isfinite(actions).all():
+        raise NotFiniteError("an action in evaluation is not finite")
+    return actions
+
+
+def _play_vector(
+    policy: Actor, world: VectorAdapter, seeds: Sequence[int], max_steps: int
+) -> list[Played]:
+    """Only each copy's first episode after a reset counts, or short ones would be favored."""
+    played = []
+    for start in range(0, len(seeds), world.n_streams):
+        group, firsts = seeds[start : start + world.n_streams], dict[int, Episode]()
+        world.reset(group[0])
+        for _ in range(max_steps):
+            world.step(_choose(policy, [world]))
+            firsts = {one.env: one for one in world.ended if one.env < len(group)} | firsts
+            if len(firsts) == len(group):
+                break
+        for stream, seed in enumerate(group):
+            episode = firsts.get(stream) or world.end_episode(stream, {})
+            played.append(Played(seed, episode.score, episode.length, episode.metrics))
+    if not np.isfinite([episode.score for episode in played]).all():
+        raise NotFiniteError("a return in evaluation is not finite")
+    return played
 
 
 def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> list[Played]:
@@ -86,9 +117,7 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
         world.reset(seed)
     playing = dict(worlds)
     for tick in count(1):
-        actions = policy(*_what_is_seen(list(playing.values())))
-        if not np.isfinite(actions).all():
-            raise NotFiniteError("an action in evaluation is not finite")
+        actions = _choose(policy, list(playing.values()))
         by_world = actions.reshape(len(playing), -1, *actions.shape[1:])
         for (seed, world), own in zip(list(playing.items()), by_world, strict=True):
             for stream in world.step(own):

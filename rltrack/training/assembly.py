@@ -22,7 +22,7 @@ from rltrack.training.group import Group
 from rltrack.training.job import Job
 from rltrack.training.member import Member
 from rltrack.training.plan import Plan
-from rltrack.training.trainer import Schedule, Trainer
+from rltrack.training.trainer import Schedule, Trainer, TurnTakingTrainer
 from rltrack.training.writers import Writers
 
 
@@ -62,7 +62,8 @@ class Training:
             Results(),
             Plots(),
         ]
-        self.trainer = Trainer(engine, of_members, [Schedule(self.group, of_group)])
+        kind = TurnTakingTrainer if config.env.exclusive else Trainer
+        self.trainer = kind(engine, of_members, [Schedule(self.group, of_group)])
         self.trainer.start()
 
     def checkpoint(self) -> None:

@@ -22,13 +22,14 @@ from rltrack.training.placement import place
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
+from rltrack.training.sharing import exclusive_if_needed
 from rltrack.training.tasks import warn_of
 from rltrack.training.warm_start import check_warm_start
 
 
 def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     """The resolved config, once everything that can be checked without training has been."""
-    plan = Plan(resolve(with_preset(settings)))
+    plan = exclusive_if_needed(Plan(resolve(with_preset(settings))))
     check_counts(plan.config)
     check_warm_start(plan, home)
     if plan.config.env.subprocesses:

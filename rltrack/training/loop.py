@@ -7,12 +7,12 @@ from rltrack.plugin.episode import Episode
 from rltrack.training.member import Member
 
 
-def advance(members: Sequence[Member], engine: Engine) -> list[list[Episode]]:
+def advance(members: Sequence[Member | None], engine: Engine) -> list[list[Episode]]:
     """Take every running member one step on. Returns the episodes that each has ended.
 
     None, in a list by member, is one that sits out.
     """
-    acting = [member if member.is_running else None for member in members]
+    acting = [member if member and member.is_running else None for member in members]
     choices = engine.call("explore", [one.observe() if one else None for one in acting])
     episodes = [
         member.act(choice) if member else [] for member, choice in zip(acting, choices, strict=True)

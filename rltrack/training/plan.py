@@ -51,7 +51,8 @@ class Plan:
         with closing(make_world(config.env)) as world:
             with blaming_the_env(config.env, "failed as it began"):
                 world.check()
-            self.n_agents = world.n_streams
+            self.is_vector = world.ended is not None
+            self.n_agents = 1 if self.is_vector else world.n_streams
             self.task = task_of(world, config, self.agent, self.noise)
             self.ignored = what_is_ignored(world, config, self.task, self.buffer)
             self.actions = world.actions

@@ -11,6 +11,8 @@ from rltrack.training.group import Group
 from rltrack.training.loop import advance
 from rltrack.training.member import Member
 
+_MOST_STEPS_UNSAVED = 10_000  # an episode may never end
+
 
 class _Progressing(Protocol):
     @property
@@ -92,7 +94,7 @@ class Trainer:
         members = [schedule.run for schedule in self._of_members]
         running = [schedule for schedule in self._schedules if schedule.run.is_running]
         while running:
-            ended = advance(members, self._engine)
+            ended = self._advance(members, until)
             if self._engine.setup_seconds:
                 self._discount_setup(members)
             for own, episodes in zip(self._of_members, ended, strict=True):
@@ -108,8 +110,29 @@ class Trainer:
         for schedule in self._schedules:
             schedule.end()
 
+    def _advance(self, members: list[Member], until: Callable[[], object]) -> list[list[Episode]]:
+        return advance(members, self._engine)
+
     def _discount_setup(self, members: Sequence[Member]) -> None:
         """Whether the cache was warm must not show in a run's times."""
         for member in members:
             member.episode_log.discount_time(self._engine.setup_seconds)
         self._engine.setup_seconds = 0
+
+
+class TurnTakingTrainer(Trainer):
+    """For members that share one env: each has it for an episode, the one that is behind first.
+
+    The groups' callbacks wait for the episode's end, where a checkpoint loses nothing.
+    """
+
+    def _advance(self, members: list[Member], until: Callable[[], object]) -> list[list[Episode]]:
+        waiting = [own for own in self._of_members if own.run.is_running]
+        turn = min(waiting, key=lambda own: (not own.run.envs.is_mid_episode, own.run.step))
+        alone = [member if member is turn.run else None for member in members]
+        for _ in range(_MOST_STEPS_UNSAVED):
+            ended = advance(alone, self._engine)
+            if any(ended) or not turn.run.is_running or until():
+                break
+            turn.call_due()
+        return ended

@@ -23,6 +23,8 @@ def check_footprint(definition: Definition, workers: int | None) -> None:
             f"tune.workers (--workers) should be from 1 to {_MOST_WORKERS} on this machine, not "
             f"{workers:,}. Each is a process, and more than one a core ({n_cores()}) seldom helps."
         )
+    if definition.base.env.exclusive and (workers or 1) > 1:
+        raise InputError(f"env.exclusive allows one instance, and so one worker, not {workers}.")
     _check(_largest_plan(definition), definition, workers or 1)
 
 

@@ -61,6 +61,8 @@ class LocalPool(Pool):
 
 def default_workers(config: RunConfig) -> int:
     """One a core, but only a few for each GPU."""
+    if config.env.exclusive:
+        return 1
     on_cores = max(n_cores() // config.threads, 1)
     gpus = gpus_for(device_for_resuming(config.device))
     return max(min(on_cores, _WORKERS_A_GPU * gpus), gpus) if gpus else on_cores

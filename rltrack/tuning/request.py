@@ -20,6 +20,7 @@ from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.references import anchor, is_reference
 from rltrack.training.given_options import with_given_options
 from rltrack.training.plan import Plan
+from rltrack.training.sharing import exclusive_if_needed
 from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition
 from rltrack.tuning.objectives import is_metric, split_direction
 from rltrack.tuning.storage import anchor_storage
@@ -54,7 +55,7 @@ def read_request(given: Sequence[Setting]) -> Request:
     origins = {setting.key: setting for setting in settings}
     values, written = merge(settings), merge(settings, as_written=True)
 
-    plan = Plan(resolve(settings))
+    plan = exclusive_if_needed(Plan(resolve(settings)))
     check_counts(plan.config)
     tune = validate(TuneConfig, values.get("tune", {}), settings, ("tune",))
     space = _without_pinned(tune.space or _own_ranges(settings, plan), origins)

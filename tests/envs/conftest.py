@@ -19,7 +19,7 @@ def crash_and_resume(monkeypatch, no_compiler):
         advance, period = trainer.advance, config["checkpoint.every"]
 
         def advance_or_crash(members, engine):
-            if members[0].step > 1.3 * period:
+            if members[0] and members[0].step > 1.3 * period:
                 raise MemoryError
             return advance(members, engine)
 

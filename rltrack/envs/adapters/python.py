@@ -1,4 +1,4 @@
-"""What the adapters of Gymnasium and PettingZoo share: an env object in this process."""
+"""What the adapters of an env object in this process share."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from rltrack.config.env_imports import OLD_GYM_ADVICE
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
+from rltrack.envs import exclusive
 from rltrack.envs.actions import Actions
 from rltrack.envs.calls import decode_calls
 from rltrack.envs.failures import EnvError, explain_failure
@@ -17,7 +18,8 @@ from rltrack.envs.spaces import Observations
 from rltrack.envs.world import CannotRenderError, World
 from rltrack.errors import InputError, as_cause, describe, suggest
 
-Remake: TypeAlias = Callable[[], Any] | None
+Remake: TypeAlias = Callable[[int], Any] | None
+"""Makes the env anew, for an episode with this seed."""
 
 
 class PythonAdapter(World):
@@ -38,7 +40,7 @@ class PythonAdapter(World):
         super().__init__(config, observations, actions, n_streams)
         self._env = env
         self._remake = remake
-        self._is_used = False
+        self._is_open, self._is_used = True, False
         self._mask_method: Any = None
         self._calls_for_new_envs = bytearray()
         metadata = getattr(env, "metadata", {})
@@ -47,11 +49,7 @@ class PythonAdapter(World):
 
     def check(self) -> None:
         self.reset(seed=0)
-        if self.actions.kind == "discrete":
-            everything = np.ones((self.n_streams, self.actions.mask_size), bool)
-            self.step(self.actions.first_legal(self.columns.get("action_mask", everything)))
-        else:
-            self.step(np.zeros((self.n_streams, self.actions.size), np.float32))
+        self.step(self.plain_actions())
 
     def reset(self, seed: int) -> None:
         self._tick = 0
@@ -68,8 +66,7 @@ class PythonAdapter(World):
         try:
             return self._step(actions)
         except (Exception, SystemExit) as error:
-            when = f"at step {self._tick:,} of an episode"
-            raise self._failure(when, error) from as_cause(error)
+            raise self._failure(self._when(), error) from as_cause(error)
 
     def call(self, calls: bytes) -> Any:
         result = None
@@ -84,7 +81,7 @@ class PythonAdapter(World):
         if is_mujoco and self._mujoco_failure:
             raise CannotRenderError(self._mujoco_failure)
         try:
-            frame = self._env.render()
+            frame = self._draw()
         except NotImplementedError as error:
             raise CannotRenderError("It has no render method.") from error
         except (Exception, SystemExit) as error:
@@ -98,7 +95,9 @@ class PythonAdapter(World):
         return frame
 
     def close(self) -> None:
-        self._env.close()
+        was_open, self._is_open = self._is_open, False
+        if was_open:
+            close_env(self._env, self.config)
 
     @abstractmethod
     def _reset(self, seed: int) -> None: ...
@@ -109,6 +108,12 @@ class PythonAdapter(World):
     @abstractmethod
     def _layers(self) -> Iterator[Any]:
         """The wrappers from the outermost in, and then the env."""
+
+    def _draw(self) -> Any:
+        return self._env.render()
+
+    def _when(self) -> str:
+        return f"at step {self._tick:,} of an episode"
 
     def _failure(self, when: str, error: BaseException) -> EnvError:
         reason = explain_failure(error, self._env.unwrapped)
@@ -142,7 +147,7 @@ class PythonAdapter(World):
     def _reset_env(self, seed: int) -> tuple[Any, dict[Any, Any]]:
         if self._remake and self._is_used:
             self._env.close()
-            self._env = self._remake()
+            self._env = self._remake(seed)
             calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
             self.call(calls)
         self._is_used = True
@@ -156,6 +161,17 @@ class PythonAdapter(World):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise old_api("its reset does not return (obs, info)")
         return result
+
+
+def close_env(env: Any, config: EnvConfig) -> None:
+    try:
+        if config.exclusive:
+            exclusive.give_back(config)
+        else:
+            env.close()
+    except SystemExit as error:
+        reason = explain_failure(error, env.unwrapped)
+        raise EnvError(f"The env {short_name(config.id)} failed in close: {reason}") from error
 
 
 def old_api(symptom: str) -> InputError:

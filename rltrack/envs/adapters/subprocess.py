@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.config.shipment import Shipment, pack
 from rltrack.envs.factory import make_world
 from rltrack.errors import InputError
+from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
 from rltrack.processes.child import Child
 
@@ -31,6 +33,7 @@ class SubprocessAdapter:
         self.is_over = True
         self.info: Mapping[str, Any] = {}
         self.metrics: Mapping[str, float] = {}
+        self.ended: list[Episode] | None = None
         title, arguments = f"A copy of {short_name(config.id)}", (config, pack(config))
         self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
         self._child.send("look")
@@ -41,7 +44,7 @@ class SubprocessAdapter:
         for _ in range(self._answers_owed):
             self._answers_owed -= 1
             if answer := self._child.receive():
-                self._streams, columns, self.is_over, (self.info, self.metrics) = answer
+                self._streams, columns, self.is_over, (self.info, self.metrics), self.ended = answer
                 for name, column in columns.items():
                     self.columns.setdefault(name, column)[...] = column
 
@@ -87,7 +90,8 @@ class Served:
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:
         adapter = self._adapter
         ending = (_sendable(adapter.info), adapter.metrics) if adapter.is_over else ({}, {})
-        return streams, adapter.columns, adapter.is_over, ending
+        ended = adapter.ended and [replace(one, info=_sendable(one.info)) for one in adapter.ended]
+        return streams, adapter.columns, adapter.is_over, ending, ended
 
     def reset(self, seed: int) -> tuple[Any, ...]:
         # The process is this env's alone, so one that draws from the global generators repeats too.

@@ -42,6 +42,8 @@ class Build:
         self._options = _options(config.kwargs)
         if config.wrappers:
             raise InputError("env.wrappers cannot be put around a Unity build.")
+        if config.exclusive:
+            raise InputError("A Unity build is launched for each use. Leave out env.exclusive.")
         self._version = _find(self._target).stat().st_mtime
         if not (config.python and shutil.which(config.python)):
             problem = f"{config.python} is not a program" if config.python else "it is not set"

@@ -4,6 +4,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from rltrack.plugin.callback import Observer
+from rltrack.plugin.episode import Episode
 from rltrack.policies.playing import NotFiniteError, Played, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, episode_seeds
@@ -19,7 +20,15 @@ class Evaluation(Observer[Member]):
         if run.step == 0 and self.interval:
             self.on_interval(run)
 
+    def on_episode(self, run: Member, episode: Episode) -> None:
+        if run.plan.config.env.exclusive and (every := self.interval):
+            latest = run.evaluations[-1][0] if run.evaluations else 0
+            if run.step // every > latest // every:
+                self.on_interval(run)
+
     def on_interval(self, run: Member) -> None:
+        if run.plan.config.env.exclusive and run.envs.is_mid_episode and run.is_running:
+            return  # until `on_episode`
         if not run.check_finite() or (run.evaluations and run.evaluations[-1][0] == run.step):
             return
         snapshot, count = run.snapshot(), run.plan.config.eval.episodes
