@@ -21,9 +21,10 @@ from typing import IO, Any
 from workloads import WORKLOADS, Workload
 
 STEPS = 2_000_000  # more than a measurement gets through
+_MARK = "mark"  # libraries print too
 _SECONDS_BETWEEN_MARKS = 0.25
-_TURNS, _SECONDS_EACH = 5, 5  # as long as the pause between two deliveries to MLflow
-_SECONDS_TO_OPEN_MLFLOW = 15  # which is imported, and its store created, beside the training
+_SECONDS_EACH = 5  # as long as the pause between two deliveries to MLflow
+_SECONDS_TO_OPEN_MLFLOW = 10  # which is imported, and its store created, beside the training
 
 
 @dataclass
@@ -40,7 +41,10 @@ class Timing:
 
 
 def measure(
-    name: str, entries: Sequence[tuple[str, dict[str, Any]]], seconds: float = _SECONDS_EACH
+    name: str,
+    entries: Sequence[tuple[str, dict[str, Any]]],
+    seconds: float = _SECONDS_EACH,
+    turns: int = 5,
 ) -> list[Timing]:
     """Time each library with its settings, in turns, so that the machine's drift hits all alike."""
     with ExitStack() as stack:
@@ -49,15 +53,15 @@ def measure(
             contenders.append(stack.enter_context(_launch(library, name, settings)))
             uses_mlflow = library == "rltrack" and settings.get("loggers") != []
             contenders[-1].take_turn(_SECONDS_TO_OPEN_MLFLOW if uses_mlflow else 1)
-        for _ in range(_TURNS):
+        for _ in range(turns):
             for one in contenders:
                 one.timing.rates.append(one.take_turn(seconds))
         return [one.timing for one in contenders]
 
 
-def start_up(name: str, *, cold: bool = False, **settings: Any) -> float:
-    """Cold is as on a new machine: without our graphs or torch's precompiled headers."""
-    with _launch("rltrack", name, settings, cold) as contender:
+def start_up(name: str, library: str = "rltrack", *, cold: bool = False, **settings: Any) -> float:
+    """Cold is as on a new machine, with nothing compiled."""
+    with _launch(library, name, settings, cold) as contender:
         return contender.timing.start_up
 
 
@@ -103,8 +107,9 @@ def _launch(
 
 def _read_marks(lines: IO[bytes], log: IO[str]) -> Iterator[tuple[float, int]]:
     for line in lines:
-        moment, steps = line.split()
-        yield float(moment), int(steps)
+        if line.startswith(_MARK.encode()):
+            _, moment, steps = line.split()
+            yield float(moment), int(steps)
     log.seek(0)
     raise RuntimeError(f"The contender stopped early:\n{log.read()}")
 
@@ -116,7 +121,7 @@ class _Marker:
     def mark(self, steps: int) -> None:
         if (now := time.time()) > self._next:
             self._next = now + _SECONDS_BETWEEN_MARKS
-            print(now, steps, flush=True)
+            print(_MARK, now, steps, flush=True)
 
 
 def _train_ours(work: Workload, n_seeds: int = 1, **settings: Any) -> None:
@@ -147,9 +152,19 @@ def _train_rival(library: str, work: Workload, device: str = "cpu") -> None:
     model.learn(STEPS, callback=after_step)
 
 
+def _train_rltools(work: Workload) -> None:
+    state, marker = work.in_rltools(STEPS), _Marker()
+    for step in range(1, STEPS):
+        state.step()
+        if step > work.options["batch_size"] + 1:
+            marker.mark(step)
+
+
 if __name__ == "__main__":
     library, work, settings = sys.argv[1], WORKLOADS[sys.argv[2]], json.loads(sys.argv[3])
     if library == "rltrack":
         _train_ours(work, **settings)
+    elif library == "rltools":
+        _train_rltools(work)
     else:
         _train_rival(library, work, **settings)

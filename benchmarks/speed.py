@@ -1,4 +1,4 @@
-"""Time rltrack against Stable-Baselines3 and SBX, for docs/performance.md.
+"""Time rltrack against Stable-Baselines3, SBX and RLtools, for docs/performance.md.
 
 It needs the `benchmark` extra, and a machine that is doing nothing else.
 """
@@ -7,8 +7,8 @@ import os
 import signal
 import tempfile
 import time
-import timeit
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from itertools import product
@@ -22,6 +22,10 @@ from contender import STEPS, Timing, measure, start_up
 from workloads import WORKLOADS
 
 NAMES = click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+TURNS = click.option(
+    "--turns", default=5, show_default=True, help="Of 5 seconds, for each library."
+)
+LABELS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "rltools": "RLtools"}
 
 
 @click.group(help=__doc__)
@@ -39,16 +43,17 @@ def spread(timing: Timing) -> str:
 
 @main.command()
 @NAMES
-def steps(names: tuple[str, ...]) -> None:
+@TURNS
+def steps(names: tuple[str, ...], turns: int) -> None:
     """Steps a second, warm start-up and peak memory."""
     row("Work", "Library", "Steps/s", "Repeats", "Ratio", "Start-up, s", "Peak MB")
     for name in names or WORKLOADS:
-        ours = [{"n_seeds": 1}, {"n_seeds": 8}]
-        for settings in ours:
-            start_up(name, **settings)  # fills the cache
-        entries = [("stable_baselines3", {}), ("sbx", {}), *(("rltrack", one) for one in ours)]
-        timings = measure(name, entries)
-        labels = ["Stable-Baselines3", "SBX", "rltrack, 1 seed", "rltrack, 8 seeds"]
+        rivals = WORKLOADS[name].rivals
+        for library in {"rltrack", "rltools"} & {"rltrack", *rivals}:
+            start_up(name, library)  # fills its cache
+        ours = [("rltrack", {"n_seeds": count}) for count in (1, 8)]
+        timings = measure(name, [*((rival, {}) for rival in rivals), *ours], turns=turns)
+        labels = [*map(LABELS.get, rivals), "rltrack, 1 seed", "rltrack, 8 seeds"]
         for label, one in zip(labels, timings, strict=True):
             figures = f"{one.rate / timings[0].rate:.2f}", f"{one.start_up:.1f}", round(one.peak_mb)
             row(name, label, f"{one.rate:,.0f}", spread(one), *figures)
@@ -59,53 +64,66 @@ def steps(names: tuple[str, ...]) -> None:
 def cold(names: tuple[str, ...]) -> None:
     """Seconds to the first updates on a machine that has never compiled."""
     for name in names or WORKLOADS:
-        row(name, f"{start_up(name, cold=True):.0f}")
+        row(name, f"{start_up(name, cold=True):.1f}")
 
 
 @main.command()
-def prioritized() -> None:
+@TURNS
+def prioritized(turns: int) -> None:
     """The first workload's steps a second, by buffer."""
     buffers = ["uniform", "prioritized"]
     for buffer in buffers:
         start_up("dqn", buffer=buffer)
-    timings = measure("dqn", [("rltrack", {"buffer": buffer}) for buffer in buffers])
+    timings = measure("dqn", [("rltrack", {"buffer": buffer}) for buffer in buffers], turns=turns)
     for buffer, timing in zip(buffers, timings, strict=True):
         row(buffer, f"{timing.rate:,.0f}", spread(timing))
 
 
 @main.command()
-def products() -> None:
-    """The steps a second that the wide workloads' matrix products alone would allow."""
+@NAMES
+def shares(names: tuple[str, ...]) -> None:
+    """Microseconds of a step in the bare loop: the env, the compiled code, and our Python."""
+    import gymnasium
     import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
 
     from rltrack.config.resolve import resolve, with_preset
     from rltrack.config.settings import from_values
-    from rltrack.engines.eager import EagerEngine
+    from rltrack.engines.compiled import CompiledEngine
+    from rltrack.engines.native.program import Program
+    from rltrack.training.loop import advance
     from rltrack.training.member import Member
     from rltrack.training.plan import Plan
 
-    class Products(TorchDispatchMode):
-        seconds = 0.0
+    spent: Counter[str] = Counter()
 
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
-                times = timeit.repeat(lambda: torch.mm(*args[-2:]), number=20, repeat=5)
-                self.seconds += np.median(times) / 20
-            return op(*args, **kwargs or {})
+    def timed(function: Callable[..., Any], account: str) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*args, **kwargs)
+            spent[account] += time.perf_counter() - began
+            return result
 
+        return call
+
+    bind, outermost = Program.bind, gymnasium.wrappers.TimeLimit
+    Program.bind = lambda *args: timed(bind(*args), "code")
+    outermost.step, outermost.reset = timed(outermost.step, "env"), timed(outermost.reset, "env")
     torch.set_num_threads(1)
-    for name in ("dqn-wide", "sac-wide"):
-        work = WORKLOADS[name]
-        config = resolve(with_preset(from_values(work.config(1000), "")))
+    row("Work", "A step, µs", "Env", "Compiled code", "The rest")
+    for name in names or WORKLOADS:
+        config = resolve(with_preset(from_values(WORKLOADS[name].config(STEPS), "")))
         member = Member(Plan(config, "cpu"), 0, Mock(), config.steps)
-        engine = EagerEngine([member.learner])
-        with Products() as acting:
-            member.act(*engine.call("explore", [member.observe()]))
-        with Products() as updating:
-            engine.call("update", [member.sample()])
-        updates_a_step = work.options["gradient_steps"] / work.cycle
-        row(name, f"{1 / (acting.seconds + updates_a_step * updating.seconds):,.0f}")
+        engine = CompiledEngine([member.learner], lambda _: None)
+        while member.n_updates < 10:
+            advance([member], engine)
+        spent.clear()
+        first, began = member.step, time.perf_counter()
+        while member.step % WORKLOADS[name].cycle or time.perf_counter() < began + 2:
+            advance([member], engine)
+        whole = time.perf_counter() - began
+        parts = spent["env"], spent["code"], whole - spent.total()
+        each = f"{1e6 * whole / (member.step - first):,.1f}"
+        row(name, each, *(f"{part / whole:.0%}" for part in parts))
 
 
 @main.command()

@@ -25,6 +25,11 @@ class Workload:
         """The steps from one burst of updates to the next."""
         return self.options.get("train_freq") or self.options["n_steps"] * self.n_envs
 
+    @property
+    def rivals(self) -> list[str]:
+        """RLtools' Python interface takes only continuous actions."""
+        return ["stable_baselines3", "sbx", *(["rltools"] if self.agent in ("td3", "sac") else [])]
+
     def config(self, steps: int, n_seeds: int = 1) -> dict[str, Any]:
         """For rltrack."""
         return {
@@ -54,6 +59,26 @@ class Workload:
                 del options["max_grad_norm"]  # it cannot clip
         algorithm = getattr(import_module(library), self.agent.upper())
         return algorithm("MlpPolicy", make_vec_env(self.env, self.n_envs), **options, **settings)
+
+    def in_rltools(self, steps: int) -> Any:
+        """Its training state. It warms up for a batch, and needs a process without torch."""
+        import gymnasium
+        import rltools
+
+        def make_env() -> gymnasium.Env[Any, Any]:
+            return gymnasium.wrappers.RescaleAction(gymnasium.make(self.env), -1, 1)
+
+        own = {"EXPLORATION_NOISE": 0.2} if self.agent == "td3" else {}
+        module = getattr(rltools, self.agent.upper())(
+            make_env,
+            enable_evaluation=False,
+            STEP_LIMIT=steps,
+            REPLAY_BUFFER_CAP=100_000,
+            **dict.fromkeys(["ACTOR_BATCH_SIZE", "CRITIC_BATCH_SIZE"], self.options["batch_size"]),
+            **dict.fromkeys(["ACTOR_HIDDEN_DIM", "CRITIC_HIDDEN_DIM"], self.width),
+            **own,
+        )
+        return module.State(0)
 
 
 def _replay(batch_size: int, train_freq: int = 1, gradient_steps: int = 1) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from rltrack.checkup.finding import Finding, examine
+from rltrack.compiling import compiler
 from rltrack.engines import torch_internals
 from rltrack.engines.devices import n_cores, usable_gpus, why_unusable
-from rltrack.engines.native import compiler
 from rltrack.store.mlflow_store import MlflowStore, external_uri
 from rltrack.tracking.provenance import versions
 

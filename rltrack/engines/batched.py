@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrack.engines import cuda
-from rltrack.engines.engine import Notify
+from rltrack.engines.engine import Inputs, Notify
 from rltrack.engines.learner import Learner, Tensors
 from rltrack.engines.staging import Staging
 from rltrack.engines.tracing import Trace
@@ -49,7 +49,7 @@ class BatchedKernel:
         arguments = [*self.state, *staged, *self._out.tensors]
         self._run = cuda.build_runner(one, active, arguments, notify)
 
-    def __call__(self, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
+    def __call__(self, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
         """A GPU is waited for only if there are outputs, so the next batch is drawn meanwhile."""
         self._in.wait()
         for seed, arrays in enumerate(inputs):

@@ -8,18 +8,18 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from rltrack.compiling import compiler
 from rltrack.engines.batched import BatchedKernel
 from rltrack.engines.eager import EagerEngine, to_tensors
-from rltrack.engines.engine import Notify
+from rltrack.engines.engine import Inputs, Notify, T, Work, run_in_step
 from rltrack.engines.learner import Learner, Method
-from rltrack.engines.native import compiler
-from rltrack.engines.native.kernel import NativeKernel
+from rltrack.engines.native.kernel import NativeKernel, Turn
 from rltrack.engines.tape import TracingError
 from rltrack.engines.tracing import Trace, trace
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
 
-Kernel: TypeAlias = Callable[[Sequence[Arrays | None]], Sequence[Arrays]]
+Kernel: TypeAlias = Callable[[Sequence[Inputs | None]], Sequence[Arrays]]
 
 _CALLS_CHECKED = 3
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
@@ -39,13 +39,15 @@ class CompiledEngine:
         self._fallback = EagerEngine(learners)
         self._notify = notify
         self._kernels: dict[Method, Kernel] = {}
+        self._turns: list[dict[Method, Turn]] = [{} for _ in learners]
+        self._takes_turns = learners[0].device.type == "cpu"
         self._new_kernel: Callable[[Sequence[Learner], Trace, Notify], Kernel] = NativeKernel
-        if learners[0].device.type == "cuda":
+        if not self._takes_turns:
             self._new_kernel = partial(BatchedKernel, stacks={})
         elif not compiler.find_compiler():
             notify(f"No C compiler was found, so training is slower. {compiler.ADVICE}")
 
-    def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
+    def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
         if method not in self._kernels and self.name == "compiled":
             began = time.monotonic()
             self._build(method, inputs)
@@ -54,7 +56,27 @@ class CompiledEngine:
             return self._fallback.call(method, inputs)
         return self._kernels[method](inputs)
 
-    def _build(self, method: Method, inputs: Sequence[Arrays | None]) -> None:
+    def run(self, work: Iterable[Work[T]]) -> list[T]:
+        """On a CPU a member ends its burst of updates, while its state is in the cache."""
+        if not self._takes_turns:
+            return run_in_step(self, work)
+        results = []
+        for index, calls in enumerate(work):
+            turns = self._turns[index]
+            try:
+                method, inputs = next(calls)
+                while True:
+                    turn = turns.get(method) or partial(self._call_alone, index, method)
+                    method, inputs = calls.send(turn(inputs))
+            except StopIteration as end:
+                results.append(end.value)
+        return results
+
+    def _call_alone(self, index: int, method: Method, inputs: Inputs) -> Arrays:
+        each = [inputs if n == index else None for n in range(len(self.learners))]
+        return self.call(method, each)[index]
+
+    def _build(self, method: Method, inputs: Sequence[Inputs | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
             traced = trace(self.learners[0], method, to_tensors(example, self.learners[0].device))
@@ -62,17 +84,21 @@ class CompiledEngine:
                 for names in traced.tallies:
                     learner.tally(names)
             kernel = self._new_kernel(self.learners, traced, self._notify)
-            self._check(kernel, method, inputs)
+            self._check(kernel, method, [arrays or example for arrays in inputs])
         except Exception as error:
             agent = type(self.learners[0].agent).__name__
             self._notify(
                 f"Warning: {agent} runs eagerly, as {method} did not compile: {_explain(error)}."
             )
             self.name = "eager"
+            for turns in self._turns:
+                turns.clear()
         else:
             self._kernels[method] = kernel
+            for turns, turn in zip(self._turns, getattr(kernel, "turns", ()), strict=False):
+                turns[method] = turn
 
-    def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Arrays | None]) -> None:
+    def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Inputs | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""
         originals = [learner.clone() for learner in self.learners]
         reference = EagerEngine([learner.clone() for learner in self.learners])

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from rltrack.compiling.cache import compiling
 from rltrack.engines import torch_internals
-from rltrack.engines.cache import compiling
 from rltrack.engines.engine import Notify
 from rltrack.engines.graphs import Graph
 from rltrack.engines.tracing import Trace

@@ -1,9 +1,10 @@
 """The reference engine: any agent, one member after another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
+from rltrack.engines.engine import Inputs, T, Work, run_in_step
 from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.plugin.task import Arrays
 
@@ -15,18 +16,21 @@ class EagerEngine:
         self.learners = learners
         self.setup_seconds = 0.0
 
-    def call(self, method: Method, inputs: Sequence[Arrays | None]) -> Sequence[Arrays]:
+    def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
         return [
             {} if arrays is None else _call(learner, method, arrays)
             for learner, arrays in zip(self.learners, inputs, strict=True)
         ]
 
+    def run(self, work: Iterable[Work[T]]) -> list[T]:
+        return run_in_step(self, work)
 
-def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
+
+def to_tensors(arrays: Inputs, device: torch.device) -> Tensors:
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
-def _call(learner: Learner, method: Method, arrays: Arrays) -> Arrays:
+def _call(learner: Learner, method: Method, arrays: Inputs) -> Arrays:
     run = learner.run_with_own_rng if learner.may_draw_from_torch else learner.run
     outputs = run(method, to_tensors(arrays, learner.device))
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}

@@ -24,6 +24,8 @@ class Buffer(ABC):
     uses_priorities: ClassVar[bool] = False
     uses_masks: ClassVar[bool] = False
     """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
+    samples_rows: ClassVar[bool] = False
+    """Whether the class that sets it has `sample_rows`, which gives its `sample` as `Rows`."""
 
     config: Any
     agent_config: Any

@@ -7,6 +7,7 @@ import numpy as np
 from rltrack.errors import InputError
 from rltrack.plugin.buffer import Buffer
 from rltrack.plugin.options import Options, option
+from rltrack.plugin.rows import Rows
 from rltrack.plugin.saving import saves
 from rltrack.plugin.schedule import OffPolicyConfig
 from rltrack.plugin.task import Arrays, Task
@@ -24,6 +25,7 @@ class ReplayBuffer(Buffer):
     """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
 
     uses_masks = True
+    samples_rows = True
 
     class Config(Options):
         capacity: int = option(100_000, "Transitions kept", gt=0)
@@ -81,8 +83,9 @@ class ReplayBuffer(Buffer):
                 for name, column in transitions.items()
                 if name not in _BOOKKEEPING
             }
-        flags = zip(*[transitions[name].tolist() for name in _BOOKKEEPING], strict=True)
-        for row, (stream, terminated, truncated) in enumerate(flags):
+        ends = transitions["terminated"].tolist(), transitions["truncated"].tolist()
+        for row, stream in enumerate(transitions["stream"].tolist()):
+            terminated, truncated = ends[0][row], ends[1][row]
             slot = self.added % capacity
             for name, column in self._columns.items():
                 column[slot] = transitions[name][row]
@@ -110,15 +113,16 @@ class ReplayBuffer(Buffer):
         return (self._bursts - before) * schedule.gradient_steps
 
     def sample(self) -> Arrays:
+        return dict(ReplayBuffer.sample_rows(self))
+
+    def sample_rows(self) -> Rows:
         slots, weight = self.choose(self.agent_config.batch_size)
-        batch = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
-        batch["discount"] = self._discount[slots]
-        batch["weight"] = weight
+        rows = Rows({**self._columns, "discount": self._discount}, slots, {"weight": weight})
         if self.config.n_step > 1:
-            self._extend_windows(batch, slots)
+            rows.given |= self._windows(slots)
         if self.frames:
-            batch |= {name: self.frames.take(batch[name]) for name in ("obs", "next_obs")}
-        return batch
+            rows.given |= {name: self.frames.take(rows[name]) for name in ("obs", "next_obs")}
+        return rows
 
     def _store_images(self, frames: Frames, transitions: Arrays) -> Arrays:
         """The columns `obs` and `next_obs`, as numbers of planes."""
@@ -134,13 +138,16 @@ class ReplayBuffer(Buffer):
             next_obs.append(frames.add(transitions["next_obs"][row], obs[-1], number))
         return {"obs": np.array(obs), "next_obs": np.array(next_obs)}
 
-    def _extend_windows(self, batch: Arrays, last: np.ndarray) -> None:
+    def _windows(self, last: np.ndarray) -> Arrays:
+        """The columns that differ when up to `n_step` transitions are taken as one."""
+        reward, discount = self._columns["reward"][last], self._discount[last]
         # A successor is newer than its predecessor, so the ring never overwrites it first.
         for _ in range(self.config.n_step - 1):
             successor = self._successor[last]
             goes_on = successor != _NO_SUCCESSOR
             last = np.where(goes_on, successor, last)
-            batch["reward"] += goes_on * batch["discount"] * self._columns["reward"][last]
-            batch["discount"] *= np.where(goes_on, self._discount[last], 1)
-        for name in batch.keys() & ("next_obs", "next_action_mask"):
-            batch[name] = self._columns[name].take(last, axis=0)
+            reward += goes_on * discount * self._columns["reward"][last]
+            discount *= np.where(goes_on, self._discount[last], 1)
+        ends = [name for name in ("next_obs", "next_action_mask") if name in self._columns]
+        taken = {name: self._columns[name].take(last, axis=0) for name in ends}
+        return {"reward": reward, "discount": discount, **taken}

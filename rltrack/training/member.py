@@ -1,7 +1,8 @@
 """A member: one seed of one config, with all that its training depends on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
 from rltrack.plugin.callback import Run
 from rltrack.plugin.episode import Episode
+from rltrack.plugin.rows import Rows, sampler_of
 from rltrack.plugin.task import Arrays
 from rltrack.policies.policy import config_in_snapshot, take_snapshot
 from rltrack.seeding import Purpose, generator
@@ -57,6 +59,7 @@ class Member(Run):
         self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
         self._change_transitions = RowHooks.of(self.callbacks, "transitions")
         self._change_batch = RowHooks.of(self.callbacks, "batch")
+        self._normalizes_batches = bool(self.normalizer.moments()) and not plan.buffer.on_policy
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
         self.evaluations: list[tuple[int, float]] = []
@@ -94,14 +97,18 @@ class Member(Run):
             self.noise.end_episode(episode.score)
         return episodes
 
-    def sample(self) -> Arrays:
-        batch = self.buffer.sample()
+    def sample(self) -> Rows | Arrays:
+        batch = self._sample_buffer()
         self.n_updates += 1
         if self._change_batch:
-            batch = self._change_batch(batch)
-        if not self.buffer.on_policy:
-            batch = self.normalizer.normalize(batch)
-        return {**batch, CLOCK: np.array([self.step, self.n_episodes])}
+            batch = self._change_batch(dict(batch))
+        if self._normalizes_batches:
+            batch = self.normalizer.normalize(dict(batch))
+        clock = np.array((self.step, self.n_episodes))
+        if type(batch) is Rows:
+            batch.given[CLOCK] = clock
+            return batch
+        return {**batch, CLOCK: clock}
 
     def check_finite(self, symptom: str | None = None) -> bool:
         """Fail if a loss or a weight is not finite, or if there is some other symptom."""
@@ -150,6 +157,10 @@ class Member(Run):
         self.is_running = self.step < self.total_steps and not has_ended
         if self.best:  # one from 0.1.0 may hold secrets
             self.best |= config_in_snapshot(self.plan.config)
+
+    @cached_property
+    def _sample_buffer(self) -> Callable[[], Rows | Arrays]:
+        return sampler_of(self.buffer)
 
     def _decide(self, choice: Arrays) -> Arrays | None:
         """None if an action is not finite."""

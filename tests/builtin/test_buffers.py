@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrack import OffPolicyConfig, OnPolicyConfig, Options, Task
+from rltrack import OffPolicyConfig, OnPolicyConfig, Options, SumTree, Task
 from rltrack_builtin.buffers.prioritized import Prioritized
 from rltrack_builtin.buffers.rollout import Rollout
-from rltrack_builtin.buffers.sum_tree import SumTree
 from rltrack_builtin.buffers.uniform import Uniform
 
 GAMMA = 0.5
@@ -90,6 +89,22 @@ def test_the_sum_tree_finds_the_leaf_that_spans_each_fraction(weights, fractions
     assert (weights[leaves] > 0).all()
     assert (np.append(0, ends)[leaves] - 1e-12 <= fractions).all()
     assert (fractions <= ends[leaves] + 1e-12).all()
+
+
+@pytest.mark.parametrize("size", [1, 16, 17, 5000])
+def test_the_sum_tree_has_the_same_bits_without_a_compiler(size, monkeypatch):
+    trees, rng = [SumTree(size)], np.random.default_rng(size)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    trees.append(SumTree(size))
+    for _ in range(20):
+        leaves, weights = rng.integers(size, size=50), rng.lognormal(0, 5, 50)
+        for tree in trees:
+            tree[leaves] = weights
+        fractions = np.append(rng.random(50), [0, 1])
+        np.testing.assert_equal(*([tree.find(fractions), tree.levels] for tree in trees))
+    for tree, leaf in zip(trees * 2, [-1, -1, size, size], strict=True):
+        with pytest.raises(IndexError, match="only the leaves"):
+            tree[np.array([leaf])] = 1
 
 
 def prioritized_with(errors, **options):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from rltrack.compiling.cache import cache_folder
 from rltrack.engines.actor import CompiledActor
-from rltrack.engines.cache import cache_folder
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import to_tensors
 from rltrack.engines.learner import Learner

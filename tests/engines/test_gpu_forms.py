@@ -4,6 +4,8 @@ import pytest
 
 from rltrack.engines import cuda
 from rltrack.engines.batched import BatchedKernel
+from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.engine import run_in_step
 from support.engines import CASES, advance, assert_engines_agree, start
 
 pytestmark = pytest.mark.slow
@@ -16,6 +18,7 @@ def as_for_a_gpu(monkeypatch):
 
     stacks = {}
     monkeypatch.setattr("rltrack.engines.compiled.NativeKernel", batched)
+    monkeypatch.setattr(CompiledEngine, "run", run_in_step)
     monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
     monkeypatch.setattr(cuda, "_fused", {})
 

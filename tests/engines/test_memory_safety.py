@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from rltrack.engines.native import compiler, program
+from rltrack.compiling import compiler
+from rltrack.engines.native import program
 from rltrack.engines.native.printing import print_source
 from support.engines import CASES, advance, start
 

@@ -11,7 +11,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from rltrack.engines.native import compiler, formulas
+from rltrack.compiling import compiler
+from rltrack.engines.native import formulas
 from rltrack.engines.native.program import Program
 from rltrack.engines.native.reductions import REDUCTIONS
 from rltrack.engines.tape import TracingError, record
@@ -235,13 +236,13 @@ def test_exp_and_tanh_are_within_a_few_roundings():
 def test_what_c_lacks_runs_in_torch_between_segments():
     operations = {
         "convolution": lambda a: F.conv2d(a[None] * 2, a[None, None, :3, :3]).relu(),
-        "wide": lambda a: a[:2] @ (a.repeat(1, 200) / 40),
+        "wide": lambda a: a[:1] @ (a[:, :1] / 40).expand(-1, 110_000),
         "two results": lambda a: sum((a + 1).topk(3)),
         "half": lambda a: a.half().float() + 1,
         "empty": lambda a: a[:0].sum(0) + 1,
     }
     values = torch.randn(40, 40, generator=torch.Generator().manual_seed(0))
-    left = ["convolution", "repeat", "mm", "topk", "_to_copy", "sum"]
+    left = ["convolution", "mm", "topk", "_to_copy", "sum"]
     check(operations, (values, lambda a: a), in_torch=left)
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 
-from rltrack import OffPolicyConfig, ReplayBuffer, Task, option, saves
-from rltrack_builtin.buffers.sum_tree import SumTree
+from rltrack import OffPolicyConfig, ReplayBuffer, SumTree, Task, option, saves
 
 
 @saves("priorities", "largest", "fresh", "chosen")

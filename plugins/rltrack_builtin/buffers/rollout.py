@@ -1,6 +1,6 @@
 import numpy as np
 
-from rltrack import Arrays, Buffer, InputError, OnPolicyConfig, Options, Task, saves
+from rltrack import Arrays, Buffer, InputError, OnPolicyConfig, Options, Rows, Task, saves
 
 
 @saves("filled", "incoming", "finished", "undealt")
@@ -9,6 +9,7 @@ class Rollout(Buffer):
 
     on_policy = True
     uses_masks = True
+    samples_rows = True
 
     agent_config: OnPolicyConfig
 
@@ -85,8 +86,10 @@ class Rollout(Buffer):
         return len(self.undealt)
 
     def sample(self) -> Arrays:
-        rows = self.undealt.pop()
-        return {name: column.take(rows, axis=0) for name, column in self.finished.items()}
+        return dict(Rollout.sample_rows(self))
+
+    def sample_rows(self) -> Rows:
+        return Rows(self.finished, self.undealt.pop(), {})
 
     def _shuffled_batches(self) -> list[np.ndarray]:
         # Batches keep one shape, so each epoch leaves out a random remainder.

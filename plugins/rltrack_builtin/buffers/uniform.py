@@ -9,4 +9,6 @@ class Uniform(ReplayBuffer):
 
     def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         slots = (self.rng.random(count) * len(self)).astype(np.int64)  # faster than integers()
-        return slots, np.ones(count, np.float32)
+        weights = np.empty(count, np.float32)
+        weights.fill(1)  # and this than ones()
+        return slots, weights

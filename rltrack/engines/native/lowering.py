@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from rltrack.compiling.compiler import Target
 from rltrack.engines.native import formulas
-from rltrack.engines.native.compiler import Target
 from rltrack.engines.native.products import multiply
 from rltrack.engines.native.reductions import REDUCTIONS, reduce
 from rltrack.engines.native.steps import C_TYPES, Routine, Step, assign, nest

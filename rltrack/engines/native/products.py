@@ -5,12 +5,12 @@ from itertools import product
 
 import torch
 
-from rltrack.engines.native.compiler import Target
+from rltrack.compiling.compiler import Target
 from rltrack.engines.native.reductions import reduce
 from rltrack.engines.native.steps import Routine, Step, assign
 from rltrack.engines.tape import View
 
-_LARGEST_MATRIX = 2**18  # one with more numbers leaves the cache, and torch works in blocks
+_LARGEST_MATRIX = 2**22  # a larger one is far out of the cache, and only torch works in blocks
 _WORK_WORTH_THREADS = 2**22
 _MOST_ROWS_OF_A_TILE = 8
 _SWAPPED = (1, 0)

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrack.engines.native import compiler, fusion
+from rltrack.compiling import compiler
+from rltrack.engines.native import fusion
 from rltrack.engines.native.lowering import lower
 from rltrack.engines.native.printing import print_loops, print_source
 from rltrack.engines.native.steps import Routine, Step

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
-from rltrack.engines.native import compiler
+from rltrack.compiling import compiler
 from rltrack.engines.torch_internals import has_triton
 from rltrack.plugin.callback import Observer
 from rltrack.policies.policy import save_snapshot

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from typing import NamedTuple
 import torch
 import xxhash
 
-from rltrack.engines.cache import compiling
+from rltrack.compiling.cache import compiling
 
 ADVICE = "Install gcc or clang, or pip install 'rltrack[compiler]'."
 
@@ -35,6 +37,7 @@ class Target(NamedTuple):
 
 _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = ("-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512")
+_PLAIN = Target("plain C", 4, 16)
 _TARGETS = {
     "AVX512": Target("AVX-512", 16, 32, (*_AVX2, *_AVX512), "x86_64_v4"),
     "AVX2": Target("AVX2", 8, 16, _AVX2, "x86_64_v3"),
@@ -47,7 +50,7 @@ class CompilerError(Exception):
 
 def find_target() -> Target:
     """What torch finds, so ATEN_CPU_CAPABILITY lowers it for both."""
-    return _TARGETS.get(torch.backends.cpu.get_cpu_capability(), Target("plain C", 4, 16))
+    return _TARGETS.get(torch.backends.cpu.get_cpu_capability(), _PLAIN)
 
 
 def find_compiler() -> list[str] | None:
@@ -89,6 +92,21 @@ def build(
             unfinished.replace(path)
         # It keeps the GIL: winning that back from a logger's thread takes longer than a call.
         return ctypes.PyDLL(str(path))
+
+
+def optional_library(package: str, name: str) -> ctypes.PyDLL | None:
+    """One of our own C files, for code that has a slower way to the same result."""
+    command = find_compiler()
+    return _build_file(package, name, tuple(command)) if command else None
+
+
+@cache
+def _build_file(package: str, name: str, command: tuple[str, ...]) -> ctypes.PyDLL | None:
+    source = files(package).joinpath(name).read_text("utf-8")
+    try:
+        return build(source, list(command), _PLAIN, announce=lambda: None)
+    except (CompilerError, OSError):
+        return None
 
 
 def _name(command: list[str]) -> str:

@@ -1,0 +1,1 @@
+"""Building C with the machine's compiler, and caching what was built."""

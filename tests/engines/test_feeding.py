@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+
+from rltrack import Rows
+from rltrack.engines.native.feeding import Feeder
+from rltrack_builtin.buffers.uniform import Uniform
+from support.engines import advance, start
+
+
+def columns(seed):
+    rng = np.random.default_rng(seed)
+    shapes = {"4": (), "8": (2,), "16": (2, 2), "12": (3,), "replaced": ()}
+    made = {name: rng.random((9, *shape), np.float32) for name, shape in shapes.items()}
+    return made | {"flag": rng.random(9) < 0.5}
+
+
+def feeder_for(rows):
+    inputs = {name: np.zeros_like(column) for name, column in rows.items()}
+    return Feeder(inputs), inputs
+
+
+def test_rows_arrive_as_numpy_takes_them_however_the_columns_change():
+    places, given = np.array([8, 0, 3, 3]), {"replaced": np.ones(4, np.float32)}
+    feeder, inputs = feeder_for(Rows(columns(0), places, given))
+    for rows in (
+        Rows(columns(0), places, given),
+        Rows(columns(1), places[::-1], given),
+        Rows(columns(2), places - 4, given),
+        Rows(columns(3), places.astype(np.int32), given),
+        Rows(columns(4) | {"12": np.asfortranarray(columns(4)["12"])}, places, given),
+        Rows(columns(5) | {"4": np.arange(9.0)}, places, given),
+        Rows(columns(6), places, {}),
+    ):
+        feeder.feed(rows)
+        np.testing.assert_equal(inputs, dict(rows))
+    assert feeder._table
+
+
+def test_a_place_beyond_the_columns_raises():
+    feeder, _ = feeder_for(Rows(columns(0), np.array([0, 1]), {}))
+    with pytest.raises(IndexError):
+        feeder.feed(Rows(columns(0), np.array([0, 9]), {}))
+
+
+class SamplesItself(Uniform):
+    def sample(self):
+        self.n_samples = getattr(self, "n_samples", 0) + 1
+        return super().sample()
+
+    def sample_rows(self):
+        raise AssertionError("a plugin's own method of this name is none of the core's business")
+
+
+def test_a_buffer_with_its_own_sample_is_asked_and_learns_the_same():
+    own = f"{__file__}:SamplesItself"
+    pairs = [start("dqn", True, [0], buffer=one, gradient_steps=3) for one in ("uniform", own)]
+    for runs, engine in pairs:
+        advance(runs, engine, 12)
+    (usual,), (plugin,) = (runs for runs, _ in pairs)
+    assert plugin.buffer.n_samples == plugin.n_updates == 15
+    assert torch.equal(usual.weights, plugin.weights)
+    assert isinstance(usual.sample(), Rows)
