@@ -33,6 +33,6 @@ class Rows(Mapping[str, np.ndarray]):
 
 
 def sampler_of(buffer: Buffer) -> Callable[[], Rows | Arrays]:
-    """`sample_rows`, only if it belongs with the buffer's `sample`, which a subclass may replace."""
+    """`sample_rows`, only if it belongs with `sample`, which a subclass may replace."""
     owner = next(vars(one) for one in (buffer, *type(buffer).__mro__) if "sample" in vars(one))
     return partial(owner["sample_rows"], buffer) if owner.get("samples_rows") else buffer.sample
