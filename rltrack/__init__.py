@@ -37,12 +37,14 @@ if TYPE_CHECKING:
     from rltrack.plugin.objective import Evaluations, Objective, SeedResult
     from rltrack.plugin.options import Options, option
     from rltrack.plugin.registry import component
+    from rltrack.plugin.rows import Rows
     from rltrack.plugin.saving import saves
     from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
     from rltrack.plugin.task import Arrays, Task
     from rltrack.policies.loading import load
     from rltrack.policies.scoring import evaluate
     from rltrack.replay.buffer import ReplayBuffer
+    from rltrack.replay.sum_tree import SumTree
     from rltrack.store.mlflow_store import MlflowStore
     from rltrack.tracking.track import track
 
@@ -77,12 +79,14 @@ _EXPORTS = {
     "plugin.objective": ["Evaluations", "Objective", "SeedResult"],
     "plugin.options": ["Options", "option"],
     "plugin.registry": ["component"],
-    "replay.buffer": ["ReplayBuffer"],
+    "plugin.rows": ["Rows"],
     "plugin.saving": ["saves"],
     "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
     "plugin.task": ["Arrays", "Task"],
     "policies.loading": ["load"],
     "policies.scoring": ["evaluate"],
+    "replay.buffer": ["ReplayBuffer"],
+    "replay.sum_tree": ["SumTree"],
     "store.mlflow_store": ["MlflowStore"],
     "tracking.track": ["track"],
 }
@@ -109,12 +113,14 @@ __all__ = [
     "Picture",
     "Point",
     "ReplayBuffer",
+    "Rows",
     "Run",
     "RunFailedError",
     "RunInfo",
     "RunResult",
     "SeedResult",
     "StudyResult",
+    "SumTree",
     "Task",
     "Update",
     "compare",
