@@ -56,7 +56,8 @@ def no_compiler(monkeypatch):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    """For tests that train in this process and do not look at the plots, which are slow."""
+    """For tests that train in this process and look at no plot or model, which are slow."""
+    monkeypatch.setattr("rltrack.training.callbacks.results.log_model", lambda *_: None)
     monkeypatch.setattr("rltrack.training.callbacks.plots.log_plots", lambda *_: None)
 
 

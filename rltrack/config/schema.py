@@ -151,6 +151,9 @@ class VideoConfig(Options):
     episodes: int = option(1, "Episodes in each video; 0 turns videos off", ge=0)
     format: Literal["mp4", "gif"] = option("mp4", "File format")
     max_frames: int = option(250, "Frames of each episode; longer ones skip steps evenly", gt=0)
+    every: int | None = option(
+        None, "Steps between videos; 0 films only at the end; null, a few times in a long run", ge=0
+    )
 
 
 class StopConfig(Options):

@@ -69,6 +69,8 @@ class Logger:
     Config: ClassVar[type[Options]] = Options
     interval: ClassVar[float] = 5.0
     """Seconds between deliveries."""
+    takes_models: ClassVar[bool] = False
+    """Whether a finished run should export its best policy, as the artifact `model/MLmodel`."""
 
     config: Any
 

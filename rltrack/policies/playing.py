@@ -64,21 +64,31 @@ def info_metrics(played: Sequence[Played], prefix: str = "") -> dict[str, float]
 
 def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
     """Play the episodes again into one video, skipping frames evenly if they are long."""
-    stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
     with STUDIO.world(config.env) as world:
+        film_in(world, policy, config, episodes, path)
 
-        def frames() -> Iterator[np.ndarray]:
-            for episode in episodes:
-                world.reset(episode.seed)
-                for tick in range(episode.ticks):
-                    if tick % stride == 0:
-                        yield world.render()
-                    world.step(_choose(policy, [world]))
-                    if world.is_over:
-                        break
-                yield world.render()
 
-        write_video(path, frames(), max(world.fps / stride, 5))
+def film_in(
+    world: World | FilmedWorld,
+    policy: Actor,
+    config: RunConfig,
+    episodes: Sequence[Played],
+    path: Path,
+) -> None:
+    stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
+
+    def frames() -> Iterator[np.ndarray]:
+        for episode in episodes:
+            world.reset(episode.seed)
+            for tick in range(episode.ticks):
+                if tick % stride == 0:
+                    yield world.render()
+                world.step(_choose(policy, [world]))
+                if world.is_over:
+                    break
+            yield world.render()
+
+    write_video(path, frames(), max(world.fps / stride, 5))
 
 
 def _choose(policy: Actor, worlds: Sequence[World | FilmedWorld]) -> np.ndarray:

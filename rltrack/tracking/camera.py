@@ -9,6 +9,7 @@ import numpy as np
 
 from rltrack.media.video import write_video
 from rltrack.tracking.plots import optional
+from rltrack.tracking.videos import step_video
 from rltrack.tracking.writer import RunWriter
 
 LATEST = "videos/latest.mp4"
@@ -53,7 +54,7 @@ class Camera:
             return
         self._due = max(step + _FEWEST_STEPS_APART, 1.5 * step)
         images = (np.frombuffer(zlib.decompress(b), np.uint8).reshape(s) for s, b in frames)
-        name, folder = f"videos/step-{step:09}.mp4", self._writer.folder
+        name, folder = step_video(step), self._writer.folder
         with optional(self._writer, "a video"):
             write_video(folder / name, images, max(self._fps / self._stride, _SLOWEST_FPS))
             shutil.copyfile(folder / name, folder / LATEST)

@@ -1,8 +1,10 @@
-"""A parent's videos: those of its median seed, since its best would flatter it."""
+"""The videos in a run's record."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from rltrack.envs.world import CannotRenderError
 from rltrack.media.files import drafting
 from rltrack.store.reader import RunReader
 from rltrack.tracking.writer import RunWriter
@@ -10,7 +12,13 @@ from rltrack.tracking.writer import RunWriter
 _PATTERNS = ("videos/best.*", "videos/final.*")
 
 
+def step_video(step: int, suffix: str = "mp4") -> str:
+    """The name of one that was filmed during training."""
+    return f"videos/step-{step:09}.{suffix}"
+
+
 def log_median_videos(writer: RunWriter, seeds: Sequence[RunReader]) -> None:
+    """A parent gets those of its median seed, since its best would flatter it."""
     filmed = [
         seed
         for seed in seeds
@@ -25,3 +33,22 @@ def log_median_videos(writer: RunWriter, seeds: Sequence[RunReader]) -> None:
             shutil.copyfile(path, draft)
         writer.artifact(f"videos/{path.name}")
     writer.tags({"rltrack.video_seed": str(median.seed)})
+
+
+@contextmanager
+def one_notice(writer: RunWriter) -> Iterator[None]:
+    """That the env cannot render is said by the first seed to find out, in whichever process."""
+    try:
+        yield
+    except CannotRenderError as error:
+        top = writer.reader().info
+        while top.parent:
+            top = top.parent
+        # On a cluster's machine a study has no record, only the folder that holds its trials.
+        folder = top.folder.parent if top.kind == "trial" else top.folder
+        try:
+            (folder / "no-video").touch(exist_ok=False)
+        except FileExistsError:
+            writer.note(str(error))
+        else:
+            writer.say(str(error))

@@ -14,6 +14,7 @@ from rltrack.training.callbacks.evaluation import Evaluation, MeanEvaluation
 from rltrack.training.callbacks.final import FinalTest, Video
 from rltrack.training.callbacks.metrics import EngineFacts, Episodes, Health, MeanMetrics, Metrics
 from rltrack.training.callbacks.plots import Plots
+from rltrack.training.callbacks.progress_videos import ProgressVideos, VideoCollection
 from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, WarmStart
 from rltrack.training.callbacks.results import BestWeights, Results
 from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
@@ -51,6 +52,7 @@ class Training:
         of_members = [
             _schedule(*pair, writers, cleanup) for pair in zip(members, saved, strict=True)
         ]
+        videos = ProgressVideos(job, cleanup)
         of_group = [
             RestoreGroup(state),
             EngineFacts(),
@@ -59,6 +61,7 @@ class Training:
             *([Pruning(judge, config.eval.every)] if judge else []),
             self.checkpointing,
             self._best_weights,
+            *([videos, VideoCollection(videos)] if config.video.episodes else []),
             Results(),
             Plots(),
         ]

@@ -2,12 +2,18 @@
 
 import signal
 import time
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
+import numpy as np
 import pytest
+from mlflow import pyfunc
 from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETRIES
 
 import rltrack
 from rltrack.config.schema import Component
+from rltrack.policies.mlflow_model import log_model
 from rltrack.store.mlflow_description import DESCRIPTION
 from rltrack.store.reader import RunReader
 from rltrack.tracking.recipient import Recipient
@@ -145,3 +151,25 @@ def test_only_rltracks_own_calls_go_without_retries(mlflow, monkeypatch):
     assert (mlflow.get_run("any"), RETRIES.get()) == (0, RETRIES.default)
     monkeypatch.setenv(RETRIES.name, "2")
     assert mlflow.get_run("any") == 2
+
+
+def test_a_finished_run_has_a_logged_model_which_an_extension_leaves_alone(mlflow, monkeypatch):
+    monkeypatch.setattr("rltrack.training.callbacks.results.log_model", log_model)
+    first = train("dqn", "CartPole-v1", **SMALL, **{"agent.learning_starts": 0})
+    uri = first.logged_model_uri
+    logged = mlflow.get_logged_model(uri.removeprefix("models:/"))
+    assert (logged.name, logged.status, logged.source_run_id) == ("run best", "READY", first.run_id)
+    metrics = {one.key: one.value for one in logged.metrics}
+    assert (metrics["model/test_return"], metrics["model/step"]) == (first.runs.best_return[0], 40)
+
+    folder = Path(url2pathname(urlparse(logged.artifact_location).path))
+    model, batch = pyfunc.load_model(folder), np.random.default_rng(0).normal(size=(9, 4))
+    assert model.metadata.signature.inputs.inputs[0].shape == (-1, 4)
+    policy, batch = rltrack.load("run"), batch.astype(np.float32)
+    assert model.predict(batch).tolist() == [policy(one) for one in batch]
+
+    before = {path: path.read_bytes() for path in folder.rglob("*.pt2")}
+    monkeypatch.setattr("rltrack.training.callbacks.evaluation.fmean", lambda _: 1e3)  # a new best
+    assert rltrack.resume("run", steps=60).logged_model_uri not in (uri, None)
+    assert before
+    assert {path: path.read_bytes() for path in before} == before

@@ -20,6 +20,8 @@ _SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 class MlflowLogger(MediaLogger, LiveLogger):
     """Logs to the home folder's MLflow store, or to the server in MLFLOW_TRACKING_URI."""
 
+    takes_models = True
+
     @classmethod
     def destination(cls, config: Any, home: Path) -> str:
         return MlflowStore.destination(home)

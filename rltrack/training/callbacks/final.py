@@ -1,19 +1,16 @@
 """A member's last work: saving, testing and filming its best and final policies."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rltrack.envs.world import CannotRenderError
 from rltrack.plugin.callback import Observer
 from rltrack.plugin.episode import SUCCESS
 from rltrack.policies.playing import Played, film, info_metrics
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose
 from rltrack.tracking.plots import optional
-from rltrack.tracking.writer import RunWriter
+from rltrack.tracking.videos import one_notice
 from rltrack.training.callbacks.checkpointing import summarize
 from rltrack.training.callbacks.evaluation import play_snapshot
 from rltrack.training.member import Member
@@ -66,7 +63,7 @@ class Video(Observer[Member]):
     def on_end(self, run: Member) -> None:
         config, writer, policies = run.plan.config, run.writer, self._test.policies
         videos = {name: f"videos/{name}.{config.video.format}" for name in policies}
-        with optional(writer, f"the videos of seed {run.seed}"), _one_notice(writer):
+        with optional(writer, f"the videos of seed {run.seed}"), one_notice(writer):
             for name, (snapshot, episodes) in policies.items():
                 path = writer.folder / videos[name]
                 if name == "best" and policies["best"] is policies["final"]:
@@ -81,22 +78,3 @@ def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
     config = member.plan.config
     count = max(config.eval.test_episodes, config.video.episodes)
     return Tested(snapshot, play_snapshot(member, snapshot, Purpose.TEST, count))
-
-
-@contextmanager
-def _one_notice(writer: RunWriter) -> Iterator[None]:
-    """That the env cannot render is said by the first seed to find out, in whichever process."""
-    try:
-        yield
-    except CannotRenderError as error:
-        top = writer.reader().info
-        while top.parent:
-            top = top.parent
-        # On a cluster's machine a study has no record, only the folder that holds its trials.
-        folder = top.folder.parent if top.kind == "trial" else top.folder
-        try:
-            (folder / "no-video").touch(exist_ok=False)
-        except FileExistsError:
-            writer.note(str(error))
-        else:
-            writer.say(str(error))

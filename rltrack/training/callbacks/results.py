@@ -1,10 +1,13 @@
-"""What a job shows of itself: its best weights as it learns, and at its end a score and videos."""
+"""What a job shows of itself: its best weights as it learns, and then a score, videos, a model."""
 
 import time
 
 from rltrack.analysis.run_score import score_of
 from rltrack.plugin.callback import Observer
+from rltrack.policies.checkpoints import choose_checkpoint
+from rltrack.policies.mlflow_model import log_model
 from rltrack.policies.policy import save_snapshot
+from rltrack.tracking.plots import optional
 from rltrack.tracking.videos import log_median_videos
 from rltrack.training.group import Group
 
@@ -43,3 +46,7 @@ class Results(Observer[Group]):
             log_median_videos(run.writers.parent, top.children())
         if run.job.keeps_state and (score := score_of(top)) is not None:  # not a study's part
             run.writers.top.metrics(run.step, {"score": score})
+            with optional(run.writers.top, "the MLflow model"):
+                # Exporting takes seconds, so it is done only for a logger that has a use for it.
+                if any(one.load("logger")[0].takes_models for one in run.job.config.loggers):
+                    log_model(run.writers.top, choose_checkpoint(top, "best"))
