@@ -90,7 +90,8 @@ def test_its_policy_acts_and_scores_as_it_did(expected, cli):
 
 
 def test_it_is_plotted_and_compared(expected, cli):
-    cli("plot", "finished", "imported", "dqn", "-o", "curves.png", "--data", "curves.csv")
+    sources = "finished", "imported", "dqn"
+    cli("plot", *sources, "--window=100", "-o", "curves.png", "--data", "curves.csv")
     ends = pd.read_csv("curves.csv").groupby("source").value.last()
     assert len(ends) == 3
     assert ends["finished"] == pytest.approx(np.mean(expected["episode_returns"]))
