@@ -141,6 +141,9 @@ class EvalConfig(Options):
     episodes: int = option(10, "Episodes of each evaluation, which chooses the best policy", gt=0)
     test_episodes: int = option(20, "Other episodes, which score the best and final policy", gt=0)
     max_steps: int = option(10_000, "Where an episode is cut, if the env has no time limit", gt=0)
+    reuse_envs: bool | Literal["auto"] = option(
+        "auto", "Keep the envs between evaluations; auto keeps those known to forget an episode"
+    )
 
 
 class CheckpointConfig(Options):

@@ -47,7 +47,7 @@ class Learner:
             return self._update(method, dict(inputs))
         with torch.no_grad():
             if method == "act":
-                return {"action": self.agent.act(inputs["obs"])}
+                return {"action": self.agent.act(*inputs.values())}
             if method == "explore":
                 masks = {"mask": inputs["action_mask"]} if "action_mask" in inputs else {}
                 return self.agent.explore(inputs["obs"], **masks)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -12,8 +12,8 @@ import numpy as np
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.envs.adapters.vector import VectorAdapter
-from rltrack.envs.factory import make_world
 from rltrack.envs.info import mean_metrics
+from rltrack.envs.lending import Lend, lend_new
 from rltrack.envs.studio import STUDIO, FilmedWorld
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
@@ -36,22 +36,24 @@ class Played(NamedTuple):
     metrics: Mapping[str, float]
 
 
-def play(policy: Actor, config: RunConfig, seeds: Sequence[int]) -> list[Played]:
+def play(
+    policy: Actor, config: RunConfig, seeds: Sequence[int], lend: Lend = lend_new
+) -> list[Played]:
     """An episode for each seed, side by side so that the policy sees batches.
 
-    Each is in a new env, because a reused one may remember its past. An exclusive env and a
-    vector env are made once.
+    By default each is in a new env, because a reused one may remember its past. An exclusive env
+    and a vector env are made once.
     """
     played: list[Played] = []
     at_once = 1 if is_unity(config.env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
     while rest := seeds[len(played) :]:
         with ExitStack() as stack:
-            first = stack.enter_context(closing(make_world(config.env)))
+            first = stack.enter_context(lend(config.env))
             if isinstance(first, VectorAdapter):
                 return _play_vector(policy, first, seeds, config.eval.max_steps)
             if config.env.exclusive:
                 return [_play_together(policy, {n: first}, config.eval.max_steps)[0] for n in seeds]
-            others = [stack.enter_context(closing(make_world(config.env))) for _ in rest[1:at_once]]
+            others = [stack.enter_context(lend(config.env)) for _ in rest[1:at_once]]
             worlds = dict(zip(rest, [first, *others], strict=False))
             played += _play_together(policy, worlds, config.eval.max_steps)
     return played

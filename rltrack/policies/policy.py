@@ -23,7 +23,7 @@ from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.registry import registry
-from rltrack.plugin.task import Task
+from rltrack.plugin.task import Arrays, Task
 from rltrack.store.files import FORMAT, check_format, write_atomically
 
 
@@ -40,15 +40,21 @@ class Policy:
         device: torch.device | None = None,
         component: Component | None = None,
     ) -> None:
-        self.snapshot = snapshot
         self._device = device or torch.device("cpu")
         with names_as_held(snapshot.get("plugins")), torch.random.fork_rng(devices=[]):
             agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
             torch.default_generator.manual_seed(0)
             self.agent: Agent = agent_class(options, Task(**snapshot["task"]))
-        self.agent.load_state_dict(snapshot["weights"])
         self.agent.to(self._device).eval()
         self.agent.random.device = self._device
+        self._first_draws = self.agent.random.generator.bit_generator.state
+        self.switch_to(snapshot)
+
+    def switch_to(self, snapshot: dict[str, Any]) -> None:
+        """Become another snapshot of the same agent."""
+        self.snapshot = snapshot
+        self.agent.load_state_dict(snapshot["weights"])
+        self.agent.random.generator.bit_generator.state = self._first_draws
         moments = snapshot["moments"].get("obs")
         self._moments = moments and (moments["mean"].numpy(), moments["std"].numpy())
 
@@ -72,13 +78,16 @@ class Policy:
         """`mask` is as the env gives it. A policy that was trained without masks ignores it."""
         if self._moments:
             obs = standardize(obs, *self._moments)
-        inputs = [obs]
+        inputs = {"obs": obs}
         if mask is not None and self.agent.task.has_masks:
-            inputs.append(as_seen(mask, self.actions, self.agent.task))
-        with torch.no_grad():
-            tensors = (torch.from_numpy(one).to(self._device) for one in inputs)
-            action = self.agent.act(*tensors).numpy(force=True)
+            inputs["action_mask"] = as_seen(mask, self.actions, self.agent.task)
+        action = self._act(inputs)
         return action if self.agent.task.discrete else action.clip(-1, 1)
+
+    def _act(self, inputs: Arrays) -> np.ndarray:
+        with torch.no_grad():
+            tensors = (torch.from_numpy(one).to(self._device) for one in inputs.values())
+            return self.agent.act(*tensors).numpy(force=True)
 
 
 def take_snapshot(

@@ -19,6 +19,7 @@ from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, Wa
 from rltrack.training.callbacks.results import BestWeights, Results
 from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
 from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.evaluator import Evaluator
 from rltrack.training.group import Group
 from rltrack.training.job import Job
 from rltrack.training.member import Member
@@ -49,8 +50,10 @@ class Training:
         self._best_weights = BestWeights(config.eval.every)
 
         saved = state["members"] if state else [None] * len(members)
+        evaluator = Evaluator(plan, engine, cleanup)
         of_members = [
-            _schedule(*pair, writers, cleanup) for pair in zip(members, saved, strict=True)
+            _schedule(*pair, evaluator, writers, cleanup)
+            for pair in zip(members, saved, strict=True)
         ]
         videos = ProgressVideos(job, cleanup)
         of_group = [
@@ -86,7 +89,11 @@ def _new_members(job: Job, plan: Plan, writers: Writers, cleanup: ExitStack) -> 
 
 
 def _schedule(
-    member: Member, state: dict[str, Any] | None, writers: Writers, cleanup: ExitStack
+    member: Member,
+    state: dict[str, Any] | None,
+    evaluator: Evaluator,
+    writers: Writers,
+    cleanup: ExitStack,
 ) -> Schedule[Member]:
     config, test = member.plan.config, FinalTest()
     callbacks: list[Observer[Member]] = [
@@ -97,7 +104,7 @@ def _schedule(
         Episodes(cleanup),
         Stopping(config.stop),
         Metrics(),
-        Evaluation(config.eval.every),
+        Evaluation(config.eval.every, evaluator),
         test,
         *([Video(test)] if config.video.episodes else []),
     ]

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from rltrack.compiling.cache import cache_folder
-from rltrack.engines.actor import CompiledActor
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import to_tensors
 from rltrack.engines.learner import Learner
@@ -162,14 +161,3 @@ def test_a_compiler_that_fails_is_named_and_the_agent_runs_eagerly(monkeypatch):
     advance(runs, engine, 1)
     assert engine.name == "eager"
     assert "--no-such-flag" in engine.notices[-1]
-
-
-def test_a_compiled_actor_follows_the_weights_and_takes_any_number_of_rows():
-    [run], _ = start("sac", False, [0])
-    actor, rng = CompiledActor(run.agent), np.random.default_rng(0)
-    for rows in (3, 1, 3):
-        obs = rng.standard_normal((rows, 4), np.float32)
-        with torch.no_grad():
-            next(run.agent.actor.parameters()).mul_(2)
-            np.testing.assert_allclose(actor(obs), run.agent.act(torch.tensor(obs)), atol=1e-5)
-    assert [engine.name for engine in actor._engines.values()] == ["compiled"] * 2

@@ -1,20 +1,21 @@
 """Scoring a member's policy as it learns, and keeping the best."""
 
+from collections.abc import Callable
 from statistics import fmean, pstdev
 from typing import Any
 
 from rltrack.plugin.callback import Observer
 from rltrack.plugin.episode import Episode
-from rltrack.policies.playing import NotFiniteError, Played, info_metrics, play
-from rltrack.policies.policy import Policy
+from rltrack.policies.playing import NotFiniteError, Played, info_metrics
 from rltrack.seeding import Purpose, episode_seeds
+from rltrack.training.evaluator import Evaluator
 from rltrack.training.group import Group
 from rltrack.training.member import Member
 
 
 class Evaluation(Observer[Member]):
-    def __init__(self, every: int) -> None:
-        self.interval = every
+    def __init__(self, every: int, evaluator: Evaluator) -> None:
+        self.interval, self._evaluator = every, evaluator
 
     def on_start(self, run: Member) -> None:
         if run.step == 0 and self.interval:
@@ -32,7 +33,8 @@ class Evaluation(Observer[Member]):
         if not run.check_finite() or (run.evaluations and run.evaluations[-1][0] == run.step):
             return
         snapshot, count = run.snapshot(), run.plan.config.eval.episodes
-        if played := play_snapshot(run, snapshot, Purpose.EVALUATION, count):
+        seeds = episode_seeds(run.seed, Purpose.EVALUATION, count)
+        if played := unless_diverged(run, lambda: self._evaluator.play(snapshot, seeds)):
             self._report(run, snapshot, played)
 
     on_end = on_interval  # for a run that was stopped before its first step
@@ -68,14 +70,10 @@ class MeanEvaluation(Observer[Group]):
         run.log_means({"eval/return_mean": member.evaluations[-1][1]} for member in scored)
 
 
-def play_snapshot(
-    member: Member, snapshot: dict[str, Any], purpose: Purpose, count: int
-) -> list[Played]:
+def unless_diverged(member: Member, play: Callable[[], list[Played]]) -> list[Played]:
     """No episodes if the policy turns out to have diverged, which fails the member."""
-    config = member.plan.config
-    policy = Policy(snapshot, member.plan.device, config.agent)
     try:
-        return play(policy, config, episode_seeds(member.seed, purpose, count))
+        return play()
     except NotFiniteError as error:
         member.check_finite(str(error))
         return []

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from rltrack.plugin.callback import Observer
 from rltrack.plugin.episode import SUCCESS
-from rltrack.policies.playing import Played, film, info_metrics
+from rltrack.policies.playing import Played, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
-from rltrack.seeding import Purpose
+from rltrack.seeding import Purpose, episode_seeds
 from rltrack.tracking.plots import optional
 from rltrack.tracking.videos import one_notice
 from rltrack.training.callbacks.checkpointing import summarize
-from rltrack.training.callbacks.evaluation import play_snapshot
+from rltrack.training.callbacks.evaluation import unless_diverged
 from rltrack.training.member import Member
 
 
@@ -77,4 +77,6 @@ class Video(Observer[Member]):
 def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
     config = member.plan.config
     count = max(config.eval.test_episodes, config.video.episodes)
-    return Tested(snapshot, play_snapshot(member, snapshot, Purpose.TEST, count))
+    policy = Policy(snapshot, member.plan.device, config.agent)
+    seeds = episode_seeds(member.seed, Purpose.TEST, count)
+    return Tested(snapshot, unless_diverged(member, lambda: play(policy, config, seeds)))

@@ -1,0 +1,59 @@
+"""What evaluations keep from one to the next must not change their scores."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.lending import Lender
+from rltrack.policies.compiled_policy import CompiledPolicy
+from rltrack.policies.playing import play
+from rltrack.policies.policy import Policy
+from support import plan_of
+from support.engines import Seed
+
+MASKED = "support.masked:Gates"
+
+
+@pytest.mark.parametrize(
+    ("env", "reuse", "is_kept"),
+    [
+        ({"id": "CartPole-v1"}, "auto", True),
+        ({"id": "CartPole-v1"}, False, False),
+        ({"id": "CartPole-v1", "wrappers": [{"name": "TimeAwareObservation"}]}, "auto", False),
+        ({"id": MASKED}, "auto", False),
+        ({"id": MASKED}, True, True),
+    ],
+)
+def test_only_an_env_that_is_known_to_forget_is_lent_again(env, reuse, is_kept):
+    with ExitStack() as cleanup:
+        lender, config = Lender(reuse, cleanup), EnvConfig(**env)
+        with lender.lend(config) as first, lender.lend(config) as second:
+            assert first is not second
+        with lender.lend(config) as third:
+            assert (third is first) == is_kept
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Taxi-v4", "Hopper-v5"])
+def test_a_kept_env_plays_as_a_new_one(env):
+    member = Seed(plan_of("ppo", env, **{"env.kwargs.max_episode_steps": 30}))
+    policy, config = Policy(member.snapshot()), member.plan.config
+    with ExitStack() as cleanup:
+        lend = Lender("auto", cleanup).lend
+        play(policy, config, [1, 2], lend)
+        assert play(policy, config, [3, 4], lend) == play(policy, config, [3, 4])
+
+
+@pytest.mark.parametrize(("agent", "env"), [("sac", "Pendulum-v1"), ("ppo", MASKED)])
+def test_a_compiled_policy_acts_as_each_snapshot_does_on_fewer_rows(agent, env):
+    members = [Seed(plan_of(agent, env), seed) for seed in (0, 1)]
+    task, rng = members[0].task, np.random.default_rng(0)
+    compiled = CompiledPolicy(members[0].snapshot(), members[0].plan.config.agent)
+    for member, rows in zip(members, (9, 4), strict=True):
+        inputs = [rng.standard_normal((rows, task.obs_size), np.float32)]
+        if task.has_masks:
+            inputs.append(np.tile([True, False, True, False, True], (rows, 1)))
+        compiled.switch_to(member.snapshot())
+        np.testing.assert_allclose(compiled(*inputs), Policy(member.snapshot())(*inputs), atol=1e-5)
+    assert compiled.engine.name == "compiled"
