@@ -80,7 +80,7 @@ def workers() -> None:
     """Trials an hour of one worker on one core, and of two on two. Needs a quiet machine."""
     cores, count = sorted(os.sched_getaffinity(0)), 8
     for n in (1, 2):
-        flags = [*SEARCH, "--steps=25k", f"--trials={count}", f"--workers={n}"]
+        flags = [*SEARCH, "--steps=25k", "--seeds=0-2", f"--trials={count}", f"--workers={n}"]
         result = measure("tune", *DQN, *flags, cores=set(cores[:n]))
         rates = (3600 * count / s for s in (result["summary"]["search_seconds"], result["wall"]))
         click.echo(f"| {n} | {' | '.join(f'{rate:.0f}' for rate in rates)} |")

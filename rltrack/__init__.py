@@ -10,7 +10,7 @@ from rltrack import escapes, mesa
 if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult
     from rltrack.analysis.verbs import compare, plot
-    from rltrack.api import resume, train, tune
+    from rltrack.api import ablate, resume, train, tune
     from rltrack.checkup.doctor import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "analysis.results": ["RunResult", "StudyResult"],
     "analysis.verbs": ["compare", "plot"],
-    "api": ["resume", "train", "tune"],
+    "api": ["ablate", "resume", "train", "tune"],
     "checkup.doctor": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
@@ -123,6 +123,7 @@ __all__ = [
     "SumTree",
     "Task",
     "Update",
+    "ablate",
     "compare",
     "component",
     "doctor",

@@ -1,5 +1,6 @@
 """The command line's verbs, for Python."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -43,14 +44,18 @@ def resume(
     *,
     steps: int | None = None,
     trials: int | None = None,
+    budget: int | None = None,
+    space: Mapping[str, str] | Sequence[str] = (),
+    tries: Sequence[Mapping[str, Any] | str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
     storage: str | None = None,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> RunResult | StudyResult:
-    """Continue a run or a study. `steps` and `trials` are new totals.
+    """Continue a run or a study. `steps`, `trials` and `budget` are new totals.
 
+    A study also takes `space={"agent.lr": "log(1e-5, 1e-2)"}` and `tries=[{"agent.lr": 1e-3}]`.
     `objects` are those that it was given from Python, where this process cannot find them.
     """
     place = Home(home)
@@ -64,25 +69,51 @@ def resume(
 
         if steps is not None:
             raise InputError(
-                "A study's trials cannot be extended. Add trials with --trials, or train its "
+                "A study's trials cannot be extended. Add trials with --budget, or train its "
                 "winner for longer with `rltrack train --from-study NAME --steps N`."
             )
         changes: dict[str, Any] = {
             "trials": trials,
+            "budget": budget,
+            "space": space,
+            "tries": tries,
             "workers": workers,
             "scheduler": scheduler,
             "storage": storage,
         }
         go_on = partial(continue_study, name, place, **changes)
-    elif trials or workers or scheduler or storage:
+    elif trials or budget or space or tries or workers or scheduler or storage:
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:
         go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
-    is_recorded = objects_in(manifest) and (place.find(name) / RECORD).exists()
-    recall(manifest, objects, RunReader.named(place, name).info.tags if is_recorded else {})
+    _recall(name, place, objects)
     with names_as_held(manifest.get("plugins")):
         go_on()
     return read_result(name, place)
+
+
+def ablate(
+    name: str,
+    *,
+    n_seeds: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    objects: Objects | None = None,
+    home: str | Path | None = None,
+) -> dict[str, Any]:
+    """Revert each of a winner's tuned values in turn, on fresh seeds. See its `effects`."""
+    from rltrack.tuning.ablation import ablate_study
+
+    place = Home(home)
+    _recall(name, place, objects)
+    with names_as_held(place.manifest(name).get("plugins")):
+        return ablate_study(name, place, n_seeds, workers, scheduler)
+
+
+def _recall(name: str, home: Home, objects: Objects | None) -> None:
+    manifest = home.manifest(name)
+    is_recorded = objects_in(manifest) and (home.find(name) / RECORD).exists()
+    recall(manifest, objects, RunReader.named(home, name).info.tags if is_recorded else {})
 
 
 def _settings(target: tuple[Any, ...], config: dict[str, Any]) -> list[Setting]:

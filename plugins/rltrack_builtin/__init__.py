@@ -89,6 +89,7 @@ def rltrack_pruners() -> dict[str, str]:
 @hookimpl
 def rltrack_commands() -> dict[str, str]:
     return {
+        "ablate": "rltrack.cli.ablate:ablate",
         "compare": "rltrack.cli.compare:compare",
         "doctor": "rltrack.cli.doctor:doctor",
         "eval": "rltrack.cli.eval_:eval_",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rltrack.analysis.run_score import score_of
-from rltrack.analysis.trials import read_trials, trial_folder, trials_frame
+from rltrack.analysis.trials import current_ablation, read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
@@ -187,6 +187,9 @@ class StudyResult(_Result):
         objective = self._run.info.params["tune.objective"]
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
         result |= {"score": self.score, "model_uri": self.model_uri}
+        summary = self._run.summary
+        result |= {"race": summary.get("race"), "amendments": summary.get("amendments", [])}
+        result["ablation"] = current_ablation(summary)
         if front := self._run.summary.get("pareto"):
             result["pareto"] = [trial for trial in trials if trial["number"] in front]
         return result

@@ -8,8 +8,9 @@ from rltrack.analysis.comparison import compare_sources
 from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
+from rltrack.analysis.study_tables import ablation_table, edge_warnings, search_tables
 from rltrack.analysis.tables import Table, param
-from rltrack.analysis.trials import name_winner, objective_heading
+from rltrack.analysis.trials import current_ablation, folder_on_env, name_winner, objective_heading
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count, span
@@ -17,6 +18,7 @@ from rltrack.store.reader import RECORD, RunReader
 
 _PLOTS = ("history", "trials", "importances", "parameters")
 _PRESET = "test-preset"
+_ABLATION = "plots/ablation.png"
 
 
 def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
@@ -35,7 +37,15 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
         sections, warnings = [], [str(error)]
     paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
     figures = [Media.read(path.stem, path) for path in paths]
-    tables = [_winner_table(winner), _trials_table(trials, objectives)]
+    if ablation := current_ablation(study.summary):
+        drawn = [Media.read("ablation", path) for path in filter(None, [study.file(_ABLATION)])]
+        sections.append(Section("Ablation", [ablation_table(ablation)], drawn))
+    tables = [
+        _winner_table(winner),
+        *search_tables(study.summary),
+        _trials_table(trials, objectives),
+    ]
+    warnings = [*edge_warnings(winner), *warnings]
     sections.append(Section("The search", tables, figures))
     return render_page(study.info.name, sections, warnings, describe_study(study))
 
@@ -62,9 +72,10 @@ def _finalists(study: RunReader, notes: list[str]) -> list[Source]:
     labels = {study.summary["representative"]: f"Winner: {name_winner(winner)}"}
     if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
         labels.setdefault(_PRESET, "Untuned config")
+    envs = range(len(study.info.params.get("tune.envs") or [None]))
     return [
         replace(source, label=label)
-        for folder, label in labels.items()
+        for folder, label in ((folder_on_env(one, i), labels[one]) for one in labels for i in envs)
         for source in sources_of_run(RunReader.read(study.folder / folder), notes)
     ]
 

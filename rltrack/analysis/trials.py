@@ -43,8 +43,20 @@ def trial_folder(number: int) -> str:
     return f"trial-{number}"
 
 
+def folder_on_env(folder: str, index: int) -> str:
+    """Where a study of several envs has that folder's like for another of them."""
+    top, slash, rest = folder.partition("/")
+    return f"{top}-env-{index + 1}{slash}{rest}" if index else folder
+
+
 def name_winner(winner: Mapping[str, Any]) -> str:
     return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
+
+
+def current_ablation(summary: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None if there is none, or if the study has gone on to another winner."""
+    ablation = summary.get("ablation")
+    return ablation if ablation and ablation["number"] == summary["winner"]["number"] else None
 
 
 def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFrame":
@@ -55,6 +67,7 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
         return {
             **{name: row[name] for name in ("number", "state", "value")},
             **dict(values),
+            **{f"value on env {n}": one for n, one in enumerate(row.get("env_values", ()), 1)},
             **{key: label(value) for key, value in row["params"].items()},
             "failure": row["failure"],
         }

@@ -57,7 +57,7 @@ _SHARED = [
     ),
     click.option("--dry-run", is_flag=True, help="Check and print the config; create nothing."),
 ]
-_UNDER_TUNE = ("trials", "workers", "storage", "scheduler")
+_UNDER_TUNE = ("budget", "trials", "workers", "storage", "scheduler")
 
 
 def shared_flags(function: Function) -> Function:

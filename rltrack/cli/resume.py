@@ -10,11 +10,16 @@ from rltrack.cli.completion import RUN
 @click.argument("name", type=RUN)
 @click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run to this many steps.")
 @click.option("--trials", type=Count(), metavar="TOTAL", help="Extend a study to this many trials.")
+@click.option("--budget", type=Count(), metavar="TOTAL", help="Extend a study to this many runs.")
+@click.option("--space", metavar="KEY=RANGE", multiple=True, help="Change or add a study's range.")
+@click.option(
+    "--try", "tries", metavar="KEY=VALUE,...", multiple=True, help="A config for a study to try."
+)
 @click.option("--workers", type=Count(), metavar="N", help="A study's processes, this time.")
 @click.option("--scheduler", metavar="ADDRESS", help="A study's Dask cluster this time, or none.")
 @click.option("--storage", metavar="URL", help="A study's database, with a new password.")
 def resume(name: str, **changes: Any) -> Output:
-    """Continue a run or a study from where it stopped, or extend one that has finished."""
+    """Continue a run or a study from where it stopped, and extend or amend it."""
     from rltrack import api
     from rltrack.cli.summaries import summarize
 

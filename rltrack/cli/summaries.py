@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from rltrack.analysis.results import RunResult, StudyResult
+from rltrack.analysis.study_tables import edge_warnings, search_tables
 from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
@@ -24,9 +25,14 @@ def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output
         lines = _describe_seeds(data["runs"])
         next_commands.append(f"rltrack plot {name} -o curve.png")
     else:
-        lines = _describe_trials(data) + _describe_winner(data["winner"])
+        lines = _describe_trials(data)
+        for one in search_tables(data) if data["winner"] else ():
+            lines += ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
+        lines += _describe_winner(data["winner"])
         if data["winner"]:
             next_commands.append(f"rltrack train --from-study {name}")
+            if data["winner"]["number"] is not None:
+                next_commands.append(f"rltrack ablate {name}")
     if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {name}")
     return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
@@ -79,6 +85,10 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
 def _describe_trials(data: dict[str, Any]) -> list[Any]:
     trials, objectives = data["trials"], data["objective"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
+    shown, which = trials, "These are the last {} of {}"
+    if len(trials) > _MOST_TRIALS_SHOWN and any(one["state"] == "PRUNED" for one in trials):
+        shown = [one for one in trials if one["state"] != "PRUNED"]
+        which = "These are {} of {}, without the pruned"
     rows = [
         [
             trial["number"],
@@ -86,11 +96,11 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
             *(trial["values"] or [None] * len(objectives)),
             *(trial["params"].get(key) for key in keys),
         ]
-        for trial in trials[-_MOST_TRIALS_SHOWN:]
+        for trial in shown[-_MOST_TRIALS_SHOWN:]
     ]
     lines: list[Any] = [table(["trial", "state", *map(objective_heading, objectives), *keys], rows)]
     if len(trials) > len(rows):
-        lines.append(f"These are the last {len(rows)} of {len(trials)}; --json has them all.")
+        lines.append(f"{which.format(len(rows), len(trials))}; --json has them all.")
     if front := data.get("pareto"):
         lines.append(f"Pareto front: trials {', '.join(str(trial['number']) for trial in front)}")
     return lines
@@ -111,4 +121,4 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
     if winner["difference"] is not None:
         gap = _with_interval(winner["difference"], winner["difference_interval"])
         lines.append(f"  The untuned config: {cell(winner['preset_value'])}; difference {gap}")
-    return lines
+    return lines + edge_warnings(winner)

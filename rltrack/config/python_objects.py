@@ -28,7 +28,8 @@ _COMPONENT = re.compile(
     r"(agent|agent\.encoder|buffer|noise|(loggers|callbacks)(\.\d+)?)(\.name)?|callbacks\.\w+\.name"
 )
 _FUNCTION = re.compile(
-    r"env(\.id)?|env\.wrappers(\.\d+)?(\.name)?|tune\.(objective(\.\d+)?|sampler|pruner)"
+    r"env(\.id)?(\.\d+)?|env\.wrappers(\.\d+)?(\.name)?"
+    r"|tune\.((objective|envs)(\.\d+)?|sampler|pruner)"
 )
 _ARGUMENTS = ("env.kwargs.", "env.wrappers.", "eval.env_kwargs.")
 _SPACE = "tune.space."

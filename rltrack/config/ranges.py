@@ -1,4 +1,4 @@
-"""Search ranges: `uniform(a, b)`, `log(a, b)`, `int(a, b)`, `logint(a, b)` and `choice(...)`."""
+"""Search ranges: `choice(...)`, and `uniform`, `log`, `log1m`, `int` and `logint` of two ends."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from rltrack.config.yaml_io import parse_yaml
 from rltrack.errors import InputError, suggest
 from rltrack.plugin.options import parse_number
 
-_KINDS = ("uniform", "log", "int", "logint", "choice")
+_KINDS = ("uniform", "log", "log1m", "int", "logint", "choice")
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,21 @@ class Interval:
     high: float
     is_log: bool
     is_whole: bool
+    is_near_one: bool = False
+    """Whether it is searched on a log scale of 1 - x, as suits a discount factor."""
 
     def __contains__(self, value: object) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
+        if not isinstance(value, int | float) or (self.is_whole and value % 1):
+            return False
+        return self.low <= value <= self.high
+
+    def place(self, value: float) -> float:
+        """From 0 at its low end to 1 at its high end, on its own scale."""
+        low, at, high = (
+            math.log(1 - x) if self.is_near_one else math.log(x) if self.is_log else x
+            for x in (self.low, value, self.high)
+        )
+        return (at - low) / (high - low)
 
     def examples(self) -> list[Any]:
         """Values that an option must accept, if it is to accept them all."""
@@ -51,6 +63,10 @@ def label(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list | dict) else value
 
 
+def as_choice(values: list[Any]) -> str:
+    return f"choice({json.dumps(values, ensure_ascii=False)[1:-1]})"
+
+
 def parse_range(text: object) -> Range:
     match = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", text, re.S) if isinstance(text, str) else None
     if not match:
@@ -73,15 +89,17 @@ def parse_range(text: object) -> Range:
     if len(values) != 2 or not all(type(v) in (int, float) and abs(v) < 1e300 for v in values):
         raise InputError(f"{text} should have two numbers, the lowest and the highest.")
     low, high = values
-    is_log, is_whole = kind.startswith("log"), kind.endswith("int")
+    is_log, is_whole = kind in ("log", "logint"), kind.endswith("int")
     if low >= high:
         raise InputError(f"{text} is empty: the first number should be below the second.")
     if is_log and low <= 0:
         raise InputError(f"{text} should start above zero, or else be uniform(...).")
+    if kind == "log1m" and high >= 1:
+        raise InputError(f"{text} should end below 1, or else be uniform(...).")
     if is_whole and (low % 1 or high % 1):
         raise InputError(f"{text} should have whole numbers.")
     number = int if is_whole else float
-    return Interval(number(low), number(high), is_log, is_whole)
+    return Interval(number(low), number(high), is_log, is_whole, kind == "log1m")
 
 
 def _as_number(value: Any) -> Any:

@@ -15,15 +15,28 @@ Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
 
 
 class ConfirmConfig(Options):
-    top: int = option(3, "Best trials to train again; 0 skips the confirmation", ge=0)
-    n_seeds: int = option(5, "Fresh seeds on which the winner is chosen", gt=0, le=MAX_SEEDS)
+    top: int = option(
+        3, "Best trials to train again, in a race 2; 0 skips the confirmation and the test", ge=0
+    )
+    n_seeds: int = option(
+        5, "Fresh seeds on which the winner is chosen; in a race, up to 7", gt=0, le=MAX_SEEDS
+    )
     n_test_seeds: int = option(5, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
 
 
 class TuneConfig(Storable):
     _path: ClassVar[KeyPath] = ("tune",)
 
-    trials: int = option(20, "The total number of trials", gt=0, le=MOST_TRIALS)
+    race: bool | None = option(None, "Whether it is a race; null is yes, unless `seeds` is set")
+    budget: int | None = option(
+        None,
+        "Whole runs of one seed, for all but the test; 60 in a race without `trials`",
+        gt=0,
+        le=MOST_TRIALS,
+    )
+    trials: int | None = option(
+        None, "The total number of trials; 20 without a race or a `budget`", gt=0, le=MOST_TRIALS
+    )
     seed: int = option(0, "Seed of the sampler", ge=0, lt=2**31)
     timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
         None, "No trial starts after this long, such as 30m or 2h"
@@ -36,9 +49,12 @@ class TuneConfig(Storable):
     aggregate: Aggregate = option("mean", "How a trial's seeds make one value")
     sampler: str = option("tpe", "A sampler's name, or ./file.py:function")
     pruner: str = option(
-        "median", "A pruner's name, or ./file.py:function; none if there is nothing to prune on"
+        "median",
+        "A pruner's name, or ./file.py:function; race in a race; none with nothing to prune on",
     )
     space: dict[str, Any] = option({}, "A range for each key; empty takes the components' own")
+    tries: list[Any] = option([], "Configs of your own to try first, each as keys and values")
+    envs: list[str] = option([], "The envs, if there are several; filled in from `env: A,B`")
     confirm: ConfirmConfig = ConfirmConfig()
     workers: int | None = option(
         None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024

@@ -54,5 +54,7 @@ class Objective:
     """For the axes of plots."""
     so_far: Callable[[Evaluations], float] | None = None
     """What a pruner compares while a seed trains, in the objective's direction."""
+    is_smoothed: bool = False
+    """Whether `so_far` is one noisy reading, so that a race goes by a mean of the latest ones."""
     check: Callable[..., None] | None = None
     """Raises InputError if a study cannot use it. It may take `env`, `threshold` and `pruner`."""

@@ -6,13 +6,15 @@ from rltrack.plugin.options import Options, option
 
 
 class AgentConfig(Options):
-    gamma: float = option(0.99, "Discount factor", ge=0, le=1, search="uniform(0.95, 0.999)")
+    gamma: float = option(0.99, "Discount factor", ge=0, le=1, search="log1m(0.95, 0.999)")
 
 
 class OffPolicyConfig(AgentConfig):
     """Base for the Config of an agent that learns from a replay buffer."""
 
-    batch_size: int = option(64, "Transitions in each update", gt=0)
+    batch_size: int = option(
+        64, "Transitions in each update", gt=0, search="choice(32, 64, 128, 256)"
+    )
     learning_starts: int = option(1000, "Steps of random actions before the first update", ge=0)
     train_freq: int = option(1, "Steps (over all streams) or episodes between bursts", gt=0)
     train_freq_unit: Literal["steps", "episodes"] = option("steps", "What `train_freq` counts")

@@ -32,6 +32,8 @@ class Group:
         self.is_pruned = True
         for member in self.members:
             member.is_running = False
+            if not self.job.keeps_pruned:
+                member.best = None  # which leaves nothing to save, test or film
 
     def log_means(self, by_member: Iterable[Mapping[str, float]]) -> None:
         """Give the parent record, if there is one, the mean of each metric."""

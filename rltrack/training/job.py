@@ -22,9 +22,14 @@ _REFERENCES = TypeAdapter(References)
 
 
 class JobResult(BaseModel, frozen=True):
-    outcome: Literal["finished", "pruned", "diverged", "failed", "disk full", "lost"]
-    """The last three leave a job that can go on. It is `lost` if its process has died."""
+    outcome: Literal["finished", "pruned", "diverged", "invalid", "failed", "disk full", "lost"]
+    """It is `invalid` if its config was refused, and `lost` if its process has died."""
     error: str | None = None
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether another attempt could take the job further."""
+        return self.outcome not in ("finished", "pruned", "diverged")
 
     @classmethod
     def of(cls, run: RunReader) -> Self:
@@ -50,6 +55,8 @@ class Job(BaseModel, frozen=True):
     """Its worker's number on that machine, by which the GPUs are dealt."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
+    keeps_pruned: bool = True
+    """Whether its policies are saved, tested, filmed and plotted even if it is pruned."""
     plugins: Holders = Field(default_factory=lambda: registry().holders())
     """So that its names mean in a worker what they meant where it was made."""
 

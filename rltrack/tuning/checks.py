@@ -1,16 +1,18 @@
 """From a request to a study's definition, refusing whatever could not work."""
 
 import inspect
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import product
 
-from rltrack.config.limits import check_count, check_counts
-from rltrack.config.ranges import Interval, label, parse_range
+from rltrack.config.ranges import parse_range
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting
 from rltrack.config.shipment import pack
-from rltrack.config.tune_schema import MOST_TRIALS
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
+from rltrack.media.text import count
 from rltrack.plugin.extensions import call_with
 from rltrack.plugin.objective import Objective
 from rltrack.plugin.references import is_reference
@@ -18,37 +20,46 @@ from rltrack.plugin.registry import registry
 from rltrack.store.home import Home
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.placement import place
-from rltrack.training.plan import Plan
 from rltrack.training.tasks import warn_of
 from rltrack.training.warm_start import check_warm_start
-from rltrack.tuning.definition import Definition, choosers_of
+from rltrack.tuning.cost import n_search_jobs, runs_to_confirm
+from rltrack.tuning.definition import Definition, check_searchable
 from rltrack.tuning.footprint import check_footprint
 from rltrack.tuning.objectives import is_metric, load_objective, split_direction
+from rltrack.tuning.proposals import queued_params
+from rltrack.tuning.range_checks import check_range, fit_own_choices, plans_for
 from rltrack.tuning.request import Request, read_request
-from rltrack.tuning.samplers import grid, pruner_for, sampler_for, walks_grid
-
-_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.")
-_FIXED = ("agent.name", "env.id")
+from rltrack.tuning.samplers import RACE, pruner_for, sampler_for, walks_grid
+from rltrack.tuning.tries import with_tries
 
 
 def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     request = read_request(settings)
     check_warm_start(request.plan, home)
+    for key, text in request.definition.tune.space.items():
+        with request.blaming(f"tune.space.{key}"):
+            check_searchable(key)
+            parse_range(text)
     definition = _settle_search(request)
-    tune = definition.tune
-    is_remote = tune.scheduler not in (None, "none")
-    cpu_workers = min(tune.workers or tune.trials, tune.trials, n_cores())
-    plan = place(request.plan, cpu_workers, is_remote=is_remote)
+    if request.has_own_space:
+        definition = fit_own_choices(definition, request.plan.task)
+    with request.blaming("tune.budget"):
+        definition = with_totals(definition)
+    tune, n_jobs = definition.tune, n_search_jobs(definition)
+    cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
+    plan = place(request.plan, cpu_workers, is_remote=definition.is_remote)
     placed = {"device": plan.config.device, "engine": plan.engine()}
     definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 
     plans = {"the untuned config": plan}
     for key in tune.space:
-        plans |= _check_range(definition, key, request.origins.get(f"tune.space.{key}"))
+        setting = request.origins.get(f"tune.space.{key}")
+        origin = setting.origin if setting else f"the range of {key}"
+        plans |= check_range(definition, key, plan.task, origin)
     for one in plans.values():
         pack(one.config)  # what cannot reach a worker is refused now
-    definition = with_trials(definition, tune.trials)
-    if not is_remote:
+    definition = _fit_trials(with_tries(definition, request.tries))
+    if not definition.is_remote:
         check_footprint(definition, tune.workers)
     warn_of(plan.ignored)
     for who, one in plans.items():
@@ -57,12 +68,37 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     return definition
 
 
-def with_trials(definition: Definition, trials: int) -> Definition:
-    """A grid has no more trials than points."""
-    check_count("--trials", trials, MOST_TRIALS)
-    if walks_grid(definition):
-        trials = min(trials, len(grid(definition)))
-    return definition.with_tune(trials=trials)
+def with_totals(definition: Definition) -> Definition:
+    """Without a race, a budget stands for as many trials as it can pay for."""
+    tune, n_envs, n_seeds = definition.tune, definition.n_envs, len(definition.base.seeds)
+    if not tune.budget:
+        return definition
+
+    def cost(trials: int) -> int:
+        return n_envs * (1 if tune.race else trials * n_seeds + runs_to_confirm(definition, trials))
+
+    if cost(1) > tune.budget:
+        advice = "" if tune.race else " Leave out `seeds`, for a race, or lower tune.confirm."
+        raise InputError(
+            f"A budget of {count(tune.budget, 'run')} is too small: one trial takes {cost(1)}."
+            + advice
+        )
+    if tune.race:
+        return definition
+    affordable = bisect_right(range(1, (tune.trials or tune.budget) + 1), tune.budget, key=cost)
+    return definition.with_tune(trials=affordable)
+
+
+def _fit_trials(definition: Definition) -> Definition:
+    """A grid has no more trials than points, and no study fewer than the user's own configs."""
+    tune, queue = definition.tune, queued_params(definition)
+    room = min(tune.trials or math.inf, (tune.budget or math.inf) / definition.n_envs)
+    n_first = max((queue.index(one) + 1 for one in tune.tries), default=0)
+    if n_first > room:
+        raise InputError(f"The totals leave no room to --try: it takes {n_first} trials.")
+    if walks_grid(definition) and tune.trials:
+        return definition.with_tune(trials=min(tune.trials, len(queue)))
+    return definition
 
 
 def check_search_loads(definition: Definition) -> None:
@@ -75,15 +111,18 @@ def check_search_loads(definition: Definition) -> None:
 
 def _settle_search(request: Request) -> Definition:
     """Try the objectives, the sampler and the pruner."""
-    definition, plan = request.definition, request.plan
+    definition = request.definition
+    plans = plans_for(definition, definition.base) if definition.tune.envs else [request.plan]
     with request.blaming("tune.objective"):
+        if definition.tune.envs and len(definition.tune.objective) > 1:
+            raise InputError("A study of several envs takes one objective.")
         objectives = [_objective(text, definition.base) for text in definition.tune.objective]
     with request.blaming("tune.sampler"):
         sampler_for(definition, 0)
     with request.blaming("tune.pruner"):
         pruner_for(definition)
         pruner = _choose_pruner(request, objectives)
-    for objective in objectives:
+    for objective, plan in product(objectives, plans):
         if objective.check:
             facts = {"env": plan.env_name, "threshold": plan.threshold, "pruner": pruner}
             with request.blaming("tune.objective"):
@@ -118,9 +157,14 @@ def _may_be_logged(key: str, config: RunConfig) -> bool:
 
 def _choose_pruner(request: Request, objectives: Sequence[Objective]) -> str:
     """The default gives way where there is nothing to prune on."""
-    pruner, is_chosen = request.definition.tune.pruner, "tune.pruner" in request.origins
+    tune, is_chosen = request.definition.tune, "tune.pruner" in request.origins
+    pruner = RACE if tune.race and not is_chosen else tune.pruner
+    if pruner == RACE and not tune.race:
+        raise InputError("The pruner race is for a race. Leave out `seeds`, or choose another.")
     if len(objectives) > 1:
         obstacle = "Optuna cannot prune with several objectives"
+    elif tune.envs:
+        obstacle = "one env's evaluations say too little to prune a trial of several"
     elif not request.definition.base.eval.every:
         obstacle = "with eval.every at 0 there are no evaluations to prune on"
     else:
@@ -128,32 +172,3 @@ def _choose_pruner(request: Request, objectives: Sequence[Objective]) -> str:
     if is_chosen and pruner != "none":
         raise InputError(f"{obstacle}. Set tune.pruner to none.")
     return "none"
-
-
-def _check_range(definition: Definition, key: str, setting: Setting | None) -> dict[str, Plan]:
-    """The plans of trials at the ends of the range, each under words that say which."""
-    plans, origin = {}, setting.origin if setting else f"the range of {key}"
-    try:
-        if not key.startswith(_SEARCHABLE) or key in _FIXED:
-            raise InputError(f"{key} cannot be searched: only the options of components and env.")
-        values = parse_range(definition.tune.space[key])
-        # An option may belong to a component that is itself one of several choices.
-        contexts = [
-            {chooser: choice}
-            for chooser in choosers_of(key)
-            if chooser in definition.tune.space
-            for choice in parse_range(definition.tune.space[chooser]).examples()
-        ]
-        context = next((one for one in contexts if definition.applies(key, one)), {})
-        for value in values.examples():
-            config = definition.config_for(context | {key: value}, origin)
-            check_counts(config)
-            plans[f"a trial with {key}={label(value)}"] = Plan(config)
-    except InputError as error:
-        message = str(error).removeprefix(f"{origin}: ")
-        if "valid integer" in message:
-            message += " Search whole numbers with int(...) or logint(...)."
-        raise InputError(f"{origin}: {message}") from None
-    if walks_grid(definition) and isinstance(values, Interval) and not values.is_whole:
-        raise InputError(f"{origin}: a grid needs choice(...) or int(...) for {key}.")
-    return plans

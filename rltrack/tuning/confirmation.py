@@ -1,36 +1,25 @@
 """Finding out whether the search's best trials are really good.
 
-The best of many noisy scores is partly luck. So the top trials and the untuned config are trained
-again on fresh seeds, where the winner is chosen; and it is scored on seeds that chose nothing.
+The best of many noisy scores is partly luck. So the top trials and the untuned config get more
+seeds, on which the winner is chosen; and it is scored on seeds that chose nothing.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from rltrack import stats
-from rltrack.analysis.trials import trial_folder
+from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.store.reader import RECORD, RunReader
-from rltrack.training.job import JobResult
-from rltrack.tuning.dispatch import MOST_ATTEMPTS, Assignment, dispatch
-from rltrack.tuning.study import Study, show_params
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    number: int | None
-    """Of its trial. None is the untuned config."""
-    params: dict[str, Any]
-    search_value: float | None
-    config: RunConfig
-
-    def folder(self, stage: str) -> str:
-        return f"{stage}-{'preset' if self.number is None else trial_folder(self.number)}"
+from rltrack.tuning.candidates import Candidate, Choice, train_parts
+from rltrack.tuning.dispatch import MOST_ATTEMPTS
+from rltrack.tuning.edges import edges_of
+from rltrack.tuning.racing import Racing
+from rltrack.tuning.study import Study
 
 
 @dataclass(frozen=True)
@@ -42,48 +31,23 @@ class Verdict:
     """Of the job that stands for the study."""
 
 
-def choose_winner(study: Study, ranking: Sequence[dict[str, Any]]) -> Verdict:
-    definition, confirm = study.definition, study.definition.tune.confirm
-    top = [
-        Candidate(row["number"], row["params"], row["value"], definition.config_for(row["params"]))
-        for row in ranking[: max(confirm.top, 1)]
-    ]
-    if not confirm.top:
-        return Verdict(_describe(top[0]), top[0].config, trial_folder(ranking[0]["number"]))
-
-    base_params = definition.base_params()
-    searched = next((row["value"] for row in ranking if row["params"] == base_params), None)
-    preset = Candidate(None, base_params, searched, definition.base)
-    candidates = [*(one for one in top if one.config != preset.config), preset]
-    first = max(definition.base.seeds) + 1
-    fresh = list(range(first, first + confirm.n_seeds + confirm.n_test_seeds))
-    confirm_seeds, test_seeds = fresh[: confirm.n_seeds], fresh[confirm.n_seeds :]
-
-    winner, values = preset, {}
-    if len(candidates) > 1:
-        confirmed = _train(study, "confirm", candidates, confirm_seeds)
-        values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
-        if not values:
-            raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
-        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
-
-    tested = _train(study, "test", list(dict.fromkeys([winner, preset])), test_seeds)
-    if not _ran_its_course(test := study.writer.folder / winner.folder("test")):
-        raise RunFailedError(
-            f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
-            f"See {test / 'run.log'}."
-        )
-    facts = _describe(winner) | {"confirm_value": values.get(winner), "test_seeds": test_seeds}
-    if scores := tested.get(winner):
-        facts |= {"test_value": fmean(scores), "test_interval": stats.mean_interval(scores)}
-        if baseline := tested.get(preset):
-            facts["preset_value"] = fmean(baseline)
-        if baseline and winner is not preset:
-            facts["difference"] = fmean(scores) - fmean(baseline)
-            facts["difference_interval"] = stats.difference_interval(scores, baseline)
-    return Verdict(
-        facts, winner.config.model_copy(update={"seeds": test_seeds}), winner.folder("test")
-    )
+def choose_winner(study: Study, rows: Sequence[Row], *, is_out_of_time: bool = False) -> Verdict:
+    definition, n_top = study.definition, study.definition.tune.confirm.top
+    ranking = rank(rows, minimize=study.objective.minimize)
+    preset = Candidate.untuned(ranking, definition)
+    if definition.tune.race:
+        candidates = [Candidate.of_trial(row, definition) for row in ranking]
+        racing = Racing(study, rows)
+        if racing.has_preset or all(definition.tuned(row["params"]) for row in rows):
+            candidates.append(preset)
+        winner, value = racing.choose(candidates, is_brief=is_out_of_time)
+    else:
+        top = [Candidate.of_trial(row, definition) for row in ranking[: max(n_top, 1)]]
+        winner, value = _confirm(study, top, preset) if n_top else (top[0], None)
+    if n_top:
+        return _test(study, preset if winner.config == preset.config else winner, value, preset)
+    assert winner.number is not None
+    return Verdict(_describe(study, winner), winner.config, trial_folder(winner.number))
 
 
 def lacks_its_score(study: RunReader) -> bool:
@@ -93,41 +57,67 @@ def lacks_its_score(study: RunReader) -> bool:
     return is_unscored and not _ran_its_course(study.folder / study.summary["representative"])
 
 
+def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choice:
+    """Without a race, each candidate is trained on the same fresh seeds."""
+    candidates = [*(one for one in top if one.config != preset.config), preset]
+    if len(candidates) == 1:
+        return Choice(preset, None)
+    seeds = study.definition.confirm_seeds
+    study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+    confirmed = train_parts(study, {one: one.part("confirm", seeds) for one in candidates})
+    values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
+    if not values:
+        raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
+    winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
+    return Choice(winner, values[winner])
+
+
+def _test(study: Study, winner: Candidate, value: float | None, preset: Candidate) -> Verdict:
+    seeds, envs = study.definition.test_seeds, study.definition.env_names
+    study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+    tested = train_parts(study, {one: one.part("test", seeds) for one in (winner, preset)})
+    for test in study.folders(winner.folder("test")):
+        if not _ran_its_course(test):
+            raise RunFailedError(
+                f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
+                f"See {test / 'run.log'}."
+            )
+    facts = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
+    if scores := tested.get(winner):
+        facts |= {"test_value": fmean(scores), "test_interval": stats.mean_interval(scores)}
+        if baseline := tested.get(preset):
+            facts["preset_value"] = fmean(baseline)
+        if baseline and winner is not preset:
+            facts["difference"] = fmean(scores) - fmean(baseline)
+            facts["difference_interval"] = stats.difference_interval(scores, baseline)
+        if len(envs) > 1:
+            facts["envs"] = _on_each_env(study, winner, preset if baseline else None)
+    config = winner.config.model_copy(update={"seeds": seeds})
+    return Verdict(facts, config, winner.folder("test"))
+
+
+def _on_each_env(study: Study, winner: Candidate, preset: Candidate | None) -> list[dict[str, Any]]:
+    """The test's scores in each env's own units."""
+    own = study.scores_by_env(winner.folder("test"))
+    untuned = study.scores_by_env(preset.folder("test")) if preset else None
+    return [
+        {
+            "env": env,
+            "test_value": fmean(own[index]),
+            "test_interval": stats.mean_interval(own[index]),
+            "preset_value": fmean(untuned[index]) if untuned else None,
+            "scale": study.scale.ranges[index],
+        }
+        for index, env in enumerate(study.definition.env_names)
+    ]
+
+
 def _ran_its_course(folder: Path) -> bool:
     """To diverge is a result, which another attempt would only repeat. An error is none."""
     return (folder / RECORD).exists() and "ended_at" in RunReader.read(folder).summary
 
 
-def _train(
-    study: Study, stage: str, candidates: Sequence[Candidate], seeds: list[int]
-) -> dict[Candidate, list[float]]:
-    """Each seed's score, for the candidates that do not fail, in the order they were given."""
-    scores: dict[Candidate, list[float]] = {}
-
-    def end(candidate: Candidate, result: JobResult) -> None:
-        folder, failure = candidate.folder(stage), result.error
-        if not failure:
-            try:
-                scores[candidate] = study.scores(folder)
-            except RunFailedError as error:
-                failure = str(error)
-        outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[candidate]):.5g}"
-        study.writer.say(f"{folder.replace('-', ' ').capitalize()} {outcome}")
-
-    def assign(candidate: Candidate) -> Assignment:
-        config = candidate.config.model_copy(update={"seeds": seeds})
-        description = f"Fresh seeds to {stage} {show_params(candidate.params)}."
-        tags = {"rltrack.stage": stage}
-        job = study.job(candidate.folder(stage), "group", config, description, tags)
-        return Assignment(job, partial(end, candidate), is_retried=True)
-
-    purpose = "Choosing the winner" if stage == "confirm" else "Scoring the winner"
-    study.writer.say(f"{purpose} on fresh seeds: {', '.join(map(str, seeds))}.")
-    dispatch(map(assign, candidates), study.pool, study.writer)
-    return {candidate: scores[candidate] for candidate in candidates if candidate in scores}
-
-
-def _describe(candidate: Candidate) -> dict[str, Any]:
+def _describe(study: Study, candidate: Candidate) -> dict[str, Any]:
     unmeasured = ("confirm_value", "test_value", "test_interval", "preset_value", "difference")
     return {
         "number": candidate.number,
@@ -135,4 +125,5 @@ def _describe(candidate: Candidate) -> dict[str, Any]:
         "search_value": candidate.search_value,
         **dict.fromkeys([*unmeasured, "difference_interval"]),
         "test_seeds": [],
+        "at_edge": edges_of(candidate.params, study.definition),
     }

@@ -1,11 +1,12 @@
 """What a study is: its base config, its search space and how it is searched."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
+from rltrack.config.env_names import short_name
 from rltrack.config.ranges import Range, parse_range
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
@@ -13,11 +14,23 @@ from rltrack.config.secrets_file import read_secrets
 from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.variables import Secrets, fill
+from rltrack.errors import InputError
 from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.registry import ComponentKind, load_component
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
+_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.")
+_FIXED = ("agent.name", "env.id")
+
+
+class Amendment(BaseModel, frozen=True):
+    trials: int
+    """How many the study had by then."""
+    key: str
+    """One that is searched; or `try`, `budget` or `trials`."""
+    before: Any
+    after: Any
 
 
 class Definition(BaseModel, frozen=True):
@@ -26,6 +39,7 @@ class Definition(BaseModel, frozen=True):
     tune: TuneConfig
     given: dict[str, dict[str, Any]]
     """The options that were set for the buffer and the noise. They carry over to other choices."""
+    amendments: list[Amendment] = []
 
     @classmethod
     def from_stored(cls, data: Any, folder: Path, unused: Collection[str] = ()) -> Self:
@@ -35,6 +49,7 @@ class Definition(BaseModel, frozen=True):
             base=RunConfig.from_stored(data["base"], kept, pinned),
             tune=TuneConfig.from_stored(data["tune"], kept, pinned, unused),
             given=data["given"],
+            amendments=data.get("amendments", []),
         )
         for key, values in definition.space.items():  # or a missing value would cost trials
             for value in values.examples():
@@ -51,6 +66,44 @@ class Definition(BaseModel, frozen=True):
         keys = sorted(self.tune.space, key=lambda key: not _is_chooser(key))
         return {key: parse_range(self.tune.space[key]) for key in keys}
 
+    @property
+    def n_changes_of_space(self) -> int:
+        return sum(one.key in self.tune.space for one in self.amendments)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.tune.scheduler not in (None, "none")
+
+    @property
+    def n_evaluations(self) -> int:
+        return self.base.steps // (self.base.eval.every or self.base.steps)
+
+    @property
+    def confirm_seeds(self) -> list[int]:
+        """Each stage's seeds follow those of the one before."""
+        return seeds_after(self.base.seeds, self.tune.confirm.n_seeds)
+
+    @property
+    def test_seeds(self) -> list[int]:
+        return seeds_after(self.confirm_seeds, self.tune.confirm.n_test_seeds)
+
+    @property
+    def env_names(self) -> list[str]:
+        return [short_name(env) for env in self.tune.envs or [self.base.env.id]]
+
+    @property
+    def n_envs(self) -> int:
+        return len(self.tune.envs) or 1
+
+    def on_each_env(self, config: RunConfig) -> list[RunConfig]:
+        """All in the first env's experiment, since they are parts of one study."""
+        experiment = config.experiment or short_name(config.env.id)
+        envs = [config.env.model_copy(update={"id": env}) for env in self.tune.envs[1:]]
+        return [
+            config,
+            *(config.model_copy(update={"env": env, "experiment": experiment}) for env in envs),
+        ]
+
     def applies(self, key: str, params: Mapping[str, Any]) -> bool:
         """Whether `key` means anything to the components that `params` has chosen."""
         choices = [params[chooser] for chooser in choosers_of(key) if chooser in params]
@@ -65,10 +118,21 @@ class Definition(BaseModel, frozen=True):
         return takes_encoder(load_component("agent", self.base.agent.name).Config)
 
     def base_params(self) -> dict[str, Any]:
-        base = dotted(self.base.as_params())
-        if encoder := self.base.agent.chosen_encoder():
-            base["agent.encoder"] = encoder.name
-        return {key: base[key] for key in self.space if key in base}
+        return self.params_in(self.base, self.space)
+
+    def tuned(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that differ from the untuned config."""
+        base = self.params_in(self.base, params)
+        return {
+            key: value for key, value in params.items() if key not in base or base[key] != value
+        }
+
+    @staticmethod
+    def params_in(config: RunConfig, keys: Iterable[str]) -> dict[str, Any]:
+        values = dotted(config.as_params())
+        if encoder := config.agent.chosen_encoder():
+            values["agent.encoder"] = encoder.name
+        return {key: values[key] for key in keys if key in values}
 
     def config_for(self, params: Mapping[str, Any], origin: str = "the trial") -> RunConfig:
         data = self.base.as_params()
@@ -94,6 +158,7 @@ class Definition(BaseModel, frozen=True):
             "base": self.base.as_data(),
             "tune": self.tune.as_data(),
             "given": self.given,
+            "amendments": [one.model_dump() for one in self.amendments],
             "pinned": self.base.references.pinned() | self.tune.references.pinned(),
         }
 
@@ -104,6 +169,16 @@ class Definition(BaseModel, frozen=True):
             for key in ours | theirs
             if ours.get(key) != theirs.get(key)
         ]
+
+
+def seeds_after(earlier: Iterable[int], number: int) -> list[int]:
+    first = max(earlier) + 1
+    return list(range(first, first + number))
+
+
+def check_searchable(key: str) -> None:
+    if not key.startswith(_SEARCHABLE) or key in _FIXED:
+        raise InputError(f"{key} cannot be searched: only the options of components and env.")
 
 
 def choosers_of(key: str) -> tuple[str, ...]:

@@ -27,8 +27,11 @@ class Assignment:
     """Whether a job that raises is run again, as one whose process dies always is."""
 
 
-def dispatch(assignments: Iterator[Assignment], pool: Pool, writer: RunWriter) -> None:
-    """Take an assignment only when a worker is free, so that it can build on all that has ended."""
+def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWriter) -> None:
+    """Take an assignment only when a worker is free, so that it can build on all that has ended.
+
+    None among them means that there is nothing to start until a running job ends.
+    """
     running: dict[Path, Assignment] = {}
     attempts: Counter[Path] = Counter()
     while True:
@@ -55,7 +58,7 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, writer: RunWriter) -
         if news.outcome == "disk full":
             raise DiskFullError
         attempts[folder] += 1
-        is_passing = news.outcome == "lost" or (news.outcome == "failed" and assignment.is_retried)
+        is_passing = news.outcome == "lost" or (news.is_cut_short and assignment.is_retried)
         if is_passing and attempts[folder] < MOST_ATTEMPTS:
             writer.say(f"{assignment.job.title} is run again. {news.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
@@ -64,9 +67,9 @@ def dispatch(assignments: Iterator[Assignment], pool: Pool, writer: RunWriter) -
 
 
 def _conclude(assignment: Assignment, result: JobResult) -> None:
-    folder, is_cut_short = assignment.job.folder, result.outcome in ("failed", "lost")
-    if is_cut_short and (folder / RECORD).exists():
+    folder = assignment.job.folder
+    if result.is_cut_short and (folder / RECORD).exists():
         close_abandoned(RunReader.read(folder), "FAILED", str(result.error))
     assignment.on_end(result)
-    if is_cut_short and not assignment.is_retried:
+    if result.is_cut_short and not assignment.is_retried:
         Checkpoints(folder).discard()

@@ -10,6 +10,7 @@ from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
+from rltrack.tuning.cost import n_search_jobs
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.local_pool import default_workers
 
@@ -65,21 +66,24 @@ def _check(plan: Plan, definition: Definition, workers: int) -> None:
 def _loads(definition: Definition, workers: int) -> Iterator[Load]:
     """A stage has no more workers than jobs."""
     tune, confirm = definition.tune, definition.tune.confirm
-    yield Load(len(definition.base.seeds), "seeds", min(workers, tune.trials))
-    if confirm.top:
-        candidates = min(confirm.top, tune.trials) + 1
+    n_envs, n_jobs = definition.n_envs, n_search_jobs(definition)
+    yield Load(len(definition.base.seeds), "seeds", min(workers, n_jobs))
+    if confirm.top and not tune.race:
+        candidates = min(confirm.top * n_envs, n_jobs) + n_envs
         yield Load(confirm.n_seeds, "tune.confirm.n_seeds", min(workers, candidates))
-        yield Load(confirm.n_test_seeds, "tune.confirm.n_test_seeds", min(workers, 2))
+    if confirm.top:
+        yield Load(confirm.n_test_seeds, "tune.confirm.n_test_seeds", min(workers, 2 * n_envs))
 
 
 def _largest_plan(definition: Definition) -> Plan:
     """The untuned config, or the corner of the search space that needs the most memory."""
     device = device_for_resuming(definition.base.device)
-    plans = [Plan(definition.base, device)]
+    plans = [Plan(config, device) for config in definition.on_each_env(definition.base)]
 
     def size_with(params: dict[str, Any]) -> int:
         try:
-            plans.append(Plan(definition.config_for(params), device))
+            configs = definition.on_each_env(definition.config_for(params))
+            plans.append(max((Plan(config, device) for config in configs), key=_size))
         except TooLargeError:
             raise
         except InputError:  # values that do not go together only fail their trial

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from rltrack import crashes, interrupts, terminal
 from rltrack.config.secrets_file import write_secrets
@@ -21,11 +22,14 @@ from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
 from rltrack.training.plan import Plan
-from rltrack.tuning.checks import check_search_loads, define_study, with_trials
+from rltrack.tuning.amendments import Changes, amend, store_amended
+from rltrack.tuning.checks import check_search_loads, define_study
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
+from rltrack.tuning.cost import state_cost
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import note_edits
 from rltrack.tuning.footprint import choose_workers
+from rltrack.tuning.lessons import Lessons
 from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
@@ -48,12 +52,14 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
         if not changes:
             raise
         lines = "".join(f"\n  {change}" for change in changes)
-        raise InputError(f"{error} A study cannot be changed, and this differs:{lines}") from None
+        raise InputError(
+            f"{error} To change a study, amend it as you resume it. This differs:{lines}"
+        ) from None
     return definition
 
 
 def create_study(definition: Definition, name: str | None, home: Home) -> str:
-    _open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
+    open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
     check_storage(home, definition.tune.storage, name)
     manifest = {"kind": "study", "definition": definition.as_stored()}
     name = home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
@@ -65,36 +71,31 @@ def continue_study(
     name: str,
     home: Home,
     *,
-    trials: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     storage: str | None = None,
+    **changed: Any,
 ) -> None:
-    """Go on from wherever the study stands. One that has ended is left alone, unless extended.
+    """Go on from wherever the study stands. One that has ended is left alone, unless amended.
 
-    A resume that is refused changes nothing.
+    `changed` are the fields of `Changes`. A resume that is refused changes nothing.
     """
     folder, stored = home.find(name), home.manifest(name)["definition"]
     given = [key for key, value in (("storage", storage), ("scheduler", scheduler)) if value]
     definition = Definition.from_stored(stored, folder, unused=given)
-    tune = definition.tune
-    if trials is not None and trials < tune.trials:
-        raise InputError(
-            f"--trials is the new total, and {name!r} is already set to {tune.trials}."
-        )
-    storage = _storage_of(name, tune.storage, storage)
+    changes = Changes(**changed)
+    storage = _storage_of(name, definition.tune.storage, storage)
     scheduler = fill(scheduler, ("tune", "scheduler"), {})
-    if trials:
-        definition = with_trials(definition, trials)
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):
-        has_ended = not trials and _has_ended(folder)
+        has_ended = not changes and _has_ended(folder)
         if not has_ended:
             check_search_loads(definition)
+            definition = amend(definition, changes, name, home) if changes else definition
             workers = choose_workers(definition, workers, scheduler)
         if (folder / RECORD).exists() and not has_ended:
             check_stored_study(home, storage, RunReader.read(folder))
             Plan(definition.base, device_for_resuming(definition.base.device))
-            _open_pool(definition, workers, scheduler).close()
+            open_pool(definition, workers, scheduler).close()
         with (
             crashes.logged(folder),
             shipping(folder, definition.base.loggers),
@@ -102,14 +103,13 @@ def continue_study(
         ):
             if has_ended:
                 return
-            if trials:
-                stored["tune"]["trials"] = definition.tune.trials
-                home.amend(name, definition=stored)
             tags = {"rltrack.name": name, **provenance()}
             writer = _open_writer(name, folder, definition, tags)
-            if trials:
-                writer.summarize(search_seconds=0)  # asking for more trials renews the time budget
-            with _ending(writer), closing(_open_pool(definition, workers, scheduler)) as pool:
+            if changes:  # once the record is open, so that no kill leaves it amended and finished
+                store_amended(definition, name, home)
+            if changes.has_total:
+                writer.summarize(search_seconds=0)  # asking for more renews the time budget
+            with _ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
                 note_edits(writer, definition)
                 _conduct(Study(name, definition, writer, pool, tags), home, storage)
 
@@ -150,7 +150,7 @@ def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
     return url
 
 
-def _open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
+def open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
     address = scheduler or definition.tune.scheduler
     if address in (None, "none"):
         return LocalPool(definition.base, size)
@@ -165,10 +165,13 @@ def _open_pool(definition: Definition, size: int | None, scheduler: str | None =
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:
     with open_study(home, storage, study.writer.reader(), study.definition) as backend:
+        study.writer.say(state_cost(study.definition))
         search = Search(study, backend)
         search.run()
-        verdict = choose_winner(study, search.ranking())
-        log_outputs(study, backend, list(search.rows.values()), verdict)
+        rows = list(search.rows.values())
+        verdict = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
+        backend.set_user_attr("rltrack.winner", verdict.winner)
+        log_outputs(study, Lessons(backend, study.definition), rows, verdict)
 
 
 def _open_writer(
@@ -184,6 +187,9 @@ def _open_writer(
         params={key: value for key, value in params.items() if key not in definition.space},
         tags=tags,
     )
-    writer.tags({"rltrack.total_trials": str(definition.tune.trials)})
+    totals = {"total_trials": definition.tune.trials, "budget": definition.tune.budget}
+    writer.tags({f"rltrack.{name}": str(total or "none") for name, total in totals.items()})
+    amendments = [one.model_dump() for one in definition.amendments]
+    writer.summarize(amendments=amendments, is_ablating=False)
     writer.artifact("config.yaml", dump_yaml(definition.as_data()))
     return writer

@@ -10,6 +10,7 @@ from rltrack.analysis.trials import read_trials
 from rltrack.errors import InputError
 from rltrack.plugin.objective import Objective
 from rltrack.store.reader import RunReader
+from rltrack.tuning.lessons import OUTCOME
 
 OWNER = "rltrack.uid"
 
@@ -63,4 +64,5 @@ def _reopen(trial: FrozenTrial) -> None:
     """Take back whatever its original has made of it since."""
     trial.state, trial.values, trial.datetime_complete = TrialState.RUNNING, None, None
     trial.intermediate_values = {}
-    trial.user_attrs.pop("failure", None)
+    for key in ("failure", OUTCOME):
+        trial.user_attrs.pop(key, None)

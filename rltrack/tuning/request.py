@@ -1,6 +1,5 @@
 """Reading what a user asks of `tune`. This is the one place in a study that looks at settings."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,9 +8,9 @@ from typing import Any
 
 from rltrack.config.concealing import References
 from rltrack.config.limits import check_counts
-from rltrack.config.ranges import parse_range
-from rltrack.config.resolve import callbacks, components, resolve, with_preset
-from rltrack.config.settings import SPACE, Setting, from_values, merge, secrets_of
+from rltrack.config.ranges import as_choice, parse_range
+from rltrack.config.resolve import callbacks, components, resolve
+from rltrack.config.settings import SPACE, Setting, merge, secrets_of
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, has_reference, is_choice, leaves
@@ -21,11 +20,11 @@ from rltrack.plugin.references import anchor, is_reference
 from rltrack.training.given_options import with_given_options
 from rltrack.training.plan import Plan
 from rltrack.training.sharing import exclusive_if_needed
+from rltrack.tuning.defaults import with_defaults
 from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition
+from rltrack.tuning.envs import split_envs
 from rltrack.tuning.objectives import is_metric, split_direction
 from rltrack.tuning.storage import anchor_storage
-
-DEFAULT_SEEDS = "0-2"
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Request:
     """Of the untuned config."""
     origins: Mapping[str, Setting]
     """What decided each key that was set, such as `tune.pruner` or `tune.space.agent.lr`."""
+    tries: Sequence[Any]
+    """As they were given. The definition has none yet."""
+    has_own_space: bool
+    """Whether the ranges are the components' own."""
 
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:
@@ -50,22 +53,22 @@ class Request:
 
 
 def read_request(given: Sequence[Setting]) -> Request:
-    seeds = from_values({"seeds": DEFAULT_SEEDS}, "the default", "preset")
-    settings = [*seeds, *with_preset(given)]
+    settings = with_defaults(split_envs(given))
     origins = {setting.key: setting for setting in settings}
     values, written = merge(settings), merge(settings, as_written=True)
 
     plan = exclusive_if_needed(Plan(resolve(settings)))
     check_counts(plan.config)
     tune = validate(TuneConfig, values.get("tune", {}), settings, ("tune",))
+    if any(_is_exclusive(plan, env) for env in tune.envs[1:]):  # one config serves them all
+        plan = _with_env(plan, exclusive=True)
+    if tune.race and len(plan.config.seeds) > 1:
+        raise origins["seeds"].error("A race counts its seeds up from one. Name only the first.")
     space = _without_pinned(tune.space or _own_ranges(settings, plan), origins)
     if takes_encoder(plan.agent.Config):
-        folders = {key: setting.folder for key, setting in origins.items()}
-        space |= {
-            key: _with_anchored_names(space[key], folders.get(".".join((*SPACE, key)), Path.cwd()))
-            for key in space.keys() & ENCODER_CHOOSERS
-        }
-    tune = _from_any_folder(tune, origins).model_copy(update={"space": space})
+        space = _with_anchored_encoders(space, origins)
+    tries, has_own_space = tune.tries, not tune.space
+    tune = _from_any_folder(tune, origins).model_copy(update={"space": space, "tries": []})
     params = plan.config.as_params()
     definition = Definition(
         base=with_given_options(plan, settings, searched=space),
@@ -74,7 +77,30 @@ def read_request(given: Sequence[Setting]) -> Request:
         ),
         given={kind: _given(values.get(kind, {}), params[kind]) for kind in SWAPPABLE},
     )
-    return Request(definition, plan, origins)
+    return Request(definition, plan, origins, tries, has_own_space)
+
+
+def with_ranges(definition: Definition, settings: Sequence[Setting]) -> Definition:
+    """Each setting lies under `tune.space`, and adds a range or replaces one."""
+    ranges = {setting.path[2]: setting.value for setting in settings}
+    if definition.takes_encoder:
+        ranges = _with_anchored_encoders(ranges, {setting.key: setting for setting in settings})
+    tune, base = definition.tune, definition.base
+    written = tune.as_data() | {"space": tune.as_data()["space"] | ranges}
+    tune = tune.model_copy(update={"space": tune.space | ranges})
+    if base.init:  # or the warm start would undo what a trial sets
+        searched = {key.split(".")[1] for key in ranges if key.startswith("agent.")}
+        base = base.model_copy(update={"init_keeps": sorted(searched.union(base.init_keeps))})
+    tune = _concealed(tune, written, base.references, definition.secrets)
+    return definition.model_copy(update={"base": base, "tune": tune})
+
+
+def _is_exclusive(plan: Plan, env: str) -> bool:
+    return bool(exclusive_if_needed(_with_env(plan, id=env)).config.env.exclusive)
+
+
+def _with_env(plan: Plan, **changes: Any) -> Plan:
+    return Plan(plan.config.model_copy(update={"env": plan.config.env.model_copy(update=changes)}))
 
 
 def _own_ranges(settings: Sequence[Setting], plan: Plan) -> dict[str, str]:
@@ -85,6 +111,16 @@ def _own_ranges(settings: Sequence[Setting], plan: Plan) -> dict[str, str]:
         f"{prefix}.{option}": text
         for prefix, (_, component) in (*components(settings).items(), *listed)
         for option, text in component.Config.search_ranges().items()
+    }
+
+
+def _with_anchored_encoders(
+    space: dict[str, Any], origins: Mapping[str, Setting]
+) -> dict[str, Any]:
+    folders = {key: setting.folder for key, setting in origins.items()}
+    return space | {
+        key: _with_anchored_names(space[key], folders.get(".".join((*SPACE, key)), Path.cwd()))
+        for key in space.keys() & ENCODER_CHOOSERS
     }
 
 
@@ -99,7 +135,7 @@ def _with_anchored_names(choice: Any, folder: Path) -> Any:
     with suppress(InputError):  # the checks say what is wrong with it
         values = parse_range(choice).examples()
         if (settled := list(map(settle, values))) != values:
-            return f"choice({json.dumps(settled, ensure_ascii=False)[1:-1]})"
+            return as_choice(settled)
     return choice
 
 
@@ -154,8 +190,7 @@ def _concealed(tune: TuneConfig, written: Any, base: References, kept: Secrets) 
             if is_choice(SPACE, text):
                 values = parse_range(text).examples()
                 concealed = [found.conceal(one, tuple(key.split("."))) for one in values]
-                listed = json.dumps(concealed, ensure_ascii=False)[1:-1]
-                choices[key] = text if concealed == values else f"choice({listed})"
+                choices[key] = text if concealed == values else as_choice(concealed)
     written = written if isinstance(written, dict) else {}
     ranges = written["space"] if isinstance(written.get("space"), dict) else {}
     tune = tune.model_copy(update={"space": tune.space | choices})

@@ -4,109 +4,137 @@ import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rltrack.analysis.trials import rank, trial_folder
-from rltrack.config.ranges import label
+from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.errors import InputError, RunFailedError
 from rltrack.store.files import write_json
-from rltrack.store.reader import TRIALS
+from rltrack.store.reader import TRIALS, RunReader
 from rltrack.training.job import JobResult
+from rltrack.tuning.cost import state_time
 from rltrack.tuning.dispatch import Assignment, dispatch
+from rltrack.tuning.drawing import record_params
+from rltrack.tuning.lessons import OUTCOME, params_of
 from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.pool import Report
-from rltrack.tuning.samplers import draw_params, queued_params, sampler_for
-from rltrack.tuning.study import Study, show_params
+from rltrack.tuning.proposals import Proposals
+from rltrack.tuning.racing import Racing
+from rltrack.tuning.samplers import RACE, sampler_for, walks_grid
+from rltrack.tuning.scale import Scale
+from rltrack.tuning.study import Part, Study, show_params
 
-_FAILURES_THAT_STOP = 5
-"""If this many trials fail before any has ended well, the fault is not in their values."""
+# If this many trials fail before any has ended well, the fault is not in their values.
+_ERRORS_THAT_STOP = 5
+_BAD_CONFIGS_THAT_STOP = 20
 
 
 class Search:
-    """Takes up any trials that were left running, then goes on to the total."""
+    """Takes up any trials that were left running, then goes on to the total or the budget."""
 
     def __init__(self, study: Study, backend: optuna.Study) -> None:
         self._study = study
         self._backend = backend
         self._tune = study.definition.tune
         self._began = time.monotonic() - study.writer.reader().summary.get("search_seconds", 0)
-        self._n_failures = 0
+        self._failures: list[str] = []
+        self._has_stated_time = False
+        self.is_out_of_time = False
         self.rows = {
             trial.number: _row(trial)
             for trial in backend.trials
             if trial.state != TrialState.WAITING
         }
+        self._n_earlier = len(self.rows)
+        self._write_mirror()
+        rows = list(self.rows.values())
+        self._proposals = Proposals(study.definition, [row["params"] for row in rows])
+        self._racing = Racing(study, rows) if self._tune.race else None
 
     def run(self) -> None:
-        self._write_mirror()
         dispatch(self._assignments(), self._study.pool, self._study.writer)
         if not self.ranking():
             self._give_up()
 
-    def ranking(self) -> list[dict[str, Any]]:
+    def ranking(self) -> list[Row]:
         return rank(self.rows.values(), minimize=self._study.objective.minimize)
 
-    def _assignments(self) -> Iterator[Assignment]:
-        for trial in self._trials():
-            params = draw_params(trial, self._study.definition)
-            trial.set_user_attr("params", params)
-            self._note(trial)
-            try:
-                config = self._study.definition.config_for(params)
-            except InputError as error:  # values that are each fine may not go together
-                self._end(trial, JobResult(outcome="failed", error=str(error)))
-                continue
-            tags = {"rltrack.trial": str(trial.number)}
-            job = self._study.job(
-                trial_folder(trial.number), "trial", config, f"Tries {show_params(params)}.", tags
-            )
-            yield Assignment(job, partial(self._end, trial), partial(self._judge, trial))
-
-    def _trials(self) -> Iterator[optuna.Trial]:
+    def _assignments(self) -> Iterator[Assignment | None]:
         backend, definition = self._backend, self._study.definition
         for left in backend.get_trials(states=[TrialState.RUNNING]):
             backend.sampler = sampler_for(definition, left.number)
-            yield optuna.Trial(backend, left._trial_id)
-        queued = queued_params(definition)
-        while (number := len(self.rows)) < self._tune.trials:
-            if self._tune.timeout and self.rows and self._seconds > self._tune.timeout:
-                self._study.writer.say(f"The time is up, after {number} trials.")
-                return
-            if number < len(queued) and not backend.get_trials(False, [TrialState.WAITING]):
-                backend.enqueue_trial({key: label(value) for key, value in queued[number].items()})
-            backend.sampler = sampler_for(definition, number)
-            yield backend.ask()
+            yield from self._begin(optuna.Trial(backend, left._trial_id))
+        while (is_owed := self._proposals.has_try_waiting()) or self._wants_more():
+            if is_owed or not self._racing or self._racing.race.has_room():
+                backend.sampler = sampler_for(definition, len(self.rows))
+                yield from self._begin(backend.ask())
+            else:
+                yield None  # a trial that is pruned may yet leave room
+
+    def _wants_more(self) -> bool:
+        n_trials = len(self.rows)
+        if self._tune.trials and n_trials >= self._tune.trials:
+            return False
+        may_repeat = self._tune.trials and not walks_grid(self._study.definition)
+        if not may_repeat and self._proposals.is_exhausted():
+            return False
+        if self._tune.timeout and self.rows and self._seconds > self._tune.timeout:
+            self._study.writer.say(f"The time is up, after {n_trials} trials.")
+            self.is_out_of_time = True
+        return not self.is_out_of_time
 
     @property
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def _judge(self, trial: optuna.Trial, report: Report) -> bool:
-        if len(self._tune.objective) > 1:
+    def _begin(self, trial: optuna.Trial) -> Iterator[Assignment]:
+        definition, folder = self._study.definition, trial_folder(trial.number)
+        params = self._proposals.next(trial)
+        trial = record_params(trial, params, definition)
+        self._note(trial)
+        if self._racing:
+            self._racing.race.start(folder, 0)
+        try:
+            config = definition.config_for(params)
+        except InputError as error:  # values that are each fine may not go together
+            self._end(trial, JobResult(outcome="invalid", error=str(error)))
+            return
+        tags = {"rltrack.trial": str(trial.number)}
+        part = Part(folder, "trial", config, f"Tries {show_params(params)}.", tags)
+        # The user wants to know how these end.
+        is_spared = bool(self._racing) and (
+            params in self._tune.tries or not definition.tuned(params)
+        )
+        judge = partial(self._judge, trial, is_spared)
+        yield from self._study.assign(part, partial(self._end, trial), judge)
+
+    def _judge(self, trial: optuna.Trial, is_spared: bool, report: Report) -> bool:
+        if len(self._backend.directions) > 1:
             return True
         scores = [score_so_far(seed, self._study.objective) for seed in report.evaluations]
         with warnings.catch_warnings(action="ignore"):  # a job that was resumed reports again
             trial.report(self._study.aggregate(scores), report.number)
         base = self._study.definition.base
-        is_last = report.number * base.eval.every >= base.steps
-        return is_last or not trial.should_prune()
+        if self._racing and self._tune.pruner == RACE:
+            goes_on = self._racing.goes_on(trial_folder(trial.number), report.evaluations[0])
+        else:
+            goes_on = not trial.should_prune()
+        return goes_on or is_spared or report.number * base.eval.every >= base.steps
 
     def _end(self, trial: optuna.Trial, result: JobResult) -> None:
-        study, folder = self._study, trial_folder(trial.number)
-        values, failure = None, result.error
+        values = None
         if result.outcome == "finished":
             try:
-                values = [study.aggregate(study.scores(folder, one)) for one in study.objectives]
+                values = self._values_of(trial_folder(trial.number))
             except RunFailedError as error:
-                failure = str(error)
-        if failure:
-            trial.set_user_attr("failure", failure)
+                result = JobResult(outcome="failed", error=str(error))
+        if result.error:
+            trial.set_user_attr("failure", result.error)
+            trial.set_user_attr(OUTCOME, result.outcome)
             self._backend.tell(trial, state=TrialState.FAIL)
-            self._n_failures += 1
-            outcome = f"failed. {failure}"
+            self._failures.append(result.outcome)
+            outcome = f"failed. {result.error}"
         elif values is None:
             self._backend.tell(trial, state=TrialState.PRUNED)
             outcome = "was pruned"
@@ -114,32 +142,70 @@ class Search:
             self._backend.tell(trial, values)
             outcome = f"scored {', '.join(f'{value:.5g}' for value in values)}"
         row = self._note(trial)
+        if self._racing:
+            self._racing.end_trial(row)
+        self._announce(row, outcome)
 
-        states = [row["state"] for row in self.rows.values() if row["state"] != "RUNNING"]
-        study.writer.say(
-            f"[{len(states)}/{self._tune.trials}] Trial {trial.number} {outcome} "
-            f"({show_params(row['params'])})"
-        )
-        progress = {"study/trials_ended": len(states)}
-        if row["state"] == "COMPLETE":
-            progress |= {
-                "study/value": row["value"],
-                "study/best_value": self.ranking()[0]["value"],
-            }
-        study.writer.metrics(len(states), progress)
-        study.writer.summarize(search_seconds=self._seconds)
-        if self._n_failures >= _FAILURES_THAT_STOP and set(states) == {"FAIL"}:
+        n_errors = sum(failure in ("failed", "lost") for failure in self._failures)
+        are_many = n_errors >= _ERRORS_THAT_STOP or len(self._failures) >= _BAD_CONFIGS_THAT_STOP
+        if are_many and all(row["state"] in ("FAIL", "RUNNING") for row in self.rows.values()):
             self._give_up()
 
-    def _note(self, trial: optuna.Trial) -> dict[str, Any]:
+    def _values_of(self, folder: str) -> list[float]:
+        """One for each objective, or for each env."""
+        study = self._study
+        return [
+            study.aggregate(scores)
+            for objective in study.objectives
+            for scores in study.scores_by_env(folder, objective)
+        ]
+
+    def _announce(self, row: Row, outcome: str) -> None:
+        writer = self._study.writer
+        n_ended = sum(one["state"] != "RUNNING" for one in self.rows.values())
+        stand = f"{n_ended}/{self._tune.trials}"
+        if self._racing and not self._tune.trials:
+            stand = self._racing.progress()
+        writer.say(f"[{stand}] Trial {row['number']} {outcome} ({show_params(row['params'])})")
+        progress = {"study/trials_ended": n_ended}
+        if row["state"] == "COMPLETE":
+            best = self.ranking()[0]["value"]
+            progress |= {"study/value": row["value"], "study/best_value": best}
+            if not self._has_stated_time and row["number"] >= self._n_earlier:
+                self._state_time(row, n_ended)
+        writer.metrics(n_ended, progress)
+        writer.summarize(search_seconds=self._seconds)
+
+    def _state_time(self, row: Row, n_ended: int) -> None:
+        study, definition = self._study, self._study.definition
+        last = RunReader.read(study.folders(trial_folder(row["number"]))[-1])
+        n_seeds = len(definition.base.seeds)
+        seconds = max(time.time() - last.info.start_time, 0) / n_seeds
+        done = self._racing.spent if self._racing else n_ended * n_seeds * definition.n_envs
+        study.writer.say(state_time(definition, seconds, done, study.pool.size))
+        self._has_stated_time = True
+
+    def _note(self, trial: optuna.Trial) -> Row:
         self.rows[trial.number] = _row(self._backend._storage.get_trial(trial._trial_id))
         self._write_mirror()
         return self.rows[trial.number]
 
     def _write_mirror(self) -> None:
         """The study's folder has a copy of the trials, to be read without Optuna."""
+        if self._tune.envs:
+            self._rescale()
         mirror = {"trials": list(self.rows.values()), "minimize": self._study.objective.minimize}
         write_json(self._study.writer.folder / TRIALS, mirror)
+
+    def _rescale(self) -> None:
+        """Optuna has each env's own value. A trial's one value moves as the scale does."""
+        complete = [row for row in self.rows.values() if row["values"]]
+        for row in complete:
+            row.setdefault("env_values", row["values"])
+        self._study.scale = Scale(row["env_values"] for row in complete)
+        for row in complete:
+            row["value"] = self._study.scale.combine(row["env_values"])
+            row["values"] = [row["value"]]
 
     def _give_up(self) -> None:
         failures = [
@@ -147,17 +213,15 @@ class Search:
             for row in self.rows.values()
             if row["failure"]
         ]
-        raise RunFailedError(
-            "\n".join(["No trial has succeeded.", *failures[-_FAILURES_THAT_STOP:]])
-        )
+        raise RunFailedError("\n".join(["No trial has succeeded.", *failures[-_ERRORS_THAT_STOP:]]))
 
 
-def _row(trial: FrozenTrial) -> dict[str, Any]:
+def _row(trial: FrozenTrial) -> Row:
     values = trial.values if trial.state == TrialState.COMPLETE else None
     return {
         "number": trial.number,
         "state": trial.state.name,
-        "params": trial.user_attrs.get("params", trial.params),
+        "params": params_of(trial),
         "value": values[0] if values else None,
         "values": values,
         "failure": trial.user_attrs.get("failure"),

@@ -87,12 +87,12 @@ def _count_trials(url: str, study: RunReader, *, read_only: bool) -> int:
 def open_study(
     home: Home, url: str | None, stored: RunReader, definition: Definition
 ) -> Iterator[optuna.Study]:
-    objectives = definition.tune.objective
+    objectives = definition.tune.objective * definition.n_envs  # several envs have one objective
     with connect_at_home(home, url) as storage:
         name = own_study(storage, stored, [load_objective(text) for text in objectives])
         study = optuna.load_study(study_name=name, storage=storage, pruner=pruner_for(definition))
         study.set_user_attr("rltrack.definition", definition.as_data())
-        study.set_metric_names(list(objectives))
+        study.set_metric_names(definition.env_names if definition.tune.envs else objectives)
         yield study
 
 

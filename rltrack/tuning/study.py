@@ -1,28 +1,44 @@
 """What the stages of a running study share."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
+from rltrack.analysis.trials import folder_on_env
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.plugin.objective import Objective
 from rltrack.store.reader import RunReader
 from rltrack.tracking.writer import RunWriter
-from rltrack.training.job import Job
+from rltrack.training.job import Job, JobResult
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.dispatch import Assignment
 from rltrack.tuning.objectives import aggregate, load_objective, score
-from rltrack.tuning.pool import Pool
+from rltrack.tuning.pool import Pool, Report
+from rltrack.tuning.scale import Scale
 
 
 @dataclass(frozen=True)
+class Part:
+    """A config that a study trains, on each of its envs."""
+
+    folder: str
+    kind: Literal["trial", "group", "seed"]
+    config: RunConfig
+    description: str
+    tags: Mapping[str, str]
+
+
+@dataclass
 class Study:
     name: str
     definition: Definition
     writer: RunWriter
     pool: Pool
     tags: dict[str, str]
+    scale: Scale = field(default_factory=Scale)
 
     @cached_property
     def objectives(self) -> list[Objective]:
@@ -33,36 +49,60 @@ class Study:
         """The one that names the winner."""
         return self.objectives[0]
 
-    def job(
-        self,
-        folder: str,
-        kind: Literal["trial", "group"],
-        config: RunConfig,
-        description: str,
-        tags: Mapping[str, str],
-    ) -> Job:
-        return Job(
-            config=config,
-            folder=self.writer.folder / folder,
-            title=f"{self.name} {folder.replace('-', ' ')}",
-            kind=kind,
-            total_steps=config.steps,
-            tags=self.tags | dict(tags),
-            description=description,
-            keeps_state=False,
-        )
+    def folders(self, folder: str) -> list[Path]:
+        """Of a part: one for each env."""
+        envs = range(self.definition.n_envs)
+        return [self.writer.folder / folder_on_env(folder, index) for index in envs]
 
-    def scores(self, folder: str, objective: Objective | None = None) -> list[float]:
-        """Of each seed of the finished job in `folder`. Raises RunFailedError if one has none."""
-        seeds = RunReader.read(self.writer.folder / folder).seeds()
-        return [score(seed, objective or self.objective) for seed in seeds]
+    def assign(
+        self,
+        part: Part,
+        on_end: Callable[[JobResult], None],
+        on_report: Callable[[Report], bool] | None = None,
+    ) -> Iterator[Assignment]:
+        """A job for each env. The part ends with the last of them, and fails with any."""
+        results: list[JobResult] = []
+
+        def end(result: JobResult) -> None:
+            results.append(result)
+            if len(results) == self.definition.n_envs:
+                on_end(next((one for one in results if one.error), result))
+
+        configs = self.definition.on_each_env(part.config)
+        for folder, config in zip(self.folders(part.folder), configs, strict=True):
+            words = " ".join(folder.relative_to(self.writer.folder).parts).replace("-", " ")
+            job = Job(
+                config=config,
+                folder=folder,
+                title=f"{self.name} {words}",
+                kind=part.kind,
+                total_steps=config.steps,
+                tags=self.tags | dict(part.tags),
+                description=part.description,
+                keeps_state=False,
+                keeps_pruned=not self.definition.tune.race,
+            )
+            yield Assignment(job, end, on_report, is_retried=part.kind != "trial")
+
+    def scores_by_env(self, folder: str, objective: Objective | None = None) -> list[list[float]]:
+        """Of each seed of a finished part. Raises RunFailedError if one has none."""
+        runs = map(RunReader.read, self.folders(folder))
+        return [[score(seed, objective or self.objective) for seed in run.seeds()] for run in runs]
+
+    def scores(self, folder: str) -> list[float]:
+        """The same, with one score for all envs."""
+        return list(map(self.scale.combine, zip(*self.scores_by_env(folder), strict=True)))
 
     def aggregate(self, scores: Sequence[float]) -> float:
         return aggregate(scores, self.definition.tune.aggregate)
 
 
 def show_params(params: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={label(value)}"
-        for key, value in params.items()
-    )
+    return ", ".join(f"{key}={show_value(value)}" for key, value in params.items())
+
+
+def show_value(value: Any) -> str:
+    """Three digits would make 1 of a discount factor of 0.9996."""
+    if not isinstance(value, float):
+        return str(label(value))
+    return f"{value:.5g}" if 0.9 < value < 1 else f"{value:.3g}"

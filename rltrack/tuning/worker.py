@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rltrack import interrupts, terminal
-from rltrack.errors import DiskFullError, RunFailedError, describe
+from rltrack.errors import DiskFullError, InputError, RunFailedError, describe
 from rltrack.processes.forks import Template
 from rltrack.processes.serve import Parent
 
@@ -63,7 +63,8 @@ class Worker:
         except DiskFullError as error:
             return JobResult(outcome="disk full", error=str(error))
         except RunFailedError as error:
-            return JobResult(outcome="failed", error=str(error))
+            is_invalid = isinstance(error.__cause__, InputError)
+            return JobResult(outcome="invalid" if is_invalid else "failed", error=str(error))
 
     def _ask_coordinator(self, number: int, seeds: Sequence["Member"]) -> bool:
         if any(seed.failure for seed in seeds):

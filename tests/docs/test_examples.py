@@ -71,8 +71,8 @@ def _small_budgets(monkeypatch):
     def extend_run(name, home, steps=None):
         continue_run(name, home, steps and 2 * STEPS)
 
-    def extend_study(name, home, trials=None, **changes):
-        continue_study(name, home, trials=trials and TRIALS + 1, **changes)
+    def extend_study(name, home, trials=None, budget=None, **changes):
+        continue_study(name, home, trials=(trials or budget) and TRIALS + 1, **changes)
 
     shrink_config(runs, "check_run", SMALL_RUN)
     shrink_config(studies, "check_study", SMALL_STUDY)

@@ -72,9 +72,10 @@ def test_copies_are_refused(config):
         train("a2c", f"{__file__}:Rig", **config, **{"env.n_envs": 2})
 
 
-def test_a_study_has_one_worker():
+@pytest.mark.parametrize("other", ["", "CartPole-v1,"])
+def test_a_study_has_one_worker(other):
     with pytest.raises(InputError, match="one worker, not 2"):
-        rltrack.tune("a2c", f"{__file__}:Rig", **QUICK, tune={"workers": 2})
+        rltrack.tune("a2c", f"{other}{__file__}:Rig", **QUICK, tune={"workers": 2})
 
 
 def test_a_resume_between_episodes_is_exact(assert_resumes_exactly):

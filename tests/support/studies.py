@@ -26,6 +26,23 @@ def tune(space=None, env="support.envs:Dial", **config):
     return rltrack.tune("dqn", env, **(DIAL_STUDY | space | config))
 
 
+RACE = {
+    key: value
+    for key, value in DIAL_STUDY.items()
+    if key not in ("seeds", "tune.pruner", "tune.confirm.top", "tune.trials")
+} | {"eval.every": 12, "tune.confirm.n_test_seeds": 2}
+
+
+def race(space=None, env="support.envs:Dial", **config):
+    space = {"tune.space": space or {LEVEL: "uniform(0, 2)"}}
+    return rltrack.tune("dqn", env, **(RACE | space | config))
+
+
+def race_flags(**config):
+    flags = [f"--set={key}={value}" for key, value in (RACE | config).items() if key != LEVEL]
+    return [*flags, f"--space={LEVEL}=uniform(0, 2)"]
+
+
 def study_flags(**config):
     flags = [f"--set={key}={value}" for key, value in (DIAL_STUDY | config).items() if key != LEVEL]
     return [*flags, f"--space={LEVEL}=uniform(0, 2)"]

@@ -44,7 +44,10 @@ def capacity(share):
             "--set tune.confirm.n_seeds=1",
             f"buffer.capacity ({capacity(0.3):,}) or tune.confirm.n_test_seeds (5)",
         ),
-        (f"tune dqn --workers 4 --set buffer.capacity={capacity(0.1)}", "tune.workers (4)"),
+        (
+            f"tune dqn --seeds 0-2 --workers 4 --set buffer.capacity={capacity(0.1)}",
+            "tune.workers (4)",
+        ),
         (  # each range fits with the other key's untuned value
             f"tune ppo --space agent.n_steps=int(64,{MEMORY // 20_000}) "
             "--space env.n_envs=int(1,512)",

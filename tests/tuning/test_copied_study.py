@@ -15,10 +15,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots")]
 def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, cli, monkeypatch):
     end = Search._end
 
-    def interrupt_the_second_trial(search, trial, failure):
+    def interrupt_the_second_trial(search, trial, result):
         if trial.number == 1:
             raise KeyboardInterrupt
-        end(search, trial, failure)
+        end(search, trial, result)
 
     monkeypatch.setattr("rltrack.tuning.outputs._log_plots", lambda *_: None)
     monkeypatch.setattr("rltrack.tuning.outputs.log_model", lambda *_: None)

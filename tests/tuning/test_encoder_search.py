@@ -7,7 +7,7 @@ from rltrack import InputError
 from rltrack.config.settings import from_file, from_values
 from rltrack.store.home import Home
 from rltrack.tuning.checks import define_study
-from rltrack.tuning.samplers import grid, queued_params
+from rltrack.tuning.proposals import grid, queued_params
 from support import encoders
 
 WIDE = "support.encoders:Wide"

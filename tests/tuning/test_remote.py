@@ -17,7 +17,7 @@ from rltrack.store import mlflow_ui
 from support.comparing import assert_same_run
 from support.ports import free_port
 from support.processes import finish, start, wait_until
-from support.studies import LEVEL, study_flags, tune
+from support.studies import LEVEL, race, study_flags, tune
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots")]
 
@@ -82,11 +82,13 @@ def test_a_study_on_a_cluster_outlives_a_worker_and_its_coordinator(
         assert len(client.search_runs([experiment])) == 1 + 6 * 3
 
 
-def test_a_cluster_prunes_too(cluster):
-    config = {"tune.trials": 8, "tune.pruner": "median", "tune.sampler": "random"}
-    far, near = tune(**config, **{"tune.scheduler": cluster.scheduler_address}), tune(**config)
+def test_a_cluster_races_too(cluster):
+    config = {"tune.budget": 8, "tune.sampler": "random"}
+    far, near = race(**config, **{"tune.scheduler": cluster.scheduler_address}), race(**config)
     assert far.trials.equals(near.trials)
     assert "PRUNED" in set(far.trials.state)
+    assert (far.as_json()["race"], far.winner) == (near.as_json()["race"], near.winner)
+    assert len(far.as_json()["race"]["leaders"][0]["seeds"]) > 1
 
 
 def test_a_scheduler_that_does_not_answer_creates_nothing(home):

@@ -7,8 +7,10 @@ from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
 from rltrack.store.home import Home
 from rltrack.tuning.checks import define_study
+from rltrack.tuning.drawing import draw_params, record_params
 from rltrack.tuning.objectives import aggregate, load_objective, score_so_far
-from rltrack.tuning.samplers import draw_params, pruner_for, queued_params, sampler_for
+from rltrack.tuning.proposals import queued_params
+from rltrack.tuning.samplers import pruner_for, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -29,9 +31,9 @@ def define(space=SPACE, **tune):
 def draw(definition, name):
     study, drawn = optuna.create_study(study_name=name), []
     for number in range(definition.tune.trials):
-        study.sampler = sampler_for(definition, number)
-        drawn.append(draw_params(trial := study.ask(), definition))
-        study.tell(trial, drawn[-1]["agent.lr"])
+        trial = study.ask()
+        drawn.append(draw_params(trial, definition, sampler_for(definition, number)))
+        study.tell(record_params(trial, drawn[-1], definition), drawn[-1]["agent.lr"])
     return drawn
 
 

@@ -52,9 +52,7 @@ def test_a_study_end_to_end(mlflow, home, cli, no_plots):
         assert parent.data.tags["mlflow.parentRunId"] == data["run_id"]
         assert float(parent.data.params[LEVEL]) == trial["params"][LEVEL]
         is_pruned = trial["state"] == "PRUNED"
-        assert {run.info.status for run in (parent, *seeds)} == {
-            "KILLED" if is_pruned else "FINISHED"
-        }
+        assert {run.info.status for run in (parent, *seeds)} == {"FINISHED"}
         assert ("rltrack.pruned" in parent.data.tags) == is_pruned
     logged = {
         one.path

@@ -14,8 +14,13 @@ class PPO(PolicyGradient):
         )
         n_steps: int = option(2048, "Steps of each stream in a rollout", gt=0)
         n_epochs: int = option(10, "Passes over each rollout", gt=0, search="int(3, 12)")
-        batch_size: int | None = option(64, "Transitions in each update; null takes them all", gt=0)
-        gae_lambda: float = option(0.95, "GAE's λ", ge=0, le=1, search="uniform(0.8, 1)")
+        batch_size: int | None = option(
+            64,
+            "Transitions in each update; null takes them all",
+            gt=0,
+            search="choice(32, 64, 128, 256)",
+        )
+        gae_lambda: float = option(0.95, "GAE's λ", ge=0, le=1, search="log1m(0.8, 0.995)")
         normalize_advantage: bool = option(True, "Standardize the advantages of each batch")
 
     config: Config

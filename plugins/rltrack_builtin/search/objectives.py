@@ -38,7 +38,9 @@ def _cannot_be_pruned(pruner: str) -> None:
         )
 
 
-FINAL = Objective(lambda seed: seed.final_return, label="final return", so_far=_latest)
+FINAL = Objective(
+    lambda seed: seed.final_return, label="final return", so_far=_latest, is_smoothed=True
+)
 BEST = Objective(lambda seed: seed.best_return, label="best return", so_far=_highest)
 AUC = Objective(
     lambda seed: _mean_height(seed.evaluations, seed.params["steps"]),

@@ -31,9 +31,7 @@ def cmaes(seed: int, n_objectives: int) -> samplers.BaseSampler:
     """An evolution strategy that adapts its covariance."""
     if n_objectives > 1:
         raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
-    return samplers.CmaEsSampler(
-        seed=seed, consider_pruned_trials=True, warn_independent_sampling=False
-    )
+    return samplers.CmaEsSampler(seed=seed, warn_independent_sampling=False)
 
 
 class Grid(samplers.RandomSampler):

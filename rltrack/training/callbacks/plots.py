@@ -19,6 +19,8 @@ class Plots(Observer[Group]):
             self.on_end(run)
 
     def on_end(self, run: Group) -> None:
+        if run.is_pruned and not run.job.keeps_pruned:
+            return
         window, threshold = run.plan.config.stop.window, run.plan.threshold
         for member in run.members:
             member.episode_log.flush()

@@ -42,9 +42,12 @@ class ClusterPool(Pool):
     def submit(self, job: Job, *, reports: bool) -> None:
         self._check_scheduler()
         shipment = pack(job.config)
+        study = RunReader.read(job.folder.parent).info
+        study = study.parent or study  # a race adds seeds to a trial
         parcel = Parcel(
             channel=f"rltrack-{uuid.uuid4().hex}",
-            study_uid=RunReader.read(job.folder.parent).info.uid,
+            study_uid=study.uid,
+            place="_".join(job.folder.relative_to(study.folder).parts),
             job=job,
             reports=reports,
             history=mirror.history(job.folder),

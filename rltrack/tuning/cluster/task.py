@@ -28,6 +28,8 @@ class Parcel:
 
     channel: str
     study_uid: str
+    place: str
+    """Tells its folder from the others of its study."""
     job: Job = field(repr=False)  # Dask logs the arguments of a task that fails
     reports: bool
     history: mirror.Files
@@ -43,9 +45,9 @@ def run_parcel(parcel: Parcel) -> None:
     started.set()
 
     scratch = Path(get_worker().local_directory) / "rltrack"
-    folder = scratch / parcel.study_uid / parcel.job.folder.name
+    folder = scratch / parcel.study_uid / parcel.place
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")), _free_slot() as slot:
+    with FileLock(f"{folder}.lock"), _free_slot() as slot:
         original = mirror.Original(folder, parcel.history)
         copies = sources.unpack(parcel.sources, scratch)
         use = (parcel.study_uid, copies)

@@ -1,0 +1,139 @@
+"""Changing one's mind about a study: a larger total, other ranges, configs of one's own."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rltrack.analysis.trials import read_trials
+from rltrack.config.secrets_file import read_secrets, write_secrets
+from rltrack.config.settings import SPACE, Setting, from_assignment, from_values
+from rltrack.config.shipment import pack
+from rltrack.config.tune_schema import TuneConfig
+from rltrack.config.validation import validate
+from rltrack.engines.devices import device_for_resuming
+from rltrack.errors import InputError
+from rltrack.store.home import Home
+from rltrack.store.reader import RECORD, RunReader
+from rltrack.training.plan import Plan
+from rltrack.tuning.checks import with_totals
+from rltrack.tuning.definition import Amendment, Definition
+from rltrack.tuning.footprint import check_footprint
+from rltrack.tuning.range_checks import check_range
+from rltrack.tuning.request import with_ranges
+from rltrack.tuning.study import show_params
+from rltrack.tuning.tries import with_tries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    trials: int | None = None
+    budget: int | None = None
+    space: Mapping[str, Any] | Sequence[str] = ()
+    """Ranges by key, or texts such as `agent.lr=log(1e-4, 1e-2)`."""
+    tries: Mapping[str, Any] | Sequence[Any] = ()
+
+    def __bool__(self) -> bool:
+        return self.has_total or bool(self.space or self.tries)
+
+    @property
+    def has_total(self) -> bool:
+        return self.trials is not None or self.budget is not None
+
+
+def amend(definition: Definition, changes: Changes, name: str, home: Home) -> Definition:
+    """Raises InputError unless every change can be applied. Nothing is stored."""
+    study = RunReader.read(home.find(name)) if (home.find(name) / RECORD).exists() else None
+    rows = read_trials(study) if study else []
+    new = _with_space(definition, _settings_of(changes.space))
+    new = with_tries(new, _listed(changes.tries))
+    added = new.tune.tries[len(definition.tune.tries) :]
+    for row in rows:
+        if any(new.tuned(row["params"]) == new.tuned(one) for one in added):
+            raise InputError(f"Trial {row['number']} has tried that: {show_params(row['params'])}.")
+
+    if changes.has_total:
+        new = _with_new_totals(new, changes, name, study)
+    elif study and study.status == "FINISHED":  # its totals are spent
+        if added:
+            new = new.with_tune(trials=len(rows) + len(added), budget=None)
+        if changes.space:
+            logging.getLogger("rltrack").warning(
+                "Warning: %r has reached its total, so nothing is drawn from the new ranges until "
+                "you raise --budget or --trials.",
+                name,
+            )
+    tried = [row["params"] for row in rows]
+    n_trials = len(rows) + sum(one not in tried for one in new.tune.tries)
+    if new.tune.trials and n_trials > new.tune.trials:
+        if changes.has_total:
+            raise InputError(f"That total leaves no room to --try: it takes {n_trials} trials.")
+        new = new.with_tune(trials=n_trials)
+    notes = [Amendment(trials=len(rows), **one) for one in _differences(definition, new)]
+    return new.model_copy(update={"amendments": [*definition.amendments, *notes]})
+
+
+def store_amended(definition: Definition, name: str, home: Home) -> None:
+    """Only what can be amended is written, so that the rest stays as it was stored."""
+    folder, stored, new = home.find(name), home.manifest(name)["definition"], definition.as_stored()
+    kept = read_secrets(folder)
+    if secrets := {key: one for key, one in definition.secrets.items() if key not in kept}:
+        write_secrets(folder, {**kept, **secrets})
+    stored["tune"] |= {key: new["tune"][key] for key in ("trials", "budget", "space", "tries")}
+    stored["base"]["init_keeps"] = new["base"]["init_keeps"]
+    home.amend(name, definition=stored | {"amendments": new["amendments"]})
+
+
+def _with_new_totals(
+    definition: Definition, changes: Changes, name: str, study: RunReader | None
+) -> Definition:
+    """A total that is given alone is the only limit from then on."""
+    given = validate(
+        TuneConfig, {"trials": changes.trials, "budget": changes.budget}, [], ("tune",)
+    )
+    tune, spent = definition.tune, study.summary.get("race", {}).get("runs") if study else None
+    n_trials = tune.trials or (len(read_trials(study)) if study else 0)
+    if given.trials and given.trials < n_trials:
+        raise InputError(f"--trials is the new total, and {name!r} is already set to {n_trials}.")
+    if given.budget and given.budget < (least := tune.budget or spent or 0):
+        raise InputError(f"--budget is the new total, and {name!r} is already at {least:g} runs.")
+    new = with_totals(definition.with_tune(trials=given.trials, budget=given.budget))
+    if given.budget and new.tune.trials and new.tune.trials < n_trials:
+        raise InputError(
+            f"--budget is the new total. {given.budget} runs pay for {new.tune.trials} trials, and "
+            f"{name!r} is already set to {n_trials}."
+        )
+    return new
+
+
+def _with_space(definition: Definition, settings: Sequence[Setting]) -> Definition:
+    if not settings:
+        return definition
+    new = with_ranges(definition, settings)
+    task = Plan(new.base, device_for_resuming(new.base.device)).task
+    for setting in settings:
+        for plan in check_range(new, setting.path[2], task, setting.origin).values():
+            pack(plan.config)  # what cannot reach a worker is refused now
+    if not new.is_remote:
+        check_footprint(new, None)
+    return new
+
+
+def _settings_of(space: Mapping[str, Any] | Sequence[str]) -> list[Setting]:
+    if isinstance(space, Mapping):
+        return from_values({".".join(SPACE): space}, "space", "keyword") if space else []
+    return [one for text in _listed(space) for one in from_assignment(text, "--space")]
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if given and isinstance(given, str | Mapping) else list(given)
+
+
+def _differences(old: Definition, new: Definition) -> list[dict[str, Any]]:
+    before, after = old.tune.as_data(), new.tune.as_data()
+    pairs = [(key, before["space"].get(key), text) for key, text in after["space"].items()]
+    pairs += [("try", None, show_params(one)) for one in new.tune.tries[len(old.tune.tries) :]]
+    pairs += [(key, getattr(old.tune, key), getattr(new.tune, key)) for key in ("budget", "trials")]
+    return [
+        {"key": key, "before": one, "after": other} for key, one, other in pairs if one != other
+    ]

@@ -1,0 +1,105 @@
+"""What a sampler is shown of a study, so that it learns from every trial.
+
+Optuna's samplers ignore failed trials, and so return to where training diverges. Some ignore
+pruned ones, or take their last report for a result. And none can follow a range that has changed.
+"""
+
+import copy
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import Any
+
+import optuna
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from rltrack.tuning.axes import sampled_distribution, to_sampled
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.scale import Scale
+
+OUTCOME = "outcome"
+"""The attribute of a failed trial that says how its job ended."""
+AMENDMENTS = "amendments"
+"""The attribute that says after how many changes of the ranges a trial was drawn."""
+
+
+class Lessons(optuna.Study):
+    """The study as it stands, in which every trial that has ended has a value, on today's ranges.
+
+    A pruned trial ranks below the complete ones, and one that failed below that. One that was lost
+    with its worker stays failed, and teaches nothing.
+    """
+
+    def __init__(self, backend: optuna.Study, definition: Definition) -> None:
+        vars(self).update(vars(backend))
+        self._directions = backend.directions[: len(definition.tune.objective)]
+        self._definition, self._space = definition, definition.space
+        self._untuned = definition.base_params()
+        self._trials = list(map(self._on_todays_ranges, backend.get_trials(deepcopy=False)))
+        if definition.tune.envs:
+            self._combine_envs()
+        self._value_the_rest()
+
+    def _get_trials(
+        self,
+        deepcopy: bool = True,
+        states: Container[TrialState] | None = None,
+        use_cache: bool = False,
+    ) -> list[FrozenTrial]:
+        trials = [trial for trial in self._trials if states is None or trial.state in states]
+        return copy.deepcopy(trials) if deepcopy else trials
+
+    def _on_todays_ranges(self, stored: FrozenTrial) -> FrozenTrial:
+        trial = copy.copy(stored)
+        trial.params, trial.distributions = {}, {}
+        if not (drawn := params_of(stored)):
+            return trial
+        values = self._untuned | drawn  # a range that was added later had the untuned value
+        for key, along in self._space.items():
+            if self._definition.applies(key, values):
+                with suppress(LookupError):
+                    trial.params[key] = to_sampled(along, values[key])
+                    trial.distributions[key] = sampled_distribution(along)
+        if trial.user_attrs.get(AMENDMENTS, 0) != self._definition.n_changes_of_space:
+            trial.system_attrs = {}  # a sampler's own state, which is for the old ranges
+        return trial
+
+    def _combine_envs(self) -> None:
+        complete = self._get_trials(False, [TrialState.COMPLETE])
+        scale = Scale(trial.values for trial in complete)
+        for trial in complete:
+            trial.values = [scale.combine(trial.values)]
+
+    def _value_the_rest(self) -> None:
+        signs = [1 if one == StudyDirection.MAXIMIZE else -1 for one in self.directions]
+        complete = [trial.values for trial in self._get_trials(False, [TrialState.COMPLETE])]
+        columns = list(zip(*complete, strict=True)) or [(0.0,)] * len(signs)
+
+        def how_far(trial: FrozenTrial) -> tuple[int, float]:
+            step = trial.last_step or 0
+            return step, signs[0] * trial.intermediate_values.get(step, 0)
+
+        pruned = sorted(self._get_trials(False, [TrialState.PRUNED]), key=how_far, reverse=True)
+        failed = [one for one in self._get_trials(False, [TrialState.FAIL]) if not was_lost(one)]
+        shortfalls = [(trial, 0.25 * rank / len(pruned)) for rank, trial in enumerate(pruned, 1)]
+        for trial, shortfall in [*shortfalls, *((trial, 0.5) for trial in failed)]:
+            trial.state = TrialState.COMPLETE
+            trial.values = [_worse(*pair, shortfall) for pair in zip(columns, signs, strict=True)]
+
+
+def params_of(trial: FrozenTrial) -> dict[str, Any]:
+    """As a config takes them. Optuna's own hold lists as text."""
+    return trial.user_attrs.get("params", trial.params)
+
+
+def was_lost(trial: FrozenTrial) -> bool:
+    """0.1.0 kept only the reason, of which divergence alone is sure to be the config's fault."""
+    if OUTCOME in trial.user_attrs:
+        return trial.user_attrs[OUTCOME] == "lost"
+    return trial.state == TrialState.FAIL and "Diverged" not in trial.user_attrs.get("failure", "")
+
+
+def _worse(values: Sequence[float], sign: int, shortfall: float) -> float:
+    """Than all of `values`, by that share of their spread."""
+    worst = min(values) if sign > 0 else max(values)
+    return worst - sign * shortfall * (max(values) - min(values) or max(abs(worst), 1))
