@@ -5,10 +5,10 @@ noise: {name: epsilon, start: 0.5, end: 0.15, decay_steps: 50k}
 steps: 200k
 
 tune:
-  trials: 20
+  budget: 60
   objective: auc
   space:
     agent.lr: log(2e-4, 5e-3)
     agent.ent_coef: uniform(0, 0.02)
-    agent.gae_lambda: uniform(0.8, 1)
+    agent.gae_lambda: log1m(0.8, 0.995)
     noise: choice(epsilon, none)

@@ -3,6 +3,7 @@
 env: Hopper-v5
 agent: gac
 steps: 1M
+seeds: 0-2  # no race, so that every point of the grid has the same seeds
 
 tune:
   trials: 16

@@ -13,7 +13,7 @@ steps: 500k
 stop: {solved: true, episodes: 1000}
 
 tune:
-  trials: 20
+  budget: 60
   objective: steps_to_solve
   space:
     agent.lr: log(1e-4, 2e-3)

@@ -4,7 +4,7 @@ agent: ddpg
 steps: 20k
 
 tune:
-  trials: 20
+  budget: 60
   objective: auc
   space:
     agent.actor_lr: log(1e-4, 3e-3)
