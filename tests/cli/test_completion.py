@@ -44,7 +44,7 @@ def _runs(home, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("t", ["train", "tune"]),
+        ("t", ["tag", "train", "tune"]),
         ("train dd", ["ddpg", "ddqn"]),
         ("tune stud", [FILES]),
         ("train dqn dd", [FILES]),

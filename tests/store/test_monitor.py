@@ -32,9 +32,9 @@ def test_mixed_envs_show_in_the_id(tmp_path):
 
 
 def test_what_the_writer_wrote_comes_back_exactly(tmp_path):
-    writer = MonitorWriter(tmp_path / "monitor.csv", 'é "x", y', 1.5, extra_columns=["lowest"])
-    writer.write(0.1 + 0.2, 5, 2.0, 40, -1e-17)
-    writer.write(-1e22, 7, 1.0, 56, 3.0)
+    writer = MonitorWriter(tmp_path / "monitor.csv", 'é "x", y', 1.5)
+    writer.write(0.1 + 0.2, 5, 2.0, 40, {"lowest": -1e-17})
+    writer.write(-1e22, 7, 1.0, 56, {"lowest": 3.0})
     writer.close()
     log = read_monitor(tmp_path)
     assert table(log) == [[0.1 + 0.2, 5, 2, 40], [-1e22, 7, 1, 56]]
