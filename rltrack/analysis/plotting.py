@@ -19,6 +19,7 @@ from rltrack.media.curves import (
     is_binary,
     metric_curve,
     returns_along,
+    usual_band,
 )
 from rltrack.media.figures import Panel
 from rltrack.media.text import cell, count
@@ -56,7 +57,7 @@ def make_panels(
             source.label,
             series,
             window=windows[source.env],
-            band=band or _usual_band(series),
+            band=band or usual_band(series, "ci"),
             limit=limit,
             stopped=[was_stopped(seed.run) for seed in source.seeds],
         )
@@ -96,12 +97,6 @@ def _fitted_window(sources: Sequence[Source], env: str, x: Axis, limit: float | 
     if limit is not None:
         seeds = [episodes[returns_along(episodes, x).index <= limit] for episodes in seeds]
     return fit_window(seeds)
-
-
-def _usual_band(seeds: Sequence[pd.Series]) -> Band:
-    if sum(len(one) > 0 for one in seeds) > 1:
-        return "ci"
-    return "none" if is_binary(seeds) else "minmax"
 
 
 def panels_frame(panels: Sequence[Panel]) -> pd.DataFrame:

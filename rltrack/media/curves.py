@@ -112,8 +112,14 @@ def metric_curve(
     return _over_seeds(label, usable, window, band, limit)
 
 
+def usual_band(seeds: Sequence[pd.Series], over_seeds: Band) -> Band:
+    """One seed's wins and losses get none, since nearly every window would span both."""
+    if sum(len(one) > 0 for one in seeds) > 1:
+        return over_seeds
+    return "none" if any(one.nunique() == 2 for one in seeds) else "minmax"
+
+
 def is_binary(seeds: Sequence[pd.Series]) -> bool:
-    """Such a metric's spread within a window is always all of 0 to 1, and says nothing."""
     return {value for seed in seeds for value in seed.dropna().unique()[:3]} == {0, 1}
 
 

@@ -31,15 +31,14 @@ def log_plots(
         # Importing these takes a second or two, which a run should not spend before it starts.
         import pandas as pd
 
-        from rltrack.media.curves import fit_window, metric_curve, rolling_curve
+        from rltrack.media.curves import fit_window, metric_curve, rolling_curve, usual_band
         from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
 
         title = writer.reader().info.name
         episodes, metrics = [one.episodes() for one in seeds], [one.metrics() for one in seeds]
         window, stopped = fit_window(episodes, window), [was_stopped(one) for one in seeds]
-        curves = [
-            rolling_curve("Training", episodes, window=window, band="minmax", stopped=stopped)
-        ]
+        band = usual_band([one["r"] for one in episodes], "minmax")
+        curves = [rolling_curve("Training", episodes, window=window, band=band, stopped=stopped)]
         if any(_EVALUATION in own for own in metrics):
             scores = [own.get(_EVALUATION, pd.Series()) for own in metrics]
             curves.append(metric_curve("Evaluation", scores, band="minmax", stopped=stopped))

@@ -22,14 +22,24 @@ class Quits(rltrack.Callback):
             run.stop("it is good enough.")
 
 
-def test_a_run_that_has_learned_shows_it_with_its_window_and_evaluations(monkeypatch):
+def logged_axes(writer):
     drawn = {}
-    writer = RunWriter(store_run("quick", [500.0], returns=[20] * 40 + [500] * 20) / "seed-0")
-    writer.metrics(600, {"eval/return_mean": 490})
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(figures, "save_figure", lambda one, path: drawn.update({path.stem: one}))
         log_plots(writer, [writer.reader()], 100, 475)
-    [axes] = drawn["rolling_reward"].axes
+    return drawn["rolling_reward"].axes[0]
+
+
+@pytest.mark.parametrize(("returns", "is_shaded"), [([1, 2], False), ([1, 2, 3], True)])
+def test_returns_that_are_only_wins_and_losses_get_no_band(returns, is_shaded):
+    axes = logged_axes(RunWriter(store_run("run", [1.0], returns=returns * 40) / "seed-0"))
+    assert ("Shaded" in axes.get_legend().get_title().get_text()) == is_shaded
+
+
+def test_a_run_that_has_learned_shows_it_with_its_window_and_evaluations():
+    writer = RunWriter(store_run("quick", [500.0], returns=[20] * 40 + [500] * 20) / "seed-0")
+    writer.metrics(600, {"eval/return_mean": 490})
+    axes = logged_axes(writer)
     assert [line.get_ydata()[-1] for line in axes.lines] == [500, 490, 475]
     assert "the last 5 episodes" in axes.get_legend().get_title().get_text()
     assert rltrack.plot("quick").figure.axes[0].get_ylabel() == "Return (mean of 5 episodes)"

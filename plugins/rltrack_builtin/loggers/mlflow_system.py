@@ -18,6 +18,7 @@ class SystemMonitor:
         with suppress(ImportError, RuntimeError):  # there is no NVIDIA driver
             self._monitors.append(GPUMonitor())
         self._read()  # the processor's use is measured from one reading to the next
+        self._read_at -= SECONDS_BETWEEN_SAMPLES - 1  # so that a short run has a sample too
 
     def due_points(self) -> list[Point]:
         """Their step is the seconds since the run began."""
