@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
     from rltrack.notebook.collecting import gc
+    from rltrack.notebook.differing import diff
     from rltrack.notebook.finding import get, runs
     from rltrack.notebook.labelling import note, rename, tag
     from rltrack.notebook.removing import restore, rm
@@ -57,6 +58,7 @@ _EXPORTS = {
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
     "notebook.collecting": ["gc"],
+    "notebook.differing": ["diff"],
     "notebook.finding": ["get", "runs"],
     "notebook.labelling": ["note", "rename", "tag"],
     "notebook.removing": ["restore", "rm"],
@@ -126,6 +128,7 @@ __all__ = [
     "ablate",
     "compare",
     "component",
+    "diff",
     "doctor",
     "evaluate",
     "gc",

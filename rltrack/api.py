@@ -11,20 +11,37 @@ from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.objects import objects_in
+from rltrack.policies.stored_code import ON_STORED_CODE, code_in
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.training import launch as runs
+from rltrack.training.origins import origin
 
 
-def train(*target: Any, home: str | Path | None = None, **config: Any) -> RunResult:
+def train(
+    *target: Any,
+    like: str | None = None,
+    fork: str | None = None,
+    stored_code: bool = False,
+    objects: Objects | None = None,
+    home: str | Path | None = None,
+    **config: Any,
+) -> RunResult:
     """Train `train("dqn", "CartPole-v1")` or `train("run.yaml")`.
 
     Keywords are the keys of a config: `steps=5e4, seeds="0-4", agent={"lr": 1e-3}, name="first"`.
     A class or a function may stand wherever its name could, and any object in the env's arguments.
+
+    `like` takes another run's config, and `fork` its whole state too. `stored_code` runs on its
+    code as it was, and `objects` are as for `resume`.
     """
-    place, settings = Home(home), _settings(target, config)
-    name = runs.create_run(runs.check_run(settings, place), runs.given_name(settings), place)
-    runs.continue_run(name, place)
+    if target and (like or fork):
+        raise InputError("Give like or fork, or an agent and an env, or a file; not two of them.")
+    place, given = Home(home), _settings(target, config)
+    chosen = origin(given, place, like=like, fork=fork, stored_code=stored_code, objects=objects)
+    with chosen as (settings, create):
+        name = create(runs.check_run(settings, place), runs.given_name(settings), place)
+        runs.continue_run(name, place)
     return cast(RunResult, read_result(name, place))
 
 
@@ -50,6 +67,7 @@ def resume(
     workers: int | None = None,
     scheduler: str | None = None,
     storage: str | None = None,
+    stored_code: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> RunResult | StudyResult:
@@ -87,7 +105,11 @@ def resume(
     else:
         go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
     _recall(name, place, objects)
-    with names_as_held(manifest.get("plugins")):
+    stored_code = stored_code or manifest.get(ON_STORED_CODE, False)
+    with (
+        code_in(place.find(name), place, stored=stored_code),
+        names_as_held(manifest.get("plugins")),
+    ):
         go_on()
     return read_result(name, place)
 

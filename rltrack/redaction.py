@@ -79,6 +79,13 @@ def redact(text: str) -> str:
     return without_passwords(text)
 
 
+def star_known(text: str) -> str:
+    """Unlike `redact`, it leaves alone the values of variables that are no secrets."""
+    found = [one for one in list(_known) if one in text and _known[one] == STARS]
+    patterns = map(_pattern_of, sorted(found, key=len, reverse=True))
+    return re.sub("|".join(patterns), STARS, text) if found else text
+
+
 def holds_secret(text: str) -> bool:
     found = (one for one in list(_known) if one in text and _known[one] == STARS)
     return any(re.search(_pattern_of(one), text) for one in found)

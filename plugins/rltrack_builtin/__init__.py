@@ -91,6 +91,7 @@ def rltrack_commands() -> dict[str, str]:
     return {
         "ablate": "rltrack.cli.ablate:ablate",
         "compare": "rltrack.cli.compare:compare",
+        "diff": "rltrack.cli.diff:diff",
         "doctor": "rltrack.cli.doctor:doctor",
         "eval": "rltrack.cli.eval_:eval_",
         "export": "rltrack.cli.export:export",

@@ -36,7 +36,7 @@ def differing_params(params: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
     return {
         key: values
         for key, values in table.items()
-        if any(value not in ({}, []) for value in values.values())
+        if any(value not in ({}, [], None) for value in values.values())
     }
 
 

@@ -4,6 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import FILE, RUN
+from rltrack.cli.flags import stored_code_flag
 from rltrack.store.home import quote
 
 checkpoint_flag = click.option(
@@ -24,6 +25,7 @@ seed_flag = click.option(
 @click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
 @click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
 @click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
+@stored_code_flag
 def eval_(name: str, **options: Any) -> Output:
     """Score a run's policy, or a study's winner, and film it."""
     from rltrack.policies.scoring import evaluate

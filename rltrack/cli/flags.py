@@ -57,6 +57,9 @@ _SHARED = [
     ),
     click.option("--dry-run", is_flag=True, help="Check and print the config; create nothing."),
 ]
+stored_code_flag = click.option(
+    "--stored-code", is_flag=True, help="Run the code that the run has stored, not today's files."
+)
 _UNDER_TUNE = ("budget", "trials", "workers", "storage", "scheduler")
 
 

@@ -4,6 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Count, Output, resumable
 from rltrack.cli.completion import RUN
+from rltrack.cli.flags import stored_code_flag
 
 
 @click.command(cls=Command)
@@ -18,6 +19,7 @@ from rltrack.cli.completion import RUN
 @click.option("--workers", type=Count(), metavar="N", help="A study's processes, this time.")
 @click.option("--scheduler", metavar="ADDRESS", help="A study's Dask cluster this time, or none.")
 @click.option("--storage", metavar="URL", help="A study's database, with a new password.")
+@stored_code_flag
 def resume(name: str, **changes: Any) -> Output:
     """Continue a run or a study from where it stopped, and extend or amend it."""
     from rltrack import api

@@ -5,7 +5,7 @@ import click
 
 from rltrack.cli.command import Command, Output, resumable
 from rltrack.cli.completion import RUN
-from rltrack.cli.flags import dry_run_output, shared_flags, with_flags
+from rltrack.cli.flags import dry_run_output, shared_flags, stored_code_flag, with_flags
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 
@@ -13,24 +13,33 @@ from rltrack.store.home import Home
 @click.command(cls=Command)
 @shared_flags
 @click.option("--from-study", type=RUN, metavar="NAME", help="Train the winner of a study.")
+@click.option("--like", type=RUN, metavar="NAME", help="Train a run's config again, from step 0.")
+@click.option("--fork", type=RUN, metavar="NAME", help="Go on from a run's whole state.")
+@stored_code_flag
 def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
     from rltrack.config.settings import from_arguments, latest
     from rltrack.training import launch
+    from rltrack.training.origins import origin
 
-    home = Home()
-    if from_study and target:
-        raise InputError("Give --from-study, or an agent and an env, or a file; not two of them.")
+    home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code")}
+    has_source = bool(source["like"] or source["fork"])
+    if bool(target) + bool(from_study) + has_source > 1:
+        raise InputError(
+            "Give --from-study, --like, --fork, an agent and an env, or a file; not two of them."
+        )
     arguments = [str(_best_config(from_study, home))] if from_study else target
-    settings = with_flags(from_arguments(arguments), flags)
-    config = launch.check_run(settings, home)
-    if latest(settings, "tune"):
-        click.echo("This is a study: training its untuned config, without `tune`.", err=True)
-    if dry_run:
-        return dry_run_output(config.as_data())
-    name = launch.create_run(config, launch.given_name(settings), home)
-    resumable(name)
-    launch.continue_run(name, home)
+    given = with_flags([] if has_source else from_arguments(arguments), flags | {"logger": ()})
+    with origin(given, home, **source) as (settings, create):
+        settings = with_flags(settings, {"callback": (), "logger": flags["logger"]})  # one more
+        config = launch.check_run(settings, home)
+        if latest(settings, "tune"):
+            click.echo("This is a study: training its untuned config, without `tune`.", err=True)
+        if dry_run:
+            return dry_run_output(config.as_data())
+        name = create(config, launch.given_name(settings), home)
+        resumable(name)
+        launch.continue_run(name, home)
     # pandas and SciPy would put off the first step by two seconds.
     from rltrack.analysis.results import read_result
     from rltrack.cli.summaries import summarize

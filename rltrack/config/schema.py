@@ -175,6 +175,9 @@ class RunConfig(Storable):
     loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
     callbacks: list[Component] = option([], "What watches or steers each seed, in order")
     steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)
+    horizon: int | None = option(
+        None, "Steps over which schedules decay; null is `steps`", gt=0, le=10**12
+    )
     seeds: Annotated[Any, BeforeValidator(parse_seeds)] = option(0, "Such as 3, 0-4 or 1,5,9")
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()

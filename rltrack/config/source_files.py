@@ -7,7 +7,7 @@ files, those imported inside a function included. Installed packages are left ou
 import ast
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,27 +25,38 @@ _COMPONENTS: tuple[ComponentKind, ...] = ("noise", "buffer", "agent")
 _NOT_THE_USERS = {"rltrack", "__main__", *sys.stdlib_module_names}
 
 
-class _File(NamedTuple):
+class OwnFile(NamedTuple):
     path: Path
     root: Path
     """The folder that it is imported from."""
 
 
-def checksums(*configs: RunConfig) -> dict[str, str]:
-    """By names such as `maze/walls.py`, which stay the same on another machine."""
-    files = [file for config in configs for source in _sources(config) for file in _named(source)]
-    found: dict[str, str] = {}
+def own_files(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, OwnFile]:
+    """By names such as `maze/walls.py`, which stay the same on another machine.
+
+    `more` are other files and modules to start from.
+    """
+    sources = [*(source for config in configs for source in _sources(config)), *more]
+    files = [file for source in sources for file in _named(source)]
+    found: dict[str, OwnFile] = {}
     seen = set()
     for file in files:  # which grows
         if file.path in seen:
             continue
         seen.add(file.path)
-        content = file.path.read_bytes()
         name = file.path.relative_to(file.root).as_posix()
         while name in found:  # namesakes in different folders
             name += "'"
-        found[name] = hashlib.sha256(content).hexdigest()[:8]
-        files += _imported(file, content)
+        found[name] = file
+        files += _imported(file, file.path.read_bytes())
+    return found
+
+
+def checksums(*configs: RunConfig) -> dict[str, str]:
+    found = {
+        name: hashlib.sha256(file.path.read_bytes()).hexdigest()[:8]
+        for name, file in own_files(*configs).items()
+    }
     for config in configs:  # a variable changes what the code does, just as an edit would
         marks = config.references.fingerprints()
         found |= {f"${{env:{name}}}": str(mark) for name, mark in marks.items()}
@@ -80,14 +91,14 @@ def _sources(config: RunConfig) -> list[str]:
     return [reference.rpartition(":")[0] for reference in references]
 
 
-def _named(source: str) -> list[_File]:
+def _named(source: str) -> list[OwnFile]:
     if not source.endswith(".py"):
         return _module(source.split("."))
     path = Path(COPIES.get(source, source))
-    return [_File(path, path.parent)] if path.is_file() else []
+    return [OwnFile(path, path.parent)] if path.is_file() else []
 
 
-def _imported(file: _File, content: bytes) -> Iterator[_File]:
+def _imported(file: OwnFile, content: bytes) -> Iterator[OwnFile]:
     try:
         tree = ast.parse(content)
     except SyntaxError:  # in a file that may never be imported
@@ -103,12 +114,12 @@ def _imported(file: _File, content: bytes) -> Iterator[_File]:
                 yield from _module([*package, *module, alias.name], file.root)
 
 
-def _module(parts: Sequence[str], *beside: Path) -> list[_File]:
+def _module(parts: Sequence[str], *beside: Path) -> list[OwnFile]:
     """The files that importing these parts of a dotted name runs."""
     if not parts[0].isidentifier() or parts[0] in _NOT_THE_USERS:
         return []
     return [
-        _File(path, root)
+        OwnFile(path, root)
         for root in _roots(parts[0]) or beside
         if not root.name.endswith("-packages")
         for stem in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))

@@ -16,6 +16,7 @@ from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.policies.exporting import check_export_path, export_policy
 from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Standalone
+from rltrack.policies.stored_code import code_of, is_on_stored_code
 from rltrack.store.home import Home
 
 
@@ -84,6 +85,7 @@ def load(
     checkpoint: Which = "best",
     *,
     seed: int | None = None,
+    stored_code: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> LoadedPolicy:
@@ -97,7 +99,8 @@ def load(
     if Path(name).suffix == ".pt" and not place.has(str(name)):
         return LoadedPolicy(Policy.load(Path(name), objects))
     found = find_checkpoint(str(name), place, checkpoint, seed)
-    return LoadedPolicy(Policy.load(found.path, objects, found.run.info.tags))
+    with code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)):
+        return LoadedPolicy(Policy.load(found.path, objects, found.run.info.tags))
 
 
 def _take(obs: Any, part: Leaf) -> np.ndarray:

@@ -28,9 +28,10 @@ from rltrack.media.text import cell, count
 from rltrack.media.video import check_video_path
 from rltrack.plugin.episode import SUCCESS
 from rltrack.plugin.holders import names_as_held
-from rltrack.policies.checkpoints import Which, find_checkpoint
+from rltrack.policies.checkpoints import Checkpoint, Which, find_checkpoint
 from rltrack.policies.playing import film, info_metrics, play
 from rltrack.policies.policy import Policy
+from rltrack.policies.stored_code import code_of, is_on_stored_code
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home
@@ -87,6 +88,7 @@ def evaluate(
     seed: int | None = None,
     video: str | Path | None = None,
     plot: str | Path | None = None,
+    stored_code: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Evaluation:
@@ -101,7 +103,23 @@ def evaluate(
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}.")
     check_count("episodes", episodes or 0, MOST_FILMED if video else MOST_EPISODES)
-    found = find_checkpoint(name, Home(home), checkpoint, seed)
+    place = Home(home)
+    found = find_checkpoint(name, place, checkpoint, seed)
+    with code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)):
+        data = _score(name, found, episodes, video, objects)
+    evaluation = Evaluation(data | {"checkpoint": checkpoint, "plot": str(plot) if plot else None})
+    if plot:
+        save_figure(evaluation.figure(), Path(plot))
+    return evaluation
+
+
+def _score(
+    name: str,
+    found: Checkpoint,
+    episodes: int | None,
+    video: str | Path | None,
+    objects: Objects | None,
+) -> dict[str, Any]:
     if not (config_path := found.run.file("config.yaml")):
         raise InputError(f"{name!r} has lost its config.yaml, which says how to make its env.")
     stored = read_yaml(config_path).data
@@ -131,29 +149,22 @@ def evaluate(
             logging.getLogger("rltrack").warning("Warning: the video could not be made. %s", error)
             video = None
     returns = [episode.score for episode in played]
-    evaluation = Evaluation(
-        {
-            "name": name,
-            "env": short_name(config.env.id),
-            "seed": found.seed,
-            "checkpoint": checkpoint,
-            "step": policy.snapshot["step"],
-            "episodes": len(played),
-            "mean": fmean(returns),
-            "std": pstdev(returns),
-            "interval": mean_interval(returns),
-            "threshold": threshold_of(found.run),
-            "returns": returns,
-            "lengths": [episode.ticks for episode in played],
-            "metrics": info_metrics(played),
-            "video": str(video) if video else None,
-            "plot": str(plot) if plot else None,
-            "changed_files": changed,
-        }
-    )
-    if plot:
-        save_figure(evaluation.figure(), Path(plot))
-    return evaluation
+    return {
+        "name": name,
+        "env": short_name(config.env.id),
+        "seed": found.seed,
+        "step": policy.snapshot["step"],
+        "episodes": len(played),
+        "mean": fmean(returns),
+        "std": pstdev(returns),
+        "interval": mean_interval(returns),
+        "threshold": threshold_of(found.run),
+        "returns": returns,
+        "lengths": [episode.ticks for episode in played],
+        "metrics": info_metrics(played),
+        "video": str(video) if video else None,
+        "changed_files": changed,
+    }
 
 
 def _check_spaces(policy: Policy, config: RunConfig) -> None:

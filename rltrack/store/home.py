@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import unicodedata
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -20,6 +21,7 @@ from rltrack.store.files import read_json, write_json
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
 MANIFEST = "manifest.json"
+DRAFTS = "drafts"
 
 
 class Home:
@@ -77,7 +79,7 @@ class Home:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path / "names.lock"):
-                name = name or self._make_up_name(stem)
+                name = name or self.make_up_name(stem)
                 self.check_unused(name)
                 write_json(
                     self.folder(name) / MANIFEST, {**manifest, "plugins": registry().holders()}
@@ -87,6 +89,17 @@ class Home:
                 f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."
             ) from error
         return self.folder(name).name
+
+    @contextmanager
+    def drafting(self, name: str) -> Iterator[Path]:
+        """Where to put a run together before `adopt`. `gc` removes what a kill leaves there."""
+        draft = self.path / DRAFTS / uuid.uuid4().hex
+        (folder := Home(draft).folder(name)).mkdir(parents=True)
+        try:
+            with FileLock(draft / "lock"):
+                yield folder
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def adopt(self, folder: Path, name: str) -> Path:
         """Give `name` to a whole run's folder that lies elsewhere in the home, in one step."""
@@ -126,7 +139,7 @@ class Home:
         except OSError:  # a read-only copy
             return False
 
-    def _make_up_name(self, stem: str) -> str:
+    def make_up_name(self, stem: str) -> str:
         stem = re.sub(r"[\W_]+", "-", stem.lower())[:40].strip("-")
         name = dated = f"{stem}-{datetime.now():%m%d-%H%M}"
         count = 1

@@ -39,6 +39,14 @@ def find_parts(name: str, pattern: str, home: Home) -> list[RunReader]:
     return parts
 
 
+def top_of(run: StoredRun) -> StoredRun:
+    """The run, study or sweep that it is part of, or else itself."""
+    top = run.info
+    while top.parent:
+        top = top.parent
+    return run if top is run.info else RunReader.read(top.folder)
+
+
 def not_found(what: str, text: str, home: Home) -> InputError:
     server = f" or at {MlflowStore.destination(home.path)}" if external_uri(home.path) else ""
     hint = suggest(text, home.names(), most=8) or "`rltrack runs` lists the names."

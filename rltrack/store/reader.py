@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 RECORD = "record.json"
 TRIALS = "trials.json"
 EPISODES = "episodes.monitor.csv"
+CODE = "code"
 
 NAME = "rltrack.name"
 """The tag with the name of the run or study that a record is, or is part of."""

@@ -30,11 +30,12 @@ def provenance() -> dict[str, str]:
     with suppress(OSError, KeyError):
         tags["mlflow.user"] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):
-        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
-        tags["rltrack.git.dirty"] = str(bool(_git("status", "--porcelain", "-uno"))).lower()
+        tags["mlflow.source.git.commit"] = git("rev-parse", "HEAD").strip()
+        tags["rltrack.git.dirty"] = str(bool(git("status", "--porcelain", "-uno"))).lower()
     return tags
 
 
-def _git(*arguments: str) -> str:
+def git(*arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
-    return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=5).strip()
+    output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=5)
+    return output.decode(errors="surrogateescape")

@@ -14,6 +14,7 @@ from rltrack.plugin.holders import Holders
 from rltrack.plugin.logger import Kind
 from rltrack.plugin.registry import registry
 from rltrack.store.reader import RECORD, RunReader
+from rltrack.tracking.code import log_code
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.writers import Writers
@@ -46,7 +47,7 @@ class Job(BaseModel, frozen=True):
     kind: Literal["seed", "group", "trial"]
     """A `seed` job has one seed and no parent record above it."""
     total_steps: int
-    """Where to stop. Schedules stretch over `config.steps`, even in a run that was extended."""
+    """Where to stop. Schedules keep their length, even in a run that was extended."""
     tags: dict[str, str]
     description: str = ""
     device: str | None = None
@@ -112,6 +113,7 @@ class Job(BaseModel, frozen=True):
     def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> RunWriter:
         config = self.config.model_copy(update={"seeds": seeds})
         whose = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of {len(seeds)} seeds"
+        is_new = not (folder / RECORD).exists()
         writer = RunWriter.open(
             folder,
             name=name,
@@ -124,6 +126,8 @@ class Job(BaseModel, frozen=True):
         )
         writer.tags({"rltrack.total_steps": str(self.total_steps)})
         writer.artifact("config.yaml", dump_yaml(config.as_data()))
+        if is_new:
+            log_code(writer)
         return writer
 
 

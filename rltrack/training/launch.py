@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from rltrack import crashes, interrupts, terminal
 from rltrack.config.limits import check_counts
@@ -13,6 +15,7 @@ from rltrack.config.shipment import pack
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home, quote
+from rltrack.tracking.code import store_code
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
 from rltrack.training.first_update import warn_if_no_update
@@ -51,12 +54,35 @@ def given_name(settings: Sequence[Setting]) -> str | None:
     return None if setting is None or setting.value is None else str(setting.value)
 
 
-def create_run(config: RunConfig, name: str | None, home: Home) -> str:
-    manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
-    manifest["pinned"] = config.references.pinned()
-    name = home.create(name, headline(config).replace(" on ", " "), manifest)
+def create_run(config: RunConfig, name: str | None, home: Home, **facts: Any) -> str:
+    """`facts` go into the manifest."""
+    stem = headline(config).replace(" on ", " ")
+    name = home.create(name, stem, manifest_of(config) | facts)
     write_secrets(home.folder(name), config.references.secrets)
+    store_code(home.folder(name), config)
     return name
+
+
+def manifest_of(config: RunConfig) -> dict[str, Any]:
+    manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
+    return manifest | {"pinned": config.references.pinned()}
+
+
+def stored_config(name: str, home: Home) -> RunConfig:
+    manifest, secrets = home.manifest(name), read_secrets(home.find(name))
+    return RunConfig.from_stored(manifest["config"], secrets, manifest.get("pinned", {}))
+
+
+def job_of(config: RunConfig, folder: Path, total_steps: int) -> Job:
+    return Job(
+        config=config,
+        folder=folder,
+        title=folder.name,
+        kind="seed" if len(config.seeds) == 1 else "group",
+        total_steps=total_steps,
+        device=device_for_resuming(config.device),
+        tags={"rltrack.name": folder.name, **provenance()},
+    )
 
 
 def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
@@ -64,39 +90,29 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
 
     A resume that is refused changes nothing.
     """
-    manifest, folder = home.manifest(name), home.find(name)
-    config = RunConfig.from_stored(
-        manifest["config"], read_secrets(folder), manifest.get("pinned", {})
-    )
-    total = manifest["total_steps"]
+    folder, config = home.find(name), stored_config(name, home)
+    total = home.manifest(name)["total_steps"]
     if total_steps is not None and total_steps < total:
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
     with naming_a_full_disk(), terminal.may_close(), home.hold(name):
-        job = Job(
-            config=config,
-            folder=folder,
-            title=name,
-            kind="seed" if len(config.seeds) == 1 else "group",
-            total_steps=total_steps or total,
-            device=device_for_resuming(config.device),
-            tags={"rltrack.name": name, **provenance()},
-        )
+        job = job_of(config, folder, total_steps or total)
         has_ended = job.has_ended()
         if not has_ended:
             check_resumable(job)
         with crashes.logged(folder), shipping(folder, config.loggers), interrupts.deferred():
             if job.total_steps > total:
                 home.amend(name, total_steps=job.total_steps)
-                _warn_of_spent_schedule(config, name)
+                warn_of_spent_schedule(config, job.total_steps, name)
             if not has_ended:
                 run_job(job)
 
 
-def _warn_of_spent_schedule(config: RunConfig, name: str) -> None:
-    if getattr(config.agent, "lr_decay", False):
+def warn_of_spent_schedule(config: RunConfig, total: int, name: str) -> None:
+    horizon = config.horizon or config.steps
+    if getattr(config.agent, "lr_decay", False) and total > horizon:
         logging.getLogger("rltrack").warning(
             "Warning: with agent.lr_decay, the learning rate is zero from step %s on, so the added "
-            "steps teach nothing. To go on learning, train a new run with --init %s.",
-            f"{config.steps:,}",
-            quote(name),
+            "steps teach nothing. To go on learning: %s",
+            f"{horizon:,}",
+            f"rltrack train --fork {quote(name)} --steps {total} --set horizon={total}",
         )

@@ -31,7 +31,7 @@ def task_of(world: World, config: RunConfig, agent: type[Agent], noise: type[Noi
         action_kind=actions.kind,
         action_size=sum(branches) or actions.size,
         n_streams=world.n_streams * config.env.n_envs,
-        horizon=config.steps,
+        horizon=config.horizon or config.steps,
         stacked_frames=world.stacked_frames,
         image_parts=world.observations.image_parts,
         part_shapes=world.observations.part_shapes,

@@ -62,7 +62,10 @@ def _small_budgets(monkeypatch):
 
         def check_then_shrink(settings, home):
             check(settings, home)
-            return check([*settings, *from_values(small, "the test")], home)
+            shrunk = [*settings, *from_values(small, "the test")]
+            if any(setting.origin.startswith("--set horizon") for setting in settings):  # a fork
+                shrunk += from_values({"steps": 3 * STEPS}, "the test")
+            return check(shrunk, home)
 
         monkeypatch.setattr(module, name, check_then_shrink)
 

@@ -12,7 +12,7 @@ from rltrack import Logger, Options, option
 from support.envs import Dial
 from support.plugins import PlainAgent
 
-MARK = "S3CR3T"
+MARK = "s3cr3t".upper()  # a run keeps this file, which must not pass for a leak
 MAP = "http://h:80/map@2x.png"
 
 

@@ -1,0 +1,84 @@
+"""`diff`: what sets two runs apart, in config, code and versions."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rltrack.analysis.differences import differing_keys
+from rltrack.store.files import read_json
+from rltrack.store.home import Home
+from rltrack.store.lookup import find_run, not_found, top_of
+from rltrack.store.stored_run import StoredRun
+from rltrack.tracking.code import DIFF, INDEX, PACKAGES
+
+_VERSION = "rltrack.version."
+
+
+@dataclass(frozen=True)
+class _Side:
+    config: Mapping[str, Any]
+    versions: Mapping[str, str]
+    files: Mapping[str, str] | None
+    """None if it has stored no code."""
+
+
+def diff(a: str, b: str, *, home: str | Path | None = None) -> dict[str, Any]:
+    """`config` and `versions` map each key that differs to its values `a` and `b`.
+
+    `code` maps each file that differs to a unified diff.
+    """
+    one, other = (_read(name, Home(home)) for name in (a, b))
+    uncoded = [name for name, side in ((a, one), (b, other)) if side.files is None]
+    shared = one.versions.keys() & other.versions.keys()
+    return {
+        "a": a,
+        "b": b,
+        "config": _differences(one.config, other.config),
+        "versions": {
+            key: values
+            for key, values in _differences(one.versions, other.versions).items()
+            if key in shared or not uncoded
+        },
+        "code": {} if uncoded else _patches(a, one.files or {}, b, other.files or {}),
+        "warnings": [f"{name} has stored no code, so code is not compared." for name in uncoded],
+    }
+
+
+def _read(name: str, home: Home) -> _Side:
+    if not (run := find_run(name, home)):
+        raise not_found("run or study", name, home)
+    top, tags, config = top_of(run), run.info.tags, dict(run.info.params)
+    planned = home.manifest(name).get("config", {}).get("steps") if home.has(name) else None
+    if isinstance(planned, int) and planned != config.get("steps"):  # it was extended
+        config["horizon"] = config.get("horizon") or planned
+    versions = {k.removeprefix(_VERSION): v for k, v in tags.items() if k.startswith(_VERSION)}
+    if commit := tags.get("mlflow.source.git.commit"):
+        versions["git commit"] = commit
+    if not (path := top.file(INDEX)):
+        return _Side(config, versions, None)
+    index = read_json(path)
+    versions |= dict(line.partition("==")[::2] for line in _text(top, PACKAGES).splitlines())
+    files = {name: _text(top, stored) for name, stored in index["files"].items()}
+    config["working folder"] = index["working_folder"]
+    return _Side(config, versions, files | {"uncommitted changes": _text(top, DIFF)})
+
+
+def _text(run: StoredRun, name: str) -> str:
+    path = run.file(name)
+    return path.read_text("utf-8", "replace") if path else ""
+
+
+def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    keys = (key for key in differing_keys([a, b]) if a.get(key, b.get(key)) != {})
+    return {key: {"a": a.get(key), "b": b.get(key)} for key in keys}
+
+
+def _patches(a: str, of_a: Mapping[str, str], b: str, of_b: Mapping[str, str]) -> dict[str, str]:
+    patches = {}
+    for name in {**of_a, **of_b}:
+        old, new = (files.get(name, "").splitlines() for files in (of_a, of_b))
+        lines = difflib.unified_diff(old, new, f"{a}: {name}", f"{b}: {name}", lineterm="")
+        patches[name] = "\n".join(lines)
+    return {name: patch for name, patch in patches.items() if patch}

@@ -1,0 +1,100 @@
+"""Training a run that takes its config from another: `--like` and `--fork`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from rltrack.config.concealing import is_pinned
+from rltrack.config.python_objects import Objects, recall
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import Setting, from_file, from_values, latest, merge
+from rltrack.config.variables import has_reference
+from rltrack.errors import InputError
+from rltrack.plugin.holders import names_as_held
+from rltrack.policies.stored_code import ON_STORED_CODE, code_of, is_on_stored_code
+from rltrack.store.home import Home, quote
+from rltrack.store.lookup import find_run, not_found
+from rltrack.store.reader import RunReader
+from rltrack.store.stored_run import StoredRun
+from rltrack.training.forking import create_fork
+from rltrack.training.launch import create_run
+
+
+class Origin(NamedTuple):
+    settings: Sequence[Setting]
+    """The other run's, and over them the user's."""
+    create: Callable[[RunConfig, str | None, Home], str] = create_run
+
+
+@contextmanager
+def origin(
+    given: Sequence[Setting],
+    home: Home,
+    *,
+    like: str | None = None,
+    fork: str | None = None,
+    stored_code: bool = False,
+    objects: Objects | None = None,
+) -> Iterator[Origin]:
+    """Check, create and train the new run inside the block, where its code can be imported."""
+    if like and fork:
+        raise InputError("Give --like, which starts at step 0, or --fork; not both.")
+    if not (name := like or fork):
+        if stored_code:
+            raise InputError("--stored-code needs --like or --fork, to say whose code.")
+        yield Origin(given)
+        return
+    if fork and "/" in fork:
+        raise InputError(f"Only a whole run keeps a state to fork. Use --like {quote(name)}.")
+    if not (source := RunReader.named(home, name) if fork else find_run(name, home)):
+        raise not_found("run", name, home)
+    manifest = home.manifest(name) if home.has(name) else {}
+    inherited = _beneath(_settings_of(source, name), given)
+    steps = merge(inherited, as_written=True)["steps"]
+    horizon = source.info.params.get("horizon") or steps
+    total = manifest.get("total_steps", source.info.params["steps"])
+    changes: dict[str, Any] = {"init": None, "init_keeps": []} if fork else {}
+    if fork or (total != steps and not latest(given, "steps")):  # as when it was extended
+        changes |= {"steps": total, "horizon": horizon}
+    settings = [*inherited, *from_values(changes, name, "file"), *given]
+    recall(merge(settings, as_written=True), objects, source.info.tags)
+
+    # A fork goes on with the code that it has; a rerun takes today's unless it is told otherwise.
+    stored_code = stored_code or bool(fork and is_on_stored_code(source))
+    facts = {ON_STORED_CODE: True} if stored_code else {}
+    create = partial(create_fork, source) if isinstance(source, RunReader) and fork else create_run
+    with ExitStack() as stack:
+        stack.enter_context(code_of(source, home, stored=stored_code))
+        if fork or (stored_code and manifest):
+            stack.enter_context(names_as_held(manifest.get("plugins")))
+        yield Origin(settings, partial(create, **facts))
+
+
+def _settings_of(source: StoredRun, name: str) -> list[Setting]:
+    if source.info.kind == "study":
+        raise InputError(
+            f"{name!r} is a study, not a run. Use --from-study {quote(name)}, or --like with one "
+            f"of its trials, such as {quote(name)}/trial-0."
+        )
+    if not ((path := source.file("config.yaml")) and latest(settings := from_file(path), "agent")):
+        raise InputError(f"rltrack did not train {name!r}, so it has no config of it.")
+
+    def as_it_was(setting: Setting) -> Setting:
+        is_settled = has_reference(setting.written) and is_pinned(setting.path)
+        known = source.info.params.get(setting.key, setting.written)
+        return replace(setting, written=known) if is_settled else setting
+
+    return list(map(as_it_was, settings))
+
+
+def _beneath(inherited: Sequence[Setting], given: Sequence[Setting]) -> list[Setting]:
+    """A component that replaces another takes the options that it has too, as from a preset."""
+
+    def is_replaced(kind: str) -> bool:
+        old, new = (latest(own, kind, "name") for own in (inherited, given))
+        return bool(old and new and new.path[1:] == ("name",) and new.value != old.value)
+
+    replaced = set(filter(is_replaced, ("agent", "buffer", "noise")))
+    return [replace(one, layer="preset") if one.path[0] in replaced else one for one in inherited]
