@@ -12,7 +12,7 @@ from rltrack.redaction import REFERENCE
 
 Settings: TypeAlias = Mapping[str, Any]
 
-_KWARGS = "env.kwargs."
+_KWARGS, _EVAL_KWARGS = "env.kwargs.", "eval.env_kwargs."
 
 
 def settings_of(params: Mapping[str, Any]) -> Settings:
@@ -21,6 +21,11 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
         key.removeprefix(_KWARGS): value
         for key, value in params.items()
         if key.startswith(_KWARGS) and key != f"{_KWARGS}render_mode"
+    }
+    settings |= {  # its scores are from there
+        f"eval.{key.removeprefix(_EVAL_KWARGS)}": value
+        for key, value in params.items()
+        if key.startswith(_EVAL_KWARGS)
     }
     source, _, factory = str(params.get("env.id")).rpartition(":")
     if source and source != "unity" and factory.isidentifier():

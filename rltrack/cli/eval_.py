@@ -25,17 +25,33 @@ seed_flag = click.option(
 @click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
 @click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
 @click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
+@click.option(
+    "--set",
+    "env_kwargs",
+    metavar="env.kwargs.KEY=VALUE",
+    multiple=True,
+    help="Score and film every seed on this variant of the env, and keep the result.",
+)
 @stored_code_flag
 def eval_(name: str, **options: Any) -> Output:
     """Score a run's policy, or a study's winner, and film it."""
     from rltrack.policies.scoring import evaluate
 
     evaluation = evaluate(name, **options)
-    lines, threshold = [repr(evaluation)], evaluation.data["threshold"]
+    lines: list[Any] = [repr(evaluation)]
+    threshold = evaluation.data["threshold"]
     if threshold is not None:
         verdict = "reaches" if evaluation.mean >= threshold else "is below"
         lines.append(f"That {verdict} the threshold for solved, {threshold:g}.")
     lines += [f"Wrote {options[key]}." for key in ("video", "plot") if evaluation.data[key]]
     lacks_video = bool(options["video"]) and not evaluation.data["video"]
-    export = f"rltrack export {quote(name)} -o policy.pt2"
-    return Output(evaluation.data, lines, [export], has_failed=lacks_video)
+    following = f"rltrack export {quote(name)} -o policy.pt2"
+    if seeds := evaluation.data.get("seeds"):
+        from rltrack.cli.tables import table
+
+        keys = ["seed", "step", "mean", "std", *["video"] * any(one["video"] for one in seeds)]
+        lines += ["", table(keys, ([one[key] for key in keys] for one in seeds))]
+    if evaluation.data.get("is_recorded"):
+        lines += ["", f"It is kept with the run, as {evaluation.data['metric']}."]
+        following = f"rltrack compare {quote(name)} --score {evaluation.data['metric']}"
+    return Output(evaluation.data, lines, [following], has_failed=lacks_video)

@@ -35,9 +35,9 @@ from rltrack.redaction import (
 
 _PASSED_ON = re.compile(
     r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
-    r"|env\.(kwargs|wrappers|python)|tune\.(storage|scheduler)"
+    r"|env\.(kwargs|wrappers|python)|eval\.env_kwargs|tune\.(storage|scheduler)"
 )
-_SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env")
+_SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env", "eval")
 _LONG_ENOUGH_TO_HIDE = 8
 
 

@@ -36,6 +36,15 @@ def path_of(kind: ComponentKind) -> KeyPath:
     return (f"{kind}s" if kind in ("logger", "callback") else kind,)
 
 
+def overlaid(kwargs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested arguments keep what is not changed, as they do under --set."""
+    merged = dict(kwargs)
+    for key, new in changes.items():
+        is_nested = isinstance(new, dict) and isinstance(kwargs.get(key), dict)
+        merged[key] = overlaid(kwargs[key], new) if is_nested else new
+    return merged
+
+
 class Component(BaseModel):
     """A component's name, with its options beside it."""
 
@@ -111,6 +120,9 @@ class EnvConfig(Options):
             raise ValueError(f"should not have {clash}, since env.exclusive allows one instance")
         return self
 
+    def with_kwargs(self, changes: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"kwargs": overlaid(self.kwargs, changes)})
+
     def clashes_with_exclusive(self) -> str:
         keys = {"n_envs": 1, "subprocesses": False, "fresh_episodes": False}
         return " or ".join(
@@ -144,6 +156,7 @@ class EvalConfig(Options):
     reuse_envs: bool | Literal["auto"] = option(
         "auto", "Keep the envs between evaluations; auto keeps those known to forget an episode"
     )
+    env_kwargs: dict[str, Any] = option({}, "Arguments of the env that differ in tests and videos")
 
 
 class CheckpointConfig(Options):
@@ -202,6 +215,11 @@ class RunConfig(Storable):
         if isinstance(data, dict) and isinstance(data.get("env"), dict):
             data = data | {"env": _ENV_OF_0_1_0 | data["env"]}
         return super().from_stored(data, kept, params, unused)
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        """The env on which policies are scored and filmed."""
+        return self.env.with_kwargs(self.eval.env_kwargs)
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         yield from self.agent.secret_paths("agent", ("agent",))

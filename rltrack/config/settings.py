@@ -209,7 +209,7 @@ def _normalize(keys: KeyPath) -> KeyPath:
     if tuple(folded[:2]) == SPACE and len(parts) > 2:
         inner = _normalize(tuple(parts[2:]))
         return (*SPACE, ".".join((*inner, _SHORTHANDS[inner]) if inner in _SHORTHANDS else inner))
-    is_the_envs_own = folded[:2] in (["env", "kwargs"], ["env", "info"])
+    is_the_envs_own = folded[:2] in (["env", "kwargs"], ["env", "info"], ["eval", "env_kwargs"])
     return (*folded[:2], *parts[2:]) if is_the_envs_own else tuple(folded)
 
 

@@ -1,5 +1,6 @@
 """Choosing the checkpoint that a name stands for."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 
 from rltrack.errors import InputError, suggest
 from rltrack.store.home import Home
+from rltrack.store.labels import counted
 from rltrack.store.lookup import find_run, not_found
 from rltrack.store.stored_run import StoredRun
 from rltrack.tracking.outside import ORIGIN
@@ -50,6 +52,19 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
         if path := one.file(f"checkpoints/{which}.pt"):
             return Checkpoint(one, path)
     raise InputError(f"{name!r} has no {which} checkpoint. {_why_none(chosen, which)}")
+
+
+def every_seed(run: StoredRun, which: Which) -> list[Checkpoint]:
+    """A seed that has no such checkpoint is left out, with a warning."""
+    found = []
+    for seed in counted(run.seeds()):
+        if path := seed.file(f"checkpoints/{which}.pt"):
+            found.append(Checkpoint(seed, path))
+        else:
+            logging.getLogger("rltrack").warning(
+                "Warning: seed %s is left out, as it has no %s checkpoint.", seed.seed, which
+            )
+    return found
 
 
 def _why_none(seeds: Sequence[StoredRun], which: Which) -> str:

@@ -44,16 +44,16 @@ def play(
     By default each is in a new env, because a reused one may remember its past. An exclusive env
     and a vector env are made once.
     """
-    played: list[Played] = []
-    at_once = 1 if is_unity(config.env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
+    env, played = config.eval_env, list[Played]()
+    at_once = 1 if is_unity(env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
     while rest := seeds[len(played) :]:
         with ExitStack() as stack:
-            first = stack.enter_context(lend(config.env))
+            first = stack.enter_context(lend(env))
             if isinstance(first, VectorAdapter):
                 return _play_vector(policy, first, seeds, config.eval.max_steps)
-            if config.env.exclusive:
+            if env.exclusive:
                 return [_play_together(policy, {n: first}, config.eval.max_steps)[0] for n in seeds]
-            others = [stack.enter_context(lend(config.env)) for _ in rest[1:at_once]]
+            others = [stack.enter_context(lend(env)) for _ in rest[1:at_once]]
             worlds = dict(zip(rest, [first, *others], strict=False))
             played += _play_together(policy, worlds, config.eval.max_steps)
     return played
@@ -66,7 +66,7 @@ def info_metrics(played: Sequence[Played], prefix: str = "") -> dict[str, float]
 
 def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
     """Play the episodes again into one video, skipping frames evenly if they are long."""
-    with STUDIO.world(config.env) as world:
+    with STUDIO.world(config.eval_env) as world:
         film_in(world, policy, config, episodes, path)
 
 

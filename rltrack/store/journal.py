@@ -34,9 +34,11 @@ class Journal:
         except FileNotFoundError:
             return 0
 
-    def append(self, event: Event) -> None:
+    def append(self, *events: Event) -> None:
+        """In one write, so that a kill cannot part them."""
+        lines = "".join(f"{json.dumps(event, separators=(',', ':'))}\n" for event in events)
         with self.path.open("ab") as file:
-            file.write(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+            file.write(lines.encode())
 
     def end_torn_line(self) -> None:
         """Close a line that a crash left unfinished, so that it spoils no later one."""

@@ -4,7 +4,7 @@ import math
 import shutil
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -200,6 +200,26 @@ def add_to_ended(
     journal.append({"event": "tags", "tags": tags})
     journal.append(_finish_event(run.status, run.error, ended_at))
     amend_record(run.folder, summary=run.summary | dict(facts))
+
+
+def add_result(
+    run: RunReader, step: int, metrics: Mapping[str, float], files: Iterable[str]
+) -> None:
+    """Log a later measurement of a run that is not running, in place of any earlier one."""
+    journal = Journal(run.folder)
+    points = journal.points()
+    fresh = {key: one for key, one in metrics.items() if points.get(key) != {step: one}}
+    events: list[Event] = []
+    if outdated := fresh.keys() & points.keys():
+        events.append({"event": "retract", "steps": dict.fromkeys(sorted(outdated), 0)})
+    ended_at = journal.last_time()
+    if fresh:
+        events.append({"event": "metrics", "step": step, "time": ended_at, "values": fresh})
+    events += [{"event": "artifact", "name": name} for name in files]
+    if run.status != "RUNNING":  # a logger takes the run up again, so it must end it again
+        events.append(_finish_event(run.status, run.error, ended_at))
+    journal.end_torn_line()
+    journal.append(*events)
 
 
 def close_abandoned(run: RunReader, status: Status, reason: str) -> None:

@@ -71,7 +71,7 @@ def adapt(saved: dict[str, Any], old: Plan, new: Plan, seed: int) -> dict[str, A
 
 
 def _scored_on(config: RunConfig) -> tuple[Any, ...]:
-    return config.env.id, config.env.kwargs, config.env.wrappers
+    return config.env.id, config.eval_env.kwargs, config.env.wrappers
 
 
 def _differ(a: RunConfig, b: RunConfig, *fields: str) -> bool:

@@ -101,7 +101,7 @@ class Served:
         seeds = episode_seeds(seed, Purpose.EVALUATION, config.video.episodes)
         episodes = play(policy, config, seeds)
         try:
-            with closing(make_world(config.env, render=True)) as world:
+            with closing(make_world(config.eval_env, render=True)) as world:
                 film_in(world, policy, config, episodes, video)
         except CannotRenderError as error:
             return error.reason

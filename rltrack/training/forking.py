@@ -14,6 +14,7 @@ from rltrack.config.settings import dotted, from_values
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.plugin.registry import registry
+from rltrack.policies.variants import VARIANTS
 from rltrack.store.files import write_json
 from rltrack.store.home import MANIFEST, Home, quote
 from rltrack.store.journal import Journal
@@ -27,7 +28,6 @@ from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 
 FORKED_FROM, FORKED_AT = "rltrack.forked_from", "rltrack.forked_at"
-_NOT_INHERITED = ("variants/",)
 
 
 def create_fork(
@@ -108,7 +108,7 @@ def _inherit(original: Path, writer: RunWriter, step: int) -> None:
     """The history up to the checkpoint, so that the fork's curves are whole."""
     by_step: dict[int, dict[str, float]] = {}
     for key, curve in Journal(original).points().items():
-        for at, value in () if key.startswith(_NOT_INHERITED) else curve.items():
+        for at, value in () if key.startswith(f"{VARIANTS}/") else curve.items():
             by_step.setdefault(at, {})[key] = value
     for at in sorted(at for at in by_step if at <= step):
         writer.metrics(at, by_step[at])

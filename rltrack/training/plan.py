@@ -56,6 +56,7 @@ class Plan:
             self.task = task_of(world, config, self.agent, self.noise)
             self.ignored = what_is_ignored(world, config, self.task, self.buffer)
             self.actions = world.actions
+            self._shapes = world.observations.shape, world.actions.kind, world.actions.size
             self.spaces = {
                 "observation": space_to_data(world.observations.space),
                 "action": space_to_data(world.actions.space),
@@ -63,6 +64,7 @@ class Plan:
             }
             own = config.stop.threshold
             self.threshold = world.threshold if own is None else own
+        self._check_eval_env()
         self._check_actions()
         self._check_mix()
         self.needs = needs_of_a_seed(self)
@@ -117,6 +119,22 @@ class Plan:
         bursts = (steps - options.learning_starts) / options.train_freq
         steps_per_unit = 1 if options.train_freq_unit == "steps" else 200  # a guess
         return max(bursts, 0) * options.gradient_steps / steps_per_unit
+
+    def _check_eval_env(self) -> None:
+        if (env := self.config.eval_env) == self.config.env:
+            return
+        if env.exclusive:
+            raise InputError(
+                "eval.env_kwargs needs a second instance of the env, which env.exclusive forbids. "
+                "After training, use `rltrack eval NAME --set env.kwargs.KEY=VALUE`."
+            )
+        try:
+            with closing(make_world(env)) as world:
+                spaces = world.observations.shape, world.actions.kind, world.actions.size
+        except InputError as error:
+            raise InputError(f"With eval.env_kwargs: {error}") from error.__cause__
+        if spaces != self._shapes:
+            raise InputError("eval.env_kwargs changes the env's observations or its actions.")
 
     def _check_actions(self) -> None:
         chosen: dict[ComponentKind, type[Agent | Noise]] = {
