@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from rltrack.notebook.differing import diff
     from rltrack.notebook.finding import get, runs
     from rltrack.notebook.labelling import note, rename, tag
+    from rltrack.notebook.packing import pack
     from rltrack.notebook.removing import restore, rm
     from rltrack.notebook.syncing import sync
+    from rltrack.notebook.unpacking import import_
     from rltrack.plugin.agent import Agent, Batch, Update
     from rltrack.plugin.buffer import Buffer
     from rltrack.plugin.callback import Callback, Run
@@ -61,8 +63,10 @@ _EXPORTS = {
     "notebook.differing": ["diff"],
     "notebook.finding": ["get", "runs"],
     "notebook.labelling": ["note", "rename", "tag"],
+    "notebook.packing": ["pack"],
     "notebook.removing": ["restore", "rm"],
     "notebook.syncing": ["sync"],
+    "notebook.unpacking": ["import_"],
     "plugin.agent": ["Agent", "Batch", "Update"],
     "plugin.buffer": ["Buffer"],
     "plugin.callback": ["Callback", "Run"],
@@ -134,9 +138,11 @@ __all__ = [
     "gc",
     "get",
     "hookimpl",
+    "import_",
     "load",
     "note",
     "option",
+    "pack",
     "plot",
     "printable",
     "rename",

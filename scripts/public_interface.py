@@ -161,6 +161,10 @@ def _calls(path: str, function: Callable[..., Any]) -> Iterator[str]:
     yield f"{path}({', '.join(required)})"
 
 
+_ONCE_REQUIRED = {("rltrack import", "name")}
+"""Flags that have become optional, which breaks no call that gives them."""
+
+
 def hook_names() -> Iterator[str]:
     for name, hook in vars(hooks).items():
         if name.startswith("rltrack_"):
@@ -168,7 +172,11 @@ def hook_names() -> Iterator[str]:
 
 
 def command_line(command: click.Command, path: str) -> Iterator[str]:
-    yield " ".join([path, *(_usage(param) for param in command.params if param.required)])
+    usage = " ".join([path, *(_usage(param) for param in command.params if param.required)])
+    yield usage
+    for param in command.params:
+        if (path, param.name) in _ONCE_REQUIRED:
+            yield f"{usage} {_usage(param)}"
     for param in command.params:
         if isinstance(param, click.Option):
             for flag in [*param.opts, *param.secondary_opts]:

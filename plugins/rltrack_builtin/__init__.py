@@ -98,6 +98,7 @@ def rltrack_commands() -> dict[str, str]:
         "gc": "rltrack.cli.cleaning:gc",
         "import": "rltrack.cli.import_:import_",
         "note": "rltrack.cli.labels:note",
+        "pack": "rltrack.cli.pack:pack",
         "plot": "rltrack.cli.plot:plot",
         "plugins": "rltrack.cli.plugins:plugins",
         "rename": "rltrack.cli.labels:rename",

@@ -12,6 +12,7 @@ from rltrack.store.home import Home, quote
 _yes_flag = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 _WASTE = {
     "trash": "in the trash",
+    "draft": "left by an import or a fork that was cut off",
     "duplicates": "artifacts that are on disk twice",
     "state": "its resume state",
 }

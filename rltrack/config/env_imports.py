@@ -13,6 +13,7 @@ from types import ModuleType
 
 from rltrack import crashes, mesa
 from rltrack.errors import InputError
+from rltrack.plugin.quarantine import guard_imports
 from rltrack.plugin.references import COPIES, load_module
 
 OLD_GYM_ADVICE = (
@@ -72,6 +73,7 @@ def folders_of(sources: Iterable[str]) -> list[str]:
 
 
 def extend_import_path(folders: Iterable[str]) -> None:
+    guard_imports()
     places = (place for folder in folders for place in (folder, COPIES.get(folder, folder)))
     sys.path += [place for place in dict.fromkeys(places) if place not in sys.path]
 

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 from uuid import uuid4
 
+from filelock import FileLock, Timeout
+
 from rltrack.errors import InputError, describe
 from rltrack.notebook import moves
 from rltrack.notebook.exchange import links_under
 from rltrack.notebook.mlflow_purge import Purge
 from rltrack.notebook.syncing import tell_stores
 from rltrack.store.files import share_file
-from rltrack.store.home import Home
+from rltrack.store.home import DRAFTS, Home
 from rltrack.store.mlflow_embedded import read_id
 from rltrack.store.mlflow_store import shares_disk
 from rltrack.store.reader import RECORD, TRIALS, RunReader
@@ -29,7 +31,7 @@ _DOOMED = ".doomed-"
 @dataclass(frozen=True)
 class Waste:
     name: str
-    what: Literal["trash", "duplicates", "state"]
+    what: Literal["trash", "draft", "duplicates", "state"]
     size: int
     free: Callable[[], None]
 
@@ -68,6 +70,9 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
         else:
             size = _size([folder, *purge.folders_of(folder)])
             garbage.waste.append(Waste(name, "trash", size, partial(_destroy, folder, home)))
+    for draft in filter(_is_abandoned, home.path.glob(f"{DRAFTS}/*")):
+        name = next((folder.name for folder in draft.glob("runs/[!.]*")), draft.name)
+        garbage.waste.append(Waste(name, "draft", _size([draft]), partial(_discard, draft, home)))
     for name in home.names():
         folder = home.path / "runs" / name
         if pairs := list(_duplicates(folder, home)):
@@ -116,6 +121,23 @@ def _destroy(folder: Path, home: Home) -> None:
     else:
         (folder / TRIALS).unlink(missing_ok=True)
         shutil.rmtree(folder)
+
+
+def _is_abandoned(draft: Path) -> bool:
+    """It is locked before anything is put in it."""
+    if not (draft / "runs").exists():
+        return False
+    with suppress(Timeout), FileLock(draft / "lock", timeout=0):
+        return True
+    return False
+
+
+def _discard(draft: Path, home: Home) -> None:
+    for trials in draft.glob(f"runs/*/{TRIALS}"):
+        from rltrack.notebook.optuna_studies import abandon_import
+
+        abandon_import(trials.parent, home)
+    shutil.rmtree(draft, ignore_errors=True)
 
 
 def _duplicates(folder: Path, home: Home) -> Iterator[tuple[Path, Path]]:

@@ -5,7 +5,7 @@ agreement is written last, so an exchange that is cut off is completed by the ne
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -44,6 +44,8 @@ class Exchange:
     labels: Labels
     shown: dict[str, Shown]
     """By the part's path in the folder."""
+    is_first: bool
+    """Whether they have yet to agree on anything, as when the run is new to this store."""
 
     @classmethod
     def of(
@@ -55,7 +57,8 @@ class Exchange:
     ) -> Self:
         ids = {part: link["run_id"] for part, link in links.items()}
         shown = {part: known[run_id] for part, run_id in ids.items() if run_id in known}
-        return cls(folder, home, Labels.read(folder), shown)
+        labels = Labels.read(folder)
+        return cls(folder, home, labels, shown, ids.get(_TOP) not in labels.agreed)
 
     def is_needed(self) -> bool:
         if self.labels.optuna_is_behind or not (top := self.shown.get(_TOP)):
@@ -106,13 +109,15 @@ class Exchange:
                 else "restored in MLflow"
             )
         is_trashed = moves.is_trashed(self.folder)
-        for part, one in self.shown.items():
-            is_deleted = is_trashed or part in self.labels.deleted_parts
-            if one.is_deleted != is_deleted:
-                (self._client.delete_run if is_deleted else self._client.restore_run)(one.run_id)
-                self.shown[part] = Shown(one.run_id, one.title, is_deleted, one.all_tags)
+        for part in self.shown:
+            self._set_deleted(part, is_deleted=is_trashed or part in self.labels.deleted_parts)
         self._agreed.is_deleted = is_trashed
         self.labels.write(self.folder)
+
+    def _set_deleted(self, part: str, *, is_deleted: bool) -> None:
+        if (shown := self.shown.get(part)) and shown.is_deleted != is_deleted:
+            (self._client.delete_run if is_deleted else self._client.restore_run)(shown.run_id)
+            self.shown[part] = replace(shown, is_deleted=is_deleted)
 
     def _follow_deletion(self, top: Shown) -> None:
         if top.is_deleted:
@@ -121,6 +126,8 @@ class Exchange:
             self._moved(moves.move_from_trash(self.folder, moves.name_of(self.folder), self.home))
 
     def _exchange_labels(self, top: Shown) -> Iterator[str]:
+        for part in self.labels.deleted_parts if self.is_first else ():
+            self._set_deleted(part, is_deleted=True)
         ours, agreed = self.labels.tags, self._agreed.tags
         chosen = {
             key: (top.tags if ours.get(key) == agreed.get(key) else ours).get(key)

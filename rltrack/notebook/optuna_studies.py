@@ -1,21 +1,26 @@
-"""Keeping a study's Optuna study in step with its folder. It is found by uid, never by name."""
+"""Renaming, deleting and copying a folder's Optuna study. It is found by uid."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import optuna
 from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial
 from sqlalchemy import text
 
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import fill
+from rltrack.errors import InputError
 from rltrack.notebook.moves import is_trashed, name_of
 from rltrack.store.files import read_json
 from rltrack.store.home import MANIFEST, Home
-from rltrack.store.reader import read_identity
-from rltrack.tuning.ownership import names_by_owner
+from rltrack.store.mlflow_embedded import sqlite_uri
+from rltrack.store.reader import RunReader, read_identity
+from rltrack.tuning.ownership import OWNER, names_by_owner, stored_trials
 from rltrack.tuning.storage import connect_at_home
+
+_PACKED, _ARRIVING = "study", "import/"
 
 
 def follow_folder(folder: Path, home: Home) -> None:
@@ -43,3 +48,36 @@ def storage_of(folder: Path, home: Home) -> Iterator[RDBStorage]:
     stored = read_json(folder / MANIFEST)["definition"]["tune"].get("storage")
     with connect_at_home(home, fill(stored, ("tune", "storage"), read_secrets(folder))) as storage:
         yield storage
+
+
+def export_study(study: RunReader, home: Home, database: Path) -> None:
+    with storage_of(study.folder, home) as source:
+        owners = names_by_owner(source)
+        if not (name := next(filter(None, map(owners.get, study.uids)), None)):
+            raise InputError(f"Optuna's database has lost the study {study.info.name!r}.")
+        original = optuna.load_study(study_name=name, storage=source)
+        with connect_at_home(home, sqlite_uri(database)) as target:
+            _copy(original, stored_trials(source, study), target, _PACKED)
+
+
+def import_study(database: Path, study: RunReader, home: Home) -> None:
+    """Under a name of its own, until its folder is in place."""
+    with connect_at_home(home, sqlite_uri(database)) as source, connect_at_home(home) as target:
+        packed, uid = optuna.load_study(study_name=_PACKED, storage=source), study.info.uid
+        _copy(packed, packed.trials, target, f"{_ARRIVING}{uid}").set_user_attr(OWNER, uid)
+
+
+def abandon_import(folder: Path, home: Home) -> None:
+    """Of a draft that never got its place."""
+    with connect_at_home(home) as storage, suppress(KeyError):
+        optuna.delete_study(study_name=f"{_ARRIVING}{read_identity(folder).uid}", storage=storage)
+
+
+def _copy(
+    study: optuna.Study, trials: list[FrozenTrial], storage: RDBStorage, name: str
+) -> optuna.Study:
+    copy = optuna.create_study(storage=storage, study_name=name, directions=study.directions)
+    copy.add_trials(trials)
+    for key, value in study.user_attrs.items():
+        copy.set_user_attr(key, value)
+    return copy

@@ -10,6 +10,7 @@ from typing import Any
 
 from rltrack.errors import InputError, describe, suggest
 from rltrack.plugin.objects import FROM_PYTHON, find_object, is_object
+from rltrack.plugin.quarantine import guard_imports, is_quarantined
 
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
@@ -56,6 +57,9 @@ def load_module(source: str) -> ModuleType:
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
         raise InputError(f"There is no file {source}.")
+    if is_file and is_quarantined(Path(source).resolve()):
+        raise InputError(f"{source} came in an archive. To run it, read it and copy it elsewhere.")
+    guard_imports()
     try:
         return _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:

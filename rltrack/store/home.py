@@ -85,18 +85,21 @@ class Home:
                     self.folder(name) / MANIFEST, {**manifest, "plugins": registry().holders()}
                 )
         except OSError as error:
-            raise InputError(
-                f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."
-            ) from error
+            raise self._unwritable(error) from error
         return self.folder(name).name
 
     @contextmanager
     def drafting(self, name: str) -> Iterator[Path]:
         """Where to put a run together before `adopt`. `gc` removes what a kill leaves there."""
         draft = self.path / DRAFTS / uuid.uuid4().hex
-        (folder := Home(draft).folder(name)).mkdir(parents=True)
+        folder = Home(draft).folder(name)
+        try:
+            draft.mkdir(parents=True)
+        except OSError as error:
+            raise self._unwritable(error) from error
         try:
             with FileLock(draft / "lock"):
+                folder.mkdir(parents=True)
                 yield folder
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -147,6 +150,11 @@ class Home:
             count += 1
             name = f"{dated}-{count}"
         return name
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(
+            f"Cannot write in {self.path}: {error.strerror}. Set RLTRACK_HOME elsewhere."
+        )
 
 
 def _is_name(text: str) -> bool:

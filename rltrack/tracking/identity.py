@@ -41,6 +41,13 @@ def settle_identity(folder: Path) -> RunReader:
     return run
 
 
+def make_independent(folder: Path) -> RunReader:
+    """Give the records under `folder` uids of their own, and its name."""
+    for member in reversed(RunReader.read(folder).family()):
+        _rewrite(member, as_copy=True)
+    return RunReader.read(folder)
+
+
 def note_attempts(run: RunReader) -> None:
     """Keep count outside the folder, so that a backup which takes its place shows as older."""
     if run.attempts > _known_attempts(run):

@@ -1,6 +1,7 @@
 """Each command is cut off at every one of its writes in turn, as a kill would cut it off."""
 
 import os
+import shutil
 from contextlib import suppress
 from itertools import count
 
@@ -11,6 +12,7 @@ from mlflow import MlflowClient
 import rltrack
 from rltrack.store.home import Home
 from rltrack.store.mlflow_embedded import sqlite_uri
+from support import train
 from support.processes import finish, start, wait_until
 from support.records import store_run
 from support.studies import study_flags
@@ -91,6 +93,9 @@ def test_beside_a_running_study_and_then_on_it(cli, home, mlflow, logged):
     study = start("tune", "dqn", "support.envs:Dial", "--name=s", *flags)
     wait_until((home / "runs/s/mlflow.json").exists, study)
     cli("tag", "s", "live")
+    assert "is running" in cli("pack", "s", "-o", "s.zip", code=2).stderr
+    cli("pack", "a", "-o", "a.zip")
+    cli("import", "a.zip", "--name=c")
     cli("rename", "a", "b")
     cli("rm", "b", "--yes")
     cli("gc", "--states", "--yes")
@@ -107,3 +112,27 @@ def test_beside_a_running_study_and_then_on_it(cli, home, mlflow, logged):
     cli("rm", "t", "--yes")
     cli("gc", "--yes")
     assert optuna_names() == []
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("verb", ["import", "fork"])
+def test_after_a_kill_a_new_run_is_whole_or_absent(home, monkeypatch, verb):
+    train("dqn", "CartPole-v1", name="a", steps=10, engine="eager")
+    rltrack.pack("a", "a.zip")
+    commands = {
+        "import": lambda: rltrack.import_("a.zip", name="b"),
+        "fork": lambda: rltrack.train(fork="a", name="b", steps=20),
+    }
+    for writes in count(step=1 if verb == "import" else 4):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                shutil, "rmtree", lambda *_, **__: None
+            )  # a killed process tidies nothing
+            was_cut = cut_off(commands[verb], writes)
+        rltrack.gc()
+        assert not list(home.glob("drafts/*"))
+        if Home().has("b"):
+            assert rltrack.resume("b", steps=20).runs["steps"][0] == 20
+            break
+        assert was_cut
+    assert writes > 2

@@ -1,0 +1,146 @@
+"""`import`: opening an archive, which may come from anyone, or monitor files."""
+
+import json
+import shutil
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from rltrack.config.variables import leaves
+from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.notebook.packing import HEADER, RUN, STUDY, is_local
+from rltrack.notebook.syncing import sync
+from rltrack.plugin.quarantine import IMPORTED
+from rltrack.plugin.references import is_reference
+from rltrack.policies.stored_code import ON_STORED_CODE
+from rltrack.store.files import check_format, read_json, write_json
+from rltrack.store.home import MANIFEST, Home
+from rltrack.store.journal import JOURNAL, Journal
+from rltrack.store.labels import Labels
+from rltrack.store.reader import RunReader
+from rltrack.tracking.code import INDEX
+from rltrack.tracking.identity import make_independent
+
+MAX_GB = 10
+_MOST_FILES = 1_000_000
+_NAMES_CODE = {"id", "name", "objective", "sampler", "pruner"}
+_HARMLESS_LOGGERS = ("mlflow", "console")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_ODD_CONTENT = (LookupError, TypeError, ValueError, AttributeError)
+_ODD_PATHS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+
+
+def import_(
+    *paths: str | Path,
+    name: str | None = None,
+    env: str | None = None,
+    experiment: str | None = None,
+    max_gb: float = MAX_GB,
+    home: str | Path | None = None,
+) -> dict[str, Any]:
+    """Make a run of an archive from `pack`, or of monitor files. Nothing in an archive is run."""
+    given = [Path(path) for path in paths]
+    if any(path.suffix.lower() == ".zip" for path in given):
+        if len(given) > 1 or env or experiment:
+            raise InputError("An archive is imported alone, and without --env or --experiment.")
+        return _import_archive(given[0], name, max_gb, Home(home))
+    if not given:
+        raise InputError("Give an archive, or monitor files.")
+    if name is None:
+        raise InputError("Monitor files need a --name.")
+    from rltrack.importing.monitors import import_monitors
+
+    return import_monitors(given, name, Home(home), env=env, experiment=experiment)
+
+
+def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_entries(archive, max_gb)
+            header = json.loads(archive.read(HEADER))
+            check_format(header["format"], path)
+            home.check_unused(name := name or str(header["name"]))
+            with naming_a_full_disk(), home.drafting(name) as folder:
+                _extract(archive, folder)
+                code = _disarm(folder)
+                _bring_study(make_independent(folder), home)
+                name = home.adopt(folder, name).name
+    except (InputError, RunFailedError):
+        raise
+    except (*_DAMAGE, *_ODD_CONTENT, *_ODD_PATHS) as error:
+        raise InputError(f"{path} is not a whole archive from `rltrack pack`: {error}") from error
+    problems = sync(name, home=home.path)[name].problems
+    return {"name": name, "archive": str(path), "code": code, "problems": problems}
+
+
+def _check_entries(archive: zipfile.ZipFile, max_gb: float) -> None:
+    """No entry yields more than its stated size, and each is written as a plain file."""
+    entries = archive.infolist()
+    for entry in entries:
+        _check_inside(entry.filename)
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise zipfile.BadZipFile("it is compressed in another way.")  # with no bound on memory
+    size = sum(entry.file_size for entry in entries) / 1e9
+    if size > max_gb or len(entries) > _MOST_FILES:
+        raise InputError(
+            f"It would unpack to {size:.3g} GB in {len(entries):,} files. The limits are "
+            f"{max_gb:g} GB, which --max-gb raises, and {_MOST_FILES:,} files."
+        )
+
+
+def _check_inside(name: str) -> None:
+    if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
+        raise InputError(f"The archive is refused: {name!r} lies outside its run's folder.")
+
+
+def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
+    for entry in archive.infolist():
+        top, *inner = PurePosixPath(entry.filename).parts
+        if entry.filename == STUDY:
+            target = folder.with_name(f".{STUDY}")
+        elif top == RUN and inner and not (entry.is_dir() or is_local(Path(*inner))):
+            target = folder.joinpath(*inner)
+        else:
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with archive.open(entry) as source, target.open("xb") as file:
+            shutil.copyfileobj(source, file)
+
+
+def _disarm(folder: Path) -> list[str]:
+    """Cut its ties to other servers and to files outside it. Returns the code that it names."""
+    manifest = read_json(folder / MANIFEST)
+    manifest.pop(ON_STORED_CODE, None)
+    stored = manifest.get("definition", manifest)
+    config = stored.get("base") or stored["config"]
+    names = [logger["name"] for logger in config["loggers"]]
+    config["loggers"] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
+    for settings in (stored.get("tune"), stored.get("sweep")):
+        for key in {"storage", "scheduler"}.intersection(settings or ()):
+            settings[key] = None
+    write_json(folder / MANIFEST, manifest)
+    write_json(folder / IMPORTED, {})
+
+    for journal in folder.rglob(JOURNAL):  # or a logger would send whatever file it names
+        for event, _ in Journal(journal.parent).read():
+            _check_inside(str(event.get("name", "")))
+    for run in RunReader.read(folder).family():
+        _check_inside(run.summary.get("representative") or "")
+    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
+    for stored_file in index["files"].values():
+        _check_inside(stored_file)
+    named = (str(text) for path, text in leaves(manifest) if _NAMES_CODE.intersection(path[-2:]))
+    return list(dict.fromkeys(filter(is_reference, named)))
+
+
+def _bring_study(run: RunReader, home: Home) -> None:
+    labels, database = Labels.read(run.folder), run.folder.with_name(f".{STUDY}")
+    labels.agreed, labels.optuna_is_behind = {}, database.exists()
+    labels.write(run.folder)
+    if database.exists():
+        from rltrack.notebook.optuna_studies import import_study
+
+        import_study(database, run, home)
