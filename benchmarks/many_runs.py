@@ -64,6 +64,7 @@ def clone(source: Path, target: Path, store: sqlite3.Connection, name: str) -> N
     row = store.execute("SELECT * FROM runs WHERE run_uuid = ?", [link["run_id"]]).fetchone()
     link["run_id"] = uuid.uuid4().hex
     store.execute(f"INSERT INTO runs VALUES (?{', ?' * len(row[1:])})", [link["run_id"], *row[1:]])
+    store.execute("UPDATE runs SET name = ? WHERE run_uuid = ?", [info["name"], link["run_id"]])
     (target / "mlflow.json").write_text(json.dumps(links, indent=1))
 
 

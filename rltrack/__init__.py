@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from rltrack import escapes, mesa
 
 if TYPE_CHECKING:
-    from rltrack.analysis.results import RunResult, StudyResult
+    from rltrack.analysis.results import RunResult, StudyResult, SweepResult
     from rltrack.analysis.verbs import compare, plot
-    from rltrack.api import ablate, resume, train, tune
+    from rltrack.api import ablate, resume, sweep, train, tune
     from rltrack.checkup.doctor import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
@@ -53,9 +53,9 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
 _EXPORTS = {
-    "analysis.results": ["RunResult", "StudyResult"],
+    "analysis.results": ["RunResult", "StudyResult", "SweepResult"],
     "analysis.verbs": ["compare", "plot"],
-    "api": ["ablate", "resume", "train", "tune"],
+    "api": ["ablate", "resume", "sweep", "train", "tune"],
     "checkup.doctor": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
@@ -127,6 +127,7 @@ __all__ = [
     "SeedResult",
     "StudyResult",
     "SumTree",
+    "SweepResult",
     "Task",
     "Update",
     "ablate",
@@ -151,6 +152,7 @@ __all__ = [
     "rm",
     "runs",
     "saves",
+    "sweep",
     "sync",
     "tag",
     "track",

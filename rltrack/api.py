@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from rltrack.analysis.results import RunResult, StudyResult, read_result
+from rltrack.analysis.results import Result, RunResult, StudyResult, SweepResult, read_result
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.errors import InputError
@@ -56,6 +56,31 @@ def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyRe
     return cast(StudyResult, read_result(name, place))
 
 
+def sweep(
+    *target: Any,
+    vary: Mapping[str, Any] | Sequence[str] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    home: str | Path | None = None,
+    **config: Any,
+) -> SweepResult:
+    """Train `sweep(["dqn", "ppo"], "CartPole-v1", vary={"agent.lr": [1e-3, 3e-4]})`, or a file.
+
+    Other keywords are as for `train`, and hold for every cell.
+    """
+    from rltrack.sweeping import launch as sweeps
+    from rltrack.sweeping.request import Request
+
+    place, request = Home(home), Request.of(target)
+    request.shared += from_values(config, "", "keyword")
+    request.run_on(workers=workers, scheduler=scheduler)
+    request.vary(vary)
+    made = sweeps.check_sweep(request, place)
+    name = sweeps.create_sweep(made, runs.given_name(request.shared), place)
+    sweeps.continue_sweep(name, place)
+    return cast(SweepResult, read_result(name, place))
+
+
 def resume(
     name: str,
     *,
@@ -70,8 +95,8 @@ def resume(
     stored_code: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
-) -> RunResult | StudyResult:
-    """Continue a run or a study. `steps`, `trials` and `budget` are new totals.
+) -> Result:
+    """Continue a run, a study or a sweep. `steps`, `trials` and `budget` are new totals.
 
     A study also takes `space={"agent.lr": "log(1e-5, 1e-2)"}` and `tries=[{"agent.lr": 1e-3}]`.
     `objects` are those that it was given from Python, where this process cannot find them.
@@ -100,6 +125,12 @@ def resume(
             "storage": storage,
         }
         go_on = partial(continue_study, name, place, **changes)
+    elif kind == "sweep":
+        from rltrack.sweeping.launch import continue_sweep
+
+        if steps or trials or budget or space or tries or storage:
+            raise InputError(f"{name!r} is a sweep, which takes only --workers and --scheduler.")
+        go_on = partial(continue_sweep, name, place, workers=workers, scheduler=scheduler)
     elif trials or budget or space or tries or workers or scheduler or storage:
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:

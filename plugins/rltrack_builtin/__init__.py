@@ -106,6 +106,7 @@ def rltrack_commands() -> dict[str, str]:
         "resume": "rltrack.cli.resume:resume",
         "rm": "rltrack.cli.cleaning:rm",
         "runs": "rltrack.cli.runs:runs",
+        "sweep": "rltrack.cli.sweep:sweep",
         "sync": "rltrack.cli.sync:sync",
         "tag": "rltrack.cli.labels:tag",
         "train": "rltrack.cli.train:train",

@@ -91,7 +91,7 @@ def method_of(source: Source, everything: Sequence[Source]) -> str:
     """Its label if that spans envs; else its agent, with what sets it apart from its like."""
     agent = source.params.get("agent.name")
     spans_envs = sum(other.label == source.label for other in everything) > 1
-    if source.is_labelled or spans_envs or not agent:
+    if source.is_labelled or source.sweep or spans_envs or not agent:
         return source.label
     beside = {other.label: other.params for other in everything if other.env == source.env}
     options = what_sets_apart(source.params, beside)

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.analysis.run_score import score_of
+from rltrack.analysis.sweeps import cell_folder, read_cells
 from rltrack.analysis.trials import current_ablation, read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
 from rltrack.store.labels import Labels
+from rltrack.store.lookup import find_parts
 from rltrack.store.mlflow_models import MODEL
 from rltrack.store.mlflow_store import read_link
 from rltrack.store.reader import RunReader, child_folders
@@ -43,7 +45,9 @@ class _Result:
 
     @property
     def name(self) -> str:
-        return self._run.info.name
+        """As commands take it."""
+        info = self._run.info
+        return info.folder.relative_to(info.home / "runs").as_posix() if info.parent else info.name
 
     @property
     def folder(self) -> Path:
@@ -122,7 +126,7 @@ class _Result:
         params, labels = self._run.info.params, Labels.read(self.folder)
         return {
             "name": self.name,
-            "kind": "study" if self._run.info.kind == "study" else "run",
+            "kind": kind if (kind := self._run.info.kind) in ("study", "sweep") else "run",
             "status": self.status,
             "origin": self._run.info.tags.get(ORIGIN, "train"),
             "agent": params.get("agent.name"),
@@ -207,9 +211,49 @@ class StudyResult(_Result):
         return [None if self._run.is_copy else read_link(s, home).get("run_id") for s in seeds]
 
 
-def read_result(name: str, home: Home) -> RunResult | StudyResult:
-    run = RunReader.named(home, name)
-    is_alive = run.status == "RUNNING" and home.is_held(name)
+class SweepResult(_Result):
+    """A sweep, with its cells."""
+
+    @property
+    def cells(self) -> "pd.DataFrame":
+        """A row for each cell, with a column for each varied key."""
+        import pandas as pd
+
+        return pd.DataFrame([row | row["params"] for row in self._cells()]).drop(columns="params")
+
+    def as_json(self) -> dict[str, Any]:
+        return self._header() | {"score": None, "cells": self._cells()}
+
+    def _cells(self) -> list[dict[str, Any]]:
+        started = {run.folder.name: run for run in self._run.children()}
+        waiting = {"status": "WAITING", "score": None, "run_id": None, "error": None}
+
+        def facts(run: RunReader) -> dict[str, Any]:
+            state = {"status": self._status_of(run), "score": score_of(run)}
+            return state | {"run_id": run.run_id, "error": run.error}
+
+        return [
+            cell | (facts(run) if (run := started.get(cell_folder(number))) else waiting)
+            for number, cell in enumerate(read_cells(self._run))
+        ]
+
+
+Result: TypeAlias = RunResult | StudyResult | SweepResult
+
+
+def read_result(name: str, home: Home) -> Result:
+    """Of a run, a study or a sweep; or of a part of one, such as `sweep/cell-3`."""
+    top, _, part = name.partition("/")
+    if not (part and home.has(top)):
+        top, part = name, ""
+
+    def read() -> RunReader:
+        return find_parts(top, part, home)[0] if part else RunReader.named(home, top)
+
+    run = read()
+    is_alive = run.status == "RUNNING" and home.is_held(top)
     if run.status == "RUNNING" and not is_alive:
-        run = RunReader.named(home, name)  # it may have ended meanwhile
+        run = read()  # it may have ended meanwhile
+    if run.info.kind == "sweep":
+        return SweepResult(run, is_alive)
     return (StudyResult if run.info.kind == "study" else RunResult)(run, is_alive)

@@ -17,7 +17,7 @@ def score_of(run: RunReader, seeds: Iterable[RunReader] | None = None) -> float 
     if run.info.kind == "study":
         winner = run.summary.get("winner") or {}
         return winner.get("test_value" if winner.get("test_seeds") else "search_value")
-    if not run.info.params.get("env.id"):  # its seeds are from several envs
+    if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
         return None
     key = "rolling_return" if ORIGIN in run.info.tags else "final_return"
     scores = [seed.summary.get(key) for seed in counted(run.seeds() if seeds is None else seeds)]

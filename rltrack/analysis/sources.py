@@ -1,5 +1,6 @@
 """What can be plotted and compared: runs by name, glob, part or MLflow id; or monitor files."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 from rltrack.analysis.differences import differing_params, what_sets_apart
 from rltrack.analysis.env_identity import complete, name_env, settings_of
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
+from rltrack.analysis.sweeps import LABEL, METHOD
 from rltrack.analysis.trials import is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
@@ -55,6 +57,8 @@ class Source:
     """Whether the user chose its label."""
     is_matched: bool = False
     """Whether it came by a glob or as a part, so that its name may say little."""
+    sweep: str | None = None
+    """The one that it is a cell of."""
     env_name: str | None = None
     """Tells its env from others of the same id, beside which it is shown."""
 
@@ -76,7 +80,7 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     notes: list[str] = []
     parts = [part for text in dict.fromkeys(map(str, texts)) for part in _find(text, home, notes)]
     parts = _tell_envs_apart(_guess_unknown_envs(parts, notes), notes)
-    sources = _pool(_label_by_differences(parts), notes)
+    sources = _pool(_label_by_differences(_tell_sweeps_apart(parts)), notes)
     return sources, list(dict.fromkeys(map(cell, notes)))
 
 
@@ -112,16 +116,41 @@ def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
         return _from_monitors(Path(text).expanduser(), notes)
     if matches := _matches(text, home):
         return [
-            replace(source, is_matched=True)
+            replace(source, is_matched=not source.sweep)
             for run in matches
-            for source in _from_leading_trial(run, notes) or sources_of_run(run, notes)
+            for source in _from_run(run, notes)
         ]
     if run := find_run(text, home):
-        return _from_leading_trial(run, notes) or sources_of_run(run, notes)
+        return _from_run(run, notes)
     label, _, rest = text.partition("=")
     if not (label and rest):
         raise not_found("run, study or monitor file", text, home)
     return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
+
+
+def _from_run(run: StoredRun, notes: list[str]) -> list[Source]:
+    if run.info.kind != "sweep":
+        return _from_leading_trial(run, notes) or sources_of_run(run, notes)
+    sources = []
+    for part in counted(run.children()):
+        if not (own := sources_of_run(part, notes)):
+            notes.append(f"Left out {part.info.tags[LABEL]}: none of its seeds has trained.")
+        sources += [replace(o, label=part.info.tags[METHOD], sweep=run.info.name) for o in own]
+    return sources
+
+
+def _tell_sweeps_apart(parts: Sequence[Source]) -> list[Source]:
+    """A cell goes by its method, unless another source on its env has that label too."""
+    owners = defaultdict(set)
+    for part in parts:
+        owners[part.label, part.env].add(part.sweep)
+    clashing = {sweep for sweeps in owners.values() if len(sweeps) > 1 for sweep in sweeps}
+    return [
+        replace(part, label=cell(f"{part.sweep}: {part.label}"))
+        if part.sweep and part.sweep in clashing and not part.is_labelled
+        else part
+        for part in parts
+    ]
 
 
 def _matches(text: str, home: Home) -> list[RunReader]:

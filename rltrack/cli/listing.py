@@ -9,13 +9,14 @@ from typing import Any
 from rich.cells import cell_len
 
 from rltrack.analysis.differences import differing_params
-from rltrack.analysis.results import RunResult, StudyResult
+from rltrack.analysis.results import Result
 from rltrack.cli.command import Output
 from rltrack.cli.summaries import headline, summarize
 from rltrack.media.text import cell, count, param
 from rltrack.store.home import Home, quote
 
 _MOST_PARAMS = 5
+_PARTS = {"run": ("runs", "seed"), "study": ("trials", "trial"), "sweep": ("cells", "cell")}
 _OPTIONAL = ("tags", "params")
 
 
@@ -33,7 +34,7 @@ def list_runs(entries: Sequence[dict[str, Any]], home: Home, sort: str | None) -
     return Output({"runs": entries}, [table], [next_command])
 
 
-def show_run(result: RunResult | StudyResult) -> Output:
+def show_run(result: Result) -> Output:
     summary = summarize(result)
     data, lines = summary.data, list(summary.lines)
     labels = {"Tags": ", ".join(data["tags"]), "Note": data["note"]}
@@ -57,16 +58,15 @@ def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], 
 
 
 def _row(entry: dict[str, Any], sort: str | None, varying: Sequence[str]) -> dict[str, Any]:
-    parts, noun = (
-        (entry["trials"], "trial") if entry["kind"] == "study" else (entry["runs"], "seed")
-    )
+    key, noun = _PARTS[entry["kind"]]
+    size = count(len(entry[key]), noun)
     params = [f"{key}={param(entry['params'][key])}" for key in varying if key in entry["params"]]
     rest = [f"and {len(params) - _MOST_PARAMS} more"] if len(params) > _MOST_PARAMS else []
     return {
         "name": entry["name"],
         "what": headline(entry),
         "status": entry["status"],
-        "size": count(len(parts), noun),
+        "size": size,
         "score": entry["score"],
         **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
         "started": f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",

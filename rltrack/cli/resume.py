@@ -16,12 +16,12 @@ from rltrack.cli.flags import stored_code_flag
 @click.option(
     "--try", "tries", metavar="KEY=VALUE,...", multiple=True, help="A config for a study to try."
 )
-@click.option("--workers", type=Count(), metavar="N", help="A study's processes, this time.")
-@click.option("--scheduler", metavar="ADDRESS", help="A study's Dask cluster this time, or none.")
+@click.option("--workers", type=Count(), metavar="N", help="A study's or sweep's processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Their Dask cluster this time, or none.")
 @click.option("--storage", metavar="URL", help="A study's database, with a new password.")
 @stored_code_flag
 def resume(name: str, **changes: Any) -> Output:
-    """Continue a run or a study from where it stopped, and extend or amend it."""
+    """Continue a run, a study or a sweep from where it stopped; or extend it."""
     from rltrack import api
     from rltrack.cli.summaries import summarize
 

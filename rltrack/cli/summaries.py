@@ -4,26 +4,30 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from rltrack.analysis.results import RunResult, StudyResult
+from rltrack.analysis.results import Result, RunResult, SweepResult
 from rltrack.analysis.study_tables import edge_warnings, search_tables
 from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
-from rltrack.media.text import cell, count, span
+from rltrack.media.text import cell, count, param, span
 from rltrack.store.home import quote
 
 _MOST_TRIALS_SHOWN = 20
 
 
-def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output:
+def summarize(result: Result, *, judge: bool = False) -> Output:
     """With `judge`, a result that has failed makes the command fail."""
     data, name = result.as_json(), quote(result.name)
     heading = f"{result.name}: {headline(data)}, {result.status}"
-    next_commands = [f"rltrack ui {name}"]
+    top = quote(result.name.partition("/")[0])
+    next_commands = [f"rltrack ui {top}"]
     if isinstance(result, RunResult):
         lines = _describe_seeds(data["runs"])
         next_commands.append(f"rltrack plot {name} -o curve.png")
+    elif isinstance(result, SweepResult):
+        lines = _describe_cells(data["cells"])
+        next_commands += [f"rltrack plot {name} -o curves.png", f"rltrack compare {name}"]
     else:
         lines = _describe_trials(data)
         for one in search_tables(data) if data["winner"] else ():
@@ -34,7 +38,7 @@ def summarize(result: RunResult | StudyResult, *, judge: bool = False) -> Output
             if data["winner"]["number"] is not None:
                 next_commands.append(f"rltrack ablate {name}")
     if result.status == "KILLED" and data["origin"] == "train":
-        next_commands.insert(0, f"rltrack resume {name}")
+        next_commands.insert(0, f"rltrack resume {top}")
     return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
 
 
@@ -80,6 +84,24 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
                 f"Seed {run['seed']} failed. {cell(run['error'].strip().splitlines()[-1])}"
             )
     return lines if lines[-1] else lines[:-1]
+
+
+def _describe_cells(cells: Sequence[dict[str, Any]]) -> list[Any]:
+    keys = list(dict.fromkeys(key for one in cells for key in one["params"]))
+    rows = [
+        [
+            *(one["name"], short_name(one["agent"]), short_name(one["env"])),
+            *(param(one["params"][key]) if key in one["params"] else None for key in keys),
+            *(one["status"], one["score"]),
+        ]
+        for one in cells
+    ]
+    failures = [
+        f"{one['name']} failed. {cell(one['error'].strip().splitlines()[-1])}"
+        for one in cells
+        if one["status"] == "FAILED" and one["error"]
+    ]
+    return [table(["cell", "agent", "env", *keys, "status", "score"], rows), *failures]
 
 
 def _describe_trials(data: dict[str, Any]) -> list[Any]:

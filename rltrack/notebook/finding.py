@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from rltrack.analysis.results import RunResult, StudyResult, read_result
+from rltrack.analysis.results import Result, read_result
 from rltrack.analysis.trials import is_minimized
 from rltrack.config.env_names import short_name
 from rltrack.config.variables import read_json_or_text
@@ -20,6 +20,7 @@ from rltrack.plugin.options import parse_number
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.labels import counted
+from rltrack.store.lookup import find_parts
 from rltrack.store.reader import RECORD, RunReader
 
 if TYPE_CHECKING:
@@ -48,6 +49,10 @@ class Found:
     @cached_property
     def run(self) -> RunReader:
         return RunReader.read(self.folder)
+
+    def has(self, key: str, pattern: str) -> bool:
+        """Whether its `env` or `agent` is that one; or, of a sweep, any cell's."""
+        return any(_is_named(one[key], pattern) for one in self.entry.get("cells", [self.entry]))
 
     def value(self, key: str) -> Any:
         """A column, a param, or the mean of its seeds' last values of a metric."""
@@ -79,7 +84,7 @@ def runs(
     return pd.DataFrame(rows, columns=[*_COLUMNS, *params]).join(pd.DataFrame(metrics))
 
 
-def get(name: str, *, home: str | Path | None = None) -> RunResult | StudyResult:
+def get(name: str, *, home: str | Path | None = None) -> Result:
     """The result of a past run, as `train` or `tune` returned it."""
     return read_result(name, Home(home))
 
@@ -97,9 +102,9 @@ def find_runs(
 ) -> list[dict[str, Any]]:
     """Oldest first, unless sorted. `limit` keeps the first of those, or else the latest."""
     conditions = [_parse(text) for text in _listed(where)]
-    found = everything = list(_read_all(home.matching(name, may_be_empty=True), home))
+    found = everything = list(_read_all(_names(name, home), home))
     for key, pattern in (("env", env), ("agent", agent)):
-        found = [one for one in found if not pattern or _is_named(one.entry[key], pattern)]
+        found = [one for one in found if not pattern or one.has(key, pattern)]
     for wanted in _listed(tag):
         found = [one for one in found if any(wanted in _forms(own) for own in one.entry["tags"])]
     for key, compare, wanted in conditions:
@@ -112,10 +117,20 @@ def find_runs(
     return [one.entry for one in found[-limit if limit else 0 :]]
 
 
+def _names(pattern: str | None, home: Home) -> list[str]:
+    """With a slash, those of parts, as in `paper/*`."""
+    top, _, part = (pattern or "").partition("/")
+    names = home.matching(top, may_be_empty=True)
+    if not part:
+        return names
+    parts = (one for name in names for one in counted(find_parts(name, part, home)))
+    return [one.folder.relative_to(home.path / "runs").as_posix() for one in parts]
+
+
 def _read_all(names: Sequence[str], home: Home) -> Iterator[Found]:
     for name in names:
         try:
-            folder = home.folder(name)
+            folder = home.path / "runs" / name
             if (folder / RECORD).exists() or Journal(folder).size():  # or it has not started
                 yield Found(read_result(name, home).as_json(), folder)
         except Exception as error:  # whatever its files hold, one run hides no other

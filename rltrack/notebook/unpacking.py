@@ -115,9 +115,10 @@ def _disarm(folder: Path) -> list[str]:
     manifest = read_json(folder / MANIFEST)
     manifest.pop(ON_STORED_CODE, None)
     stored = manifest.get("definition", manifest)
-    config = stored.get("base") or stored["config"]
-    names = [logger["name"] for logger in config["loggers"]]
-    config["loggers"] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
+    cells = [cell["config"] for cell in stored.get("cells", ())]
+    for config in (stored.get("base") or stored["config"], *cells):
+        names = [logger["name"] for logger in config["loggers"]]
+        config["loggers"] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
     for settings in (stored.get("tune"), stored.get("sweep")):
         for key in {"storage", "scheduler"}.intersection(settings or ()):
             settings[key] = None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from rltrack.plugin.options import Options
 
-Kind: TypeAlias = Literal["study", "trial", "group", "seed"]
+Kind: TypeAlias = Literal["study", "sweep", "trial", "group", "seed"]
 Status: TypeAlias = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from rltrack.errors import InputError, suggest
-from rltrack.store.home import Home
+from rltrack.store.home import Home, quote
 from rltrack.store.labels import counted
 from rltrack.store.lookup import find_run, not_found
 from rltrack.store.stored_run import StoredRun
@@ -41,6 +41,8 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
     name = run.info.name
     if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
         raise InputError(f"rltrack did not train {name!r}, so it has no policy of it to load.")
+    if run.info.kind == "sweep":
+        raise InputError(f"{name!r} is a sweep. Name one of its cells, as in {quote(name)}/cell-0.")
     seeds = run.seeds()
     chosen = [one for one in seeds if seed in (None, one.seed)]
     if seeds and not chosen:

@@ -167,4 +167,4 @@ def is_glob(text: str) -> bool:
 
 def quote(name: str) -> str:
     """A name as it is typed in a shell."""
-    return name if re.fullmatch(r"[\w.,+=@-]+", name) else f'"{name}"'
+    return name if re.fullmatch(r"[\w.,+=@/-]+", name) else f'"{name}"'

@@ -64,6 +64,8 @@ class MlflowRun:
         return [self._of(self.store, run) for run in runs]
 
     def seeds(self) -> list[Self]:
+        if self.info.kind == "sweep":
+            return [seed for cell in self.children() for seed in cell.seeds()]
         if self.info.kind != "study":
             return [self] if self.info.kind == "seed" else self.children()
         for child in self.children():

@@ -99,6 +99,8 @@ class RunReader:
         """The seeds that stand for it. For a study they are those of `representative`."""
         if self.info.kind == "seed":
             return [self]
+        if self.info.kind == "sweep":
+            return [seed for cell in self.children() for seed in cell.seeds()]
         if self.info.kind != "study":
             return self.children()
         if not (representative := self.summary.get("representative")):

@@ -24,6 +24,8 @@ class StoredRun(Protocol):
     def seed(self) -> int | None:
         """Its number. A parent has none, and nor has a tracked run."""
 
+    def children(self) -> Sequence["StoredRun"]: ...
+
     def seeds(self) -> Sequence["StoredRun"]:
         """The seeds that stand for it. For a study they are those of its winner."""
 

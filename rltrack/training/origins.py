@@ -73,6 +73,8 @@ def origin(
 
 
 def _settings_of(source: StoredRun, name: str) -> list[Setting]:
+    if source.info.kind == "sweep":
+        raise InputError(f"{name!r} is a sweep, not a run. Use --like {quote(name)}/cell-0.")
     if source.info.kind == "study":
         raise InputError(
             f"{name!r} is a study, not a run. Use --from-study {quote(name)}, or --like with one "

@@ -1,7 +1,9 @@
 """Noticing that the user's code has changed between one part of a study and the next."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
+from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.errors import InputError
 from rltrack.tracking.writer import RunWriter
@@ -16,11 +18,15 @@ def note_edits(writer: RunWriter, definition: Definition) -> None:
         for value in values.examples() if key in _KEYS_THAT_NAME_CODE else ():
             with suppress(InputError):  # its trials will fail, and say why
                 configs.append(definition.config_for({key: value}))
+    note_edits_of(writer, configs, "Trials")
+
+
+def note_edits_of(writer: RunWriter, configs: Sequence[RunConfig], parts: str) -> None:
     sources = checksums(*configs)
     if changed := changed_files(writer.reader().summary.get("sources", {}), sources):
         change = f"{', '.join(changed)} changed"
         writer.say(
-            f"Warning: this resume is not exact: {change}. Trials from before and after may not "
+            f"Warning: this resume is not exact: {change}. {parts} from before and after may not "
             "be comparable."
         )
         writer.tags({"rltrack.inexact_resume": change})

@@ -1,9 +1,7 @@
 """Starting and resuming a named study."""
 
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from importlib.util import find_spec
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,12 @@ from rltrack.config.settings import Setting
 from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
-from rltrack.tracking.writer import RunWriter, close_abandoned
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
 from rltrack.training.plan import Plan
@@ -30,10 +28,10 @@ from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import note_edits
 from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.lessons import Lessons
-from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.search import Search
+from rltrack.tuning.sitting import ending, pool_at
 from rltrack.tuning.storage import anchor_storage, check_storage, check_stored_study, open_study
 from rltrack.tuning.study import Study
 
@@ -109,7 +107,7 @@ def continue_study(
                 store_amended(definition, name, home)
             if changes.has_total:
                 writer.summarize(search_seconds=0)  # asking for more renews the time budget
-            with _ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
+            with ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
                 note_edits(writer, definition)
                 _conduct(Study(name, definition, writer, pool, tags), home, storage)
 
@@ -119,24 +117,6 @@ def _has_ended(folder: Path) -> bool:
         return False
     study = RunReader.read(folder)
     return study.status == "FINISHED" and not lacks_its_score(study)
-
-
-@contextmanager
-def _ending(writer: RunWriter) -> Iterator[None]:
-    """Leave the study, and all that is under it, with the true status."""
-    try:
-        with naming_a_full_disk():
-            yield
-    except KeyboardInterrupt:
-        close_abandoned(writer.reader(), "KILLED", "Interrupted.")
-        raise
-    except Exception as error:
-        for child in writer.reader().children():
-            close_abandoned(child, "KILLED", "Its study has stopped.")
-        is_explained = isinstance(error, InputError | RunFailedError)
-        writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
-        raise
-    writer.finish("FINISHED")
 
 
 def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
@@ -151,16 +131,7 @@ def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
 
 
 def open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
-    address = scheduler or definition.tune.scheduler
-    if address in (None, "none"):
-        return LocalPool(definition.base, size)
-    if not find_spec("distributed"):
-        raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
-    if definition.base.init:
-        raise InputError("--init needs the home folder, which a cluster's workers do not have.")
-    from rltrack.tuning.cluster.pool import ClusterPool
-
-    return ClusterPool(str(address), size)
+    return pool_at(scheduler or definition.tune.scheduler, definition.base, size)
 
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:

@@ -15,6 +15,7 @@ from stable_baselines3 import PPO
 import rltrack
 from rltrack.config.settings import from_values
 from rltrack.config.yaml_io import dump_yaml, parse_yaml
+from rltrack.sweeping import launch as sweeps
 from rltrack.training import launch as runs
 from rltrack.tuning import launch as studies
 from support.manual import PAGES, ROOT, blocks, commands, find_command
@@ -79,6 +80,15 @@ def _small_budgets(monkeypatch):
 
     shrink_config(runs, "check_run", SMALL_RUN)
     shrink_config(studies, "check_study", SMALL_STUDY)
+    check_sweep = sweeps.check_sweep
+
+    def shrink_sweep(request, home):
+        check_sweep(request, home)
+        small = SMALL_RUN | {"seeds": "0-1", "video.episodes": 0, "sweep.workers": 1}
+        request.shared += from_values(small, "the test")
+        return check_sweep(request, home)
+
+    monkeypatch.setattr(sweeps, "check_sweep", shrink_sweep)
     monkeypatch.setattr(runs, "continue_run", extend_run)
     monkeypatch.setattr(studies, "continue_study", extend_study)
     monkeypatch.setattr(PPO, "learn", lambda model, steps: learn(model, STEPS))
@@ -125,7 +135,11 @@ def run_command(words, cli):
 def check_config(text, cli):
     config = {"agent": "dqn", "env": "CartPole-v1"} | parse_yaml(text, "the page").data
     Path("block.yaml").write_text(dump_yaml(config))
-    cli("tune" if "tune" in config else "train", "block.yaml", "--dry-run")
+    cli(
+        next((verb for verb in ("tune", "sweep") if verb in config), "train"),
+        "block.yaml",
+        "--dry-run",
+    )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])

@@ -1,0 +1,1 @@
+"""Training agents × envs × varied values × seeds as one job."""

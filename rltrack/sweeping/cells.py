@@ -1,0 +1,175 @@
+"""From a request to a sweep's cells, refusing what could not work before anything is created."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from rltrack.config.env_names import short_name
+from rltrack.config.limits import check_count, check_counts
+from rltrack.config.resolve import components, resolve, with_preset
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import Setting, dotted, latest, merge
+from rltrack.config.shipment import pack
+from rltrack.config.validation import validate
+from rltrack.engines.devices import gpus_for
+from rltrack.errors import InputError
+from rltrack.media.text import cell, param
+from rltrack.plugin.options import Options, option
+from rltrack.store.home import Home
+from rltrack.sweeping.request import Request
+from rltrack.training.first_update import warn_if_no_update
+from rltrack.training.given_options import with_given_options
+from rltrack.training.memory import Load, TooLargeError, check_memory
+from rltrack.training.placement import place, work_of_a_step
+from rltrack.training.plan import Plan
+from rltrack.training.sharing import exclusive_if_needed
+from rltrack.training.warm_start import check_warm_start
+from rltrack.tuning.local_pool import default_workers
+
+_MOST_CELLS = 1000
+
+
+class SweepConfig(Options):
+    workers: int | None = option(
+        None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
+    )
+    scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")
+
+
+@dataclass(frozen=True)
+class Cell:
+    method: str
+    """Its agent, and the varied values that are not its env's: `dqn agent.lr=0.001`."""
+    varied: dict[str, Any]
+    config: RunConfig
+
+    @cached_property
+    def label(self) -> str:
+        of_env = [f"{k}={param(v)}" for k, v in self.varied.items() if _is_of_env(k)]
+        return cell(" ".join([self.method, "on", short_name(self.config.env.id), *of_env]))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    cells: Sequence[Cell]
+    config: SweepConfig
+
+
+def define_sweep(request: Request, home: Home) -> Sweep:
+    """A cell whose parts do not go together is kept, and fails alone. A wrong key is refused."""
+    if stray := latest(request.shared, "tune"):
+        raise stray.error("the keys under tune are for `rltrack tune`.")
+    own = [setting for setting in request.shared if setting.path[0] == "sweep"]
+    config = validate(SweepConfig, merge(own).get("sweep", {}), own, ("sweep",))
+    shared = [setting for setting in request.shared if setting.path[0] != "sweep"]
+    check_count("The number of cells", math.prod(map(len, request.axes.values())), _MOST_CELLS)
+
+    cells: list[Cell] = []
+    plans, failures, seen = [], [], set[str]()
+    for settings, varied in _combinations(shared, request):
+        made = _cell(resolve(with_preset(settings)), varied)
+        if (text := made.config.model_dump_json()) in seen:
+            continue
+        seen.add(text)
+        check_counts(made.config)
+        if any(made.label == other.label for other in cells):  # or their seeds would be pooled
+            made = replace(made, method=f"{made.method} (cell {len(cells)})")
+        try:
+            plans.append(plan := exclusive_if_needed(Plan(made.config)))
+        except InputError as error:
+            failures.append(f"{made.label}: {error}")
+        else:
+            check_warm_start(plan, home)
+            pack(made.config)  # what cannot reach a worker is refused now
+            warn_if_no_update(plan, made.label)
+            made = _with(made, with_given_options(plan, settings), engine=plan.engine())
+        cells.append(made)
+    if not plans:
+        raise InputError("\n".join(["No cell of this sweep can be trained.", *failures[:5]]))
+    for failure in failures:
+        logging.getLogger("rltrack").warning("Warning: this cell will fail. %s", failure)
+    return _placed(cells, plans, config)
+
+
+def _combinations(
+    shared: Sequence[Setting], request: Request
+) -> Iterator[tuple[list[Setting], list[str]]]:
+    """Each cell's settings, and its varied keys. An agent gets only the options that it has."""
+    named = [request.axes.get(key, [[]]) for key in ("agent", "env")]
+    others = [axis for key, axis in request.axes.items() if key not in ("agent", "env")]
+    every = [(agent, env, *rest) for agent, env in product(*named) for rest in product(*others)]
+    options = [_options([*shared, *(one for own in chosen for one in own)]) for chosen in every]
+    anyones = set[tuple[str, ...]]().union(*options)
+    for (agent, env, *rest), own in zip(every, options, strict=True):
+
+        def applying(settings: Sequence[Setting], lacking: Any = anyones - own) -> list[Setting]:
+            return [one for one in settings if one.path[:2] not in lacking]
+
+        varied = applying([one for settings in rest for one in settings])
+        yield (
+            [*applying(shared), *agent, *env, *varied],
+            [one.key for one in [*agent, *env, *varied]],
+        )
+
+
+def _options(settings: Sequence[Setting]) -> set[tuple[str, ...]]:
+    chosen = components(with_preset(settings))
+    return {(kind, name) for kind, (_, one) in chosen.items() for name in one.Config.model_fields}
+
+
+def _cell(config: RunConfig, keys: Sequence[str]) -> Cell:
+    params = dotted(config.as_params())  # which holds no secret
+    varied = {
+        key: params[key]
+        for given in keys
+        for key in (given, f"{given}.name")
+        if key in params and key not in ("agent.name", "env.id")
+    }
+    words = [
+        f"{key}={short_name(value) if key.endswith('.name') else param(value)}"
+        for key, value in varied.items()
+        if not _is_of_env(key)
+    ]
+    return Cell(cell(" ".join([short_name(config.agent.name), *words])), varied, config)
+
+
+def _is_of_env(key: str) -> bool:
+    """Such a key makes another env, not another method."""
+    return key.startswith(("env.kwargs.", "env.wrappers", "eval.env_kwargs."))
+
+
+def _with(made: Cell, config: RunConfig, **changes: Any) -> Cell:
+    return replace(made, config=config.model_copy(update=changes))
+
+
+def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -> Sweep:
+    """On one kind of device, with as many workers as are of use and fit in memory."""
+    is_remote = config.scheduler not in (None, "none")
+    by_default = min(default_workers(plan.config) for plan in plans)
+    workers = min(config.workers or by_default, len(cells))
+    may_move = is_remote or plans[0].device.type != "cpu"
+    busiest = place(
+        max(plans, key=work_of_a_step) if may_move else plans[0], workers, is_remote=is_remote
+    )
+    cells = [_with(one, one.config, device=busiest.config.device) for one in cells]
+    if is_remote:
+        return Sweep(cells, config)
+    largest = max(plans, key=lambda plan: sum(need.size for need in plan.needs))
+
+    def fits(count: int) -> bool:
+        load = Load(len(largest.config.seeds), workers=count, gpus=gpus_for(busiest.config.device))
+        with suppress(TooLargeError):
+            check_memory(largest.needs, busiest.device, load)
+            return True
+        return False
+
+    if (fitting := next(filter(fits, range(workers, 1, -1)), 1)) < workers:
+        logging.getLogger("rltrack").warning(
+            "Warning: there is memory for only %d of %d workers.", fitting, workers
+        )
+    return Sweep(cells, config.model_copy(update={"workers": fitting}))
