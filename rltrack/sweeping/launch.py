@@ -30,7 +30,7 @@ from rltrack.tracking.writer import RunWriter, add_result
 from rltrack.training.job import Job, JobResult, experiment_of, params_of
 from rltrack.training.launch import given_name
 from rltrack.tuning.dispatch import Assignment, dispatch
-from rltrack.tuning.edits import note_edits_of
+from rltrack.tuning.edits import note_edits
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.sitting import ending, pool_at
 
@@ -80,7 +80,7 @@ def continue_sweep(
             if has_ended:
                 return
             writer = _open_writer(folder, jobs, tags)
-            note_edits_of(writer, [job.config for job in jobs], "Cells")
+            note_edits(writer, [job.config for job in jobs], "Cells")
             with suppress(_CellsFailedError), ending(writer), closing(pool()) as opened:
                 _train(jobs, opened, writer)
 

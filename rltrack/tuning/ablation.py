@@ -29,7 +29,7 @@ from rltrack.training.plan import Plan
 from rltrack.tuning.candidates import train_parts
 from rltrack.tuning.checks import check_search_loads
 from rltrack.tuning.definition import Definition, seeds_after
-from rltrack.tuning.edits import note_edits
+from rltrack.tuning.edits import configs_with_code, note_edits
 from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.launch import open_pool
 from rltrack.tuning.scale import Scale
@@ -70,7 +70,7 @@ def ablate_study(
             writer = RunWriter(folder)
             try:
                 writer.summarize(is_ablating=True)
-                note_edits(writer, definition)
+                note_edits(writer, configs_with_code(definition), "Trials")
                 with closing(open_pool(definition, workers, scheduler)) as pool:
                     tags = {"rltrack.name": name, **provenance()}
                     return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)

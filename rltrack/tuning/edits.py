@@ -12,16 +12,17 @@ from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
 _KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers", *ENCODER_CHOOSERS)
 
 
-def note_edits(writer: RunWriter, definition: Definition) -> None:
-    configs = [definition.base]
+def configs_with_code(definition: Definition) -> list[RunConfig]:
+    """Between them, they name every env and component that a trial can have."""
+    configs = definition.on_each_env(definition.base)
     for key, values in definition.space.items():
         for value in values.examples() if key in _KEYS_THAT_NAME_CODE else ():
             with suppress(InputError):  # its trials will fail, and say why
                 configs.append(definition.config_for({key: value}))
-    note_edits_of(writer, configs, "Trials")
+    return configs
 
 
-def note_edits_of(writer: RunWriter, configs: Sequence[RunConfig], parts: str) -> None:
+def note_edits(writer: RunWriter, configs: Sequence[RunConfig], parts: str) -> None:
     sources = checksums(*configs)
     if changed := changed_files(writer.reader().summary.get("sources", {}), sources):
         change = f"{', '.join(changed)} changed"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrack import crashes, interrupts, terminal
+from rltrack.config.python_objects import modules_named
 from rltrack.config.secrets_file import write_secrets
 from rltrack.config.settings import Setting
 from rltrack.config.variables import could_stand_for, fill
@@ -14,6 +15,7 @@ from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
+from rltrack.tracking.code import log_code, store_code
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
@@ -25,7 +27,7 @@ from rltrack.tuning.checks import check_search_loads, define_study
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.cost import state_cost
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.edits import note_edits
+from rltrack.tuning.edits import configs_with_code, note_edits
 from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.lessons import Lessons
 from rltrack.tuning.outputs import log_outputs
@@ -62,6 +64,8 @@ def create_study(definition: Definition, name: str | None, home: Home) -> str:
     manifest = {"kind": "study", "definition": definition.as_stored()}
     name = home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
     write_secrets(home.folder(name), definition.secrets)
+    searchers = modules_named(definition.tune.as_params(), ("tune",))
+    store_code(home.folder(name), *configs_with_code(definition), more=searchers)
     return name
 
 
@@ -108,7 +112,7 @@ def continue_study(
             if changes.has_total:
                 writer.summarize(search_seconds=0)  # asking for more renews the time budget
             with ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
-                note_edits(writer, definition)
+                note_edits(writer, configs_with_code(definition), "Trials")
                 _conduct(Study(name, definition, writer, pool, tags), home, storage)
 
 
@@ -149,6 +153,7 @@ def _open_writer(
     name: str, folder: Path, definition: Definition, tags: dict[str, str]
 ) -> RunWriter:
     params = params_of(definition.as_params())
+    is_new = not (folder / RECORD).exists()
     writer = RunWriter.open(
         folder,
         name=name,
@@ -163,4 +168,6 @@ def _open_writer(
     amendments = [one.model_dump() for one in definition.amendments]
     writer.summarize(amendments=amendments, is_ablating=False)
     writer.artifact("config.yaml", dump_yaml(definition.as_data()))
+    if is_new:
+        log_code(writer)
     return writer

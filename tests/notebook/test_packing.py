@@ -107,6 +107,7 @@ def test_a_study_goes_on_in_another_home(tmp_path):
     before = tune(name="s", **{"tune.trials": 2}).trials
     rltrack.pack("s", "s.zip")
     rltrack.import_("s.zip", name="t", home="theirs")
+    assert (tmp_path / "theirs/runs/t/code/0/support/envs.py").exists()
     after = rltrack.resume("t", trials=3, home="theirs").trials
     assert after["value"].tolist()[:2] == before["value"].tolist()
     storage = sqlite_uri(tmp_path / "theirs/optuna.db")

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
-from rltrack.plugin.references import load_module
+from rltrack.plugin.references import COPIES, load_module
 from rltrack.store.files import write_atomically
 
 
 def gather(config: RunConfig, folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
     """The imported modules of each folder, and of the folder of each file that the config names."""
-    sources = {folder: _imported_from(Path(folder)) for folder in folders}
+    sources = {folder: _imported_from(Path(COPIES.get(folder, folder))) for folder in folders}
     for name in modules_named(config.model_dump(exclude={"loggers"})):
-        if (file := Path(name)).suffix == ".py":
+        if (file := Path(COPIES.get(name, name))).suffix == ".py":
             load_module(name)
             sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
     return sources
