@@ -14,11 +14,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 import rltrack
+from rltrack.config.schema import Component
 from rltrack.store.reader import RunReader
 from rltrack.testing import check
+from rltrack.tracking.recipient import Recipient
+from rltrack.tracking.shipper import Shipper
+from rltrack.tracking.writer import RunWriter
 from support import train
 from support.ports import free_port
 from support.processes import wait_until
+from support.records import store_run
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -169,3 +174,12 @@ def test_visdom_keeps_apart_two_runs_of_one_name(visdom):
 @pytest.mark.slow
 def test_visdom_passes_the_plugin_checks(visdom):
     check("visdom", logger={"url": visdom.url})
+
+
+def test_the_console_follows_a_study_that_has_no_set_number_of_trials(capsys):
+    writer = RunWriter(store_run("race", []))
+    writer.tags({"rltrack.total_trials": "none"})
+    writer.say("Trial 0 scored 5")
+    shipper = Shipper(writer.folder, Recipient(Component(name="console"), writer.folder.parents[1]))
+    shipper.catch_up()
+    assert (shipper.failure, capsys.readouterr().err) == (None, "Trial 0 scored 5\n")

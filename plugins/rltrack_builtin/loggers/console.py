@@ -30,13 +30,14 @@ class ConsoleLogger(Logger):
 
     def tags(self, tags: Mapping[str, str]) -> None:
         total = tags.get("rltrack.total_steps") or tags.get("rltrack.total_trials")
-        self.total = int(total or self.total)
+        if total:  # a race has no set number of trials, and says none
+            self.total = int(total) if total.isdigit() else 0
         self.is_pruned |= "rltrack.pruned" in tags
         is_in_group = self.run.kind == "seed" and self.run.parent
         if total and self.bar is None and sys.stderr.isatty() and not is_in_group:
             display().start()
             self.bar = display().add_task(
-                printable(self.run.name), total=self.total, figures=self._figures()
+                printable(self.run.name), total=self.total or None, figures=self._figures()
             )
 
     def metrics(self, points: Sequence[Point]) -> None:
@@ -81,4 +82,5 @@ class ConsoleLogger(Logger):
             for key, label in _SHOWN.items()
             if key in self.latest
         ]
-        return "  ".join([f"{self.step:,}/{self.total:,} {unit}", *shown])
+        of_total = f"/{self.total:,}" if self.total else ""
+        return "  ".join([f"{self.step:,}{of_total} {unit}", *shown])
