@@ -76,7 +76,7 @@ class Component(BaseModel):
 class Wrapper(BaseModel):
     """A Gymnasium wrapper's name or reference, with its arguments beside it."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
+    model_config = ConfigDict(extra="allow", frozen=True, ser_json_inf_nan="constants")
 
     name: str
 

@@ -32,6 +32,7 @@ class Options(BaseModel):
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
+        ser_json_inf_nan="constants",  # an env's argument may be infinite, and is not then null
         validate_default=True,
         hide_input_in_errors=True,
     )

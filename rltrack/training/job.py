@@ -40,7 +40,7 @@ class JobResult(BaseModel, frozen=True):
         return cls(outcome="pruned" if run.summary.get("pruned") else "finished")
 
 
-class Job(BaseModel, frozen=True):
+class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     config: RunConfig
     folder: Path
     title: str

@@ -1,5 +1,6 @@
 """A config's lists reach envs and wrappers as their signatures ask."""
 
+import math
 from pathlib import Path
 
 import gymnasium
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 
 import rltrack
-from support import QUICK, plan_of
+from rltrack.training.job import Job
+from support import QUICK, config_of, plan_of, train
 from support.worlds import Counter
 
 RESIZED = """
@@ -70,3 +72,24 @@ def test_an_env_gets_what_its_signature_asks_for(maker, monkeypatch):
     np.testing.assert_array_equal(Picky.given.pop("goal"), np.array([1, 2]), strict=True)
     pairs = {"size": (1, 2), "start": (1, 2), "walls": ((1, 2),)}
     assert Picky.given == pairs | {"either": [1, 2], "plain": [1, 2]}
+
+
+def test_infinite_arguments_stay_infinite_in_training_in_a_worker_and_in_eval(no_plots):
+    given = []
+
+    def wrap(env, low):
+        given.append(low)
+        return env
+
+    def make(limit):
+        given.append(limit)
+        return Counter()
+
+    env = {"env.kwargs.limit": math.inf, "env.wrappers": [{"name": wrap, "low": -math.inf}]}
+    folder = train("dqn", make, name="run", steps=2, **env).folder
+    rltrack.evaluate("run")
+    assert set(given) == {math.inf, -math.inf}
+
+    config = config_of("dqn", make, **env)
+    job = Job(config=config, folder=folder, title="", kind="seed", total_steps=2, tags={})
+    assert Job.model_validate(job.model_dump(mode="json")).config.env == config.env
