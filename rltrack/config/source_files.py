@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from rltrack.config import env_names
 from rltrack.config.env_imports import extend_import_path
+from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.errors import InputError
-from rltrack.plugin.objects import HELD, objects_in
+from rltrack.plugin.objects import HELD, Held, objects_in
 from rltrack.plugin.references import COPIES, UNITY, is_reference
 from rltrack.plugin.registry import ComponentKind, registry
 
@@ -60,8 +61,7 @@ def checksums(*configs: RunConfig) -> dict[str, str]:
     for config in configs:  # a variable changes what the code does, just as an edit would
         marks = config.references.fingerprints()
         found |= {f"${{env:{name}}}": str(mark) for name, mark in marks.items()}
-        passed = objects_in(config.model_dump(exclude={"loggers"}))
-        found |= {one: HELD[one].fingerprint for one in passed if one in HELD}
+        found |= {name: held.fingerprint for name, held in _passed(config).items()}
     return found
 
 
@@ -88,7 +88,18 @@ def _sources(config: RunConfig) -> list[str]:
     if spec := env_names.find_spec(config.env.id):
         maker = spec.entry_point
         references.append(maker if isinstance(maker, str) else f"{maker.__module__}:")
-    return [reference.rpartition(":")[0] for reference in references]
+    arguments = config.env.model_dump(include={"kwargs", "wrappers"})
+    return [
+        *(reference.rpartition(":")[0] for reference in references),
+        *modules_named(arguments, ("env",)),
+        *(module for held in _passed(config).values() for module in held.modules),
+    ]
+
+
+def _passed(config: RunConfig) -> dict[str, Held]:
+    """The objects from Python that shape its results."""
+    references = objects_in(config.model_dump(exclude={"loggers"}))
+    return {one: HELD[one] for one in references if one in HELD}
 
 
 def _named(source: str) -> list[OwnFile]:

@@ -20,7 +20,12 @@ _ADDITIONS = ("append", "extend", "add", "update")
 
 def fingerprint(value: Any) -> str:
     """Data counts by its contents. Code counts by its instructions and the variables it reads."""
-    digest = hashlib.sha256()
+    return examine(value)[0]
+
+
+def examine(value: Any) -> tuple[str, list[str]]:
+    """Its fingerprint, and the modules whose code it uses, which count only by their names."""
+    digest, modules = hashlib.sha256(), set[str]()
     seen: dict[int, tuple[int, Any]] = {}  # it keeps them alive, so that no id is used twice
     waiting = [value]
     while waiting:
@@ -34,9 +39,11 @@ def fingerprint(value: Any) -> str:
         else:
             if not isinstance(one, tuple):  # Python shares equal ones as it pleases
                 seen[id(one)] = len(seen), one
-            parts = list(_parts(one))
+            if name := _name_to_import(one):
+                modules.add(name[0])
+            parts = name or list(_parts(one))
             waiting += [*parts, len(parts), type(one).__name__]
-    return digest.hexdigest()[:DIGITS]
+    return digest.hexdigest()[:DIGITS], sorted(modules)
 
 
 def is_importable(value: Any) -> bool:
@@ -53,11 +60,13 @@ def can_be_imported(module: str) -> bool:
     return package != "__main__" and any(one.find_spec(package, None) for one in sys.meta_path)
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _name_to_import(value: Any) -> list[str]:
     if isinstance(value, ModuleType):
         return [value.__name__]
-    if is_importable(value):
-        return [value.__module__, value.__name__]
+    return [value.__module__, value.__name__] if is_importable(value) else []
+
+
+def _parts(value: Any) -> Iterable[Any]:
     match value:
         case dict():
             return value.items()

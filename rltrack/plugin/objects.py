@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from rltrack.errors import InputError
-from rltrack.plugin.fingerprints import DIGITS, fingerprint
+from rltrack.plugin.fingerprints import DIGITS, examine, fingerprint
 
 FROM_PYTHON = "python@"
 
@@ -25,6 +25,8 @@ class Held(NamedTuple):
     fingerprint: str
     """It differs from the reference's if the object has changed, or another stands in for it."""
     origin: str
+    modules: list[str]
+    """Those whose code it uses."""
 
 
 HELD: dict[str, Held] = {}
@@ -32,9 +34,9 @@ HELD: dict[str, Held] = {}
 
 def hold(value: Any, key: str) -> str:
     """Keep `value`, which was given for `key`, and return its reference."""
-    mark = fingerprint(value)
+    mark, modules = examine(value)
     reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
-    HELD[reference] = Held(value, mark, f"{key}, {_whence(value)}")
+    HELD[reference] = Held(value, mark, f"{key}, {_whence(value)}", modules)
     return reference
 
 

@@ -9,6 +9,7 @@ import pytest
 import rltrack
 from rltrack.store.journal import Journal
 from support import train
+from support.envs import Dial
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -94,3 +95,16 @@ def test_a_policy_is_scored_without_the_buffer_that_trained_it(gone):
     assert "stores:Uniform" in config.read_text()
     config.write_text(config.read_text().replace("stores:Uniform", gone))
     assert rltrack.evaluate("run").data["mean"] == 5
+
+
+@pytest.mark.parametrize("way", ["argument", "lambda", "module"])
+def test_a_module_behind_an_object_from_python_counts_too(way):
+    import weather
+
+    forecast = weather.forecast
+    given = {"argument": forecast, "lambda": lambda: forecast(), "module": lambda: weather}[way]
+    run(lambda sky: Dial(), **{"env.kwargs.sky": given})
+    edit("clouds.py")
+    assert rltrack.evaluate("run").data["changed_files"] == ["clouds.py"]
+    [tag] = inexact_tags(rltrack.resume("run", steps=20))
+    assert tag.startswith("the checksum of clouds.py was")
