@@ -27,9 +27,8 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
         for key, value in params.items()
         if key.startswith(_EVAL_KWARGS)
     }
-    source, _, factory = str(params.get("env.id")).rpartition(":")
-    if source and source != "unity" and factory.isidentifier():
-        settings["from"] = PurePath(source).name.removesuffix(".py").rpartition(".")[2]
+    if source := _source_of(str(params.get("env.id"))):
+        settings["from"] = source
     if params.get("env.atari_preprocessing") is False:
         settings["atari_preprocessing"] = False
     wrappers = params.get("env.wrappers")
@@ -49,8 +48,24 @@ def complete(partial: Settings, known: Sequence[Settings]) -> Settings:
 def name_env(env_id: str, own: Settings, everyones: Sequence[Settings]) -> str:
     """The id, with whatever sets this env apart from the others of that id."""
     spelling = next(one for one in everyones if one == own)  # 1 and 1.0 get one name
-    apart = [f"{key}={_show(spelling[key])}" for key in differing_keys(everyones) if key in own]
+    keys = [key for key in differing_keys(everyones) if key in own and _tells(key, everyones)]
+    apart = [f"{key}={_show(spelling[key])}" for key in keys]
     return cell(f"{env_id} ({', '.join(apart)})") if apart else env_id
+
+
+def _source_of(reference: str) -> str | None:
+    """The name of its file or module, or the fingerprint of an object from Python."""
+    source, _, name = reference.rpartition(":")
+    if source and source != "unity" and name.isidentifier():
+        return PurePath(source).name.removesuffix(".py").rpartition(".")[2]
+    return None
+
+
+def _tells(key: str, everyones: Sequence[Settings]) -> bool:
+    """Where a wrapper comes from is worth saying only beside a namesake from elsewhere."""
+    wrapper = key.removesuffix(".from").partition("#")[0]
+    users = [one for one in everyones if wrapper in str(one.get("wrappers")).split("+")]
+    return not (key.endswith(".from") and users) or key in differing_keys(users)
 
 
 def _of_wrappers(wrappers: Sequence[Any]) -> dict[str, Any]:
@@ -58,7 +73,10 @@ def _of_wrappers(wrappers: Sequence[Any]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for wrapper in wrappers:
         own = dict(wrapper) if isinstance(wrapper, dict) else {"name": wrapper}
-        names.append(name := short_name(str(own.pop("name", ""))))
+        reference = str(own.pop("name", ""))
+        names.append(name := short_name(reference))
+        if not reference.startswith("gymnasium.") and (source := _source_of(reference)):
+            own["from"] = source
         uses[name] += 1
         prefix = name if uses[name] == 1 else f"{name}#{uses[name]}"
         arguments |= {f"{prefix}.{key}": value for key, value in own.items()}

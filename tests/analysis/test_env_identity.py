@@ -47,6 +47,16 @@ def test_runs_whose_kwargs_differ_are_not_seeds_of_one_env(no_plots):
             {"env.wrappers": [{"name": "B"}, {"name": "A"}]},
             ["E (wrappers=A+B)", "E (wrappers=B+A)"],
         ),
+        *(
+            ({"env.wrappers": [{"name": first}]}, {"env.wrappers": [{"name": second}]}, envs)
+            for first, second, envs in [
+                ("/a/old.py:W", "/a/new.py:W", ["E (W.from=old)", "E (W.from=new)"]),
+                ("python@1a:W", "python@2b:W", ["E (W.from=python@1a)", "E (W.from=python@2b)"]),
+                ("/a/old.py:V", "/a/new.py:W", ["E (wrappers=V)", "E (wrappers=W)"]),
+                ("/here/mine.py:W", "mine:W", ["E"]),
+                ("gymnasium.wrappers.common:TimeLimit", "TimeLimit", ["E"]),
+            ]
+        ),
         ({"env.id": "/a/old.py:E"}, {"env.id": "/a/new.py:E"}, ["E (from=old)", "E (from=new)"]),
         ({"env.id": "/here/maze.py:E"}, {"env.id": "/there/maze.py:E"}, ["E"]),
         ({"env.reward_scale": 1}, {"env.reward_scale": 9, "env.kwargs": {}}, ["E"]),
