@@ -68,6 +68,13 @@ def test_early_stop_keeps_counting_over_a_resume():
     assert max(curve(result, "test/final_return")) == 80
 
 
+def test_a_run_that_stops_before_its_first_step_can_be_resumed():
+    config = {"steps": 40, "eval.every": 20, "callbacks": [{"name": "early_stop", "threshold": 0}]}
+    train("dqn", "CartPole-v1", name="first", **config)
+    result = rltrack.resume("first", steps=80)
+    assert (result.status, list(result.runs.steps)) == ("FINISHED", [0])
+
+
 def test_early_stop_names_the_metrics_that_there_are():
     with pytest.raises(Exception, match="an evaluation gives only eval/return_mean"):
         train("dqn", "CartPole-v1", steps=5, callbacks=[{"name": "early_stop", "metric": "loss"}])

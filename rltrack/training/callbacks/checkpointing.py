@@ -25,6 +25,10 @@ class Checkpointing(Observer[Group]):
         self._checkpoints = checkpoints
         self._setting = setting_of(plan)  # now, before a file can be edited
 
+    def on_start(self, run: Group) -> None:
+        if not run.is_running and not self._checkpoints.exist():  # stopped before its first step
+            self.on_interval(run)
+
     def on_interval(self, run: Group) -> None:
         if run.is_running or run.job.keeps_state:
             self.save(run)
