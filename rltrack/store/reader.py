@@ -177,11 +177,6 @@ def _place_of(info: RunInfo) -> Path:
     return info.home.joinpath("runs", info.tags[NAME], *within)
 
 
-def logged_params(folder: Path) -> dict[str, Any]:
-    """Empty until the run has started."""
-    return dict(RunReader.read(folder).info.params) if (folder / RECORD).exists() else {}
-
-
 def child_folders(folder: Path) -> list[Path]:
     """In the order of the numbers in their names."""
     with os.scandir(folder) if folder.is_dir() else nullcontext(()) as entries:
