@@ -18,6 +18,12 @@ class InputError(_RedactedError, ValueError):
     """Something the user gave cannot be used. The message says what, and how to mend it."""
 
 
+class CannotRenderError(InputError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The env cannot render, so there is no video. {reason}")
+        self.reason = reason
+
+
 class RunFailedError(_RedactedError, RuntimeError):
     """A run or a study stopped on an error. What it had done is kept, and it can be resumed."""
 

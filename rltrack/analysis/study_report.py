@@ -9,11 +9,11 @@ from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.study_tables import ablation_table, edge_warnings, search_tables
-from rltrack.analysis.tables import Table, param
+from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import current_ablation, folder_on_env, name_winner, objective_heading
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
-from rltrack.media.text import cell, count, span
+from rltrack.media.text import cell, count, param, span
 from rltrack.store.reader import RECORD, RunReader
 
 _PLOTS = ("history", "trials", "importances", "parameters")

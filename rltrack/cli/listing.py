@@ -48,7 +48,7 @@ def show_run(result: Result) -> Output:
 
 def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[str]]:
     """Among the runs of each agent on each env. Between agents nearly everything differs."""
-    alike = defaultdict(dict[str, Any])
+    alike: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for entry in entries:
         alike[entry["agent"], entry["env"]][entry["name"]] = entry["params"]
     return {

@@ -36,6 +36,7 @@ class Envs:
         self._playthroughs = [Playthrough() for _ in self._rngs]
         self._calls = bytearray()
         self._pending: Arrays = {}
+        self._obs: np.ndarray | None
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs
         """Whether a stream may end before its episode does."""
@@ -147,7 +148,7 @@ class Envs:
         self._rows = [slice(first, first + size) for first in self._streams[::size].tolist()]
         for adapter, rows in zip(self._adapters, self._rows, strict=True):
             adapter.columns = {name: column[rows] for name, column in self._columns.items()}
-        self._obs: np.ndarray | None = None
+        self._obs = None
 
     def _wait(self) -> None:
         for subprocess in self._subprocesses:

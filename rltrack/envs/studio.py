@@ -11,8 +11,8 @@ from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.config.shipment import Shipment, pack
 from rltrack.envs.factory import make_world
-from rltrack.envs.world import CannotRenderError, World
-from rltrack.errors import InputError
+from rltrack.envs.world import World
+from rltrack.errors import CannotRenderError, InputError
 from rltrack.plugin.task import Arrays
 from rltrack.processes.child import Child
 

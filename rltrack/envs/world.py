@@ -13,15 +13,8 @@ from rltrack.envs.actions import Actions
 from rltrack.envs.info import InfoTally, mean_metrics
 from rltrack.envs.masks import MaskReader
 from rltrack.envs.spaces import Observations
-from rltrack.errors import InputError
 from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
-
-
-class CannotRenderError(InputError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"The env cannot render, so there is no video. {reason}")
-        self.reason = reason
 
 
 class World(ABC):

@@ -149,5 +149,5 @@ class ReplayBuffer(Buffer):
             reward += goes_on * discount * self._columns["reward"][last]
             discount *= np.where(goes_on, self._discount[last], 1)
         ends = [name for name in ("next_obs", "next_action_mask") if name in self._columns]
-        taken = {name: self._columns[name].take(last, axis=0) for name in ends}
+        taken: Arrays = {name: self._columns[name].take(last, axis=0) for name in ends}
         return {"reward": reward, "discount": discount, **taken}

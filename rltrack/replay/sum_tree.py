@@ -65,4 +65,5 @@ class SumTree:
 
 
 def _pointer(array: np.ndarray) -> Any:
-    return byref(c_char.from_buffer(array))  # several times faster than `array.ctypes`
+    # Several times faster than `array.ctypes`.
+    return byref(c_char.from_buffer(array))  # type: ignore[arg-type]

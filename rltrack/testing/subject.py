@@ -95,7 +95,7 @@ class Subject:
             "kwargs.continuous": actions == "continuous",
         }
         parts = {"env": self.env or tiny, "agent": partner}
-        merged = (_QUIET, parts, *layers)
+        merged: list[dict[str, Any]] = [_QUIET, parts, *layers]
         return resolve([setting for layer in merged for setting in from_values(layer, "")])
 
     def brief_config(

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rltrack.envs.world import CannotRenderError
+from rltrack.errors import CannotRenderError
 from rltrack.media.files import drafting
 from rltrack.store.reader import RunReader
 from rltrack.tracking.writer import RunWriter

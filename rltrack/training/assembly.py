@@ -2,7 +2,7 @@
 
 import random
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _schedule(
     callbacks: list[Observer[Member]] = [
         *([WarmStart(writers)] if config.init and not state else []),
         Health(),
-        *member.callbacks,
+        *cast(list[Observer[Member]], member.callbacks),
         *([RestoreMember(state)] if state else []),
         Episodes(cleanup),
         Stopping(config.stop),

@@ -14,8 +14,7 @@ import torch
 
 from rltrack.config.shipment import Shipment, pack
 from rltrack.envs.factory import make_world
-from rltrack.envs.world import CannotRenderError
-from rltrack.errors import RunFailedError
+from rltrack.errors import CannotRenderError, RunFailedError
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.playing import film_in, play
 from rltrack.policies.policy import Policy, read_snapshot, save_snapshot

@@ -63,7 +63,7 @@ def origin(
 
     # A fork goes on with the code that it has; a rerun takes today's unless it is told otherwise.
     stored_code = stored_code or bool(fork and is_on_stored_code(source))
-    facts = {ON_STORED_CODE: True} if stored_code else {}
+    facts: dict[str, Any] = {ON_STORED_CODE: True} if stored_code else {}
     create = partial(create_fork, source) if isinstance(source, RunReader) and fork else create_run
     with ExitStack() as stack:
         stack.enter_context(code_of(source, home, stored=stored_code))

@@ -13,7 +13,7 @@ import pytest
 
 from rltrack import InputError, RunFailedError
 from rltrack.envs.factory import make_world
-from rltrack.envs.world import CannotRenderError
+from rltrack.errors import CannotRenderError
 from rltrack.training import trainer
 from support import config_of, plan_of, train
 from support.worlds import collect, env_config

@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -45,7 +46,7 @@ class Gradients(Callback):
                 run.seed,
             )
 
-    def _log_each(self, run: Run, prefix: str, tensors: dict[str, Tensor]) -> None:
+    def _log_each(self, run: Run, prefix: str, tensors: Mapping[str, Tensor]) -> None:
         run.log({f"{prefix}/{name}": _norm(tensor) for name, tensor in tensors.items()})
         for name, tensor in tensors.items() if self.config.histograms else ():
             run.log_histogram(f"{prefix}/{name}", tensor)

@@ -74,7 +74,7 @@ class RND(Callback):
         error = self._error(obs)
         self.errors.add(error.detach())
         self.optimizer.zero_grad()
-        error.mean().backward()  # type: ignore[no-untyped-call]
+        error.mean().backward()
         self.optimizer.step()
 
     def _error(self, obs: Tensor) -> Tensor:

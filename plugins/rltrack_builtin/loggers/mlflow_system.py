@@ -14,7 +14,7 @@ class SystemMonitor:
         from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
         self._start_time = start_time
-        self._monitors = [CPUMonitor()]
+        self._monitors: list[CPUMonitor | GPUMonitor] = [CPUMonitor()]
         with suppress(ImportError, RuntimeError):  # there is no NVIDIA driver
             self._monitors.append(GPUMonitor())
         self._read()  # the processor's use is measured from one reading to the next
@@ -29,7 +29,7 @@ class SystemMonitor:
         return [Point(f"system/{key}", value, step, now) for key, value in self._read().items()]
 
     def _read(self) -> dict[str, float]:
-        self._read_at, values = time.monotonic(), {}
+        self._read_at, values = time.monotonic(), dict[str, float]()
         for monitor in self._monitors:
             monitor.collect_metrics()
             values |= monitor.aggregate_metrics()

@@ -15,8 +15,8 @@ from rltrack.envs.calls import decode_calls
 from rltrack.envs.failures import EnvError, explain_failure
 from rltrack.envs.masks import KEY, METHOD
 from rltrack.envs.spaces import Observations
-from rltrack.envs.world import CannotRenderError, World
-from rltrack.errors import InputError, as_cause, describe, suggest
+from rltrack.envs.world import World
+from rltrack.errors import CannotRenderError, InputError, as_cause, describe, suggest
 
 Remake: TypeAlias = Callable[[int], Any] | None
 """Makes the env anew, for an episode with this seed."""
@@ -120,6 +120,7 @@ class PythonAdapter(World):
         return EnvError(f"The env {short_name(self.config.id)} failed {when}: {reason}")
 
     def _look_for_mask(self, stream: int, obs: Any, info: Any, *, has_ended: bool = False) -> None:
+        given: Any
         if self.masks.part:
             given = self.masks.from_observation(obs)
         elif self._mask_method:

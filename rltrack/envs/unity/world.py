@@ -10,8 +10,8 @@ from rltrack.envs.actions import Actions
 from rltrack.envs.failures import BadOutputError, EnvError
 from rltrack.envs.spaces import Observations
 from rltrack.envs.unity.build import Build
-from rltrack.envs.world import CannotRenderError, World
-from rltrack.errors import InputError, RunFailedError
+from rltrack.envs.world import World
+from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.plugin.images import channels_first
 from rltrack.processes.child import Child
 

@@ -13,7 +13,7 @@ class Curriculum(Callback):
         self.enter(run, 0)
 
     def on_episode(self, run: Run, episode: Episode) -> None:
-        self.scores = [*self.scores, episode.score][-self.config.window :]
+        self.scores: list[float] = [*self.scores, episode.score][-self.config.window :]
         if len(self.scores) < self.config.window or self.level == self.config.levels - 1:
             return
         if sum(self.scores) / len(self.scores) >= self.config.mastery:
@@ -21,7 +21,7 @@ class Curriculum(Callback):
 
     def enter(self, run: Run, level: int) -> None:
         self.level = level
-        self.scores: list[float] = []
+        self.scores = []
         run.call_envs("set_level", level)
 
     def on_interval(self, run: Run) -> None:
