@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from rltrack.config.schema import Component
 from rltrack.config.variables import leaves
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.notebook.packing import HEADER, RUN, STUDY, is_local
@@ -20,7 +21,9 @@ from rltrack.store.journal import JOURNAL, Journal
 from rltrack.store.labels import Labels
 from rltrack.store.reader import RunReader
 from rltrack.tracking.code import INDEX
+from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.identity import make_independent
+from rltrack.tracking.recipient import Recipient
 
 MAX_GB = 10
 _MOST_FILES = 1_000_000
@@ -66,7 +69,8 @@ def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> 
             with naming_a_full_disk(), home.drafting(name) as folder:
                 _extract(archive, folder)
                 code = _disarm(folder)
-                _bring_study(make_independent(folder), home)
+                _bring_study(run := make_independent(folder), home)
+                _pass_over_messages(run, home)
                 name = home.adopt(folder, name).name
     except (InputError, RunFailedError):
         raise
@@ -135,6 +139,14 @@ def _disarm(folder: Path) -> list[str]:
         _check_inside(stored_file)
     named = (str(text) for path, text in leaves(manifest) if _NAMES_CODE.intersection(path[-2:]))
     return list(dict.fromkeys(filter(is_reference, named)))
+
+
+def _pass_over_messages(run: RunReader, home: Home) -> None:
+    """Or the console would print its whole history again."""
+    console = Recipient(Component(name="console"), home.path)
+    for part in run.family():
+        size = Journal(part.folder).size()
+        Cursor(size, size).write(console.cursor_in(part.folder))
 
 
 def _bring_study(run: RunReader, home: Home) -> None:

@@ -154,6 +154,9 @@ class _Scorer:
                 f"{self.name!r} has lost its config.yaml, which says how to make its env."
             )
         stored = read_yaml(config_path).data
+        for key, value in self.variant.kwargs.items() if self.variant else ():
+            if not isinstance(value, dict):  # the old value may be a secret that is not at hand
+                stored.get("env", {}).get("kwargs", {}).pop(key, None)
         needed = [stored.get(key) for key in ("agent", "env", "eval")]
         recall(needed, self.objects, found.run.info.tags)
         policy = Policy.load(found.path)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -74,6 +75,7 @@ def _importing(folder: Path, home: Home) -> Iterator[None]:
     modules, path, copies, envs = take_modules(), [*sys.path], {**COPIES}, {**gymnasium.registry}
     COPIES.update({str(root): str(copy) for root, copy in roots.items()})
     COPIES.update({str(root / file): str(roots[root] / file) for root, file in files})
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # the copy registers it again
     sys.path[:0] = map(str, roots.values())
     try:
         yield

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 import optuna
@@ -136,3 +137,17 @@ def test_after_a_kill_a_new_run_is_whole_or_absent(home, monkeypatch, verb):
             break
         assert was_cut
     assert writes > 2
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_after_a_kill_and_a_sync_a_variants_score_is_whole_or_absent(mlflow):
+    run = train("dqn", "support.envs:Dial", name="a", steps=10, engine="eager", loggers=["mlflow"])
+    for writes in count():
+        was_cut = cut_off(partial(rltrack.evaluate, "a", env_kwargs={"level": writes}), writes)
+        assert not rltrack.sync("a")["a"].problems
+        shown, key = mlflow.get_run(run.run_id), f"variants/level_{writes}/best_return"
+        assert shown.info.status == "FINISHED"
+        assert (key in shown.data.metrics) == (key in set(run.metrics()["key"]))
+        if not was_cut:
+            break
+    assert shown.data.metrics[key] == 5 * writes

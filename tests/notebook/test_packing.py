@@ -55,13 +55,15 @@ def test_another_home_lists_plots_evaluates_and_resumes_it(cli, monkeypatch):
     assert "is taken" in cli("import", "a.zip", "--name=b", code=2).stderr
 
 
-def test_an_unpacked_run_resumes_bit_for_bit_and_holds_no_secret():
+def test_an_unpacked_run_resumes_bit_for_bit_and_holds_no_secret(cli):
     secret = {"env.kwargs.api_key": "hunter2hunter2"}
-    run = train("dqn", "CartPole-v1", name="a", **TINY)
+    run = train("dqn", "CartPole-v1", name="a", loggers=["console"], **TINY)
+    rltrack.resume("a", steps=20)
     (run.folder / "secrets.json").write_text(json.dumps({"secrets": secret}))
     rltrack.pack("a", "a.zip")
     with zipfile.ZipFile("a.zip") as archive:
         assert not any(b"hunter2" in archive.read(name) for name in archive.namelist())
+    assert "Resuming" not in cli("import", "a.zip", "--name=b").stderr
     rltrack.import_("a.zip", home="theirs")
     ours, theirs = (
         weights_of(rltrack.resume("a", steps=30, home=h).folder) for h in (None, "theirs")

@@ -4,6 +4,7 @@ import rltrack
 from rltrack.store.home import Home
 from support import train
 from support.folders import unchanged
+from support.locked import Locked, holders, new_secret
 from support.own_env import write_env
 
 pytestmark = pytest.mark.usefixtures("no_plots", "forget_own_modules")
@@ -53,3 +54,10 @@ def test_a_running_run_is_only_scored(caplog):
     with Home().hold("a"), unchanged(run.folder):
         assert rltrack.evaluate("a", env_kwargs={"Bonus": 1}).mean == 6
     assert "not kept with the run" in caplog.text
+
+
+def test_a_secret_that_is_not_at_hand_can_be_given():
+    run = train("dqn", Locked, **TINY, **{"env.kwargs.api_key": new_secret()})
+    (run.folder / "secrets.json").unlink()
+    assert rltrack.evaluate("a", env_kwargs={"api_key": new_secret()}).data["is_recorded"]
+    assert holders(run.folder) == []
