@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 from rltrack.analysis.results import Result, RunResult, SweepResult
-from rltrack.analysis.study_tables import edge_warnings, search_tables
 from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
@@ -29,11 +28,15 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
         lines = _describe_cells(data["cells"])
         next_commands += [f"rltrack plot {name} -o curves.png", f"rltrack compare {name}"]
     else:
+        # It brings pandas and SciPy, which would double the time of a listing.
+        from rltrack.analysis.study_tables import edge_warnings, search_tables
+
         lines = _describe_trials(data)
         for one in search_tables(data) if data["winner"] else ():
             lines += ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
         lines += _describe_winner(data["winner"])
         if data["winner"]:
+            lines += edge_warnings(data["winner"])
             next_commands.append(f"rltrack train --from-study {name}")
             if data["winner"]["number"] is not None:
                 next_commands.append(f"rltrack ablate {name}")
@@ -143,4 +146,4 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
     if winner["difference"] is not None:
         gap = _with_interval(winner["difference"], winner["difference_interval"])
         lines.append(f"  The untuned config: {cell(winner['preset_value'])}; difference {gap}")
-    return lines + edge_warnings(winner)
+    return lines

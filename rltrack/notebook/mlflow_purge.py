@@ -21,7 +21,7 @@ class Purge:
 
     def registered_models_of(self, folder: Path) -> list[str]:
         """In the home's own store, and in the server that is in use."""
-        users = []
+        users: list[str] = []
         for destination in filter(None, {read_id(self._home), self._server}):
             for link in links_under(folder, destination).values():
                 if destination not in self._users:

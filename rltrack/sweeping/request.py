@@ -10,7 +10,7 @@ import numpy as np
 
 from rltrack.config.ranges import Choice, parse_range
 from rltrack.config.settings import Setting, dotted, from_file, from_values
-from rltrack.config.yaml_io import read_yaml
+from rltrack.config.yaml_io import KeyPath, read_yaml
 from rltrack.errors import InputError
 from rltrack.redaction import redact_arguments
 
@@ -18,7 +18,7 @@ Axis: TypeAlias = list[list[Setting]]
 """The settings that each of its values stands for."""
 
 _VARY = ("sweep", "vary")
-_AXES = {("agent", "name"): "agent", ("env", "id"): "env"}
+_AXES: dict[KeyPath, str] = {("agent", "name"): "agent", ("env", "id"): "env"}
 _SHARED = ("name", "seeds", "loggers", "experiment", "device", "threads", "sweep", "tune")
 
 

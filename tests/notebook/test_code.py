@@ -8,6 +8,7 @@ import pytest
 import rltrack
 from rltrack.config.code_secrets import star_code
 from support import QUICK, quick_flags, train
+from support.envs import Dial
 from support.own_env import write_env
 
 pytestmark = pytest.mark.usefixtures("no_plots", "forget_own_modules")
@@ -114,3 +115,13 @@ def test_code_that_is_gone_is_offered_but_not_run(cli):
     for command in (["eval", "a"], ["resume", "a", "--steps=20"], ["train", "--like=a"]):
         assert "add --stored-code" in cli(*command, code=2).stderr
     assert cli("eval", "a", "--stored-code", "--json").data["mean"] == 3
+
+
+def test_the_script_that_defines_an_env_is_kept_and_a_rerun_finds_its_objects(home, monkeypatch):
+    Path("script.py").write_text("# defines the env")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "script.py", raising=False)
+    train("dqn", lambda: Dial(level=2), name="a", seeds="3,4", **TINY)
+    [kept] = home.glob("runs/a/code/*/script.py")
+    assert kept.read_text() == "# defines the env"
+    rerun = rltrack.train(like="a/seed-4")
+    assert (rerun.runs["seed"].tolist(), rerun.score) == ([4], 10)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import rltrack
@@ -69,3 +72,12 @@ def test_a_retracted_point_is_not_the_last(home):
     journal = Journal(home / "runs/fast/seed-0")
     journal.append({"event": "retract", "steps": {"loss/td": 30}})
     assert journal.last("loss/td") == 0.5
+
+
+def test_a_listing_waits_for_no_large_library():
+    store_run("listed", [1])
+    code = "import sys; from rltrack.cli.main import main; main(['runs'], standalone_mode=False)"
+    command = [sys.executable, "-c", f"{code}; print(*sys.modules)"]
+    words = set(subprocess.check_output(command, text=True).split())
+    assert "listed" in words
+    assert not words & {"pandas", "scipy", "torch", "mlflow", "matplotlib"}
