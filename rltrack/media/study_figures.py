@@ -45,8 +45,13 @@ def draw_history(trials: pd.DataFrame, objective: str, maximize: bool) -> Figure
 
 
 @styled()
-def draw_parameters(trials: pd.DataFrame, objective: str, log_scaled: Collection[str]) -> Figure:
-    """A panel for each parameter: the trials' values against it."""
+def draw_parameters(
+    trials: pd.DataFrame,
+    objective: str,
+    log_scaled: Collection[str],
+    near_one: Collection[str] = (),
+) -> Figure:
+    """A panel for each parameter: the trials' values against it, on the scale of its search."""
     names = [name for name in trials if name not in _TRIAL_COLUMNS and trials[name].notna().any()]
     wide = [name for name in names if _needs_room(name, trials[name].dropna())]
     names = [*wide, *(name for name in names if name not in wide)]
@@ -59,6 +64,8 @@ def draw_parameters(trials: pd.DataFrame, objective: str, log_scaled: Collection
     for axes, name in zip(sheet.panels, names, strict=True):
         users = trials[trials[name].notna()]
         x = _lay_out_parameter(axes, users[name], log=name in log_scaled)
+        if name in near_one and x.max() < 1:
+            _scale_by_distance_from_one(axes, x)
         marks |= _scatter_trials(axes, users, x)
         label_axes(axes, "", name, "")
     one_each = {label: mark for mark, label in marks.items()}
@@ -140,6 +147,18 @@ def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> Legend:
         )
         legend[marks] = label
     return legend
+
+
+def _scale_by_distance_from_one(axes: Axes, x: pd.Series) -> None:
+    def nines(values: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.log10(np.maximum(1 - values, 1e-16)))
+
+    axes.set_xscale("function", functions=(nines, lambda places: 1 - 10.0**-places))
+    for steps in ((1,), (1, 3), (1, 2, 5)):
+        ticks = [1 - step / 10**power for power in range(1, 7) for step in steps]
+        if len(inside := [tick for tick in ticks if x.min() <= tick <= x.max()]) > 1:
+            axes.set_xticks(inside, [f"{tick:g}" for tick in inside])
+            return
 
 
 def _is_numeric(settings: pd.Series) -> bool:

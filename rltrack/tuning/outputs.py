@@ -84,10 +84,12 @@ def _log_plots(
     space, label = study.definition.space, study.objective.label
     axis = label.capitalize() if " " in label or label.isalpha() else label  # not a metric's key
     trials = trials[["number", "state", "value", *(key for key in space if key in trials)]]
-    log_scaled = [key for key, one in space.items() if isinstance(one, Interval) and one.is_log]
+    intervals = {key: one for key, one in space.items() if isinstance(one, Interval)}
+    log_scaled = [key for key, one in intervals.items() if one.is_log]
+    near_one = [key for key, one in intervals.items() if one.is_near_one]
     figures = {
         "history": study_figures.draw_history(trials, axis, not study.objective.minimize),
-        "parameters": study_figures.draw_parameters(trials, axis, log_scaled),
+        "parameters": study_figures.draw_parameters(trials, axis, log_scaled, near_one),
         "importances": study_figures.draw_importances(_importances(backend)),
         "trials": study_figures.draw_trial_curves(_curves(study, trials), winner, threshold),
     }

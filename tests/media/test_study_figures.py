@@ -46,6 +46,13 @@ def test_each_used_parameter_gets_an_axis_of_its_kind(tmp_path):
     assert texts(double.get_xticklabels()) == ["True", "False"]
 
 
+def test_a_discount_factor_is_spaced_by_its_distance_from_one():
+    trials = TRIALS[["number", "state", "value"]].assign(gamma=[0.85, 0.9, 0.99, 0.999, 0.9995])
+    [axes] = draw_parameters(trials, "final", (), {"gamma"}).axes
+    assert texts(axes.get_xticklabels()) == ["0.9", "0.99", "0.999"]
+    assert axes.xaxis.get_transform().transform(axes.get_xticks()) == pytest.approx([1, 2, 3])
+
+
 @pytest.mark.parametrize("trials", [TRIALS.iloc[:0], TRIALS.iloc[3:4]], ids=["none", "failed"])
 def test_study_without_values_still_draws(tmp_path, trials):
     save_figure(draw_history(trials, "final", True), tmp_path / "history.svg")
