@@ -1,5 +1,6 @@
 """The search: the one place that asks Optuna for trials and tells it their results."""
 
+import math
 import time
 import warnings
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from rltrack.tuning.study import Part, Study, show_params
 # If this many trials fail before any has ended well, the fault is not in their values.
 _ERRORS_THAT_STOP = 5
 _BAD_CONFIGS_THAT_STOP = 20
+_WORTH_CORRECTING = 0.7
 
 
 class Search:
@@ -39,6 +41,7 @@ class Search:
         self._tune = study.definition.tune
         self._began = time.monotonic() - study.writer.reader().summary.get("search_seconds", 0)
         self._failures: list[str] = []
+        self._timings: list[float] = []
         self._has_stated_time = False
         self.is_out_of_time = False
         self.rows = {
@@ -182,8 +185,11 @@ class Search:
         n_seeds = len(definition.base.seeds)
         seconds = max(time.time() - last.info.start_time, 0) / n_seeds
         done = self._racing.spent if self._racing else n_ended * n_seeds * definition.n_envs
-        study.writer.say(state_time(definition, seconds, done, study.pool.size))
-        self._has_stated_time = True
+        if seconds < _WORTH_CORRECTING * min(self._timings, default=math.inf):
+            study.writer.say(state_time(definition, seconds, done, study.pool.size))
+        self._timings.append(seconds)
+        # Each worker's first trial also pays for compiling, so the next may correct the figure.
+        self._has_stated_time = len(self._timings) > study.pool.size
 
     def _note(self, trial: optuna.Trial) -> Row:
         self.rows[trial.number] = _row(self._backend._storage.get_trial(trial._trial_id))
