@@ -34,6 +34,7 @@ ONLY_PARSED = {
     "it serves until it is stopped": r"ui\b",
     "it needs another machine": r".* --(scheduler|storage) ",
     "it compiles, which SMALL_RUN forbids; it has its own tests": r"doctor\b",
+    "it needs a tuned winner, which takes more steps; it has its own tests": r"ablate\b",
     "it needs a Unity build": r".* unity:",
 }
 ONLY_COMPILED = {"it needs Slurm": r".*import SLURMCluster"}
