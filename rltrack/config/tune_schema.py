@@ -47,7 +47,7 @@ class TuneConfig(Storable):
         min_length=1,
     )
     aggregate: Aggregate = option("mean", "How a trial's seeds make one value")
-    sampler: str = option("tpe", "A sampler's name, or ./file.py:function")
+    sampler: str = option("tpe", "A sampler's name, or ./file.py:function; gp in a race")
     pruner: str = option(
         "median",
         "A pruner's name, or ./file.py:function; race in a race; none with nothing to prune on",

@@ -11,6 +11,7 @@ from rltrack.tuning.race import Rules
 
 _RACE_DEFAULTS = {
     "seeds": 0,
+    "tune.sampler": "gp",
     "tune.confirm": {"top": Rules.leaders, "n_seeds": Rules.most_seeds - 1},
 }
 _DEFAULT_SEEDS = "0-2"

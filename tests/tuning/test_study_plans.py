@@ -32,7 +32,7 @@ def test_a_study_races_unless_it_names_seeds_and_says_what_it_costs(
     planned = plan(*flags.split())
     tune = planned["tune"]
     assert (tune["race"], tune["budget"], tune["trials"]) == (race, budget, trials)
-    assert tune["pruner"] == ("race" if race else "median")
+    assert (tune["sampler"], tune["pruner"]) == (("gp", "race") if race else ("tpe", "median"))
     assert cost in planned["cost"]
 
 
