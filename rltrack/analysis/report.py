@@ -8,7 +8,7 @@ import jinja2
 
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.plotting import make_panels
-from rltrack.analysis.scores import Scored
+from rltrack.analysis.scores import Scored, meaning_of
 from rltrack.analysis.tables import Table, env_tables, overall_tables
 from rltrack.errors import InputError
 from rltrack.media.comparison_figures import draw_overall
@@ -87,5 +87,6 @@ def _videos(scored: Sequence[Scored], warnings: list[str]) -> dict[Scored, Media
             continue
         room -= path.stat().st_size
         whose = "the median seed, scoring" if len(one.by_seed) > 1 else "scoring"
-        videos[one] = Media.read(f"{one.source.label}: {whose} {cell(one.by_seed[seed])}", path)
+        score = f"{cell(one.by_seed[seed])} ({meaning_of(one.measure)})"
+        videos[one] = Media.read(f"{one.source.label}: {whose} {score}", path)
     return videos

@@ -17,9 +17,9 @@ def study_markdown(study: RunReader) -> str:
     """Links begin with `./`, and name its artifacts."""
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if study.file(name)]
     params = [f"{key} = {param(value)}" for key, value in study.summary["winner"]["params"].items()]
-    paragraphs = [
-        markdown(describe_study(study)),
-        f"The winner has {markdown(', '.join(params))}.",
+    paragraphs = [  # MLflow folds away all but the first few lines
         " · ".join(links),
+        f"The winner has {markdown(', '.join(params))}.",
+        markdown(describe_study(study)),
     ]
     return "\n\n".join(paragraphs)

@@ -8,9 +8,20 @@ from rltrack.analysis.comparison import compare_sources
 from rltrack.analysis.report import Section, comparison_sections, render_page
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
-from rltrack.analysis.study_tables import ablation_table, edge_warnings, search_tables
+from rltrack.analysis.study_tables import (
+    ablation_table,
+    edge_warnings,
+    objective_table,
+    search_tables,
+)
 from rltrack.analysis.tables import Table
-from rltrack.analysis.trials import current_ablation, folder_on_env, name_winner, objective_heading
+from rltrack.analysis.trials import (
+    current_ablation,
+    folder_on_env,
+    name_score,
+    name_winner,
+    objective_heading,
+)
 from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count, param, span
@@ -32,7 +43,7 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
         score: Score | None = "best" if objectives[0] == "best" else None
         comparison = compare_sources(_finalists(study, warnings), warnings, score=score)
         warnings = comparison.data["warnings"]
-        sections = comparison_sections(comparison, warnings)
+        sections = [_name_columns(one, score) for one in comparison_sections(comparison, warnings)]
     except InputError as error:  # every test seed has failed
         sections, warnings = [], [str(error)]
     paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
@@ -40,11 +51,10 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
     if ablation := current_ablation(study.summary):
         drawn = [Media.read("ablation", path) for path in filter(None, [study.file(_ABLATION)])]
         sections.append(Section("Ablation", [ablation_table(ablation)], drawn))
-    tables = [
-        _winner_table(winner),
-        *search_tables(study.summary),
-        _trials_table(trials, objectives),
-    ]
+    tables = [*search_tables(study.summary), _trials_table(trials, objectives)]
+    sections.insert(
+        0, Section("The winner", [objective_table(study.summary), _winner_table(winner)])
+    )
     warnings = [*edge_warnings(winner), *warnings]
     sections.append(Section("The search", tables, figures))
     return render_page(study.info.name, sections, warnings, describe_study(study))
@@ -57,7 +67,7 @@ def describe_study(study: RunReader) -> str:
     text = f"{study.info.description} The winner by the objective “{objective}” is {who}."
     if winner["test_value"] is not None:
         seeds = count(len(winner["test_seeds"]), "fresh seed")
-        text += f" On {seeds} it scores {cell(winner['test_value'])}."
+        text += f" On {seeds} it scores {cell(winner['test_value'])} ({name_score(study.summary)})."
     if interval := winner["difference_interval"]:
         doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
         text += (
@@ -78,6 +88,21 @@ def _finalists(study: RunReader, notes: list[str]) -> list[Source]:
         for folder, label in ((folder_on_env(one, i), labels[one]) for one in labels for i in envs)
         for source in sources_of_run(RunReader.read(study.folder / folder), notes)
     ]
+
+
+def _name_columns(section: Section, score: Score | None) -> Section:
+    """These are returns, whatever the objective is, and must not be taken for it."""
+    returns = f"{score or 'final'} return"
+    names = {
+        "mean": f"mean {returns}",
+        "mean a - b": f"mean {returns}, a - b",
+        "solved": "solved in training",
+    }
+    tables = [
+        table._replace(headers=[names.get(one, one) for one in table.headers])
+        for table in section.tables
+    ]
+    return replace(section, tables=tables)
 
 
 def _winner_table(winner: Mapping[str, Any]) -> Table:

@@ -4,21 +4,46 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rltrack.analysis.tables import Table
-from rltrack.analysis.trials import name_winner
+from rltrack.analysis.trials import name_score, name_winner
 from rltrack.media.text import cell, count, param, span
 
 
 def search_tables(summary: Mapping[str, Any]) -> list[Table]:
     """Those that the study has something for."""
     race, envs = summary.get("race"), summary["winner"].get("envs")
+    finalists, name = summary.get("finalists"), cell(name_score(summary))
     return [
         *([envs_table(envs)] if envs else []),
-        *([leaders_table(race)] if race else []),
+        *([leaders_table(race, name)] if race else []),
+        *([finalists_table(finalists, name)] if finalists else []),
         *([amendments_table(summary["amendments"])] if summary.get("amendments") else []),
     ]
 
 
-def leaders_table(race: Mapping[str, Any]) -> Table:
+def objective_table(summary: Mapping[str, Any]) -> Table:
+    """The winner's score at each stage, and the untuned config's in the test."""
+    winner = summary["winner"]
+    stages = [
+        ("Winner, test", winner["test_value"], winner["test_interval"]),
+        ("Untuned, test", winner["preset_value"], summary.get("preset_interval")),
+        ("Difference", winner["difference"], winner["difference_interval"]),
+        ("Winner, confirmation", winner["confirm_value"], None),
+        ("Winner, search", winner["search_value"], None),
+    ]
+    rows = [[who, cell(value), span(bounds)] for who, value, bounds in stages if value is not None]
+    caption = "The seeds of the search and the confirmation chose the winner, and flatter it."
+    if winner["test_seeds"]:
+        caption += f" The test is on {count(len(winner['test_seeds']), 'fresh seed')}."
+    return Table("The objective", ["of", cell(name_score(summary)), "95% interval"], rows, caption)
+
+
+def finalists_table(finalists: Sequence[Mapping[str, Any]], score_name: str) -> Table:
+    rows = [[name_winner(one), str(len(one["seeds"])), cell(one["score"])] for one in finalists]
+    caption = "These scores, on seeds that the search had not used, chose the winner."
+    return Table("The finalists", ["config", "seeds", score_name], rows, caption)
+
+
+def leaders_table(race: Mapping[str, Any], score_name: str) -> Table:
     rows = [
         [
             name_winner(one),
@@ -31,7 +56,7 @@ def leaders_table(race: Mapping[str, Any]) -> Table:
     budget = f" of its {race['budget']:,}" if race["budget"] else ""
     caption = f"The race took {race['runs']:g}{budget} runs. These scores chose the winner."
     width = 4 if any(row[3] for row in rows) else 3
-    headers = ["config", "seeds", "score", "note"][:width]
+    headers = ["config", "seeds", f"score ({score_name})", "note"][:width]
     return Table("The race's leaders", headers, [row[:width] for row in rows], caption)
 
 

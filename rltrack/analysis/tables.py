@@ -27,8 +27,8 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
         ["source", *_ESTIMATES, *rates, "solved", "steps to solve", "time"],
         [[*_estimates(g), *(cell(g[key]) for key in rates.values()), *_effort(g)] for g in groups],
         f"{explain_scores(groups)} Intervals: Student's t for the mean; "
-        "Yuen's t joined with an expanded bootstrap for the IQM. Steps to solve are the median of "
-        "the seeds that did; time is the mean of a seed.",
+        f"Yuen's t joined with an expanded bootstrap for the IQM. {_explain_solving(groups)}"
+        "Time is the mean of a seed.",
     )
     chances = Table(
         "Probability of improvement",
@@ -56,6 +56,16 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     if any(group["is_stand_in"] for group in groups):
         text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
     return text
+
+
+def _explain_solving(groups: Sequence[dict[str, Any]]) -> str:
+    if all(group["threshold"] is None for group in groups):
+        return ""
+    return (
+        "A seed has solved the env once its rolling return in training reaches the threshold. That "
+        "includes exploration and lags behind, so a policy may pass the threshold in tests first. "
+        "Steps to solve are the median of the seeds that did. "
+    )
 
 
 def overall_tables(comparison: Comparison) -> list[Table]:

@@ -43,6 +43,11 @@ def trial_folder(number: int) -> str:
     return f"trial-{number}"
 
 
+def in_words(folder: str) -> str:
+    """A part's folder as users read it. The untuned config's says `preset`, even if it has none."""
+    return re.sub("[-/]", " ", folder.replace("-preset", "-untuned"))
+
+
 def folder_on_env(folder: str, index: int) -> str:
     """Where a study of several envs has that folder's like for another of them."""
     top, slash, rest = folder.partition("/")
@@ -51,6 +56,11 @@ def folder_on_env(folder: str, index: int) -> str:
 
 def name_winner(winner: Mapping[str, Any]) -> str:
     return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
+
+
+def name_score(summary: Mapping[str, Any]) -> str:
+    """What a study's scores are, such as `final return`."""
+    return summary.get("score_name", "objective")
 
 
 def current_ablation(summary: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -32,7 +32,8 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
         from rltrack.analysis.study_tables import edge_warnings, search_tables
 
         lines = _describe_trials(data)
-        for one in search_tables(data) if data["winner"] else ():
+        named = data | {"score_name": objective_heading(data["objective"][0])}
+        for one in search_tables(named) if data["winner"] else ():
             lines += ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
         lines += _describe_winner(data["winner"])
         if data["winner"]:

@@ -40,7 +40,9 @@ def save_trials_view(client: "MlflowClient", study_id: str, *, minimize: bool) -
         "orderByKey": "metrics.`objective`",
         "orderByAsc": minimize,
     }
-    columns = ["metrics.`objective`", *(f"params.`{key}`" for key in keys), "tags.`rltrack.state`"]
+    # A race's winner is chosen by its score over more seeds, and so need not be the first.
+    scores = ["metrics.`objective`", "metrics.`race/score`"]
+    columns = [*scores, *(f"params.`{key}`" for key in keys), "tags.`rltrack.state`"]
     return _save(client, study.info.experiment_id, f"rltrack-{study_id}", view, columns)
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple, Self, TypeVar
 
-from rltrack.analysis.trials import Row, trial_folder
+from rltrack.analysis.trials import Row, in_words, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.training.job import JobResult
@@ -63,7 +63,7 @@ def train_parts(study: Study, parts: Mapping[Key, Part]) -> dict[Key, list[float
             except RunFailedError as error:
                 failure = str(error)
         outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[key]):.5g}"
-        study.writer.say(f"{folder.replace('-', ' ').capitalize()} {outcome}")
+        study.writer.say(f"{in_words(folder).capitalize()} {outcome}")
 
     assignments = (study.assign(part, partial(end, key)) for key, part in parts.items())
     dispatch(chain.from_iterable(assignments), study.pool, study.writer)

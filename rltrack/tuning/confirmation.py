@@ -69,6 +69,8 @@ def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choic
     if not values:
         raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
     winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
+    finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
+    study.writer.summarize(finalists=finalists)
     return Choice(winner, values[winner])
 
 
@@ -87,6 +89,7 @@ def _test(study: Study, winner: Candidate, value: float | None, preset: Candidat
         facts |= {"test_value": fmean(scores), "test_interval": stats.mean_interval(scores)}
         if baseline := tested.get(preset):
             facts["preset_value"] = fmean(baseline)
+            study.writer.summarize(preset_interval=stats.mean_interval(baseline))
         if baseline and winner is not preset:
             facts["difference"] = fmean(scores) - fmean(baseline)
             facts["difference_interval"] = stats.difference_interval(scores, baseline)

@@ -36,6 +36,8 @@ def log_outputs(
 ) -> None:
     writer, objectives = study.writer, study.definition.tune.objective
     summary: dict[str, Any] = {"winner": verdict.winner, "representative": verdict.folder}
+    scaled = "scaled " if study.definition.n_envs > 1 else ""
+    summary["score_name"] = f"{scaled}{study.objective.label}"
     if len(objectives) > 1:
         summary["pareto"] = [trial.number for trial in backend.best_trials]
     writer.summarize(**summary)

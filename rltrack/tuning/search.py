@@ -25,6 +25,7 @@ from rltrack.tuning.racing import Racing
 from rltrack.tuning.samplers import RACE, sampler_for, walks_grid
 from rltrack.tuning.scale import Scale
 from rltrack.tuning.study import Part, Study, show_params
+from rltrack.tuning.trial_facts import log_trial_facts
 
 # If this many trials fail before any has ended well, the fault is not in their values.
 _ERRORS_THAT_STOP = 5
@@ -172,11 +173,11 @@ class Search:
         writer.say(f"[{stand}] Trial {row['number']} {outcome} ({show_params(row['params'])})")
         progress = {"study/trials_ended": n_ended}
         if row["state"] == "COMPLETE":
-            best = self.ranking()[0]["value"]
-            progress |= {"study/value": row["value"], "study/best_value": best}
+            progress["study/best_value"] = self.ranking()[0]["value"]
             if not self._has_stated_time and row["number"] >= self._n_earlier:
                 self._state_time(row, n_ended)
         writer.metrics(n_ended, progress)
+        log_trial_facts(writer.folder, row)
         writer.summarize(search_seconds=self._seconds)
 
     def _state_time(self, row: Row, n_ended: int) -> None:

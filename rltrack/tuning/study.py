@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from rltrack.analysis.trials import folder_on_env
+from rltrack.analysis.trials import folder_on_env, in_words
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.plugin.objective import Objective
@@ -70,7 +70,7 @@ class Study:
 
         configs = self.definition.on_each_env(part.config)
         for folder, config in zip(self.folders(part.folder), configs, strict=True):
-            words = " ".join(folder.relative_to(self.writer.folder).parts).replace("-", " ")
+            words = in_words(folder.relative_to(self.writer.folder).as_posix())
             job = Job(
                 config=config,
                 folder=folder,

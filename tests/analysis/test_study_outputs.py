@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rltrack
+from rltrack.media.text import cell
 from support import QUICK
 
 
@@ -14,8 +15,9 @@ def test_a_study_logs_its_report_and_a_model_that_needs_no_rltrack(mlflow):
     search = {
         "trials": 2,
         "workers": 1,
+        "objective": "auc",
         "space": {"agent.lr": "log(1e-4, 1e-2)"},
-        "confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2},
+        "confirm": {"top": 2, "n_seeds": 1, "n_test_seeds": 2},
     }
     env = {"id": "support.odd_spaces:Odd", "kwargs": {"obs": "nested"}}
     config = QUICK | {"loggers": ["mlflow"], "steps": 8, "seeds": 0, "engine": "eager"}
@@ -26,7 +28,22 @@ def test_a_study_logs_its_report_and_a_model_that_needs_no_rltrack(mlflow):
     assert "Too few seeds" in page
     assert page.count("<td>COMPLETE</td>") == 2
     assert page.count('<img src="data:image/png') == 6
-    assert "On 2 fresh seeds" in mlflow.get_run(study.run_id).data.tags["mlflow.note.content"]
+    held_out = cell(study.score)
+    assert f"<td>Winner, test</td><td>{held_out}</td>" in page
+    assert "<h3>The finalists</h3>" in page
+    assert "<th>solved in training</th>" in page
+    shown = mlflow.get_run(study.run_id)
+    named = f"On 2 fresh seeds it scores {held_out} (mean return over training)"
+    assert named in shown.data.tags["mlflow.note.content"]
+    assert shown.data.metrics["score"] == study.score
+    runs = mlflow.search_runs([shown.info.experiment_id])
+    scored = sorted(
+        run.data.metrics["objective"] for run in runs if "objective" in run.data.metrics
+    )
+    assert scored == sorted(study.trials.value)
+    said = [run.info.run_name for run in runs] + [(study.folder / "run.log").read_text()]
+    assert "untuned" in "".join(said)
+    assert "preset" not in "".join(said)
 
     policy = rltrack.load("study")
     inputs = zip(policy.module.inputs, policy.module.examples(5), strict=True)
