@@ -1,10 +1,13 @@
 """Putting a run's model into MLflow, where it never changes: a user may have registered it."""
 
+import json
 import re
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+
+from rltrack.store.mlflow_description import DESCRIPTION
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -15,7 +18,12 @@ MODEL = "model"
 """The folder, in a run's, with its present model."""
 MODEL_FILE = f"{MODEL}/MLmodel"
 
-_UUID = "rltrack.model_uuid"
+_UUID, _HISTORY = "rltrack.model_uuid", "mlflow.log-model.history"
+_HOW_TO_LOAD = """```python
+import mlflow  # with this server's address in MLFLOW_TRACKING_URI
+model = mlflow.pyfunc.load_model("models:/{}")
+model.predict(model.input_example)  # an action for each row
+```"""
 
 
 def log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
@@ -38,6 +46,14 @@ def log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
     return path
 
 
+def mark_as_model(client: "MlflowClient", run_id: str, path: str, folder: Path) -> None:
+    """The page of that artifact then offers code to load it, and a button to register it."""
+    history = json.loads(client.get_run(run_id).data.tags.get(_HISTORY, "[]"))
+    if all(one.get("artifact_path") != path for one in history):
+        entry = read_model(folder).get_tags_dict() | {"run_id": run_id, "artifact_path": path}
+        client.set_tag(run_id, _HISTORY, json.dumps([*history, entry]), synchronous=True)
+
+
 def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
     """Returns its id. `folder` is a copy, which gets that id and a signature."""
     from mlflow.entities import LoggedModelOutput, Metric
@@ -47,7 +63,8 @@ def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
     logged = _find_or_create(client, run, model)
     if logged.status == "READY":
         return logged.model_id
-    if signature := model.metadata.pop("signature", None):
+    metadata = model.metadata or {}
+    if signature := metadata.pop("signature", None):
         model.signature = ModelSignature.from_dict(signature)
     model.model_id, model.run_id = logged.model_id, run_id
     model.artifact_path = logged.artifact_location
@@ -60,9 +77,12 @@ def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, number)])
     metrics = [
         Metric(f"model/{key}", value, logged.creation_timestamp, number, model_id=logged.model_id)
-        for key, value in model.metadata.get("metrics", {}).items()
+        for key, value in metadata.get("metrics", {}).items()
     ]
     client.log_batch(run_id, metrics=metrics, synchronous=True)
+    client.set_logged_model_tags(
+        logged.model_id, {DESCRIPTION: _HOW_TO_LOAD.format(logged.model_id)}
+    )
     client.finalize_logged_model(logged.model_id, "READY")
     return logged.model_id
 
@@ -78,8 +98,9 @@ def _find_or_create(client: "MlflowClient", run: "Run", model: "Model") -> "Logg
     alike = client.search_logged_models([experiment_id], f"tags.`{_UUID}` = '{model.model_uuid}'")
     if found := [one for one in alike if one.source_run_id == run_id]:
         return found[0]
+    metadata = model.metadata or {}
     # The source names a seed, so this is never `model`, which would shadow the run's artifact.
-    name = re.sub(r"""[/:.%"']""", "-", f"{model.metadata['source']} best")
+    name = re.sub(r"""[/:.%"']""", "-", f"{metadata['source']} best")
     tags = {_UUID: str(model.model_uuid)}
-    params = model.metadata.get("params")
+    params = metadata.get("params")
     return client.create_logged_model(experiment_id, name, run_id, tags, params, "policy")

@@ -25,7 +25,13 @@ from rltrack.store.mlflow_embedded import (
     read_id,
     update_params,
 )
-from rltrack.store.mlflow_models import MODEL, log_as_artifact, log_as_model, read_model
+from rltrack.store.mlflow_models import (
+    MODEL,
+    log_as_artifact,
+    log_as_model,
+    mark_as_model,
+    read_model,
+)
 from rltrack.store.mlflow_replace import PARENT, UID, copy_without
 
 if TYPE_CHECKING:
@@ -101,6 +107,7 @@ class MlflowStore:
             ids = {"model_uuid": str(read_model(copy).model_uuid)}
             if run.kind == "study":  # its `model_uri` has no signature, and takes any numbers
                 ids["model_path"] = log_as_artifact(self.client, run_id, copy)
+                mark_as_model(self.client, run_id, ids["model_path"], copy)
             self._link(run, **ids, model_id=log_as_model(self.client, run_id, copy))
 
     def describe(self, run: RunInfo, text: str) -> None:

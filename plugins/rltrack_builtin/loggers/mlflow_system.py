@@ -18,18 +18,20 @@ class SystemMonitor:
         with suppress(ImportError, RuntimeError):  # there is no NVIDIA driver
             self._monitors.append(GPUMonitor())
         self._read()  # the processor's use is measured from one reading to the next
-        self._read_at -= SECONDS_BETWEEN_SAMPLES - 1  # so that a short run has a sample too
+        # The first comes early, so that a short run has one too.
+        self._due_at = time.monotonic() + SECONDS_BETWEEN_SAMPLES / 10
 
     def due_points(self) -> list[Point]:
         """Their step is the seconds since the run began."""
-        if time.monotonic() < self._read_at + SECONDS_BETWEEN_SAMPLES:
+        if time.monotonic() < self._due_at:
             return []
+        self._due_at = time.monotonic() + SECONDS_BETWEEN_SAMPLES
         now = time.time()
         step = round(now - self._start_time)
         return [Point(f"system/{key}", value, step, now) for key, value in self._read().items()]
 
     def _read(self) -> dict[str, float]:
-        self._read_at, values = time.monotonic(), dict[str, float]()
+        values: dict[str, float] = {}
         for monitor in self._monitors:
             monitor.collect_metrics()
             values |= monitor.aggregate_metrics()
