@@ -35,7 +35,9 @@ def choose_port(asked: int | None) -> int:
 
 
 @contextmanager
-def serve(store_uri: str, port: int, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+def serve(
+    store_uri: str, port: int, folder: Path, *options: str
+) -> Iterator[subprocess.Popen[bytes]]:
     """A server that answers by the time the block starts. Its log goes in `folder`."""
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     environment = {**MLFLOW_DEFAULTS, **_SERVER_DEFAULTS, **os.environ}
@@ -43,7 +45,7 @@ def serve(store_uri: str, port: int, folder: Path) -> Iterator[subprocess.Popen[
     log_path = folder / "ui.log"
     with log_path.open("wb") as log:
         server = subprocess.Popen(
-            [*command, "--workers", "1"],
+            [*command, "--workers", "1", *options],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -1,10 +1,15 @@
+import os
 import re
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 
 import rltrack
+from rltrack.media import sheet
+from rltrack.store.mlflow_views import save_runs_view
 from support import QUICK
 from support.browser import chromium
 from support.ports import free_port
@@ -50,6 +55,13 @@ class Tour:
     def stop(self, name):
         self.browser.save_screenshot(self.folder / f"{name}.png")
 
+    def play(self):
+        self.find("//video")
+        self.browser.execute_script(
+            "const v = document.querySelector('video'); v.muted = true; v.play()"
+        )
+        assert self.run_script(PLAYED)
+
     def unfold(self, run_name):
         self.click(f"//a[.='{run_name}']/ancestor::*[@role='gridcell']//button")
 
@@ -63,10 +75,13 @@ class Tour:
 
 
 PLAYED = "const video = document.querySelector('video'); return video && video.currentTime > 0"
+ROWS = "//*[@role='row'][.//*[contains(@col-id, 'objective')][@role='gridcell']]"
 
 
-def walk(tour, url):
+def see_the_runs(tour, url, study):
     tour.browser.get(url)
+    score = tour.find("//*[@role='gridcell'][contains(@col-id, 'score')]")
+    assert float(score.text[:5]) == pytest.approx(study.score, abs=0.1)
     tour.unfold("study")
     tour.unfold("trial 0 (study)")
     tour.find("//a[.='seed 1 (study trial 0)']")
@@ -74,47 +89,85 @@ def walk(tour, url):
 
     tour.click("//a[.='trial 0 (study)']")
     tour.find("//*[contains(text(), 'ppo on CartPole-v1, mean of 2 seeds')]")
-    tour.stop("trial")
     tour.open_tab("Model metrics")
     tour.find("//*[@class='js-line'][contains(@d, 'L')]")
     tour.stop("charts")
-
-    tour.browser.get(url)
-    tour.click("//a[.='seed 1 (study trial 0)']")
     tour.open_artifact("videos", "final.mp4")
-    tour.find("//video")
-    tour.browser.execute_script(
-        "const v = document.querySelector('video'); v.muted = true; v.play()"
-    )
-    assert tour.run_script(PLAYED)
-    tour.stop("video")
+    tour.play()
+
+
+def see_the_trials(tour, url, study):
+    tour.browser.get(url)
+    tour.find("//*[.='3 matching runs']")
+    tour.find("//*[@role='columnheader'][contains(., 'agent.lr')]")
+    tour.find("//*[@role='gridcell'][.='winner']")
+    rows = sorted(tour.browser.find_elements("xpath", ROWS), key=lambda row: row.location["y"])
+    cells = [row.find_element("xpath", ".//*[contains(@col-id, 'objective')]") for row in rows]
+    best_first = sorted(study.trials.value, reverse=True)
+    assert [float(cell.text[:5]) for cell in cells] == pytest.approx(best_first, abs=0.1)
+    tour.stop("trials")
+
+
+def see_the_winner(tour, url):
+    tour.browser.get(url)
+    tour.find("//p[contains(., 'The winner has agent.lr = ')]")
+    assert "study/value" not in tour.find("//body").text
+    tour.stop("study")
+    tour.browser.get(tour.find("//a[.='The winner on video']").get_attribute("href"))
+    tour.play()
 
     tour.browser.get(url)
-    tour.click("//a[.='study']")
-    tour.open_artifact("report.html")
+    tour.browser.get(tour.find("//a[.='The report']").get_attribute("href"))
     tour.browser.switch_to.frame(tour.find("//iframe"))
-    tour.find("//h3[.='Scores on CartPole-v1']")
+    tour.find("//th[.='mean return over training']")
+    tour.find("//th[.='mean final return']")
     assert tour.run_script("return [...document.images].every(image => image.naturalWidth)")
     assert tour.run_script("return document.querySelector('video').videoWidth") == 600
     tour.stop("report")
+    tour.browser.switch_to.default_content()
+
+
+def copy_the_load_code(tour, url):
+    tour.browser.get(url)
+    tour.open_artifact("model")
+    tour.find("//*[contains(text(), 'runs:/')]")
+    tour.browser.get(re.sub(r"/runs/\w+", "/models", url))
+    tour.click("//a[contains(., ' best')]")
+    tour.find("//a[.='model/test_return'] | //*[text()='model/test_return']")
+    code = tour.find("//code[contains(., 'load_model')]").get_attribute("textContent")
+    tour.stop("model")
+    return code
+
+
+def see_on_a_phone(tour, page):
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+    tour.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    tour.browser.get(page.as_uri())
+    assert tour.run_script("return document.documentElement.scrollWidth") == 390
+    widths = tour.run_script("return [...document.images].map(image => image.width)")
+    assert min(widths) / (72 * sheet.WIDTH) >= 1  # so that 9-point text is 9 pixels high
 
 
 @pytest.mark.slow
-def test_a_study_in_a_real_browser(mlflow, tmp_path, no_plots):
+def test_a_study_in_a_real_browser(mlflow, tmp_path, no_plots, workers_skip_plots):
     with chromium(tmp_path / "profile") as browser:
         config = QUICK | {"loggers": ["mlflow"], "video.episodes": 1, "video.max_frames": 10}
-        search = {"trials": 1, "workers": 1, "confirm": {"top": 0}}
-        config |= {
-            "steps": 300,
-            "eval.every": 100,
-            "seeds": "0-1",
-            "engine": "eager",
-            "tune": search,
-        }
-        rltrack.tune("ppo", "CartPole-v1", name="study", **config)
-        server = start("ui", "--port", free_port(), "--no-open")
+        search = {"trials": 3, "workers": 1, "objective": "auc", "pruner": "none"}
+        search |= {"space": {"agent.lr": "log(1e-3, 1e-1)"}, "confirm": {"top": 0}}
+        config |= {"steps": 300, "eval.every": 100, "seeds": "0-1", "engine": "eager"}
+        config |= {"agent.n_steps": 64, "agent.n_epochs": 1}
+        study = rltrack.tune("ppo", "CartPole-v1", name="study", tune=search, **config)
+        runs_view = save_runs_view(mlflow, mlflow.get_run(study.run_id).info.experiment_id)
+        server, tour = start("ui", "study", "--port", free_port()), Tour(browser, tmp_path)
         try:
-            walk(Tour(browser, tmp_path), re.search(r"http\S+", server.stdout.readline())[0])
+            url, trials_url = (re.search(r"http\S+", server.stdout.readline())[0] for _ in range(2))
+            base = url.partition("#")[0]
+            see_the_runs(tour, base + runs_view, study)
+            see_the_trials(tour, trials_url, study)
+            see_the_winner(tour, url)
+            script = [sys.executable, "-c", copy_the_load_code(tour, url)]
+            subprocess.run(script, env=os.environ | {"MLFLOW_TRACKING_URI": base}, check=True)
+            see_on_a_phone(tour, study.folder / "report.html")
         finally:
             server.send_signal(signal.SIGINT)
     finish(server)

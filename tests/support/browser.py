@@ -19,6 +19,8 @@ _FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# MLflow would open its assistant's panel, which has its server look for models to chat with.
+_NO_ASSISTANT = "localStorage.setItem('mlflow.assistant.fab.autoOpenedOnFirstLoad_v1', 'true')"
 
 
 @contextmanager
@@ -35,4 +37,5 @@ def chromium(profile):
         options.add_argument(flag)
     # Given a driver's path, Selenium does not run its manager, which downloads things.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+        session.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": _NO_ASSISTANT})
         yield session

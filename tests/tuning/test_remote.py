@@ -1,11 +1,7 @@
 """Studies on a real Dask cluster, MLflow server and PostgreSQL, all on loopback."""
 
 import os
-import shutil
 import signal
-import subprocess
-import tempfile
-from pathlib import Path
 
 import optuna
 import pytest
@@ -16,6 +12,7 @@ import rltrack
 from rltrack.store import mlflow_ui
 from support.comparing import assert_same_run
 from support.ports import free_port
+from support.postgres import postgresql
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, race, study_flags, tune
 
@@ -99,23 +96,8 @@ def test_a_scheduler_that_does_not_answer_creates_nothing(home):
 
 @pytest.fixture
 def postgres():
-    found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    if not (initdb := next(filter(None, found), None)):
-        pytest.skip("PostgreSQL is not installed")
-    user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o777)
-        Path(folder, "password").write_text("hunter2")
-
-        def run(program, *arguments):
-            command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
-
-        port = free_port()
-        run("initdb", "-U", "ann", "-A", "scram-sha-256", "--pwfile", "password")
-        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "-w", "start")
-        yield f"postgresql+psycopg://ann:hunter2@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "-m", "fast", "stop")
+    with postgresql() as url:
+        yield url
 
 
 def holders_of_password(home):
