@@ -110,7 +110,7 @@ def _make_for_rendering(config: EnvConfig) -> Any:
         try:
             return _make_env(config, config.kwargs | {"render_mode": "rgb_array"})
         except TypeError as error:
-            if "render_mode" not in str(error):
+            if "render_mode" not in str(error) and "takes no arguments" not in str(error):
                 raise
     env = _make_env(config, config.kwargs)
     with suppress(AttributeError):
