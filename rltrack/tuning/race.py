@@ -59,8 +59,9 @@ class Standing(NamedTuple, Generic[Name]):
 
 
 class Race(Generic[Name]):
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, rules: Rules, incumbent: Name | None = None) -> None:
+        """A tie goes to the `incumbent`, and otherwise to the config that entered first."""
+        self.rules, self._incumbent = rules, incumbent
         self.spent = 0.0
         """A run that has not ended counts whole, so that the budget holds with many workers."""
         self._spent_on_search = 0.0
@@ -154,6 +155,7 @@ class Race(Generic[Name]):
                 n_failed = sum(run.has_failed for run in ended.values())
                 score = self.rules.aggregate(list(scores.values()))
                 table.append(Standing(name, score, [*scores], n_failed / (n_failed + len(scores))))
+        table.sort(key=lambda one: one.name != self._incumbent)
         return sorted(table, key=lambda one: (one.failure_rate, -one.score))
 
     def winner(self) -> Standing[Name] | None:

@@ -39,7 +39,8 @@ class Racing:
                 leaders=tune.confirm.top,
                 is_smoothed=study.objective.is_smoothed,
                 aggregate=study.aggregate,
-            )
+            ),
+            incumbent=_PRESET,
         )
         self._reopened: dict[Path, RunWriter] = {}
         for row in rows:

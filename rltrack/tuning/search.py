@@ -53,8 +53,11 @@ class Search:
         self._n_earlier = len(self.rows)
         self._write_mirror()
         rows = list(self.rows.values())
-        self._proposals = Proposals(study.definition, [row["params"] for row in rows])
         self._racing = Racing(study, rows) if self._tune.race else None
+        tried, untuned = [row["params"] for row in rows], study.definition.base_params()
+        if self._racing and self._racing.has_preset and untuned not in self._tune.tries:
+            tried.append(untuned)  # a range that is widened to hold it must not train it again
+        self._proposals = Proposals(study.definition, tried)
 
     def run(self) -> None:
         dispatch(self._assignments(), self._study.pool, self._study.writer)

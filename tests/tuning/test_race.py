@@ -87,6 +87,13 @@ def test_neither_one_lucky_seed_nor_a_config_that_diverges_wins():
     assert race.next_run() == ("lucky", 1)
 
 
+def test_a_tie_goes_to_the_incumbent():
+    race = Race(Rules(budget=99), incumbent="untuned")
+    for name in ("first", "untuned", "last"):
+        finish(race, name, 1)
+    assert [one.name for one in race.standings()] == ["untuned", "first", "last"]
+
+
 def test_without_a_budget_the_race_ends_once_its_leader_is_well_tested():
     race = Race(Rules(budget=None))
     for name in range(4):

@@ -125,6 +125,10 @@ def test_a_small_space_is_raced_once_and_the_untuned_config_from_outside_it(no_f
     tried = rltrack.resume(study.name, tries=[{LEVEL: 4}])
     assert (len(tried.trials), tried.winner["number"], tried.winner["confirm_value"]) == (5, 4, 20)
 
+    wider = {LEVEL: "choice(3)", "agent.batch_size": "choice(4, 5)"}
+    [new] = rltrack.resume(study.name, space=wider, budget=30).as_json()["trials"][5:]
+    assert new["params"]["agent.batch_size"] == 5  # with 4 it is the untuned one, raced already
+
 
 def test_several_envs_weigh_the_same_whatever_their_units():
     config = {"tune.sampler": "grid", LEVEL: 0, "tune.confirm": {"n_seeds": 1, "n_test_seeds": 1}}
