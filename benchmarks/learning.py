@@ -79,6 +79,10 @@ ROWS = [
     ),
     Row("gac", "InvertedPendulum-v5", 50_000, 900),
     Row("td3", "LunarLanderContinuous-v3", 300_000, 200),
+    *(Row(agent, "Pendulum-v1", 20_000, -180) for agent in ("tqc", "crossq")),
+    Row("sac", "MountainCarContinuous-v0", 50_000, 90, "gSDE"),
+    Row("pqn", "CartPole-v1", 500_000, 475),
+    Row("pqn", "Acrobot-v1", 500_000, -100),
 ]
 
 

@@ -9,19 +9,23 @@ from rltrack import hookimpl
 def rltrack_agents() -> dict[str, str]:
     return {
         "a2c": "rltrack_builtin.agents.a2c:A2C",
+        "crossq": "rltrack_builtin.agents.crossq:CrossQ",
         "ddpg": "rltrack_builtin.agents.ddpg:DDPG",
         "ddqn": "rltrack_builtin.agents.dqn:DoubleDQN",
         "dqn": "rltrack_builtin.agents.dqn:DQN",
         "gac": "rltrack_builtin.agents.gac:GAC",
         "ppo": "rltrack_builtin.agents.ppo:PPO",
+        "pqn": "rltrack_builtin.agents.pqn:PQN",
         "sac": "rltrack_builtin.agents.sac:SAC",
         "td3": "rltrack_builtin.agents.td3:TD3",
+        "tqc": "rltrack_builtin.agents.tqc:TQC",
     }
 
 
 @hookimpl
 def rltrack_buffers() -> dict[str, str]:
     return {
+        "her": "rltrack_builtin.buffers.hindsight:Hindsight",
         "prioritized": "rltrack_builtin.buffers.prioritized:Prioritized",
         "rollout": "rltrack_builtin.buffers.rollout:Rollout",
         "uniform": "rltrack_builtin.buffers.uniform:Uniform",

@@ -20,6 +20,7 @@ Tensors: TypeAlias = dict[str, Tensor]
 CLOCK = "_clock"
 """The input of an update that holds the seed's steps and episodes."""
 
+_KEYWORDS = {"action_mask": "mask", "memory": "memory"}
 _LOSS = re.compile(r"loss(es)?(/.*)?|.*[\W_]loss", re.IGNORECASE)
 
 
@@ -47,10 +48,10 @@ class Learner:
             return self._update(method, dict(inputs))
         with torch.no_grad():
             if method == "act":
-                return {"action": self.agent.act(*inputs.values())}
+                return choose(self.agent, inputs)
             if method == "explore":
-                masks = {"mask": inputs["action_mask"]} if "action_mask" in inputs else {}
-                return self.agent.explore(inputs["obs"], **masks)
+                more = {word: inputs[name] for name, word in _KEYWORDS.items() if name in inputs}
+                return self.agent.explore(inputs["obs"], **more)
             return self.agent.prepare(Batch(**inputs))
 
     def run_with_own_rng(self, method: Method, inputs: Tensors) -> Tensors:
@@ -157,6 +158,15 @@ class Learner:
         sums = tally[2:] + torch.where(is_finite, values, 0.0)
         tally.copy_(torch.cat([tally[:1] + 1, diverged_at, sums]))
         gaps.add_(~is_finite)
+
+
+def choose(agent: Agent, inputs: Tensors) -> Tensors:
+    """The policy's `action`, and its `next_memory` if it is given a `memory`."""
+    masks = [inputs["action_mask"]] if "action_mask" in inputs else []
+    if "memory" not in inputs:
+        return {"action": agent.act(inputs["obs"], *masks)}
+    action, memory = agent.act_with_memory(inputs["obs"], inputs["memory"], *masks)
+    return {"action": action, "next_memory": memory}
 
 
 def _get_rngs(device: torch.device) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """All the envs of one seed, stepped together as one batch."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -107,6 +107,13 @@ class Envs:
             playthrough.calls_after[playthrough.ticks] = len(self._calls)
         return results
 
+    def method(self, name: str) -> Callable[..., Any] | None:
+        """Of the first copy. If that is in a subprocess, one more copy is made here to answer."""
+        first = self._adapters[0]
+        if isinstance(first, SubprocessAdapter):
+            first = self._local_copy = self._local_copy or make_world(self._config)
+        return first.method(name)
+
     def state_dict(self) -> dict[str, Any]:
         self._wait()
         return {
@@ -127,11 +134,12 @@ class Envs:
 
     def close(self) -> None:
         with ExitStack() as stack:  # all of them, even if one fails or is interrupted
-            for adapter in self._adapters:
+            for adapter in filter(None, [*self._adapters, self._local_copy]):
                 stack.callback(adapter.close)
 
     def _open(self) -> None:
         config = self._config
+        self._local_copy: World | None = None
         self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
         self._adapters: list[World | SubprocessAdapter] = []
         for copy in range(config.n_envs):

@@ -52,12 +52,11 @@ class Normalizer:
         moments = self.obs_moments
         return obs if moments is None else standardize(obs, moments.mean, moments.std)
 
-    def shape_rewards(self, transitions: Arrays) -> None:
+    def shape_rewards(self, rewards: np.ndarray) -> np.ndarray:
         """Apply the clipping and scaling that do not depend on statistics."""
         if self._config.clip_reward:
-            transitions["reward"] = transitions["reward"].clip(*self._config.reward_bounds)
-        if self._config.reward_scale != 1:
-            transitions["reward"] = transitions["reward"] * self._config.reward_scale
+            rewards = rewards.clip(*self._config.reward_bounds)
+        return rewards if self._config.reward_scale == 1 else rewards * self._config.reward_scale
 
     def observe(self, transitions: Arrays) -> None:
         """Add to the statistics."""

@@ -1,7 +1,7 @@
 """Envs that are filmed in a process of their own, so that a crash there costs only a video."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -88,8 +88,9 @@ class FilmedWorld:
     def reset(self, seed: int) -> None:
         self.columns, self.has_masks, self.is_over = self._child.call("reset", seed)
 
-    def step(self, actions: np.ndarray) -> None:
-        self.columns, self.has_masks, self.is_over = self._child.call("step", actions)
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        streams, self.columns, self.has_masks, self.is_over = self._child.call("step", actions)
+        return streams
 
     def render(self) -> np.ndarray:
         frame = self._child.call("render")
@@ -121,8 +122,8 @@ class Served:
         return self._world.columns, self._world.has_masks, self._world.is_over
 
     def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        self._world.step(actions)
-        return self._world.columns, self._world.has_masks, self._world.is_over
+        streams = self._world.step(actions)
+        return streams, self._world.columns, self._world.has_masks, self._world.is_over
 
     def render(self) -> np.ndarray | str:
         """A frame, or why there is none."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -74,6 +74,10 @@ class World(ABC):
             return np.zeros((self.n_streams, self.actions.size), np.float32)
         everything = np.ones((self.n_streams, self.actions.mask_size), bool)
         return self.actions.first_legal(self.columns.get("action_mask", everything))
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        """The env's own, or a wrapper's, if it is in this process."""
+        return None
 
     def check(self) -> None:
         """Raise if a first step shows that the env breaks its API."""

@@ -1,6 +1,13 @@
 """What agents are built from. All of it keeps the tracing rules."""
 
-from rltrack.nn.config import Activation, ArchitectureConfig, Initialization, NetworkConfig, Sizes
+from rltrack.nn.config import (
+    Activation,
+    ArchitectureConfig,
+    DecayRate,
+    Initialization,
+    NetworkConfig,
+    Sizes,
+)
 from rltrack.nn.encoder import Encoder
 from rltrack.nn.encoders import CNN, Flat
 from rltrack.nn.functions import advantages, huber, masked, pick
@@ -8,6 +15,8 @@ from rltrack.nn.layers import Dropout, linear
 from rltrack.nn.networks import Network
 from rltrack.nn.optimizer import Optimizer
 from rltrack.nn.policies import Categorical, Gaussian, MultiCategorical, StochasticActor
+from rltrack.nn.recurrent import Recurrent
+from rltrack.nn.state_dependent import StateDependentActor, StateDependentConfig
 from rltrack.nn.targets import Every, Target
 
 __all__ = [
@@ -15,6 +24,7 @@ __all__ = [
     "Activation",
     "ArchitectureConfig",
     "Categorical",
+    "DecayRate",
     "Dropout",
     "Encoder",
     "Every",
@@ -25,7 +35,10 @@ __all__ = [
     "Network",
     "NetworkConfig",
     "Optimizer",
+    "Recurrent",
     "Sizes",
+    "StateDependentActor",
+    "StateDependentConfig",
     "StochasticActor",
     "Target",
     "advantages",

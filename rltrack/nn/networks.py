@@ -46,6 +46,7 @@ class Network(nn.Module):
         n_features = task.obs_size if encoder is None else encoder.n_out
         n_in = n_features + (task.action_size if takes_action else 0)
         sizes = [n_in, *(config.hidden if hidden is None else hidden)]
+        self.n_out = sizes[-1] if n_out is None else n_out
         self.layers = nn.Sequential()
         for before, after in pairwise(sizes):
             self.layers.extend([linear(before, after, config), _activation(after, config)])

@@ -89,6 +89,9 @@ class Agent(nn.Module, ABC):
     config: Any
     update_delay: int | None = None
     """If set, `delayed_update` follows every this-many-th `update`."""
+    memory_per_stream: int = 0
+    """If set, the core keeps so many numbers for each stream, zeroed as its episode starts. It
+    plays with `act_with_memory`, and gives `explore` a `memory`, which gives a `next_memory`."""
 
     def __init__(self, config: AgentConfig, task: Task) -> None:
         super().__init__()
@@ -100,6 +103,10 @@ class Agent(nn.Module, ABC):
     @abstractmethod
     def act(self, obs: Tensor) -> Tensor:
         """The best known action for each row of `obs`. This is the policy that is evaluated."""
+
+    def act_with_memory(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """As `act`, with the memory for the next step. With `uses_masks`, a `mask` may follow."""
+        return self.act(obs), memory
 
     def explore(self, obs: Tensor) -> dict[str, Tensor]:
         """The `action` to train with, before noise, and any extras that `update` will need."""

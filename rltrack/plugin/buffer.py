@@ -1,7 +1,8 @@
 """The base class of buffers."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from rltrack.plugin.options import Options
 from rltrack.plugin.saving import saves
 from rltrack.plugin.schedule import AgentConfig
 from rltrack.plugin.task import Arrays, Task
+
+
+class EnvAccess(NamedTuple):
+    method: Callable[[str], Callable[..., Any] | None]
+    """Finds a method of the env by name. A resume does not repeat calls: change nothing by them."""
+    shape_rewards: Callable[[np.ndarray], np.ndarray]
+    """Applies `env.clip_reward` and `env.reward_scale`, as stored rewards have had."""
 
 
 @saves("rng")
@@ -26,9 +34,14 @@ class Buffer(ABC):
     """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
     samples_rows: ClassVar[bool] = False
     """Whether the class that sets it has `sample_rows`, which gives its `sample` as `Rows`."""
+    keeps_sequences: ClassVar[bool] = False
+    """Whether it deals rollouts as the agent's `rows_in_sequence` asks."""
+    env_methods: ClassVar[tuple[str, ...]] = ()
+    """Methods that the env must have. If there are any, the core sets `env` before training."""
 
     config: Any
     agent_config: Any
+    env: EnvAccess
 
     def __init__(
         self, config: Options, agent_config: AgentConfig, task: Task, rng: np.random.Generator

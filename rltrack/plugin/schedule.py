@@ -27,3 +27,7 @@ class OnPolicyConfig(AgentConfig):
     n_steps: int = option(128, "Steps of each stream in a rollout", gt=0)
     n_epochs: int = option(1, "Passes over each rollout", gt=0)
     batch_size: int | None = option(None, "Transitions in each update; null takes them all", gt=0)
+
+    def rows_in_sequence(self) -> int:
+        """How many consecutive rows of the rollout stay together in a batch."""
+        return 1

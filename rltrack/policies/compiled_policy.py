@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from rltrack.config.schema import Component
@@ -24,11 +23,12 @@ class CompiledPolicy(Policy):
         self.engine = CompiledEngine([learner], notify=lambda _: None)
         self._padded: Arrays = {}
 
-    def _act(self, inputs: Arrays) -> np.ndarray:
+    def _act(self, inputs: Arrays) -> Arrays:
         self._padded = self._padded or {name: one.copy() for name, one in inputs.items()}
         if inputs.keys() != self._padded.keys():  # an env may give its first mask late
             return super()._act(inputs)
         count = len(inputs["obs"])
         for name, rows in inputs.items():
             self._padded[name][:count] = rows
-        return self.engine.call("act", [self._padded])[0]["action"][:count].copy()
+        [outputs] = self.engine.call("act", [self._padded])
+        return {name: rows[:count].copy() for name, rows in outputs.items()}

@@ -59,10 +59,15 @@ def _trace(policy: Standalone) -> ExportedProgram:
             f"use obs.shape[0], not len(obs). {describe(error):.300}"
         ) from error
     exported, batches = program.module(), map(policy.examples, (1, 7))
-    is_alike = all(torch.allclose(exported(*one), policy(*one), atol=1e-5) for one in batches)
+    is_alike = all(_are_close(exported(*one), policy(*one)) for one in batches)
     if not is_alike or policy.agent.random.generator.bit_generator.state != draws:
         raise InputError("The agent cannot be exported: its `act` is random, or keeps state.")
     return program
+
+
+def _are_close(first: Any, second: Any) -> bool:
+    pairs = zip(first, second, strict=True) if isinstance(first, tuple) else [(first, second)]
+    return all(torch.allclose(*pair, atol=1e-5) for pair in pairs)
 
 
 def _without_unused(program: ExportedProgram) -> torch.nn.Module:
@@ -78,7 +83,9 @@ def _save_onnx(program: ExportedProgram, policy: Standalone, path: Path) -> None
         converted = torch.onnx.export(
             program,
             input_names=[one.name for one in policy.inputs],
-            output_names=["action"],
+            output_names=["action", "next_memory"]
+            if policy.agent.memory_per_stream
+            else ["action"],
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:

@@ -31,6 +31,7 @@ class LoadedPolicy:
         agent, env = policy.snapshot["agent"]["name"], policy.snapshot["env"]["id"]
         self._about = f"{short_name(agent)} on {short_name(env)}"
         self._has_warned = False
+        self._memory: torch.Tensor | None = None
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
         """`action_mask` is for a policy that was trained with masks outside the observation."""
@@ -50,10 +51,17 @@ class LoadedPolicy:
             raise InputError("This policy was trained without action masks, and cannot obey one.")
         with torch.no_grad():
             batches = (torch.from_numpy(part[None] if is_single else part) for part in parts)
-            actions = self.module(*batches).numpy()
+            actions = self._act(*batches).numpy()
         if self.module.actions.branches:
             actions = actions.astype(self.action_space.dtype)
         return actions[0] if is_single else actions
+
+    def reset(self, rows: Any = None) -> None:
+        """Have a policy with memory forget its episode: in all rows of its batch, or in `rows`."""
+        if rows is None:
+            self._memory = None
+        elif self._memory is not None:
+            self._memory[torch.as_tensor(rows)] = 0
 
     def export(self, path: str | Path) -> None:
         """Write a .pt2 (torch.export) or .onnx file that acts alike without rltrack."""
@@ -62,6 +70,19 @@ class LoadedPolicy:
 
     def __repr__(self) -> str:
         return f"<Policy: {self._about}, at step {self.step:,}>"
+
+    def _act(self, *batches: torch.Tensor) -> torch.Tensor:
+        if not (size := self.module.agent.memory_per_stream):
+            return self.module(*batches)
+        if self._memory is None:
+            self._memory = torch.zeros(len(batches[0]), size)
+        elif len(self._memory) != len(batches[0]):
+            raise InputError(
+                f"This policy remembers {len(self._memory)} episodes, but was given "
+                f"{len(batches[0])} observations. Call its reset() first."
+            )
+        actions, self._memory = self.module(*batches, self._memory)
+        return actions
 
     def _mask(self, given: Any, rows: tuple[int, ...]) -> np.ndarray:
         shape = (*rows, self.module.actions.mask_size)

@@ -1,11 +1,11 @@
 """Playing episodes with a policy, to score it or to film it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,9 @@ from rltrack.envs.studio import STUDIO, FilmedWorld
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
 from rltrack.plugin.episode import Episode, named_for_logging
-
-Actor: TypeAlias = Callable[..., np.ndarray]
-"""From observations, and their action masks if the env has any, to actions."""
+from rltrack.policies.player import Actor, NotFiniteError, Player
 
 _MOST_WORLDS_AT_ONCE = 25
-
-
-class NotFiniteError(ArithmeticError):
-    """A seed has diverged."""
 
 
 class Played(NamedTuple):
@@ -82,23 +76,16 @@ def film_in(
     def frames() -> Iterator[np.ndarray]:
         for episode in episodes:
             world.reset(episode.seed)
+            player = Player(policy)
             for tick in range(episode.ticks):
                 if tick % stride == 0:
                     yield world.render()
-                world.step(_choose(policy, [world]))
+                player.step([world])
                 if world.is_over:
                     break
             yield world.render()
 
     write_video(path, frames(), max(world.fps / stride, 5))
-
-
-def _choose(policy: Actor, worlds: Sequence[World | FilmedWorld]) -> np.ndarray:
-    names = ["obs", "action_mask"] if any(world.has_masks for world in worlds) else ["obs"]
-    actions = policy(*(np.concatenate([one.columns[name] for one in worlds]) for name in names))
-    if not np.isfinite(actions).all():
-        raise NotFiniteError("an action in evaluation is not finite")
-    return actions
 
 
 def _play_vector(
@@ -109,8 +96,9 @@ def _play_vector(
     for start in range(0, len(seeds), world.n_streams):
         group, firsts = seeds[start : start + world.n_streams], dict[int, Episode]()
         world.reset(group[0])
+        player = Player(policy)
         for _ in range(max_steps):
-            world.step(_choose(policy, [world]))
+            player.step([world])
             firsts = {one.env: one for one in world.ended if one.env < len(group)} | firsts
             if len(firsts) == len(group):
                 break
@@ -127,12 +115,11 @@ def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> l
     lengths = {}
     for seed, world in worlds.items():
         world.reset(seed)
-    playing = dict(worlds)
+    playing, player = dict(worlds), Player(policy)
     for tick in count(1):
-        actions = _choose(policy, list(playing.values()))
-        by_world = actions.reshape(len(playing), -1, *actions.shape[1:])
-        for (seed, world), own in zip(list(playing.items()), by_world, strict=True):
-            for stream in world.step(own):
+        moved = player.step(list(playing.values()))
+        for (seed, world), streams in zip(list(playing.items()), moved, strict=True):
+            for stream in streams:
                 returns[seed][stream] += world.columns["reward"].item(stream)
             if world.is_over or tick >= (world.time_limit or max_steps):
                 lengths[seed] = tick

@@ -15,6 +15,8 @@ from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.secrets_file import read_secrets
 from rltrack.config.variables import Secrets, fill
+from rltrack.engines.eager import to_tensors
+from rltrack.engines.learner import choose
 from rltrack.envs.actions import Actions
 from rltrack.envs.masks import as_seen
 from rltrack.envs.normalization import Normalizer, standardize
@@ -74,20 +76,25 @@ class Policy:
     def actions(self) -> Actions:
         return Actions(space_from_data(self.snapshot["spaces"]["action"]))
 
-    def __call__(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        """`mask` is as the env gives it. A policy that was trained without masks ignores it."""
+    def __call__(
+        self, obs: np.ndarray, mask: np.ndarray | None = None, memory: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`mask` is as the env gives it, and ignored if training had none. `memory` is updated."""
         if self._moments:
             obs = standardize(obs, *self._moments)
         inputs = {"obs": obs}
         if mask is not None and self.agent.task.has_masks:
             inputs["action_mask"] = as_seen(mask, self.actions, self.agent.task)
-        action = self._act(inputs)
+        outputs = self._act(inputs if memory is None else inputs | {"memory": memory})
+        if memory is not None:
+            memory[:] = outputs["next_memory"]
+        action = outputs["action"]
         return action if self.agent.task.discrete else action.clip(-1, 1)
 
-    def _act(self, inputs: Arrays) -> np.ndarray:
+    def _act(self, inputs: Arrays) -> Arrays:
         with torch.no_grad():
-            tensors = (torch.from_numpy(one).to(self._device) for one in inputs.values())
-            return self.agent.act(*tensors).numpy(force=True)
+            outputs = choose(self.agent, to_tensors(inputs, self._device))
+        return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}
 
 
 def take_snapshot(

@@ -13,15 +13,21 @@ class ServedPolicy:
         self._module = torch.export.load(path, extra_files=extras).module()
         self._inputs = json.loads(extras["inputs.json"])
 
-    def predict(self, model_input: Any, params: Any = None) -> np.ndarray:
-        """An action for each row of an array or a frame, or of a mapping of inputs to arrays."""
+    def predict(self, model_input: Any, params: Any = None) -> np.ndarray | dict[str, np.ndarray]:
+        """An action for each row of an array or a frame, or of a mapping of inputs to arrays.
+
+        A policy with memory gives `action` and `next_memory`.
+        """
         is_named = len(self._inputs) > 1 or isinstance(model_input, dict)
         batches = [
             _batch(model_input[one["name"]] if is_named else model_input, one)
             for one in self._inputs
         ]
         with torch.no_grad():
-            return self._module(*batches).numpy()
+            outputs = self._module(*batches)
+        if isinstance(outputs, torch.Tensor):
+            return outputs.numpy()
+        return {"action": outputs[0].numpy(), "next_memory": outputs[1].numpy()}
 
 
 def _batch(rows: Any, expected: dict[str, Any]) -> torch.Tensor:

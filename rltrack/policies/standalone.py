@@ -13,7 +13,10 @@ from rltrack.policies.policy import Policy
 
 
 class Standalone(nn.Module):
-    """Takes a batch for each of `inputs`: the observation's parts, then any mask outside it."""
+    """Takes a batch for each of `inputs`: the observation's parts, any mask outside it, any memory.
+
+    It gives the actions, and with memory also that for the next step.
+    """
 
     mean: Tensor | None
     std: Tensor | None
@@ -32,12 +35,15 @@ class Standalone(nn.Module):
             self.inputs.append(mask)
         in_mask = self.inputs[-1:] if self.takes_mask else self.observations.leaves_of(str(part))
         self._mask_places = [self.inputs.index(one) for one in in_mask if has_masks]
+        if size := self.agent.memory_per_stream:
+            self.inputs.append(Leaf(spaces.Box(-1, 1, (size,)), ()))
+            self.inputs[-1].name = "memory"
         moments = policy.snapshot["moments"].get("obs", {})
         self.register_buffer("mean", moments.get("mean"))
         self.register_buffer("std", moments.get("std"))
         self.eval()
 
-    def forward(self, *parts: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         obs = self.observations.encode_batch(parts[: len(self.observations.leaves)], torch)
         if self.mean is not None:
             obs = standardize(obs.double(), self.mean, self.std)
@@ -45,7 +51,12 @@ class Standalone(nn.Module):
         joined = (
             [as_seen(torch.cat(masks, 1), self.actions, self.agent.task, torch)] if masks else []
         )
-        action = self.agent.act(obs, *joined)
+        if not self.agent.memory_per_stream:
+            return self._decode(self.agent.act(obs, *joined))
+        action, memory = self.agent.act_with_memory(obs, parts[-1], *joined)
+        return self._decode(action), memory
+
+    def _decode(self, action: Tensor) -> Tensor:
         if not self.agent.task.discrete:
             action = action.clamp(-1, 1)
         return self.actions.decode_batch(action, torch)

@@ -13,10 +13,12 @@ from rltrack.engines.learner import CLOCK, Learner
 from rltrack.envs.envs import Envs
 from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
+from rltrack.plugin.buffer import EnvAccess
 from rltrack.plugin.callback import Run
 from rltrack.plugin.episode import Episode
 from rltrack.plugin.rows import Rows, sampler_of
 from rltrack.plugin.task import Arrays
+from rltrack.policies.memory import Memory
 from rltrack.policies.policy import config_in_snapshot, take_snapshot
 from rltrack.seeding import Purpose, generator
 from rltrack.tracking.episodes import EpisodeLog
@@ -29,7 +31,7 @@ from rltrack.training.state import capture, restore
 _STATE = (
     *("step", "n_episodes", "n_updates", "stop_reason", "failure"),
     *("agent", "learner", "envs", "buffer", "noise", "normalizer", "warm_up_rng", "callbacks"),
-    *("episode_log", "evaluations", "best", "recent_metrics"),
+    *("episode_log", "evaluations", "best", "recent_metrics", "memory"),
 )
 
 
@@ -55,6 +57,10 @@ class Member(Run):
         self.envs = Envs(
             plan.config.env, generator(seed, Purpose.ENVS), expects_calls=bool(self.callbacks)
         )
+        if plan.buffer.env_methods:
+            self.buffer.env = EnvAccess(self.envs.method, self.normalizer.shape_rewards)
+        size = self.agent.memory_per_stream
+        self.memory = Memory(plan.task.n_streams, size) if size else None
         self.warm_up_rng = generator(seed, Purpose.WARM_UP)
         self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
         self._change_transitions = RowHooks.of(self.callbacks, "transitions")
@@ -72,6 +78,8 @@ class Member(Run):
         seen = {"obs": self.normalizer.observations(self.envs.obs)}
         if self.task.has_masks:
             seen["action_mask"] = self._action_mask()
+        if self.memory:
+            seen["memory"] = self.memory.rows
         return seen
 
     def act(self, choice: Arrays) -> list[Episode]:
@@ -79,9 +87,14 @@ class Member(Run):
         if not (decision := self._decide(choice)):
             self.check_finite("an action is not finite")
             return []
+        if self.memory:
+            decision["memory"] = self.memory.rows
         transitions, episodes = self.envs.step({"obs": self.envs.obs, **decision})
         if not transitions:
             return episodes
+        if self.memory:
+            has_ended = transitions["terminated"] | transitions["truncated"]
+            self.memory.advance(transitions["stream"], transitions["next_memory"], has_ended)
         self._store(transitions)
         self.step += len(transitions["stream"])
         self.is_running = self.is_running and self.step < self.total_steps
@@ -109,6 +122,12 @@ class Member(Run):
             batch.given[CLOCK] = clock
             return batch
         return {**batch, CLOCK: clock}
+
+    def cut_episodes(self) -> None:
+        """The envs are not where they were, as after an inexact resume."""
+        self.buffer.cut_episodes()
+        if self.memory:
+            self.memory.rows[:] = 0
 
     def check_finite(self, symptom: str | None = None) -> bool:
         """Fail if a loss or a weight is not finite, or if there is some other symptom."""
@@ -185,7 +204,7 @@ class Member(Run):
         if self.task.has_masks:
             masks = transitions["next_action_mask"]
             transitions["next_action_mask"] = as_seen(masks, self.plan.actions, self.task)
-        self.normalizer.shape_rewards(transitions)
+        transitions["reward"] = self.normalizer.shape_rewards(transitions["reward"])
         if self._change_transitions:
             transitions = self._change_transitions(transitions)
         # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.

@@ -33,6 +33,7 @@ def _member_from_format_1(seed: dict[str, Any]) -> dict[str, Any]:
         "n_episodes": parts["episodes"],
         "n_updates": parts["updates"],
         "stop_reason": None,
+        "memory": None,
         "agent": lane.pop("agent"),
         "learner": parts["lane"] | {"fields": lane},
         "warm_up_rng": parts["_warm_up_rng"],

@@ -57,6 +57,7 @@ class Plan:
             self.ignored = what_is_ignored(world, config, self.task, self.buffer)
             self.actions = world.actions
             self._shapes = world.observations.shape, world.actions.kind, world.actions.size
+            lacking = [name for name in self.buffer.env_methods if not world.method(name)]
             self.spaces = {
                 "observation": space_to_data(world.observations.space),
                 "action": space_to_data(world.actions.space),
@@ -71,6 +72,11 @@ class Plan:
         check_memory(self.needs, self.device, Load(len(config.seeds)))
         self._check_encoder()
         self.buffer.check(self.buffer_options, self.agent_options, self.task)
+        if lacking:
+            raise InputError(
+                f"The buffer {self._name('buffer')} needs the method {lacking[0]}, which "
+                f"{self.env_name} does not have."
+            )
         if config.env.normalize_obs and self.task.sees_images:
             raise InputError(
                 f"{self.env_name} shows images, which stay bytes until the network scales them. "
@@ -156,6 +162,16 @@ class Plan:
             raise InputError(
                 f"The agent {agent} is {'on' if on_policy else 'off'}-policy, and cannot learn "
                 f"from the buffer {self._name('buffer')}. Use one of: {fitting}."
+            )
+        if (
+            on_policy
+            and self.agent_options.rows_in_sequence() > 1
+            and not self.buffer.keeps_sequences
+        ):
+            fitting = _names("buffer", lambda other: other.keeps_sequences)
+            raise InputError(
+                f"An agent with memory learns from sequences, which the buffer "
+                f"{self._name('buffer')} does not keep. Use one of: {fitting}."
             )
         if not self.agent.accepts_noise(self.noise):
             fitting = _names(

@@ -7,37 +7,8 @@ import pytest
 import torch
 from torch import distributions
 
-from rltrack import Batch, Task
-from rltrack.plugin.registry import load_component
-
-N = 6
-
-
-def make(name, kind="continuous", **options):
-    torch.manual_seed(0)
-    agent_class = load_component("agent", name)
-    agent = agent_class(agent_class.Config(hidden=[8, 8], **options), Task((3,), kind, 2))
-    with torch.no_grad():  # so that a network mistaken for its target shows
-        for parameter in agent.parameters():
-            parameter += 0.3 * torch.randn_like(parameter)
-    return agent
-
-
-def batch_for(agent, **extras):
-    columns = {
-        "obs": torch.randn(N, 3),
-        "action": torch.arange(N) % 2 if agent.task.discrete else torch.rand(N, 2) * 2 - 1,
-        "reward": 3 * torch.randn(N),
-        "next_obs": torch.randn(N, 3),
-        "discount": torch.tensor([0.9, 0, 0.81, 0.9, 0, 0.9]),
-        "weight": torch.rand(N),
-    }
-    return Batch(**(columns | extras))
-
-
-def assert_metrics(update, wanted):
-    got = {key: update.metrics[key].item() for key in wanted}
-    assert got == pytest.approx({key: value.item() for key, value in wanted.items()}, rel=1e-4)
+from rltrack import Batch
+from support.agents import N, assert_metrics, batch_for, make
 
 
 @pytest.mark.parametrize("loss", ["huber", "squared"])
@@ -278,3 +249,28 @@ def test_the_autoregressive_actor_is_the_papers_gru():
         wanted.append(actor.head(h * actor.quantile.affine(c(level))).tanh())
     got = actor(obs[None], u[None, None], teacher[None, None])[0, 0]
     torch.testing.assert_close(got, torch.cat(wanted), atol=1e-4, rtol=0)
+
+
+def test_ppo_lowers_its_clip_range_with_the_run():
+    agent = make("ppo", "discrete", clip_range_decay=True, lr=1e-9)
+    batch = batch_for(agent, advantage=torch.randn(N), value_goal=torch.randn(N))
+    ratios = torch.tensor([1, 1.02, 1.07, 1.15, 0.85, 1.3])
+    batch.log_prob = agent.actor(batch.obs).log_prob(batch.action).detach() - ratios.log()
+    agent.clock.horizon.fill_(100)
+    for step, n_clipped in [(0, 1), (50, 3), (75, 4)]:
+        agent.clock.counts[0] = step
+        assert agent.update(batch).metrics["policy/clip_fraction"] == pytest.approx(n_clipped / N)
+
+
+def test_pqn_mixes_returns_until_an_episode_or_the_rollout_ends():
+    agent = make("pqn", "discrete", q_lambda=0.5)
+    agent.q.forward = lambda obs: torch.stack([obs, obs + 1000], -1)
+    rollout = Batch(
+        next_obs=torch.tensor([20.0, 99, 40, 100, 60]),
+        next_action_mask=torch.tensor([[True, False]] * 5),
+        reward=torch.tensor([1.0, 2, 3, 4, 5]),
+        discount=torch.tensor([0.5, 0, 0.5, 0.5, 0.5]),
+        episode_end=torch.tensor([False, True, False, True, True]),
+    )
+    wanted = [1 + 0.5 * (2 + 20) / 2, 2, 3 + 0.5 * (54 + 40) / 2, 4 + 0.5 * 100, 5 + 0.5 * 60]
+    assert agent.prepare(rollout)["goal"].tolist() == wanted

@@ -72,7 +72,7 @@ def test_every_mix_that_fits_trains(agent, buffer, noise):
 @pytest.mark.parametrize(
     ("agent", "env", "config", "complaint"),
     [
-        ("sac", "CartPole-v1", {}, "sac needs continuous actions.*a2c, ddqn, dqn, ppo"),
+        ("sac", "CartPole-v1", {}, "sac needs continuous actions.*a2c, ddqn, dqn, ppo, pqn"),
         ("dqn", "CartPole-v1", {"noise": "ou"}, "ou needs continuous actions.*epsilon, none"),
         ("dqn", "CartPole-v1", {"buffer": "rollout"}, "dqn is off-policy.*rollout.*uniform"),
         ("ppo", "CartPole-v1", {"buffer": "prioritized"}, "ppo is on-policy.*prioritized"),

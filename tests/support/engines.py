@@ -18,12 +18,17 @@ from support import plan_of
 DISCRETE, CONTINUOUS = "CartPole-v1", "support.engines:Glide"
 OFF_POLICY = {"hidden": [16, 16], "batch_size": 8, "learning_starts": 8}
 ON_POLICY = {"hidden": [16], "n_steps": 4}
+REMEMBERS = {"memory": "lstm", "memory_width": 8, "batch_size": 4, "clip_range_decay": True}
 CASES = {
     "dqn": ("dqn", DISCRETE, OFF_POLICY | {"double": True, "dueling": True}, "prioritized"),
     "ddpg": ("ddpg", CONTINUOUS, OFF_POLICY | {"optimizer": "rmsprop"}, "uniform"),
     "td3": ("td3", CONTINUOUS, OFF_POLICY | {"lr_decay": True}, "prioritized"),
     "sac": ("sac", CONTINUOUS, OFF_POLICY, "uniform"),
     "gac": ("gac", CONTINUOUS, OFF_POLICY | {"target_policy": "boltzmann"}, "uniform"),
+    "tqc": ("tqc", CONTINUOUS, OFF_POLICY | {"n_quantiles": 4, "use_sde": True}, "uniform"),
+    "crossq": ("crossq", CONTINUOUS, OFF_POLICY | {"norm_warmup": 3}, "uniform"),
+    "pqn": ("pqn", DISCRETE, ON_POLICY | {"batch_size": 4}, "rollout"),
+    "memory": ("ppo", CONTINUOUS, ON_POLICY | REMEMBERS | {"use_sde": True}, "rollout"),
     "a2c": ("a2c", DISCRETE, ON_POLICY, "rollout"),
     "ppo": ("ppo", CONTINUOUS, ON_POLICY | {"batch_size": 2, "n_epochs": 1}, "rollout"),
 }

@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
@@ -25,6 +26,7 @@ NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True}
 SHORT = {"env.kwargs.max_episode_steps": 45}
 PRIORITIZED = {"buffer": {"name": "prioritized", "n_step": 3, "capacity": 120}}
 CURIOUS = {"callbacks": ["support.callbacks:Curious"]}
+BIT_FLIP = f"{Path(__file__).parents[2]}/examples/bit_flip.py:BitFlip"
 CASES = {
     "dqn": ("dqn", "CartPole-v1", REPLAY | PRIORITIZED | {"seeds": "0-1", "env.n_envs": 2}),
     "ddqn": ("ddqn", "LunarLander-v3", REPLAY | SHORT | {"noise.episode_decay": 0.8}),
@@ -34,6 +36,9 @@ CASES = {
     "gac": ("gac", "InvertedPendulum-v5", REPLAY | {"agent.actor_samples": 2}),
     "a2c": ("a2c", "CartPole-v1", SMALL | {"noise": "epsilon", "env.n_envs": 3}),
     "ppo": ("ppo", "Hopper-v5", SMALL | NORMALIZED | {"agent.n_steps": 36, "agent.batch_size": 12}),
+    "crossq": ("crossq", "Pendulum-v1", REPLAY | {"agent.use_sde": True, "agent.norm_warmup": 60}),
+    "memory": ("a2c", "CartPole-v1", SMALL | {"agent.memory": "gru", "env.n_envs": 2}),
+    "her": ("dqn", BIT_FLIP, REPLAY | {"buffer": {"name": "her", "capacity": 120}}),
     "callback": ("dqn", "CartPole-v1", REPLAY | CURIOUS | {"seeds": "0-1"}),
     "plugin": (
         "support.plugins:PlainAgent",

@@ -1,15 +1,21 @@
-"""What A2C and PPO share: everything but the loss."""
+"""What A2C and PPO share: everything but the policy's loss."""
+
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from rltrack import Agent, Batch, OnPolicyConfig, Task, option
+from rltrack import Agent, Batch, OnPolicyConfig, Task, Update, option
 from rltrack.nn import (
     Activation,
     ArchitectureConfig,
     Initialization,
     Network,
     Optimizer,
+    Recurrent,
+    StateDependentActor,
+    StateDependentConfig,
     StochasticActor,
     advantages,
 )
@@ -22,7 +28,7 @@ class PolicyGradient(Agent):
     uses_masks = True
     uses_branches = True
 
-    class Config(ArchitectureConfig, OnPolicyConfig):
+    class Config(StateDependentConfig, ArchitectureConfig, OnPolicyConfig):
         lr: float = option(7e-4, "Learning rate", gt=0, search="log(1e-4, 5e-3)")
         gae_lambda: float = option(1.0, "GAE's λ; 1 gives plain n-step returns", ge=0, le=1)
         value_coef: float = option(0.5, "Weight of the value loss", ge=0)
@@ -34,38 +40,127 @@ class PolicyGradient(Agent):
         activation: Activation = option("tanh", "Follows each hidden layer")
         init: Initialization = option("orthogonal", "How weights start")
         max_grad_norm: float | None = option(0.5, "Cap on the gradient's norm", gt=0)
+        memory: Literal["none", "gru", "lstm"] = option("none", "What remembers the episode")
+        memory_width: int = option(64, "Features that it gives", gt=0, le=2**14)
+        sequence_length: int = option(
+            16, "Steps that its gradient reaches back, up to `n_steps`", gt=0, le=1024
+        )
+
+        def rows_in_sequence(self) -> int:
+            return 1 if self.memory == "none" else min(self.sequence_length, self.n_steps)
 
     config: Config
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
-        self.actor = StochasticActor(task, config, config.log_std_init)
+        self.recurrent = None
+        if config.memory != "none":
+            self.recurrent = Recurrent(task, config, config.memory, config.memory_width)
+            self.memory_per_stream = self.recurrent.memory_size
+            task = replace(task, obs_shape=(config.memory_width,), image_parts=(), part_shapes=())
+            config = config.model_copy(update={"encoder": None})
+        self.actor = _new_actor(task, config)
         self.critic = Network(task, 1, config)
         self.optimizer = Optimizer(self.parameters(), config.lr, config, self.clock)
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.actor(obs, mask).mode()
+        if self.recurrent:
+            blank = torch.zeros(obs.shape[0], self.memory_per_stream, device=obs.device)
+            return self.act_with_memory(obs, blank, mask)[0]
+        return self.policy(obs, mask).mode()
 
-    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        policy = self.actor(obs, mask)
-        action = policy.sample(self.random)
-        return {"action": action, "unclipped": action, "log_prob": policy.log_prob(action)}
+    def act_with_memory(
+        self, obs: Tensor, memory: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        assert self.recurrent
+        seen, memory = self.recurrent(obs, memory)
+        return self.policy(seen, mask).mode(), memory
+
+    def explore(
+        self, obs: Tensor, mask: Tensor | None = None, memory: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        extras = {}
+        if self.recurrent:
+            obs, extras["next_memory"] = self.recurrent(obs, memory)
+        if isinstance(self.actor, StateDependentActor):
+            action, policy = self.actor.explore(obs, self.random)
+        else:
+            policy = self.actor(obs, mask)
+            action = policy.sample(self.random)
+        return {
+            "action": action,
+            "unclipped": action,
+            "log_prob": policy.log_prob(action),
+            **extras,
+        }
 
     def prepare(self, rollout: Batch) -> dict[str, Tensor]:
-        value = self.value(rollout.obs)
-        td_error = rollout.reward + rollout.discount * self.value(rollout.next_obs) - value
+        if isinstance(self.actor, StateDependentActor):
+            self.actor.expire()
+        seen, seen_next = rollout.obs, rollout.next_obs
+        if self.recurrent:
+            seen = rollout.next_memory[:, : self.recurrent.width]
+            seen_next, _ = self.recurrent(seen_next, rollout.next_memory)
+        value = self.value(seen)
+        td_error = rollout.reward + rollout.discount * self.value(seen_next) - value
         decay = torch.where(rollout.episode_end, 0.0, rollout.discount * self.config.gae_lambda)
         advantage = advantages(td_error, decay)
         return {"advantage": advantage, "value_goal": value + advantage}
 
-    def value(self, obs: Tensor) -> Tensor:
-        return self.critic(obs).squeeze(-1)
+    def policy(self, seen: Tensor, mask: Tensor | None) -> Any:
+        """`seen` is observations, or with memory their features."""
+        return self.actor(seen) if mask is None else self.actor(seen, mask)
 
-    def action_of(self, batch: Batch) -> Tensor:
-        """The action whose probability counts: clipping is part of the env, not of the policy."""
-        return batch.action if self.task.discrete else batch.unclipped
+    def value(self, seen: Tensor) -> Tensor:
+        return self.critic(seen).squeeze(-1)
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-probability of each row's action, the mean entropy, and each row's value."""
+        seen = batch.obs
+        if self.recurrent:
+            length = self.config.rows_in_sequence()
+            seen = self.recurrent.unroll(seen, batch.memory, batch.episode_end, length)
+        policy, value = self.policy(seen, getattr(batch, "action_mask", None)), self.value(seen)
+        # Clipping is part of the env, not of the policy.
+        action = batch.action if self.task.discrete else batch.unclipped
+        return policy.log_prob(action), policy.entropy().mean(), value
 
     def advantage_of(self, batch: Batch) -> Tensor:
         if not self.config.normalize_advantage or len(batch.advantage) == 1:
             return batch.advantage
         return (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
+
+    def descend(
+        self, batch: Batch, policy_loss: Tensor, entropy: Tensor, value: Tensor, **more: Tensor
+    ) -> Update:
+        """Take a step on all three losses. `more` are metrics of the policy."""
+        value_loss = (batch.value_goal - value).square().mean()
+        self.optimizer.minimize(
+            policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
+        )
+        unexplained = _variance(batch.advantage) / _variance(batch.value_goal).clamp(min=1e-8)
+        metrics = {
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "loss/entropy": -entropy,
+            "value/v": value.mean(),
+            "value/explained_variance": (1 - unexplained).clamp(min=-1),
+        }
+        return Update(metrics | {f"policy/{name}": one for name, one in more.items()})
+
+
+def _new_actor(task: Task, config: PolicyGradient.Config) -> StochasticActor | StateDependentActor:
+    if not config.use_sde:
+        return StochasticActor(task, config, config.log_std_init)
+    return StateDependentActor(
+        task,
+        config,
+        config.log_std_init,
+        config.sde_sample_freq,
+        output_gain=0.01,
+        spread_shapes_features=False,
+    )
+
+
+def _variance(values: Tensor) -> Tensor:
+    return (values - values.mean()).square().mean()

@@ -1,4 +1,5 @@
 import torch
+from torch import Tensor
 
 from rltrack import Batch, Update, option
 from rltrack_builtin.agents.policy_gradient import PolicyGradient
@@ -12,6 +13,7 @@ class PPO(PolicyGradient):
         clip_range: float = option(
             0.2, "How far the probability ratio may leave 1", gt=0, search="uniform(0.1, 0.3)"
         )
+        clip_range_decay: bool = option(False, "Lower it linearly to zero over the run")
         n_steps: int = option(2048, "Steps of each stream in a rollout", gt=0)
         n_epochs: int = option(10, "Passes over each rollout", gt=0, search="int(3, 12)")
         batch_size: int | None = option(
@@ -26,25 +28,13 @@ class PPO(PolicyGradient):
     config: Config
 
     def update(self, batch: Batch) -> Update:
-        mask = getattr(batch, "action_mask", None)
-        policy, value = self.actor(batch.obs, mask), self.value(batch.obs)
-        log_ratio = policy.log_prob(self.action_of(batch)) - batch.log_prob
-        ratio = log_ratio.exp()
-        clipped = ratio.clamp(1 - self.config.clip_range, 1 + self.config.clip_range)
-        advantage = self.advantage_of(batch)
-
-        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
-        value_loss = (batch.value_goal - value).square().mean()
-        entropy = policy.entropy().mean()
-        self.optimizer.minimize(
-            policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
-        )
-        return Update(
-            {
-                "loss/policy": policy_loss,
-                "loss/value": value_loss,
-                "loss/entropy": -entropy,
-                "value/v": value.mean(),
-                "policy/kl": (ratio - 1 - log_ratio).mean(),
-            }
-        )
+        log_prob, entropy, value = self.assess(batch)
+        log_ratio = log_prob - batch.log_prob
+        ratio, advantage = log_ratio.exp(), self.advantage_of(batch)
+        bound: Tensor | float = self.config.clip_range
+        if self.config.clip_range_decay:
+            bound = bound * (1 - self.clock.progress)
+        clipped = ratio.clamp(1 - bound, 1 + bound)  # type: ignore[arg-type]
+        loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
+        kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
+        return self.descend(batch, loss, entropy, value, kl=kl, clip_fraction=clip_fraction)

@@ -10,6 +10,7 @@ class Rollout(Buffer):
     on_policy = True
     uses_masks = True
     samples_rows = True
+    keeps_sequences = True
 
     agent_config: OnPolicyConfig
 
@@ -30,6 +31,12 @@ class Rollout(Buffer):
             raise InputError(
                 f"agent.batch_size ({batch_size}) is larger than a rollout, which has {size} "
                 "transitions. Lower it, or raise agent.n_steps or env.n_envs."
+            )
+        length = agent_config.rows_in_sequence()
+        if agent_config.n_steps % length or (batch_size or size) % length:
+            raise InputError(
+                f"agent.n_steps ({agent_config.n_steps}) and agent.batch_size ({batch_size}) "
+                f"should be multiples of agent.sequence_length ({length})."
             )
 
     @classmethod
@@ -95,8 +102,11 @@ class Rollout(Buffer):
         # Batches keep one shape, so each epoch leaves out a random remainder.
         batch_size = self.agent_config.batch_size or self.size
         used = self.size - self.size % batch_size
+        sequences = np.arange(self.size).reshape(-1, self.agent_config.rows_in_sequence())
         return [
             rows
             for _ in range(self.agent_config.n_epochs)
-            for rows in self.rng.permutation(self.size)[:used].reshape(-1, batch_size)
+            for rows in sequences[self.rng.permutation(len(sequences))]
+            .ravel()[:used]
+            .reshape(-1, batch_size)
         ]

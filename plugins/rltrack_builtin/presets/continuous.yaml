@@ -1,4 +1,4 @@
-- agents: [ddpg, td3, sac]
+- agents: [ddpg, td3, sac, tqc]
   envs: [Pendulum-v1]
   measured: true
   config:
@@ -8,7 +8,31 @@
     noise: {sigma: 0.1}
     eval: {every: 2000}
 
-- agents: [ddpg, td3, sac]
+- agents: [sac]
+  envs: [MountainCarContinuous-v0]
+  measured: true
+  config: &smooth
+    steps: 50k
+    agent:
+      use_sde: true
+      log_std_init: -3
+      gamma: 0.9999
+      ent_coef: 0.1
+      learn_ent_coef: false
+      actor_lr: 3e-4
+      critic_lr: 3e-4
+      tau: 0.01
+      batch_size: 256
+      train_freq: 32
+      gradient_steps: 32
+      learning_starts: 0
+    buffer: {capacity: 50k}
+
+- agents: [tqc]
+  envs: [MountainCarContinuous-v0]
+  config: *smooth
+
+- agents: [ddpg, td3]
   envs: [MountainCarContinuous-v0]
   config:
     steps: 100k
@@ -33,7 +57,7 @@
     eval: {every: 20k}
 
 # Its observations are pixels, which cannot be normalized, and take 28 KB each.
-- agents: [ddpg, td3, sac]
+- agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.box2d.car_racing:*]
   config:
     steps: 1M
@@ -43,11 +67,11 @@
     eval: {every: 50k, episodes: 5, test_episodes: 10}
     checkpoint: {every: 50k}
 
-- agents: [ddpg, td3, sac]
+- agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.box2d.*]
   config: *box2d
 
-- agents: [ddpg, td3, sac]
+- agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.mujoco.*]
   config:
     steps: 1M

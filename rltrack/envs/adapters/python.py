@@ -132,12 +132,12 @@ class PythonAdapter(World):
     def _ask_for_mask(self, stream: int) -> Any:
         return self._mask_method()
 
-    def _find_method(self, name: str) -> Any:
+    def method(self, name: str) -> Callable[..., Any] | None:
         found = (getattr(layer, name, None) for layer in self._layers())
         return next(filter(callable, found), None)
 
     def _method(self, name: str) -> Any:
-        if method := self._find_method(name):
+        if method := self.method(name):
             return method
         kind = type(self._env.unwrapped)
         public = [
@@ -152,7 +152,7 @@ class PythonAdapter(World):
             calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
             self.call(calls)
         self._is_used = True
-        self._mask_method = self._find_method(METHOD) if self.masks.is_on else None
+        self._mask_method = self.method(METHOD) if self.masks.is_on else None
         try:
             result = self._env.reset(seed=seed)
         except TypeError as error:

@@ -131,9 +131,9 @@ class VectorAdapter(PythonAdapter):
             layer = layer.env
         yield layer
 
-    def _find_method(self, name: str) -> Any:
+    def method(self, name: str) -> Any:
         """That of the vector env, or else of each of its copies."""
-        inner, own = self._env.unwrapped, super()._find_method(name)
+        inner, own = self._env.unwrapped, super().method(name)
         if own or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
             return own
         if all(inner.call("has_wrapper_attr", name)):

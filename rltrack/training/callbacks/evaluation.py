@@ -6,7 +6,8 @@ from typing import Any
 
 from rltrack.plugin.callback import Observer
 from rltrack.plugin.episode import Episode
-from rltrack.policies.playing import NotFiniteError, Played, info_metrics
+from rltrack.policies.player import NotFiniteError
+from rltrack.policies.playing import Played, info_metrics
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.training.evaluator import Evaluator
 from rltrack.training.group import Group

@@ -77,7 +77,7 @@ class RestoreGroup(Observer[Group]):
         ]
         if astray := [member for member in group.members if not member.envs.replayed_exactly]:
             for member in astray:
-                member.buffer.cut_episodes()
+                member.cut_episodes()
             changes.append("the env did not replay its episode")
         if changes:
             _warn_inexact(group, changes)
