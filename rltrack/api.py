@@ -8,6 +8,7 @@ from typing import Any, cast
 from rltrack.analysis.results import Result, RunResult, StudyResult, SweepResult, read_result
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
+from rltrack.config.zoo.entries import with_zoo
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.objects import objects_in
@@ -22,6 +23,7 @@ def train(
     *target: Any,
     like: str | None = None,
     fork: str | None = None,
+    from_zoo: str | Path | None = None,
     stored_code: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
@@ -33,11 +35,11 @@ def train(
     A class or a function may stand wherever its name could, and any object in the env's arguments.
 
     `like` takes another run's config, and `fork` its whole state too. `stored_code` runs on its
-    code as it was, and `objects` are as for `resume`.
+    code as it was, and `objects` are as for `resume`. `from_zoo` is a file of RL Baselines3 Zoo.
     """
     if target and (like or fork):
         raise InputError("Give like or fork, or an agent and an env, or a file; not two of them.")
-    place, given = Home(home), _settings(target, config)
+    place, given = Home(home), with_zoo(_settings(target, config), from_zoo)
     chosen = origin(given, place, like=like, fork=fork, stored_code=stored_code, objects=objects)
     with chosen as (settings, create):
         name = create(runs.check_run(settings, place), runs.given_name(settings), place)

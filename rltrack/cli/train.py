@@ -15,10 +15,17 @@ from rltrack.store.home import Home
 @click.option("--from-study", type=RUN, metavar="NAME", help="Train the winner of a study.")
 @click.option("--like", type=RUN, metavar="NAME", help="Train a run's config again, from step 0.")
 @click.option("--fork", type=RUN, metavar="NAME", help="Go on from a run's whole state.")
+@click.option(
+    "--from-zoo",
+    type=click.Path(),
+    metavar="FILE",
+    help="Take the env's entry in a file of RL Baselines3 Zoo.",
+)
 @stored_code_flag
 def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
     from rltrack.config.settings import from_arguments, latest
+    from rltrack.config.zoo.entries import with_zoo
     from rltrack.training import launch
     from rltrack.training.origins import origin
 
@@ -28,9 +35,10 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
         raise InputError(
             "Give --from-study, --like, --fork, an agent and an env, or a file; not two of them."
         )
+    zoo_file = flags.pop("from_zoo")
     arguments = [str(_best_config(from_study, home))] if from_study else target
     given = with_flags([] if has_source else from_arguments(arguments), flags | {"logger": ()})
-    with origin(given, home, **source) as (settings, create):
+    with origin(with_zoo(given, zoo_file), home, **source) as (settings, create):
         settings = with_flags(settings, {"callback": (), "logger": flags["logger"]})  # one more
         config = launch.check_run(settings, home)
         if latest(settings, "tune"):
