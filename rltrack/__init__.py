@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rltrack.notebook.syncing import sync
     from rltrack.notebook.unpacking import import_
     from rltrack.plugin.agent import Agent, Batch, Update
+    from rltrack.plugin.baselines import Baseline
     from rltrack.plugin.buffer import Buffer
     from rltrack.plugin.callback import Callback, Run
     from rltrack.plugin.episode import Episode
@@ -68,6 +69,7 @@ _EXPORTS = {
     "notebook.syncing": ["sync"],
     "notebook.unpacking": ["import_"],
     "plugin.agent": ["Agent", "Batch", "Update"],
+    "plugin.baselines": ["Baseline"],
     "plugin.buffer": ["Buffer"],
     "plugin.callback": ["Callback", "Run"],
     "plugin.episode": ["Episode"],
@@ -100,6 +102,7 @@ _EXPORTS = {
 __all__ = [
     "Agent",
     "Arrays",
+    "Baseline",
     "Batch",
     "Buffer",
     "Callback",

@@ -12,7 +12,7 @@ from rltrack.config.zoo.entries import with_zoo
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.objects import objects_in
-from rltrack.policies.stored_code import ON_STORED_CODE, code_in
+from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.training import launch as runs
@@ -141,6 +141,7 @@ def resume(
     stored_code = stored_code or manifest.get(ON_STORED_CODE, False)
     with (
         code_in(place.find(name), place, stored=stored_code),
+        working_folder_of(place.find(name)),
         names_as_held(manifest.get("plugins")),
     ):
         go_on()

@@ -1,12 +1,14 @@
 """Ctrl-C, SIGTERM and SIGHUP, put off until the work can stop cleanly."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _requested = False
 _may_wait = False
+_masks_before_forks: dict[int, Iterable[int]] = {}
 
 
 def requested() -> bool:
@@ -59,3 +61,28 @@ def _handle_hangup(*_: object) -> None:
     # A closing terminal sends one through the shell and one of its own, which is not impatience.
     if not _requested:
         _handle()
+
+
+def _before_fork() -> None:
+    """A signal that reached the child before its handlers were reset would be lost."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    _masks_before_forks[threading.get_ident()] = mask
+
+
+def _after_fork() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _masks_before_forks.pop(threading.get_ident()))
+
+
+def _in_forked_child() -> None:
+    """An env's helper must die of SIGTERM. Ctrl-C is ours to handle, at a checkpoint."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) in (_handle, _handle_hangup):
+            signal.set_wakeup_fd(-1)
+            signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else signal.SIG_DFL)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
+    )

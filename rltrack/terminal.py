@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 
 @contextmanager
@@ -20,6 +20,15 @@ def may_close() -> Iterator[None]:
 def allow_closing() -> None:
     """For the rest of a process of our own, which shares the terminal but gets no SIGHUP."""
     sys.stdout, sys.stderr = (one and _Forgiving(one) for one in (sys.stdout, sys.stderr))
+
+
+def reserve_stdout() -> TextIO:
+    """A stream to the real stdout. What native code prints from now on goes to stderr."""
+    if getattr(sys.stdout, "_stream", sys.stdout) is not sys.__stdout__:
+        return sys.stdout
+    own = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return cast(TextIO, _Forgiving(own))
 
 
 class _Forgiving:

@@ -16,6 +16,7 @@ def rltrack_agents() -> dict[str, str]:
         "gac": "rltrack_builtin.agents.gac:GAC",
         "ppo": "rltrack_builtin.agents.ppo:PPO",
         "pqn": "rltrack_builtin.agents.pqn:PQN",
+        "random": "rltrack_builtin.agents.random:RandomPolicy",
         "sac": "rltrack_builtin.agents.sac:SAC",
         "td3": "rltrack_builtin.agents.td3:TD3",
         "tqc": "rltrack_builtin.agents.tqc:TQC",

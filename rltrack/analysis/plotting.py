@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from rltrack.analysis.sources import Source
@@ -75,6 +76,9 @@ def make_panels(
         hint = suggest(metric, known) if metric and metric not in known else ""
         raise InputError(" ".join(["There is nothing to plot.", *notes[-3:], hint]))
 
+    for source in filter(lambda source: source.is_baseline and source.env in curves, sources):
+        curves[source.env] = _with_level_line(curves[source.env], source.label)
+
     is_return = metric is None or metric.endswith(("_return", "return_mean"))
     thresholds = {s.env: s.threshold for s in sources if s.threshold is not None and is_return}
 
@@ -89,6 +93,17 @@ def make_panels(
         Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env))
         for env, own in curves.items()
     ], notes
+
+
+def _with_level_line(curves: list[Curve], label: str) -> list[Curve]:
+    """A baseline's curve is only noise around its mean, which is drawn across the panel."""
+    ends, no_band = np.array([0, max(curve.x[-1] for curve in curves)]), np.full(2, np.nan)
+    return [
+        Curve(label, ends, np.full(2, one.value.mean()), no_band, no_band)
+        if one.label == label
+        else one
+        for one in curves
+    ]
 
 
 def _fitted_window(sources: Sequence[Source], env: str, x: Axis, limit: float | None) -> int:

@@ -67,6 +67,10 @@ class Source:
         return self.env_name or self.env_id
 
     @property
+    def is_baseline(self) -> bool:
+        return all(seed.run and seed.run.summary.get("is_baseline") for seed in self.seeds)
+
+    @property
     def was_trained_here(self) -> bool:
         """If so, its params say all there is to say about its env."""
         return all(seed.run and ORIGIN not in seed.run.info.tags for seed in self.seeds)
@@ -101,6 +105,8 @@ def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
         own = Seed(seed.info.name, files_of(path), log.episodes, seed.summary, seed)
         parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
+    troubles = {kind: text for one in kept for kind, text in one.summary.get("health", {}).items()}
+    notes += [f"In {run.info.name}, {text}" for text in troubles.values()]
     return _pool(_guess_unknown_envs(parts, notes), notes)
 
 

@@ -43,7 +43,7 @@ class Command(click.Command):
         as_json = ctx.meta["json"] = ctx.params.pop("as_json")
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)
         ctx.meta["debug"] = debug
-        ctx.meta["stdout"] = sys.stdout
+        ctx.meta["stdout"] = terminal.reserve_stdout() if as_json else sys.stdout
         crashes.show()
         try:
             with redirect_stdout(PrintableStream(sys.stderr)):  # an env's prints are no result

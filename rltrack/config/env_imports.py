@@ -91,7 +91,7 @@ def _work_without_a_screen() -> None:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # highway-env draws nothing on dummy
         for backend, library in (("osmesa", "OSMesa"), ("egl", "EGL")):
             if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = backend

@@ -11,6 +11,10 @@ from rltrack.plugin.references import UNITY, is_reference
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
+_PACKAGES = {
+    **dict.fromkeys(["minigrid", "babyai"], "minigrid"),
+    **dict.fromkeys(["highway", "merge", "roundabout", "parking", "intersection"], "highway_env"),
+}
 _PETTINGZOO_FACTORIES = ("parallel_env", "env", "raw_env")
 
 
@@ -37,6 +41,8 @@ def find_spec(name: str) -> "EnvSpec | None":
     stem = env_id.lower().rpartition("-v")[0] or env_id.lower()
     versions = sorted(spec.id for key, spec in specs.items() if key.rpartition("-v")[0] == stem)
     hint = f"Did you mean {versions[-1]!r}?" if versions else suggest(env_id, gymnasium.registry)
+    if package := _PACKAGES.get(env_id.lower().partition("-")[0]):
+        hint = hint if source else f"Name the package that registers it: {package}:{env_id}."
     fallback = "Give a Gymnasium id, package.module:Factory, ./file.py:Factory or unity:PATH."
     raise InputError(f"There is no env {env_id!r}. {hint or fallback}")
 

@@ -121,7 +121,8 @@ def _matched(needed: list[str], given: Objects | None) -> dict[str, Any]:
 def _component(value: Any, key: str) -> Any:
     if isinstance(value, partial) and not value.args and not key.endswith(".name"):
         return as_text({"name": value.func, **value.keywords}, key)
-    if not isinstance(value, type):
+    is_policy = key in ("agent", "agent.name") and inspect.isfunction(value)
+    if not (isinstance(value, type) or is_policy):
         raise InputError(
             f"{key} takes a class, not {_what(value)}: rltrack reads its Config, and makes one for "
             'each seed. Give options beside it, as in {"name": Mine, "lr": 0.01}.'

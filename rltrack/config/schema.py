@@ -16,7 +16,7 @@ from pydantic import (
 
 from rltrack.config.concealing import Storable
 from rltrack.config.env_imports import folders_of
-from rltrack.config.parsers import parse_seeds
+from rltrack.config.parsers import parse_duration, parse_seeds
 from rltrack.config.settings import ENCODER, callback_key
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, leaves, remember_secrets
@@ -86,6 +86,9 @@ class EnvConfig(Options):
     n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
     subprocesses: bool = option(False, "Step each copy in a process of its own")
     exclusive: bool | None = option(None, "Only one instance may exist at a time; null finds out")
+    step_timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
+        None, "Fail if a step or a reset takes longer, such as 10m"
+    )
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
     normalize_obs: bool = option(False, "Standardize observations by their running statistics")
@@ -187,6 +190,7 @@ class RunConfig(Storable):
     noise: Component
     loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
     callbacks: list[Component] = option([], "What watches or steers each seed, in order")
+    health: bool = option(True, "Say why a run is not learning, where that can be told")
     steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)
     horizon: int | None = option(
         None, "Steps over which schedules decay; null is `steps`", gt=0, le=10**12

@@ -57,6 +57,11 @@ class Envs:
         return self._obs
 
     @property
+    def latest_obs(self) -> np.ndarray:
+        """To look at. Unlike `obs`, it starts no episode."""
+        return self._columns["obs"]
+
+    @property
     def action_mask(self) -> np.ndarray:
         """What each stream may do, once `obs` has been read. Later steps do not change it."""
         return self._columns["action_mask"].copy()

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Iterable
 from types import FrameType
 
 from rltrack.errors import RunFailedError, describe
@@ -15,20 +16,28 @@ class EnvError(RunFailedError):
     pass
 
 
+class HungError(BaseException):
+    """Raised inside an env that hangs, past its own `except Exception`."""
+
+
 def explain_failure(error: BaseException, env: object = None) -> str:
     """The error, and the line of the env's own code behind it, rather than one deep in NumPy."""
     if isinstance(error, BadOutputError):
         return str(error)
     what = f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else None
-    places = [
-        one for one in traceback.walk_tb(error.__traceback__) if _package(one[0]) != "rltrack"
-    ]
+    place = place_of(traceback.walk_tb(error.__traceback__), env)
+    return f"{what or describe(error)}{place}" if place else describe(error)
+
+
+def place_of(calls: Iterable[tuple[FrameType, int]], env: object = None) -> str:
+    """Such as ` (env.py, line 7)`, from calls that run from the outermost in."""
+    places = [one for one in calls if _package(one[0]) != "rltrack"]
     if not places:
-        return describe(error)
+        return ""
     package = type(env).__module__.partition(".")[0]
     own = [one for one in places if _package(one[0]) == package or not _is_library(one[0])]
     frame, line = (own or places)[-1]
-    return f"{what or describe(error)} ({frame.f_code.co_filename}, line {line})"
+    return f" ({frame.f_code.co_filename}, line {line})"
 
 
 def _package(frame: FrameType) -> str:

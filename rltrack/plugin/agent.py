@@ -85,6 +85,8 @@ class Agent(nn.Module, ABC):
     """Whether `act` and `explore` take a second argument, `mask`, where the env has masks."""
     uses_branches: ClassVar[bool] = False
     """Whether it chooses in each of `task.action_branches`, not among their combinations."""
+    is_baseline: ClassVar[bool] = False
+    """Whether it learns nothing. See `Baseline`."""
 
     config: Any
     update_delay: int | None = None

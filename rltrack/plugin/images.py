@@ -18,5 +18,13 @@ def channels_first(images: Any) -> Any:
     return images.reshape(-1, *channels_first_shape(shape))
 
 
+def in_layout(image: Any, shape: tuple[int, ...]) -> Any:
+    """One image from `channels_first`, back in the env's own `shape`."""
+    if not _has_channels_last(shape):
+        return image.reshape(shape)
+    planes = image.reshape(*shape[:-3], shape[-1], *shape[-3:-1])
+    return planes.swapaxes(-3, -2).swapaxes(-2, -1)
+
+
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] < min(shape[-3:-1])

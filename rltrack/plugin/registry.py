@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
 import pluggy
@@ -215,6 +216,10 @@ def load_component(kind: ComponentKind, name: str) -> Any:
     """The class that a registered name or a reference stands for."""
     target = name if is_reference(name) else registry().find(kind, name).target
     found = load_reference(target) if isinstance(target, str) else target
+    if kind == "agent" and isinstance(found, FunctionType):
+        from rltrack.plugin.baselines import fixed_policy  # it imports torch
+
+        return fixed_policy(found)
     if not _is_a(kind, found):
         base = "nn.Encoder" if kind == "encoder" else kind.title()
         raise InputError(f"{name} is not a subclass of rltrack.{base}.")

@@ -1,6 +1,6 @@
 """What components are told about the problem they face."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -54,6 +54,9 @@ class Task:
     MultiBinary action. An action is then an index for each, and `action_size` is their sum."""
     has_masks: bool = False
     """For an agent with `uses_masks`, whether it is given `action_size` booleans with each row."""
+    observation_space: Any = field(default=None, compare=False, repr=False)
+    action_space: Any = field(default=None, compare=False, repr=False)
+    """The env's own Gymnasium spaces."""
 
     @property
     def obs_size(self) -> int:

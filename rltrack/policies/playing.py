@@ -1,8 +1,10 @@
 """Playing episodes with a policy, to score it or to film it."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -85,7 +87,23 @@ def film_in(
                     break
             yield world.render()
 
-    write_video(path, frames(), max(world.fps / stride, 5))
+    write_video(path, _warning_if_blank(frames()), max(world.fps / stride, 5))
+
+
+def _warning_if_blank(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    is_blank = True
+    for frame in frames:
+        yield frame
+        is_blank = is_blank and (frame == frame[0, 0]).all()
+    if is_blank:
+        _warn_of_blank_videos()
+
+
+@cache
+def _warn_of_blank_videos() -> None:
+    logging.getLogger("rltrack").warning(
+        "Warning: the video is blank: each frame that the env's render() gave has one colour."
+    )
 
 
 def _play_vector(

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -46,7 +45,7 @@ class Policy:
         with names_as_held(snapshot.get("plugins")), torch.random.fork_rng(devices=[]):
             agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
             torch.default_generator.manual_seed(0)
-            self.agent: Agent = agent_class(options, Task(**snapshot["task"]))
+            self.agent: Agent = agent_class(options, _task_of(snapshot))
         self.agent.to(self._device).eval()
         self.agent.random.device = self._device
         self._first_draws = self.agent.random.generator.bit_generator.state
@@ -74,7 +73,7 @@ class Policy:
 
     @cached_property
     def actions(self) -> Actions:
-        return Actions(space_from_data(self.snapshot["spaces"]["action"]))
+        return Actions(self.agent.task.action_space)
 
     def __call__(
         self, obs: np.ndarray, mask: np.ndarray | None = None, memory: np.ndarray | None = None
@@ -105,7 +104,7 @@ def take_snapshot(
         "step": step,
         **config_in_snapshot(config),
         "plugins": dict(registry().holders()),
-        "task": asdict(agent.task),
+        "task": {name: value for name, value in vars(agent.task).items() if "_space" not in name},
         "weights": {name: _copy(value) for name, value in agent.state_dict().items()},
         "moments": {
             name: {
@@ -138,6 +137,12 @@ def save_snapshot(snapshot: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()
     torch.save(snapshot, content)
     write_atomically(path, content.getbuffer())
+
+
+def _task_of(snapshot: dict[str, Any]) -> Task:
+    stored = snapshot["spaces"]
+    spaces = {f"{name}_space": space_from_data(stored[name]) for name in ("observation", "action")}
+    return Task(**snapshot["task"], **spaces)
 
 
 def _agent_of(snapshot: dict[str, Any], secrets: Secrets) -> Component:

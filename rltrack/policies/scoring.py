@@ -31,12 +31,12 @@ from rltrack.policies.checkpoints import Checkpoint, Which, every_seed, find_che
 from rltrack.policies.evaluation import Evaluation
 from rltrack.policies.playing import Played, film, info_metrics, play
 from rltrack.policies.policy import Policy
-from rltrack.policies.stored_code import code_of, is_on_stored_code
+from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.variants import VARIANTS, Variant, record_variant
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home
-from rltrack.store.lookup import find_run
+from rltrack.store.lookup import find_run, top_of
 
 _warn = logging.getLogger("rltrack").warning
 
@@ -69,10 +69,17 @@ def evaluate(
     check_count("episodes", episodes or 0, MOST_FILMED if video else MOST_EPISODES)
     place, variant = Home(home), Variant.of(_settings(env_kwargs)) if env_kwargs else None
     found = find_checkpoint(name, place, checkpoint, seed)
-    scorer = _Scorer(name, checkpoint, episodes, Path(video) if video else None, objects, variant)
-    with code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)):
+    scorer = _Scorer(
+        name, checkpoint, episodes, Path(video).absolute() if video else None, objects, variant
+    )
+    with (
+        code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)),
+        working_folder_of(top_of(found.run).info.folder),
+    ):
         data = scorer.score_seeds(found, seed, place) if variant else scorer.score(found)
-    evaluation = Evaluation(data | {"plot": str(plot) if plot else None})
+    evaluation = Evaluation(
+        data | {"video": data["video"] and str(video), "plot": str(plot) if plot else None}
+    )
     if plot:
         save_figure(evaluation.figure(), Path(plot))
     return evaluation

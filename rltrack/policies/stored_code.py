@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import gymnasium
@@ -44,6 +45,13 @@ def code_of(run: StoredRun, home: Home, *, stored: bool) -> AbstractContextManag
 
 def code_in(folder: Path, home: Home, *, stored: bool) -> AbstractContextManager[None]:
     return _importing(folder, home) if stored else _offering(folder / INDEX)
+
+
+def working_folder_of(folder: Path) -> AbstractContextManager[None]:
+    """Where a run was started, if that is still there, since its env may read files from it."""
+    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {}
+    place = index.get("working_folder")
+    return chdir(place) if place and os.access(place, os.X_OK) else nullcontext()
 
 
 def _is_stored_file(name: str) -> bool:

@@ -12,6 +12,8 @@ import os
 import pickle
 import runpy
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 PROTOCOL = 4
+_SECONDS_AS_AN_ORPHAN = 10
 
 
 class Parent:
@@ -45,8 +48,17 @@ class Parent:
         self._answers.flush()
 
 
+def _end_as_an_orphan(parent: int) -> None:
+    """A call that hangs would never find the channel closed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_SECONDS_AS_AN_ORPHAN)  # to save a checkpoint, or close a simulator
+    os._exit(1)
+
+
 def main(module: str, name: str) -> None:
     parent = Parent()
+    threading.Thread(target=_end_as_an_orphan, args=[os.getppid()], daemon=True).start()
     sys.path[:1] = parent.receive()  # in place of this file's folder
     try:
         arguments = parent.receive()

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,14 @@ from rltrack.plugin.callback import Observer
 from rltrack.training.callbacks.checkpointing import Checkpointing
 from rltrack.training.callbacks.evaluation import Evaluation, MeanEvaluation
 from rltrack.training.callbacks.final import FinalTest, Video
-from rltrack.training.callbacks.metrics import EngineFacts, Episodes, Health, MeanMetrics, Metrics
+from rltrack.training.callbacks.health import Health
+from rltrack.training.callbacks.metrics import (
+    Divergence,
+    EngineFacts,
+    Episodes,
+    MeanMetrics,
+    Metrics,
+)
 from rltrack.training.callbacks.plots import Plots
 from rltrack.training.callbacks.progress_videos import ProgressVideos, VideoCollection
 from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, WarmStart
@@ -51,8 +59,9 @@ class Training:
 
         saved = state["members"] if state else [None] * len(members)
         evaluator = Evaluator(plan, engine, cleanup)
+        health = partial(Health, writers, set[str](), is_quiet=not job.keeps_state)
         of_members = [
-            _schedule(*pair, evaluator, writers, cleanup)
+            _schedule(*pair, evaluator, health(), writers, cleanup)
             for pair in zip(members, saved, strict=True)
         ]
         videos = ProgressVideos(job, cleanup)
@@ -92,19 +101,21 @@ def _schedule(
     member: Member,
     state: dict[str, Any] | None,
     evaluator: Evaluator,
+    health: Health,
     writers: Writers,
     cleanup: ExitStack,
 ) -> Schedule[Member]:
     config, test = member.plan.config, FinalTest()
     callbacks: list[Observer[Member]] = [
         *([WarmStart(writers)] if config.init and not state else []),
-        Health(),
+        Divergence(),
         *cast(list[Observer[Member]], member.callbacks),
         *([RestoreMember(state)] if state else []),
         Episodes(cleanup),
         Stopping(config.stop),
         Metrics(),
         Evaluation(config.eval.every, evaluator),
+        *([health] if config.health and not member.agent.is_baseline else []),
         test,
         *([Video(test)] if config.video.episodes else []),
     ]

@@ -65,6 +65,8 @@ class Member(Run):
         self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
         self._change_transitions = RowHooks.of(self.callbacks, "transitions")
         self._change_batch = RowHooks.of(self.callbacks, "batch")
+        self.changes_rewards = bool(self._change_transitions or self._change_batch)
+        """Whether a callback may."""
         self._normalizes_batches = bool(self.normalizer.moments()) and not plan.buffer.on_policy
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)

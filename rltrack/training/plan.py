@@ -1,5 +1,6 @@
 """A config, checked against its env and its machine before anything is created."""
 
+import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from rltrack.config.source_files import checksums
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.envs.space_data import space_to_data
+from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
 from rltrack.nn.encoder import Encoder
 from rltrack.nn.encoders import new_encoder
@@ -26,6 +28,8 @@ from rltrack.plugin.schedule import OnPolicyConfig
 from rltrack.seeding import Purpose, generator
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 from rltrack.training.tasks import task_of, what_is_ignored
+
+_log = logging.getLogger("rltrack")
 
 # Tracing and checking take about as long as this many eager updates of a small network.
 _UPDATES_THAT_REPAY_COMPILING = 1000
@@ -48,7 +52,7 @@ class Plan:
         self.encoder: type[Encoder] | None = encoder.load("encoder")[0] if encoder else None
         self.callbacks = [callback.load("callback") for callback in config.callbacks]
         self.env_name = short_name(config.env.id)
-        with closing(make_world(config.env)) as world:
+        with watched(config.env, _log.warning), closing(make_world(config.env)) as world:
             with blaming_the_env(config.env, "failed as it began"):
                 world.check()
             self.is_vector = world.ended is not None
@@ -82,6 +86,8 @@ class Plan:
                 f"{self.env_name} shows images, which stay bytes until the network scales them. "
                 "Set env.normalize_obs=false."
             )
+        if config.env.normalize_obs and self.agent.is_baseline:
+            raise InputError("A baseline sees the env as it is. Set env.normalize_obs=false.")
         if config.stop.solved and self.threshold is None:
             raise InputError(f"{self.env_name} has no threshold for solved. Set stop.threshold.")
 

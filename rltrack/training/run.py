@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from rltrack import interrupts
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.studio import STUDIO
+from rltrack.envs.watchdog import watched
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.logger import Status
@@ -27,6 +28,7 @@ def run_job(job: Job, judge: Judge | None = None) -> JobResult:
         with (
             names_as_held(job.plugins),
             process_set_up(device, job.config.threads),
+            watched(job.config.env, writers.say),
             ExitStack() as cleanup,
         ):
             training = Training(job, writers, cleanup, judge)

@@ -37,6 +37,8 @@ def task_of(world: World, config: RunConfig, agent: type[Agent], noise: type[Noi
         part_shapes=world.observations.part_shapes,
         action_branches=branches,
         has_masks=world.has_masks and _takes_masks(agent),
+        observation_space=world.observations.space,
+        action_space=actions.space,
     )
 
 

@@ -9,7 +9,7 @@ from rltrack.training.group import Group
 from rltrack.training.member import Member
 
 
-class Health(Observer[Member]):
+class Divergence(Observer[Member]):
     """Fails a member that has diverged."""
 
     def on_interval(self, run: Member) -> None:
@@ -87,5 +87,7 @@ class EngineFacts(Observer[Group]):
         facts = {"engine": run.engine.name, "device": str(run.plan.device)}
         run.writers.tags({f"rltrack.{name}": value for name, value in facts.items()})
         run.writers.summarize(**facts)
+        if run.plan.agent.is_baseline:
+            run.writers.summarize(is_baseline=True)
 
     on_end = on_start

@@ -48,5 +48,6 @@ class Results(Observer[Group]):
             run.writers.top.metrics(run.step, {"score": score})
             with optional(run.writers.top, "the MLflow model"):
                 # Exporting takes seconds, so it is done only for a logger that has a use for it.
-                if any(one.load("logger")[0].takes_models for one in run.job.config.loggers):
+                loggers = [] if run.plan.agent.is_baseline else run.job.config.loggers
+                if any(one.load("logger")[0].takes_models for one in loggers):
                     log_model(run.writers.top, choose_checkpoint(top, "best"))

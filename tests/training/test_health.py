@@ -1,0 +1,78 @@
+"""A run says why it is not learning."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import rltrack
+from rltrack.store.home import Home
+from rltrack.store.reader import RunReader
+from support import train
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+@pytest.fixture(autouse=True)
+def _judged_soon(monkeypatch):
+    monkeypatch.setattr("rltrack.training.callbacks.health._FIRST_STEPS", 0)
+
+
+class Bandit(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, shown=1, pays=(0, 1)):
+        self.shown, self.pays = np.float32([shown]), pays
+
+    def reset(self, *, seed=None, options=None):
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, self.pays[action], True, False, {}
+
+
+class Meddling(rltrack.Callback):
+    class Config(rltrack.Options):
+        part: str = rltrack.option("critic", "Whose last bias is set far off")
+
+    def on_start(self, run):
+        [*getattr(run.agent, self.config.part).parameters()][-1].data[0] = 1000
+
+
+def troubles(env=(), **config):
+    config = {"env.kwargs": dict(env), "agent.lr": 0.01, "agent.hidden": [4], "steps": 200} | config
+    folder = train("a2c", Bandit, **config).folder
+    return RunReader.read(folder).summary.get("health", {})
+
+
+def test_a_run_that_learns_hears_nothing():
+    assert troubles() == {}
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "kind", "key"),
+    [
+        ({"shown": 5000}, {}, "observation_scale", "env.normalize_obs=true"),
+        ({"pays": (0, 1e4)}, {}, "reward_scale", "env.reward_scale=1e-04"),
+        ({"pays": (0, 0)}, {}, "no_reward", "rnd"),
+        ({"pays": (1, 1)}, {"agent.lr": 1e-6}, "no_progress", "more steps"),
+        ({}, {"callbacks": [Meddling]}, "values", "agent.gamma"),
+        (
+            {"pays": (1, 2)},
+            {"callbacks": [{"name": Meddling, "part": "actor"}]},
+            "entropy",
+            "ent_coef",
+        ),
+    ],
+)
+def test_each_trouble_names_a_key(env, config, kind, key):
+    assert key in troubles(env, **config)[kind]
+
+
+def test_it_is_said_once_for_all_seeds_and_resumes_and_again_in_a_report(capfd, mlflow):
+    troubles({"pays": (0, 0)}, seeds="0-1", name="run", loggers=["console", "mlflow"])
+    rltrack.resume("run", steps=300)
+    assert capfd.readouterr().err.count("no episode has had a return") == 1
+    parent = mlflow.get_run(RunReader.named(Home(), "run").run_id)
+    assert "rnd" in parent.data.tags["rltrack.health.no_reward"]
+    assert "In run, no episode" in str(rltrack.compare("run").data["warnings"])
