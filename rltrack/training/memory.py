@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from rltrack.plugin.schedule import OnPolicyConfig
 if TYPE_CHECKING:
     from rltrack.training.plan import Plan
 
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ENV_BYTES = 2_000
 _ENV_PROCESS_BYTES = 20 * 10**6
 _WORKER_BYTES = 200 * 10**6
@@ -110,7 +112,10 @@ def _memory_of(device: torch.device) -> float:
         return torch.cuda.get_device_properties(device).total_memory
     if not hasattr(os, "sysconf"):
         return float("inf")
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # it says "max" where there is no limit
+        return min(machine, int(CONTAINER_LIMIT.read_text()))
+    return machine
 
 
 def _largest(kind: str, options: Options) -> dict[str, int]:

@@ -60,6 +60,17 @@ def test_when_early_stop_stops(options, scores, stops_at):
     assert run.step == stops_at
 
 
+def test_early_stop_passes_over_an_evaluation_that_lacks_its_metric():
+    callback, run = (
+        EarlyStop(EarlyStop.Config(metric="eval/gap", patience=2), None, None),
+        Stoppable(),
+    )
+    callback.on_start(run)
+    for run.step, metrics in enumerate([{"eval/gap": 1}, {}, {"eval/gap": 1}, {}]):
+        callback.on_evaluation(run, metrics)
+    assert (run.reason, callback.waited) == (None, 1)
+
+
 def test_early_stop_keeps_counting_over_a_resume():
     config = {"steps": 40, "eval.every": 20, "callbacks": [{"name": "early_stop", "patience": 4}]}
     train("dqn", "CartPole-v1", name="first", **config | {"agent.learning_starts": 900})

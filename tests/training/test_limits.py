@@ -66,6 +66,15 @@ def test_a_layer_that_is_a_multiple_of_an_option_is_traced_to_it(cli):
     assert "Lower agent.hidden" in cli("train", "gac", "Pendulum-v1", *flags, code=2).stderr
 
 
+@pytest.mark.parametrize(("limit", "code"), [("100000000", 2), ("max", 0)])
+def test_a_containers_limit_counts(limit, code, cli, monkeypatch, tmp_path):
+    (tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr("rltrack.training.memory.CONTAINER_LIMIT", tmp_path / "memory.max")
+    flags = ["--set=buffer.capacity=5M", "--steps=5M", "--dry-run"]
+    result = cli("train", "dqn", "CartPole-v1", *flags, code=code)
+    assert ("buffer.capacity" in result.stderr) == bool(code)
+
+
 def test_a_refusal_creates_nothing(tmp_path):
     with pytest.raises(rltrack.InputError, match=r"tune\.workers"):
         tune(**{"tune.workers": 1000})

@@ -7,7 +7,7 @@ from rltrack import Callback, InputError, Options, Run, option, saves
 _USUAL_PATIENCE = 10
 
 
-@saves("best", "waited")
+@saves("best", "waited", "has_seen_it")
 class EarlyStop(Callback):
     """Stops a seed when its evaluations no longer improve, or when one is good enough."""
 
@@ -27,16 +27,17 @@ class EarlyStop(Callback):
     config: Config
 
     def on_start(self, run: Run) -> None:
-        self.best, self.waited = -math.inf, 0
+        self.best, self.waited, self.has_seen_it = -math.inf, 0, False
 
     def on_evaluation(self, run: Run, metrics: Mapping[str, float]) -> None:
         config, name = self.config, self.config.metric
-        if name not in metrics:
+        if name not in metrics and not self.has_seen_it:
             raise InputError(
                 f"callbacks.early_stop.metric is {name!r}, but an evaluation gives only "
                 f"{', '.join(metrics)}."
             )
-        if run.step < config.after:
+        self.has_seen_it = True
+        if run.step < config.after or name not in metrics:  # `info` need not always have it
             return
         sign = 1 if config.goal == "max" else -1
         score = sign * metrics[name]
