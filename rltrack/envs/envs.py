@@ -37,6 +37,7 @@ class Envs:
         self._calls = bytearray()
         self._pending: Arrays = {}
         self._obs: np.ndarray | None
+        self._local_copy: World | None
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs
         """Whether a stream may end before its episode does."""
@@ -144,7 +145,7 @@ class Envs:
 
     def _open(self) -> None:
         config = self._config
-        self._local_copy: World | None = None
+        self._local_copy = None
         self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
         self._adapters: list[World | SubprocessAdapter] = []
         for copy in range(config.n_envs):

@@ -141,8 +141,8 @@ def save_snapshot(snapshot: dict[str, Any], path: Path) -> None:
 
 def _task_of(snapshot: dict[str, Any]) -> Task:
     stored = snapshot["spaces"]
-    spaces = {f"{name}_space": space_from_data(stored[name]) for name in ("observation", "action")}
-    return Task(**snapshot["task"], **spaces)
+    observations, actions = (space_from_data(stored[name]) for name in ("observation", "action"))
+    return Task(**snapshot["task"], observation_space=observations, action_space=actions)
 
 
 def _agent_of(snapshot: dict[str, Any], secrets: Secrets) -> Component:

@@ -24,7 +24,7 @@ _RENAMED = {
     "n_envs": "env.n_envs",
     "env_kwargs": "env.kwargs",
 }
-_OF_THE_ZOO = {
+_OF_THE_ZOO: dict[str, Any] = {
     "n_timesteps": None,
     "n_envs": 1,
     "policy": "MlpPolicy",
@@ -103,7 +103,8 @@ class Conversion:
 
         listed, frames, wrappers = self._all["env_wrapper"], self._all["frame_stack"], []
         for wrapper in listed if isinstance(listed, list) else [listed]:
-            [(path, arguments)] = wrapper.items() if isinstance(wrapper, dict) else [(wrapper, {})]
+            named: dict[str, Any] = wrapper if isinstance(wrapper, dict) else {wrapper: {}}
+            [(path, arguments)] = named.items()
             if path == _ATARI:
                 self.config["env.clip_reward"], frames = True, None
                 self.differences.append(
