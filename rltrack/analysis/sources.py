@@ -19,7 +19,7 @@ from rltrack.errors import InputError
 from rltrack.media.text import cell, count
 from rltrack.store.home import Home, is_glob
 from rltrack.store.labels import counted
-from rltrack.store.lookup import find_parts, find_run, not_found
+from rltrack.store.lookup import find_parts_of_any, find_run, not_found
 from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.store.monitor_file import SkippedRow
 from rltrack.store.reader import EPISODES, RECORD, RunReader, uids_of
@@ -166,7 +166,7 @@ def _matches(text: str, home: Home) -> list[RunReader]:
         return []
     names = home.matching(pattern, may_be_empty=True)
     if part:
-        return counted(one for name in names for one in find_parts(name, part, home))
+        return find_parts_of_any(names, part, home)
     return [RunReader.named(home, name) for name in names if (home.folder(name) / RECORD).exists()]
 
 

@@ -5,9 +5,13 @@ import re
 from rltrack.redaction import STARS, is_secret_name, secrets_in_urls, star_known
 
 _VALUE = r"(?P<value>[^\s'\"{}<>\\]{6,})"
-_QUOTED = re.compile(rf"""\b(?P<key>[\w-]+)['"]?\]?\s*(:\s*str\s*)?[:=]\s*[rb]?['"]{_VALUE}['"]""")
+_QUOTE = r"""\\?['"]"""  # a notebook's are escaped
+_QUOTED = re.compile(
+    rf"""\b(?P<key>[\w-]+)({_QUOTE})?\]?\s*(:\s*str\s*)?[:=]\s*[rb]?{_QUOTE}{_VALUE}{_QUOTE}"""
+)
 _DEFAULT = re.compile(rf"""(getenv|get|setdefault)\(['"](?P<key>\w+)['"],\s*['"]{_VALUE}['"]""")
 _BARE = re.compile(rf"^[-+ ]\s*(export |- )?(?P<key>[\w.-]+)\s*[:=]\s*{_VALUE}", re.MULTILINE)
+_HUNK_HEADING = re.compile(r"^(@@ [^@]* @@).*", re.MULTILINE)  # git quotes an earlier line there
 _TOKEN = re.compile(
     r"\b(sk-|gh[opsu]_|github_pat_|glpat-|hf_(?=[A-Za-z]{30})|xox[abp]-)[\w-]{20,}|\bAKIA[0-9A-Z]{16}\b"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----",
@@ -26,7 +30,7 @@ def star_code(text: str) -> str:
 
 def star_diff(text: str) -> str:
     """In files other than Python's, a value needs no quotes."""
-    files = re.split(r"(?m)^(?=diff --git )", star_code(text))
+    files = re.split(r"(?m)^(?=diff --git )", star_code(_HUNK_HEADING.sub(r"\1", text)))
     return "".join(
         file if file.partition("\n")[0].endswith(".py") else _BARE.sub(_star_value, file)
         for file in files

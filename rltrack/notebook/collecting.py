@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -109,18 +111,24 @@ def _destroy(folder: Path, home: Home) -> None:
             raise InputError("It has been restored.")
         if reason := _reason_to_spare(folder, Purge(home)):
             raise InputError(reason)
+        if (folder / TRIALS).exists():
+            with _optuna().storage_of(folder, home):  # which refuses if it cannot be reached
+                pass
         # From here on it cannot be restored, and the next `gc` finishes what a kill leaves.
         folder = folder.rename(folder.with_name(f"{_DOOMED}{uuid4().hex[:8]}-{folder.name}"))
     Purge(home).erase(folder)
     if (folder / TRIALS).exists():
-        from rltrack.notebook.optuna_studies import delete_study
-
-        delete_study(folder, home)
+        _optuna().delete_study(folder, home)
     if folder.is_symlink():  # what it points to may be another home's
         folder.unlink()
     else:
         (folder / TRIALS).unlink(missing_ok=True)
         shutil.rmtree(folder)
+
+
+def _optuna() -> ModuleType:
+    """It is slow to import, and only a study needs it."""
+    return import_module("rltrack.notebook.optuna_studies")
 
 
 def _is_abandoned(draft: Path) -> bool:
@@ -134,9 +142,7 @@ def _is_abandoned(draft: Path) -> bool:
 
 def _discard(draft: Path, home: Home) -> None:
     for trials in draft.glob(f"runs/*/{TRIALS}"):
-        from rltrack.notebook.optuna_studies import abandon_import
-
-        abandon_import(trials.parent, home)
+        _optuna().abandon_import(trials.parent, home)
     shutil.rmtree(draft, ignore_errors=True)
 
 

@@ -20,7 +20,7 @@ from rltrack.plugin.options import parse_number
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.labels import counted
-from rltrack.store.lookup import find_parts
+from rltrack.store.lookup import find_parts_of_any
 from rltrack.store.reader import RECORD, RunReader
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _names(pattern: str | None, home: Home) -> list[str]:
     names = home.matching(top, may_be_empty=True)
     if not part:
         return names
-    parts = (one for name in names for one in counted(find_parts(name, part, home)))
+    parts = find_parts_of_any(names, part, home)
     return [one.folder.relative_to(home.path / "runs").as_posix() for one in parts]
 
 

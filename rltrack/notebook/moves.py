@@ -9,7 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from rltrack.config.variables import leaves
 from rltrack.errors import InputError
+from rltrack.store.files import read_json
 from rltrack.store.home import MANIFEST, Home
 from rltrack.store.labels import Agreed, Labels
 from rltrack.store.mlflow_store import read_links
@@ -73,12 +75,31 @@ def _taken(folder: Path, home: Home) -> Iterator[None]:
     """Held, and no longer sharing its MLflow runs with a folder that was copied by hand."""
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         raise InputError(f"{folder} is only a link to {folder.resolve().name!r}.")
+    if user := next(_unfinished_that_start_from(folder.name, home), None):
+        raise InputError(
+            f"{user!r} has not finished, and takes its first weights from {folder.name!r}. "
+            "Finish or remove that first."
+        )
     with home.hold(folder.name):
         _settle(folder)
         for twin in twins_of(folder, read_identity(folder).uid):
             with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
                 _settle(twin)
         yield
+
+
+def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
+    """Studies and sweeps, which look up their `init` again for each job."""
+    for other in home.names():
+        with suppress(InputError):  # a damaged one holds up nothing
+            definition = home.manifest(other).get("definition", {})
+            if any(
+                path[-1:] == ("init",) and "agent" not in path and value == name
+                for path, value in leaves(definition)
+            ):
+                record = home.folder(other) / RECORD
+                if not record.exists() or read_json(record)["status"] != "FINISHED":
+                    yield other
 
 
 def _settle(folder: Path) -> None:

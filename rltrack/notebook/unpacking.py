@@ -4,31 +4,25 @@ import json
 import shutil
 import zipfile
 import zlib
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rltrack.config.schema import Component
-from rltrack.config.variables import leaves
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.notebook.disarming import check_inside, disarm
 from rltrack.notebook.packing import HEADER, RUN, STUDY, is_local
 from rltrack.notebook.syncing import sync
-from rltrack.plugin.quarantine import IMPORTED
-from rltrack.plugin.references import is_reference
-from rltrack.policies.stored_code import ON_STORED_CODE
-from rltrack.store.files import check_format, read_json, write_json
-from rltrack.store.home import MANIFEST, Home
-from rltrack.store.journal import JOURNAL, Journal
+from rltrack.store.files import check_format
+from rltrack.store.home import Home
+from rltrack.store.journal import Journal
 from rltrack.store.labels import Labels
 from rltrack.store.reader import RunReader
-from rltrack.tracking.code import INDEX
 from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.identity import make_independent
 from rltrack.tracking.recipient import Recipient
 
 MAX_GB = 10
 _MOST_FILES = 1_000_000
-_NAMES_CODE = {"id", "name", "objective", "sampler", "pruner"}
-_HARMLESS_LOGGERS = ("mlflow", "console")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 _ODD_CONTENT = (LookupError, TypeError, ValueError, AttributeError)
 _ODD_PATHS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
@@ -68,7 +62,7 @@ def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> 
             home.check_unused(name := name or str(header["name"]))
             with naming_a_full_disk(), home.drafting(name) as folder:
                 _extract(archive, folder)
-                code = _disarm(folder)
+                code = disarm(folder)
                 _bring_study(run := make_independent(folder), home)
                 _pass_over_messages(run, home)
                 name = home.adopt(folder, name).name
@@ -84,7 +78,7 @@ def _check_entries(archive: zipfile.ZipFile, max_gb: float) -> None:
     """No entry yields more than its stated size, and each is written as a plain file."""
     entries = archive.infolist()
     for entry in entries:
-        _check_inside(entry.filename)
+        check_inside(entry.filename)
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("it is compressed in another way.")  # with no bound on memory
     size = sum(entry.file_size for entry in entries) / 1e9
@@ -93,11 +87,6 @@ def _check_entries(archive: zipfile.ZipFile, max_gb: float) -> None:
             f"It would unpack to {size:.3g} GB in {len(entries):,} files. The limits are "
             f"{max_gb:g} GB, which --max-gb raises, and {_MOST_FILES:,} files."
         )
-
-
-def _check_inside(name: str) -> None:
-    if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
-        raise InputError(f"The archive is refused: {name!r} lies outside its run's folder.")
 
 
 def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
@@ -112,33 +101,6 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with archive.open(entry) as source, target.open("xb") as file:
             shutil.copyfileobj(source, file)
-
-
-def _disarm(folder: Path) -> list[str]:
-    """Cut its ties to other servers and to files outside it. Returns the code that it names."""
-    manifest = read_json(folder / MANIFEST)
-    manifest.pop(ON_STORED_CODE, None)
-    stored = manifest.get("definition", manifest)
-    cells = [cell["config"] for cell in stored.get("cells", ())]
-    for config in (stored.get("base") or stored["config"], *cells):
-        names = [logger["name"] for logger in config["loggers"]]
-        config["loggers"] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
-    for settings in (stored.get("tune"), stored.get("sweep")):
-        for key in {"storage", "scheduler"}.intersection(settings or ()):
-            settings[key] = None
-    write_json(folder / MANIFEST, manifest)
-    write_json(folder / IMPORTED, {})
-
-    for journal in folder.rglob(JOURNAL):  # or a logger would send whatever file it names
-        for event, _ in Journal(journal.parent).read():
-            _check_inside(str(event.get("name", "")))
-    for run in RunReader.read(folder).family():
-        _check_inside(run.summary.get("representative") or "")
-    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
-    for stored_file in index["files"].values():
-        _check_inside(stored_file)
-    named = (str(text) for path, text in leaves(manifest) if _NAMES_CODE.intersection(path[-2:]))
-    return list(dict.fromkeys(filter(is_reference, named)))
 
 
 def _pass_over_messages(run: RunReader, home: Home) -> None:

@@ -44,8 +44,8 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
     if run.info.kind == "sweep":
         raise InputError(f"{name!r} is a sweep. Name one of its cells, as in {quote(name)}/cell-0.")
     seeds = run.seeds()
-    chosen = [one for one in seeds if seed in (None, one.seed)]
-    if seeds and not chosen:
+    chosen = counted(seeds) if seed is None else [one for one in seeds if one.seed == seed]
+    if seeds and not chosen and seed is not None:
         known = ", ".join(str(one.seed) for one in seeds)
         raise InputError(f"{name!r} has no seed {seed}, only {known}.")
     if len(chosen) > 1:

@@ -13,6 +13,7 @@ from pathlib import Path
 import gymnasium
 
 from rltrack.errors import InputError
+from rltrack.plugin.quarantine import IMPORTED
 from rltrack.plugin.references import COPIES
 from rltrack.store.files import read_json, write_atomically
 from rltrack.store.home import MANIFEST, Home
@@ -49,7 +50,8 @@ def code_in(folder: Path, home: Home, *, stored: bool) -> AbstractContextManager
 
 def working_folder_of(folder: Path) -> AbstractContextManager[None]:
     """Where a run was started, if that is still there, since its env may read files from it."""
-    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {}
+    is_ours = (folder / INDEX).exists() and not (folder / IMPORTED).exists()
+    index = read_json(folder / INDEX) if is_ours else {}
     place = index.get("working_folder")
     return chdir(place) if place and os.access(place, os.X_OK) else nullcontext()
 

@@ -1,9 +1,11 @@
 """Finding a run by its name or its MLflow id: in the home folder, or else in MLflow."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from rltrack.errors import InputError, suggest
 from rltrack.store.home import Home
+from rltrack.store.labels import counted
 from rltrack.store.mlflow_embedded import DATABASE
 from rltrack.store.mlflow_run import RUN_ID, MlflowRun
 from rltrack.store.mlflow_store import MlflowStore, external_uri, read_link
@@ -36,6 +38,19 @@ def find_parts(name: str, pattern: str, home: Home) -> list[RunReader]:
         if not (parts := [one for one in children if fnmatchcase(one.folder.name, step)]):
             hint = suggest(step, (child.folder.name for child in children))
             raise InputError(f"{name!r} has no part {pattern!r}. {hint}".strip())
+    return parts
+
+
+def find_parts_of_any(names: Sequence[str], pattern: str, home: Home) -> list[RunReader]:
+    """Of those runs that have such a part, without the parts deleted in MLflow."""
+    parts, refusals = [], []
+    for name in names:
+        try:
+            parts += counted(find_parts(name, pattern, home))
+        except InputError as error:
+            refusals.append(error)
+    if refusals and not parts:
+        raise refusals[0]
     return parts
 
 

@@ -6,6 +6,7 @@ from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
 from rltrack.policies.policy import read_snapshot
 from rltrack.store.home import Home
+from rltrack.store.labels import counted
 from rltrack.store.reader import RunReader
 from rltrack.training.given_options import tensors_set_by_given_options
 from rltrack.training.plan import Plan
@@ -29,7 +30,8 @@ def warm_start(
     Returns the names of the tensors that stay as the given options have set them.
     """
     name = str(plan.config.init)
-    runs = [run for run in RunReader.named(home, name).seeds() if (run.folder / BEST).exists()]
+    seeds = counted(RunReader.named(home, name).seeds())
+    runs = [run for run in seeds if (run.folder / BEST).exists()]
     if not runs:
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
     same = [run for run in runs if run.seed == seed]

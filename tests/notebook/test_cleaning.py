@@ -91,3 +91,11 @@ def test_artifacts_are_on_disk_once_and_states_can_go(cli, home, mlflow):
     assert [one["what"] for one in rltrack.gc(states=True)["items"]] == ["state"]
     assert rltrack.load("a").step == 20
     assert "--init a" in cli("resume", "a", "--steps=40", code=2).stderr
+
+
+def test_a_run_that_an_unfinished_study_starts_from_stays(cli):
+    store_run("base", [1])
+    Home().create("s", "", {"kind": "study", "definition": {"base": {"init": "base"}}})
+    for command in (["rm", "base", "--yes"], ["rename", "base", "other"]):
+        assert "'s' has not finished" in cli(*command, code=2).stderr
+    assert Home().has("base")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rltrack
-from rltrack.config.code_secrets import star_code
+from rltrack.config.code_secrets import star_code, star_diff
 from support import QUICK, quick_flags, train
 from support.envs import Dial
 from support.own_env import write_env
@@ -125,3 +125,10 @@ def test_the_script_that_defines_an_env_is_kept_and_a_rerun_finds_its_objects(ho
     assert kept.read_text() == "# defines the env"
     rerun = rltrack.train(like="a/seed-4")
     assert (rerun.runs["seed"].tolist(), rerun.score) == ([4], 10)
+
+
+@pytest.mark.parametrize(
+    "line", ["@@ -9,3 +9,3 @@ password: s3cr3t-s3cr3t", r'+  "API_KEY = \"s3cr3t-s3cr3t\"\n",']
+)
+def test_a_diff_has_no_secret_in_a_heading_or_a_notebook(line):
+    assert "s3cr3t" not in star_diff(f"diff --git a/x b/x\n{line}\n")

@@ -81,3 +81,9 @@ def test_a_listing_waits_for_no_large_library():
     words = set(subprocess.check_output(command, text=True).split())
     assert "listed" in words
     assert not words & {"pandas", "scipy", "torch", "mlflow", "matplotlib"}
+
+
+def test_a_glob_passes_over_runs_that_lack_the_part(cli):
+    store_run("lone", [1])
+    store_run("pair", [1, 2])
+    assert len(cli("runs", "[lp]*/seed-1", "--json").data["runs"]) == 1

@@ -90,11 +90,17 @@ def test_a_bad_archive_leaves_nothing(cli, home, tmp_path, changes, message):
     assert not [*tmp_path.rglob("escaped"), *home.glob("drafts/*")]
 
 
-def test_code_in_an_archive_does_not_run_unasked(cli, home):
+@pytest.mark.parametrize(
+    "decoy", [{"base": {"loggers": []}}, {"definition": {"base": {"loggers": []}}}]
+)
+def test_code_in_an_archive_does_not_run_unasked(cli, home, decoy):
     trap = f"{home}/runs/b/trap.py:Trap"
     manifest = {"format": 2, "kind": "run", "config": {"loggers": [{"name": trap}]}}
-    changes = {"run/manifest.json": json.dumps(manifest), "run/trap.py": "open('ran', 'w')"}
+    changes = {"run/manifest.json": json.dumps(manifest | decoy), "run/trap.py": "open('ran', 'w')"}
+    changes["run/config.yaml"] = "Loggers: [console, {name: visdom, url: 'http://127.0.0.1:1'}]"
     cli("import", repack(changes), "--name=b")
+    assert "Trap" not in (home / "runs/b/manifest.json").read_text()
+    assert "visdom" not in (home / "runs/b/config.yaml").read_text()
     cli("sync", "b")
     assert "came in an archive" in cli("train", "dqn", trap, code=2).stderr
     for paths, module in [(home / "runs/b", "trap"), (home / "runs", "b.trap")]:
