@@ -53,10 +53,10 @@ def own_files(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, OwnFil
     return found
 
 
-def checksums(*configs: RunConfig) -> dict[str, str]:
+def checksums(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, str]:
     found = {
         name: hashlib.sha256(file.path.read_bytes()).hexdigest()[:8]
-        for name, file in own_files(*configs).items()
+        for name, file in own_files(*configs, more=more).items()
     }
     for config in configs:  # a variable changes what the code does, just as an edit would
         marks = config.references.fingerprints()

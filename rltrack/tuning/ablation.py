@@ -20,6 +20,7 @@ from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.media.text import count
 from rltrack.store.home import Home, quote
+from rltrack.store.journal import Journal
 from rltrack.store.reader import RunReader
 from rltrack.tracking.plots import optional
 from rltrack.tracking.provenance import provenance
@@ -29,7 +30,7 @@ from rltrack.training.plan import Plan
 from rltrack.tuning.candidates import train_parts
 from rltrack.tuning.checks import check_search_loads
 from rltrack.tuning.definition import Definition, seeds_after
-from rltrack.tuning.edits import configs_with_code, note_edits
+from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
 from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.launch import open_pool
 from rltrack.tuning.scale import Scale
@@ -67,17 +68,19 @@ def ablate_study(
             shipping(folder, definition.base.loggers),
             interrupts.deferred(),
         ):
-            writer = RunWriter(folder)
+            ended_at, writer = Journal(folder).last_time(), RunWriter(folder)
             try:
                 writer.summarize(is_ablating=True)
-                note_edits(writer, configs_with_code(definition), "Trials")
+                note_edits(
+                    writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
+                )
                 with closing(open_pool(definition, workers, scheduler)) as pool:
                     tags = {"rltrack.name": name, **provenance()}
                     return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)
             finally:
                 for child in writer.reader().children():
                     close_abandoned(child, "KILLED", "Interrupted.")
-                writer.finish("FINISHED")
+                writer.finish("FINISHED", at=ended_at)
 
 
 def _winner_of(study: RunReader, definition: Definition) -> dict[str, Any]:

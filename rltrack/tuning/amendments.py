@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rltrack.analysis.trials import read_trials
+from rltrack.analysis.trials import Row, read_trials
 from rltrack.config.secrets_file import read_secrets, write_secrets
 from rltrack.config.settings import SPACE, Setting, from_assignment, from_values
 from rltrack.config.shipment import pack
@@ -19,6 +19,7 @@ from rltrack.training.plan import Plan
 from rltrack.tuning.checks import with_totals
 from rltrack.tuning.definition import Amendment, Definition
 from rltrack.tuning.footprint import check_footprint
+from rltrack.tuning.proposals import Proposals
 from rltrack.tuning.range_checks import check_range
 from rltrack.tuning.request import with_ranges
 from rltrack.tuning.study import show_params
@@ -54,7 +55,7 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
 
     if changes.has_total:
         new = _with_new_totals(new, changes, name, study)
-    elif study and study.status == "FINISHED":  # its totals are spent
+    elif study and study.status == "FINISHED" and not _ran_out_of_points(definition, rows):
         if added:
             new = new.with_tune(trials=len(rows) + len(added), budget=None)
         if changes.space:
@@ -71,6 +72,12 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
         new = new.with_tune(trials=n_trials)
     notes = [Amendment(trials=len(rows), **one) for one in _differences(definition, new)]
     return new.model_copy(update={"amendments": [*definition.amendments, *notes]})
+
+
+def _ran_out_of_points(definition: Definition, rows: Sequence[Row]) -> bool:
+    """Otherwise a study that has finished has spent its totals."""
+    has_trials_left = not definition.tune.trials or len(rows) < definition.tune.trials
+    return has_trials_left and Proposals(definition, [row["params"] for row in rows]).is_exhausted()
 
 
 def store_amended(definition: Definition, name: str, home: Home) -> None:

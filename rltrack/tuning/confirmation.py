@@ -38,7 +38,8 @@ def choose_winner(study: Study, rows: Sequence[Row], *, is_out_of_time: bool = F
     if definition.tune.race:
         candidates = [Candidate.of_trial(row, definition) for row in ranking]
         racing = Racing(study, rows)
-        if racing.has_preset or all(definition.tuned(row["params"]) for row in rows):
+        judged = [row for row in rows if row["state"] != "FAIL"]  # an error may have been passing
+        if racing.has_preset or all(definition.tuned(row["params"]) for row in judged):
             candidates.append(preset)
         winner, value = racing.choose(candidates, is_brief=is_out_of_time)
     else:

@@ -1,8 +1,9 @@
 """Noticing that the user's code has changed between one part of a study and the next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.errors import InputError
@@ -22,8 +23,15 @@ def configs_with_code(definition: Definition) -> list[RunConfig]:
     return configs
 
 
-def note_edits(writer: RunWriter, configs: Sequence[RunConfig], parts: str) -> None:
-    sources = checksums(*configs)
+def code_of_the_search(definition: Definition) -> list[str]:
+    """The files and modules behind its objectives, sampler and pruner."""
+    return list(modules_named(definition.tune.as_params(), ("tune",)))
+
+
+def note_edits(
+    writer: RunWriter, configs: Sequence[RunConfig], parts: str, more: Iterable[str] = ()
+) -> None:
+    sources = checksums(*configs, more=more)
     if changed := changed_files(writer.reader().summary.get("sources", {}), sources):
         change = f"{', '.join(changed)} changed"
         writer.say(

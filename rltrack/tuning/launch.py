@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from rltrack import crashes, interrupts, terminal
-from rltrack.config.python_objects import modules_named
 from rltrack.config.secrets_file import write_secrets
 from rltrack.config.settings import Setting
 from rltrack.config.variables import could_stand_for, fill
@@ -27,7 +26,7 @@ from rltrack.tuning.checks import check_search_loads, define_study
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.cost import state_cost
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.edits import configs_with_code, note_edits
+from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
 from rltrack.tuning.footprint import choose_workers
 from rltrack.tuning.lessons import Lessons
 from rltrack.tuning.outputs import log_outputs
@@ -64,8 +63,9 @@ def create_study(definition: Definition, name: str | None, home: Home) -> str:
     manifest = {"kind": "study", "definition": definition.as_stored()}
     name = home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
     write_secrets(home.folder(name), definition.secrets)
-    searchers = modules_named(definition.tune.as_params(), ("tune",))
-    store_code(home.folder(name), *configs_with_code(definition), more=searchers)
+    store_code(
+        home.folder(name), *configs_with_code(definition), more=code_of_the_search(definition)
+    )
     return name
 
 
@@ -112,7 +112,9 @@ def continue_study(
             if changes.has_total:
                 writer.summarize(search_seconds=0)  # asking for more renews the time budget
             with ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
-                note_edits(writer, configs_with_code(definition), "Trials")
+                note_edits(
+                    writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
+                )
                 _conduct(Study(name, definition, writer, pool, tags), home, storage)
 
 
