@@ -104,6 +104,9 @@ class EnvConfig(Options):
     )
     fresh_episodes: bool = option(False, "Make the env anew for each episode, so that it forgets")
     atari_preprocessing: bool = option(True, "Skip, shrink, grey and stack an Atari game's frames")
+    atari_fire: bool | None = option(
+        None, "Press FIRE as each life starts; a new run fills in true"
+    )
     python: str | None = option(None, "The interpreter with mlagents-envs, for a Unity build")
     import_paths: list[str] = option([], "Where the env's packages are; filled in for you")
 

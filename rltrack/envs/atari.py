@@ -16,7 +16,9 @@ def is_game(spec: EnvSpec) -> bool:
     return str(spec.entry_point).startswith("ale_py.")
 
 
-def make_game(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnasium.Env[Any, Any]:
+def make_game(
+    spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bool
+) -> gymnasium.Env[Any, Any]:
     """Preprocessed, an observation is the last four frames, each 84×84 and grey."""
     import ale_py
 
@@ -28,7 +30,7 @@ def make_game(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnas
     game = gymnasium.make(spec, disable_env_checker=True, **(kwargs | {"frameskip": 1}))
     meanings = game.get_wrapper_attr("get_action_meanings")()
     noops = _MOST_NOOPS if "NOOP" in meanings else 0  # Backgammon cannot wait
-    if meanings[:2] == ["NOOP", "FIRE"]:
+    if press_fire and meanings[:2] == ["NOOP", "FIRE"]:
         game = _Serving(game)
     env: gymnasium.Env[Any, Any] = AtariPreprocessing(game, noop_max=noops, frame_skip=skip)
     env.metadata = env.metadata | {"render_fps": _FRAMES_PER_SECOND / skip}

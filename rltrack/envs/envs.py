@@ -113,12 +113,12 @@ class Envs:
             playthrough.calls_after[playthrough.ticks] = len(self._calls)
         return results
 
-    def method(self, name: str) -> Callable[..., Any] | None:
+    def query(self, name: str) -> Callable[..., Any] | None:
         """Of the first copy. If that is in a subprocess, one more copy is made here to answer."""
         first = self._adapters[0]
         if isinstance(first, SubprocessAdapter):
             first = self._local_copy = self._local_copy or make_world(self._config)
-        return first.method(name)
+        return first.query(name)
 
     def state_dict(self) -> dict[str, Any]:
         self._wait()

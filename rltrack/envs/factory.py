@@ -124,7 +124,7 @@ def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         factory = load_reference(config.id)
         return factory(**fit_arguments(factory, kwargs))
     if atari.is_game(spec):
-        return atari.make_game(spec, kwargs, config.atari_preprocessing)
+        return atari.make_game(spec, kwargs, config.atari_preprocessing, bool(config.atari_fire))
     if maker := spec.entry_point:
         kwargs = fit_arguments(load_env_creator(maker) if isinstance(maker, str) else maker, kwargs)
     # These two wrappers would cost time at every step, to check calls that the core makes.

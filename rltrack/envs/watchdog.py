@@ -3,6 +3,7 @@
 A thread looks at the stack of the one that trains, so a step pays nothing for being watched.
 """
 
+import math
 import os
 import signal
 import socket
@@ -12,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import takewhile
 from types import FrameType
 
@@ -19,29 +21,41 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.adapters.python import PythonAdapter, close_env
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
+from rltrack.envs.envs import Envs
 from rltrack.envs.factory import make_world
 from rltrack.envs.failures import EnvError, HungError, place_of
+from rltrack.envs.studio import FilmedWorld
 from rltrack.envs.unity.world import UnityAdapter
 
 SECONDS_BEFORE_NOTICE = 60.0
 _SECONDS_BETWEEN_LOOKS = 0.25
-_SECONDS_TO_STOP = 3.0
-_ALARM = getattr(signal, "SIGUSR2", None)
+_SECONDS_TO_STOP = 5.0
+_ALARM = getattr(signal, "SIGURG", None)  # schedulers use SIGUSR1 and SIGUSR2
+_MAKING, _FILMING = "its constructor", "a call for a video"
 _CALLS = {
-    PythonAdapter.step.__code__: "step",
-    PythonAdapter.reset.__code__: "reset",
-    UnityAdapter.step.__code__: "step",
-    UnityAdapter.reset.__code__: "reset",
-    SubprocessAdapter.wait.__code__: "its subprocess",
-    make_world.__code__: "its constructor",
-    close_env.__code__: "close",
+    method.__code__: name
+    for name, methods in {
+        "step": (PythonAdapter.step, UnityAdapter.step),
+        "reset": (PythonAdapter.reset, UnityAdapter.reset),
+        "close": (close_env,),
+        "its subprocess": (SubprocessAdapter.wait, SubprocessAdapter.call),
+        _MAKING: (make_world, Envs.__init__),
+        _FILMING: (PythonAdapter.render, FilmedWorld.reset, FilmedWorld.step, FilmedWorld.render),
+    }.items()
+    for method in methods
 }
+
+_is_watched = ContextVar("is_watched", default=False)
 
 
 @contextmanager
 def watched(config: EnvConfig, say: Callable[[str], None]) -> Iterator[None]:
     """Inside, a hang gets a notice, fails at `env.step_timeout`, and gives way to Ctrl-C."""
+    if _is_watched.get():
+        yield
+        return
     with ExitStack() as stack:
+        stack.callback(_is_watched.reset, _is_watched.set(True))
         bell, ear = map(stack.enter_context, socket.socketpair())
         watchdog = _Watchdog(config, say, ear)
         if _ALARM and threading.current_thread() is threading.main_thread():
@@ -66,8 +80,9 @@ class _Watchdog(threading.Thread):
         self._config, self._say, self._ear = config, say, ear
         self._watched = threading.get_ident()
         self._call: FrameType | None = None  # held, so that no later call can pass for it
-        self._began = 0.0
-        self._has_told = self._is_wanted_to_stop = False
+        self._began = self._longest = 0.0
+        self._signalled_at = math.inf
+        self._has_told = False
         self._verdict: tuple[BaseException, float] | None = None
 
     def run(self) -> None:
@@ -76,50 +91,60 @@ class _Watchdog(threading.Thread):
             with suppress(TimeoutError):
                 if not (signals := self._ear.recv(64)):
                     return
-                self._is_wanted_to_stop |= bool({signal.SIGINT, signal.SIGTERM} & set(signals))
+                if {signal.SIGINT, signal.SIGTERM} & set(signals):
+                    self._signalled_at = min(self._signalled_at, time.monotonic())
             self._look()
 
     def raise_verdict(self, *_: object) -> None:
-        if self._verdict:
-            (error, _since), self._verdict = self._verdict, None
+        verdict, self._verdict = self._verdict, None
+        if verdict:
             self._began = time.monotonic()
-            raise error
+            raise verdict[0]
 
     def _look(self) -> None:
-        stack = list(traceback.walk_stack(sys._current_frames()[self._watched]))
+        stack, now = (
+            list(traceback.walk_stack(sys._current_frames()[self._watched])),
+            time.monotonic(),
+        )
         call = next((frame for frame, _ in reversed(stack) if frame.f_code in _CALLS), None)
         if call is not self._call:
-            self._call, self._began = call, time.monotonic()
+            if self._call and _CALLS[self._call.f_code] != _MAKING:
+                self._longest = max(self._longest, now - self._began)
+            self._call, self._began = call, now
         if call is None:
             return
-        seconds, limit = time.monotonic() - self._began, self._config.step_timeout
-        is_late = bool(limit and seconds > limit and call.f_code is not make_world.__code__)
-        must_stop = self._is_wanted_to_stop and seconds > _SECONDS_TO_STOP
-        is_notable = seconds > SECONDS_BEFORE_NOTICE and not self._has_told
-        if not (is_late or must_stop or is_notable):
+        name, seconds = _CALLS[call.f_code], now - self._began
+        # A slow env is not a hung one, and its step is worth finishing for the checkpoint.
+        is_in_the_way = now - max(self._began, self._signalled_at) > _SECONDS_TO_STOP
+        must_stop = is_in_the_way and seconds > 2 * self._longest
+        is_late = seconds > self._limit_for(name)
+        if not (must_stop or is_late or (seconds > SECONDS_BEFORE_NOTICE and not self._has_told)):
             return
-        inside = takewhile(lambda one: one[0] is not call, stack)
-        place = place_of(reversed(list(inside)))
+        place = place_of(reversed(list(takewhile(lambda one: one[0] is not call, stack))))
         what = (
-            f"The env {short_name(self._config.id)} has been in {_CALLS[call.f_code]} for "
-            f"{seconds:.0f} s{place}"
+            f"The env {short_name(self._config.id)} has been in {name} for {seconds:.0f} s{place}"
         )
         if self.can_interrupt and must_stop:
             self._interrupt(KeyboardInterrupt(), f"{what}.", 130)
         elif self.can_interrupt and is_late:
             what += ", which is over env.step_timeout."
-            self._interrupt(HungError(what), what, 1)
+            self._interrupt(EnvError(what) if name == _FILMING else HungError(what), what, 1)
         elif not self._has_told:
             self._has_told = True
             self._say(f"{what}. To fail a run whose env hangs, set env.step_timeout.")
 
+    def _limit_for(self, name: str) -> float:
+        if not self._config.step_timeout or name == _MAKING:
+            return math.inf
+        return max(self._config.step_timeout, SECONDS_BEFORE_NOTICE * (name == _FILMING))
+
     def _interrupt(self, error: BaseException, what: str, exit_code: int) -> None:
         assert _ALARM
-        if not self._verdict:
+        if not (verdict := self._verdict):
             if isinstance(error, KeyboardInterrupt):
                 self._say(what)
             self._verdict = error, time.monotonic()
             signal.pthread_kill(self._watched, _ALARM)
-        elif time.monotonic() > self._verdict[1] + _SECONDS_TO_STOP:
+        elif time.monotonic() > verdict[1] + _SECONDS_TO_STOP and "ipykernel" not in sys.modules:
             os.write(2, f"{what} Its native code cannot be interrupted. Exiting.\n".encode())
             os._exit(exit_code)

@@ -79,6 +79,10 @@ class World(ABC):
         """The env's own, or a wrapper's, if it is in this process."""
         return None
 
+    def query(self, name: str) -> Callable[..., Any] | None:
+        """As `method`, for one that every copy in a vector env would answer alike."""
+        return self.method(name)
+
     def check(self) -> None:
         """Raise if a first step shows that the env breaks its API."""
         return

@@ -22,6 +22,7 @@ from rltrack.config.yaml_io import read_yaml
 from rltrack.envs.factory import make_world
 from rltrack.envs.info import mean_metrics
 from rltrack.envs.studio import STUDIO
+from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError, RunFailedError
 from rltrack.media.figures import check_figure_path, save_figure
 from rltrack.media.files import drafting
@@ -129,7 +130,8 @@ class _Scorer:
         """With `scratch`, the video goes there, and is made even if none was asked for."""
         policy, config, changed = self._load(found)
         count = int(self.episodes or config.eval.test_episodes)
-        played = play(policy, config, episode_seeds(found.seed, Purpose.TEST, count))
+        with watched(config.env, _warn):
+            played = play(policy, config, episode_seeds(found.seed, Purpose.TEST, count))
         video, shown = self.video, played if self.video else played[: config.video.episodes]
         if scratch:
             suffix = video.suffix if video else f".{config.video.format}"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from xxhash import xxh32_hexdigest
 
 from rltrack.config.concealing import References
 from rltrack.config.settings import Setting, dotted, merge
+from rltrack.config.variables import map_leaves
 from rltrack.errors import InputError
 from rltrack.media.files import drafting, write_text
 from rltrack.store.home import Home
@@ -42,7 +44,10 @@ class Variant:
         values, written = (
             merge(settings, as_written=form)["env"]["kwargs"] for form in (False, True)
         )
-        return cls(values, References().conceal(written, _KWARGS))
+        return cls(
+            map_leaves(lambda _, one: _anchored(one), values),
+            References().conceal(written, _KWARGS),
+        )
 
     @property
     def name(self) -> str:
@@ -88,3 +93,11 @@ def _log(folder: Path, stem: str, result: Mapping[str, Any], video: str | None) 
 
 def _video(stem: str, source: str) -> str:
     return f"{stem}{Path(source).suffix.lower()}"
+
+
+def _anchored(value: Any) -> Any:
+    """A file that is named from here must still be found in the run's own working folder."""
+    is_path = (
+        isinstance(value, str) and any(mark in value for mark in "./") and os.access(value, os.F_OK)
+    )
+    return str(Path(value).absolute()) if is_path else value

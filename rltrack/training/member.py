@@ -58,7 +58,7 @@ class Member(Run):
             plan.config.env, generator(seed, Purpose.ENVS), expects_calls=bool(self.callbacks)
         )
         if plan.buffer.env_methods:
-            self.buffer.env = EnvAccess(self.envs.method, self.normalizer.shape_rewards)
+            self.buffer.env = EnvAccess(self.envs.query, self.normalizer.shape_rewards)
         size = self.agent.memory_per_stream
         self.memory = Memory(plan.task.n_streams, size) if size else None
         self.warm_up_rng = generator(seed, Purpose.WARM_UP)

@@ -57,6 +57,11 @@ def test_relabelled_rows_get_their_own_reward_and_end():
     assert (batch["discount"] == np.where(achieved == goal, 0, 0.5)).all()
 
 
+def test_an_env_may_answer_for_one_row_at_a_time(monkeypatch):
+    monkeypatch.setitem(METHODS, "compute_terminated", lambda achieved, desired, info: False)
+    assert (filled("future", 100)["discount"] == 0.5).all()
+
+
 @pytest.mark.usefixtures("no_plots")
 def test_dqn_learns_to_flip_a_few_bits():
     config = {"env.kwargs.n_bits": 4, "agent.learning_starts": 200, "agent.lr": 3e-3}

@@ -76,3 +76,16 @@ def test_it_is_said_once_for_all_seeds_and_resumes_and_again_in_a_report(capfd, 
     parent = mlflow.get_run(RunReader.named(Home(), "run").run_id)
     assert "rnd" in parent.data.tags["rltrack.health.no_reward"]
     assert "In run, no episode" in str(rltrack.compare("run").data["warnings"])
+
+
+def test_a_trouble_that_the_run_outgrows_is_withdrawn():
+    class PaysLate(Bandit):
+        count = 0
+
+        def step(self, action):
+            self.count += 1
+            return self.shown, float(self.count > 100), True, False, {}
+
+    folder = train("a2c", PaysLate, steps=200).folder
+    assert "no episode has had" in (folder / "run.log").read_text()
+    assert RunReader.read(folder).summary["health"] == {}

@@ -119,6 +119,8 @@ class Hindsight(Uniform):
         method = self.env.method(name)
         assert method
         answers = np.asarray(method(*outcome), np.float32)
+        if not answers.ndim:  # as a `return False` that takes no notice of its arguments
+            answers = np.array([method(*row) for row in zip(*outcome, strict=True)], np.float32)
         if answers.shape != (len(outcome[0]),):
             raise InputError(
                 f"The env's {name} should give one value for each row of its arguments, but gave "

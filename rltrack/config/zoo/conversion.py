@@ -64,7 +64,7 @@ class Conversion:
             raise InputError("n_timesteps is missing.")
         self._algorithm, self._given, self._all = algorithm, given, defaults | given
 
-        self.differences = [f"{key}: {how}" for key, how in _NEAR.items() if given.get(key)]
+        self.differences = [f"{key}: {how}" for key, how in _NEAR.items() if self._all.get(key)]
         self.config = {new: self._all[old] for old, new in _RENAMED.items() if old in self._all}
         self.config["preset"] = "none"
         self._convert_env()

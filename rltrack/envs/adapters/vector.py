@@ -140,6 +140,10 @@ class VectorAdapter(PythonAdapter):
             return lambda *args: inner.call(name, *args)
         return None
 
+    def query(self, name: str) -> Any:
+        own, of_each = super().method(name), self.method(name)
+        return own or (of_each and (lambda *args: of_each(*args)[0]))
+
 
 def is_envpool(env: Any) -> bool:
     return any(kind.__module__.startswith("envpool.") for kind in type(env.unwrapped).__mro__)

@@ -43,7 +43,10 @@ class Health(Observer[Member]):
     def on_interval(self, run: Member) -> None:
         if run.failure or run.step < _FIRST_STEPS or run.n_episodes < 2 * _FIRST_EPISODES:
             return
-        for kind, advice in [*self._scales(run), *self._values(run), *self._progress(run)]:
+        of_progress = dict(self._progress(run))
+        if not of_progress and self._has_improved(run):
+            self._withdraw(run)
+        for kind, advice in [*self._scales(run), *self._values(run), *of_progress.items()]:
             if kind not in self._found:
                 self._found[kind] = advice
                 run.writer.summarize(health=self._found)
@@ -56,6 +59,13 @@ class Health(Observer[Member]):
             writer.tags({f"rltrack.health.{kind}": advice})
         tell = run.writer.say if is_news and not self._is_quiet else run.writer.note
         tell(f"Warning: at step {run.step:,} of seed {run.seed}, {advice}")
+
+    def _withdraw(self, run: Member) -> None:
+        for kind in ("no_reward", "entropy", "no_progress"):
+            if self._found.pop(kind, None):
+                run.writer.summarize(health=self._found)
+                for writer in filter(None, [run.writer, self._writers.parent]):
+                    writer.tags({f"rltrack.health.{kind}": f"Over by step {run.step:,}."})
 
     def _count(self, score: float, length: float) -> None:
         if len(self._first_scores) < _FIRST_EPISODES:
@@ -112,14 +122,9 @@ class Health(Observer[Member]):
                     ),
                 )
             return
-        at_random, error = (
-            fmean(self._first_scores),
-            stdev(self._first_scores) / sqrt(_FIRST_EPISODES),
-        )
-        best = max(fmean(self._latest_scores), *(score for _, score in run.evaluations), -np.inf)
-        is_solved = run.plan.threshold is not None and best >= run.plan.threshold
-        if run.plan.config.init or is_solved or best > at_random + 2 * error:
+        if run.plan.config.init or self._has_improved(run):
             return
+        at_random = fmean(self._first_scores)
         entropy = -run.recent_metrics.get("loss/entropy", -np.inf)
         if run.task.discrete and entropy < _LEAST_ENTROPY:
             yield (
@@ -137,3 +142,9 @@ class Health(Observer[Member]):
                     "Try more steps, env.normalize_obs=true, or `rltrack tune`."
                 ),
             )
+
+    def _has_improved(self, run: Member) -> bool:
+        first, threshold = self._first_scores, run.plan.threshold
+        best = max([fmean(self._latest_scores), *(score for _, score in run.evaluations)])
+        is_solved = threshold is not None and best >= threshold
+        return is_solved or best > fmean(first) + 2 * stdev(first) / sqrt(len(first))
