@@ -3,6 +3,7 @@ import re
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import click
@@ -32,10 +33,10 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     for one, outcome in sync_runs(names, home).items():  # or a dead run would show as running
         for problem in outcome.problems:
             logging.getLogger("rltrack").warning("Warning: %s: %s", one, problem)
-    pages = _pages(home.path / "runs" / names[-1], home, is_named=bool(name))
+    pages = cache(lambda: _pages(home.path / "runs" / names[-1], home, is_named=bool(name)))
 
     def links(base: str, *more: str) -> Output:
-        urls = {key: f"{base.rstrip('/')}/{page}" for key, page in pages.items()}
+        urls = {key: f"{base.rstrip('/')}/{page}" for key, page in pages().items()}
         return Output(urls, [*(f"{_WHAT[key]} at {url}" for key, url in urls.items()), *more])
 
     if (server_uri := external_uri(home.path)) and server_uri.startswith("http"):
@@ -52,11 +53,11 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
         suppress(KeyboardInterrupt),
         interrupts.deferred(),
         interrupts.immediate(),
-        mlflow_ui.serve(store_uri(home.path), port, home.path) as server,
+        mlflow_ui.serve(store_uri(home.path), port, home.path, meanwhile=pages) as server,
     ):
         show(links(base, "Press Ctrl-C to stop."), as_json=click.get_current_context().meta["json"])
         if opens or (opens is None and sys.stderr.isatty()):
-            click.launch(f"{base}/{pages['url']}")
+            click.launch(f"{base}/{pages()['url']}")
         server.wait()
         raise RunFailedError(f"MLflow's server has stopped. See {home.path / 'ui.log'}.")
     return None

@@ -30,6 +30,7 @@ X_LABELS: dict[Axis, str] = {
 
 _WINDOWS = (100, 50, 20, 10, 5, 2)
 _WIDEST_SHARE = 1 / 8
+_FRINGE = 1 / 20
 _BAND_NAMES = {"ci": "95% CI", "std": "±1 s.d.", "minmax": "Min to max"}
 
 
@@ -202,8 +203,17 @@ def _over_seeds(
         if band == "ci":
             spread = spread * stdtrit(count - 1, 0.975) / np.sqrt(count)
         edges = np.ma.stack([mean - spread, mean + spread])
-    low, high = np.where(count > 1, edges.data, np.nan)
+    low, high = np.where((count > 1) & ~_is_fringe(x, count), edges.data, np.nan)
     return Curve(label, x, mean, low, high, f"{_BAND_NAMES[band]} over seeds", count, holds)
+
+
+def _is_fringe(x: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Seeds' first and last episodes end a little apart, and a band over a few of them spikes."""
+    margin = _FRINGE * (x[-1] - x[0]) if len(x) else 0
+    is_fringe = np.zeros(len(x), bool)
+    for is_near in (x <= x[:1] + margin, x >= x[-1:] - margin):
+        is_fringe |= is_near & (count < count[is_near].max(initial=0))
+    return is_fringe
 
 
 def _latest(series: pd.Series, x: np.ndarray, is_held: bool) -> np.ma.MaskedArray:

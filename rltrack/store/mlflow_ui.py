@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -36,9 +36,16 @@ def choose_port(asked: int | None) -> int:
 
 @contextmanager
 def serve(
-    store_uri: str, port: int, folder: Path, *options: str
+    store_uri: str,
+    port: int,
+    folder: Path,
+    *options: str,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server that answers by the time the block starts. Its log goes in `folder`."""
+    """A server that answers by the time the block starts. Its log goes in `folder`.
+
+    `meanwhile` is called while it starts, which takes seconds.
+    """
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     environment = {**MLFLOW_DEFAULTS, **_SERVER_DEFAULTS, **os.environ}
     environment["MLFLOW_BACKEND_STORE_URI"] = store_uri  # not an argument: it may hold a password
@@ -54,6 +61,7 @@ def serve(
             start_new_session=True,
         )
     try:
+        meanwhile()
         deadline = time.monotonic() + _SECONDS_TO_START
         while not _is_healthy(port):
             if server.poll() is not None or time.monotonic() > deadline:

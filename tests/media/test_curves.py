@@ -122,3 +122,9 @@ def test_a_seed_that_was_stopped_keeps_its_last_value():
     assert_allclose(curve.value, [50, 101, 102, 103])
     assert_allclose(curve.high, [100, 200, 200, 200])
     assert curve.holds_seeds
+
+
+def test_a_band_leaves_out_the_ragged_ends_but_not_a_long_seeds_tail():
+    steps = [[1, 500, 1000], [2, 500, 999], [3, 500, 998], [3, 400]]
+    curve = metric_curve("a", [pd.Series(float(n), index=own) for n, own in enumerate(steps)])
+    assert curve.x[np.isfinite(curve.low)].tolist() == [3, 400, 500, 998]
