@@ -130,7 +130,8 @@ def _names(pattern: str | None, home: Home) -> list[str]:
 def _read_all(names: Sequence[str], home: Home) -> Iterator[Found]:
     for name in names:
         try:
-            folder = home.path / "runs" / name
+            top, _, part = name.partition("/")
+            folder = home.folder(top) / part
             if (folder / RECORD).exists() or Journal(folder).size():  # or it has not started
                 yield Found(read_result(name, home).as_json(), folder)
         except Exception as error:  # whatever its files hold, one run hides no other

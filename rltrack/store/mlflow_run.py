@@ -61,7 +61,8 @@ class MlflowRun:
         belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
         runs = _search(self.store, belongs, self.run.info.experiment_id)
         runs.sort(key=lambda run: run.info.start_time)
-        return [self._of(self.store, run) for run in runs]
+        # Seeds may start within one millisecond.
+        return sorted((self._of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
 
     def seeds(self) -> list[Self]:
         if self.info.kind == "sweep":

@@ -47,9 +47,8 @@ def test_it_bootstraps_after_truncation_only(agent, terminates, value):
     kwargs = {"terminates": terminates, "continuous": agent not in DISCRETE}
     config = {"env.kwargs": kwargs, "agent.gamma": 0.5, "steps": SETTINGS[agent]["steps"] // 2}
     metrics = learn(agent, "Steady", **config).metrics()
-    assert metrics[metrics.key.str.startswith("value/")].value.iloc[-1] == pytest.approx(
-        value, abs=0.1
-    )
+    estimates = metrics[metrics.key.isin(["value/q", "value/v"])].value
+    assert estimates.iloc[-1] == pytest.approx(value, abs=0.1)
 
 
 MIXES = [

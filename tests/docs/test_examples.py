@@ -122,6 +122,8 @@ def run_command(words, cli):
         assert words[0] != "python" or all((ROOT / script).exists() for script in scripts), line
     elif words[0] == "cd":
         os.chdir(*arguments)
+    elif words[:2] == ["cp", "-r"]:
+        shutil.copytree(*words[2:])
     elif words[0] != "rltrack":
         pytest.fail(f"No rule says what to do with: {line}")
     elif falls_under(ONLY_PARSED, " ".join(arguments)):

@@ -29,7 +29,8 @@ import runpy, sys
 sys.path.append("{scenes.parent}")
 import unity_scenes
 unity_scenes.use_the_mock_communicator()
-runpy.run_path(sys.argv[1], run_name="__main__")
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 

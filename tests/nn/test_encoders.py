@@ -87,7 +87,7 @@ def test_each_network_that_sees_observations_has_its_own_encoder(case):
     name, env, options, _ = CASES[case]
     plan = plan_of({"name": name, "encoder": WIDE, **options}, env)
     modules = list(plan.new_agent(0).modules())
-    n_heads = 4 if options.get("dueling") else 0  # which see the shared layer's features
+    n_heads = {"dqn": 4, "crossq": 4, "memory": 2}.get(case, 0)  # which see other layers' features
     n_networks = sum(isinstance(one, Network) for one in modules)
     assert sum(isinstance(one, encoders.Wide) for one in modules) == n_networks - n_heads > 0
 

@@ -89,6 +89,7 @@ def train_resume_and_tune(cli, home, monkeypatch, no_plots, workers_skip_plots):
         assert "loss/td" in (home / "runs/halves/my-logger.metrics.csv").read_text()
         assert [trial["state"] for trial in study["trials"]] == ["COMPLETE"] * 2
         own_ranges = {"agent.lr", "agent.gamma", "buffer.newest", "noise.rate", "noise.hold"}
+        own_ranges.add("agent.batch_size")  # from OffPolicyConfig
         own_ranges.add(f"callbacks.{names['callback'].rpartition(':')[2].lower()}.cost")
         assert set(study["trials"][-1]["params"]) == own_ranges
 

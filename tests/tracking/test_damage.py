@@ -72,7 +72,9 @@ def test_odd_results_and_odd_folders_stop_no_listing_and_no_ui(delivered, cli, m
     assert "'sound~' cannot be a name" in problems(cli, code=1)["sound~"][0]
 
     (delivered / "record.json").write_text("[]")
-    monkeypatch.setattr("rltrack.store.mlflow_ui.serve", lambda *_: sys.exit(7))
+    monkeypatch.setattr(
+        "rltrack.store.mlflow_ui.serve", lambda *_, meanwhile: meanwhile() and sys.exit(7)
+    )
     monkeypatch.setattr("signal.signal", lambda *_: None)
     caplog.clear()
     cli("ui", code=7)

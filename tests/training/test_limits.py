@@ -112,7 +112,7 @@ def test_a_study_has_the_workers_that_fit_and_no_more(cli, workers_skip_plots, c
     for flags, complaint in [
         (["--trials=3", "--workers=1000"], "tune.workers (--workers) should be"),
         (["--trials=3", "--workers=2"], "Lower buffer.capacity"),
-        (["--trials=1e9"], "--trials should be at most"),
+        (["--trials=1e9"], "tune.trials should be less than or equal to 1000000"),
     ]:
         assert complaint in cli("resume", "study", *flags, code=2).stderr
     with pytest.raises(rltrack.InputError, match="workers"):

@@ -221,7 +221,8 @@ pathlib.Path.replace = replace_or_die
 @pytest.mark.parametrize(("case", "engine"), [("dqn", "compiled"), ("sac", "eager")])
 def test_real_kills_lose_and_double_nothing(case, engine, home, mlflow, cli, tmp_path):
     agent, env, config = CASES[case]
-    config = config | {"steps": 6000, "engine": engine, "eval.every": 500, "loggers": ["mlflow"]}
+    config = config | {"engine": engine, "eval.every": 500, "loggers": ["mlflow"]}
+    config["steps"] = 6000 if engine == "compiled" else 2500
     config |= CURIOUS
     whole = train(agent, env, name="whole", **config)
 

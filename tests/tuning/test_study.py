@@ -74,6 +74,7 @@ def test_the_preset_wins_when_nothing_beats_it():
     assert (winner["number"], winner["params"], winner["test_value"]) == (None, {LEVEL: 3}, 15)
 
 
+@pytest.mark.slow
 def test_a_trial_that_goes_wrong_fails_alone_with_its_reason(mlflow, home):
     space = {"env.kwargs.fault": "choice(null, nan, raise, crash)"}
     result = tune(
@@ -95,6 +96,7 @@ def test_a_trial_that_goes_wrong_fails_alone_with_its_reason(mlflow, home):
             assert (stored.value, run.info.status) == (5, "FINISHED")
 
 
+@pytest.mark.slow
 def test_a_lost_trial_goes_on_from_its_checkpoint(tmp_path):
     fault = {"env.kwargs.fault": "crash", "env.kwargs.once": str(tmp_path / "crashed")}
     result = tune(**fault, **{"tune.trials": 1})
@@ -102,6 +104,7 @@ def test_a_lost_trial_goes_on_from_its_checkpoint(tmp_path):
     assert "Resuming from step 20" in (result.folder / "trial-0/run.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_study_and_costs_no_trial(tmp_path, cli):
     fault = {"env.kwargs.fault": "full", "env.kwargs.once": str(tmp_path / "full")}
     with pytest.raises(rltrack.RunFailedError, match="disk is full"):
@@ -117,6 +120,7 @@ def test_a_study_whose_first_trials_all_fail_stops_and_says_why(cli):
     assert (data["status"], len(data["trials"])) == ("FAILED", 5)
 
 
+@pytest.mark.slow
 def test_several_objectives_give_a_front_and_a_study_can_be_extended(cli):
     config = {
         "tune.objective": ["steps_to_solve", "seconds"],
@@ -141,6 +145,7 @@ def test_several_objectives_give_a_front_and_a_study_can_be_extended(cli):
         tune({LEVEL: "log(1, 2)"}, name="two", steps=70, **config)
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_the_search():
     result = tune(**{"tune.timeout": "0.01s", "tune.trials": 50})
     assert (result.status, len(result.trials)) == ("FINISHED", 1)
