@@ -15,7 +15,7 @@ from rltrack.nn.encoder import Encoder
 from rltrack.plugin.registry import ComponentKind
 from rltrack.plugin.task import ActionKind
 from rltrack.replay.buffer import ReplayBuffer
-from rltrack.testing.envs import Wander
+from rltrack.testing.envs import Wander, WithGoals
 from rltrack.training.assembly import Training
 from rltrack.training.job import Job
 from rltrack.training.member import Member
@@ -90,9 +90,11 @@ class Subject:
     def config(self, env: type, actions: ActionKind, *layers: dict[str, Any]) -> RunConfig:
         """A run on `env`, with a standard agent unless one of `layers` names another."""
         partner = "a2c" if self.is_on_policy else "dqn" if actions == "discrete" else "ddpg"
+        needs_goals = "compute_reward" in getattr(self.component, "env_methods", ())
         tiny = {
             "id": f"{env.__module__}:{env.__name__}",
             "kwargs.continuous": actions == "continuous",
+            "wrappers": [f"{WithGoals.__module__}:{WithGoals.__name__}"] if needs_goals else [],
         }
         parts = {"env": self.env or tiny, "agent": partner}
         merged: list[dict[str, Any]] = [_QUIET, parts, *layers]

@@ -90,12 +90,13 @@ def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) ->
 def _checks_for(subject: Subject) -> dict[str, Check]:
     if subject.kind == "logger":
         return {"delivery": loggers.check_delivery, "restart": loggers.check_restart}
+    learns = subject.kind != "callback" and not getattr(subject.component, "is_baseline", False)
     in_a_run = {
         "shapes": _SHAPES[subject.kind],
         "seeding": repeatability.check_seeding,
         "checkpoint": repeatability.check_checkpoint,
         **(_OF_NETWORKS if subject.kind in ("agent", "encoder") else {}),
-        **({} if subject.kind == "callback" else {"learning": check_learning}),
+        **({"learning": check_learning} if learns else {}),
     }
     each = {name: partial(_for_each_action_kind, one) for name, one in in_a_run.items()}
     return {"options": _check_options, **each}

@@ -162,6 +162,8 @@ def test_the_examples_run(page, cli):
                 run_command(words, cli)
         elif language == "yaml" and "${env:" in text:  # it needs the reader's own variables
             parse_yaml(text, page)
+        elif language == "yaml" and "n_timesteps" in text:  # the Zoo's, which a command then reads
+            assert file
         elif language == "yaml":
             check_config(text, cli)
         else:

@@ -40,6 +40,7 @@ def segments_of(case, monkeypatch):
 
     monkeypatch.setattr(program, "print_source", note)
     on_policy = {"n_steps": 19, **({"batch_size": 17} if case == "ppo" else {})}
+    on_policy |= {"sequence_length": 19, "batch_size": 19} if case == "memory" else {}
     options = on_policy if CASES[case][3] == "rollout" else {"batch_size": 17}
     runs, engine = start(case, True, [0], hidden=[35, 21], **options)
     advance(runs, engine, 20)

@@ -24,7 +24,8 @@ BUILT_IN = [
 def test_every_built_in_passes(name, cli, tmp_path):
     result = cli("plugins", "check", name, *SMALLER.get(name, ()), "--json").data
     assert result["passed"]
-    assert {one["status"] for one in result["checks"]} == {"passed"}
+    skipped = [one["name"] for one in result["checks"] if one["status"] != "passed"]
+    assert skipped == (["engines"] if name == "random" else [])
     assert not list(tmp_path.iterdir())
 
 

@@ -126,7 +126,7 @@ def test_a_small_space_is_raced_once_and_the_untuned_config_from_outside_it(no_f
     assert (len(tried.trials), tried.winner["number"], tried.winner["confirm_value"]) == (5, 4, 20)
 
     wider = {LEVEL: "choice(3)", "agent.batch_size": "choice(4, 5)"}
-    [new] = rltrack.resume(study.name, space=wider, budget=30).as_json()["trials"][5:]
+    [new] = rltrack.resume(study.name, space=wider, budget=70).as_json()["trials"][5:]
     assert new["params"]["agent.batch_size"] == 5  # with 4 it is the untuned one, raced already
 
 

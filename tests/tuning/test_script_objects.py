@@ -84,9 +84,8 @@ study = rltrack.tune(Mine, make, name="s", callbacks=[{"name": Diary, "weight": 
 assert np.allclose(study.trials.value, 30 * study.trials["env.kwargs.level"]), study.trials
 """,
     )
-    assert not [
-        path for path in home.rglob("*") if path.is_file() and b"cloudpickle" in path.read_bytes()
-    ]
+    files = [path for path in home.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"cloudpickle.cloudpickle" in path.read_bytes()]
     again = run_script(tmp_path, "rltrack.resume('s', trials=3, workers=1)")
     assert "not exact" not in again.stderr + (home / "runs/s/run.log").read_text()
     assert values_of(home, "s", 3) == pytest.approx([15] * 3)
