@@ -10,7 +10,6 @@
 
 - agents: [sac]
   envs: [MountainCarContinuous-v0]
-  measured: true
   config: &smooth
     steps: 50k
     agent:
