@@ -1,5 +1,5 @@
 - agents: [pqn]
-  envs: [CartPole-v1]
+  envs: [CartPole-v1, Acrobot-v1]
   measured: true
   config: &small
     steps: 500k
