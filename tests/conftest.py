@@ -1,7 +1,9 @@
+import gc
 import json
 import logging
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,6 +20,18 @@ torch.set_num_threads(1)
 logging.getLogger("torch.__trace").propagate = True
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+STARTUP = Path(__file__).parent / "support/startup"
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector all that is imported by now."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def _quick_processes(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
 
 
 @pytest.fixture(autouse=True)
@@ -62,16 +76,9 @@ def no_plots(monkeypatch):
 
 
 @pytest.fixture
-def workers_skip_plots(tmp_path, monkeypatch):
+def workers_skip_plots(monkeypatch):
     """`no_plots`, for the worker processes of a study."""
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'rltrack.tuning.worker' in sys.orig_argv:\n"
-        "    from rltrack.training.callbacks import plots\n"
-        "    plots.log_plots = lambda *_: None\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    monkeypatch.setenv("WORKERS_SKIP_PLOTS", "1")
 
 
 @pytest.fixture

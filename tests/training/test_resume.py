@@ -229,7 +229,7 @@ def test_real_kills_lose_and_double_nothing(case, engine, home, mlflow, cli, tmp
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(DIE_WHILE_SAVING)
     dying = subprocess_env()
-    dying["PYTHONPATH"] += f"{os.pathsep}{tmp_path / 'site'}"
+    dying["PYTHONPATH"] = f"{tmp_path / 'site'}{os.pathsep}{dying['PYTHONPATH']}"
     finish(start("train", agent, env, "--name=killed", *quick_flags(**config), env=dying), -9)
     assert list((home / "runs/killed/state").glob("*.draft"))
 
