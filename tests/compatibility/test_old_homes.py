@@ -4,7 +4,6 @@ They come from another processor and perhaps another torch, so no result is exac
 """
 
 import json
-import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -20,7 +19,7 @@ from rltrack.store.home import Home
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import LEFT_OUT, TAG
 from support import weights_of
-from support.processes import finish, start
+from support.processes import env_that_first_runs, finish, start
 
 pytestmark = pytest.mark.usefixtures("no_plots", "workers_skip_plots")
 
@@ -119,18 +118,14 @@ def test_its_runs_resume_with_all_their_state(expected, home):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["replace", "unlink"])
-def test_a_kill_while_a_run_changes_format_loses_nothing(
-    moment, expected, home, tmp_path, monkeypatch
-):
+def test_a_kill_while_a_run_changes_format_loses_nothing(moment, expected, home, tmp_path):
     """The kill comes as the first new checkpoint is renamed, or as the first old file goes."""
     shutil.copytree(home, tmp_path / "other")
     unbroken = rltrack.resume("dqn", steps=300, home=tmp_path / "other")
     if moment == "unlink":  # the old checkpoint stays beside the first new one
         rltrack.resume("dqn", steps=200)
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(DIE_IN_STATE.format(moment))
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    finish(start("resume", "dqn", "--steps=300"), -9)
+    dying = env_that_first_runs(DIE_IN_STATE.format(moment), tmp_path / "site")
+    finish(start("resume", "dqn", "--steps=300", env=dying), -9)
     resumed = rltrack.resume("dqn")
     torch.testing.assert_close(*map(weights_of, (resumed.folder, unbroken.folder)), rtol=0, atol=0)
     assert resumed.episodes()[["r", "step"]].equals(unbroken.episodes()[["r", "step"]])

@@ -1,5 +1,6 @@
 """rltrack and servers as real processes."""
 
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,14 @@ def start(*arguments, **popen):
     command = [sys.executable, "-m", "rltrack", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **({"env": subprocess_env()} | pipes | popen))
+
+
+def env_that_first_runs(source, folder):
+    """The environment for a process that runs `source` as it starts, in place of `startup/`."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(source)
+    env = subprocess_env()
+    return env | {"PYTHONPATH": f"{folder}{os.pathsep}{env['PYTHONPATH']}"}
 
 
 def finish(process, code=0):

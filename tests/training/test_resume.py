@@ -1,6 +1,5 @@
 import errno
 import inspect
-import os
 import random
 import signal
 import sys
@@ -14,9 +13,9 @@ import rltrack
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.training import checkpoints, trainer
-from support import plugins, quick_flags, subprocess_env, train, weights_of
+from support import plugins, quick_flags, train, weights_of
 from support.comparing import assert_same_run
-from support.processes import finish, start, wait_until
+from support.processes import env_that_first_runs, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -226,10 +225,7 @@ def test_real_kills_lose_and_double_nothing(case, engine, home, mlflow, cli, tmp
     config |= CURIOUS
     whole = train(agent, env, name="whole", **config)
 
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(DIE_WHILE_SAVING)
-    dying = subprocess_env()
-    dying["PYTHONPATH"] = f"{tmp_path / 'site'}{os.pathsep}{dying['PYTHONPATH']}"
+    dying = env_that_first_runs(DIE_WHILE_SAVING, tmp_path / "site")
     finish(start("train", agent, env, "--name=killed", *quick_flags(**config), env=dying), -9)
     assert list((home / "runs/killed/state").glob("*.draft"))
 
