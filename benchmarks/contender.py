@@ -24,7 +24,6 @@ STEPS = 2_000_000  # more than a measurement gets through
 _MARK = "mark"  # libraries print too
 _SECONDS_BETWEEN_MARKS = 0.25
 _SECONDS_EACH = 5  # as long as the pause between two deliveries to MLflow
-_SECONDS_TO_OPEN_MLFLOW = 10  # which is imported, and its store created, beside the training
 
 
 @dataclass
@@ -51,8 +50,9 @@ def measure(
         contenders = []
         for library, settings in entries:
             contenders.append(stack.enter_context(_launch(library, name, settings)))
-            uses_mlflow = library == "rltrack" and settings.get("loggers") != []
-            contenders[-1].take_turn(_SECONDS_TO_OPEN_MLFLOW if uses_mlflow else 1)
+            if library == "rltrack" and settings.get("loggers") != []:
+                contenders[-1].train_until_mlflow_is_open()
+            contenders[-1].take_turn(1)
         for _ in range(turns):
             for one in contenders:
                 one.timing.rates.append(one.take_turn(seconds))
@@ -66,10 +66,18 @@ def start_up(name: str, library: str = "rltrack", *, cold: bool = False, **setti
 
 
 class _Contender:
-    def __init__(self, pid: int, marks: Iterator[tuple[float, int]], began: float) -> None:
-        self._pid, self._marks = pid, marks
+    def __init__(
+        self, pid: int, marks: Iterator[tuple[float, int]], began: float, home: Path
+    ) -> None:
+        self._pid, self._marks, self._home = pid, marks, home
         first, self._steps = next(marks)
         self.timing = Timing(first - began)
+
+    def train_until_mlflow_is_open(self) -> None:
+        """It is imported, and its store created, beside the training. That happens only once."""
+        while not any(self._home.glob("runs/*/mlflow.json")):
+            self.take_turn(1)
+        self.take_turn(2)  # it catches up
 
     def take_turn(self, seconds: float) -> float:
         """Let it run up to its first mark after `seconds`, and pause it. Returns steps a second."""
@@ -99,7 +107,7 @@ def _launch(
         )
         assert process.stdout
         try:
-            yield _Contender(process.pid, _read_marks(process.stdout, log), began)
+            yield _Contender(process.pid, _read_marks(process.stdout, log), began, Path(folder))
         finally:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -68,7 +68,7 @@ class Actions:
         if self.branches:
             return self.decode_batch(np.asarray(action)[None])[0].astype(self.space.dtype)
         if self.kind == "discrete":
-            return self._integer(self.decode_batch(int(action)))
+            return self._integer(int(action) + self._start)
         return self.decode_batch(action)[0, ...]
 
     def by_branch(self, masks: np.ndarray) -> list[np.ndarray]:

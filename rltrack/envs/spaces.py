@@ -21,6 +21,7 @@ from rltrack.plugin.task import ImageParts, PartShapes
 
 _SMALLEST_IMAGE_SIDE = 8
 _FEW_NUMBERS = 64  # which Python sums faster than NumPy checks them
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Leaf:
@@ -126,6 +127,8 @@ class Observations:
             if self.is_image
             else (int(spaces.flatdim(space)),)
         )
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._is_short_vector = is_vector and self.shape[0] <= _FEW_NUMBERS
 
     @property
     def part_shapes(self) -> PartShapes:
@@ -167,6 +170,10 @@ class Observations:
 
     def encode(self, obs: Any) -> np.ndarray:
         """One observation, as the env gives it. The result may be a view of the env's array."""
+        if self._is_short_vector and type(obs) is np.ndarray:  # the usual case, at half the cost
+            is_ready = obs.dtype == _FLOAT32 and obs.shape == self.shape
+            if is_ready and isfinite(sum(obs.tolist())):
+                return obs
         if self.is_image:
             return channels_first(self.leaves[0].read(obs)[None])[0]
         if len(self.leaves) == 1:

@@ -58,6 +58,7 @@ class MlflowStore:
         self._home = Home(home).path
         self.uri = store_uri(self._home)
         self.client: MlflowClient = ImpatientClient(self.uri)
+        self._artifact_uris: dict[str, str | None] = {}  # asking takes longer than linking a file
 
     @staticmethod
     def destination(home: str | Path | None = None) -> str:
@@ -80,7 +81,9 @@ class MlflowStore:
         """In the home's own store it is a hard link, if the file system has them."""
         if not external_uri(self._home):
             own = self._home / "artifacts" / run_id / "artifacts"
-            if self.client.get_run(run_id).info.artifact_uri == own.as_uri():
+            if run_id not in self._artifact_uris:
+                self._artifact_uris[run_id] = self.client.get_run(run_id).info.artifact_uri
+            if self._artifact_uris[run_id] == own.as_uri():
                 with suppress(OSError):
                     return share_file(path, own / name)
         folder = str(PurePosixPath(name).parent)
