@@ -166,7 +166,11 @@ class EvalConfig(Options):
 
 
 class CheckpointConfig(Options):
-    every: int = option(10_000, "Steps between checkpoints; 0 saves only when stopping", ge=0)
+    every: int | None = option(
+        None,
+        "Steps between checkpoints; 0 saves only when stopping; null, 10,000 but 3 s at least",
+        ge=0,
+    )
 
 
 class VideoConfig(Options):

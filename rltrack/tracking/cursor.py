@@ -28,5 +28,5 @@ class Cursor(NamedTuple):
     def write(self, path: Path) -> None:
         """In place: this is frequent, and ext4 waits for the disk when a file is replaced."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(f"{self.complete} {self.reached}".encode().ljust(_WIDTH))

@@ -11,6 +11,7 @@ import torch
 import rltrack
 from rltrack import InputError
 from rltrack.training import checkpoints
+from rltrack.training.callbacks import checkpointing
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import capture, restore
 
@@ -157,3 +158,18 @@ def test_a_class_that_says_what_it_saves_can_rename_it():
     assert vars(restore(After(), capture(Before()))) == {"n_steps": 3, "cache": "fresh"}
     assert restore(Derived(1), capture(Before())).n_steps == 3
     assert restore(Derived(1), capture(Derived(2))).own == 2
+
+
+@pytest.mark.parametrize(
+    ("every", "seconds", "saved"),
+    [(None, 0, [20, 40, 60]), (None, 1000, [20, 60]), (30, 1000, [30, 60])],
+)
+@pytest.mark.usefixtures("no_plots")
+def test_only_the_default_checkpoints_wait_for_some_seconds(every, seconds, saved, monkeypatch):
+    monkeypatch.setattr(checkpointing, "_USUAL_STEPS", 20)
+    monkeypatch.setattr(checkpointing, "_FEWEST_SECONDS", seconds)
+    steps = []
+    monkeypatch.setattr(Checkpoints, "save", lambda _, state, step: steps.append(step))
+    settings = {"checkpoint.every": every, "video.episodes": 0, "loggers": []}
+    rltrack.train(agent="random", env="CartPole-v1", steps=60, **settings)
+    assert steps == saved

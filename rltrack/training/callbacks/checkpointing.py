@@ -1,6 +1,8 @@
 """Saving a group, so that it can be resumed."""
 
+import math
 import random
+import time
 from importlib.metadata import version
 
 import numpy as np
@@ -16,12 +18,18 @@ from rltrack.training.member import Member
 from rltrack.training.plan import Plan
 from rltrack.training.state import capture
 
+_USUAL_STEPS = 10_000
+_FEWEST_SECONDS = 3  # a fast run would spend a fifth of its time waiting for the disk
+
 
 class Checkpointing(Observer[Group]):
     """The last checkpoint comes before any `on_end`, so an extended run goes on as if unbroken."""
 
     def __init__(self, checkpoints: Checkpoints, plan: Plan) -> None:
-        self.interval = plan.config.checkpoint.every
+        every = plan.config.checkpoint.every
+        self.interval = _USUAL_STEPS if every is None else every
+        self._pause = _FEWEST_SECONDS if every is None else 0
+        self._saved_at = -math.inf
         self._checkpoints = checkpoints
         self._setting = setting_of(plan)  # now, before a file can be edited
 
@@ -30,7 +38,8 @@ class Checkpointing(Observer[Group]):
             self.on_interval(run)
 
     def on_interval(self, run: Group) -> None:
-        if run.is_running or run.job.keeps_state:
+        has_paused = time.monotonic() - self._saved_at >= self._pause
+        if has_paused if run.is_running else run.job.keeps_state:
             self.save(run)
 
     def save(self, group: Group) -> None:
@@ -44,6 +53,7 @@ class Checkpointing(Observer[Group]):
             "torch_rng": torch.get_rng_state(),
         }
         self._checkpoints.save(state, group.step)
+        self._saved_at = time.monotonic()
         for member in group.members:
             summarize(member)
 
