@@ -168,7 +168,7 @@ class EvalConfig(Options):
 class CheckpointConfig(Options):
     every: int | None = option(
         None,
-        "Steps between checkpoints; 0 saves only when stopping; null, 10,000 but 3 s at least",
+        "Steps between checkpoints; 0 saves only when stopping; null, 10,000 or more if fast",
         ge=0,
     )
 

@@ -37,6 +37,16 @@ def test_rows_arrive_as_numpy_takes_them_however_the_columns_change():
     assert feeder._table
 
 
+def test_rows_of_every_short_length_arrive_whole():
+    rng = np.random.default_rng(0)
+    of_bytes = {str(n): rng.integers(1, 256, (9, n), np.uint8) for n in range(1, 70)}
+    rows = Rows(of_bytes, np.array([8, 0, 3, 3]), {})
+    feeder, inputs = feeder_for(rows)
+    feeder.feed(rows)
+    np.testing.assert_equal(inputs, dict(rows))
+    assert feeder._table
+
+
 def test_a_place_beyond_the_columns_raises():
     feeder, _ = feeder_for(Rows(columns(0), np.array([0, 1]), {}))
     with pytest.raises(IndexError):

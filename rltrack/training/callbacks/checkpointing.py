@@ -19,7 +19,7 @@ from rltrack.training.plan import Plan
 from rltrack.training.state import capture
 
 _USUAL_STEPS = 10_000
-_FEWEST_SECONDS = 3  # a fast run would spend a fifth of its time waiting for the disk
+_FEWEST_SECONDS = 3  # for each member, or a fast run would spend a fifth of its time saving
 
 
 class Checkpointing(Observer[Group]):
@@ -38,7 +38,7 @@ class Checkpointing(Observer[Group]):
             self.on_interval(run)
 
     def on_interval(self, run: Group) -> None:
-        has_paused = time.monotonic() - self._saved_at >= self._pause
+        has_paused = time.monotonic() - self._saved_at >= self._pause * len(run.members)
         if has_paused if run.is_running else run.job.keeps_state:
             self.save(run)
 
