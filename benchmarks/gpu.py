@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from typing import Any
 
 import click
 from contender import measure
@@ -10,10 +11,13 @@ from workloads import WORKLOADS
 import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_values
+from rltrack.store.reader import RunReader
 from rltrack.training.placement import work_of_a_step
 from rltrack.training.plan import Plan
 
 _ROW = click.Choice(list(WORKLOADS))
+_DEVICE = "cuda:0"
+_STEPS_A_TRIAL = 3000
 
 
 @click.group(help=__doc__)
@@ -49,14 +53,32 @@ def devices(names: tuple[str, ...]) -> None:
 @click.argument("counts", type=int, nargs=-1, required=True)
 def workers(counts: tuple[int, ...]) -> None:
     """A whole study of sac-wide, with COUNTS workers on one GPU."""
-    search = {"trials": 8, "sampler": "random", "pruner": "none", "confirm": {"top": 0}}
-    search |= {"space": {"agent.actor_lr": "log(1e-4, 1e-3)"}}
-    config = WORKLOADS["sac-wide"].config(3000) | {"video.episodes": 0, "engine": "compiled"}
     for count in counts:
-        with tempfile.TemporaryDirectory() as home:
-            began = time.monotonic()
-            rltrack.tune(**config, device="cuda:0", home=home, tune=search | {"workers": count})
-            click.echo(f"| {count} | {time.monotonic() - began:.0f} |")
+        seconds, _ = _time_study("sac-wide", trials=8, workers=count, together=1)
+        click.echo(f"| {count} | {seconds:.0f} |")
+
+
+@main.command()
+@click.argument("counts", type=int, nargs=-1, required=True)
+@click.option("--name", type=_ROW, default="sac-wide")
+def together(counts: tuple[int, ...], name: str) -> None:
+    """COUNTS trials in one graph: steps a second as they train, and seconds for the whole study."""
+    for count in counts:
+        seconds, training = _time_study(name, trials=count, workers=1, together=count)
+        click.echo(f"| {count} | {count * _STEPS_A_TRIAL / training:,.0f} | {seconds:.0f} |")
+
+
+def _time_study(name: str, **search: Any) -> tuple[float, float]:
+    """The seconds that it takes, and those for which its slowest trial trains."""
+    search |= {"sampler": "random", "pruner": "none", "confirm": {"top": 0}}
+    search |= {"space": {"agent.gamma": "log1m(0.95, 0.999)"}}
+    config = WORKLOADS[name].config(_STEPS_A_TRIAL) | {"engine": "compiled", "device": _DEVICE}
+    config |= {"video.episodes": 0, "eval.every": 0}
+    with tempfile.TemporaryDirectory() as home:
+        began = time.monotonic()
+        study = rltrack.tune(**config, home=home, tune=search)
+        trials = RunReader.read(study.folder).children()
+        return time.monotonic() - began, max(one.seeds()[0].summary["seconds"] for one in trials)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ def sweep(
     *target: Any,
     vary: Mapping[str, Any] | Sequence[str] = (),
     workers: int | None = None,
+    together: int | str | None = None,
     scheduler: str | None = None,
     home: str | Path | None = None,
     **config: Any,
@@ -75,7 +76,7 @@ def sweep(
 
     place, request = Home(home), Request.of(target)
     request.shared += from_values(config, "", "keyword")
-    request.run_on(workers=workers, scheduler=scheduler)
+    request.run_on(workers=workers, together=together, scheduler=scheduler)
     request.vary(vary)
     made = sweeps.check_sweep(request, place)
     name = sweeps.create_sweep(made, runs.given_name(request.shared), place)

@@ -35,13 +35,19 @@ class DiskFullError(RunFailedError):
         super().__init__(message)
 
 
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those behind it, however libraries have wrapped them."""
+    if error is not None:
+        yield error
+        yield from causes_of(error.__cause__ or error.__context__)
+
+
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether a full disk lies behind `error`, however libraries have wrapped it."""
-    return error is not None and (
-        isinstance(error, DiskFullError)
-        or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
-        or getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
-        or is_disk_full(error.__cause__ or error.__context__)
+    return any(
+        isinstance(one, DiskFullError)
+        or (isinstance(one, OSError) and one.errno in (errno.ENOSPC, errno.EDQUOT))
+        or getattr(one, "sqlite_errorname", None) == "SQLITE_FULL"
+        for one in causes_of(error)
     )
 
 

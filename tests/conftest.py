@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from rltrack import MlflowStore
 from rltrack.cli.main import main
+from rltrack.engines import cuda
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -66,6 +67,15 @@ def mlflow(home, empty_store):
 def no_compiler(monkeypatch):
     """The compiled engine then runs its tapes in torch, which spares the build."""
     monkeypatch.setenv("CXX", "no-such-compiler")
+
+
+@pytest.fixture
+def as_for_a_gpu(monkeypatch):
+    """The compiled engine then batches its members, unfused and uncaptured, on the CPU."""
+    monkeypatch.setattr("rltrack.engines.graph_set.batches_members", lambda _: True)
+    monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
+    monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
+    monkeypatch.setattr(cuda, "_fused", {})
 
 
 @pytest.fixture

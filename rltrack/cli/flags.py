@@ -60,7 +60,7 @@ _SHARED = [
 stored_code_flag = click.option(
     "--stored-code", is_flag=True, help="Run the code that the run has stored, not today's files."
 )
-_UNDER_TUNE = ("budget", "trials", "workers", "storage", "scheduler")
+_UNDER_TUNE = ("budget", "trials", "workers", "together", "storage", "scheduler")
 
 
 def shared_flags(function: Function) -> Function:

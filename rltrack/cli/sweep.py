@@ -14,6 +14,7 @@ from rltrack.store.home import Home
     "--vary", metavar="KEY=VALUES", multiple=True, help="Such as 'agent.lr=choice(1e-3, 3e-4)'."
 )
 @click.option("--workers", type=Count(), metavar="N", help="Processes. By default one a core.")
+@click.option("--together", metavar="N", help="Cells that a worker trains at once; 1 on a CPU.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cells on a Dask cluster.")
 def sweep(target: tuple[str, ...], vary: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Train every agent on every env with every varied value, as one job that can be resumed.
@@ -25,7 +26,7 @@ def sweep(target: tuple[str, ...], vary: tuple[str, ...], dry_run: bool, **flags
     from rltrack.training.launch import given_name
 
     home, request = Home(), Request.of(target)
-    own = {key: flags.pop(key) for key in ("workers", "scheduler")}
+    own = {key: flags.pop(key) for key in ("workers", "together", "scheduler")}
     request.shared = with_flags(request.shared, flags)
     request.run_on(**own)
     request.vary(vary)

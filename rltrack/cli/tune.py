@@ -18,7 +18,8 @@ from rltrack.store.home import Home
 @click.option(
     "--try", "tries", metavar="KEY=VALUE,...", multiple=True, help="A config of your own to try."
 )
-@click.option("--workers", metavar="N", help="Processes. By default one a GPU, or one a core.")
+@click.option("--workers", metavar="N", help="Processes. By default one a core, at most 4 a GPU.")
+@click.option("--together", metavar="N", help="Trials that a worker trains at once; 1 on a CPU.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the trials on a Dask cluster.")
 @click.option("--storage", metavar="URL", help="Optuna's database, in place of optuna.db.")
 def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:

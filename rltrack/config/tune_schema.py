@@ -7,11 +7,25 @@ from pydantic import BeforeValidator
 from rltrack.config.concealing import Storable
 from rltrack.config.parsers import MAX_SEEDS, parse_duration
 from rltrack.config.yaml_io import KeyPath
-from rltrack.plugin.options import Options, option
+from rltrack.plugin.options import Options, option, parse_number
 
 MOST_TRIALS = 10**6
 
 Aggregate: TypeAlias = Literal["mean", "median", "iqm"]
+
+_MOST_TOGETHER = 1024
+
+
+def _read_together(value: Any) -> Any:
+    """Pydantic would give a complaint for each of the two forms."""
+    if isinstance(value, str):
+        value = parse_number(value) or value.lower()
+    if value == "auto" or (type(value) is int and 1 <= value <= _MOST_TOGETHER):
+        return value
+    raise ValueError(f"should be auto or a number from 1 to {_MOST_TOGETHER:,}")
+
+
+Together: TypeAlias = Annotated[int | Literal["auto"], BeforeValidator(_read_together)]
 
 
 class ConfirmConfig(Options):
@@ -59,6 +73,7 @@ class TuneConfig(Storable):
     workers: int | None = option(
         None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
     )
+    together: Together = option("auto", "Trials that a worker trains at once; auto is 1 on a CPU")
     storage: str | None = option(
         None, "Optuna's database URL; null is optuna.db in the home folder"
     )

@@ -1,76 +1,94 @@
-"""One method of an agent as one graph over all of a trainer's members, for a GPU."""
+"""One method of an agent as one graph over many members, for a GPU. Each has a seat in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from rltrack.engines import cuda
 from rltrack.engines.engine import Inputs, Notify
 from rltrack.engines.learner import Learner, Tensors
 from rltrack.engines.staging import Staging
 from rltrack.engines.tracing import Trace
+from rltrack.plugin.randomness import Distribution
 from rltrack.plugin.task import Arrays
 
 
 class BatchedKernel:
-    """The kernels of one engine share `stacks`."""
+    """State lies in `stacks`, a row for each seat. The kernels of one agent share them."""
 
     def __init__(
-        self, learners: Sequence[Learner], one: Trace, notify: Notify, stacks: Tensors
+        self, one: Trace, n_seats: int, device: torch.device, notify: Notify, stacks: Tensors
     ) -> None:
-        n_seeds, device, inputs = len(learners), learners[0].device, one.inputs
-        self.state = _stack(learners, one.state, stacks)
+        examples, given = one.arguments[: len(one.state)], one.arguments[len(one.state) :]
+        for name, example in zip(one.state, examples, strict=True):
+            if name not in stacks:  # an empty seat is computed too, so it needs valid numbers
+                stacks[name] = torch.stack([example.detach().to(device)] * n_seats)
+        self._stacks = {name: stacks[name] for name in one.state}
 
-        given = one.arguments[len(one.state) :]
-        self._in = Staging([torch.tensor(False), *given], n_seeds, device)
-        self._out = Staging(list(one.outputs.values()), n_seeds, device)
-        self._active, *arrays, options = self._in.arrays
-        options[:] = [[getattr(each.agent.config, k) for k in one.options] for each in learners]
+        self._in = Staging([torch.tensor(False), *given], n_seats, device)
+        self._out = Staging(list(one.outputs.values()), n_seats, device)
+        self._active, *arrays, self._options = self._in.arrays
+        self._option_names = one.options
+        self._options[:] = given[-1].numpy(force=True)
         self._in.upload()
 
-        # Each seed's own views are made once, here, to keep `__call__` short.
-        columns, draws = arrays[: len(inputs)], arrays[len(inputs) :]
-        self._fills = [learner.agent.random.fill for learner in learners]
+        # Each seat's own views are made once, here, to keep `__call__` short.
+        columns, draws = arrays[: len(one.inputs)], arrays[len(one.inputs) :]
+        self._fills: dict[int, Callable[[Distribution, np.ndarray], None]] = {}
         self._inputs = [
-            [(name, array[seed, ...]) for name, array in zip(inputs, columns, strict=True)]
-            for seed in range(n_seeds)
+            [(name, array[seat, ...]) for name, array in zip(one.inputs, columns, strict=True)]
+            for seat in range(n_seats)
         ]
         self._draws = [
-            [(kind, array[seed, ...]) for (kind, _), array in zip(one.draws, draws, strict=True)]
-            for seed in range(n_seeds)
+            [(kind, array[seat, ...]) for (kind, _), array in zip(one.draws, draws, strict=True)]
+            for seat in range(n_seats)
         ]
-        self._outputs = [
-            {name: array[seed] for name, array in zip(one.outputs, self._out.arrays, strict=True)}
-            for seed in range(n_seeds)
+        self.outputs = [
+            {name: array[seat] for name, array in zip(one.outputs, self._out.arrays, strict=True)}
+            for seat in range(n_seats)
         ]
 
         active, *staged = self._in.tensors
-        arguments = [*self.state, *staged, *self._out.tensors]
+        arguments = [*self._stacks.values(), *staged, *self._out.tensors]
         self._run = cuda.build_runner(one, active, arguments, notify)
 
-    def __call__(self, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
+    def seat(self, seat: int, learner: Learner) -> None:
+        """In place of whoever had it. The agent's tensors become views, and it can still run."""
+        tensors = learner.tensors()
+        for name, stack in self._stacks.items():
+            tensors[name].data = stack[seat].copy_(tensors[name].detach())
+        self._in.wait()
+        self._options[seat] = [getattr(learner.agent.config, name) for name in self._option_names]
+        self._fills[seat] = learner.agent.random.fill
+
+    def __call__(self, inputs: Mapping[int, Inputs]) -> None:
         """A GPU is waited for only if there are outputs, so the next batch is drawn meanwhile."""
         self._in.wait()
-        for seed, arrays in enumerate(inputs):
-            self._active[seed] = arrays is not None
-            if arrays is not None:
-                for name, view in self._inputs[seed]:
-                    view[...] = arrays[name]
-                for distribution, view in self._draws[seed]:
-                    self._fills[seed](distribution, view)
+        self._active[:] = False
+        for seat, arrays in inputs.items():
+            self._active[seat] = True
+            for name, view in self._inputs[seat]:
+                view[...] = arrays[name]
+            for distribution, view in self._draws[seat]:
+                self._fills[seat](distribution, view)
         self._in.upload()
         self._run()
         self._out.download()
-        return self._outputs
 
 
-def _stack(learners: Sequence[Learner], names: Sequence[str], stacks: Tensors) -> list[Tensor]:
-    """Join the seeds' tensors. Each agent keeps a view of its row, and so still runs eagerly."""
-    states = [learner.tensors() for learner in learners]
-    for name in names:
-        if name not in stacks:
-            stacks[name] = torch.stack([state[name].detach() for state in states])
-            for state, row in zip(states, stacks[name], strict=True):
-                state[name].data = row
-    return [stacks[name] for name in names]
+class Seats:
+    """One job's part of a batched kernel. Called alone, it leaves the other seats as they are."""
+
+    def __init__(self, kernel: BatchedKernel, first: int, learners: Sequence[Learner]) -> None:
+        self.kernel, self._first = kernel, first
+        self.outputs = kernel.outputs[first : first + len(learners)]
+        for seat, learner in enumerate(learners, first):
+            kernel.seat(seat, learner)
+
+    def by_seat(self, inputs: Sequence[Inputs | None]) -> dict[int, Inputs]:
+        return {seat: one for seat, one in enumerate(inputs, self._first) if one is not None}
+
+    def __call__(self, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
+        self.kernel(self.by_seat(inputs))
+        return self.outputs

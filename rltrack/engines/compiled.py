@@ -1,25 +1,22 @@
 """The fast engine: a kernel for each method, checked against the eager engine before it is used."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from rltrack.compiling import compiler
-from rltrack.engines.batched import BatchedKernel
-from rltrack.engines.eager import EagerEngine, to_tensors
+from rltrack.engines.devices import is_out_of_memory
+from rltrack.engines.eager import EagerEngine
 from rltrack.engines.engine import Inputs, Notify, T, Work, run_in_step
+from rltrack.engines.graph_set import GraphSet, Kernel
 from rltrack.engines.learner import Learner, Method
-from rltrack.engines.native.kernel import NativeKernel, Turn
+from rltrack.engines.native.kernel import Turn
 from rltrack.engines.tape import TracingError
-from rltrack.engines.tracing import Trace, trace
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
-
-Kernel: TypeAlias = Callable[[Sequence[Inputs | None]], Sequence[Arrays]]
 
 _CALLS_CHECKED = 3
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.
@@ -40,21 +37,26 @@ class CompiledEngine:
         self._notify = notify
         self._kernels: dict[Method, Kernel] = {}
         self._turns: list[dict[Method, Turn]] = [{} for _ in learners]
-        self._takes_turns = learners[0].device.type == "cpu"
-        self._new_kernel: Callable[[Sequence[Learner], Trace, Notify], Kernel] = NativeKernel
-        if not self._takes_turns:
-            self._new_kernel = partial(BatchedKernel, stacks={})
-        elif not compiler.find_compiler():
+        self._graphs = GraphSet(learners[0].device, len(learners))
+        self._first_seat, self._is_shared = 0, False
+        self._takes_turns = not self._graphs.is_batched
+        if self._takes_turns and not compiler.find_compiler():
             notify(f"No C compiler was found, so training is slower. {compiler.ADVICE}")
 
+    def share(self, graphs: GraphSet, first_seat: int) -> None:
+        """Run on other jobs' graphs from now on. Each is checked on this job's members too."""
+        self._graphs, self._first_seat, self._is_shared = graphs, first_seat, True
+        self._forget_kernels()
+
     def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
+        return self.kernel(method, inputs)(inputs)
+
+    def kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
         if method not in self._kernels and self.name == "compiled":
             began = time.monotonic()
             self._build(method, inputs)
             self.setup_seconds += time.monotonic() - began
-        if self.name == "eager":
-            return self._fallback.call(method, inputs)
-        return self._kernels[method](inputs)
+        return self._kernels.get(method) or partial(self._fallback.call, method)
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
         """On a CPU a member ends its burst of updates, while its state is in the cache."""
@@ -79,24 +81,28 @@ class CompiledEngine:
     def _build(self, method: Method, inputs: Sequence[Inputs | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
         try:
-            traced = trace(self.learners[0], method, to_tensors(example, self.learners[0].device))
-            for learner in self.learners:
-                for names in traced.tallies:
-                    learner.tally(names)
-            kernel = self._new_kernel(self.learners, traced, self._notify)
+            kernel = self._graphs.bind(
+                method, example, self.learners, self._first_seat, self._notify
+            )
             self._check(kernel, method, [arrays or example for arrays in inputs])
         except Exception as error:
+            if self._is_shared and is_out_of_memory(error):
+                raise  # fewer jobs at once will do better than eager ones
             agent = type(self.learners[0].agent).__name__
             self._notify(
                 f"Warning: {agent} runs eagerly, as {method} did not compile: {_explain(error)}."
             )
             self.name = "eager"
-            for turns in self._turns:
-                turns.clear()
+            self._forget_kernels()
         else:
             self._kernels[method] = kernel
             for turns, turn in zip(self._turns, getattr(kernel, "turns", ()), strict=False):
                 turns[method] = turn
+
+    def _forget_kernels(self) -> None:
+        self._kernels.clear()
+        for turns in self._turns:
+            turns.clear()
 
     def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Inputs | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""

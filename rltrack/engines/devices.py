@@ -12,8 +12,10 @@ import torch
 import torch.utils.deterministic
 from torch import Tensor, nn
 
-from rltrack.errors import InputError
+from rltrack.errors import InputError, causes_of
 from rltrack.plugin.agent import Agent
+
+_NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 
 
 def choose_device(name: str, slot: int = 0) -> torch.device:
@@ -63,6 +65,20 @@ def device_for_resuming(name: str) -> str:
     except InputError:
         return "auto"
     return name
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's own allocator has a class for it. CUDA and its libraries say it in words."""
+    return any(
+        isinstance(one, torch.OutOfMemoryError) or _NO_MEMORY.search(str(one))
+        for one in causes_of(error)
+    )
+
+
+def is_device_fault(error: BaseException) -> bool:
+    """A GPU reports late, so the call that raises need not be of the job that is to blame."""
+    is_cudas = any(isinstance(one, torch.AcceleratorError) for one in causes_of(error))
+    return is_cudas or is_out_of_memory(error)
 
 
 def move(agent: Agent, device: torch.device) -> Agent:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +15,7 @@ from rltrack.config.resolve import components, resolve, with_preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, dotted, latest, merge
 from rltrack.config.shipment import pack
+from rltrack.config.tune_schema import Together
 from rltrack.config.validation import validate
 from rltrack.engines.devices import gpus_for
 from rltrack.errors import InputError
@@ -30,6 +31,7 @@ from rltrack.training.plan import Plan
 from rltrack.training.sharing import exclusive_if_needed
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.local_pool import default_workers
+from rltrack.tuning.together import most_that_fit, shape_of, together_for, warn_if_remote
 
 _MOST_CELLS = 1000
 
@@ -38,6 +40,7 @@ class SweepConfig(Options):
     workers: int | None = option(
         None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
     )
+    together: Together = option("auto", "Cells that a worker trains at once; auto is 1 on a CPU")
     scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")
 
 
@@ -148,28 +151,31 @@ def _with(made: Cell, config: RunConfig, **changes: Any) -> Cell:
 
 
 def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -> Sweep:
-    """On one kind of device, with as many workers as are of use and fit in memory."""
+    """On one kind of device, with as many at once as are of use and fit in memory."""
     is_remote = config.scheduler not in (None, "none")
     by_default = min(default_workers(plan.config) for plan in plans)
     workers = min(config.workers or by_default, len(cells))
     may_move = is_remote or plans[0].device.type != "cpu"
-    busiest = place(
-        max(plans, key=work_of_a_step) if may_move else plans[0], workers, is_remote=is_remote
-    )
+    busiest = max(plans, key=work_of_a_step) if may_move else plans[0]
+    n_alike = sum(shape_of(one.config) == shape_of(busiest.config) for one in cells)
+    in_one_graph = together_for(config.together, busiest.config, n_alike, workers)
+    in_one_graph = 1 if is_remote else min(in_one_graph, max(n_alike, 1))
+    busiest = place(busiest, workers, in_one_graph, is_remote=is_remote)
     cells = [_with(one, one.config, device=busiest.config.device) for one in cells]
     if is_remote:
+        warn_if_remote(config.together)
         return Sweep(cells, config)
     largest = max(plans, key=lambda plan: sum(need.size for need in plan.needs))
 
-    def fits(count: int) -> bool:
-        load = Load(len(largest.config.seeds), workers=count, gpus=gpus_for(busiest.config.device))
+    def fits(count: int, together: int = 1) -> bool:
+        seeds = len(largest.config.seeds) * together
+        load = Load(seeds, workers=count, gpus=gpus_for(busiest.config.device))
         with suppress(TooLargeError):
             check_memory(largest.needs, busiest.device, load)
             return True
         return False
 
-    if (fitting := next(filter(fits, range(workers, 1, -1)), 1)) < workers:
-        logging.getLogger("rltrack").warning(
-            "Warning: there is memory for only %d of %d workers.", fitting, workers
-        )
-    return Sweep(cells, config.model_copy(update={"workers": fitting}))
+    workers = most_that_fit(workers, fits, "workers")
+    wanted = max(together_for(config.together, one.config, len(cells), workers) for one in cells)
+    together = most_that_fit(min(wanted, len(cells)), partial(fits, workers), "cells together")
+    return Sweep(cells, config.model_copy(update={"workers": workers, "together": together}))

@@ -73,7 +73,8 @@ def continue_sweep(
         jobs = _jobs(manifest["cells"], folder, tags)
         has_ended = (folder / RECORD).exists() and RunReader.read(folder).status == "FINISHED"
         address = fill(scheduler or config.scheduler, ("sweep", "scheduler"), secrets)
-        pool = partial(pool_at, address, jobs[0].config, workers or config.workers)
+        together = 1 if config.together == "auto" else config.together  # it was settled, if local
+        pool = partial(pool_at, address, jobs[0].config, workers or config.workers, together)
         if (folder / RECORD).exists() and not has_ended:
             pool().close()  # a resume that is refused changes nothing
         with crashes.logged(folder), shipping(folder, loggers), interrupts.deferred():
@@ -102,6 +103,8 @@ def _train(jobs: Sequence[Job], pool: Pool, writer: RunWriter) -> None:
             outcome = f"scores {cell(_log_score(RunReader.read(job.folder)))}."
         writer.say(f"{len(ended)}/{len(jobs)} {job.tags[LABEL]} {outcome}")
 
+    if pool.together > 1:
+        writer.say(f"Each worker trains up to {pool.together} cells together.")
     dispatch((Assignment(job, partial(on_end, job)) for job in jobs), pool, writer)
     with optional(writer, "the sweep's table and report"):
         log_report(writer)

@@ -10,6 +10,7 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted
 from rltrack.config.yaml_io import dump_yaml
+from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.plugin.holders import Holders
 from rltrack.plugin.logger import Kind
 from rltrack.plugin.registry import registry
@@ -23,7 +24,9 @@ _REFERENCES = TypeAdapter(References)
 
 
 class JobResult(BaseModel, frozen=True):
-    outcome: Literal["finished", "pruned", "diverged", "invalid", "failed", "disk full", "lost"]
+    outcome: Literal[
+        "finished", "pruned", "diverged", "invalid", "failed", "out of memory", "disk full", "lost"
+    ]
     """It is `invalid` if its config was refused, and `lost` if its process has died."""
     error: str | None = None
 
@@ -38,6 +41,13 @@ class JobResult(BaseModel, frozen=True):
         if run.error:
             return cls(outcome="diverged", error=run.error)
         return cls(outcome="pruned" if run.summary.get("pruned") else "finished")
+
+    @classmethod
+    def of_failure(cls, error: RunFailedError) -> Self:
+        if isinstance(error, DiskFullError):
+            return cls(outcome="disk full", error=str(error))
+        is_invalid = isinstance(error.__cause__, InputError)
+        return cls(outcome="invalid" if is_invalid else "failed", error=str(error))
 
 
 class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
@@ -54,6 +64,8 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     """The device that it has been dealt, in place of the config's."""
     slot: int = 0
     """Its worker's number on that machine, by which the GPUs are dealt."""
+    together: int = 1
+    """How many jobs its worker may train at once."""
     keeps_state: bool = True
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
     keeps_pruned: bool = True
@@ -73,6 +85,11 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         if not isinstance(config, list):
             return config
         return RunConfig(**config[0]).with_references(_REFERENCES.validate_python(config[1]))
+
+    def can_join(self, other: "Job") -> bool:
+        """Whether one process may train both at once. Its watchdog knows one kind of env."""
+        ours, theirs = ((job.config.env.id, job.config.env.step_timeout) for job in (self, other))
+        return self.together > 1 and other.together > 1 and ours == theirs
 
     def has_ended(self) -> bool:
         """Whether it has run its course, as opposed to being interrupted or hitting an error."""

@@ -12,9 +12,10 @@ from rltrack.training.plan import Plan
 _WORK_THAT_REPAYS_A_GPU = 4e6
 
 
-def place(plan: Plan, cpu_workers: int = 1, *, is_remote: bool = False) -> Plan:
+def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: bool = False) -> Plan:
     """The plan, moved to the CPU if a GPU would be no faster than `cpu_workers` cores.
 
+    On a GPU, `together` such jobs would share each call.
     That is stored in its config, so that a resume stays there. An `auto` that is left means a GPU
     wherever there is one.
     """
@@ -25,10 +26,11 @@ def place(plan: Plan, cpu_workers: int = 1, *, is_remote: bool = False) -> Plan:
         say("Using the CPU. %s", why_unusable(0))
         return plan
     cores_a_gpu = 1 if is_remote else max(cpu_workers / len(usable_gpus()), 1)
-    work, needed = work_of_a_step(plan), _WORK_THAT_REPAYS_A_GPU * cores_a_gpu
+    work, needed = work_of_a_step(plan) * together, _WORK_THAT_REPAYS_A_GPU * cores_a_gpu
     cores = "one core" if cores_a_gpu == 1 else f"{cores_a_gpu:.0f} cores"
     bar = f"{needed / 1e6:,.0f} MFLOP"
-    reason = f"a step is {work / 1e6:,.1f} MFLOP, and a GPU needs {bar} to beat {cores}"
+    step = "a step" if together == 1 else f"a step of {together} configs together"
+    reason = f"{step} is {work / 1e6:,.1f} MFLOP, and a GPU needs {bar} to beat {cores}"
     if work >= needed:
         say("Using a GPU%s: %s.", " where a worker has one" if is_remote else "", reason)
         return plan

@@ -1,6 +1,7 @@
 """A config, checked against its env and its machine before anything is created."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
@@ -131,6 +132,15 @@ class Plan:
         bursts = (steps - options.learning_starts) / options.train_freq
         steps_per_unit = 1 if options.train_freq_unit == "steps" else 200  # a guess
         return max(bursts, 0) * options.gradient_steps / steps_per_unit
+
+    def ticks_between_bursts(self) -> int:
+        """Steps of all streams after which its updates fall as before; 1 if episodes decide."""
+        options = self.agent_options
+        if isinstance(options, OnPolicyConfig):
+            return options.n_steps
+        if options.train_freq_unit != "steps":
+            return 1
+        return options.train_freq // math.gcd(options.train_freq, self.task.n_streams)
 
     def _check_eval_env(self) -> None:
         if (env := self.config.eval_env) == self.config.env:

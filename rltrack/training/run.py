@@ -1,7 +1,8 @@
 """Running a job from start to end, and leaving its records with the true status."""
 
 import traceback
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from rltrack import interrupts
 from rltrack.engines.devices import choose_device, process_set_up
@@ -23,14 +24,8 @@ def run_job(job: Job, judge: Judge | None = None) -> JobResult:
     writers = None
     try:
         writers = job.open_writers()
-        device = choose_device(job.device or job.config.device, job.slot)
-        job = job.model_copy(update={"device": str(device)})
-        with (
-            names_as_held(job.plugins),
-            process_set_up(device, job.config.threads),
-            watched(job.config.env, writers.say),
-            ExitStack() as cleanup,
-        ):
+        with process_for(job, writers.say) as device, ExitStack() as cleanup:
+            job = job.model_copy(update={"device": device})
             training = Training(job, writers, cleanup, judge)
             training.trainer.train(until=interrupts.requested)
             if interrupts.requested():
@@ -38,18 +33,27 @@ def run_job(job: Job, judge: Judge | None = None) -> JobResult:
                 raise KeyboardInterrupt
             with STUDIO.kept_open():
                 training.trainer.end()
-        return _finish(training.group)
+        return finish(training.group)
     except KeyboardInterrupt:
-        _abandon(writers, "KILLED", "Interrupted.")
+        abandon(writers, "KILLED", "Interrupted.")
         raise
     except Exception as error:
-        _abandon(writers, "FAILED", traceback.format_exc())
-        if is_disk_full(error):
-            raise DiskFullError from error
-        raise RunFailedError(explain(error)) from as_cause(error)
+        raise fail(writers, error)  # noqa: B904, since it has its cause
 
 
-def _finish(group: Group) -> JobResult:
+@contextmanager
+def process_for(job: Job, say: Callable[[str], None]) -> Iterator[str]:
+    """Set the process up to train `job`. Gives the device that it is dealt."""
+    device = choose_device(job.device or job.config.device, job.slot)
+    with (
+        names_as_held(job.plugins),
+        process_set_up(device, job.config.threads),
+        watched(job.config.env, say),
+    ):
+        yield str(device)
+
+
+def finish(group: Group) -> JobResult:
     job, writers = group.job, group.writers
     failures = [f"Seed {one.seed}: {one.failure}" for one in group.members if one.failure]
     endings = [(member.writer, member.failure) for member in group.members]
@@ -66,7 +70,15 @@ def _finish(group: Group) -> JobResult:
     return JobResult.of(writers.top.reader())
 
 
-def _abandon(writers: Writers | None, status: Status, reason: str) -> None:
+def fail(writers: Writers | None, error: Exception) -> RunFailedError:
+    """Put `error` in the records. Returns it as the user should read it."""
+    abandon(writers, "FAILED", "".join(traceback.format_exception(error)))
+    failure = DiskFullError() if is_disk_full(error) else RunFailedError(explain(error))
+    failure.__cause__ = as_cause(error)
+    return failure
+
+
+def abandon(writers: Writers | None, status: Status, reason: str) -> None:
     for writer in writers or ():
         with suppress(OSError):  # on a full disk, the run is later found dead instead
             writer.finish(status, reason)

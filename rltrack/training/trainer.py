@@ -83,28 +83,31 @@ class Trainer:
     ) -> None:
         self._engine = engine
         self._of_members = members
+        self._members = [schedule.run for schedule in members]
         self._schedules: list[Schedule[Member] | Schedule[Group]] = [*members, *groups]
 
     def start(self) -> None:
         for schedule in self._schedules:
             schedule.start()
+        self._running = [schedule for schedule in self._schedules if schedule.run.is_running]
 
     def train(self, until: Callable[[], object] = lambda: False) -> None:
         """Go on until every member has stopped, or `until`, which is asked between steps."""
-        members = [schedule.run for schedule in self._of_members]
-        running = [schedule for schedule in self._schedules if schedule.run.is_running]
-        while running:
-            ended = self._advance(members, until)
-            if self._engine.setup_seconds:
-                self._discount_setup(members)
-            for own, episodes in zip(self._of_members, ended, strict=True):
-                for episode in episodes:
-                    own.announce(episode)
-            for schedule in running:
-                schedule.call_due()
-            running = [schedule for schedule in running if schedule.run.is_running]
+        while self._running:
+            self.follow_step(self._advance(self._members, until))
             if until():
                 return
+
+    def follow_step(self, ended: Sequence[list[Episode]]) -> None:
+        """Call the callbacks, after a step in which each member has ended these episodes."""
+        if self._engine.setup_seconds:
+            self._discount_setup(self._members)
+        for own, episodes in zip(self._of_members, ended, strict=True):
+            for episode in episodes:
+                own.announce(episode)
+        for schedule in self._running:
+            schedule.call_due()
+        self._running = [schedule for schedule in self._running if schedule.run.is_running]
 
     def end(self) -> None:
         for schedule in self._schedules:

@@ -31,7 +31,7 @@ from rltrack.tuning.candidates import train_parts
 from rltrack.tuning.checks import check_search_loads
 from rltrack.tuning.definition import Definition, seeds_after
 from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
-from rltrack.tuning.footprint import choose_workers
+from rltrack.tuning.footprint import choose_together, choose_workers
 from rltrack.tuning.launch import open_pool
 from rltrack.tuning.scale import Scale
 from rltrack.tuning.study import Part, Study, show_params
@@ -62,6 +62,7 @@ def ablate_study(
         largest = definition.config_for(winner["params"]).model_copy(update={"seeds": seeds})
         Plan(largest, device_for_resuming(largest.device))
         workers = choose_workers(definition, workers, scheduler)
+        together = choose_together(definition, workers, scheduler)
         open_pool(definition, workers, scheduler).close()
         with (
             crashes.logged(folder),
@@ -74,7 +75,7 @@ def ablate_study(
                 note_edits(
                     writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
                 )
-                with closing(open_pool(definition, workers, scheduler)) as pool:
+                with closing(open_pool(definition, workers, scheduler, together)) as pool:
                     tags = {"rltrack.name": name, **provenance()}
                     return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)
             finally:

@@ -24,7 +24,7 @@ from rltrack.training.tasks import warn_of
 from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.cost import n_search_jobs, runs_to_confirm
 from rltrack.tuning.definition import Definition, check_searchable
-from rltrack.tuning.footprint import check_footprint
+from rltrack.tuning.footprint import check_footprint, together_wanted
 from rltrack.tuning.objectives import is_metric, load_objective, split_direction
 from rltrack.tuning.proposals import queued_params
 from rltrack.tuning.range_checks import check_range, fit_own_choices, plans_for
@@ -47,7 +47,8 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
         definition = with_totals(definition)
     tune, n_jobs = definition.tune, n_search_jobs(definition)
     cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
-    plan = place(request.plan, cpu_workers, is_remote=definition.is_remote)
+    together = 1 if definition.is_remote else together_wanted(definition, tune.workers)
+    plan = place(request.plan, cpu_workers, together, is_remote=definition.is_remote)
     placed = {"device": plan.config.device, "engine": plan.engine()}
     definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rltrack.media.text import count
 from rltrack.tuning.definition import Definition
+from rltrack.tuning.pool import Pool
 from rltrack.tuning.race import SEARCH_SHARE
 
 
@@ -62,12 +63,13 @@ def state_cost(definition: Definition) -> str:
     )
 
 
-def state_time(definition: Definition, seconds_a_run: float, runs_done: float, workers: int) -> str:
+def state_time(definition: Definition, seconds_a_run: float, runs_done: float, pool: Pool) -> str:
     runs_left = max(sum(cost_of(definition)) - runs_done, 0)
-    workers = max(min(workers, math.ceil(runs_left)), 1)
+    at_once = max(min(pool.size, math.ceil(runs_left)), 1)
+    workers = min(at_once, pool.size // pool.together)
     return (
         f"A run takes about {_duration(seconds_a_run)}, so expect the study to end in about "
-        f"{_duration(seconds_a_run * runs_left / workers)}, on {count(workers, 'worker')}."
+        f"{_duration(seconds_a_run * runs_left / at_once)}, on {count(workers, 'worker')}."
     )
 
 

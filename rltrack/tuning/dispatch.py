@@ -1,6 +1,5 @@
 """Keeping the workers busy, and running a lost job again."""
 
-import queue
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -45,11 +44,10 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
                 pool.submit(assignment.job, reports=assignment.on_report is not None)
         if not running:
             return
-        try:
-            folder, news = pool.inbox.get(timeout=0.2)
-        except queue.Empty:
+        if not (message := pool.receive(writer.say)):
             continue
 
+        folder, news = message
         assignment = running[folder]
         if isinstance(news, Report):
             assert assignment.on_report

@@ -1,9 +1,9 @@
 """Whether a study fits on this machine, from its first trial to the test of its winner."""
 
-import logging
+import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
@@ -13,8 +13,11 @@ from rltrack.training.plan import Plan
 from rltrack.tuning.cost import n_search_jobs
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.local_pool import default_workers
+from rltrack.tuning.objectives import split_direction
+from rltrack.tuning.together import most_that_fit, together_for, warn_if_remote
 
 _MOST_WORKERS = max(128, 4 * n_cores())  # beyond the cores, for envs that only wait
+_LEAST_WAVES = 3  # a sampler learns only from trials that have ended
 
 
 def check_footprint(definition: Definition, workers: int | None) -> None:
@@ -39,40 +42,58 @@ def choose_workers(definition: Definition, asked: int | None, scheduler: str | N
     return asked
 
 
+def choose_together(definition: Definition, workers: int | None, scheduler: str | None) -> int:
+    """For this sitting: the study's own number or the default, or fewer if memory is short."""
+    if (scheduler or definition.tune.scheduler) not in (None, "none"):
+        warn_if_remote(definition.tune.together)
+        return 1
+    if (wanted := together_wanted(definition, workers)) == 1:
+        return 1
+    fits = partial(_fits, _largest_plan(definition), definition, workers or 1)
+    return most_that_fit(wanted, fits, "trials together")
+
+
+def together_wanted(definition: Definition, workers: int | None) -> int:
+    tune, base = definition.tune, definition.base
+    is_timed = any(split_direction(one)[1] == "seconds" for one in tune.objective)
+    if is_timed and tune.together == "auto":  # in one graph, each takes as long as all
+        return 1
+    at_once = math.ceil(n_search_jobs(definition) / _LEAST_WAVES)
+    return together_for(tune.together, base, at_once, workers or default_workers(base))
+
+
 def _workers_that_fit(definition: Definition) -> int:
     """The study's own number or the default, or fewer if memory is short."""
     wanted = definition.tune.workers or default_workers(definition.base)
     plan = _largest_plan(definition)
     _check(plan, definition, 1)
-    for workers in range(wanted, 1, -1):
-        with suppress(TooLargeError):
-            _check(plan, definition, workers)
-            break
-    else:
-        workers = 1
-    if workers < wanted:
-        logging.getLogger("rltrack").warning(
-            "Warning: there is memory for only %d of %d workers.", workers, wanted
-        )
-    return workers
+    return most_that_fit(wanted, partial(_fits, plan, definition), "workers")
 
 
-def _check(plan: Plan, definition: Definition, workers: int) -> None:
+def _fits(plan: Plan, definition: Definition, workers: int, together: int = 1) -> bool:
+    with suppress(TooLargeError):
+        _check(plan, definition, workers, together)
+        return True
+    return False
+
+
+def _check(plan: Plan, definition: Definition, workers: int, together: int = 1) -> None:
     gpus = gpus_for(device_for_resuming(definition.base.device))
-    for load in _loads(definition, workers):
-        check_memory(plan.needs, plan.device, replace(load, gpus=gpus))
+    for seeds, key, n_jobs in _stages(definition):
+        in_each = min(together, math.ceil(n_jobs / workers))
+        load = Load(seeds * in_each, key, min(workers, n_jobs), gpus)
+        check_memory(plan.needs, plan.device, load)
 
 
-def _loads(definition: Definition, workers: int) -> Iterator[Load]:
-    """A stage has no more workers than jobs."""
+def _stages(definition: Definition) -> Iterator[tuple[int, str, int]]:
+    """The seeds of each job, the key that says so, and the number of jobs."""
     tune, confirm = definition.tune, definition.tune.confirm
     n_envs, n_jobs = definition.n_envs, n_search_jobs(definition)
-    yield Load(len(definition.base.seeds), "seeds", min(workers, n_jobs))
+    yield len(definition.base.seeds), "seeds", n_jobs
     if confirm.top and not tune.race:
-        candidates = min(confirm.top * n_envs, n_jobs) + n_envs
-        yield Load(confirm.n_seeds, "tune.confirm.n_seeds", min(workers, candidates))
+        yield confirm.n_seeds, "tune.confirm.n_seeds", min(confirm.top * n_envs, n_jobs) + n_envs
     if confirm.top:
-        yield Load(confirm.n_test_seeds, "tune.confirm.n_test_seeds", min(workers, 2 * n_envs))
+        yield confirm.n_test_seeds, "tune.confirm.n_test_seeds", 2 * n_envs
 
 
 def _largest_plan(definition: Definition) -> Plan:

@@ -27,7 +27,7 @@ from rltrack.tuning.confirmation import choose_winner, lacks_its_score
 from rltrack.tuning.cost import state_cost
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
-from rltrack.tuning.footprint import choose_workers
+from rltrack.tuning.footprint import choose_together, choose_workers
 from rltrack.tuning.lessons import Lessons
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.pool import Pool
@@ -94,6 +94,7 @@ def continue_study(
             check_search_loads(definition)
             definition = amend(definition, changes, name, home) if changes else definition
             workers = choose_workers(definition, workers, scheduler)
+            together = choose_together(definition, workers, scheduler)
         if (folder / RECORD).exists() and not has_ended:
             check_stored_study(home, storage, RunReader.read(folder))
             Plan(definition.base, device_for_resuming(definition.base.device))
@@ -111,7 +112,10 @@ def continue_study(
                 store_amended(definition, name, home)
             if changes.has_total:
                 writer.summarize(search_seconds=0)  # asking for more renews the time budget
-            with ending(writer), closing(open_pool(definition, workers, scheduler)) as pool:
+            with (
+                ending(writer),
+                closing(open_pool(definition, workers, scheduler, together)) as pool,
+            ):
                 note_edits(
                     writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
                 )
@@ -136,13 +140,17 @@ def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
     return url
 
 
-def open_pool(definition: Definition, size: int | None, scheduler: str | None = None) -> Pool:
-    return pool_at(scheduler or definition.tune.scheduler, definition.base, size)
+def open_pool(
+    definition: Definition, size: int | None, scheduler: str | None = None, together: int = 1
+) -> Pool:
+    return pool_at(scheduler or definition.tune.scheduler, definition.base, size, together)
 
 
 def _conduct(study: Study, home: Home, storage: str | None) -> None:
     with open_study(home, storage, study.writer.reader(), study.definition) as backend:
         study.writer.say(state_cost(study.definition))
+        if study.pool.together > 1:
+            study.writer.say(f"Each worker trains up to {study.pool.together} trials together.")
         search = Search(study, backend)
         search.run()
         rows = list(search.rows.values())

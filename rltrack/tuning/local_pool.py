@@ -1,60 +1,168 @@
 """Workers on this machine."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
+from rltrack.media.text import count
 from rltrack.processes.forks import CAN_FORK, ForkServer
-from rltrack.training.job import Job
-from rltrack.tuning.pool import Pool
-from rltrack.tuning.worker_process import WorkerProcess, new_fork_server
+from rltrack.training.job import Job, JobResult
+from rltrack.tuning.pool import Message, Pool
+from rltrack.tuning.together import can_share_a_worker, shape_of
+from rltrack.tuning.worker_process import Order, WorkerProcess, new_fork_server
 
 # A worker leaves its GPU idle while it steps envs, evaluates, plots and films.
 _WORKERS_A_GPU = 4
 
 
+@dataclass(eq=False)
+class _Ticket:
+    job: Job
+    reports: bool
+    size_then: int = 0
+    """The pool's, when the job was handed to a worker."""
+
+    @cached_property
+    def shape(self) -> object:
+        return shape_of(self.job.config)
+
+
+@dataclass(eq=False)
+class _Slot:
+    number: int
+    process: WorkerProcess | None = None
+    tickets: dict[Path, _Ticket] = field(default_factory=dict)
+    awaits_jobs: bool = False
+    most_at_once: int = 0
+    """Jobs that its process has held."""
+
+    @property
+    def is_alive(self) -> bool:
+        return self.process is not None and self.process.is_alive
+
+
 class LocalPool(Pool):
     """Processes on this machine, reused from job to job, and spread over its GPUs."""
 
-    def __init__(self, config: RunConfig, size: int | None) -> None:
+    def __init__(self, config: RunConfig, n_workers: int | None, together: int = 1) -> None:
         super().__init__()
         self._threads = config.threads
         self._device = device_for_resuming(config.device)
-        self._workers: list[WorkerProcess | None] = [None] * (size or default_workers(config))
+        self._slots = [_Slot(number) for number in range(n_workers or default_workers(config))]
+        self._n_workers, self.together = self._as_asked = len(self._slots), together
+        self._waiting: list[_Ticket] = []
+        self._suspects: set[Path] = set()
+        """Jobs whose worker has died. Each goes on alone, so that the culprit harms no other."""
         self._forks: ForkServer | None = None
 
     @property
     def size(self) -> int:
-        return len(self._workers)
+        return self._n_workers * self.together
 
     def submit(self, job: Job, *, reports: bool) -> None:
-        slot = next(i for i, one in enumerate(self._workers) if not (one and one.folder))
-        worker = self._workers[slot]
-        if not (worker and worker.is_alive):
-            worker = self._workers[slot] = self._new_worker()
-        worker.submit(
-            job.model_copy(update={"device": self._device, "slot": slot}), reports=reports
-        )
+        self._waiting.append(_Ticket(job, reports))
+
+    def receive(self, say: Callable[[str], None]) -> Message | None:
+        """Jobs start here, so that those which were submitted together reach a worker together."""
+        self._hand_out()
+        message = super().receive(say)
+        if not (message and isinstance(message.news, JobResult)):
+            return message
+        slot = self._slot_of(message.folder)
+        ticket, slot.awaits_jobs = slot.tickets.pop(message.folder), True
+        if message.news.outcome == "lost":
+            self._suspects.add(message.folder)
+        if message.news.outcome == "out of memory":
+            has_shrunk_since = ticket.size_then > self.size
+            if has_shrunk_since or self._shrink(min(slot.most_at_once, self.together), say):
+                self._waiting.append(ticket)
+                return None
+            self._n_workers, self.together = self._as_asked  # the fault was this job's own
+        return message
 
     def answer(self, folder: Path, *, go_on: bool) -> None:
-        for worker in self._workers:
-            if worker and worker.folder == folder:
-                worker.send(go_on=go_on)
+        if process := self._slot_of(folder).process:
+            process.send(go_on=go_on)
 
     def close(self) -> None:
-        workers = [worker for worker in self._workers if worker]
-        for worker in workers:
-            worker.send()
-        for worker in workers:
-            worker.wait()
+        processes = [slot.process for slot in self._slots if slot.process]
+        for process in processes:
+            process.send()
+        for process in processes:
+            process.wait()
         if self._forks:
             self._forks.close()
+
+    def _slot_of(self, folder: Path) -> _Slot:
+        return next(slot for slot in self._slots if folder in slot.tickets)
+
+    def _hand_out(self) -> None:
+        orders: dict[_Slot, list[Order]] = {slot: [] for slot in self._slots if slot.awaits_jobs}
+        for ticket in list(self._waiting) if self._retire_surplus() else ():
+            if slot := self._place(ticket):
+                self._waiting.remove(ticket)
+                orders.setdefault(slot, []).append(Order(ticket.job, ticket.reports))
+        for slot, own in orders.items():
+            slot.awaits_jobs = False
+            if slot.process:
+                slot.process.submit_all(own)
+
+    def _place(self, ticket: _Ticket) -> _Slot | None:
+        """An idle worker comes first, then one that has its like, then the least busy."""
+        job = ticket.job
+        may_share = self.together > 1 and job.folder not in self._suspects
+        together = self.together if may_share and can_share_a_worker(job.config) else 1
+        job = job.model_copy(update={"device": self._device, "together": together})
+
+        def has_room(slot: _Slot) -> bool:
+            fits = all(job.can_join(other.job) for other in slot.tickets.values())
+            return not slot.tickets or (fits and len(slot.tickets) < together and slot.is_alive)
+
+        def cost(slot: _Slot) -> tuple[bool, bool, int]:
+            has_its_like = any(other.shape == ticket.shape for other in slot.tickets.values())
+            return bool(slot.tickets), not has_its_like, len(slot.tickets)
+
+        slot = min(filter(has_room, self._slots[: self._n_workers]), key=cost, default=None)
+        if slot:
+            if not (slot.tickets or slot.is_alive):
+                slot.process, slot.most_at_once = self._new_worker(), 0
+            ticket.job, ticket.size_then = job.model_copy(update={"slot": slot.number}), self.size
+            slot.tickets[job.folder] = ticket
+            slot.most_at_once = max(slot.most_at_once, len(slot.tickets))
+        return slot
+
+    def _shrink(self, n_jobs: int, say: Callable[[str], None]) -> bool:
+        """After a worker with so many jobs ran out of memory. False if it had its GPU to itself."""
+        n_gpus = max(gpus_for(self._device), 1)
+        if n_jobs > 1:
+            self.together = n_jobs // 2
+        elif self._n_workers > n_gpus:
+            self._n_workers = max(self._n_workers // 2, n_gpus)
+        else:
+            return False
+        say(
+            f"The GPU ran out of memory. Going on with {count(self._n_workers, 'worker')}, "
+            f"and {self.together} at a time in each."
+        )
+        return True
+
+    def _retire_surplus(self) -> bool:
+        """End the workers that `_shrink` has dropped, which hold memory. Whether all are gone."""
+        surplus = self._slots[self._n_workers :]
+        for slot in surplus:
+            if slot.process and not slot.tickets:
+                slot.process.kill()
+                slot.process = None
+        return not any(slot.tickets for slot in surplus)
 
     def _new_worker(self) -> WorkerProcess:
         if self._forks and not self._forks.is_alive:
             self._forks.close()
             self._forks = None
-        if CAN_FORK and self.size > 1 and not self._forks:
+        if CAN_FORK and len(self._slots) > 1 and not self._forks:
             self._forks = new_fork_server(self._threads)
         return WorkerProcess(self.inbox, self._threads, self._forks)
 

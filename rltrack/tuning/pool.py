@@ -2,6 +2,7 @@
 
 import queue
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -34,6 +35,9 @@ class Message(NamedTuple):
 class Pool(ABC):
     """Runs up to `size` jobs at once. A job is known by its folder."""
 
+    together = 1
+    """How many of them share a worker."""
+
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
 
@@ -43,6 +47,13 @@ class Pool(ABC):
 
     @abstractmethod
     def submit(self, job: Job, *, reports: bool) -> None: ...
+
+    def receive(self, say: Callable[[str], None]) -> Message | None:
+        """None if there is no news for a moment. `say` is for the pool's own."""
+        try:
+            return self.inbox.get(timeout=0.2)
+        except queue.Empty:
+            return None
 
     @abstractmethod
     def answer(self, folder: Path, *, go_on: bool) -> None: ...

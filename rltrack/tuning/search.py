@@ -27,6 +27,7 @@ from rltrack.tuning.scale import Scale
 from rltrack.tuning.study import Part, Study, show_params
 from rltrack.tuning.trial_facts import log_trial_facts
 
+_ERRORS = ("failed", "out of memory", "lost")
 # If this many trials fail before any has ended well, the fault is not in their values.
 _ERRORS_THAT_STOP = 5
 _BAD_CONFIGS_THAT_STOP = 20
@@ -153,8 +154,10 @@ class Search:
             self._racing.end_trial(row)
         self._announce(row, outcome)
 
-        n_errors = sum(failure in ("failed", "lost") for failure in self._failures)
-        are_many = n_errors >= _ERRORS_THAT_STOP or len(self._failures) >= _BAD_CONFIGS_THAT_STOP
+        # Among many that start together, the few that fail end long before the rest.
+        failures = self._failures[self._study.pool.together - 1 :]
+        n_errors = sum(failure in _ERRORS for failure in failures)
+        are_many = n_errors >= _ERRORS_THAT_STOP or len(failures) >= _BAD_CONFIGS_THAT_STOP
         if are_many and all(row["state"] in ("FAIL", "RUNNING") for row in self.rows.values()):
             self._give_up()
 
@@ -190,7 +193,7 @@ class Search:
         seconds = max(time.time() - last.info.start_time, 0) / n_seeds
         done = self._racing.spent if self._racing else n_ended * n_seeds * definition.n_envs
         if seconds < _WORTH_CORRECTING * min(self._timings, default=math.inf):
-            study.writer.say(state_time(definition, seconds, done, study.pool.size))
+            study.writer.say(state_time(definition, seconds, done, study.pool))
         self._timings.append(seconds)
         # Each worker's first trial also pays for compiling, so the next may correct the figure.
         self._has_stated_time = len(self._timings) > study.pool.size

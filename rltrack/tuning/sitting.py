@@ -12,10 +12,10 @@ from rltrack.tuning.local_pool import LocalPool
 from rltrack.tuning.pool import Pool
 
 
-def pool_at(address: str | None, config: RunConfig, size: int | None) -> Pool:
+def pool_at(address: str | None, config: RunConfig, size: int | None, together: int = 1) -> Pool:
     """`address` is a Dask scheduler's."""
     if address in (None, "none"):
-        return LocalPool(config, size)
+        return LocalPool(config, size, together)
     if not find_spec("distributed"):
         raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
     if config.init:

@@ -3,8 +3,9 @@
 import queue
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rltrack.config.shipment import Shipment, pack
 from rltrack.errors import RunFailedError
@@ -25,13 +26,28 @@ def _limits(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_LIMITS, str(threads))
 
 
+class Order(NamedTuple):
+    job: Job
+    reports: bool
+    shipment: Shipment | None = None
+    """For a job that was made in another process."""
+
+    def as_data(self) -> dict[str, Any]:
+        shipment = vars(self.shipment or pack(self.job.config))
+        job = self.job.model_dump(mode="json")
+        return {"job": job, "reports": self.reports, "shipment": shipment}
+
+
 class WorkerProcess:
+    """Every job that it is given ends with a result in `inbox`, even if the process dies."""
+
     def __init__(
         self, inbox: queue.SimpleQueue[Message], threads: int, forks: ForkServer | None = None
     ) -> None:
-        self.folder: Path | None = None
-        """Of the job that it is running."""
         self.inbox = inbox
+        self._folders: list[Path] = []
+        self._last_word: JobResult | None = None
+        self._lock = threading.Lock()
         self._child = Child(
             "Its worker",
             forks or sys.executable,
@@ -43,37 +59,50 @@ class WorkerProcess:
 
     @property
     def is_alive(self) -> bool:
-        return self._child.is_alive
+        return not self._last_word and self._child.is_alive
 
     def submit(self, job: Job, *, reports: bool, shipment: Shipment | None = None) -> None:
-        """`shipment` is for a job that was made in another process."""
-        shipment = shipment or pack(job.config)
-        self.folder = job.folder
-        self.send(job=job.model_dump(mode="json"), reports=reports, shipment=vars(shipment))
+        self.submit_all([Order(job, reports, shipment)])
+
+    def submit_all(self, orders: Sequence[Order]) -> None:
+        """After a result the worker waits for this, so call it even with none."""
+        jobs = [order.as_data() for order in orders]
+        with self._lock:
+            self._folders += [order.job.folder for order in orders]
+        self.send(jobs=jobs)
+        if self._last_word:
+            self._end_all(self._last_word)
 
     def send(self, **order: Any) -> None:
         """An empty order means stop."""
         self._child.write(order)
 
     def wait(self) -> None:
-        """Give a running job time to stop, then end the process."""
-        self._child.kill(after=_SECONDS_TO_STOP if self.folder else 0)
+        """Give running jobs time to stop, then end the process."""
+        self._child.kill(after=_SECONDS_TO_STOP if self._folders else 0)
 
     def kill(self) -> None:
         self._child.kill()
 
     def _listen(self) -> None:
         try:
-            while True:
-                news = self._child.receive()
-                if folder := self.folder:
-                    message = Message.from_data(folder, news)
-                    if isinstance(message.news, JobResult):
-                        self.folder = None
-                    self.inbox.put(message)
+            folder, news = self._child.receive()
+            while folder:
+                message = Message.from_data(Path(folder), news)
+                if isinstance(message.news, JobResult):
+                    with self._lock:
+                        self._folders.remove(message.folder)
+                self.inbox.put(message)
+                folder, news = self._child.receive()
+            self._child.close()  # its memory must be free before its jobs start again
+            self._end_all(JobResult(**news))
         except RunFailedError as error:
-            if folder := self.folder:
-                self.folder = None
-                cause = self._child.cause_of_death
-                reason = f"Its worker process died {cause}." if cause else str(error)
-                self.inbox.put(Message(folder, JobResult(outcome="lost", error=reason)))
+            cause = self._child.cause_of_death
+            reason = f"Its worker process died {cause}." if cause else str(error)
+            self._end_all(JobResult(outcome="lost", error=reason))
+
+    def _end_all(self, result: JobResult) -> None:
+        with self._lock:
+            self._last_word = result
+            while self._folders:
+                self.inbox.put(Message(self._folders.pop(0), result))

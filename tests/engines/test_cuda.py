@@ -10,6 +10,7 @@ from rltrack.engines import cuda
 from rltrack.engines.devices import process_set_up
 from rltrack.store.reader import RunReader
 from support import QUICK, train, weights_of
+from support.company import Jobs
 from support.engines import CASES, advance, assert_engines_agree, start
 from support.manual import ROOT
 
@@ -138,7 +139,11 @@ def test_one_run_after_another_takes_no_more_memory(no_triton):
 def test_workers_share_the_gpu_and_score_as_one_does(workers_skip_plots):
     def scores(workers):
         search = {"trials": 3, "sampler": "random", "pruner": "none", "confirm": {"top": 0}}
-        search |= {"workers": workers, "space": {"agent.actor_lr": "log(1e-4, 1e-2)"}}
+        search |= {
+            "workers": workers,
+            "together": 1,
+            "space": {"agent.actor_lr": "log(1e-4, 1e-2)"},
+        }
         study = rltrack.tune("ddpg", "Pendulum-v1", steps=30, seeds=0, tune=search, **QUICK | SMALL)
         trials = RunReader.read(study.folder).children()
         assert {(t.summary["engine"], t.summary["device"][:4]) for t in trials} == {
@@ -149,3 +154,28 @@ def test_workers_share_the_gpu_and_score_as_one_does(workers_skip_plots):
     together = scores(3)
     assert len(set(together)) == 3
     assert scores(1) == together
+
+
+@pytest.mark.parametrize("is_fused", [True, False], ids=["fused", "unfused"])
+def test_jobs_that_follow_each_other_in_one_capture_learn_as_apart(is_fused, request, monkeypatch):
+    if not is_fused:
+        request.getfixturevalue("no_triton")
+    captures, build = [], cuda.build_runner
+    monkeypatch.setattr(
+        cuda,
+        "build_runner",
+        lambda trace, *rest: captures.append(trace.title) or build(trace, *rest),
+    )
+    jobs = Jobs({"agent.lr": 1e-3 * n, "steps": 20 + 5 * n, "device": "cuda"} for n in range(1, 5))
+    assert jobs.train_together(2) == ["finished"] * 4
+    assert captures == ["DQN.explore", "DQN.update"]
+    jobs.assert_as_apart(tolerance=1e-3)
+
+
+def test_a_study_that_fills_the_gpu_goes_on_with_fewer_together(no_triton, workers_skip_plots):
+    search = {"trials": 4, "together": 4, "workers": 1, "pruner": "none", "confirm": {"top": 0}}
+    search |= {"space": {"agent.lr": "log(1e-4, 1e-2)"}}
+    config = QUICK | SMALL | {"callbacks": ["support.company:TakesAThirdOfTheGpu"]}
+    study = rltrack.tune("dqn", "CartPole-v1", steps=30, seeds=0, tune=search, **config)
+    assert study.trials.state.tolist() == ["COMPLETE"] * 4
+    assert "ran out of memory" in (study.folder / "run.log").read_text()

@@ -1,12 +1,17 @@
 """The choice of a device, with cards that are only pretended."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from rltrack import InputError
+from rltrack.config.settings import from_values
 from rltrack.engines.devices import choose_device, device_for_resuming, usable_gpus
+from rltrack.store.home import Home
+from rltrack.tuning.checks import define_study
+from rltrack.tuning.footprint import choose_together
 
 V100, A10, H100, FUTURE = (7, 0), (8, 6), (9, 0), (13, 0)
 
@@ -59,6 +64,9 @@ WIDE = "--set preset=none --set agent.hidden=[256,256] --set agent.batch_size=25
         ("train dqn support.engines:Screen --set buffer.capacity=100", "a GPU"),
         ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --workers 1", "a GPU"),
         ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --trials 50", "the CPU"),
+        ("tune dqn CartPole-v1 --set preset=none --workers 2 --together 1", "the CPU"),
+        ("tune dqn CartPole-v1 --set preset=none --workers 2 --together 32", "a GPU"),
+        ("tune dqn CartPole-v1 --set preset=none --workers 2 --budget 200", "a GPU"),
         ("tune gac Pendulum-v1 --set preset=none --trials 50", "a GPU"),
     ],
 )
@@ -67,7 +75,26 @@ def test_auto_chooses_from_the_work_and_says_why(command, device, install, cli, 
     config = cli(*command.split(), "--dry-run", "--json").data
     assert config["device"] == ("cpu" if device == "the CPU" else "auto")
     [line] = caplog.messages
-    assert line.startswith(f"Using {device}: a step is ")
+    assert re.match(rf"Using {device}: a step (of \d+ configs together )?is ", line)
+
+
+@pytest.mark.parametrize(
+    ("config", "together"),
+    [
+        ({"tune.budget": 600}, 32),
+        ({"tune.budget": 60}, 5),  # a third of the study at once, on four workers
+        ({"tune.trials": 600, "seeds": "0-2"}, 10),
+        ({"tune.budget": 600, "tune.objective": "seconds"}, 1),
+        ({"tune.budget": 600, "engine": "eager"}, 1),
+        ({"tune.budget": 600, "device": "cpu"}, 1),
+    ],
+)
+def test_auto_fills_a_gpus_workers_with_trials(config, together, install, home):
+    install(H100)
+    given = {"agent": "dqn", "env": "CartPole-v1", "device": "cuda", "buffer.capacity": 100}
+    given |= {"tune.space": {"agent.lr": "log(1e-4, 1e-2)"}}
+    study = define_study(from_values(given | config, ""), Home(home))
+    assert choose_together(study, 4, None) == together
 
 
 def test_a_device_that_is_named_is_used_without_a_word(install, cli, caplog):

@@ -1,37 +1,25 @@
 """The forms of a trace that a GPU captures, run on the CPU."""
 
 import pytest
+import torch
 
 from rltrack.engines import cuda
 from rltrack.engines.batched import BatchedKernel
-from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.engine import run_in_step
+from rltrack.engines.eager import to_tensors
+from rltrack.engines.tracing import trace
+from rltrack.testing.devices import _on_meta
 from support.engines import CASES, advance, assert_engines_agree, start
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def as_for_a_gpu(monkeypatch):
-    def batched(learners, trace, notify):
-        return BatchedKernel(learners, trace, notify, stacks)
-
-    stacks = {}
-    monkeypatch.setattr("rltrack.engines.compiled.NativeKernel", batched)
-    monkeypatch.setattr(CompiledEngine, "run", run_in_step)
-    monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
-    monkeypatch.setattr(cuda, "_fused", {})
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_for_a_gpu")]
 
 
 @pytest.mark.filterwarnings("error:There is a performance drop")  # vmap would loop over the seeds
 @pytest.mark.parametrize(("case", "seeds"), [*((case, [0, 1]) for case in CASES), ("td3", [0])])
-def test_the_unfused_form_agrees_with_eager(case, seeds, monkeypatch):
-    monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
+def test_the_unfused_form_agrees_with_eager(case, seeds):
     assert not assert_engines_agree(case, seeds)
 
 
-def test_the_mask_spares_a_seed_that_sits_out(monkeypatch):
-    monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
+def test_the_mask_spares_a_seed_that_sits_out():
     runs, engine = start("dqn", True, agent="support.plugins:ChangesThroughData")
     advance(runs, engine, 9)
     runs[0].is_running, before = False, runs[0].weights
@@ -39,6 +27,24 @@ def test_the_mask_spares_a_seed_that_sits_out(monkeypatch):
     assert engine.name == "compiled", engine.notices
     assert runs[0].weights.equal(before)
     assert [run.agent.total for run in runs] == [2 * 8, 4 * 8]
+
+
+def test_members_change_seats_on_a_device_that_is_not_the_cpu():
+    runs, engine = start("ddpg", False, [0, 1, 2])
+    runs[0].buffer.take_due_updates = lambda: 0
+    advance(runs, engine, 8)
+    batch, stacks = runs[0].sample(), {}
+    traced = trace(runs[0].learner, "update", to_tensors(batch, torch.device("cpu")))
+    kernel = BatchedKernel(traced, 2, torch.device("meta"), print, stacks)
+    for seat, run in zip([0, 1, 0], runs, strict=True):
+        learner = _on_meta(run.agent, wants_priority=False)
+        learner.tally(*traced.tallies)
+        kernel.seat(seat, learner)
+        kernel({seat: batch})
+        for name, stack in stacks.items():
+            own = learner.tensors()[name]
+            assert own.untyped_storage() is stack.untyped_storage(), name
+            assert (own.device.type, own.storage_offset()) == ("meta", seat * own.numel())
 
 
 def test_the_fused_form_agrees_with_eager(monkeypatch):

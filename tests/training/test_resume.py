@@ -149,7 +149,7 @@ def test_a_resume_says_so_if_its_graphs_no_longer_compile(monkeypatch, no_compil
         raise OSError("the cache is read-only")
 
     crashed_run(monkeypatch, "dqn", engine="compiled")
-    monkeypatch.setattr("rltrack.engines.compiled.NativeKernel", refuse)
+    monkeypatch.setattr("rltrack.engines.graph_set.NativeKernel", refuse)
     resumed = rltrack.resume("broken")
     assert resumed.status == "FINISHED"
     reasons = [one["tags"].get("rltrack.inexact_resume") for one in events(resumed.folder, "tags")]

@@ -14,7 +14,8 @@ class Plots(Observer[Group]):
         self._drawn_at = time.monotonic()
 
     def on_interval(self, run: Group) -> None:
-        is_stale = time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PLOTS * len(run.members)
+        n_members = len(run.members) * run.job.together
+        is_stale = time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PLOTS * n_members
         if is_stale and run.is_running:
             self.on_end(run)
 

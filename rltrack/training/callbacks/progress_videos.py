@@ -77,6 +77,8 @@ class ProgressVideos(Observer[Group]):
                 self._filmer.close()
 
     def _can_afford(self, run: Group) -> bool:
+        if run.job.together > 1:  # each of them would start a process to film
+            return False
         if self._orders or run.step // (self.interval or 1) not in _FILMED_PARTS:
             return False
         first_step, start = self._started

@@ -1,0 +1,123 @@
+"""Jobs to train together and apart, and plugins that make that hard."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rltrack import Callback, Options, option
+from rltrack.store.reader import RunReader
+from rltrack.training.company import Company
+from rltrack.training.job import Job
+from rltrack.training.run import run_job
+from rltrack_builtin.agents.dqn import DQN
+from support import QUICK, config_of, weights_of
+from support.envs import Dial
+
+SMALL = QUICK | {
+    "steps": 30,
+    "horizon": 100,  # or jobs of other lengths would have graphs of their own
+    "engine": "compiled",
+    "device": "cpu",
+    "agent.hidden": [8],
+    "agent.batch_size": 4,
+    "agent.learning_starts": 8,
+}
+_alive, _held = set(), {}  # of the whole process, and in no checkpoint
+
+
+class Jobs:
+    """One for each set of changes to a small config."""
+
+    def __init__(self, changes, agent="dqn", env="support.company:Gusty", base=SMALL):
+        self.configs = [config_of(agent, env, **(base | own)) for own in changes]
+
+    def under(self, folder):
+        return [
+            Job(
+                config=config,
+                folder=Path(f"home/runs/{folder}-{number}").absolute(),
+                title=f"job {number}",
+                kind="group",
+                total_steps=config.steps,
+                tags={},
+                keeps_state=False,
+            )
+            for number, config in enumerate(self.configs)
+        ]
+
+    def train_together(self, at_once):
+        """As a worker does. Returns the outcome of each."""
+        jobs, results = self.under("together"), {}
+        waiting = list(jobs)
+        company = Company(lambda job, result: results.update({job.folder: result}))
+        with company.in_process_for(jobs[0]):
+            while waiting or company:
+                while waiting and len(jobs) - len(waiting) - len(results) < at_once:
+                    company.admit(waiting.pop(0))
+                company.take_turns()
+        self.errors = [results[job.folder].error for job in jobs]
+        return [results[job.folder].outcome for job in jobs]
+
+    def assert_as_apart(self, tolerance=0, numbers=None):
+        for number in numbers or range(len(self.configs)):
+            ours, apart = self.under("together")[number], self.under("apart")[number]
+            run_job(apart)
+            for got, wanted in zip(ours.seed_folders(), apart.seed_folders(), strict=True):
+                torch.testing.assert_close(
+                    weights_of(got), weights_of(wanted), rtol=0, atol=tolerance
+                )
+                summaries = [RunReader.read(folder).summary for folder in (got, wanted)]
+                for key in ("engine", "updates", *(() if tolerance else ("evaluations",))):
+                    assert summaries[0][key] == summaries[1][key]
+
+
+class Gusty(Dial):
+    """Draws from the global generators, as many envs of users do."""
+
+    def respond(self, action):
+        reward, *ending = super().respond(action)
+        return reward + np.random.normal() + random.random() + torch.rand(()).item(), *ending
+
+
+class FreezesAFloat(DQN):
+    def __init__(self, config, task):
+        super().__init__(config, task)
+        self.shrink = lambda reward: reward * config.gamma
+
+    def update(self, batch):
+        batch.reward = self.shrink(batch.reward)
+        return super().update(batch)
+
+
+class Untraceable(DQN):
+    traceable = False
+
+
+class NeedsRoom(Callback):
+    """Runs out of memory at step 30, if its process holds more than `room` of it."""
+
+    class Config(Options):
+        room: int = option(2, "How many fit")
+
+    interval = 30
+
+    def on_start(self, run):
+        _alive.add(self)
+
+    def on_interval(self, run):
+        if len(_alive) > self.config.room:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    def on_end(self, run):
+        _alive.discard(self)
+
+
+class TakesAThirdOfTheGpu(Callback):
+    def on_start(self, run):
+        size = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory // 3
+        _held[self] = torch.empty(size, dtype=torch.uint8, device="cuda")
+
+    def on_end(self, run):
+        del _held[self]
