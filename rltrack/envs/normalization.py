@@ -11,6 +11,8 @@ from rltrack.plugin.task import Arrays, Task
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
+_LARGEST_MEAN = CLIP / 2
+_FIRST_RETURNS = 100  # which are all alike even in long episodes
 
 
 @saves("count", "mean", "variance")
@@ -77,9 +79,21 @@ class Normalizer:
             normalized["next_obs"] = self.observations(transitions["next_obs"])
         if self.return_moments is not None:
             normalized["reward"] = standardize(
-                transitions["reward"], np.zeros(()), self.return_moments.std
+                transitions["reward"], np.zeros(()), self.reward_unit
             )
         return normalized
+
+    @property
+    def reward_unit(self) -> np.ndarray:
+        """What rewards are divided by."""
+        moments = self.return_moments
+        if moments is None:
+            return np.ones(())
+        # By their deviation alone, a bandit's rewards of 100 and 101 would both be clipped.
+        is_offset = (
+            moments.count > _FIRST_RETURNS and abs(moments.mean) > _LARGEST_MEAN * moments.std
+        )
+        return abs(moments.mean) / _LARGEST_MEAN if is_offset else moments.std
 
     def moments(self) -> dict[str, RunningMoments]:
         """The statistics that are in use."""

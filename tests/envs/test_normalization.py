@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from rltrack.envs.normalization import RunningMoments
+from rltrack.envs.normalization import Normalizer, RunningMoments
 from rltrack.policies.policy import Policy
 from support import plan_of, train
 from support.engines import Seed
@@ -40,3 +40,13 @@ def test_checkpoints_carry_the_statistics_of_training_alone():
     expected = policy.agent.act(standardized.float()).detach()
     for _ in range(2):
         np.testing.assert_allclose(policy(obs), expected, 1e-5)
+
+
+def test_rewards_far_from_zero_are_not_all_clipped_alike():
+    plan = plan_of("dqn", COUNTER, **{"env.normalize_reward": True})
+    normalizer, ended = Normalizer(plan.config.env, plan.task, 0.99), np.ones(1, bool)
+    for reward in [1000, 1010] * 100:
+        step = {"stream": np.zeros(1, int), "terminated": ended, "truncated": ended}
+        normalizer.observe(step | {"reward": np.float32([reward])})
+    rewards = normalizer.normalize({"reward": np.float32([1000, 1010])})["reward"]
+    np.testing.assert_allclose(rewards, [4.975, 5.025], 1e-3)

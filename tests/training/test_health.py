@@ -57,6 +57,7 @@ def test_a_run_that_learns_hears_nothing():
         ({"pays": (0, 0)}, {}, "no_reward", "rnd"),
         ({"pays": (1, 1)}, {"agent.lr": 1e-6}, "no_progress", "more steps"),
         ({}, {"callbacks": [Meddling]}, "values", "agent.gamma"),
+        ({}, {"callbacks": [Meddling], "env.normalize_reward": True}, "values", "agent.gamma"),
         (
             {"pays": (1, 2)},
             {"callbacks": [{"name": Meddling, "part": "actor"}]},

@@ -95,13 +95,14 @@ class Health(Observer[Member]):
 
     def _values(self, run: Member) -> Iterator[tuple[str, str]]:
         env, metrics, gamma = run.plan.config.env, run.recent_metrics, run.agent.config.gamma
-        value = abs(metrics.get("value/q", metrics.get("value/v", 0)))
-        if env.normalize_reward or run.changes_rewards or gamma == 1:
+        unit = float(run.normalizer.reward_unit)
+        value = unit * abs(metrics.get("value/q", metrics.get("value/v", 0)))
+        if run.changes_rewards or gamma == 1:
             return
         # A truncated episode is valued as if it went on, and a soft agent adds its entropy.
-        bonus = abs(metrics.get("policy/temperature", 0) * metrics.get("policy/entropy", 0))
+        bonus = unit * abs(metrics.get("policy/temperature", 0) * metrics.get("policy/entropy", 0))
         endless = (self._largest_rate * env.reward_scale + bonus) / (1 - gamma)
-        if value > 3 * max(self._largest_score * env.reward_scale, endless) + 3:
+        if value > 3 * max(self._largest_score * env.reward_scale, endless) + 3 * unit:
             yield (
                 "values",
                 (
@@ -135,11 +136,12 @@ class Health(Observer[Member]):
                 ),
             )
         elif run.step >= run.total_steps:
+            is_raw = not (run.plan.config.env.normalize_obs or run.task.sees_images)
             yield (
                 "no_progress",
                 (
                     f"it is no better than in its first, random episodes ({at_random:.3g}). "
-                    "Try more steps, env.normalize_obs=true, or `rltrack tune`."
+                    f"Try more steps, {'env.normalize_obs=true, ' * is_raw}or `rltrack tune`."
                 ),
             )
 
