@@ -10,5 +10,6 @@ agent:
   n_steps: 64
   batch_size: 128
   n_epochs: 6
+preset: none
 steps: 10k
 eval: {test_episodes: 100}

@@ -62,7 +62,7 @@ def show(name: str) -> Output:
     about = (inspect.getdoc(component) or "").partition("\n\n")[0]
     options = describe_options(component.Config)
     presets: list[dict[str, Any]] = [
-        {"envs": preset.envs, "measured": preset.measured}
+        {"envs": preset.envs, "measured": preset.measured, "fallback": preset.fallback}
         for preset in (presets_of(name.lower()) if kind == "agent" else ())
     ]
     rows = [
@@ -73,10 +73,11 @@ def show(name: str) -> Output:
         table(["option", "default", "search range", "meaning"], rows) if rows else "No options."
     ]
     for is_measured, heading in ((True, "Presets"), (False, "Presets that were never measured")):
-        if envs := [
-            env for one in presets if one["measured"] == is_measured for env in one["envs"]
-        ]:
+        alike = [one for one in presets if one["measured"] == is_measured and not one["fallback"]]
+        if envs := [env for one in alike for env in one["envs"]]:
             lines += ["", f"{heading}: {', '.join(envs)}"]
+    if any(one["fallback"] for one in presets):
+        lines += ["", "Other envs get a fallback preset, which --dry-run shows."]
     data = {"name": name, "kind": kind, "about": about, "options": options, "presets": presets}
     flag = "--set agent.encoder=" if kind == "encoder" else f"--{kind} "
     usage = f"{name} ENV" if kind == "agent" else f"AGENT ENV {flag}{name}"

@@ -22,6 +22,8 @@ class Preset:
     """Ids, or patterns that match an id or an entry point, like `gymnasium.envs.mujoco.*`."""
     config: dict[str, Any]
     measured: bool = False
+    fallback: bool = False
+    """Whether it is only for envs that no other preset matches."""
 
     def settings(self) -> list[Setting]:
         return from_values(self.config, f"the preset for {self.agents[0]}", "preset")
@@ -56,10 +58,10 @@ def presets_of(agent: str) -> list[Preset]:
 
 
 def find_preset(agent: str, env: str) -> Preset | None:
-    """The preset that names this env, or else one whose pattern matches it."""
+    """The preset that names this env, or else one whose pattern matches it, or a fallback."""
     spec = find_spec(env)
     names = [short_name(env), str(spec.entry_point) if spec else env]
-    of_agent = presets_of(agent)
+    of_agent = sorted(presets_of(agent), key=lambda preset: preset.fallback)
     exact = [preset for preset in of_agent if names[0] in preset.envs]
     general = [
         preset

@@ -9,7 +9,8 @@ from pydantic_core import PydanticSerializationError
 from rltrack.config.encoder_settings import for_last_encoder
 from rltrack.config.env_imports import extend_import_path, folders_of
 from rltrack.config.env_names import canonical_name
-from rltrack.config.presets import find_preset
+from rltrack.config.fallback import giving_way
+from rltrack.config.presets import Preset, find_preset
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import Component, EnvConfig, RunConfig, path_of
 from rltrack.config.settings import ENCODER_NAME, Setting, callback_key, latest, merge, secrets_of
@@ -24,11 +25,16 @@ _OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
 
 def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     """The settings, after those of the preset for their agent and env."""
+    preset = preset_for(settings)
+    before = preset.settings() if preset else []
+    return [*(giving_way(before, settings) if preset and preset.fallback else before), *settings]
+
+
+def preset_for(settings: Sequence[Setting]) -> Preset | None:
     _extend_import_path(settings)
     agent, env = _chosen(settings, "agent"), _env(settings)
     choice = latest(settings, "preset")
-    preset = None if choice and str(choice.value).lower() == "none" else find_preset(agent[0], env)
-    return [*(preset.settings() if preset else ()), *settings]
+    return None if choice and str(choice.value).lower() == "none" else find_preset(agent[0], env)
 
 
 def resolve(settings: Sequence[Setting]) -> RunConfig:

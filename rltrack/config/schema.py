@@ -91,7 +91,9 @@ class EnvConfig(Options):
     )
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
-    normalize_obs: bool = option(False, "Standardize observations by their running statistics")
+    normalize_obs: bool | Literal["auto"] = option(
+        False, "Standardize observations by their running statistics; auto spares images"
+    )
     normalize_reward: bool = option(False, "Divide rewards by the running deviation of the return")
     reward_scale: float = option(1.0, "Multiplies the rewards that are learned from", gt=0)
     clip_reward: bool = option(False, "Clip the rewards that are learned from")

@@ -27,11 +27,12 @@ from rltrack.training.resumable import check_resumable
 from rltrack.training.run import run_job
 from rltrack.training.sharing import exclusive_if_needed
 from rltrack.training.tasks import warn_of
-from rltrack.training.warm_start import check_warm_start
+from rltrack.training.warm_start import check_warm_start, shaped_like_init
 
 
 def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     """The resolved config, once everything that can be checked without training has been."""
+    settings = shaped_like_init(settings, home)
     plan = exclusive_if_needed(Plan(resolve(with_preset(settings))))
     check_counts(plan.config)
     check_warm_start(plan, home)

@@ -19,7 +19,7 @@ from rltrack.envs.space_data import space_to_data
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
 from rltrack.nn.encoder import Encoder
-from rltrack.nn.encoders import new_encoder
+from rltrack.nn.encoders import Flat, new_encoder
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
 from rltrack.plugin.callback import Callback
@@ -70,6 +70,9 @@ class Plan:
             }
             own = config.stop.threshold
             self.threshold = world.threshold if own is None else own
+        if config.env.normalize_obs == "auto":
+            env = config.env.model_copy(update={"normalize_obs": self._may_standardize()})
+            self.config = config = config.model_copy(update={"env": env})
         self._check_eval_env()
         self._check_actions()
         self._check_mix()
@@ -141,6 +144,12 @@ class Plan:
         if options.train_freq_unit != "steps":
             return 1
         return options.train_freq // math.gcd(options.train_freq, self.task.n_streams)
+
+    def _may_standardize(self) -> bool:
+        """An encoder of the user's may read flags or indices from the observation."""
+        return self.encoder in (None, Flat) and not (
+            self.task.sees_images or self.agent.is_baseline
+        )
 
     def _check_eval_env(self) -> None:
         if (env := self.config.eval_env) == self.config.env:

@@ -1,5 +1,10 @@
 """Starting a run from another's weights."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rltrack.config.resolve import preset_for
+from rltrack.config.settings import Setting, from_values, latest
 from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
@@ -12,6 +17,19 @@ from rltrack.training.given_options import tensors_set_by_given_options
 from rltrack.training.plan import Plan
 
 BEST = "checkpoints/best.pt"
+_BOUND_TO_WEIGHTS = ("env.normalize_obs", "env.normalize_reward", "agent.layer_norm")
+
+
+def shaped_like_init(settings: Sequence[Setting], home: Home) -> list[Setting]:
+    """So that the fallback preset does not bar the weights of a run that was trained without it."""
+    init = latest(settings, "init")
+    with suppress(InputError):  # the checks say what is wrong
+        if init and init.value and (preset := preset_for(settings)) and preset.fallback:
+            params = RunReader.named(home, str(init.value)).info.params
+            keys = [one.key for one in preset.settings() if one.key in _BOUND_TO_WEIGHTS]
+            theirs = {key: params.get(key, False) for key in keys}
+            return [*from_values(theirs, init.origin, "preset"), *settings]
+    return list(settings)
 
 
 def check_warm_start(plan: Plan, home: Home) -> None:

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from rltrack import InputError
-from rltrack.config.presets import all_presets
+from rltrack.config.presets import all_presets, find_preset
 from support import plan_of, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -100,6 +100,7 @@ ENVS = {
     [*product(DISCRETE, ENVS["discrete"]), *product(CONTINUOUS, ENVS["continuous"])],
 )
 def test_each_standard_env_has_a_preset_that_works(agent, env):
+    assert not find_preset(agent, env).fallback
     assert plan_of(agent, env, preset="auto").config != plan_of(agent, env).config.model_copy(
         update={"preset": "auto"}
     )

@@ -35,7 +35,7 @@ def agents_with_a_preset(env):
         is_discrete = isinstance(made.action_space, gymnasium.spaces.Discrete)
     kind = "discrete" if is_discrete else "continuous"
     able = [agent for agent in AGENTS if kind in load_component("agent", agent).actions]
-    return [agent for agent in able if find_preset(agent, env)]
+    return [agent for agent in able if not find_preset(agent, env).fallback]
 
 
 @pytest.mark.filterwarnings("ignore:.*out of date")
@@ -52,7 +52,7 @@ def test_each_preset_starts(env, cli):
 
 def test_no_preset_matches_envs_that_are_not_tried():
     for preset in all_presets():
-        for pattern in preset.envs:
+        for pattern in () if preset.fallback else preset.envs:
             assert pattern in gymnasium.registry or pattern.startswith((*PACKAGES, "ale_py."))
 
 

@@ -1,0 +1,35 @@
+"""Fitting the preset for unknown envs to a config, which may have been written without it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rltrack.config.ranges import parse_range
+from rltrack.config.settings import Setting
+from rltrack.errors import InputError
+from rltrack.plugin.options import parse_number
+
+
+def giving_way(preset: Sequence[Setting], given: Sequence[Setting]) -> list[Setting]:
+    """The preset's settings, less those that would clash with the user's own."""
+    own = {setting.key: setting for setting in given}
+    # Only rltrack writes this key. Its files are whole, and options added since must stay off.
+    if (written := own.get("env.import_paths")) and written.layer == "file" and "preset" in own:
+        return []
+
+    def clashes(setting: Setting) -> bool:
+        match setting.key:
+            case "env.normalize_reward":
+                return "env.reward_scale" in own or "env.clip_reward" in own
+            case "agent.n_steps":
+                return bool(_largest_batch(own) > setting.value)
+        return False
+
+    return [setting for setting in preset if not clashes(setting)]
+
+
+def _largest_batch(own: dict[str, Setting]) -> float:
+    sizes = [own["agent.batch_size"].value] if "agent.batch_size" in own else []
+    if searched := own.get("tune.space.agent.batch_size"):
+        with suppress(InputError):  # the study's checks say what is wrong with it
+            sizes += parse_range(searched.value).examples()
+    return max((parse_number(str(size)) or 0 for size in sizes), default=0)
