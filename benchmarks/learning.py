@@ -7,6 +7,7 @@ A row runs anew when its preset has changed.
 import hashlib
 import json
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,10 +16,11 @@ import click
 
 import rltrack
 from rltrack.config.resolve import resolve, with_preset
-from rltrack.config.settings import from_values
+from rltrack.config.settings import from_arguments, from_values
 from rltrack.store.home import Home
 
 FIRST_SEED = 1000  # presets are tuned on seeds below this
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Row:
     """A mean `best_return` below this is flagged. It is near published results."""
     variant: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    example: str = ""
+    """The config in examples/ that it trains. `agent` and `env` then only label it."""
+
+    @property
+    def target(self) -> list[Any]:
+        return [EXAMPLES / self.example] if self.example else [self.agent, self.env]
 
     @property
     def label(self) -> str:
@@ -39,8 +47,6 @@ class Row:
     def config(self) -> dict[str, Any]:
         n_seeds = 5 if self.steps < 300_000 else 3
         return {
-            "agent": self.agent,
-            "env": self.env,
             "steps": self.steps,
             "seeds": list(range(FIRST_SEED, FIRST_SEED + n_seeds)),
             "engine": "compiled",
@@ -51,7 +57,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        resolved = resolve(with_preset(from_values(self.config, ""))).as_data()
+        settings = [*from_arguments(self.target), *from_values(self.config, "")]
+        resolved = resolve(with_preset(settings)).as_data()
         digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
         return f"{self.label} {digest[:6]}"
 
@@ -63,6 +70,7 @@ DQN_VARIANTS: dict[str, dict[str, Any]] = {
     "prioritized": {"buffer": "prioritized"},
     "3-step": {"buffer.n_step": 3},
 }
+NO_VELOCITY, BITS = "CartPole-v1 without velocities", "15 bits"
 ROWS = [
     *(Row("dqn", "CartPole-v1", 50_000, 475, *variant) for variant in DQN_VARIANTS.items()),
     Row("dqn", "Acrobot-v1", 100_000, -90),
@@ -83,6 +91,11 @@ ROWS = [
     Row("sac", "MountainCarContinuous-v0", 50_000, 90, "gSDE"),
     Row("pqn", "CartPole-v1", 500_000, 475),
     Row("pqn", "Acrobot-v1", 500_000, -100),
+    Row("ppo", NO_VELOCITY, 100_000, 475, "memory", example="no_velocity.yaml"),
+    Row("ppo", NO_VELOCITY, 100_000, -inf, "", {"agent.memory": "none"}, "no_velocity.yaml"),
+    Row("dqn", BITS, 20_000, -inf, "her", example="bit_flip.yaml"),
+    Row("dqn", BITS, 20_000, -inf, "", {"buffer": "uniform"}, "bit_flip.yaml"),
+    Row("ppo", "minigrid:MiniGrid-DoorKey-5x5-v0", 100_000, 0.9, options={"eval.every": 20_000}),
 ]
 
 
@@ -90,16 +103,18 @@ def measure(row: Row, home: Home) -> str:
     if home.has(row.name):
         result = rltrack.resume(row.name, home=home.path)
     else:
-        result = rltrack.train(name=row.name, home=home.path, **row.config)
+        result = rltrack.train(*row.target, name=row.name, home=home.path, **row.config)
     runs = result.as_json()["runs"]
     cells = [f"{row.agent} {row.variant}".strip(), row.env, f"{row.steps:,}"]
     if failed := [run["seed"] for run in runs if run["status"] != "FINISHED"]:
         return f"| {' | '.join(cells)} | seeds {failed} failed | | |"
     best, final = ([run[key] for run in runs] for key in ("best_return", "final_return"))
+    digits = 2 if max(map(abs, best)) <= 1 else 0
+    rates = [run["success_rate"] for run in runs if run["success_rate"] is not None]
     cells += [
-        f"{fmean(best):,.1f}{'' if fmean(best) >= row.reach else f' (below {row.reach:,})'}",
-        f"{min(best):,.0f} to {max(best):,.0f}",
-        f"{fmean(final):,.1f}",
+        f"{fmean(best):,.{digits or 1}f}" + f" (below {row.reach:,})" * (fmean(best) < row.reach),
+        f"{min(best):,.{digits}f} to {max(best):,.{digits}f}",
+        f"{fmean(final):,.{digits or 1}f}" + (f" ({fmean(rates):.0%} success)" if rates else ""),
     ]
     return f"| {' | '.join(cells)} |"
 
