@@ -62,6 +62,8 @@ def _trace(policy: Standalone) -> ExportedProgram:
     is_alike = all(_are_close(exported(*one), policy(*one)) for one in batches)
     if not is_alike or policy.agent.random.generator.bit_generator.state != draws:
         raise InputError("The agent cannot be exported: its `act` is random, or keeps state.")
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # the file is handed on, and this holds local paths
     return program
 
 

@@ -97,6 +97,7 @@ numpy.save("actions.npy", policy(torch.from_numpy(numpy.load("obs.npy"))).numpy(
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert np.load("actions.npy") == pytest.approx(expected, abs=1e-4)
+    assert b'.py\\", line' not in Path("p.pt2").read_bytes()  # a stack, with local paths
 
 
 @pytest.mark.parametrize(
