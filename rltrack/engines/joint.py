@@ -1,9 +1,10 @@
 """Several jobs' engines as one, so that their members share each call of a batched kernel."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from rltrack.engines.batched import BatchedKernel, Seats
 from rltrack.engines.compiled import CompiledEngine
@@ -11,37 +12,46 @@ from rltrack.engines.engine import Inputs, T, Work, run_in_step
 from rltrack.engines.learner import Method
 from rltrack.plugin.task import Arrays
 
+Guard: TypeAlias = Callable[[], AbstractContextManager[None]]
+
 
 class JointEngine:
     """Its members are those of `engines`, in order.
 
-    `guard` wraps each member's work, given its number, so that an error can stay with its job.
+    What is done for one engine alone is done inside its guard, so an error can stay with its job.
     """
 
     name = "compiled"
 
-    def __init__(
-        self, engines: Sequence[CompiledEngine], guard: Callable[[int, Work[Any]], Work[Any]]
-    ) -> None:
+    def __init__(self, engines: Mapping[CompiledEngine, Guard]) -> None:
         self.setup_seconds = 0.0
-        self._engines, self._guard = engines, guard
+        self._engines = engines
 
     def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
         calls: dict[BatchedKernel, dict[int, Inputs]] = defaultdict(dict)
         outputs: list[Arrays] = []
         rest = iter(inputs)
-        for engine in self._engines:
+        for engine, guard in self._engines.items():
             own = list(islice(rest, len(engine.learners)))
-            if not any(own):
-                outputs += [{}] * len(own)
-            elif isinstance(kernel := engine.kernel(method, own), Seats):
+            results: Sequence[Arrays] = [{}] * len(own)
+            kernel = engine.kernel(method, own) if any(own) else None
+            if isinstance(kernel, Seats):
                 calls[kernel.kernel] |= kernel.by_seat(own)
-                outputs += kernel.outputs
-            else:  # it has just fallen back to eager
-                outputs += kernel(own)
+                results = kernel.outputs
+            elif kernel:  # it has just fallen back to eager, perhaps because its agent raises
+                with guard():
+                    results = kernel(own)
+            outputs += results
         for batched, by_seat in calls.items():
             batched(by_seat)
         return outputs
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
-        return run_in_step(self, (self._guard(*numbered) for numbered in enumerate(work)))
+        """The result of work that has raised is None."""
+        guards = [guard for engine, guard in self._engines.items() for _ in engine.learners]
+        return run_in_step(self, map(_guarded, work, guards))
+
+
+def _guarded(work: Work[T], guard: Guard) -> Work[Any]:
+    with guard():
+        return (yield from work)

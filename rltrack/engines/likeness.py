@@ -18,9 +18,11 @@ from rltrack.engines.learner import Learner
 def likeness(learner: Learner) -> str | None:
     """Equal for learners of this process that can share graphs. None if that cannot be told."""
     agent, content = learner.agent, io.BytesIO()
-    fixed = [(name, value) for name, value in agent.config if not isinstance(value, float)]
+    inputs = {name for name, value in agent.config if isinstance(value, float)}
+    # Iterating over a config leaves out its private attributes, which may derive from its floats.
+    options = vars(agent.config) | (agent.config.__pydantic_private__ or {})
     try:
-        held = vars(agent) | {"config": fixed}
+        held = vars(agent) | {"config": [one for one in options.items() if one[0] not in inputs]}
         _Describer(content, learner).dump((type(agent), held, learner.wants_priority))
     except Exception:  # pickling someone's objects can raise anything
         return None

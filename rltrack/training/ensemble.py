@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.engine import Work
 from rltrack.engines.graph_set import GraphSet
 from rltrack.engines.joint import JointEngine
-from rltrack.plugin.episode import Episode
 from rltrack.training.attempt import Attempt
 from rltrack.training.loop import advance
 
@@ -59,14 +57,9 @@ class Ensemble:
                 return
 
     def _step(self, attempts: Sequence[Attempt]) -> None:
-        def guard(number: int, work: Work[list[Episode]]) -> Work[list[Episode]]:
-            with attempts[number // self._n_seeds].guard():
-                return (yield from work)
-            return []
-
         engines = [_engine(one) for one in attempts]
         members = [member for one in attempts for member in one.training.members]
-        ended = advance(members, JointEngine(engines, guard))
+        ended = advance(members, JointEngine({_engine(one): one.guard for one in attempts}))
         compiling = sum(engine.setup_seconds for engine in engines)
         for number, attempt in enumerate(attempts):
             engines[number].setup_seconds = compiling  # all have waited for it

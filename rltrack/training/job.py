@@ -87,8 +87,11 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         return RunConfig(**config[0]).with_references(_REFERENCES.validate_python(config[1]))
 
     def can_join(self, other: "Job") -> bool:
-        """Whether one process may train both at once. Its watchdog knows one kind of env."""
-        ours, theirs = ((job.config.env.id, job.config.env.step_timeout) for job in (self, other))
+        """Whether one process may train both at once. Its watchdog and threads are set once."""
+        ours, theirs = (
+            (config.env.id, config.env.step_timeout, config.threads)
+            for config in (self.config, other.config)
+        )
         return self.together > 1 and other.together > 1 and ours == theirs
 
     def has_ended(self) -> bool:

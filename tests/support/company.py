@@ -91,6 +91,21 @@ class FreezesAFloat(DQN):
         return super().update(batch)
 
 
+class HidesAFloat(DQN):
+    class Config(DQN.Config):
+        _horizon: float
+
+        def model_post_init(self, _):
+            self._horizon = 1 / (1 - self.gamma)
+
+
+class RaisesIfMyopic(DQN):
+    def update(self, batch):
+        if self.config.gamma < 0.5:
+            raise ValueError("too myopic")
+        return super().update(batch)
+
+
 class Untraceable(DQN):
     traceable = False
 

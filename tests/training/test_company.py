@@ -77,6 +77,20 @@ def test_a_job_that_goes_wrong_fails_alone(form, request):
 
 
 @pytest.mark.slow
+def test_an_update_that_raises_in_a_shared_graph_fails_only_its_job(batched):
+    changes = [{"agent.gamma": gamma, "steps": 12, "seeds": "0-1"} for gamma in (0.1, 0.9)]
+    jobs = Jobs(changes, "support.company:RaisesIfMyopic")
+    assert jobs.train_together(2) == ["failed", "finished"]
+    assert "too myopic" in jobs.errors[0]
+
+
+def test_jobs_with_other_threads_do_not_share_a_process():
+    jobs = Jobs([{}, {"agent.lr": 0.1}, {"threads": 2}]).under("together")
+    first, *others = (job.model_copy(update={"together": 3}) for job in jobs)
+    assert [job.can_join(first) for job in others] == [True, False]
+
+
+@pytest.mark.slow
 def test_an_env_that_hangs_fails_only_its_job():
     pauses = [{"env.kwargs.pause": seconds, "env.step_timeout": "0.5s"} for seconds in (60, 0)]
     jobs = Jobs(pauses, env="support.envs:Dial")
