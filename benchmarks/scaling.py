@@ -1,6 +1,6 @@
 """How rltrack scales: with more steps, more trials and more workers. Linux only.
 
-Prints the figures in docs/performance.md. Run each part twice if the graphs are not cached yet.
+Run each part twice if the graphs are not cached yet.
 """
 
 import json
