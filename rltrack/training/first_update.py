@@ -10,7 +10,7 @@ from rltrack.training.plan import Plan
 
 def warn_if_no_update(plan: Plan, who: str = "this run") -> bool:
     """True if it has warned."""
-    if reason := _why_no_update(plan):
+    if reason := None if plan.agent.is_baseline else _why_no_update(plan):
         logging.getLogger("rltrack").warning(
             "Warning: %s will make no update, and so learn nothing: %s.", who, reason
         )

@@ -62,3 +62,7 @@ def test_baselines_obey_masks_and_are_drawn_level():
     assert rule.x.tolist() == chance.x.tolist() == [0, 400]
     assert chance.value.iloc[0] == pytest.approx(5 * 1.5, abs=0.7)
     assert rule.value.iloc[0] > 11
+
+
+def test_a_baseline_is_not_told_that_it_will_learn_nothing(cli):
+    assert "Warning" not in cli("train", "random", "CartPole-v1", "--steps=10", "--dry-run").stderr
