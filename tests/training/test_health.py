@@ -90,3 +90,14 @@ def test_a_trouble_that_the_run_outgrows_is_withdrawn():
     folder = train("a2c", PaysLate, steps=200).folder
     assert "no episode has had" in (folder / "run.log").read_text()
     assert RunReader.read(folder).summary["health"] == {}
+
+
+def test_a_lucky_start_does_not_hide_progress():
+    class Lucky(Bandit):
+        count = 0
+
+        def step(self, action):
+            self.count += 1
+            return self.shown, 1.0 + (not 20 < self.count <= 200), True, False, {}
+
+    assert RunReader.read(train("a2c", Lucky, steps=400).folder).summary.get("health", {}) == {}

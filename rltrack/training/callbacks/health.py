@@ -13,6 +13,7 @@ from rltrack.training.member import Member
 from rltrack.training.writers import Writers
 
 _FIRST_EPISODES = 20  # which stand for random play
+_MANY_EPISODES = 200  # which show a small gain among noisy returns
 _FIRST_STEPS = 2000
 _LARGEST_OBSERVATION = 200
 _USUAL_REWARDS = 1e-4, 100
@@ -26,7 +27,7 @@ class Health(Observer[Member]):
         self._writers, self._told, self._is_quiet = writers, told, is_quiet
         self._found: dict[str, str] = {}
         self._first_scores: list[float] = []
-        self._latest_scores: deque[float] = deque(maxlen=_FIRST_EPISODES)
+        self._latest_scores: deque[float] = deque(maxlen=_MANY_EPISODES)
         self._largest_score = self._largest_rate = 0.0
 
     def on_start(self, run: Member) -> None:
@@ -68,7 +69,7 @@ class Health(Observer[Member]):
                     writer.tags({f"rltrack.health.{kind}": f"Over by step {run.step:,}."})
 
     def _count(self, score: float, length: float) -> None:
-        if len(self._first_scores) < _FIRST_EPISODES:
+        if len(self._first_scores) < _MANY_EPISODES:
             self._first_scores.append(score)
         self._latest_scores.append(score)
         self._largest_score = max(self._largest_score, abs(score))
@@ -125,7 +126,7 @@ class Health(Observer[Member]):
             return
         if run.plan.config.init or self._has_improved(run):
             return
-        at_random = fmean(self._first_scores)
+        at_random = fmean(self._first_scores[:_FIRST_EPISODES])
         entropy = -run.recent_metrics.get("loss/entropy", -np.inf)
         if run.task.discrete and entropy < _LEAST_ENTROPY:
             yield (
@@ -146,7 +147,12 @@ class Health(Observer[Member]):
             )
 
     def _has_improved(self, run: Member) -> bool:
-        first, threshold = self._first_scores, run.plan.threshold
-        best = max([fmean(self._latest_scores), *(score for _, score in run.evaluations)])
-        is_solved = threshold is not None and best >= threshold
-        return is_solved or best > fmean(first) + 2 * stdev(first) / sqrt(len(first))
+        first, latest = self._first_scores, list(self._latest_scores)
+        best = max([fmean(latest[-_FIRST_EPISODES:]), *(score for _, score in run.evaluations)])
+        is_solved = run.plan.threshold is not None and best >= run.plan.threshold
+        return is_solved or _beats(best, first[:_FIRST_EPISODES]) or _beats(fmean(latest), first)
+
+
+def _beats(score: float, scores: list[float]) -> bool:
+    """By two standard errors of their mean."""
+    return score > fmean(scores) + 2 * stdev(scores) / sqrt(len(scores))
