@@ -10,6 +10,7 @@
 
 - agents: [sac]
   envs: [MountainCarContinuous-v0]
+  measured: true
   config: &smooth
     steps: 50k
     agent:
