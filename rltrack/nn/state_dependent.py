@@ -18,8 +18,15 @@ _NEVER = 2**62
 class StateDependentConfig(Options):
     use_sde: bool = option(False, "Explore smoothly, with noise that is a function of the state")
     sde_sample_freq: int | None = option(
-        None, "Steps for which a stream keeps that function; null is until the next update", gt=0
+        None,
+        "Steps for which a stream keeps that function; null is until the next update",
+        gt=0,
+        search="choice(4, 16, 64)",
     )
+
+    def unsearched_options(self) -> set[str]:
+        own = set() if self.use_sde else {"sde_sample_freq", "log_std_init"}
+        return super().unsearched_options() | own
 
 
 class StateDependentActor(nn.Module):

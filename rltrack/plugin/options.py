@@ -46,6 +46,10 @@ class Options(BaseModel):
             if isinstance(extra, dict) and extra.get("search")
         }
 
+    def unsearched_options(self) -> set[str]:
+        """Of an agent: those whose ranges a study leaves out, as their feature is off."""
+        return set()
+
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:

@@ -107,10 +107,12 @@ def _own_ranges(settings: Sequence[Setting], plan: Plan) -> dict[str, str]:
     listed = [(f"callbacks.{key}", callback) for key, callback in callbacks(settings).items()]
     if encoder := plan.config.agent.chosen_encoder():
         listed.append(("agent.encoder", (encoder.name, encoder.load("encoder")[0])))
+    left_out = {("agent", option) for option in plan.agent_options.unsearched_options()}
     return {
         f"{prefix}.{option}": text
         for prefix, (_, component) in (*components(settings).items(), *listed)
         for option, text in component.Config.search_ranges().items()
+        if (prefix, option) not in left_out
     }
 
 

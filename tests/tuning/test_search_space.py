@@ -104,3 +104,18 @@ def test_objectives_and_aggregates():
     assert scores == [4, 8, (10 * 4 + 30 * 6) / 40]
     values = [0, 1, 2, 3, 4, 9, 20, 41]
     assert [aggregate(values, how) for how in ("mean", "median", "iqm")] == [10, 3.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("agent", "added"),
+    [
+        ({"name": "ppo", "memory": "gru"}, {"agent.memory_width", "agent.sequence_length"}),
+        ({"name": "sac", "use_sde": True}, {"agent.log_std_init", "agent.sde_sample_freq"}),
+    ],
+)
+def test_a_features_options_are_searched_only_while_it_is_on(agent, added):
+    def searched(agent):
+        settings = from_values({"agent": agent, "env": "Pendulum-v1"}, "", "file")
+        return set(define_study(settings, Home()).tune.space)
+
+    assert searched(agent) - searched(agent["name"]) == added

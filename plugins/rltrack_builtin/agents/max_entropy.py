@@ -23,7 +23,9 @@ class MaxEntropy(Agent):
         learn_ent_coef: bool = option(True, "Adjust it, at `actor_lr`, toward the target entropy")
         target_entropy: float | None = option(None, "Null is minus the action's size")
         policy_delay: int = option(1, "Updates of the critics for each of the actor", gt=0)
-        log_std_init: float = option(-3.0, "Under `use_sde`, log of the noise's first deviation")
+        log_std_init: float = option(
+            -3.0, "Under `use_sde`, log of the noise's first deviation", search="uniform(-4, 0)"
+        )
 
     config: Config
 

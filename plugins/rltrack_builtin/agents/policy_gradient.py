@@ -36,15 +36,27 @@ class PolicyGradient(Agent):
             0.0, "Weight of the entropy bonus", ge=0, search="uniform(0, 0.02)"
         )
         normalize_advantage: bool = option(False, "Standardize the advantages of each batch")
-        log_std_init: float = option(0.0, "Log of the first deviation of continuous actions")
+        log_std_init: float = option(
+            0.0, "Log of the first deviation of continuous actions", search="uniform(-4, 0)"
+        )
         activation: Activation = option("tanh", "Follows each hidden layer")
         init: Initialization = option("orthogonal", "How weights start")
         max_grad_norm: float | None = option(0.5, "Cap on the gradient's norm", gt=0)
         memory: Literal["none", "gru", "lstm"] = option("none", "What remembers the episode")
-        memory_width: int = option(64, "Features that it gives", gt=0, le=2**14)
-        sequence_length: int = option(
-            16, "Steps that its gradient reaches back, up to `n_steps`", gt=0, le=1024
+        memory_width: int = option(
+            64, "Features that it gives", gt=0, le=2**14, search="choice(32, 64, 128)"
         )
+        sequence_length: int = option(
+            16,
+            "Steps that its gradient reaches back, up to `n_steps`",
+            gt=0,
+            le=1024,
+            search="choice(8, 16, 32)",
+        )
+
+        def unsearched_options(self) -> set[str]:
+            own = {"memory_width", "sequence_length"} if self.memory == "none" else set()
+            return super().unsearched_options() | own
 
         def rows_in_sequence(self) -> int:
             return 1 if self.memory == "none" else min(self.sequence_length, self.n_steps)
