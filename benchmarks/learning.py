@@ -60,7 +60,7 @@ class Row:
         settings = [*from_arguments(self.target), *from_values(self.config, "")]
         resolved = resolve(with_preset(settings)).as_data()
         digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()
-        return f"{self.label} {digest[:6]}"
+        return f"{self.label.replace(':', ' ')} {digest[:6]}"
 
 
 DQN_VARIANTS: dict[str, dict[str, Any]] = {
