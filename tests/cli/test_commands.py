@@ -177,3 +177,11 @@ def test_an_evaluation_folder_is_no_seed(cli):
     data = cli("compare", "logs", "--json").data
     assert (data["groups"][0]["seeds"], data["groups"][0]["mean"]) == (1, 2)
     assert any("evaluations of the run beside it" in warning for warning in data["warnings"])
+
+
+def test_a_seed_is_shown_as_it_is_typed(cli, no_plots):
+    flags = quick_flags(loggers="console")
+    shown = cli(
+        "train", "random", "support.envs:Dial", "--steps=10", "--seeds=12345", *flags
+    ).stdout
+    assert "\n12345 " in shown
