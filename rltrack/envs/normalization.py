@@ -45,6 +45,7 @@ def standardize(obs: Any, mean: Any, std: Any) -> Any:
 class Normalizer:
     def __init__(self, config: EnvConfig, task: Task, gamma: float) -> None:
         self._config = config
+        self._task = task
         self._gamma = gamma
         self._discounted = np.zeros(task.n_streams)
         self.obs_moments = RunningMoments(task.obs_shape) if config.normalize_obs else None
@@ -70,6 +71,13 @@ class Normalizer:
             self.return_moments.add(returns)
             ended = transitions["terminated"] | transitions["truncated"]
             self._discounted[streams] = np.where(ended, 0, returns)
+
+    def observe_as_goals(self, obs: np.ndarray) -> None:
+        """Add rows as hindsight replays them. By a fixed goal's deviation, all would be clipped."""
+        if self.obs_moments is not None:
+            parts = self._task.split(relabelled := obs.copy())
+            parts["desired_goal"][:] = parts["achieved_goal"]
+            self.obs_moments.add(relabelled)
 
     def normalize(self, transitions: Arrays) -> Arrays:
         """A copy of the transitions, standardized by the statistics so far."""

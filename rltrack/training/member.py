@@ -59,6 +59,8 @@ class Member(Run):
         )
         if plan.buffer.env_methods:
             self.buffer.env = EnvAccess(self.envs.query, self.normalizer.shape_rewards)
+        has_goals = plan.task.parts.keys() >= {"achieved_goal", "desired_goal"}
+        self.relabels_goals = has_goals and "compute_reward" in plan.buffer.env_methods
         size = self.agent.memory_per_stream
         self.memory = Memory(plan.task.n_streams, size) if size else None
         self.warm_up_rng = generator(seed, Purpose.WARM_UP)
@@ -213,3 +215,5 @@ class Member(Run):
         on_policy = self.buffer.on_policy
         self.buffer.add(self.normalizer.normalize(transitions) if on_policy else transitions)
         self.normalizer.observe(transitions)
+        if self.relabels_goals:
+            self.normalizer.observe_as_goals(transitions["next_obs"])

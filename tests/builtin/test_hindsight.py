@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ from rltrack import InputError, OffPolicyConfig, Task
 from rltrack.plugin.buffer import EnvAccess
 from rltrack_builtin.buffers.hindsight import Hindsight
 from support import plan_of, train
+from support.engines import Seed
 
 BIT_FLIP = f"{Path(__file__).parents[2]}/examples/bit_flip.py:BitFlip"
 TASK = Task((2,), "discrete", 2, part_shapes=(("achieved_goal", (1,)), ("desired_goal", (1,))))
@@ -17,6 +19,29 @@ METHODS = {
     "compute_terminated": lambda achieved, desired, info: (achieved == desired)[:, 0],
 }
 LENGTHS, ROUNDS = (4, 7), 17
+
+
+class FarGoal(gymnasium.Env):
+    """It walks from 0 to 5. The goal, which alone pays, is always 9."""
+
+    observation_space = gymnasium.spaces.Dict(
+        {name: gymnasium.spaces.Box(0, 9, (1,)) for name in ("achieved_goal", "desired_goal")}
+    )
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.place += 1
+        return self.observe(), 0.0, False, self.place == 5, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired)[:, 0]
+
+    def observe(self):
+        return {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([9])}
 
 
 def filled(strategy, capacity):
@@ -60,6 +85,16 @@ def test_relabelled_rows_get_their_own_reward_and_end():
 def test_an_env_may_answer_for_one_row_at_a_time(monkeypatch):
     monkeypatch.setitem(METHODS, "compute_terminated", lambda achieved, desired, info: False)
     assert (filled("future", 100)["discount"] == 0.5).all()
+
+
+def test_new_goals_stay_apart_when_normalized_though_the_true_one_never_moves():
+    config = {"buffer": "her", "env.normalize_obs": True, "agent.batch_size": 500}
+    member = Seed(plan_of("dqn", FarGoal, **config))
+    for _ in range(50):
+        member.act({"action": np.zeros(1, int)})
+    seen = np.array([1, 2, 3, 4, 5] + [9] * 5)
+    goals = np.unique(member.sample()["obs"][:, 1])
+    np.testing.assert_allclose(goals, (seen[:6] - seen.mean()) / seen.std(), 1e-3)
 
 
 @pytest.mark.usefixtures("no_plots")
