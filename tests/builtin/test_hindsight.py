@@ -8,6 +8,7 @@ import pytest
 
 from rltrack import InputError, OffPolicyConfig, Task
 from rltrack.plugin.buffer import EnvAccess
+from rltrack.store.reader import RunReader
 from rltrack_builtin.buffers.hindsight import Hindsight
 from support import plan_of, train
 from support.engines import Seed
@@ -115,3 +116,13 @@ def test_dqn_learns_to_flip_a_few_bits():
 def test_what_it_cannot_relabel_is_refused(env, config, complaint):
     with pytest.raises(InputError, match=complaint):
         plan_of("dqn", env, buffer="her", **config)
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_values_from_hindsight_are_no_trouble_before_the_first_reward(monkeypatch):
+    monkeypatch.setattr("rltrack.training.callbacks.health._FIRST_STEPS", 0)
+    config = {"env.normalize_reward": True, "agent.learning_starts": 20, "agent.lr": 0.03}
+    folder = train("dqn", FarGoal, buffer="her", steps=250, engine="eager", **config).folder
+    health = RunReader.read(folder).summary["health"]
+    assert list(health) == ["no_reward"]
+    assert "--buffer her" not in health["no_reward"]

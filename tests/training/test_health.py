@@ -59,6 +59,12 @@ def test_a_run_that_learns_hears_nothing():
         ({}, {"callbacks": [Meddling]}, "values", "agent.gamma"),
         ({}, {"callbacks": [Meddling], "env.normalize_reward": True}, "values", "agent.gamma"),
         (
+            {"pays": (0, 1e-5)},
+            {"callbacks": [Meddling], "env.normalize_reward": True},
+            "values",
+            "expects returns of 1.5",
+        ),
+        (
             {"pays": (1, 2)},
             {"callbacks": [{"name": Meddling, "part": "actor"}]},
             "entropy",

@@ -100,14 +100,17 @@ class Health(Observer[Member]):
         value = unit * abs(metrics.get("value/q", metrics.get("value/v", 0)))
         if run.changes_rewards or gamma == 1:
             return
+        if run.relabels_goals and not self._largest_score:  # it learns from rewards not yet seen
+            return
         # A truncated episode is valued as if it went on, and a soft agent adds its entropy.
         bonus = unit * abs(metrics.get("policy/temperature", 0) * metrics.get("policy/entropy", 0))
         endless = (self._largest_rate * env.reward_scale + bonus) / (1 - gamma)
         if value > 3 * max(self._largest_score * env.reward_scale, endless) + 3 * unit:
+            expected = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
             yield (
                 "values",
                 (
-                    f"the agent expects returns of {value:,.0f}, but none has been beyond "
+                    f"the agent expects returns of {expected}, but none has been beyond "
                     f"{self._largest_score * env.reward_scale:.3g}. Try a lower agent.gamma, or "
                     "agent.layer_norm=true."
                 ),
@@ -116,11 +119,12 @@ class Health(Observer[Member]):
     def _progress(self, run: Member) -> Iterator[tuple[str, str]]:
         if not self._largest_score:
             if run.step >= run.total_steps / 4:
+                her = "" if run.relabels_goals else "--buffer her for an env with goals, "
                 yield (
                     "no_reward",
                     (
-                        "no episode has had a return but 0. Try --callback rnd, --buffer her "
-                        "for an env with goals, or a reward for coming closer."
+                        f"no episode has had a return but 0. Try --callback rnd, {her}"
+                        "or a reward for coming closer."
                     ),
                 )
             return
