@@ -4,24 +4,31 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rltrack.config.ranges import parse_range
-from rltrack.config.settings import Setting
+from rltrack.config.settings import SPACE, Setting
 from rltrack.errors import InputError
-from rltrack.plugin.options import parse_number
+from rltrack.plugin.options import Options, parse_number
 
 
-def giving_way(preset: Sequence[Setting], given: Sequence[Setting]) -> list[Setting]:
-    """The preset's settings, less those that would clash with the user's own."""
+def giving_way(
+    preset: Sequence[Setting], given: Sequence[Setting], agent: type[Options]
+) -> list[Setting]:
+    """The preset's settings, less those that would clash with what the user sets or searches."""
     own = {setting.key: setting for setting in given}
     # Only rltrack writes this key. Its files are whole, and options added since must stay off.
     if (written := own.get("env.import_paths")) and written.layer == "file" and "preset" in own:
         return []
 
+    searched = {setting.path[2] for setting in given if setting.path[:-1] == SPACE}
+
     def clashes(setting: Setting) -> bool:
         match setting.key:
             case "env.normalize_reward":
-                return "env.reward_scale" in own or "env.clip_reward" in own
+                return bool({"env.reward_scale", "env.clip_reward"} & {*own, *searched})
+            case "env.normalize_obs":  # `auto` would be settled for the untuned encoder alone
+                return bool({"agent.encoder", "agent.encoder.name"} & searched)
             case "agent.n_steps":
-                return bool(_largest_batch(own) > setting.value)
+                plain = agent.model_fields["n_steps"].default
+                return bool(min(_largest_batch(own), plain) > setting.value)
         return False
 
     return [setting for setting in preset if not clashes(setting)]

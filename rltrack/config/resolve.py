@@ -27,7 +27,9 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     """The settings, after those of the preset for their agent and env."""
     preset = preset_for(settings)
     before = preset.settings() if preset else []
-    return [*(giving_way(before, settings) if preset and preset.fallback else before), *settings]
+    if preset and preset.fallback:
+        before = giving_way(before, settings, _chosen(settings, "agent")[1].Config)
+    return [*before, *settings]
 
 
 def preset_for(settings: Sequence[Setting]) -> Preset | None:

@@ -51,6 +51,7 @@ def test_values_stay_near_the_returns_under_a_time_limit():
         (PIXELS, {}, False),
         (BEACONS, {"agent.encoder": "flat"}, True),
         (BEACONS, {"agent.encoder": f"{ROOT}/examples/attention.py:Attention"}, False),
+        (BEACONS, {"tune.space.agent.encoder": "choice(flat, ./mine.py:Mine)"}, False),
     ],
 )
 def test_observations_are_normalized_where_they_can_be(env, config, is_normalized):
@@ -65,6 +66,8 @@ def test_observations_are_normalized_where_they_can_be(env, config, is_normalize
         ({"tune.space.agent.batch_size": "choice(64, 1024)"}, 2048, True),
         ({"env.reward_scale": 0.1}, 512, False),
         ({"env.clip_reward": True}, 512, False),
+        ({"tune.space.env.reward_scale": "log(0.01, 1)"}, 512, False),
+        ({"agent.name": "a2c", "agent.batch_size": 32, "env.n_envs": 4}, 16, True),
     ],
 )
 def test_it_gives_way_to_what_would_clash(given, n_steps, normalizes_rewards):
