@@ -15,7 +15,8 @@ def giving_way(
     """The preset's settings, less those that would clash with what the user sets or searches."""
     own = {setting.key: setting for setting in given}
     # Only rltrack writes this key. Its files are whole, and options added since must stay off.
-    if (written := own.get("env.import_paths")) and written.layer == "file" and "preset" in own:
+    is_whole = any(one.key == "env.import_paths" and one.layer == "file" for one in given)
+    if is_whole and "preset" in own:
         return []
 
     searched = {setting.path[2] for setting in given if setting.path[:-1] == SPACE}

@@ -57,9 +57,12 @@ def read_request(given: Sequence[Setting]) -> Request:
     origins = {setting.key: setting for setting in settings}
     values, written = merge(settings), merge(settings, as_written=True)
 
-    plan = exclusive_if_needed(Plan(resolve(settings)))
+    config = resolve(settings)
+    plan = exclusive_if_needed(Plan(config))
     check_counts(plan.config)
     tune = validate(TuneConfig, values.get("tune", {}), settings, ("tune",))
+    if config.env.normalize_obs == "auto" and any(_sees_images(plan, env) for env in tune.envs[1:]):
+        plan = _with_env(plan, normalize_obs=False)
     if any(_is_exclusive(plan, env) for env in tune.envs[1:]):  # one config serves them all
         plan = _with_env(plan, exclusive=True)
     if tune.race and len(plan.config.seeds) > 1:
@@ -93,6 +96,10 @@ def with_ranges(definition: Definition, settings: Sequence[Setting]) -> Definiti
         base = base.model_copy(update={"init_keeps": sorted(searched.union(base.init_keeps))})
     tune = _concealed(tune, written, base.references, definition.secrets)
     return definition.model_copy(update={"base": base, "tune": tune})
+
+
+def _sees_images(plan: Plan, env: str) -> bool:
+    return _with_env(plan, id=env, normalize_obs=False).task.sees_images
 
 
 def _is_exclusive(plan: Plan, env: str) -> bool:

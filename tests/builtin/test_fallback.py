@@ -91,3 +91,9 @@ def test_a_run_from_before_it_can_be_continued_and_started_from(cli):
     assert rltrack.train("dqn", OWN, **QUICK | {"preset": "auto"}, steps=10, init="old").score
     study = cli("tune", "dqn", OWN, "--set=init=old", "--dry-run", "--json").data
     assert (study["agent"]["layer_norm"], study["env"]["normalize_obs"]) == (False, False)
+
+
+def test_it_serves_a_study_of_several_envs_of_which_one_has_images(cli, tmp_path):
+    (file := tmp_path / "study.yaml").write_text(f"agent: ppo\npreset: auto\nenv: {OWN},{PIXELS}")
+    env = cli("tune", file, "--dry-run", "--json").data["env"]
+    assert (env["normalize_obs"], env["normalize_reward"]) == (False, True)
