@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from pydantic_core import to_jsonable_python
 
+from rltrack.config.resolve import preset_for
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, latest
 from rltrack.config.variables import has_reference
@@ -21,15 +22,16 @@ def with_given_options(
     config, listing = plan.config, latest(settings, "init_keeps")
     if not config.init or (listing and listing.layer != "file"):
         return config
-    usual = {name: field.default for name, field in plan.agent.Config.model_fields.items()}
+    usual = {name: [field.default] for name, field in plan.agent.Config.model_fields.items()}
+    preset = preset_for(settings)
     given = {key.split(".")[1] for key in searched if key.startswith("agent.")}
-    for setting in settings:
+    for setting in [*(preset.settings() if preset else ()), *settings]:
         if setting.path[0] != "agent" or (name := setting.path[1]) not in usual:
             continue
         if setting.layer == "preset":
-            usual[name] = setting.value
+            usual[name].append(setting.value)
         # A file that rltrack wrote spells out every default, which is not to give them.
-        elif not (listing and setting.layer == "file" and _is_same(setting.value, usual[name])):
+        elif not (listing and setting.layer == "file" and _is_among(setting.value, usual[name])):
             given.add(name)
     return config.model_copy(update={"init_keeps": sorted(given.union(config.init_keeps))})
 
@@ -55,8 +57,8 @@ def tensors_set_by_given_options(plan: Plan, theirs: Mapping[str, Any]) -> list[
     ]
 
 
-def _is_same(value: Any, other: Any) -> bool:
-    return bool(to_jsonable_python(value, fallback=str) == to_jsonable_python(other, fallback=str))
+def _is_among(value: Any, others: list[Any]) -> bool:
+    return to_jsonable_python(value, fallback=str) in to_jsonable_python(others, fallback=str)
 
 
 def _another(ours: Any, theirs: Any) -> Any:

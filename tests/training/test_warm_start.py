@@ -10,6 +10,7 @@ import rltrack
 from rltrack import option
 from rltrack_builtin.agents.dqn import DQN
 from support import quick_flags, train, weights_of
+from support.manual import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -81,6 +82,13 @@ def test_a_runs_config_file_repeats_it_and_can_be_changed():
     assert temperature(**{"agent.ent_coef": 1, "init_keeps": []}) == learned
     file.write_text(file.read_text().replace("ent_coef: 1.0", "ent_coef: 0.5"))
     assert temperature() == pytest.approx(log(0.5))
+
+
+@pytest.mark.parametrize("env", [f"{ROOT}/examples/point.py:Point", "MountainCarContinuous-v0"])
+def test_a_presets_value_in_a_runs_config_file_is_not_given(env, cli):
+    train("sac", env, name="source", steps=1, preset="auto")
+    config = cli("train", "--like=source", "--init=source", "--dry-run", "--json").data
+    assert (config["agent"]["ent_coef"], config["init_keeps"]) == (0.1, [])
 
 
 def test_a_searched_option_counts_as_given(cli):
