@@ -11,9 +11,10 @@ from typing import Any
 
 from rltrack.config.env_names import short_name
 from rltrack.config.limits import check_count, check_counts
+from rltrack.config.ranges import as_choice
 from rltrack.config.resolve import components, resolve, with_preset
 from rltrack.config.schema import RunConfig
-from rltrack.config.settings import Setting, dotted, latest, merge
+from rltrack.config.settings import Setting, dotted, from_values, latest, merge
 from rltrack.config.shipment import pack
 from rltrack.config.tune_schema import Together
 from rltrack.config.validation import validate
@@ -29,11 +30,12 @@ from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.placement import place, work_of_a_step
 from rltrack.training.plan import Plan
 from rltrack.training.sharing import exclusive_if_needed
-from rltrack.training.warm_start import check_warm_start
+from rltrack.training.warm_start import check_warm_start, shaped_like_init
 from rltrack.tuning.local_pool import default_workers
 from rltrack.tuning.together import most_that_fit, shape_of, together_for, warn_if_remote
 
 _MOST_CELLS = 1000
+_BATCH = "agent.batch_size"
 
 
 class SweepConfig(Options):
@@ -72,10 +74,14 @@ def define_sweep(request: Request, home: Home) -> Sweep:
     shared = [setting for setting in request.shared if setting.path[0] != "sweep"]
     check_count("The number of cells", math.prod(map(len, request.axes.values())), _MOST_CELLS)
 
+    # The fallback preset gives way to a range, and so alike in all cells.
+    sizes = [one.value for settings in request.axes.get(_BATCH, []) for one in settings]
+    ranges = from_values({f"tune.space.{_BATCH}": as_choice(sizes)}, "") if sizes else []
+
     cells: list[Cell] = []
     plans, failures, seen = [], [], set[str]()
     for settings, varied in _combinations(shared, request):
-        made = _cell(resolve(with_preset(settings)), varied)
+        made = _cell(resolve(with_preset(shaped_like_init([*settings, *ranges], home))), varied)
         if (text := made.config.model_dump_json()) in seen:
             continue
         seen.add(text)

@@ -91,6 +91,13 @@ def test_a_run_from_before_it_can_be_continued_and_started_from(cli):
     assert rltrack.train("dqn", OWN, **QUICK | {"preset": "auto"}, steps=10, init="old").score
     study = cli("tune", "dqn", OWN, "--set=init=old", "--dry-run", "--json").data
     assert (study["agent"]["layer_norm"], study["env"]["normalize_obs"]) == (False, False)
+    cli("sweep", "dqn", OWN, "--set=init=old", "--vary=agent.lr=choice(1e-3, 1e-4)", "--dry-run")
+
+
+def test_cells_that_vary_the_batch_size_have_rollouts_of_one_length(cli):
+    flags = ["--vary=agent.batch_size=choice(64, 1024)", "--dry-run", "--json"]
+    cells = cli("sweep", "ppo", OWN, *flags).data["cells"]
+    assert [cell["config"]["agent"]["n_steps"] for cell in cells] == [2048, 2048]
 
 
 def test_it_serves_a_study_of_several_envs_of_which_one_has_images(cli, tmp_path):
