@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -81,6 +82,16 @@ class Wrapper(BaseModel):
     name: str
 
 
+def _read_switch(value: Any) -> Any:
+    """Pydantic would give a complaint for each of the two forms."""
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("should be true, false or auto") from None
+
+
 class EnvConfig(Options):
     id: str = option(..., "A Gymnasium id, package:Factory, ./file.py:Factory or unity:PATH")
     n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
@@ -91,7 +102,7 @@ class EnvConfig(Options):
     )
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
-    normalize_obs: bool | Literal["auto"] = option(
+    normalize_obs: Annotated[bool | Literal["auto"], BeforeValidator(_read_switch)] = option(
         False, "Standardize observations by their running statistics; auto spares images"
     )
     normalize_reward: bool = option(False, "Divide rewards by the running deviation of the return")

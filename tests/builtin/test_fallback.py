@@ -104,3 +104,9 @@ def test_it_serves_a_study_of_several_envs_of_which_one_has_images(cli, tmp_path
     (file := tmp_path / "study.yaml").write_text(f"agent: ppo\npreset: auto\nenv: {OWN},{PIXELS}")
     env = cli("tune", file, "--dry-run", "--json").data["env"]
     assert (env["normalize_obs"], env["normalize_reward"]) == (False, True)
+
+
+def test_auto_is_read_in_any_case_and_a_wrong_value_gets_one_complaint():
+    assert config_of("ppo", OWN, **{"env.normalize_obs": "AUTO"}).env.normalize_obs == "auto"
+    with pytest.raises(rltrack.InputError, match=r"^env\.normalize_obs should be true, false or a"):
+        config_of("ppo", OWN, **{"env.normalize_obs": "maybe"})
