@@ -8,7 +8,7 @@ from gymnasium import spaces
 import rltrack
 from rltrack.envs.spaces import Observations
 from rltrack.plugin.images import in_layout
-from support import train
+from support import quick_flags, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -66,3 +66,4 @@ def test_baselines_obey_masks_and_are_drawn_level():
 
 def test_a_baseline_is_not_told_that_it_will_learn_nothing(cli):
     assert "Warning" not in cli("train", "random", "CartPole-v1", "--steps=10", "--dry-run").stderr
+    assert "no update" not in cli("train", "random", "CartPole-v1", *quick_flags(steps=10)).output

@@ -63,7 +63,7 @@ def summarize(member: Member) -> None:
     member.writer.summarize(
         steps=member.step,
         episodes=member.episode_log.count,
-        updates=member.n_updates,
+        updates=None if member.agent.is_baseline else member.n_updates,
         seconds=member.episode_log.seconds,
         solved=member.episode_log.solved,
         stop_reason=member.stop_reason,
