@@ -21,6 +21,8 @@ from rltrack.envs.world import World
 from rltrack.media.video import write_video
 from rltrack.plugin.episode import Episode, named_for_logging
 from rltrack.policies.player import Actor, NotFiniteError, Player
+from rltrack.policies.policy import Policy
+from rltrack.seeding import Purpose, generator
 
 _MOST_WORLDS_AT_ONCE = 25
 
@@ -40,6 +42,9 @@ def play(
     By default each is in a new env, because a reused one may remember its past. An exclusive env
     and a vector env are made once.
     """
+    if seeds and isinstance(policy, Policy) and policy.agent.is_baseline:
+        # Or `random` would take the same actions in the test of every seed.
+        policy.agent.random.generator = generator(seeds[0], Purpose.AGENT)
     env, played = config.eval_env, list[Played]()
     at_once = 1 if is_unity(env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
     while rest := seeds[len(played) :]:

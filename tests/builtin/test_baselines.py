@@ -67,3 +67,20 @@ def test_baselines_obey_masks_and_are_drawn_level():
 def test_a_baseline_is_not_told_that_it_will_learn_nothing(cli):
     assert "Warning" not in cli("train", "random", "CartPole-v1", "--steps=10", "--dry-run").stderr
     assert "no update" not in cli("train", "random", "CartPole-v1", *quick_flags(steps=10)).output
+
+
+class Count(Echo):
+    """Pays the action, and has no chance of its own."""
+
+    def __init__(self):
+        super().__init__(spaces.Discrete(1000))
+
+    def step(self, action):
+        return {"say": self.wanted}, float(action), True, False, {}
+
+
+def test_each_seed_of_random_is_tested_on_actions_of_its_own():
+    result = train("random", f"{__name__}:Count", name="chance", steps=2, seeds=[0, 1])
+    scores = result.runs.final_return.tolist()
+    assert scores[0] != scores[1]
+    assert rltrack.evaluate("chance", "final", seed=1).data["mean"] == scores[1]
