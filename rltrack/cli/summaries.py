@@ -74,7 +74,10 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
     lines: list[Any] = [table(keys, ([run[key] for key in keys] for run in runs)), ""]
     for key in ("final_return", "best_return", "success_rate"):
         if len(scores := [run[key] for run in runs if run[key] is not None]) > 1:
-            lines.append(f"Mean {key}: {_with_interval(fmean(scores), mean_interval(scores))}")
+            interval = mean_interval(scores)
+            if interval and key == "success_rate" and max(scores) <= 1:
+                interval = max(interval[0], 0.0), min(interval[1], 1.0)
+            lines.append(f"Mean {key}: {_with_interval(fmean(scores), interval)}")
     for run in runs:
         if run["solved"]:
             episode, step = run["solved"]["episode"], run["solved"]["step"]

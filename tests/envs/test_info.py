@@ -96,3 +96,9 @@ def test_metrics_survive_a_resume_in_mid_episode(assert_resumes_exactly):
 def test_metrics_leave_a_subprocess():
     _, episodes = collect(env_config("Chatty", subprocesses=True, info={"count": "max"}), 12)
     assert [one.metrics for one in episodes] == [{"count": one.length} for one in episodes]
+
+
+def test_the_interval_of_a_success_rate_stays_between_0_and_1(cli):
+    flags = quick_flags(steps=4, seeds="0-2", **{"eval.test_episodes": 2})
+    summary = cli("train", "random", f"{__file__}:Arrives", *flags).stdout
+    assert "(95% interval 0 to 1)" in summary.partition("Mean success_rate")[2]
