@@ -1,6 +1,7 @@
 """Writes this release's sample home folder, which every later release must open and resume.
 
-The archive holds `home/`, and `expected.json` with what this release made of it.
+The archive holds `home/`, and `expected.json` with what this release made of it. Install
+rltrack without --editable first, or the run on an env of its own would store the checkout's path.
 """
 
 import getpass
@@ -43,17 +44,35 @@ SMALL = {
 REPLAY = {"agent": {"learning_starts": 20, "batch_size": 4, "train_freq": 5}, "buffer.capacity": 40}
 ROLLOUT = {"agent": {"n_steps": 16, "n_epochs": 1, "batch_size": 8}}
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True}
-
-# Between them, the state of every built-in agent, buffer and noise.
-INTERRUPTED = {
-    "dqn": ("CartPole-v1", REPLAY | {"buffer": {"name": "prioritized", "n_step": 2}}),
-    "a2c": ("CartPole-v1", ROLLOUT | {"env.n_envs": 2}),
-    "ppo": ("Pendulum-v1", ROLLOUT | NORMALIZED),
-    "ddpg": ("Pendulum-v1", REPLAY),
-    "td3": ("Pendulum-v1", REPLAY),
-    "sac": ("Pendulum-v1", REPLAY),
-    "gac": ("Pendulum-v1", REPLAY | {"agent.actor_samples": 2}),
+PRIORITIZED = {"buffer": {"name": "prioritized", "n_step": 2}}
+MEMORY = {"agent.memory": "lstm", "agent.memory_width": 4, "agent.sequence_length": 4}
+CALLBACKS = {
+    "callbacks": [
+        {"name": "rnd", "batch_size": 4, "hidden": 4, "features": 2},
+        {"name": "early_stop", "patience": 100},
+        "gradients",
+    ]
 }
+GOALS = {"buffer": "her", "env.kwargs": {}, "env.wrappers": ["rltrack.testing.envs:WithGoals"]}
+
+# Between them, the state of every built-in agent, buffer, noise and callback.
+INTERRUPTED = {
+    "dqn": ("dqn", "CartPole-v1", REPLAY | PRIORITIZED),
+    "a2c": ("a2c", "CartPole-v1", ROLLOUT | {"env.n_envs": 2}),
+    "ppo": ("ppo", "Pendulum-v1", ROLLOUT | NORMALIZED),
+    "pqn": ("pqn", "CartPole-v1", ROLLOUT),
+    "ddpg": ("ddpg", "Pendulum-v1", REPLAY),
+    "td3": ("td3", "Pendulum-v1", REPLAY),
+    "sac": ("sac", "Pendulum-v1", REPLAY),
+    "gac": ("gac", "Pendulum-v1", REPLAY | {"agent.actor_samples": 2}),
+    "tqc": ("tqc", "Pendulum-v1", REPLAY | {"agent.use_sde": True}),
+    "crossq": ("crossq", "Pendulum-v1", REPLAY | {"agent.critic_hidden": [4]}),
+    "memory": ("ppo", "CartPole-v1", ROLLOUT | MEMORY),
+    "callbacks": ("ddqn", "CartPole-v1", REPLAY | CALLBACKS),
+    "her": ("dqn", "rltrack.testing.envs:Wander", REPLAY | GOALS),
+}
+LONGER = SMALL | REPLAY | {"steps": 1200, "checkpoint.every": 100, "eval.every": 400}
+SEARCH = {"workers": 1, "space": {"agent.lr": "log(1e-4, 1e-2)"}}
 
 
 def write_finished_run() -> dict[str, Any]:
@@ -68,8 +87,11 @@ def write_finished_run() -> dict[str, Any]:
     }
 
 
-def write_interrupted_run(agent: str) -> None:
-    env, config = INTERRUPTED[agent]
+def write_interrupted_run(name: str) -> None:
+    agent, env, own = INTERRUPTED[name]
+    config = SMALL | own
+    if "env.kwargs" in own:
+        del config["env.kwargs.max_episode_steps"]
     log = RunWriter.metrics
 
     def log_then_interrupt(record: RunWriter, step: int, values: Any) -> None:
@@ -79,20 +101,19 @@ def write_interrupted_run(agent: str) -> None:
             signal.raise_signal(signal.SIGINT)
 
     RunWriter.metrics = log_then_interrupt
-    _expect_interrupt(lambda: rltrack.train(agent, env, name=agent, **SMALL | config))
+    _expect_interrupt(lambda: rltrack.train(agent, env, name=name, **config))
 
 
-def write_unfinished_study() -> None:
-    def interrupt_the_second_trial() -> None:
-        while not any(Path("home/runs/study/trial-1").glob("state/*.pt")):
+def write_unfinished(verb: Callable[..., object], name: str, part: str, **config: Any) -> None:
+    """It is interrupted once that part of it has a checkpoint."""
+
+    def interrupt() -> None:
+        while not any(Path("home/runs", name, part).glob("state/*.pt")):
             time.sleep(0.002)
         os.kill(os.getpid(), signal.SIGINT)
 
-    threading.Thread(target=interrupt_the_second_trial, daemon=True).start()
-    tune = {"trials": 3, "workers": 1, "confirm.top": 0, "space": {"agent.lr": "log(1e-4, 1e-2)"}}
-    longer = {"steps": 1200, "checkpoint.every": 100, "eval.every": 400, "seeds": 0}
-    config = SMALL | REPLAY | longer | {"name": "study", "tune": tune}
-    _expect_interrupt(lambda: rltrack.tune("dqn", "CartPole-v1", **config))
+    threading.Thread(target=interrupt, daemon=True).start()
+    _expect_interrupt(lambda: verb("dqn", "CartPole-v1", name=name, **LONGER | config))
 
 
 def _expect_interrupt(work: Callable[[], object]) -> None:
@@ -105,9 +126,14 @@ def _expect_interrupt(work: Callable[[], object]) -> None:
 
 def write_home() -> None:
     expected = write_finished_run() | {"interrupted": list(INTERRUPTED)}
-    for agent in INTERRUPTED:
-        write_interrupted_run(agent)
-    write_unfinished_study()
+    for name in INTERRUPTED:
+        write_interrupted_run(name)
+    study, race = SEARCH | {"trials": 3, "confirm.top": 0}, SEARCH | {"budget": 3, "confirm.top": 0}
+    write_unfinished(rltrack.tune, "study", "trial-1", seeds=0, tune=study)
+    write_unfinished(rltrack.tune, "race", "trial-1", tune=race)
+    vary = {"agent.lr": [1e-3, 2e-3]}
+    write_unfinished(rltrack.sweep, "sweep", "cell-1", seeds=0, vary=vary, workers=1)
+    expected["of_many_jobs"] = ["race", "sweep"]
     import_monitors([Path("home/runs/finished/seed-0")], "imported", Home())
     for plot in list(Path("home").rglob("*.png")):
         plot.unlink()  # nothing reads them, and they would be most of the archive

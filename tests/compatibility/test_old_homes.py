@@ -46,6 +46,10 @@ def expected(request, home):
     return json.loads((home.parent / "expected.json").read_text())
 
 
+def of_archives(archives):
+    return pytest.mark.parametrize("expected", archives, ids=lambda one: one.name, indirect=True)
+
+
 def is_kept(field):
     return not (isinstance(field, dict) and field == LEFT_OUT)
 
@@ -75,6 +79,7 @@ def test_it_is_listed_with_its_artifacts(expected, cli, home):
     assert {name: run["status"] for name, run in runs.items()} == {
         **dict.fromkeys(["finished", "imported"], "FINISHED"),
         **dict.fromkeys([*expected["interrupted"], "study"], "KILLED"),
+        **dict.fromkeys(expected.get("of_many_jobs", []), "KILLED"),
     }
     seed = runs["finished"]["runs"][0]
     artifacts = rltrack.MlflowStore(home).client.list_artifacts(seed["run_id"], "checkpoints")
@@ -99,6 +104,7 @@ def test_it_is_plotted_and_compared(expected, cli):
     assert groups[0]["mean"] == pytest.approx(np.mean(expected["best_returns"]))
 
 
+@pytest.mark.slow
 def test_its_runs_resume_with_all_their_state(expected, home):
     client = rltrack.MlflowStore(home).client
     for name in expected["interrupted"]:
@@ -117,6 +123,7 @@ def test_its_runs_resume_with_all_their_state(expected, home):
 
 
 @pytest.mark.slow
+@of_archives(ARCHIVES[:1])
 @pytest.mark.parametrize("moment", ["replace", "unlink"])
 def test_a_kill_while_a_run_changes_format_loses_nothing(moment, expected, home, tmp_path):
     """The kill comes as the first new checkpoint is renamed, or as the first old file goes."""
@@ -142,3 +149,14 @@ def test_its_study_resumes(expected):
     assert "Resuming from step" in (study.folder / "trial-1/seed-0/run.log").read_text()
     assert study.winner["search_value"] == study.trials.value.max()
     assert not study.plot().data.empty
+
+
+@pytest.mark.slow
+@of_archives(ARCHIVES[1:])
+@pytest.mark.parametrize(("name", "part"), [("race", "trial-1"), ("sweep", "cell-1")])
+def test_its_race_and_its_sweep_resume(name, part, expected):
+    """0.1.0 had neither."""
+    resumed = rltrack.resume(name)
+    assert resumed.status == "FINISHED"
+    logs = (resumed.folder / part).rglob("run.log")
+    assert any("Resuming from step" in log.read_text() for log in logs)
