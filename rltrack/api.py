@@ -17,7 +17,6 @@ from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.training import launch as runs
 from rltrack.training.origins import origin
-from rltrack.training.warm_start import shaped_like_init
 
 
 def train(
@@ -53,7 +52,7 @@ def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyRe
     from rltrack.tuning import launch as studies
 
     place, settings = Home(home), _settings(target, config)
-    definition = studies.check_study(shaped_like_init(settings, place), place)
+    definition = studies.check_study(settings, place)
     name = studies.create_study(definition, runs.given_name(settings), place)
     studies.continue_study(name, place)
     return cast(StudyResult, read_result(name, place))

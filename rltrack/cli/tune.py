@@ -31,7 +31,6 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     from rltrack.cli.summaries import summarize
     from rltrack.config.settings import from_arguments, from_values, merge
     from rltrack.training.launch import given_name
-    from rltrack.training.warm_start import shaped_like_init
     from rltrack.tuning import launch
     from rltrack.tuning.cost import state_cost
 
@@ -42,7 +41,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
         earlier = tries.get("tune", {}).get("tries", [])
         earlier = earlier if isinstance(earlier, list) else [earlier]
         settings += from_values({"tune.tries": [*earlier, *flags["tries"]]}, "--try")
-    definition = launch.check_study(shaped_like_init(settings, home), home)
+    definition = launch.check_study(settings, home)
     if dry_run:
         output = dry_run_output(definition.as_data())
         if click.get_current_context().meta["json"]:  # whose output stays a config

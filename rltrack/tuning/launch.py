@@ -21,6 +21,7 @@ from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.launch import given_name
 from rltrack.training.plan import Plan
+from rltrack.training.warm_start import shaped_like_init
 from rltrack.tuning.amendments import Changes, amend, store_amended
 from rltrack.tuning.checks import check_search_loads, define_study
 from rltrack.tuning.confirmation import choose_winner, lacks_its_score
@@ -38,6 +39,7 @@ from rltrack.tuning.study import Study
 
 
 def check_study(settings: Sequence[Setting], home: Home) -> Definition:
+    settings = shaped_like_init(settings, home)
     definition, name = define_study(settings, home), given_name(settings)
     try:
         if name:
