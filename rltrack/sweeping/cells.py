@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
@@ -26,7 +25,7 @@ from rltrack.store.home import Home
 from rltrack.sweeping.request import Request
 from rltrack.training.first_update import warn_if_no_update
 from rltrack.training.given_options import with_given_options
-from rltrack.training.memory import Load, TooLargeError, check_memory
+from rltrack.training.memory import Load, check_memory
 from rltrack.training.placement import place, work_of_a_step
 from rltrack.training.plan import Plan
 from rltrack.training.sharing import exclusive_if_needed
@@ -173,15 +172,12 @@ def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -
         return Sweep(cells, config)
     largest = max(plans, key=lambda plan: sum(need.size for need in plan.needs))
 
-    def fits(count: int, together: int = 1) -> bool:
+    def check(count: int, together: int = 1) -> None:
         seeds = len(largest.config.seeds) * together
         load = Load(seeds, workers=count, gpus=gpus_for(busiest.config.device))
-        with suppress(TooLargeError):
-            check_memory(largest.needs, busiest.device, load)
-            return True
-        return False
+        check_memory(largest.needs, busiest.device, load)
 
-    workers = most_that_fit(workers, fits, "workers")
+    workers = most_that_fit(workers, check, "workers")
     wanted = max(together_for(config.together, one.config, len(cells), workers) for one in cells)
-    together = most_that_fit(min(wanted, len(cells)), partial(fits, workers), "cells together")
+    together = most_that_fit(min(wanted, len(cells)), partial(check, workers), "cells together")
     return Sweep(cells, config.model_copy(update={"workers": workers, "together": together}))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -34,7 +33,7 @@ def check_footprint(definition: Definition, workers: int | None) -> None:
 
 def choose_workers(definition: Definition, asked: int | None, scheduler: str | None) -> int | None:
     """For this sitting of a study. A cluster's memory is not known here."""
-    if (scheduler or definition.tune.scheduler) not in (None, "none"):
+    if _is_remote(definition, scheduler):
         return asked or definition.tune.workers
     if asked is None:
         return _workers_that_fit(definition)
@@ -44,13 +43,13 @@ def choose_workers(definition: Definition, asked: int | None, scheduler: str | N
 
 def choose_together(definition: Definition, workers: int | None, scheduler: str | None) -> int:
     """For this sitting: the study's own number or the default, or fewer if memory is short."""
-    if (scheduler or definition.tune.scheduler) not in (None, "none"):
+    if _is_remote(definition, scheduler):
         warn_if_remote(definition.tune.together)
         return 1
     if (wanted := together_wanted(definition, workers)) == 1:
         return 1
-    fits = partial(_fits, _largest_plan(definition), definition, workers or 1)
-    return most_that_fit(wanted, fits, "trials together")
+    check = partial(_check, _largest_plan(definition), definition, workers or 1)
+    return most_that_fit(wanted, check, "trials together")
 
 
 def together_wanted(definition: Definition, workers: int | None) -> int:
@@ -67,14 +66,12 @@ def _workers_that_fit(definition: Definition) -> int:
     wanted = definition.tune.workers or default_workers(definition.base)
     plan = _largest_plan(definition)
     _check(plan, definition, 1)
-    return most_that_fit(wanted, partial(_fits, plan, definition), "workers")
+    return most_that_fit(wanted, partial(_check, plan, definition), "workers")
 
 
-def _fits(plan: Plan, definition: Definition, workers: int, together: int = 1) -> bool:
-    with suppress(TooLargeError):
-        _check(plan, definition, workers, together)
-        return True
-    return False
+def _is_remote(definition: Definition, scheduler: str | None) -> bool:
+    """A scheduler that is given for this sitting wins over the study's own."""
+    return scheduler != "none" if scheduler else definition.is_remote
 
 
 def _check(plan: Plan, definition: Definition, workers: int, together: int = 1) -> None:

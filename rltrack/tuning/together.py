@@ -3,11 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import Together
 from rltrack.engines.devices import device_for_resuming, gpus_for
 from rltrack.errors import InputError
+from rltrack.training.memory import TooLargeError
 
 # By then a worker spends longer on its members' envs than a GPU does on their updates.
 _MEMBERS_A_WORKER = 32
@@ -40,8 +42,15 @@ def together_for(asked: Together, config: RunConfig, n_jobs: int, n_workers: int
     return max(min(_MEMBERS_A_WORKER // len(config.seeds), math.ceil(n_jobs / n_workers)), 1)
 
 
-def most_that_fit(wanted: int, fits: Callable[[int], bool], what: str) -> int:
-    """Down to one, with a warning if that is fewer than `wanted`."""
+def most_that_fit(wanted: int, check: Callable[[int], None], what: str) -> int:
+    """The most for which `check` raises no TooLargeError, down to one. Fewer get a warning."""
+
+    def fits(count: int) -> bool:
+        with suppress(TooLargeError):
+            check(count)
+            return True
+        return False
+
     if (fitting := next(filter(fits, range(wanted, 1, -1)), 1)) < wanted:
         logging.getLogger("rltrack").warning(
             "Warning: there is memory for only %d of %d %s.", fitting, wanted, what
