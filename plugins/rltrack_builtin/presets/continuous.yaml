@@ -38,25 +38,6 @@
     steps: 100k
     noise: {name: ou, sigma: 0.5}
 
-# With a shorter horizon, about half of the seeds hover until the time limit and never land.
-- agents: [td3]
-  envs: [LunarLanderContinuous-v3]
-  measured: true
-  config:
-    steps: 300k
-    env: {normalize_obs: true, normalize_reward: true}
-    agent:
-      hidden: [128, 128]
-      gamma: 0.999
-      tau: 0.02
-      lr_decay: true
-      batch_size: 128
-      train_freq: 4
-      learning_starts: 10k
-    buffer: {capacity: 200k, n_step: 5}
-    noise: {sigma: 0.2}
-    eval: {every: 20k}
-
 # Its observations are pixels, which cannot be normalized, and take 28 KB each.
 - agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.box2d.car_racing:*]
@@ -70,10 +51,10 @@
 
 - agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.box2d.*]
-  config:
+  config: &box2d
     steps: 300k
     env: {normalize_obs: true}
-    agent:
+    agent: &box2d_agent
       hidden: [128, 128]
       gamma: 0.99
       tau: 0.01
@@ -84,6 +65,17 @@
     buffer: {capacity: 200k, n_step: 3}
     noise: {sigma: 0.1}
     eval: {every: 20k}
+
+# With a shorter horizon, about half of the seeds hover until the time limit and never land.
+- agents: [td3]
+  envs: [LunarLanderContinuous-v3]
+  measured: true
+  config:
+    <<: *box2d
+    env: {normalize_obs: true, normalize_reward: true}
+    agent: {<<: *box2d_agent, gamma: 0.999, tau: 0.02}
+    buffer: {capacity: 200k, n_step: 5}
+    noise: {sigma: 0.2}
 
 - agents: [ddpg, td3, sac, tqc]
   envs: [gymnasium.envs.mujoco.*]
