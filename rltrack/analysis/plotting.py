@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rltrack.analysis.sources import Source
+from rltrack.analysis.clock import seconds_of_points
+from rltrack.analysis.sources import Seed, Source
 from rltrack.errors import InputError, suggest
 from rltrack.media.curves import (
     X_LABELS,
@@ -15,6 +16,7 @@ from rltrack.media.curves import (
     Band,
     Curve,
     as_share,
+    check_axis,
     curves_frame,
     fit_window,
     is_binary,
@@ -39,8 +41,7 @@ def make_panels(
     title: str | None = None,
 ) -> tuple[list[Panel], list[str]]:
     """The panels, and `notes` with a line more about each thing that is left out of them."""
-    if metric and x != "steps":
-        raise InputError("Metrics are logged by step. Leave out --x, or --metric.")
+    check_axis(x)
     envs = dict.fromkeys(source.env for source in sources)
     windows = dict.fromkeys(envs, 1 if window is None else window)
     if window is None and not metric:
@@ -51,7 +52,10 @@ def make_panels(
         if metric:
             logged = [seed.metrics() for seed in source.seeds]
             known.update(*logged)
-            series = [metrics.get(metric, pd.Series()) for metrics in logged]
+            series = [
+                _metric_along(seed, metric, metrics.get(metric, pd.Series()), x)
+                for seed, metrics in zip(source.seeds, logged, strict=True)
+            ]
         else:
             series = [returns_along(seed.episodes, x) for seed in source.seeds]
         curve = metric_curve(
@@ -93,6 +97,14 @@ def make_panels(
         Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env))
         for env, own in curves.items()
     ], notes
+
+
+def _metric_along(seed: Seed, key: str, by_step: pd.Series, x: Axis) -> pd.Series:
+    if x == "steps" or not seed.run or by_step.empty:
+        return by_step
+    if x == "episodes":
+        return by_step.set_axis(seed.episodes["step"].searchsorted(by_step.index, side="right"))
+    return by_step.set_axis(seconds_of_points(seed.run, seed.episodes, {key: by_step})[key])
 
 
 def _with_level_line(curves: list[Curve], label: str) -> list[Curve]:

@@ -16,7 +16,7 @@ from rltrack.store.labels import Labels
 from rltrack.store.lookup import find_parts
 from rltrack.store.mlflow_models import MODEL
 from rltrack.store.mlflow_store import read_link
-from rltrack.store.reader import RunReader, child_folders
+from rltrack.store.reader import EPISODES, RunReader, child_folders
 from rltrack.tracking.outside import ORIGIN
 
 if TYPE_CHECKING:
@@ -81,16 +81,27 @@ class _Result:
         return pd.concat(frames, ignore_index=True)
 
     def metrics(self) -> "pd.DataFrame":
-        """Every logged point, in the columns seed, key, step and value."""
+        """Every logged point, in the columns seed, key, step, value and time.
+
+        The time is in seconds of training, like the `t` of `episodes`.
+        """
         import pandas as pd
 
-        points = [
-            (seed.seed, key, step, value)
-            for seed in self._run.seeds()
-            for key, series in seed.metrics().items()
-            for step, value in series.items()
-        ]
-        return pd.DataFrame(points, columns=["seed", "key", "step", "value"])
+        from rltrack.analysis.clock import seconds_of_points
+
+        points = []
+        for seed in self._run.seeds():
+            metrics = seed.metrics()
+            episodes = (
+                seed.episodes() if seed.file(EPISODES) else pd.DataFrame(columns=["step", "t"])
+            )
+            times = seconds_of_points(seed, episodes, metrics)
+            points += [
+                (seed.seed, key, step, value, time)
+                for key, series in metrics.items()
+                for (step, value), time in zip(series.items(), times[key], strict=True)
+            ]
+        return pd.DataFrame(points, columns=["seed", "key", "step", "value", "time"])
 
     def plot(self, **options: Any) -> "Plot":
         """Its learning curve. It takes the options of `rltrack.plot`."""

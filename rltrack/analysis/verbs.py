@@ -1,6 +1,6 @@
 """`plot` and `compare`, for the command line and for Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -14,7 +14,7 @@ from rltrack.analysis.plotting import make_panels, panels_frame
 from rltrack.analysis.scores import Score, check_score
 from rltrack.analysis.sources import find_sources
 from rltrack.media.curves import Axis, Band
-from rltrack.media.figures import check_figure_path, draw_panels, png_of, save_figure
+from rltrack.media.figures import check_figure_path, draw_panels, parse_size, png_of, save_figure
 from rltrack.media.files import check_output_path, write_text
 from rltrack.media.text import csv_text
 from rltrack.store.home import Home
@@ -47,9 +47,14 @@ def plot(
     metric: str | None = None,
     limit: float | None = None,
     title: str | None = None,
+    size: str | Sequence[float] | None = None,
     home: str | Path | None = None,
 ) -> Plot:
-    """Plot rolling returns, or a `metric`, of names, MLflow run ids and monitor files."""
+    """Plot rolling returns, or a `metric`, of names, MLflow run ids and monitor files.
+
+    `size` is the figure's width and height in inches.
+    """
+    inches = None if size is None else parse_size(size)
     if output:
         check_figure_path(Path(output))
     if data:
@@ -58,7 +63,7 @@ def plot(
     panels, notes = make_panels(
         found, notes, metric=metric, window=window, x=x, band=band, limit=limit, title=title
     )
-    result = Plot(draw_panels(panels), panels_frame(panels), notes)
+    result = Plot(draw_panels(panels, inches), panels_frame(panels), notes)
     if output:
         save_figure(result.figure, Path(output))
     if data:

@@ -21,6 +21,7 @@ from rltrack.cli.completion import FILE, SOURCE
 @click.option("--metric", metavar="KEY", help="A logged metric, in place of the return.")
 @click.option("--limit", type=Count(), metavar="X", help="Where the x axis ends.")
 @click.option("--title", metavar="TEXT", help="In place of the env's id.")
+@click.option("--size", metavar="WxH", help="The figure's size in inches, such as 6.75x2.5.")
 @click.option("--data", type=FILE, metavar="OUT.csv", help="Also write the plotted numbers.")
 def plot(sources: tuple[str, ...], **options: Any) -> Output:
     """Plot rolling returns, with a panel for each env.

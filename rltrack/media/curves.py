@@ -1,9 +1,9 @@
 """Learning curves as numbers: smoothed along each seed, then averaged over seeds.
 
-With several seeds, the band is their spread. Each seed counts from its first point to its last,
-with its latest value. One that was stopped on purpose, as for solving the env, keeps its last value
-from then on, or the mean would fall whenever a good seed left. With one seed, `std` and `minmax`
-are the spread within the window, and `ci` gives no band: one seed says nothing about other seeds.
+A mean is over the same seeds at every point, or it would jump whenever one came or left. So it
+begins once all have a value, and a seed that has ended keeps its last. With several seeds, the band
+is their spread. With one, `std` and `minmax` are the spread within the window, and `ci` gives no
+band: one seed says nothing about other seeds.
 """
 
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Curve:
     high: np.ndarray
     band_label: str = ""
     seeds: np.ndarray | None = None
-    """How many seeds stand behind each point, if there are several."""
+    """If there are several, how many had not been cut short by each point."""
     holds_seeds: bool = False
     """Whether a seed that has stopped counts with its last value."""
 
@@ -82,7 +82,7 @@ def rolling_curve(
 
 def returns_along(episodes: pd.DataFrame, x: Axis) -> pd.Series:
     """Each episode's return, indexed by where it ended."""
-    _check_choice("x axis", x, get_args(Axis))
+    check_axis(x)
     if episodes.empty:
         return pd.Series()
     return pd.Series(episodes["r"].to_numpy(), index=_positions(episodes, x))
@@ -141,6 +141,10 @@ def curves_frame(curves: Sequence[Curve]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
+def check_axis(x: Axis) -> None:
+    _check_choice("x axis", x, get_args(Axis))
+
+
 def _check_choice(what: str, given: str, known: Sequence[str]) -> None:
     if given not in known:
         raise InputError(f"Unknown {what} {given!r}. {suggest(given, known)}")
@@ -189,35 +193,30 @@ def _over_seeds(
     limit: float | None,
 ) -> Curve:
     x = np.unique(np.concatenate([seed.index for seed, _ in seeds]))
+    ends = [np.inf if is_stopped else _end_of(seed, x) for seed, is_stopped in seeds]
+    x = x[x >= max(seed.index[0] for seed, _ in seeds)]
     x = x[_shown(x, limit)]
-    table = np.ma.stack([_latest(seed.rolling(window, 1).mean(), x, held) for seed, held in seeds])
-    holds = any(held and (x > seed.index[-1]).any() for seed, held in seeds)
-    mean, count = table.mean(axis=0).data, table.count(axis=0)
+    table = np.stack([_latest(seed.rolling(window, 1).mean(), x) for seed, _ in seeds])
+    holds = any(is_stopped and (x > seed.index[-1]).any() for seed, is_stopped in seeds)
+    mean, count = table.mean(axis=0), np.greater_equal.outer(ends, x).sum(axis=0)
     if band == "none":
         low, high = np.full((2, len(x)), np.nan)
         return Curve(label, x, mean, low, high, seeds=count, holds_seeds=holds)
     if band == "minmax":
-        edges = np.ma.stack([table.min(axis=0), table.max(axis=0)])
+        low, high = table.min(axis=0), table.max(axis=0)
     else:
         spread = table.std(axis=0, ddof=1)
         if band == "ci":
-            spread = spread * stdtrit(count - 1, 0.975) / np.sqrt(count)
-        edges = np.ma.stack([mean - spread, mean + spread])
-    low, high = np.where((count > 1) & ~_is_fringe(x, count), edges.data, np.nan)
+            spread *= stdtrit(len(seeds) - 1, 0.975) / np.sqrt(len(seeds))
+        low, high = mean - spread, mean + spread
     return Curve(label, x, mean, low, high, f"{_BAND_NAMES[band]} over seeds", count, holds)
 
 
-def _is_fringe(x: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Seeds' first and last episodes end a little apart, and a band over a few of them spikes."""
-    margin = _FRINGE * (x[-1] - x[0]) if len(x) else 0
-    is_fringe = np.zeros(len(x), bool)
-    for is_near in (x <= x[:1] + margin, x >= x[-1:] - margin):
-        is_fringe |= is_near & (count < count[is_near].max(initial=0))
-    return is_fringe
+def _end_of(seed: pd.Series, x: np.ndarray) -> float:
+    """Seeds that ran equally far end their last episodes a little apart, which cuts none short."""
+    slack = max(np.diff(seed.index).max(initial=0), _FRINGE * (x[-1] - x[0]))
+    return x[-1] if x[-1] - seed.index[-1] < slack else seed.index[-1]
 
 
-def _latest(series: pd.Series, x: np.ndarray, is_held: bool) -> np.ma.MaskedArray:
-    """The series' latest value at each x, masked where it has none."""
-    latest = series.index.searchsorted(x, side="right") - 1
-    end = np.inf if is_held else series.index[-1]
-    return np.ma.array(series.to_numpy()[latest], mask=(latest < 0) | (x > end))
+def _latest(series: pd.Series, x: np.ndarray) -> np.ndarray:
+    return series.to_numpy()[series.index.searchsorted(x, side="right") - 1]

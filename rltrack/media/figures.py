@@ -2,10 +2,11 @@
 
 import io
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,19 @@ from matplotlib.patches import Patch
 from rltrack.errors import InputError
 from rltrack.media.curves import X_LABELS, Curve, metric_curve
 from rltrack.media.files import check_output_path, drafting
-from rltrack.media.sheet import WIDTH, Legend, Sheet, add_legend, label_axes
+from rltrack.media.sheet import (
+    WIDTH,
+    Legend,
+    Sheet,
+    add_figure_legend,
+    add_legend,
+    label_axes,
+    space_ticks,
+)
 from rltrack.media.style import INK, Color, count_along_x, palette, say_empty, styled
+
+Size: TypeAlias = tuple[float, float]
+"""Width and height, in inches."""
 
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"pil_kwargs": {"compress_level": 2}},
@@ -32,6 +44,9 @@ _BAND_ALPHA = 0.2
 _FAINT_ALPHA = 0.4
 _MOST_MARKERS = 25
 _LOSS_WINDOWS = 200
+_PANEL_HEIGHT = 3.0
+_SIZES = 1, 40
+_LEAST_PANEL = 0.4
 
 
 @dataclass(frozen=True)
@@ -48,13 +63,13 @@ class Panel:
 
 
 @styled()
-def draw_panels(panels: Sequence[Panel]) -> Figure:
-    """Panels side by side. A label has the same color in all of them."""
+def draw_panels(panels: Sequence[Panel], size: Size | None = None) -> Figure:
+    """Panels side by side, over one legend. A label has the same color in all of them."""
     if not panels:
         raise InputError("There is nothing to plot.")
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows = [columns] * math.ceil(len(panels) / columns)
-    return _draw(panels, Sheet(rows, width=columns * WIDTH))
+    if len(panels) == 1 and size is None:  # every run draws this one, and a sheet is quicker
+        return _draw_sheet(panels, Sheet())
+    return _draw_grid(panels, size)
 
 
 @styled()
@@ -82,12 +97,27 @@ def draw_training(
         if key.startswith(("loss/", "value/"))
     ]
     rows = [1] * len(wide) + [2] * math.ceil(len(small) / 2)
-    return _draw([*wide, *small], Sheet(rows, title, dpi=170))
+    return _draw_sheet([*wide, *small], Sheet(rows, title, dpi=170))
 
 
 def check_figure_path(path: Path) -> None:
     """Raise InputError unless a figure can be written under this name."""
     check_output_path(path, "figure", _SAVE_OPTIONS)
+
+
+def parse_size(size: str | Sequence[float]) -> Size:
+    """From `6.75x2.5`, or from a pair."""
+    least, most = _SIZES
+    try:
+        width, height = map(float, size.lower().split("x") if isinstance(size, str) else size)
+    except (TypeError, ValueError):
+        width = height = math.nan
+    if not (least <= width <= most and least <= height <= most):
+        raise InputError(
+            f"The size {size!r} should be a width and a height of {least} to {most} inches, "
+            "such as 6.75x2.5."
+        )
+    return width, height
 
 
 @styled()
@@ -105,41 +135,98 @@ def png_of(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def finish_curve_axes(axes: Axes, panel: Panel, legend: Legend, notes: Sequence[str] = ()) -> None:
-    """Add what surrounds a panel's curves: labels, the threshold and the legend."""
+def finish_curve_axes(axes: Axes, panel: Panel) -> Legend:
+    """Add what surrounds a panel's curves. Returns the threshold's entry for the legend."""
     label_axes(axes, panel.title, panel.x_label, panel.y_label)
     if not any(len(curve.x) for curve in panel.curves):
         say_empty(axes)
-        return
-    if panel.threshold is not None:
-        line = axes.axhline(panel.threshold, color=INK, linestyle="--", linewidth=1)
-        legend = {**legend, line: f"Solved ({panel.threshold:g})"}
+        return {}
     if all((curve.x % 1 == 0).all() for curve in panel.curves):
         count_along_x(axes)
-    axes.xaxis.set_major_formatter(_compact)
-    add_legend(axes, legend, [*filter(None, [panel.note]), *notes])
+    axes.xaxis.set_major_formatter(compact)
+    if panel.threshold is None:
+        return {}
+    line = axes.axhline(panel.threshold, color=INK, linestyle="--", linewidth=1)
+    return {line: f"Solved ({panel.threshold:g})"}
 
 
-def _draw(panels: Sequence[Panel], sheet: Sheet) -> Figure:
-    labels = list(dict.fromkeys(curve.label for panel in panels for curve in panel.curves))
-    named = [label for label in labels if label]
-    colors = dict(zip(named, palette(len(named)), strict=True))
+def _draw_sheet(panels: Sequence[Panel], sheet: Sheet) -> Figure:
+    colors = _colors(panels)
     for axes, panel in zip(sheet.panels, panels, strict=False):
-        legend: Legend = {}
-        bands = {curve.band_label for curve in panel.curves if _has_band(curve)}
-        for curve in panel.curves:
-            color = colors.get(curve.label) or palette(1)[0]
-            band = _draw_band(axes, curve, color)
-            line = _draw_line(axes, curve, color)
-            remark = curve.band_label if band and len(bands) > 1 else ""
-            remark = remark if len(curve.x) else "no data"
-            if curve.label:
-                legend[(band, line) if band else line] = curve.label + (remark and f" ({remark})")
-        notes = [f"Shaded: {band}" for band in bands if len(bands) == 1]
-        finish_curve_axes(axes, panel, legend, [*notes, *_notes_on_seeds(panel.curves)])
+        legend = _draw_curves(axes, panel, colors, _bands([panel])) | finish_curve_axes(axes, panel)
+        if any(len(curve.x) for curve in panel.curves):
+            add_legend(axes, legend, _notes([panel]))
     for spare in sheet.panels[len(panels) :]:
         spare.remove()
     return sheet.finish()
+
+
+def _draw_grid(panels: Sequence[Panel], size: Size | None) -> Figure:
+    colors, bands, notes = _colors(panels), _bands(panels), _notes(panels)
+    columns = _columns(len(panels), size)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(size or (columns * WIDTH, rows * _PANEL_HEIGHT), dpi=250, layout="constrained")
+    legend: Legend = {}
+    thresholds: Legend = {}
+    for place, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        space_ticks(axes)
+        legend |= _draw_curves(axes, panel, colors, bands)
+        thresholds |= finish_curve_axes(axes, panel)
+        axes.set_ylabel(panel.y_label.replace(" (", "\n(") if size else panel.y_label)
+    if len(set(thresholds.values())) > 1:
+        thresholds = dict.fromkeys(thresholds, "Solved")
+    one_each = {label: mark for mark, label in (legend | thresholds).items()}
+    add_figure_legend(figure, {mark: label for label, mark in one_each.items()}, notes)
+    if size:
+        _check_room(figure)
+    else:
+        legends = sum(one.get_window_extent().height for one in figure.legends) / figure.dpi
+        figure.set_figheight(figure.get_figheight() + legends)
+    return figure
+
+
+def _columns(count: int, size: Size | None) -> int:
+    """In a given size, as many as leave the panels largest, if they are 4 wide to 3 high."""
+    if size is None:
+        return 2 if count == 4 else min(count, 3)
+    width, height = size
+    return max(range(1, count + 1), key=lambda n: min(width / n / 4, height / -(-count // n) / 3))
+
+
+def _check_room(figure: Figure) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "constrained_layout not applied")
+        figure.draw_without_rendering()
+    has_collapsed = any("constrained_layout" in str(one.message) for one in caught)
+    if has_collapsed or min(figure.axes[0].bbox.size) < _LEAST_PANEL * figure.dpi:
+        raise InputError(
+            f"{figure.get_figwidth():g}x{figure.get_figheight():g} inches leave no room for the "
+            "curves beside their labels. Give a larger size, or shorter labels with LABEL=SOURCE."
+        )
+
+
+def _colors(panels: Sequence[Panel]) -> dict[str, Color]:
+    labels = dict.fromkeys(one.label for panel in panels for one in panel.curves if one.label)
+    return dict(zip(labels, palette(len(labels)), strict=True))
+
+
+def _bands(panels: Sequence[Panel]) -> set[str]:
+    return {curve.band_label for panel in panels for curve in panel.curves if _has_band(curve)}
+
+
+def _draw_curves(axes: Axes, panel: Panel, colors: Mapping[str, Color], bands: set[str]) -> Legend:
+    """Where the legend covers several kinds of `bands`, each entry names its own."""
+    legend: Legend = {}
+    for curve in panel.curves:
+        color = colors.get(curve.label) or palette(1)[0]
+        band = _draw_band(axes, curve, color)
+        line = _draw_line(axes, curve, color)
+        remark = curve.band_label if band and len(bands) > 1 else ""
+        remark = remark if len(curve.x) else "no data"
+        if curve.label:
+            legend[(band, line) if band else line] = curve.label + (remark and f" ({remark})")
+    return legend
 
 
 def _has_band(curve: Curve) -> bool:
@@ -153,7 +240,7 @@ def _has_all_seeds(curve: Curve) -> np.ndarray:
 
 
 def _draw_line(axes: Axes, curve: Curve, color: Color) -> Line2D:
-    """Faint where some seeds are missing, since the mean jumps when one drops out."""
+    """Faint from where a seed was cut short."""
     complete = _has_all_seeds(curve)
     look: dict[str, Any] = {"color": color, "markersize": 3}
     if len(curve.x) <= _MOST_MARKERS:
@@ -167,26 +254,22 @@ def _draw_band(axes: Axes, curve: Curve, color: Color) -> Patch | None:
     """Returns its swatch for the legend."""
     if not _has_band(curve):
         return None
-    # An interval over the last two seeds can be vast, so only the complete part sets the scale.
-    limits = axes.dataLim.frozen()
     axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=_BAND_ALPHA, linewidth=0)
-    axes.dataLim.set(limits)
-    for edge in (curve.low, curve.high):
-        axes.update_datalim(np.column_stack([curve.x, edge])[_has_all_seeds(curve)])
     return Patch(color=color, alpha=_BAND_ALPHA, linewidth=0)
 
 
-def _notes_on_seeds(curves: Sequence[Curve]) -> list[str]:
-    notes = []
+def _notes(panels: Sequence[Panel]) -> list[str]:
+    curves, bands = [curve for panel in panels for curve in panel.curves], _bands(panels)
+    notes = [*dict.fromkeys(panel.note for panel in panels if panel.note)]
+    notes += [f"Shaded: {band}" for band in bands if len(bands) == 1]
     if any(curve.holds_seeds for curve in curves):
         notes.append("Seeds that stopped early keep their last value")
-    # Seeds rarely end on the same step, and so short a faint stretch needs no words.
-    if any(len(curve.x) and _has_all_seeds(curve).mean() < 0.95 for curve in curves):
-        notes.append("Faint: some seeds are missing")
+    if not all(_has_all_seeds(curve).all() for curve in curves):
+        notes.append("Faint: some seeds have ended, and keep their last value")
     return notes
 
 
-def _compact(value: float, _position: float) -> str:
+def compact(value: float, _position: float = 0) -> str:
     for size, letter in [(1e9, "B"), (1e6, "M"), (1e3, "k")]:
         if abs(value) >= size:
             return f"{value / size:.10g}{letter}"

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -25,20 +25,16 @@ _LETTERS_PER_INCH = 13
 class Sheet:
     """`rows` says how many panels each row has. Draw on `panels`, then call `finish`."""
 
-    def __init__(
-        self, rows: Sequence[int] = (1,), heading: str = "", dpi: int = 250, width: float = WIDTH
-    ) -> None:
-        self._figure = Figure(figsize=(width, 1), dpi=dpi, facecolor="white")
-        self._width = width
-        self._heading = shorten(heading, int(10 * width))
+    def __init__(self, rows: Sequence[int] = (1,), heading: str = "", dpi: int = 250) -> None:
+        self._figure = Figure(figsize=(WIDTH, 1), dpi=dpi, facecolor="white")
+        self._heading = shorten(heading, int(10 * WIDTH))
         self._rows = [[self._figure.add_axes((0, 0, 1, 1)) for _ in range(n)] for n in rows]
         self.panels = [axes for row in self._rows for axes in row]
-        self._is_tall = len(rows) == 1 or width > WIDTH
+        self._is_tall = len(rows) == 1
         self._arrange()
         for axes in self.panels:
             panel_width, panel_height = _inches(axes)
-            for axis, room in ((axes.xaxis, 1.6 * panel_width), (axes.yaxis, 3 * panel_height)):
-                axis.set_major_locator(MaxNLocator(min(round(room) + 1, 6), steps=[1, 2, 5, 10]))
+            space_ticks(axes)
             # Placing the labels here spares measuring every tick label.
             axes.xaxis.set_label_coords(0.5, -0.28 / panel_height)
             axes.yaxis.set_label_coords(-0.53 / panel_width, 0.5)
@@ -52,13 +48,13 @@ class Sheet:
     def _arrange(self) -> None:
         boxes, height = {}, 0.0
         for row in reversed(self._rows):
-            cell_width = self._width / len(row)
+            cell_width = WIDTH / len(row)
             panel_height = 1.0 if cell_width < WIDTH else 2.2 if self._is_tall else 1.7
             has_x_label = any(axes.get_xlabel() for axes in row)
             height += max(map(_legend_height, row)) + _BOTTOM - (0 if has_x_label else 0.2)
             for column, axes in enumerate(row):
                 left, width = column * cell_width + _LEFT, cell_width - _LEFT - _RIGHT
-                boxes[axes] = left / self._width, height, width / self._width, panel_height
+                boxes[axes] = left / WIDTH, height, width / WIDTH, panel_height
             height += panel_height + (_TOP if any(axes.get_title() for axes in row) else 0.15)
         height += _HEADING if self._heading else 0
         self._figure.set_figheight(height)
@@ -69,6 +65,12 @@ class Sheet:
 def in_pairs(count: int) -> list[int]:
     """Rows for small panels. An odd one out comes first, and is wide."""
     return [1] * (count % 2) + [2] * (count // 2)
+
+
+def space_ticks(axes: Axes) -> None:
+    width, height = _inches(axes)
+    for axis, room in ((axes.xaxis, 1.6 * width), (axes.yaxis, 3 * height)):
+        axis.set_major_locator(MaxNLocator(min(round(room) + 1, 6), steps=[1, 2, 5, 10]))
 
 
 def label_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
@@ -86,24 +88,32 @@ def label_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
 
 def add_legend(axes: Axes, entries: Legend, notes: Sequence[str] = ()) -> None:
     """The notes are lines of text above the entries."""
+    # Centered on the sheet, of which a small panel has only half.
+    below = ScaledTranslation(0, -_BOTTOM, axes.figure.dpi_scale_trans)
+    across = blended_transform_factory(axes.figure.dpi_scale_trans, axes.transAxes + below)
+    place = {"loc": "upper center", "bbox_to_anchor": (WIDTH / 2, 0), "bbox_transform": across}
+    _add_legend(axes, entries, notes, WIDTH, place)
+
+
+def add_figure_legend(figure: Figure, entries: Legend, notes: Sequence[str] = ()) -> None:
+    """One for all the panels of a figure that has a constrained layout."""
+    _add_legend(figure, entries, notes, figure.get_figwidth(), {"loc": "outside lower center"})
+
+
+def _add_legend(
+    owner: Axes | Figure, entries: Legend, notes: Sequence[str], width: float, place: dict[str, Any]
+) -> None:
     if not entries:
         return
-    letters = int(_LETTERS_PER_INCH * WIDTH)
+    letters = int(_LETTERS_PER_INCH * width)
     labels = [textwrap.fill(label, letters - 6) for label in entries.values()]
     fits_one_row = sum(len(label) + 5 for label in labels) <= letters
-    # Centered on the sheet's column, of which a small panel has only half.
-    middle = (axes.bbox.x0 / axes.figure.dpi // WIDTH + 0.5) * WIDTH
-    below = ScaledTranslation(0, -_BOTTOM, axes.figure.dpi_scale_trans)
-    legend = axes.legend(
+    legend = owner.legend(
         list(entries),
         [""] * len(entries),  # matplotlib skips labels that begin with an underscore
         title="\n".join(textwrap.fill(note, letters) for note in notes) or None,
         ncols=len(labels) if fits_one_row else max(letters // (max(map(len, labels)) + 5), 1),
-        loc="upper center",
-        bbox_to_anchor=(middle, 0),
-        bbox_transform=blended_transform_factory(
-            axes.figure.dpi_scale_trans, axes.transAxes + below
-        ),
+        **place,
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)

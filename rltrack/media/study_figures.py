@@ -112,7 +112,8 @@ def draw_trial_curves(
         [line] = axes.plot(x, value, color=MUTED, alpha=alpha, linewidth=0.8, marker=_dot(curve))
     if others:
         legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
-    finish_curve_axes(axes, Panel("Trials", curves, threshold=threshold), legend)
+    panel = Panel("Trials", curves, y_label="Evaluation return", threshold=threshold)
+    add_legend(axes, legend | finish_curve_axes(axes, panel))
     return sheet.finish()
 
 

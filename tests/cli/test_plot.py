@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rltrack
+from rltrack.analysis.results import read_result
 from rltrack.store.files import write_json
 from rltrack.store.home import Home
 from rltrack.store.monitor import read_monitor_runs
@@ -48,16 +49,38 @@ def test_each_env_has_a_panel_with_its_threshold():
     write_monitor("tree/a/monitor.csv", [1, 2])
     write_monitor("tree/b/monitor.csv", [3, 4], env="Acrobot-v1")
     made = rltrack.plot("tree")
-    legends = {a.get_title(): a.get_legend().get_texts()[-1].get_text() for a in made.figure.axes}
-    assert legends == {"CartPole-v1": "Solved (475)", "Acrobot-v1": "Solved (-100)"}
+    thresholds = {axes.get_title(): axes.lines[-1].get_ydata()[0] for axes in made.figure.axes}
+    assert thresholds == {"CartPole-v1": 475, "Acrobot-v1": -100}
+    [legend] = made.figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == ["tree", "Solved"]
+    assert not any(axes.get_legend() for axes in made.figure.axes)
     assert set(made.data["source"]) == {"tree (CartPole-v1)", "tree (Acrobot-v1)"}
     assert made._repr_png_()[0].startswith(b"\x89PNG")
+
+
+def test_a_figure_has_the_size_that_is_asked_for(cli):
+    write_monitor("tree/a/monitor.csv", [1, 2])
+    write_monitor("tree/b/monitor.csv", [3, 4], env="Acrobot-v1")
+    cli("plot", "tree", "-o", "a.svg", "--size=6.75x2.5")
+    page = ElementTree.parse("a.svg").getroot()
+    assert (page.get("width"), page.get("height")) == ("486pt", "180pt")
+    upper, lower = rltrack.plot("tree", size=(3.25, 5)).figure.axes
+    assert upper.bbox.y0 > lower.bbox.y1
+
+
+def test_a_metric_has_the_clock_of_the_episodes():
+    folder = store_run("ours", [0.0])  # an episode of 10 steps a second
+    RunWriter(folder / "seed-0").metrics(45, {"loss/td": 0.1})
+    for x, expected in {"time": [1, 2, 3, 4.5], "episodes": [1, 2, 3, 3]}.items():
+        assert list(rltrack.plot("ours", metric="loss/td", x=x).data["x"]) == expected
+    points = read_result("ours", Home()).metrics().query("key == 'loss/td'")
+    assert list(points["time"]) == [1, 2, 3, 4.5]
 
 
 def test_a_shared_label_pools_seeds_of_unequal_length():
     write_monitor("a/monitor.csv", [1, 1])
     write_monitor("b/monitor.csv", [3, 3, 3])
-    assert list(rltrack.plot("both=a", "both=b").data["value"]) == [2, 2, 3]
+    assert list(rltrack.plot("both=a", "both=b").data["value"]) == [2, 2, 2]
 
 
 @pytest.mark.parametrize("again", ["a", "a/train", "a/train/0.monitor.csv"])
@@ -133,7 +156,9 @@ def test_users_text_stays_text(cli):
         (["ours", "-o", "a.bmp"], ".png"),
         (["ours", "-o", "a.png", "--data=a.txt"], ".csv"),
         (["ours", "-o", "a.png", "--metric=loss/t"], "Did you mean 'loss/td'"),
-        (["ours", "-o", "a.png", "--metric=loss/td", "--x=time"], "logged by step"),
+        (["ours", "-o", "a.png", "--size=800x600"], "inches"),
+        (["ours", "-o", "a.png", "--size=wide"], "such as 6.75x2.5"),
+        (["ours", "-o", "a.png", "--size=1x1"], "no room"),
     ],
 )
 def test_bad_input_writes_nothing(cli, arguments, message):

@@ -56,18 +56,18 @@ def test_bands_over_seeds(band, expected):
     assert_allclose([*curve.value, *curve.low, *curve.high], [3, *expected])
 
 
-def test_a_seed_counts_only_between_its_first_and_last_episode():
-    seeds = [episodes([0, 2, 4, 6]), episodes([100, 200], length=15), episodes([])]
+def test_a_mean_is_over_the_same_seeds_throughout():
+    seeds = [episodes([0, 2, 4, 6, 8, 10]), episodes([100, 200], length=15), episodes([])]
     curve = rolling_curve("a", seeds, window=1, band="minmax")
-    assert_allclose(curve.x, [10, 15, 20, 30, 40])
-    assert_allclose(curve.seeds, [1, 2, 2, 2, 1])
-    assert_allclose(curve.value, [0, 50, 51, 102, 6])
-    assert_allclose(curve.high, [NAN, 100, 100, 200, NAN])
+    assert_allclose(curve.x, [15, 20, 30, 40, 50, 60])
+    assert_allclose(curve.seeds, [2, 2, 2, 1, 1, 1])
+    assert_allclose(curve.value, [50, 51, 102, 103, 104, 105])
+    assert_allclose(curve.high, [100, 100, 200, 200, 200, 200])
 
 
 def test_limit_cuts_the_curve_without_changing_it():
     seeds = [episodes([0, 2, 4, 6]), episodes([100, 200], length=15)]
-    assert_allclose(rolling_curve("a", seeds, window=1, limit=20).value, [0, 50, 51])
+    assert_allclose(rolling_curve("a", seeds, window=1, limit=20).value, [50, 51])
 
 
 @pytest.mark.parametrize("count", [0, 1, 2])
@@ -124,7 +124,9 @@ def test_a_seed_that_was_stopped_keeps_its_last_value():
     assert curve.holds_seeds
 
 
-def test_a_band_leaves_out_the_ragged_ends_but_not_a_long_seeds_tail():
-    steps = [[1, 500, 1000], [2, 500, 999], [3, 500, 998], [3, 400]]
-    curve = metric_curve("a", [pd.Series(float(n), index=own) for n, own in enumerate(steps)])
-    assert curve.x[np.isfinite(curve.low)].tolist() == [3, 400, 500, 998]
+@pytest.mark.parametrize("x", ["steps", "episodes", "time"])
+def test_a_mean_does_not_plunge_where_only_the_worst_seed_is_left(x):
+    good, bad = episodes([500] * 9, length=500), episodes([20] * 249, length=20)
+    curve = rolling_curve("a", [good, good, bad], window=5, x=x)
+    assert_allclose(curve.value, 340)
+    assert curve.seeds[-1] == (3 if x == "steps" else 1)

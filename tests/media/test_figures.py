@@ -65,11 +65,10 @@ def test_threshold_is_dashed_and_the_band_is_named():
     assert axes.get_ylim()[1] > 475
 
 
-def test_stretch_with_fewer_seeds_is_marked_and_its_band_does_not_set_the_scale():
-    [axes] = one_panel(RISING, RISING * [1, 1, 10], RISING.iloc[:2]).axes
-    assert "some seeds are missing" in notes_of(axes)
-    np.testing.assert_equal(axes.lines[-1].get_ydata(), [1, 2, np.nan])
-    assert 22 < axes.get_ylim()[1] < 30
+def test_the_stretch_after_a_seed_was_cut_short_is_marked():
+    [axes] = one_panel(RISING, RISING * [1, 1, 3], RISING.iloc[:2]).axes
+    assert "some seeds have ended" in notes_of(axes)
+    np.testing.assert_equal([line.get_ydata() for line in axes.lines], [[1, 2, 6], [1, 2, np.nan]])
 
 
 def test_label_keeps_its_color_across_panels():

@@ -27,6 +27,7 @@ def test_with_no_change_it_equals_a_resume(cli, agent, config):
     assert fork.episodes().drop(columns="t").equals(resumed.episodes().drop(columns="t"))
     ours, theirs = (
         one.metrics()
+        .drop(columns="time")
         .query("not key.str.match('time/|system/')")
         .sort_values(["seed", "key", "step"])
         for one in (fork, resumed)
