@@ -1,4 +1,6 @@
-from rltrack import Batch, Noise, Update, option
+from torch import Tensor
+
+from rltrack import Batch, Noise, option
 from rltrack_builtin.agents.policy_gradient import PolicyGradient
 
 
@@ -12,8 +14,7 @@ class A2C(PolicyGradient):
     def accepts_noise(cls, noise: type[Noise]) -> bool:
         return "epsilon" in noise.extras or not noise.changes_actions
 
-    def update(self, batch: Batch) -> Update:
-        log_prob, entropy, value = self.assess(batch)
+    def policy_loss(self, batch: Batch, log_prob: Tensor) -> Tensor:
         advantage = self.advantage_of(batch)
         if "epsilon" in batch:
             # ε-greedy chose the actions, not π: weigh each by the ratio of the two probabilities.
@@ -21,4 +22,4 @@ class A2C(PolicyGradient):
             n_legal = self.task.action_size if mask is None else mask.float().sum(-1)
             behaviour = (1 - batch.epsilon) * prob + batch.epsilon / n_legal
             advantage = advantage * prob / behaviour
-        return self.descend(batch, -(advantage * log_prob).mean(), entropy, value)
+        return -(advantage * log_prob).mean()

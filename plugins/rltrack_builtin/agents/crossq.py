@@ -33,8 +33,13 @@ class CrossQ(MaxEntropy):
         # In one batch, so that both halves are normalized alike.
         obs, action = torch.cat([batch.obs, batch.next_obs]), torch.cat([batch.action, next_action])
         values, next_values = self.values(obs, action, learns=True).chunk(2, 1)
-        goal = batch.reward + batch.discount * (next_values.detach().amin(0) + bonus)
-        return self.fit_critics(batch, values, goal)
+        with torch.no_grad():
+            target = self.td_target(batch, next_values, bonus)
+        return self.fit_critics(batch, values, target)
+
+    def td_target(self, batch: Batch, next_values: Tensor, bonus: Tensor) -> Tensor:
+        """r + γ (min Q(s', a') + `bonus`), where the bonus is −α log π(a' | s')."""
+        return batch.reward + batch.discount * (next_values.amin(0) + bonus)
 
 
 class RenormalizedCritic(nn.Module):

@@ -33,17 +33,28 @@ class DDPG(Agent):
 
     def update(self, batch: Batch) -> Update:
         with torch.no_grad():
-            next_value = self.target_critic(batch.next_obs, self.target_actor(batch.next_obs))
-            goal = batch.reward + batch.discount * next_value.squeeze(-1)
+            target = self.td_target(batch)
         value = self.critic(batch.obs, batch.action).squeeze(-1)
-        error = value - goal
-        critic_loss = (batch.weight * error.square()).mean()
+        critic_loss = self.critic_loss(batch, value, target)
         self.critic_optimizer.minimize(critic_loss)
 
-        actor_loss = -self.critic(batch.obs, self.actor(batch.obs)).mean()
+        actor_loss = self.actor_loss(batch, self.actor(batch.obs))
         self.actor_optimizer.minimize(actor_loss)
 
         self.target_actor.follow(self.config.tau)
         self.target_critic.follow(self.config.tau)
         metrics = {"loss/critic": critic_loss, "loss/actor": actor_loss, "value/q": value.mean()}
-        return Update(metrics, priority=error.abs())
+        return Update(metrics, priority=(value - target).abs())
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + γ Q⁻(s', μ⁻(s'))."""
+        next_value = self.target_critic(batch.next_obs, self.target_actor(batch.next_obs))
+        return batch.reward + batch.discount * next_value.squeeze(-1)
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` is Q(s, a) of each row."""
+        return (batch.weight * (values - target).square()).mean()
+
+    def actor_loss(self, batch: Batch, action: Tensor) -> Tensor:
+        """`action` is the actor's own, μ(s)."""
+        return -self.critic(batch.obs, action).mean()

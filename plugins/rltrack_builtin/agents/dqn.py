@@ -49,15 +49,24 @@ class DQN(Agent):
         self.target.follow(config.tau * self.target_is_due(elapsed))
 
         with torch.no_grad():
-            next_values = self.target(batch.next_obs)
-            scores = self.q(batch.next_obs) if config.double else next_values
-            best = masked(scores, getattr(batch, "next_action_mask", None)).argmax(-1)
-            goal = batch.reward + batch.discount * pick(next_values, best)
+            target = self.td_target(batch)
         value = pick(self.q(batch.obs), batch.action)
-        error = value - goal
-        loss = (batch.weight * (huber(error) if config.loss == "huber" else error.square())).mean()
+        loss = self.td_loss(batch, value, target)
         self.optimizer.minimize(loss)
-        return Update({"loss/td": loss, "value/q": value.mean()}, priority=error.abs())
+        return Update({"loss/td": loss, "value/q": value.mean()}, priority=(value - target).abs())
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + γ Q⁻(s', a'), where a' is the best legal action."""
+        next_values = self.target(batch.next_obs)
+        scores = self.q(batch.next_obs) if self.config.double else next_values
+        best = masked(scores, getattr(batch, "next_action_mask", None)).argmax(-1)
+        return batch.reward + batch.discount * pick(next_values, best)
+
+    def td_loss(self, batch: Batch, value: Tensor, target: Tensor) -> Tensor:
+        """`value` is Q(s, a) of each row."""
+        error = value - target
+        losses = huber(error) if self.config.loss == "huber" else error.square()
+        return (batch.weight * losses).mean()
 
 
 class DoubleDQN(DQN):

@@ -73,16 +73,15 @@ class GAC(Agent):
 
         with torch.no_grad():
             proposals = self.target_actor(obs, self.quantiles(k, obs))
-            best_values = self.target_critics(obs, proposals).topk(ceil(7 * k / 10), dim=1).values
-            value_goal = self.combine(best_values.mean(1))
-        value_loss = (batch.weight * (self.value(obs).squeeze(-1) - value_goal).square()).mean()
+            value_target = self.value_target(batch, proposals)
+        value_loss = self.value_loss(batch, self.value(obs).squeeze(-1), value_target)
         self.value_optimizer.minimize(value_loss)
 
         jitter = config.q_normalization * (2 * self.random.uniform(*batch.action.shape) - 1)
-        goal = batch.reward + batch.discount * self.target_value(batch.next_obs).squeeze(-1)
+        with torch.no_grad():
+            target = self.td_target(batch)
         values = self.critics(obs, (batch.action + jitter).clamp(-1, 1))
-        errors = values - goal
-        critic_loss = (batch.weight * errors.square().sum(0)).mean()
+        critic_loss = self.critic_loss(batch, values, target)
         self.critic_optimizer.minimize(critic_loss)
 
         with torch.no_grad():
@@ -90,22 +89,44 @@ class GAC(Agent):
             candidates = torch.cat([nearby, 2 * self.random.uniform(*proposals.shape) - 1])
             candidate_values = self.combine(self.target_critics(obs, candidates))
             advantage = candidate_values - self.target_value(obs).squeeze(-1)
-        u = self.quantiles(2 * k, obs)
-        miss = candidates - self.actor(obs, u, candidates)
-        quantile_loss = (u - (miss < 0).float()).abs() * huber(miss, config.huber_threshold)
-        n_kept = (advantage > 0).sum().clamp(min=1)
-        actor_loss = (self.weigh(advantage) * quantile_loss.mean(-1)).sum() / n_kept
+        actor_loss = self.actor_loss(batch, candidates, advantage)
         self.actor_optimizer.minimize(actor_loss)
 
-        for target in (self.target_actor, self.target_critics, self.target_value):
-            target.follow(config.tau)
+        for network in (self.target_actor, self.target_critics, self.target_value):
+            network.follow(config.tau)
         metrics = {
             "loss/value": value_loss,
             "loss/critic": critic_loss,
             "loss/actor": actor_loss,
             "value/q": values.mean(),
         }
-        return Update(metrics, priority=errors.abs().mean(0))
+        return Update(metrics, priority=(values - target).abs().mean(0))
+
+    def value_target(self, batch: Batch, proposals: Tensor) -> Tensor:
+        """The mean Q⁻ of the best 70% of the actions that the target actor proposes."""
+        n_best = ceil(7 * self.config.actor_samples / 10)
+        best_values = self.target_critics(batch.obs, proposals).topk(n_best, dim=1).values
+        return self.combine(best_values.mean(1))
+
+    def value_loss(self, batch: Batch, value: Tensor, target: Tensor) -> Tensor:
+        """`value` is V(s) of each row."""
+        return (batch.weight * (value - target).square()).mean()
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + γ V⁻(s')."""
+        return batch.reward + batch.discount * self.target_value(batch.next_obs).squeeze(-1)
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` is Q(s, a), by critic and row."""
+        return (batch.weight * (values - target).square().sum(0)).mean()
+
+    def actor_loss(self, batch: Batch, candidates: Tensor, advantage: Tensor) -> Tensor:
+        """Quantile regression toward the candidate actions (first axis) that have an advantage."""
+        u = self.quantiles(len(candidates), batch.obs)
+        miss = candidates - self.actor(batch.obs, u, candidates)
+        quantile_loss = (u - (miss < 0).float()).abs() * huber(miss, self.config.huber_threshold)
+        n_kept = (advantage > 0).sum().clamp(min=1)
+        return (self.weigh(advantage) * quantile_loss.mean(-1)).sum() / n_kept
 
     def quantiles(self, count: int, obs: Tensor) -> Tensor:
         """`count` draws of u for each state: one number an action dimension, or one for all."""

@@ -79,7 +79,7 @@ class MaxEntropy(Agent):
     def delayed_update(self, batch: Batch) -> Update:
         temperature = self.log_temperature.detach().exp()
         action, log_prob = self.sample(batch.obs)
-        loss = (temperature * log_prob - self.value(batch.obs, action)).mean()
+        loss = self.actor_loss(batch, action, log_prob)
         self.actor_optimizer.minimize(loss)
 
         entropy = -log_prob.detach().mean()
@@ -90,6 +90,15 @@ class MaxEntropy(Agent):
         return Update(
             {"loss/actor": loss, "policy/entropy": entropy, "policy/temperature": temperature}
         )
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` is Q(s, a), by critic and row."""
+        return (batch.weight * (values - target).square().sum(0)).mean() / 2
+
+    def actor_loss(self, batch: Batch, action: Tensor, log_prob: Tensor) -> Tensor:
+        """α log π(a | s) − Q(s, a), for an `action` that the actor has drawn."""
+        temperature = self.log_temperature.detach().exp()
+        return (temperature * log_prob - self.value(batch.obs, action)).mean()
 
     def unsquashed(self, obs: Tensor) -> Gaussian:
         if isinstance(self.actor, StateDependentActor):
@@ -110,9 +119,12 @@ class MaxEntropy(Agent):
         action, log_prob = self.sample(batch.next_obs)
         return action, -self.log_temperature.exp() * log_prob
 
-    def fit_critics(self, batch: Batch, values: Tensor, goal: Tensor) -> Update:
-        """By the squared error of each critic's `values`."""
-        errors = values - goal
-        loss = (batch.weight * errors.square().sum(0)).mean() / 2
+    def fit_critics(self, batch: Batch, values: Tensor, target: Tensor) -> Update:
+        loss = self.critic_loss(batch, values, target)
         self.critic_optimizer.minimize(loss)
-        return Update({"loss/critic": loss, "value/q": values.mean()}, errors.abs().mean(0))
+        metrics = {"loss/critic": loss, "value/q": values.mean()}
+        return Update(metrics, self.td_errors(values, target).abs().mean(0))
+
+    def td_errors(self, values: Tensor, target: Tensor) -> Tensor:
+        """By critic and row, for prioritized replay."""
+        return values - target

@@ -1,5 +1,6 @@
 """What A2C and PPO share: everything but the policy's loss."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -119,6 +120,34 @@ class PolicyGradient(Agent):
         advantage = advantages(td_error, decay)
         return {"advantage": advantage, "value_goal": value + advantage}
 
+    def update(self, batch: Batch) -> Update:
+        log_prob, entropy, value = self.assess(batch)
+        policy_loss = self.policy_loss(batch, log_prob)
+        value_loss = self.value_loss(batch, value, batch.value_goal)
+        self.optimizer.minimize(
+            policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
+        )
+        unexplained = _variance(batch.advantage) / _variance(batch.value_goal).clamp(min=1e-8)
+        metrics = {
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "loss/entropy": -entropy,
+            "value/v": value.mean(),
+            "value/explained_variance": (1 - unexplained).clamp(min=-1),
+        }
+        return Update(metrics | self.policy_metrics(batch, log_prob.detach()))
+
+    @abstractmethod
+    def policy_loss(self, batch: Batch, log_prob: Tensor) -> Tensor:
+        """`log_prob` is log π(a | s) of each row, under the policy as it is now."""
+
+    def value_loss(self, batch: Batch, value: Tensor, target: Tensor) -> Tensor:
+        """`value` is V(s) of each row, and `target` its λ-return."""
+        return (target - value).square().mean()
+
+    def policy_metrics(self, batch: Batch, log_prob: Tensor) -> dict[str, Tensor]:
+        return {}
+
     def policy(self, seen: Tensor, mask: Tensor | None) -> Any:
         """`seen` is observations, or with memory their features."""
         return self.actor(seen) if mask is None else self.actor(seen, mask)
@@ -141,24 +170,6 @@ class PolicyGradient(Agent):
         if not self.config.normalize_advantage or len(batch.advantage) == 1:
             return batch.advantage
         return (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
-
-    def descend(
-        self, batch: Batch, policy_loss: Tensor, entropy: Tensor, value: Tensor, **more: Tensor
-    ) -> Update:
-        """Take a step on all three losses. `more` are metrics of the policy."""
-        value_loss = (batch.value_goal - value).square().mean()
-        self.optimizer.minimize(
-            policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
-        )
-        unexplained = _variance(batch.advantage) / _variance(batch.value_goal).clamp(min=1e-8)
-        metrics = {
-            "loss/policy": policy_loss,
-            "loss/value": value_loss,
-            "loss/entropy": -entropy,
-            "value/v": value.mean(),
-            "value/explained_variance": (1 - unexplained).clamp(min=-1),
-        }
-        return Update(metrics | {f"policy/{name}": one for name, one in more.items()})
 
 
 def _new_actor(task: Task, config: PolicyGradient.Config) -> StochasticActor | StateDependentActor:

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from rltrack import Batch, Update, option
+from rltrack import Batch, option
 from rltrack_builtin.agents.policy_gradient import PolicyGradient
 
 
@@ -27,14 +27,20 @@ class PPO(PolicyGradient):
 
     config: Config
 
-    def update(self, batch: Batch) -> Update:
-        log_prob, entropy, value = self.assess(batch)
-        log_ratio = log_prob - batch.log_prob
-        ratio, advantage = log_ratio.exp(), self.advantage_of(batch)
+    def policy_loss(self, batch: Batch, log_prob: Tensor) -> Tensor:
+        ratio, advantage = (log_prob - batch.log_prob).exp(), self.advantage_of(batch)
+        return -torch.minimum(ratio * advantage, self.clip_ratio(ratio) * advantage).mean()
+
+    def clip_ratio(self, ratio: Tensor) -> Tensor:
         bound: Tensor | float = self.config.clip_range
         if self.config.clip_range_decay:
             bound = bound * (1 - self.clock.progress)
-        clipped = ratio.clamp(1 - bound, 1 + bound)  # type: ignore[arg-type]
-        loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
-        kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
-        return self.descend(batch, loss, entropy, value, kl=kl, clip_fraction=clip_fraction)
+        return ratio.clamp(1 - bound, 1 + bound)  # type: ignore[arg-type]
+
+    def policy_metrics(self, batch: Batch, log_prob: Tensor) -> dict[str, Tensor]:
+        log_ratio = log_prob - batch.log_prob
+        ratio = log_ratio.exp()
+        return {
+            "policy/kl": (ratio - 1 - log_ratio).mean(),
+            "policy/clip_fraction": (ratio != self.clip_ratio(ratio)).float().mean(),
+        }

@@ -41,12 +41,20 @@ class PQN(Agent):
         return {"action": self.act(obs, mask)}
 
     def prepare(self, rollout: Batch) -> dict[str, Tensor]:
-        best = masked(self.q(rollout.next_obs), getattr(rollout, "next_action_mask", None)).amax(-1)
-        decay = torch.where(rollout.episode_end, 0.0, rollout.discount * self.config.q_lambda)
-        return {"goal": advantages(rollout.reward + (rollout.discount - decay) * best, decay)}
+        return {"goal": self.td_target(rollout)}
 
     def update(self, batch: Batch) -> Update:
         value = pick(self.q(batch.obs), batch.action)
-        loss = (value - batch.goal).square().mean()
+        loss = self.td_loss(batch, value, batch.goal)
         self.optimizer.minimize(loss)
         return Update({"loss/td": loss, "value/q": value.mean()})
+
+    def td_target(self, rollout: Batch) -> Tensor:
+        """The λ-return of each row of a whole rollout."""
+        best = masked(self.q(rollout.next_obs), getattr(rollout, "next_action_mask", None)).amax(-1)
+        decay = torch.where(rollout.episode_end, 0.0, rollout.discount * self.config.q_lambda)
+        return advantages(rollout.reward + (rollout.discount - decay) * best, decay)
+
+    def td_loss(self, batch: Batch, value: Tensor, target: Tensor) -> Tensor:
+        """`value` is Q(s, a) of each row."""
+        return (value - target).square().mean()

@@ -1,5 +1,5 @@
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rltrack import Batch, Task, Update
 from rltrack.nn import Target
@@ -23,10 +23,14 @@ class SAC(MaxEntropy):
         return Critics(2, self.task, self.config.for_critic())
 
     def update_critics(self, batch: Batch) -> Update:
-        next_action, bonus = self.next_step(batch)
         with torch.no_grad():
-            next_value = self.target_critics(batch.next_obs, next_action).amin(0)
-            goal = batch.reward + batch.discount * (next_value + bonus)
-        update = self.fit_critics(batch, self.critics(batch.obs, batch.action), goal)
+            target = self.td_target(batch)
+        update = self.fit_critics(batch, self.critics(batch.obs, batch.action), target)
         self.target_critics.follow(self.config.tau)
         return update
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + γ (min Q⁻(s', a') − α log π(a' | s'))."""
+        next_action, bonus = self.next_step(batch)
+        next_value = self.target_critics(batch.next_obs, next_action).amin(0)
+        return batch.reward + batch.discount * (next_value + bonus)

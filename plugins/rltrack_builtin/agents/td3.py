@@ -40,21 +40,32 @@ class TD3(Agent):
 
     def update(self, batch: Batch) -> Update:
         with torch.no_grad():
-            bound = self.config.target_noise_clip
-            noise = self.config.target_policy_noise * self.random.normal(*batch.action.shape)
-            next_action = self.target_actor(batch.next_obs) + noise.clamp(-bound, bound)
-            next_value = self.target_critics(batch.next_obs, next_action.clamp(-1, 1)).amin(0)
-            goal = batch.reward + batch.discount * next_value
+            target = self.td_target(batch)
         values = self.critics(batch.obs, batch.action)
-        errors = values - goal
-        loss = (batch.weight * errors.square().sum(0)).mean()
+        loss = self.critic_loss(batch, values, target)
         self.critic_optimizer.minimize(loss)
         metrics = {"loss/critic": loss, "value/q": values.mean()}
-        return Update(metrics, priority=errors.abs().mean(0))
+        return Update(metrics, priority=(values - target).abs().mean(0))
 
     def delayed_update(self, batch: Batch) -> Update:
-        loss = -self.critics.each[0](batch.obs, self.actor(batch.obs)).mean()
+        loss = self.actor_loss(batch, self.actor(batch.obs))
         self.actor_optimizer.minimize(loss)
         self.target_actor.follow(self.config.tau)
         self.target_critics.follow(self.config.tau)
         return Update({"loss/actor": loss})
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + γ min Q⁻(s', μ⁻(s') + clipped noise)."""
+        bound = self.config.target_noise_clip
+        noise = self.config.target_policy_noise * self.random.normal(*batch.action.shape)
+        next_action = self.target_actor(batch.next_obs) + noise.clamp(-bound, bound)
+        next_value = self.target_critics(batch.next_obs, next_action.clamp(-1, 1)).amin(0)
+        return batch.reward + batch.discount * next_value
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` is Q(s, a), by critic and row."""
+        return (batch.weight * (values - target).square().sum(0)).mean()
+
+    def actor_loss(self, batch: Batch, action: Tensor) -> Tensor:
+        """`action` is the actor's own, μ(s)."""
+        return -self.critics.each[0](batch.obs, action).mean()

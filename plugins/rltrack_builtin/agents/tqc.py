@@ -4,7 +4,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rltrack import Batch, Update, option
+from rltrack import Batch, option
 from rltrack.nn import huber
 from rltrack_builtin.agents.actor_critic import Critics
 from rltrack_builtin.agents.sac import SAC
@@ -37,20 +37,22 @@ class TQC(SAC):
     def value(self, obs: Tensor, action: Tensor) -> Tensor:
         return self.critics(obs, action).mean(-1).mean(0)
 
-    def update_critics(self, batch: Batch) -> Update:
+    def td_target(self, batch: Batch) -> Tensor:
+        """For each row, the target critics' pooled quantiles without the highest, backed up."""
         config = self.config
         next_action, bonus = self.next_step(batch)
-        with torch.no_grad():
-            atoms = self.target_critics(batch.next_obs, next_action).transpose(0, 1).flatten(1)
-            n_kept = config.n_critics * (config.n_quantiles - config.dropped_quantiles)
-            kept = atoms.sort().values[:, :n_kept]
-            goals = batch.reward[:, None] + batch.discount[:, None] * (kept + bonus[:, None])
-        quantiles = self.critics(batch.obs, batch.action)
-        misses = goals[:, None] - quantiles[..., None]  # critic, row, quantile, atom
-        levels = (torch.arange(config.n_quantiles, device=goals.device) + 0.5) / config.n_quantiles
+        atoms = self.target_critics(batch.next_obs, next_action).transpose(0, 1).flatten(1)
+        n_kept = config.n_critics * (config.n_quantiles - config.dropped_quantiles)
+        kept = atoms.sort().values[:, :n_kept]
+        return batch.reward[:, None] + batch.discount[:, None] * (kept + bonus[:, None])
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """The quantile Huber loss. `values` is by critic, row and quantile."""
+        n = self.config.n_quantiles
+        misses = target[:, None] - values[..., None]  # critic, row, quantile, atom
+        levels = (torch.arange(n, device=target.device) + 0.5) / n
         losses = (levels[:, None] - (misses < 0).float()).abs() * huber(misses)
-        loss = (batch.weight * losses.mean(-1).mean(-1)).mean()
-        self.critic_optimizer.minimize(loss)
-        self.target_critics.follow(config.tau)
-        errors = quantiles.mean(-1) - goals.mean(-1)
-        return Update({"loss/critic": loss, "value/q": quantiles.mean()}, errors.abs().mean(0))
+        return (batch.weight * losses.mean(-1).mean(-1)).mean()
+
+    def td_errors(self, values: Tensor, target: Tensor) -> Tensor:
+        return values.mean(-1) - target.mean(-1)
