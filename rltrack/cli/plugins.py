@@ -9,6 +9,7 @@ import click
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import COMPONENT
 from rltrack.escapes import printable
+from rltrack.plugin.references import is_reference
 from rltrack.plugin.registry import EXTENSION_KINDS, KINDS, ComponentKind, find_component, registry
 from rltrack.redaction import redact
 
@@ -63,7 +64,9 @@ def show(name: str) -> Output:
     options = describe_options(component.Config)
     presets: list[dict[str, Any]] = [
         {"envs": preset.envs, "measured": preset.measured, "fallback": preset.fallback}
-        for preset in (presets_of(name.lower()) if kind == "agent" else ())
+        for preset in (
+            presets_of(name if is_reference(name) else name.lower()) if kind == "agent" else ()
+        )
     ]
     rows = [
         [one["name"], _text(one["default"]), one["search"] or "", one["help"]] for one in options

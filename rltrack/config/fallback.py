@@ -27,7 +27,7 @@ def giving_way(
                 return bool({"env.reward_scale", "env.clip_reward"} & {*own, *searched})
             case "env.normalize_obs":  # `auto` would be settled for the untuned encoder alone
                 return bool({"agent.encoder", "agent.encoder.name"} & searched)
-            case "agent.n_steps":
+            case "agent.n_steps" if "n_steps" in agent.model_fields:
                 plain = agent.model_fields["n_steps"].default
                 return bool(min(_largest_batch(own), plain) > setting.value)
         return False

@@ -1,9 +1,12 @@
 """Presets: settings that are known to suit an agent on an env."""
 
 import logging
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from rltrack.config.env_names import find_spec, short_name
@@ -12,12 +15,15 @@ from rltrack.config.yaml_io import read_yaml
 from rltrack.errors import InputError
 from rltrack.plugin.holders import OWN_PACKAGE
 from rltrack.plugin.references import BUILT_IN
-from rltrack.plugin.registry import registry
+from rltrack.plugin.registry import Entry, load_component, registry
+
+EVERY_AGENT = "*"
 
 
 @dataclass(frozen=True)
 class Preset:
     agents: list[str]
+    """Their names, or `*` for every agent that learns."""
     envs: list[str]
     """Ids, or patterns that match an id or an entry point, like `gymnasium.envs.mujoco.*`."""
     config: dict[str, Any]
@@ -26,7 +32,8 @@ class Preset:
     """Whether it is only for envs that no other preset matches."""
 
     def settings(self) -> list[Setting]:
-        return from_values(self.config, f"the preset for {self.agents[0]}", "preset")
+        whose = "every agent" if EVERY_AGENT in self.agents else self.agents[0]
+        return from_values(self.config, f"the preset for {whose}", "preset")
 
 
 @cache
@@ -44,6 +51,8 @@ def all_presets() -> list[Preset]:
 
 def _for_built_ins(preset: Preset) -> Preset:
     """A built-in's preset does not suit a plugin's agent that has taken its name."""
+    if EVERY_AGENT in preset.agents:
+        return preset
     return replace(preset, agents=[_usable_name(BUILT_IN + agent) for agent in preset.agents])
 
 
@@ -53,19 +62,62 @@ def _usable_name(agent: str) -> str:
 
 
 def presets_of(agent: str) -> list[Preset]:
-    name = _usable_name(agent)
-    return [preset for preset in all_presets() if name in preset.agents]
+    """Its own, those of the agents that it derives from, and those of every agent."""
+    presets = list(chain(*_by_owner(agent)))
+    return [one for index, one in enumerate(presets) if one not in presets[:index]]
 
 
 def find_preset(agent: str, env: str) -> Preset | None:
-    """The preset that names this env, or else one whose pattern matches it, or a fallback."""
+    """The nearest class's that names this env or has a pattern for it; or else a fallback."""
     spec = find_spec(env)
     names = [short_name(env), str(spec.entry_point) if spec else env]
-    of_agent = sorted(presets_of(agent), key=lambda preset: preset.fallback)
-    exact = [preset for preset in of_agent if names[0] in preset.envs]
-    general = [
-        preset
-        for preset in of_agent
-        if any(fnmatchcase(name, pattern) for name in names for pattern in preset.envs)
-    ]
-    return next(iter(exact or general), None)
+    fitting = []
+    for presets in _by_owner(agent):
+        fitting += [preset for preset in presets if names[0] in preset.envs]
+        fitting += [
+            preset
+            for preset in presets
+            if any(fnmatchcase(name, pattern) for name in names for pattern in preset.envs)
+        ]
+    return min(fitting, key=lambda preset: preset.fallback, default=None)
+
+
+def _by_owner(agent: str) -> Iterator[list[Preset]]:
+    own = load_component("agent", agent)
+    yield _named(_usable_name(agent))
+    for parent in own.__mro__:
+        entries = [entry for entry in registry().entries if _stands_for(entry, parent)]
+        for name in map(registry().usable_name, entries):
+            yield [_inherited(preset, parent, own) for preset in _named(name)]
+        if any(entry.is_built_in for entry in entries):  # a built-in lists all that suit it
+            break
+    if not own.is_baseline:
+        yield _named(EVERY_AGENT)
+
+
+def _named(agent: str) -> list[Preset]:
+    return [preset for preset in all_presets() if agent in preset.agents]
+
+
+def _stands_for(entry: Entry[Any], agent: type) -> bool:
+    """It imports nothing: the module of a class that is at hand has been imported."""
+    if not isinstance(entry.target, str):
+        return entry.target is agent
+    module, _, name = entry.target.rpartition(":")
+    return entry.kind == "agent" and getattr(sys.modules.get(module), name, None) is agent
+
+
+def _inherited(preset: Preset, parent: Any, child: Any) -> Preset:
+    """A default that the child has changed is part of its algorithm, and so stays."""
+    theirs = parent.Config.model_fields
+    changed = {
+        ("agent", name)
+        for name, field in child.Config.model_fields.items()
+        if name in theirs and field.default != theirs[name].default
+    }
+    if child.default_noise != parent.default_noise:
+        changed.add(("noise", "name"))
+    if not changed:
+        return preset
+    kept = [setting for setting in preset.settings() if setting.path[:2] not in changed]
+    return replace(preset, config={setting.key: setting.written for setting in kept})

@@ -18,7 +18,7 @@ from rltrack.config.validation import validate
 from rltrack.errors import InputError, suggest
 from rltrack.plugin.encoder_choice import takes_encoder
 from rltrack.plugin.references import is_reference
-from rltrack.plugin.registry import ComponentKind, load_component
+from rltrack.plugin.registry import ComponentKind, load_component, registry
 
 _OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
 
@@ -34,9 +34,17 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
 
 def preset_for(settings: Sequence[Setting]) -> Preset | None:
     _extend_import_path(settings)
-    agent, env = _chosen(settings, "agent"), _env(settings)
+    (agent, _), env = _chosen(settings, "agent"), _env(settings)
     choice = latest(settings, "preset")
-    return None if choice and str(choice.value).lower() == "none" else find_preset(agent[0], env)
+    if not choice or (name := str(choice.value).lower()) == "auto":
+        return find_preset(agent, env)
+    if name == "none":
+        return None
+    if not registry().has("agent", name):
+        agents = (entry.name for entry in registry().entries if entry.kind == "agent")
+        hint = suggest(name, ["auto", "none", *agents])
+        raise choice.error(f"preset should be auto, none or an agent's name, not {name!r}. {hint}")
+    return find_preset(name, env)
 
 
 def resolve(settings: Sequence[Setting]) -> RunConfig:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -228,8 +229,8 @@ class RunConfig(Storable):
     engine: Literal["auto", "eager", "compiled"] = option("auto", "How the agent is run")
     device: str = option("auto", "auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: int = option(1, "Threads for torch; small networks are fastest on one", gt=0, le=1024)
-    preset: Literal["auto", "none"] = option(
-        "auto", "Whether the agent's preset for the env applies"
+    preset: Annotated[Literal["auto", "none"] | str, AfterValidator(str.lower)] = option(
+        "auto", "Whose preset for the env applies: the agent's own, nobody's, or a named agent's"
     )
 
     @classmethod

@@ -39,12 +39,22 @@ class Options(BaseModel):
 
     @classmethod
     def search_ranges(cls) -> dict[str, str]:
-        extras = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        """An option that is only given another default, as in `lr: float = 0.1`, keeps its own."""
+        extras = {name: cls._declared(name) for name in cls.model_fields}
         return {
             name: str(extra["search"])
             for name, extra in extras.items()
             if isinstance(extra, dict) and extra.get("search")
         }
+
+    @classmethod
+    def _declared(cls, name: str) -> object:
+        """What the nearest `option(...)` of this name and type has said beside the default."""
+        fields = (base.model_fields.get(name) for base in cls.__mro__ if issubclass(base, Options))
+        alike = (
+            one for one in fields if one and one.annotation == cls.model_fields[name].annotation
+        )
+        return next((one.json_schema_extra for one in alike if one.json_schema_extra), None)
 
     def unsearched_options(self) -> set[str]:
         """Of an agent: those whose ranges a study leaves out, as their feature is off."""

@@ -9,7 +9,7 @@ from rltrack.plugin.options import parse_number
 from rltrack.plugin.registry import load_component
 from support import train
 
-AGENTS = sorted({agent for preset in all_presets() for agent in preset.agents})
+AGENTS = sorted({agent for preset in all_presets() for agent in preset.agents} - {"*"})
 PACKAGES = tuple(f"gymnasium.envs.{name}." for name in ("classic_control", "box2d", "mujoco"))
 # Loading all 352 of Atari's ids would take minutes. These are each kind of id, and the games
 # that have no action for doing nothing.

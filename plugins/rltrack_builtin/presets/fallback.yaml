@@ -40,7 +40,7 @@
     env: *normalized
     agent: {actor_lr: 3e-4}
 
-- agents: [ddpg, gac, pqn]
+- agents: ["*"]
   envs: ["*"]
   fallback: true
   config:
