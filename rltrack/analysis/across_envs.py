@@ -2,22 +2,27 @@
 
 import math
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from rltrack import stats
 from rltrack.analysis.differences import what_sets_apart
 from rltrack.analysis.scores import Scored
-from rltrack.analysis.sources import Source
+from rltrack.analysis.sources import Source, by_env
 from rltrack.config.env_names import short_name
 from rltrack.media.text import cell
 
 References: TypeAlias = Mapping[str, tuple[float, float]]
 """By env, the returns that count as 0 and as 1."""
 
+Item = TypeVar("Item")
+
+MOST_SIDE_BY_SIDE = 8
+"""Any more sources are ranked, and each is set against the best alone."""
 _PROFILE_POINTS = 51
 
 
@@ -27,8 +32,9 @@ def compare_across(
     """The methods that have run on every env. None if none has, or if no env has a scale."""
     everything = [one for own in envs.values() for one in own]
     by_method: dict[str, list[Scored]] = {}
+    methods = methods_of([one.source for one in everything])
     for one in everything:
-        by_method.setdefault(method_of(one.source, [o.source for o in everything]), []).append(one)
+        by_method.setdefault(methods[one.source], []).append(one)
     complete = {
         method: own
         for method, own in by_method.items()
@@ -61,6 +67,9 @@ def compare_across(
         ]
         for method, own in complete.items()
     }
+    if len(scores) > MOST_SIDE_BY_SIDE:
+        sign = 1 if everything[0].is_minimized else -1
+        scores = dict(sorted(scores.items(), key=lambda one: sign * stats.mean_of_envs(one[1])))
     pooled = np.concatenate([values for own in scores.values() for values in own])
     levels = np.linspace(min(pooled.min(), 0), max(pooled.max(), 1), _PROFILE_POINTS)
     return {
@@ -73,8 +82,15 @@ def compare_across(
             for method, own in scores.items()
         ],
         # Ranks need no scale, so here a tie counts as one.
-        "pairs": [describe_pair(a, b, returns[a], returns[b]) for a, b in combinations(returns, 2)],
+        "pairs": [describe_pair(a, b, returns[a], returns[b]) for a, b in pairs_of(list(scores))],
     }
+
+
+def pairs_of(items: Sequence[Item]) -> list[tuple[Item, Item]]:
+    """All pairs of a few; of many, the first with each other one."""
+    if len(items) > MOST_SIDE_BY_SIDE:
+        return [(items[0], other) for other in items[1:]]
+    return list(combinations(items, 2))
 
 
 def normalize(returns: Sequence[float], low: float, high: float) -> np.ndarray:
@@ -87,15 +103,16 @@ def describe_pair(a: str, b: str, of_a: Sequence[Any], of_b: Sequence[Any]) -> d
     return {"a": a, "b": b, "probability_of_improvement": chance, "interval": interval}
 
 
-def method_of(source: Source, everything: Sequence[Source]) -> str:
-    """Its label if that spans envs; else its agent, with what sets it apart from its like."""
-    agent = source.params.get("agent.name")
-    spans_envs = sum(other.label == source.label for other in everything) > 1
-    if source.is_labelled or source.sweep or spans_envs or not agent:
-        return source.label
-    beside = {other.label: other.params for other in everything if other.env == source.env}
-    options = what_sets_apart(source.params, beside)
-    return cell(" ".join([short_name(str(agent)), *options]))
+def methods_of(sources: Sequence[Source]) -> dict[Source, str]:
+    """A label that spans envs; else the agent, with what sets the source apart from its like."""
+    uses, methods = Counter(source.label for source in sources), {}
+    for own in by_env(sources).values():
+        for source, options in what_sets_apart({one: one.params for one in own}).items():
+            agent = source.params.get("agent.name")
+            is_named = source.is_labelled or source.sweep or uses[source.label] > 1 or not agent
+            method = cell(" ".join([short_name(str(agent)), *options]))
+            methods[source] = source.label if is_named else method
+    return methods
 
 
 def _observed_range(scored: Sequence[Scored]) -> tuple[float, float]:

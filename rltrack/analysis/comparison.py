@@ -1,24 +1,31 @@
 """Comparing sources: how each scores, how likely one is to beat another, and how they differ."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from statistics import fmean, median
 from typing import Any
 
 import pandas as pd
 
 from rltrack import stats
-from rltrack.analysis.across_envs import References, compare_across, describe_pair
+from rltrack.analysis.across_envs import (
+    MOST_SIDE_BY_SIDE,
+    References,
+    compare_across,
+    describe_pair,
+    pairs_of,
+)
 from rltrack.analysis.differences import differing_params
-from rltrack.analysis.scores import Score, Scored, by_training, score_env, success_rate
-from rltrack.analysis.sources import Source
+from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_env, success_rate
+from rltrack.analysis.sources import Source, by_env
 from rltrack.errors import InputError, suggest
 from rltrack.media.text import cell, count
 
 ENOUGH_SEEDS = 5
 _UNEQUAL_BUDGETS = 1.25
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -44,19 +51,18 @@ def compare_sources(
     references: References | None = None,
 ) -> Comparison:
     warnings = list(notes)
-    names = list(dict.fromkeys(source.env for source in sources))
     references = _references_by_env(references or {}, sources)
     envs = {
-        env: scored
-        for env in names
-        if (scored := score_env([one for one in sources if one.env == env], score, warnings))
+        env: ranked(scored) if len(scored) > MOST_SIDE_BY_SIDE else scored
+        for env, own in by_env(sources).items()
+        if (scored := score_env(own, score, warnings))
     }
     if not envs:
         raise InputError(" ".join(["There is nothing to compare.", *warnings[-3:]]))
-    groups = [_describe(one) for own in envs.values() for one in own]
+    groups = [group for own in envs.values() for group in _describe_env(own)]
     alike = {env: [one for one in own if not one.is_stand_in] for env, own in envs.items()}
     overall = compare_across(alike, references, warnings) if len(envs) > 1 else None
-    pairs = (_on_one_measure(*pair) for own in envs.values() for pair in combinations(own, 2))
+    pairs = (_on_one_measure(*pair) for own in envs.values() for pair in pairs_of(own))
     data = {
         "groups": groups,
         "pairs": [_contrast(a, b) for a, b in pairs if a.by_seed and b.by_seed],
@@ -85,10 +91,20 @@ def _references_by_env(references: References, sources: Sequence[Source]) -> Ref
     return {env: scale for env, scale in scales.items() if scale}
 
 
+def _describe_env(scored: Sequence[Scored]) -> list[dict[str, Any]]:
+    best = fmean(ranked(scored)[0].values)
+    return [
+        _describe(one) | {"is_best": not one.is_stand_in and math.isclose(fmean(one.values), best)}
+        for one in scored
+    ]
+
+
 def _describe(scored: Scored) -> dict[str, Any]:
     values, seeds = scored.values, list(scored.by_seed)
     solved = [seed.facts["solved"]["step"] for seed in seeds if seed.facts.get("solved")]
     rates = [rate for seed in seeds if (rate := success_rate(seed, scored.measure)) is not None]
+
+    threshold = scored.source.threshold if scored.measure in ("final", "best") else None
 
     def total(fact: str, column: str) -> float:
         ends = [
@@ -100,7 +116,9 @@ def _describe(scored: Scored) -> dict[str, Any]:
     return {
         "name": scored.source.label,
         "env": scored.source.env,
+        "cell": scored.source.cell_number,
         "score": scored.measure,
+        "is_minimized": scored.is_minimized,
         "is_stand_in": scored.is_stand_in,
         "seeds": len(values),
         "scores": values,
@@ -110,6 +128,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "iqm_interval": stats.iqm_interval(values),
         "success_rate": fmean(rates) if rates else None,
         "threshold": scored.source.threshold,
+        "solved_in_test": None if threshold is None else sum(one >= threshold for one in values),
         "solved": len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,
         "steps": round(total("steps", "step")),
@@ -131,12 +150,19 @@ def _contrast(a: Scored, b: Scored) -> dict[str, Any]:
 
 
 def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
+    uses = Counter(group["name"] for group in groups)
+
     def names(chosen: Sequence[dict[str, Any]]) -> str:
+        times = Counter(group["name"] for group in chosen)
+
         def name(group: dict[str, Any]) -> str:
-            holds_everywhere = all(one in chosen for one in groups if one["name"] == group["name"])
+            holds_everywhere = times[group["name"]] == uses[group["name"]]
             return group["name"] if holds_everywhere else f"{group['name']} on {group['env']}"
 
-        return ", ".join(dict.fromkeys(f"{name(g)} ({count(g['seeds'], 'seed')})" for g in chosen))
+        named = dict.fromkeys(f"{name(g)} ({count(g['seeds'], 'seed')})" for g in chosen)
+        if len(named) > _MOST_NAMED:
+            return f"{len(chosen):,} of the {len(groups):,} rows"
+        return ", ".join(named)
 
     warnings = []
     if alone := [group for group in groups if group["seeds"] == 1]:
@@ -160,8 +186,8 @@ def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
 def _budget_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
     warnings = []
     for env in dict.fromkeys(group["env"] for group in groups):
-        ranked = sorted((g for g in groups if g["env"] == env), key=lambda g: g["steps"])
-        least, most = ranked[0], ranked[-1]
+        by_steps = sorted((g for g in groups if g["env"] == env), key=lambda g: g["steps"])
+        least, most = by_steps[0], by_steps[-1]
         if most["steps"] > _UNEQUAL_BUDGETS * least["steps"]:
             warnings.append(
                 f"The budgets differ: {most['name']} had {most['steps']:,} steps a seed, and "

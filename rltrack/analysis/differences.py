@@ -1,9 +1,11 @@
 """The params in which runs differ."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from rltrack.media.text import cell
+
+Key = TypeVar("Key")
 
 _BOOKKEEPING = (
     *("seeds", "loggers", "experiment", "preset", "env.import_paths"),
@@ -19,7 +21,7 @@ def differing_keys(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
     return [*unequal, *(key for key in keys if key not in shared)]
 
 
-def differing_params(params: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+def differing_params(params: Mapping[Key, Mapping[str, Any]]) -> dict[str, dict[Key, Any]]:
     """From each one's params, each one's value by param. One that lacks a param has no value.
 
     Monitor files say nothing of how they were trained, which is no difference.
@@ -40,10 +42,16 @@ def differing_params(params: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
     }
 
 
-def what_sets_apart(own: Mapping[str, Any], params: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Words such as `agent.lr=0.01`, which tell one of `params` from the others of its agent."""
-    alike = {k: one for k, one in params.items() if one.get("agent.name") == own.get("agent.name")}
-    differences = differing_params(alike)
-    # A buffer's name says enough: its own options would only lengthen the words.
-    shared = [key for key, values in differences.items() if len(values) == len(alike)]
-    return [f"{key}={cell(own[key])}" for key in shared or differences if key in own]
+def what_sets_apart(params: Mapping[Key, Mapping[str, Any]]) -> dict[Key, list[str]]:
+    """For each, words such as `agent.lr=0.01`, which tell it from the others of its agent."""
+    by_agent: dict[Any, dict[Key, Mapping[str, Any]]] = {}
+    for name, own in params.items():
+        by_agent.setdefault(own.get("agent.name"), {})[name] = own
+    words = {}
+    for alike in by_agent.values():
+        differences = differing_params(alike)
+        # A buffer's name says enough: its own options would only lengthen the words.
+        shared = [key for key, values in differences.items() if len(values) == len(alike)]
+        for name, own in alike.items():
+            words[name] = [f"{key}={cell(own[key])}" for key in shared or differences if key in own]
+    return words

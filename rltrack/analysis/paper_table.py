@@ -3,16 +3,17 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from rltrack.analysis.across_envs import method_of
+from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN
-from rltrack.analysis.tables import explain_scores
+from rltrack.analysis.tables import explain_scores, name_best
 from rltrack.media.text import csv_text
 
 _LATEX = {
@@ -43,14 +44,16 @@ class _Grid:
 def as_markdown(comparison: Comparison) -> str:
     grid = _grid(comparison)
     rule = [":--", *("--:" for _ in grid.envs)]
-    header, *body = _cells(grid, _markdown, "{} [{}, {}]", "{}", "–")
+    header, *body = _cells(grid, _markdown, ("{}", "**{}**"), "{} [{}, {}]", "–")
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
     return "\n".join([*lines, "", _markdown(grid.caption), ""])
 
 
 def as_latex(comparison: Comparison) -> str:
     grid = _grid(comparison)
-    rows = _cells(grid, _latex, r"${}$ {{\scriptsize $[{}, {}]$}}", "${}$", "--")
+    rows = _cells(
+        grid, _latex, ("${}$", r"$\mathbf{{{}}}$"), r"{} {{\scriptsize $[{}, {}]$}}", "--"
+    )
     header, *body = (f"    {' & '.join(row)} \\\\" for row in rows)
     return "\n".join(
         [
@@ -89,25 +92,32 @@ FORMATS: dict[str, Callable[[Comparison], str]] = {
 def _grid(comparison: Comparison) -> _Grid:
     sources = [one.source for own in comparison.envs.values() for one in own]
     groups = comparison.data["groups"]
-    names = [method_of(one, sources) if len(comparison.envs) > 1 else one.label for one in sources]
-    places = [(name, source.env) for name, source in zip(names, sources, strict=True)]
+    methods = methods_of(sources)
+    places = [(methods[one] if len(comparison.envs) > 1 else one.label, one.env) for one in sources]
+    uses = Counter(places)
     rows: dict[str, dict[str, dict[str, Any]]] = {}
     for (name, env), group in zip(places, groups, strict=True):
         # Two runs of one config on one env are one method by their params, but two rows.
-        rows.setdefault(name if places.count((name, env)) == 1 else group["name"], {})[env] = group
-    return _Grid(list(comparison.envs), rows, _caption(groups))
+        rows.setdefault(name if uses[name, env] == 1 else group["name"], {})[env] = group
+    return _Grid(list(comparison.envs), rows, _caption(groups, has_rivals=len(rows) > 1))
 
 
-def _caption(groups: Sequence[dict[str, Any]]) -> str:
+def _caption(groups: Sequence[dict[str, Any]], *, has_rivals: bool) -> str:
     least, most = (pick(group["seeds"] for group in groups) for pick in (min, max))
     seeds = f"{least} to {most} seeds" if least < most else f"{most} seed{'s' * (most > 1)}"
-    return f"The mean over {seeds}, with its 95% Student's t interval. {explain_scores(groups)}"
+    text = f"The mean over {seeds}, with its 95% Student's t interval. {explain_scores(groups)}"
+    return f"{text} The {name_best(groups)} mean of each column is bold." if has_rivals else text
 
 
 def _cells(
-    grid: _Grid, escape: Callable[[str], str], with_interval: str, alone: str, missing: str
+    grid: _Grid,
+    escape: Callable[[str], str],
+    means: tuple[str, str],
+    with_interval: str,
+    missing: str,
 ) -> list[list[str]]:
-    """The numbers of a column all have the same decimals."""
+    """`means` formats a plain one and the best. A column's numbers have the same decimals."""
+    plain, bold = means
     decimals = {
         env: _decimals([groups[env]["mean"] for groups in grid.rows.values() if env in groups])
         for env in grid.envs
@@ -117,9 +127,10 @@ def _cells(
         if not group:
             return missing
         numbers = [group["mean"], *(group["interval"] or ())]
-        texts = [f"{number:z.{decimals[group['env']]}f}" for number in numbers]
+        mean, *bounds = [f"{number:z.{decimals[group['env']]}f}" for number in numbers]
         mark = escape(STAND_IN) if group["is_stand_in"] else ""
-        return (with_interval if group["interval"] else alone).format(*texts) + mark
+        mean = (bold if group["is_best"] and len(grid.rows) > 1 else plain).format(mean)
+        return (with_interval.format(mean, *bounds) if bounds else mean) + mark
 
     body = [
         [escape(method), *(estimate(groups.get(env)) for env in grid.envs)]

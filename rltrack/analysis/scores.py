@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import TypeAlias
 
 import pandas as pd
@@ -12,7 +13,7 @@ from rltrack.errors import InputError, suggest
 from rltrack.plugin.episode import SUCCESS
 
 Score: TypeAlias = str
-"""`final`, `best`, `train`, or the key of a metric."""
+"""`final`, `best`, `train`, or the key of a metric; perhaps after `min:` or `max:`."""
 
 STAND_IN = "†"
 
@@ -30,6 +31,7 @@ class Scored:
     by_seed: dict[Seed, float]
     is_stand_in: bool = False
     """Whether it is scored by training episodes, while the others on its env are tested."""
+    is_minimized: bool = False
 
     @property
     def values(self) -> list[float]:
@@ -40,10 +42,18 @@ def meaning_of(measure: Score) -> str:
     return _MEANINGS.get(measure, f"its last value of {measure}")
 
 
-def check_score(asked: str, sources: Sequence[Source]) -> Score:
-    if asked.lower() in _MEANINGS:
-        return asked.lower()
-    if not any(_scores(source, asked) for source in sources):
+def split_score(asked: Score) -> tuple[Score, bool]:
+    """The measure, and whether less of it is better, as of a loss."""
+    direction, _, rest = asked.partition(":")
+    has_direction = direction.lower() in ("min", "max")
+    measure = rest if has_direction else asked
+    is_minimized = direction.lower() == "min" if has_direction else measure.startswith("loss/")
+    return measure.lower() if measure.lower() in _MEANINGS else measure, is_minimized
+
+
+def check_score(asked: Score, sources: Sequence[Source]) -> None:
+    asked, _ = split_score(asked)
+    if asked not in _MEANINGS and not any(_scores(source, asked) for source in sources):
         known = {
             *_MEANINGS,
             *(key for one in sources for s in one.seeds[:1] for key in s.metrics()),
@@ -51,7 +61,6 @@ def check_score(asked: str, sources: Sequence[Source]) -> Score:
         raise InputError(
             f"Unknown score {asked!r}: no source has logged it. {suggest(asked, known)}"
         )
-    return asked
 
 
 def by_training(source: Source) -> Scored:
@@ -60,7 +69,8 @@ def by_training(source: Source) -> Scored:
 
 def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) -> list[Scored]:
     """By default the test returns, and the training returns of a source that has none."""
-    scored = [Scored(one, asked or "final", _scores(one, asked or "final")) for one in sources]
+    measure, minimize = split_score(asked or "final")
+    scored = [Scored(one, measure, _scores(one, measure), is_minimized=minimize) for one in sources]
     if not asked:
         has_tests = any(one.by_seed for one in scored)
         scored = [
@@ -76,6 +86,15 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
     for one in scored:
         notes += filter(None, (_caveat(seed, one) for seed in one.source.seeds))
     return [one for one in scored if one.by_seed]
+
+
+def ranked(scored: Sequence[Scored]) -> list[Scored]:
+    """Best first. Stand-ins come last, since their scores are of another kind."""
+
+    def place(one: Scored) -> tuple[bool, float]:
+        return one.is_stand_in, fmean(one.values) * (1 if one.is_minimized else -1)
+
+    return sorted(scored, key=place)
 
 
 def success_rate(seed: Seed, measure: Score) -> float | None:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rltrack.analysis.differences import differing_params, what_sets_apart
-from rltrack.analysis.env_identity import complete, name_env, settings_of
+from rltrack.analysis.env_identity import Settings, complete, name_env, settings_of
 from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
-from rltrack.analysis.sweeps import LABEL, METHOD
+from rltrack.analysis.sweeps import LABEL, METHOD, cell_number
 from rltrack.analysis.trials import is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
@@ -59,6 +59,7 @@ class Source:
     """Whether it came by a glob or as a part, so that its name may say little."""
     sweep: str | None = None
     """The one that it is a cell of."""
+    cell_number: int | None = None
     env_name: str | None = None
     """Tells its env from others of the same id, beside which it is shown."""
 
@@ -88,26 +89,33 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     return sources, list(dict.fromkeys(map(cell, notes)))
 
 
-def sources_of_run(run: StoredRun, notes: list[str]) -> list[Source]:
-    """One source, unless its seeds were imported from several envs."""
+def sources_of_run(run: StoredRun, notes: list[str], name: str | None = None) -> list[Source]:
+    """One source, unless its seeds were imported from several envs. `name` is for the notes."""
     parts, seeds = [], run.seeds()
     kept = counted(seeds)
     for seed in seeds:
+        who = f"seed {seed.seed} of {name}" if name else seed.info.name
         if seed not in kept:
-            notes.append(f"Left out {seed.info.name}: it is deleted in MLflow.")
+            notes.append(f"Left out {who}: it is deleted in MLflow.")
             continue
         if not (path := seed.file(EPISODES)):
-            notes.append(f"Left out {seed.info.name}: it has logged no episodes.")
+            notes.append(f"Left out {who}: it has logged no episodes.")
             continue
         log, params = read_monitor(path), seed.info.params
         if seed.status != "RUNNING":  # whose last row may be on its way
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
-        own = Seed(seed.info.name, files_of(path), log.episodes, seed.summary, seed)
+        own = Seed(who, files_of(path), log.episodes, seed.summary, seed)
         parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
-    troubles = {kind: text for one in kept for kind, text in one.summary.get("health", {}).items()}
-    notes += [f"In {run.info.name}, {text}" for text in troubles.values()]
+    notes += _health_notes(name or run.info.name, kept)
     return _pool(_guess_unknown_envs(parts, notes), notes)
+
+
+def by_env(sources: Iterable[Source]) -> dict[str, list[Source]]:
+    grouped: dict[str, list[Source]] = {}
+    for source in sources:
+        grouped.setdefault(source.env, []).append(source)
+    return grouped
 
 
 def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
@@ -115,6 +123,24 @@ def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
     if rest := len(skipped) - len(lines):
         lines.append(f"Skipped {count(rest, 'more row')}; `rltrack import --json` lists them all.")
     return lines
+
+
+def _health_notes(name: str, seeds: Sequence[StoredRun]) -> list[str]:
+    """A warning holds for the seeds that gave it, and its numbers for the first of those."""
+    by_kind: dict[str, list[StoredRun]] = {}
+    for seed in seeds:
+        for kind in seed.summary.get("health", {}):
+            by_kind.setdefault(kind, []).append(seed)
+    notes = []
+    for kind, (first, *others) in by_kind.items():
+        where = name if len(seeds) == 1 else f"seed {first.seed} of {name}"
+        note = f"In {where}, {first.summary['health'][kind]}"
+        if others:
+            note += f" {len(others) + 1} of its {len(seeds)} seeds have this warning."
+        elif len(seeds) > 1:
+            note += f" Only 1 of its {len(seeds)} seeds has this warning."
+        notes.append(note)
+    return notes
 
 
 def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
@@ -139,9 +165,12 @@ def _from_run(run: StoredRun, notes: list[str]) -> list[Source]:
         return _from_leading_trial(run, notes) or sources_of_run(run, notes)
     sources = []
     for part in counted(run.children()):
-        if not (own := sources_of_run(part, notes)):
-            notes.append(f"Left out {part.info.tags[LABEL]}: none of its seeds has trained.")
-        sources += [replace(o, label=part.info.tags[METHOD], sweep=run.info.name) for o in own]
+        number, label = cell_number(part), part.info.tags[LABEL]
+        name = label if number is None else f"cell {number} ({label})"
+        if not (own := sources_of_run(part, notes, name)):
+            notes.append(f"Left out {name}: none of its seeds has trained.")
+        method = part.info.tags[METHOD]
+        sources += [replace(o, label=method, sweep=run.info.name, cell_number=number) for o in own]
     return sources
 
 
@@ -171,15 +200,17 @@ def _matches(text: str, home: Home) -> list[RunReader]:
 
 
 def _label_by_differences(parts: Sequence[Source]) -> list[Source]:
-    def label(part: Source) -> str:
-        beside = {o.label: o.params for o in parts if o.is_matched and o.env == part.env}
-        words = what_sets_apart(part.params, beside) if part.is_matched else []
-        agents = {params.get("agent.name") for params in beside.values()}
-        if part.is_matched and len(agents) > 1 and "agent.name" in part.params:
-            words.insert(0, short_name(part.params["agent.name"]))
-        return cell(f"{part.label} ({', '.join(words)})") if words else part.label
-
-    return [part if part.is_labelled else replace(part, label=label(part)) for part in parts]
+    labels = {}
+    for own in by_env(part for part in parts if part.is_matched).values():
+        apart = what_sets_apart({part.label: part.params for part in own})
+        agents = {part.params.get("agent.name") for part in own}
+        for part in own:
+            words = apart[part.label]
+            if len(agents) > 1 and "agent.name" in part.params:
+                words = [short_name(part.params["agent.name"]), *words]
+            if words and not part.is_labelled:
+                labels[part] = cell(f"{part.label} ({', '.join(words)})")
+    return [replace(part, label=labels.get(part, part.label)) for part in parts]
 
 
 def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
@@ -233,7 +264,7 @@ def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
     names: dict[Source, str] = {}
     for env_id in dict.fromkeys(part.env_id for part in parts):
         settings = {part: settings_of(part.params) for part in parts if part.env_id == env_id}
-        trained = [own for part, own in settings.items() if part.was_trained_here]
+        trained = _unique(own for part, own in settings.items() if part.was_trained_here)
         for part, own in settings.items():
             if not part.was_trained_here:
                 settings[part] = complete(own, trained)
@@ -242,7 +273,7 @@ def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
                         f"{part.label} does not say how {env_id} was set up, so it is taken to "
                         "have the kwargs and wrappers of the others."
                     )
-        everyones = list(settings.values())
+        everyones = _unique(settings.values())
         names |= {part: name_env(env_id, own, everyones) for part, own in settings.items()}
         if len(envs := dict.fromkeys(names[part] for part in settings)) > 1:
             notes.append(
@@ -250,6 +281,10 @@ def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
                 f"{'; '.join(envs)}."
             )
     return [replace(part, env_name=names[part]) for part in parts]
+
+
+def _unique(settings: Iterable[Settings]) -> list[Settings]:
+    return list({repr(one): one for one in settings}.values())
 
 
 def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rltrack.analysis.across_envs import MOST_SIDE_BY_SIDE
 from rltrack.analysis.comparison import Comparison
-from rltrack.analysis.scores import STAND_IN, meaning_of
+from rltrack.analysis.scores import STAND_IN, Scored, meaning_of
+from rltrack.analysis.solving import WINDOW
 from rltrack.media.text import cell, count, param, span
+
+INTERVALS = "Intervals: Student's t for the mean; Yuen's t with an expanded bootstrap for the IQM."
 
 
 class Table(NamedTuple):
@@ -19,33 +23,92 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
     """The scores come first."""
     groups = [group for group in comparison.data["groups"] if group["env"] == env]
     pairs = [pair for pair in comparison.data["pairs"] if pair["env"] == env]
-    names = [group["name"] for group in groups]
-    has_rates = any(group["success_rate"] is not None for group in groups)
-    rates = {"success rate": "success_rate"} if has_rates else {}
-    scores = Table(
-        f"Scores on {env}",
-        ["source", *_ESTIMATES, *rates, "solved", "steps to solve", "time"],
-        [[*_estimates(g), *(cell(g[key]) for key in rates.values()), *_effort(g)] for g in groups],
-        f"{explain_scores(groups)} Intervals: Student's t for the mean; "
-        f"Yuen's t joined with an expanded bootstrap for the IQM. {_explain_solving(groups)}"
-        "Time is the mean of a seed.",
-    )
+    is_ranked = len(groups) > MOST_SIDE_BY_SIDE
+    scores = _scores_table(env, groups, solving_window(comparison.envs[env]), is_ranked=is_ranked)
     chances = Table(
-        "Probability of improvement",
+        "The best against each other" if is_ranked else "Probability of improvement",
         [*_CHANCES, "mean a - b", "95% interval"],
         [[*_chances(p), cell(p["difference"]), span(p["difference_interval"])] for p in pairs],
         "The chance that a seed of a scores above a seed of b. Intervals: Newcombe's score "
-        "interval for the chance; Welch's t for the difference.",
+        "interval for the chance; Welch's t for the difference."
+        + (" The best of many owes some of its lead to luck." if is_ranked else ""),
     )
-    params = Table(
-        "Params that differ",
-        ["param", *names],
+    params = comparison.data["params"][env]
+    columns = [group["name"] for group in groups]
+    rows = [
+        [cell(key), *(param(values[name]) if name in values else "-" for name in columns)]
+        for key, values in params.items()
+    ]
+    lines = [["param", *columns], *rows]
+    if is_ranked and rows:  # so many sources fit only as rows
+        lines = [list(line) for line in zip(["source", *columns], *rows, strict=True)]
+    tables = scores, chances, Table("Params that differ", lines[0], lines[1:])
+    return [table for table in tables if table.rows]
+
+
+def solving_window(scored: Sequence[Scored]) -> int | None:
+    """The episodes over which solving in training is judged. None if there is nothing to tell.
+
+    In a short run that mean lags so far behind that no seed solves the env, however well it plays.
+    """
+    seeds = [seed for one in scored for seed in one.by_seed]
+    is_untested = any(one.measure == "train" and one.source.threshold is not None for one in scored)
+    if not (is_untested or any(seed.facts.get("solved") for seed in seeds)):
+        return None
+    return max(one.source.params.get("stop.window", WINDOW) for one in scored)
+
+
+def name_best(groups: Sequence[dict[str, Any]]) -> str:
+    return "lowest" if groups[0]["is_minimized"] else "highest"
+
+
+def _scores_table(
+    env: str, groups: Sequence[dict[str, Any]], window: int | None, *, is_ranked: bool
+) -> Table:
+    def each(key: str) -> list[Any]:
+        return [group[key] for group in groups]
+
+    def of_seeds(key: str) -> list[str | None]:
+        counts = [None if group["threshold"] is None else group[key] for group in groups]
+        return [
+            None if some is None else f"{some}/{seeds}"
+            for some, seeds in zip(counts, each("seeds"), strict=True)
+        ]
+
+    def known(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return {name: own for name, own in columns.items() if set(own) - {None}}
+
+    ranks = [None if group["is_stand_in"] else n for n, group in enumerate(groups, 1)]
+    before = known({"rank": ranks if is_ranked else [], "cell": each("cell")})
+    after = known(
+        {
+            "success rate": each("success_rate"),
+            "solved in test": of_seeds("solved_in_test"),
+            "solved in training": of_seeds("solved") if window else [],
+            "steps to solve": each("steps_to_solve"),
+            "time": list(map(_duration, each("seconds"))),
+        }
+    )
+    rows = [
         [
-            [cell(key), *(param(values[name]) if name in values else "-" for name in names)]
-            for key, values in comparison.data["params"][env].items()
-        ],
-    )
-    return [table for table in (scores, chances, params) if table.rows]
+            *(cell(column[row]) for column in before.values()),
+            *_estimates(group),
+            *(cell(column[row]) for column in after.values()),
+        ]
+        for row, group in enumerate(groups)
+    ]
+    notes = {
+        "rank": f"The {name_best(groups)} mean ranks first.",
+        "solved in test": "Solved in test: the seed's score reaches the threshold.",
+        "solved in training": f"Solved in training: its mean over {count(window or 0, 'episode')} "
+        "reached the threshold, exploration and all.",
+        "steps to solve": "Steps to solve are the median of those seeds.",
+        "time": "Time is the mean of a seed.",
+    }
+    caption = [explain_scores(groups), *(notes[one] for one in notes if one in before | after)]
+    caption.append(INTERVALS)
+    headers = [*before, "source", *_ESTIMATES, *after]
+    return Table(f"Scores on {env}", headers, rows, " ".join(caption))
 
 
 def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
@@ -56,16 +119,6 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     if any(group["is_stand_in"] for group in groups):
         text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
     return text
-
-
-def _explain_solving(groups: Sequence[dict[str, Any]]) -> str:
-    if all(group["threshold"] is None for group in groups):
-        return ""
-    return (
-        "A seed has solved the env once its rolling return in training reaches the threshold. That "
-        "includes exploration and lags behind, so a policy may pass the threshold in tests first. "
-        "Steps to solve are the median of the seeds that did. "
-    )
 
 
 def overall_tables(comparison: Comparison) -> list[Table]:
@@ -106,11 +159,6 @@ def _estimates(group: dict[str, Any]) -> list[str]:
     spans = span(group["interval"]), span(group["iqm_interval"])
     mark = STAND_IN if group.get("is_stand_in") else ""
     return [group["name"], cell(group["seeds"]), mean + mark, spans[0], iqm, spans[1]]
-
-
-def _effort(group: dict[str, Any]) -> list[str]:
-    solved = "-" if group["threshold"] is None else f"{group['solved']}/{group['seeds']}"
-    return [solved, cell(group["steps_to_solve"]), _duration(group["seconds"])]
 
 
 def _chances(pair: dict[str, Any]) -> list[str]:

@@ -100,7 +100,8 @@ def compare(
     if output:
         check_output_path(Path(output), "report", [".html", ".htm", *FORMATS])
     found, notes = find_sources(sources, Home(home))
-    score = None if score is None else check_score(str(score), found)
+    if score is not None:
+        check_score(score := str(score), found)
     comparison = compare_sources(found, notes, score=score, references=normalize)
     report = Report(comparison.envs, comparison.data)
     if output:

@@ -27,7 +27,8 @@ class _Score(Offered):
     "--score",
     type=_Score(lambda _: _Score.choices),
     metavar="final|best|train|METRIC",
-    help="Test returns of the final (default) or best policy, training returns, or a metric.",
+    help="Test returns of the final (default) or best policy, training returns, or a metric. "
+    "After min:, the lowest is best.",
 )
 @click.option(
     "--normalize",

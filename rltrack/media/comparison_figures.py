@@ -10,9 +10,9 @@ from rltrack.media.style import palette, shorten, styled
 
 
 @styled()
-def draw_overall(groups: Sequence[Mapping[str, Any]]) -> Figure:
-    """Performance profiles, above each method's IQM with its interval."""
-    sheet = Sheet([1, 1])
+def draw_overall(groups: Sequence[Mapping[str, Any]], total: int) -> Figure:
+    """Performance profiles, above each method's IQM with its interval, for some of `total`."""
+    sheet = Sheet([1, 1], f"The best {len(groups)} of {total:,}" if len(groups) < total else "")
     profiles, estimates = sheet.panels
     legend: Legend = {}
     for row, (group, color) in enumerate(zip(groups, palette(len(groups)), strict=True)):

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -23,9 +24,25 @@ def test_markdown_has_agents_by_envs(cli):
     assert Path("table.md").read_text().splitlines()[:4] == [
         "| Method | CartPole-v1 | Acrobot-v1 |",
         "| :-- | --: | --: |",
-        "| dqn | 200.0 [-48.4, 448.4] | -2.00 [-8.35, 4.35] |",
-        "| ppo | 500.0 | – |",
+        "| dqn | 200.0 [-48.4, 448.4] | **-2.00** [-8.35, 4.35] |",
+        "| ppo | **500.0** | – |",
     ]
+
+
+@pytest.mark.parametrize(
+    ("score", "best", "word"),
+    [
+        ("final", "500.0", "highest"),
+        ("min:final", "200.0", "lowest"),
+        ("loss/td", "0.33", "lowest"),
+        ("max:loss/td", "1.33", "highest"),
+    ],
+)
+def test_the_best_follows_the_direction_of_the_score(score, best, word):
+    rltrack.compare("r1", "r3", score=score, output="table.tex")
+    table = Path("table.tex").read_text()
+    assert re.findall(r"\\mathbf\{(.*?)\}", table) == [best]
+    assert f"The {word} mean of each column is bold." in table
 
 
 def test_csv_has_the_numbers_of_any_metric(cli):
@@ -40,7 +57,7 @@ def test_a_source_without_tests_is_marked_and_changes_no_other(cli):
     write_monitor("old/monitor.csv", [7])
     cli("compare", "r1", "a|b=old", "-o", "table.md")
     *_, ours, theirs, _, caption = Path("table.md").read_text().splitlines()
-    assert (ours, theirs) == ("| r1 | 200.0 [-48.4, 448.4] |", r"| a\|b | 7.0† |")
+    assert (ours, theirs) == ("| r1 | **200.0** [-48.4, 448.4] |", r"| a\|b | 7.0† |")
     assert "† has no test episodes" in caption
 
 

@@ -82,7 +82,7 @@ def test_it_is_said_once_for_all_seeds_and_resumes_and_again_in_a_report(capfd, 
     assert capfd.readouterr().err.count("no episode has had a return") == 1
     parent = mlflow.get_run(RunReader.named(Home(), "run").run_id)
     assert "rnd" in parent.data.tags["rltrack.health.no_reward"]
-    assert "In run, no episode" in str(rltrack.compare("run").data["warnings"])
+    assert "In seed 0 of run, no episode" in str(rltrack.compare("run").data["warnings"])
 
 
 def test_a_trouble_that_the_run_outgrows_is_withdrawn():
