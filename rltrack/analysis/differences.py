@@ -8,7 +8,7 @@ from rltrack.media.text import cell
 Key = TypeVar("Key")
 
 _BOOKKEEPING = (
-    *("seeds", "loggers", "experiment", "preset", "env.import_paths"),
+    *("seeds", "loggers", "log_code", "experiment", "preset", "env.import_paths"),
     *("video.", "checkpoint.", "import."),
 )
 

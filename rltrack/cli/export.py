@@ -6,7 +6,7 @@ import click
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import FILE, SOURCE
 from rltrack.cli.eval_ import checkpoint_flag, seed_flag
-from rltrack.cli.flags import stored_code_flag
+from rltrack.cli.flags import stored_code_flag, trust_flag
 
 
 @click.command(cls=Command)
@@ -15,6 +15,7 @@ from rltrack.cli.flags import stored_code_flag
 @checkpoint_flag
 @seed_flag
 @stored_code_flag
+@trust_flag
 def export(name: str, output: Path, **choice: Any) -> Output:
     """Write a policy that needs no rltrack, with normalization and action scaling inside."""
     from rltrack.media.text import cell

@@ -60,6 +60,9 @@ _SHARED = [
 stored_code_flag = click.option(
     "--stored-code", is_flag=True, help="Run the code that the run has stored, not today's files."
 )
+trust_flag = click.option(
+    "--trust", is_flag=True, help="Run the code that a config from an archive or a server names."
+)
 _UNDER_TUNE = ("budget", "trials", "workers", "together", "storage", "scheduler")
 
 

@@ -5,6 +5,7 @@ import click
 
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import FILE
+from rltrack.cli.flags import trust_flag
 from rltrack.media.text import cell, count
 from rltrack.store.home import quote
 
@@ -22,6 +23,7 @@ _COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skipped_rows"
     metavar="N",
     help="The most that an archive may unpack to; 10 by default.",
 )
+@trust_flag
 def import_(paths: tuple[Path, ...], **options: Any) -> Output:
     """Open an archive from `pack`, or the monitor files of Baselines or Stable-Baselines3.
 
@@ -38,8 +40,9 @@ def _of_archive(data: dict[str, Any]) -> Output:
     name, lines = quote(data["name"]), [f"Imported {data['name']}."]
     if data["code"]:
         lines += [
-            "Evaluating or resuming it runs the code that it names:",
-            *(f"  {cell(reference)}" for reference in data["code"]),
+            "Evaluating or resuming it "
+            + ("will run this:" if data["is_trusted"] else "needs --trust, and would run this:"),
+            *(f"  {cell(call)}" for call in data["code"]),
             "To use the copies in its code/ folder, read them and then add --stored-code.",
         ]
     lines += [f"Warning: {problem}" for problem in data["problems"]]

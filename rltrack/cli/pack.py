@@ -4,6 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import FILE, RUN
+from rltrack.media.text import cell
 from rltrack.store.home import quote
 
 
@@ -18,4 +19,8 @@ def pack(name: str, output: Path) -> Output:
 
     data = packing.pack(name, output)
     lines = [f"Wrote {output} ({decimal(data['bytes'])})."]
+    if data["source_files"]:
+        lines.append("It includes these source files. Check them for secrets before you share it:")
+        lines += [f"  {cell(file)}" for file in data["source_files"]]
+    lines.append("Data files are not included, nor are the uncommitted diff and secrets.json.")
     return Output(data, lines, [f"rltrack import {quote(output.name)}"])

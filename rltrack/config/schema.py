@@ -210,6 +210,7 @@ class RunConfig(Storable):
     buffer: Component
     noise: Component
     loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
+    log_code: bool = option(False, "Send the run's source files and uncommitted diff to them too")
     callbacks: list[Component] = option([], "What watches or steers each seed, in order")
     health: bool = option(True, "Say why a run is not learning, where that can be told")
     steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrack.config.variables import Secrets, leaves
+from rltrack.plugin.quarantine import is_quarantined
 from rltrack.redaction import secrets_in_urls
 
 _SECRETS = "secrets.json"
@@ -35,10 +36,12 @@ def read_secrets(path: Path) -> Secrets:
     # A link may lead into a run, or from a home to a larger disk.
     places = (path.resolve(), Path(os.path.normpath(path.absolute())))
     for folder in (one for place in places for one in (place, *place.parents)):
-        if folder.parent.name in ("runs", "trash") and (folder / _MANIFEST).exists():
+        is_run = folder.parent.name in ("runs", "trash") and (folder / _MANIFEST).exists()
+        if is_run and not is_quarantined(folder.parent):
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):
-                found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
+                if not is_quarantined(folder):  # an archive could hide a function's name there
+                    found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
             with suppress(*_UNREADABLE):
                 found |= json.loads((folder / _SECRETS).read_bytes())["secrets"]
             return found

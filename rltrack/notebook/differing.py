@@ -1,10 +1,11 @@
 """`diff`: what sets two runs apart, in config, code and versions."""
 
 import difflib
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rltrack.analysis.differences import differing_keys
 from rltrack.store.files import read_json
@@ -16,11 +17,20 @@ from rltrack.tracking.code import DIFF, INDEX, PACKAGES
 _VERSION = "rltrack.version."
 
 
+class _File(NamedTuple):
+    text: str | None
+    """None if it has stayed in a folder that is not here."""
+    sha256: str
+
+
+_NO_FILE = _File("", "none")
+
+
 @dataclass(frozen=True)
 class _Side:
     config: Mapping[str, Any]
     versions: Mapping[str, str]
-    files: Mapping[str, str] | None
+    files: Mapping[str, _File] | None
     """None if it has stored no code."""
 
 
@@ -59,15 +69,19 @@ def _read(name: str, home: Home) -> _Side:
     if not (path := top.file(INDEX)):
         return _Side(config, versions, None)
     index = read_json(path)
-    versions |= dict(line.partition("==")[::2] for line in _text(top, PACKAGES).splitlines())
-    files = {name: _text(top, stored) for name, stored in index["files"].items()}
+    packages = _file(top, PACKAGES, {}).text or ""
+    versions |= dict(line.partition("==")[::2] for line in packages.splitlines())
+    places = index["files"] | {"uncommitted changes": DIFF}
+    files = {name: _file(top, stored, index.get("sha256", {})) for name, stored in places.items()}
     config["working folder"] = index["working_folder"]
-    return _Side(config, versions, files | {"uncommitted changes": _text(top, DIFF)})
+    return _Side(config, versions, files)
 
 
-def _text(run: StoredRun, name: str) -> str:
-    path = run.file(name)
-    return path.read_text("utf-8", "replace") if path else ""
+def _file(run: StoredRun, name: str, hashes: Mapping[str, str]) -> _File:
+    if not (path := run.file(name)):
+        return _File(None, hashes[name]) if name in hashes else _NO_FILE
+    content = path.read_bytes()
+    return _File(content.decode("utf-8", "replace"), hashlib.sha256(content).hexdigest())
 
 
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -75,10 +89,16 @@ def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, dict[s
     return {key: {"a": a.get(key), "b": b.get(key)} for key in keys}
 
 
-def _patches(a: str, of_a: Mapping[str, str], b: str, of_b: Mapping[str, str]) -> dict[str, str]:
+def _patches(
+    a: str, of_a: Mapping[str, _File], b: str, of_b: Mapping[str, _File]
+) -> dict[str, str]:
     patches = {}
     for name in {**of_a, **of_b}:
-        old, new = (files.get(name, "").splitlines() for files in (of_a, of_b))
+        pair = [files.get(name, _NO_FILE) for files in (of_a, of_b)]
+        is_at_hand = all(one.text is not None for one in pair)
+        old, new = (
+            str(one.text).splitlines() if is_at_hand else [f"SHA-256 {one.sha256}"] for one in pair
+        )
         lines = difflib.unified_diff(old, new, f"{a}: {name}", f"{b}: {name}", lineterm="")
         patches[name] = "\n".join(lines)
     return {name: patch for name, patch in patches.items() if patch}

@@ -4,34 +4,27 @@ from copy import deepcopy
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from rltrack.config.variables import leaves
 from rltrack.config.yaml_io import dump_yaml, read_yaml
 from rltrack.errors import InputError
-from rltrack.plugin.quarantine import IMPORTED
-from rltrack.plugin.references import is_reference
 from rltrack.policies.stored_code import ON_STORED_CODE
 from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.home import MANIFEST
 from rltrack.store.journal import JOURNAL, Journal
 from rltrack.store.reader import RunReader
-from rltrack.tracking.code import INDEX
+from rltrack.tracking.code import INDEX, IS_LOGGED
 
-_NAMES_CODE = {"id", "name", "objective", "sampler", "pruner", "python"}
 _HARMLESS_LOGGERS = ("mlflow", "console")
 
 
-def disarm(folder: Path) -> list[str]:
-    """Returns the code that its configs name."""
+def disarm(folder: Path) -> None:
     manifest = read_json(folder / MANIFEST)
     if not manifest.keys() & {"config", "definition"}:
         raise LookupError("its manifest has no config")
     manifest.pop(ON_STORED_CODE, None)
-    configs = [manifest]
     _cut_ties(manifest)
     write_json(folder / MANIFEST, manifest)
-    write_json(folder / IMPORTED, {})
     for path in [*folder.rglob("config.yaml"), *folder.rglob("best.yaml")]:
-        configs.append(config := read_yaml(path).data)
+        config = read_yaml(path).data
         before = deepcopy(config)
         _cut_ties(config)
         if config != before:
@@ -45,8 +38,8 @@ def disarm(folder: Path) -> list[str]:
     index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
     for stored_file in index["files"].values():
         check_inside(stored_file)
-    named = (str(text) for path, text in leaves(configs) if _NAMES_CODE.intersection(path[-2:]))
-    return list(dict.fromkeys(filter(is_reference, named)))
+    if index.get(IS_LOGGED):
+        write_json(folder / INDEX, index | {IS_LOGGED: False})
 
 
 def check_inside(name: str) -> None:
@@ -63,6 +56,8 @@ def _cut_ties(data: Any) -> None:
         if words[0] == "loggers":
             names = [one.get("name") if isinstance(one, dict) else one for one in value]
             data[key] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
+        elif words == ["log_code"]:  # a rerun would send the diff of this user's repository
+            data[key] = False
         elif words[-1] in ("storage", "scheduler") and words[0] != "agent":
             data[key] = None
         elif words[0] not in ("env", "eval", "agent", "buffer", "noise", "callbacks", "space"):

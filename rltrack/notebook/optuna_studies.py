@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.storages import RDBStorage
@@ -60,11 +61,12 @@ def export_study(study: RunReader, home: Home, database: Path) -> None:
             _copy(original, stored_trials(source, study), target, _PACKED)
 
 
-def import_study(database: Path, study: RunReader, home: Home) -> None:
-    """Under a name of its own, until its folder is in place."""
+def import_study(database: Path, study: RunReader, home: Home) -> list[Any]:
+    """Under a name of its own, until its folder is in place. Returns each trial's params."""
     with connect_at_home(home, sqlite_uri(database)) as source, connect_at_home(home) as target:
         packed, uid = optuna.load_study(study_name=_PACKED, storage=source), study.info.uid
         _copy(packed, packed.trials, target, f"{_ARRIVING}{uid}").set_user_attr(OWNER, uid)
+        return [trial.user_attrs.get("params") for trial in packed.trials]
 
 
 def abandon_import(folder: Path, home: Home) -> None:

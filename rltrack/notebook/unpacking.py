@@ -12,7 +12,8 @@ from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.notebook.disarming import check_inside, disarm
 from rltrack.notebook.packing import HEADER, RUN, STUDY, is_local
 from rltrack.notebook.syncing import sync
-from rltrack.store.files import check_format
+from rltrack.plugin.quarantine import IMPORTED, IS_TRUSTED
+from rltrack.store.files import check_format, write_json
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.labels import Labels
@@ -34,14 +35,19 @@ def import_(
     env: str | None = None,
     experiment: str | None = None,
     max_gb: float = MAX_GB,
+    trust: bool = False,
     home: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Make a run of an archive from `pack`, or of monitor files. Nothing in an archive is run."""
+    """Make a run of an archive from `pack`, or of monitor files. Nothing in an archive is run.
+
+    `code` lists what it names beyond registered envs and installed plugins. Without `trust`, each
+    command that would run that asks for consent.
+    """
     given = [Path(path) for path in paths]
     if any(path.suffix.lower() == ".zip" for path in given):
         if len(given) > 1 or env or experiment:
             raise InputError("An archive is imported alone, and without --env or --experiment.")
-        return _import_archive(given[0], name, max_gb, Home(home))
+        return _import_archive(given[0], name, max_gb, trust, Home(home))
     if not given:
         raise InputError("Give an archive, or monitor files.")
     if name is None:
@@ -51,7 +57,11 @@ def import_(
     return import_monitors(given, name, Home(home), env=env, experiment=experiment)
 
 
-def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> dict[str, Any]:
+def _import_archive(
+    path: Path, name: str | None, max_gb: float, trust: bool, home: Home
+) -> dict[str, Any]:
+    from rltrack.policies.trust import calls_in_folder  # it imports torch
+
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -62,8 +72,10 @@ def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> 
             home.check_unused(name := name or str(header["name"]))
             with naming_a_full_disk(), home.drafting(name) as folder:
                 _extract(archive, folder)
-                code = disarm(folder)
-                _bring_study(run := make_independent(folder), home)
+                disarm(folder)
+                trials = _bring_study(run := make_independent(folder), home)
+                write_json(folder / IMPORTED, {IS_TRUSTED: trust, "params": trials})
+                code = calls_in_folder(folder)
                 _pass_over_messages(run, home)
                 name = home.adopt(folder, name).name
     except (InputError, RunFailedError):
@@ -71,7 +83,13 @@ def _import_archive(path: Path, name: str | None, max_gb: float, home: Home) -> 
     except (*_DAMAGE, *_ODD_CONTENT, *_ODD_PATHS) as error:
         raise InputError(f"{path} is not a whole archive from `rltrack pack`: {error}") from error
     problems = sync(name, home=home.path)[name].problems
-    return {"name": name, "archive": str(path), "code": code, "problems": problems}
+    return {
+        "name": name,
+        "archive": str(path),
+        "code": code,
+        "is_trusted": trust,
+        "problems": problems,
+    }
 
 
 def _check_entries(archive: zipfile.ZipFile, max_gb: float) -> None:
@@ -111,11 +129,13 @@ def _pass_over_messages(run: RunReader, home: Home) -> None:
         Cursor(size, size).write(console.cursor_in(part.folder))
 
 
-def _bring_study(run: RunReader, home: Home) -> None:
+def _bring_study(run: RunReader, home: Home) -> list[Any]:
+    """Returns the params of its trials, which a resume may train."""
     labels, database = Labels.read(run.folder), run.folder.with_name(f".{STUDY}")
     labels.agreed, labels.optuna_is_behind = {}, database.exists()
     labels.write(run.folder)
     if database.exists():
         from rltrack.notebook.optuna_studies import import_study
 
-        import_study(database, run, home)
+        return import_study(database, run, home)
+    return []

@@ -3,6 +3,7 @@
 Its config could otherwise name its own files, by path or through `env.import_paths`.
 """
 
+import json
 import sys
 from importlib.machinery import FileFinder
 from pathlib import Path
@@ -10,10 +11,23 @@ from pathlib import Path
 IMPORTED = "imported.json"
 """In a run's folder: that it came in an archive."""
 
+IS_TRUSTED = "is_trusted"
+"""In that file: that it was imported with --trust."""
+
 
 def is_quarantined(path: Path) -> bool:
+    return bool(_marks_above(path))
+
+
+def is_untrusted(path: Path) -> bool:
+    """Whether it lies in a run that was imported without --trust."""
+    marks = (mark for place in (path.absolute(), path.resolve()) for mark in _marks_above(place))
+    return not all(json.loads(mark.read_bytes()).get(IS_TRUSTED) for mark in marks)
+
+
+def _marks_above(path: Path) -> list[Path]:
     folders = (one for one in (path, *path.parents) if one.parent.name in ("runs", "trash"))
-    return any((folder / IMPORTED).exists() for folder in folders)
+    return [folder / IMPORTED for folder in folders if (folder / IMPORTED).exists()]
 
 
 def guard_imports() -> None:

@@ -17,6 +17,7 @@ from rltrack.policies.exporting import check_export_path, export_policy
 from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Standalone
 from rltrack.policies.stored_code import code_of, is_on_stored_code
+from rltrack.policies.trust import check_checkpoint, check_policy_file
 from rltrack.store.home import Home
 
 
@@ -107,6 +108,7 @@ def load(
     *,
     seed: int | None = None,
     stored_code: bool = False,
+    trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> LoadedPolicy:
@@ -114,12 +116,17 @@ def load(
 
     A name that the home folder lacks is looked up in MLFLOW_TRACKING_URI. Of several seeds, the
     one that evaluated best is taken. `objects` are the agent and the encoder, if they were passed
-    from Python and this process cannot find them.
+    from Python and this process cannot find them. `trust` lets a policy from an archive, a server
+    or a loose file name an agent that is no installed plugin.
     """
     place = Home(home)
     if Path(name).suffix == ".pt" and not place.has(str(name)):
+        if not trust:
+            check_policy_file(Path(name))
         return LoadedPolicy(Policy.load(Path(name), objects))
     found = find_checkpoint(str(name), place, checkpoint, seed)
+    if not (trust or stored_code):
+        check_checkpoint(found.run, found.path, with_env=False)
     with code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)):
         return LoadedPolicy(Policy.load(found.path, objects, found.run.info.tags))
 

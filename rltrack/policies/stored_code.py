@@ -18,7 +18,7 @@ from rltrack.plugin.references import COPIES
 from rltrack.store.files import read_json, write_atomically
 from rltrack.store.home import MANIFEST, Home
 from rltrack.store.lookup import top_of
-from rltrack.store.reader import CODE
+from rltrack.store.reader import CODE, RunReader
 from rltrack.store.stored_run import StoredRun
 from rltrack.tracking.code import INDEX
 
@@ -40,7 +40,11 @@ def code_of(run: StoredRun, home: Home, *, stored: bool) -> AbstractContextManag
         path := top.file(INDEX)
     ):  # a run in MLflow has only the files that are asked for
         for name in filter(_is_stored_file, read_json(path)["files"].values()):
-            top.file(name)
+            if not (top.file(name) or isinstance(top, RunReader)):
+                raise InputError(
+                    f"MLflow has only the names and hashes of the files of {top.info.name!r}, as "
+                    "it was trained without log_code. Ask for its archive, from `rltrack pack`."
+                )
     return code_in(top.info.folder, home, stored=stored)
 
 

@@ -1,5 +1,6 @@
 """Keeping a run's code with it: the user's own files, the git diff and the packages' versions."""
 
+import hashlib
 import re
 import subprocess
 import sys
@@ -7,21 +8,23 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rltrack.config.code_secrets import star_code, star_diff
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import OwnFile, own_files
 from rltrack.plugin.objects import objects_in
 from rltrack.plugin.references import COPIES
-from rltrack.store.files import write_atomically, write_json
+from rltrack.redaction import star_known
+from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.reader import CODE
 from rltrack.tracking.provenance import git
 from rltrack.tracking.writer import RunWriter
 
 INDEX, PACKAGES, DIFF = (f"{CODE}/{name}" for name in ("index.json", "packages.txt", "git.diff"))
 
-_LARGEST_FILE = 1_000_000
-_ALL_FILES = 10_000_000
+IS_LOGGED = "is_logged"
+"""In the index: that the user has asked for the source files and the diff to be logged."""
+
+_LARGEST_DIFF = 10_000_000
 _NEVER_IN_A_DIFF = ("*.env", "*.env.*", "*.pem", "*.key", "*netrc", "*secret*", "*credential*")
 _IMPORT_BY_NAME = re.compile(rb"\b(import_module|__import__)\b")
 _PACKAGE_FOLDER = re.compile(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info")
@@ -34,32 +37,43 @@ def store_code(folder: Path, *configs: RunConfig, more: Iterable[str] = ()) -> N
     """
     originals = {copy: original for original, copy in COPIES.items()}
     roots: dict[str, int] = {}
-    files, starred, left_out, room = {}, [], [], _ALL_FILES
+    files, hashes, starred, left_out = {}, {}, [], []
     for name, file in _files_of(configs, more).items():
-        if (size := file.path.stat().st_size) > min(room, _LARGEST_FILE):
-            left_out.append(name)
-            continue
-        room -= size
         number = roots.setdefault(originals.get(str(file.root), str(file.root)), len(roots))
         files[name] = f"{CODE}/{number}/{file.path.relative_to(file.root).as_posix()}"
         text = file.path.read_bytes().decode(errors="surrogateescape")
-        if (kept := star_code(text)) != text:
+        if (kept := star_known(text)) != text:  # the config's secrets lie in secrets.json alone
             starred.append(name)
-        _write(folder / files[name], kept)
-    if len(diff := _git_diff()) > _LARGEST_FILE:
+        hashes[files[name]] = _write(folder / files[name], kept)
+    if len(diff := _git_diff()) > _LARGEST_DIFF:
         left_out.append(DIFF)
     elif diff:
-        _write(folder / DIFF, star_diff(diff))
+        hashes[DIFF] = _write(folder / DIFF, star_known(diff))
     _write(folder / PACKAGES, _packages())
-    index = {"working_folder": str(Path.cwd()), "roots": list(roots), "files": files}
-    write_json(folder / INDEX, index | {"starred": starred, "left_out": left_out})
+    index = {
+        "working_folder": str(Path.cwd()),
+        "roots": list(roots),
+        "files": files,
+        "sha256": hashes,
+        "starred": starred,
+        "left_out": left_out,
+        IS_LOGGED: all(config.log_code for config in configs),
+    }
+    write_json(folder / INDEX, index)
 
 
 def log_code(writer: RunWriter) -> None:
-    """Of a record that has just been created."""
+    """Of a record that has just been created. Loggers get only what is not `is_private`."""
     for path in sorted(writer.folder.glob(f"{CODE}/**/*")):
         if path.is_file():
             writer.artifact(path.relative_to(writer.folder).as_posix())
+
+
+def is_private(folder: Path, artifact: str) -> bool:
+    """Source and diff may hold secrets that no pattern finds, so they are sent only on request."""
+    if not artifact.startswith(f"{CODE}/") or artifact in (INDEX, PACKAGES):
+        return False
+    return not ((folder / INDEX).exists() and read_json(folder / INDEX).get(IS_LOGGED))
 
 
 def _files_of(configs: Sequence[RunConfig], more: Iterable[str]) -> dict[str, OwnFile]:
@@ -86,8 +100,10 @@ def _loaded_from(root: Path) -> list[str]:
     ]
 
 
-def _write(path: Path, text: str) -> None:
-    write_atomically(path, text.encode(errors="surrogateescape"), durable=False)
+def _write(path: Path, text: str) -> str:
+    """Returns its SHA-256."""
+    write_atomically(path, content := text.encode(errors="surrogateescape"), durable=False)
+    return hashlib.sha256(content).hexdigest()
 
 
 def _git_diff() -> str:

@@ -14,6 +14,7 @@ from rltrack.config.variables import has_reference
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.stored_code import ON_STORED_CODE, code_of, is_on_stored_code
+from rltrack.policies.trust import check_config, check_folder
 from rltrack.store.home import Home, quote
 from rltrack.store.lookup import find_run, not_found
 from rltrack.store.reader import RunReader
@@ -36,6 +37,7 @@ def origin(
     like: str | None = None,
     fork: str | None = None,
     stored_code: bool = False,
+    trust: bool = False,
     objects: Objects | None = None,
 ) -> Iterator[Origin]:
     """Check, create and train the new run inside the block, where its code can be imported."""
@@ -51,13 +53,20 @@ def origin(
     if not (source := RunReader.named(home, name) if fork else find_run(name, home)):
         raise not_found("run", name, home)
     manifest = home.manifest(name) if home.has(name) else {}
-    inherited = _beneath(_settings_of(source, name), given)
+    theirs = _settings_of(source, name)
+    if not (trust or stored_code):
+        if fork:
+            check_folder(source.info.folder)
+        check_config(source, {one.key: one.written for one in theirs})
+    inherited = _beneath(theirs, given)
     steps = merge(inherited, as_written=True)["steps"]
     horizon = source.info.params.get("horizon") or steps
     total = manifest.get("total_steps", source.info.params["steps"])
     changes: dict[str, Any] = {"init": None, "init_keeps": []} if fork else {}
     if fork or (total != steps and not latest(given, "steps")):  # as when it was extended
         changes |= {"steps": total, "horizon": horizon}
+    if not isinstance(source, RunReader):  # nobody else decides that this user's diff is sent
+        changes["log_code"] = False
     settings = [*inherited, *from_values(changes, name, "file"), *given]
     recall(merge(settings, as_written=True), objects, source.info.tags)
 
@@ -80,7 +89,10 @@ def _settings_of(source: StoredRun, name: str) -> list[Setting]:
             f"{name!r} is a study, not a run. Use --from-study {quote(name)}, or --like with one "
             f"of its trials, such as {quote(name)}/trial-0."
         )
-    if not ((path := source.file("config.yaml")) and latest(settings := from_file(path), "agent")):
+    if not (
+        (path := source.file("config.yaml"))
+        and latest(settings := from_file(path), "agent")
+    ):
         raise InputError(f"rltrack did not train {name!r}, so it has no config of it.")
 
     def as_it_was(setting: Setting) -> Setting:

@@ -12,6 +12,7 @@ from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
+from rltrack.plugin.quarantine import is_untrusted
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.code import log_code, store_code
@@ -48,7 +49,7 @@ def check_study(settings: Sequence[Setting], home: Home) -> Definition:
         stored = home.manifest(name).get("definition") if name and home.has(name) else None
         changes = []
         with suppress(InputError):  # that study's variables need not be set
-            if name and stored:
+            if name and stored and not is_untrusted(home.find(name)):  # reading it imports
                 changes = Definition.from_stored(stored, home.find(name)).differences(definition)
         if not changes:
             raise

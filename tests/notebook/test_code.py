@@ -1,12 +1,15 @@
+import hashlib
 import json
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 import rltrack
-from rltrack.config.code_secrets import star_code, star_diff
+from rltrack.redaction import remember
 from support import QUICK, quick_flags, train
 from support.envs import Dial
 from support.own_env import write_env
@@ -47,51 +50,71 @@ def test_diff_shows_config_and_versions(cli, home):
     assert "0.5" in cli("diff", "a", "b").stdout
 
 
-def test_the_git_diff_and_the_folder_are_kept_without_secrets(cli, home):
-    env = write_env(pay=1)
-    for name in (".env", "settings.yaml"):
-        Path(name).write_text("")
+@pytest.fixture
+def uncommitted():
+    """An env in a repository whose uncommitted changes hold made-up secrets."""
+    write_env(pay=1)
+    Path("settings.yaml").write_text("")
     git("init", "-q")
-    git("add", ".")
+    git("add", "lab", "settings.yaml")
     git("commit", "-qm", "Begin")
-    Path(".env").write_text("ANYTHING=hunter2hunter2")
-    Path("settings.yaml").write_text("api_key: hunter2hunter2\n")
-    write_env(pay=2, more='API_KEY = "hunter2hunter2"\nimport big')
+    Path("settings.yaml").write_text("WANDB_KEY: made-up-1\n")
+    return write_env(pay=2, more='HEADER = "Bearer made-up-2"')
+
+
+def logged_code(home):
+    """The text of each file under code/ in the home's MLflow store."""
+    return {one.name: one.read_text() for one in home.glob("artifacts/*/artifacts/code/**/*.*")}
+
+
+def test_loggers_get_names_and_hashes_and_the_code_only_on_request(cli, home, mlflow, uncommitted):
+    cli("train", "dqn", uncommitted, "--name=a", *quick_flags(**TINY), "--logger=mlflow")
+    code, logged = home / "runs/a/code", logged_code(home)
+    assert "+WANDB_KEY: made-up-1" in (code / "git.diff").read_text()
+    assert (code / "0/pay.py").read_bytes() == Path("lab/pay.py").read_bytes()
+    assert logged.keys() == {"index.json", "packages.txt"}
+    index = json.loads(logged["index.json"])
+    expected = hashlib.sha256(Path("lab/pay.py").read_bytes()).hexdigest()
+    assert index["sha256"][index["files"]["pay.py"]] == expected
+
+    cli("train", "--like=a", "--name=b", "--set=log_code=true")
+    assert "made-up-1" in logged_code(home)["git.diff"]
+    assert "made-up-2" in logged_code(home)["pay.py"]
+
+
+def test_sync_keeps_back_the_code_of_an_older_run(home, mlflow, uncommitted):
+    train("dqn", uncommitted, name="a", loggers=["mlflow"], **TINY)
+    path = home / "runs/a/code/index.json"
+    index = json.loads(path.read_text())
+    path.write_text(json.dumps({k: index[k] for k in index.keys() - {"sha256", "is_logged"}}))
+    assert '"code/git.diff"' in (home / "runs/a/journal.jsonl").read_text()  # as 0.2.0 has it
+    shutil.rmtree(home / "artifacts")
+    shutil.rmtree(home / "runs/a/delivered")
+    rltrack.sync()
+    assert logged_code(home).keys() == {"index.json", "packages.txt"}
+
+
+def test_an_archive_lists_its_source_files_and_has_no_diff(cli, uncommitted):
+    train("dqn", uncommitted, name="a", **TINY)
+    shown = cli("pack", "a", "-o", "a.zip").stdout
+    assert "  code/0/pay.py\n  code/0/shop.py\nData files are not included" in shown
+    with zipfile.ZipFile("a.zip") as archive:
+        assert not any(b"made-up-1" in archive.read(name) for name in archive.namelist())
+    rltrack.import_("a.zip", name="b")
+    assert rltrack.diff("a", "b")["code"] == {}
+    Path("settings.yaml").write_text("")
+    rltrack.train(like="a", name="c")
+    [patch] = rltrack.diff("b", "c")["code"].values()
+    assert patch.count("SHA-256") == 2
+
+
+def test_a_large_file_is_stored_whole_and_a_secret_of_the_config_is_not(home):
+    env = write_env(pay=1, more='import big\nKEY = "made-up-3"')
     Path("lab/big.py").write_text("#" * 2_000_000)
-    cli("train", "dqn", env, "--name=a", *quick_flags(**TINY))
-    code = home / "runs/a/code"
-    index = json.loads((code / "index.json").read_text())
-    assert index["working_folder"] == str(Path.cwd())
-    assert (index["starred"], index["left_out"]) == (["pay.py"], ["big.py"])
-    assert "+PAY = 2" in (code / "git.diff").read_text()
-    assert not any("hunter2" in path.read_text() for path in code.rglob("*.*"))
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'url = f"postgresql://{user}:{password}@{host}/db"',
-        "token = tokens[0]",
-        'pad_token = "padding"',
-        'key = os.environ["API_KEY"]',
-    ],
-)
-def test_code_that_holds_no_secret_is_kept_as_it_is(line):
-    assert star_code(line) == line
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'url = "postgresql://me:s3cr3t-s3cr3t@host/db"',
-        'os.environ["HF_TOKEN"] = "s3cr3t-s3cr3t"',
-        'login(password="s3cr3t-s3cr3t")',
-        'os.getenv("API_KEY", "s3cr3t-s3cr3t")',
-        'Client("sk-s3cr3t-s3cr3t-s3cr3t-s3cr3t")',
-    ],
-)
-def test_secrets_in_code_are_starred(line):
-    assert "s3cr3t" not in star_code(line)
+    remember("made-up-3")  # as reading a config does
+    train("dqn", env, name="a", **TINY)
+    assert (home / "runs/a/code/0/big.py").stat().st_size == 2_000_000
+    assert 'KEY = "***"' in (home / "runs/a/code/0/pay.py").read_text()
 
 
 def test_an_extended_run_is_rerun_with_its_horizon():
@@ -125,10 +148,3 @@ def test_the_script_that_defines_an_env_is_kept_and_a_rerun_finds_its_objects(ho
     assert kept.read_text() == "# defines the env"
     rerun = rltrack.train(like="a/seed-4")
     assert (rerun.runs["seed"].tolist(), rerun.score) == ([4], 10)
-
-
-@pytest.mark.parametrize(
-    "line", ["@@ -9,3 +9,3 @@ password: s3cr3t-s3cr3t", r'+  "API_KEY = \"s3cr3t-s3cr3t\"\n",']
-)
-def test_a_diff_has_no_secret_in_a_heading_or_a_notebook(line):
-    assert "s3cr3t" not in star_diff(f"diff --git a/x b/x\n{line}\n")
