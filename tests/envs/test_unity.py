@@ -13,6 +13,7 @@ import pytest
 
 from rltrack import InputError, RunFailedError
 from rltrack.envs.factory import make_world
+from rltrack.envs.unity import build
 from rltrack.errors import CannotRenderError
 from rltrack.training import trainer
 from support import config_of, plan_of, train
@@ -186,3 +187,28 @@ def test_a_build_that_dies_fails_the_run(mocked, monkeypatch, cli):
     with pytest.raises(RunFailedError, match=r"^The Unity build game failed: .*-9 \(SIGKILL\)"):
         train("ddpg", "unity:game", name="run", **mocked)
     assert cli("runs", "run", "--json").data["status"] == "FAILED"
+
+
+LISTENER = """
+import socket, grpc, bridge
+from mlagents_envs.environment import UnityEnvironment
+
+def connect(base_port, **_):
+    assert bridge.rpc.RpcCommunicator.create_server is bridge._serve_on_loopback
+    communicator = UnityEnvironment._get_communicator(0, base_port, 5)
+    grpc.channel_ready_future(grpc.insecure_channel(f"localhost:{base_port}")).result(30)
+    with socket.socket() as other:  # a wildcard would have taken this address too
+        other.bind(("127.0.0.2", base_port))
+    communicator.server.stop(False)
+
+if __name__ == "__main__":
+    options = {"time_scale": 1, "no_graphics": True, "timeout": 5, "args": []}
+    bridge.Bridge(f"{__file__}:connect", 0, options)
+"""
+
+
+@pytest.mark.slow
+def test_the_bridge_listens_on_loopback_only(python):
+    Path("listener.py").write_text(LISTENER)
+    folder = Path(build.__file__).parent
+    subprocess.run([python, "listener.py"], env={"PYTHONPATH": str(folder)}, check=True)

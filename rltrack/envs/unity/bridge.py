@@ -8,10 +8,13 @@ from __future__ import annotations
 import importlib
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
+from mlagents_envs import rpc_communicator as rpc
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
@@ -19,6 +22,7 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 
 class Bridge:
     def __init__(self, target: str, seed: int, options: dict[str, Any]) -> None:
+        rpc.RpcCommunicator.create_server = _serve_on_loopback  # for a user's factory too
         engine = EngineConfigurationChannel()
         engine.set_configuration_parameters(time_scale=options["time_scale"])
         arguments = {
@@ -87,6 +91,17 @@ class Bridge:
             [(*_report(terminals[one]), bool(terminals[one].interrupted)) for one in terminals],
             [(*_report(decisions[one]), _legal(decisions[one])) for one in decisions],
         )
+
+
+def _serve_on_loopback(communicator: Any) -> None:
+    """ML-Agents would listen on all interfaces, with no authentication, and share its port."""
+    communicator.check_port(communicator.port)
+    server = grpc.server(ThreadPoolExecutor(max_workers=10), options=[("grpc.so_reuseport", 0)])
+    communicator.unity_to_external = rpc.UnityToExternalServicerImplementation()
+    rpc.add_UnityToExternalProtoServicer_to_server(communicator.unity_to_external, server)
+    server.add_insecure_port(f"127.0.0.1:{communicator.port}")
+    server.start()
+    communicator.server, communicator.is_open = server, True
 
 
 def _report(step: Any) -> tuple[int, list[bytes], float]:
