@@ -11,12 +11,15 @@ from typing import IO
 
 import imageio_ffmpeg
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rltrack.errors import InputError
 from rltrack.media.files import check_output_path, drafting
 
 # Browsers slow down a GIF whose frames last less than 20 ms.
 _FASTEST_GIF = 50
+_CHANNELS = (1, 3, 4)
+_BRIGHTEST_FRACTION = 2  # floats from 0 to 1 may overshoot, where layers are added up
 
 _ENCODINGS = {
     # Browsers need yuv420p, which needs even sizes, and the index at the front of the file.
@@ -34,11 +37,11 @@ def check_video_path(path: Path) -> None:
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> int:
-    """Encode RGB frames as an mp4 or a GIF and count them. No frames make no file."""
+    """Encode frames as an mp4 or a GIF and count them. No frames make no file."""
     check_video_path(path)
     if not 0 < fps < math.inf:
         raise InputError(f"A video needs a positive frame rate, not {fps}.")
-    images = map(_as_image, frames)
+    images = map(FrameReader(), frames)
     if (first := next(images, None)) is None:
         return 0
 
@@ -57,14 +60,39 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> int:
     return written
 
 
-def _as_image(frame: np.ndarray) -> np.ndarray:
-    image = np.ascontiguousarray(frame)
-    if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-        raise InputError(
-            "A frame must be uint8 with the shape (height, width, 3), "
-            f"not {image.dtype} with the shape {image.shape}."
-        )
-    return image
+class FrameReader:
+    """Turns one video's frames into RGB bytes, from grey, RGB or RGBA numbers of any type."""
+
+    def __init__(self) -> None:
+        self._white = 1
+        """Of floats. Once they have run to 255, a dark frame is not taken for a bright one."""
+
+    def __call__(self, frame: ArrayLike) -> np.ndarray:
+        image = _channels_last(np.asarray(frame))
+        if image.dtype.kind in "bf":
+            image = np.nan_to_num(image.astype(np.float32))
+            self._white = 255 if image.max() > _BRIGHTEST_FRACTION else self._white
+            image = (image.clip(0, self._white) * (255 / self._white)).round()
+        if image.dtype != np.uint8:
+            image = image.astype(np.float32).clip(0, 255)
+        if image.shape[2] == 4:
+            image, alpha = image[..., :3], image[..., 3:]
+            if alpha.max() > 0 and alpha.min() < 255:  # all zeros is a channel that is not in use
+                image = (255 - (255 - image) * (alpha / 255)).round()
+        return np.ascontiguousarray(np.broadcast_to(image, (*image.shape[:2], 3)), np.uint8)
+
+
+def _channels_last(frame: np.ndarray) -> np.ndarray:
+    image = frame[..., None] if frame.ndim == 2 else frame
+    if image.ndim == 3 and image.size and image.dtype.kind in "biuf":
+        if image.shape[2] in _CHANNELS:
+            return image
+        if image.shape[0] in _CHANNELS:
+            return image.transpose(1, 2, 0)
+    raise InputError(
+        "A frame must be numbers of the shape (height, width), or with 1, 3 or 4 channels, "
+        f"not {frame.dtype} with the shape {frame.shape}."
+    )
 
 
 @contextmanager

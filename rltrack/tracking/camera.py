@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrack.media.video import write_video
+from rltrack.media.video import FrameReader, write_video
 from rltrack.tracking.plots import optional
 from rltrack.tracking.videos import step_video
 from rltrack.tracking.writer import RunWriter
@@ -24,6 +24,7 @@ class Camera:
     def __init__(self, writer: RunWriter, render: Callable[[], Any], fps: float) -> None:
         self._writer = writer
         self._render = render
+        self._as_rgb = FrameReader()
         self._fps = fps
         self._due: float = 0
         self._frames: list[tuple[tuple[int, ...], bytes]] | None = None
@@ -41,7 +42,7 @@ class Camera:
             frames, due = self._frames, self._due
             self._frames, self._due = None, np.inf  # an env that cannot render gets one warning
             with optional(self._writer, "the videos"):
-                frame = np.ascontiguousarray(self._render(), np.uint8)
+                frame = self._as_rgb(self._render())
                 frames.append((frame.shape, zlib.compress(frame.data, 1)))
                 if len(frames) > _MOST_FRAMES:
                     frames, self._stride = frames[::2], 2 * self._stride

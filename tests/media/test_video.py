@@ -5,7 +5,7 @@ from PIL import Image
 
 from rltrack.errors import InputError
 from rltrack.media import video
-from rltrack.media.video import write_video
+from rltrack.media.video import FrameReader, write_video
 
 
 def fading_red(count, height=32, width=48):
@@ -54,8 +54,8 @@ def test_no_frames_make_no_file(tmp_path):
     [
         ("a.avi", [*fading_red(1)], 30, r"\.mp4, \.gif"),
         ("a.mp4", [*fading_red(1)], 0, "frame rate"),
-        ("a.mp4", [np.zeros((4, 4, 3))], 30, "float64"),
-        ("a.mp4", [np.zeros((4, 4), np.uint8)], 30, r"shape \(4, 4\)"),
+        ("a.mp4", [np.full((4, 4, 3), "x")], 30, "U1"),
+        ("a.mp4", [np.zeros((5, 5, 2), np.uint8)], 30, r"shape \(5, 5, 2\)"),
         ("a.mp4", [*fading_red(2), *fading_red(1, 8, 8)], 30, "Frame 2"),
     ],
 )
@@ -84,3 +84,30 @@ def test_ffmpeg_failure_is_reported(tmp_path, monkeypatch, size):
     with pytest.raises(OSError, match="Unknown encoder"):
         write_video(tmp_path / "a.mp4", fading_red(20, size, size), 30)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("pixel", "rgb"),
+    [
+        (np.float64([1, 0.2, 0]), [255, 51, 0]),
+        (np.float32([1.01, np.nan, -0.1]), [255, 0, 0]),
+        (np.float32([255, 51, 1]), [255, 51, 1]),
+        (np.int64([300, 51, 1]), [255, 51, 1]),
+        (np.float64(0.2), [51, 51, 51]),
+        (np.uint8([51]), [51, 51, 51]),
+        (np.True_, [255, 255, 255]),
+        (np.uint8([255, 51, 0, 255]), [255, 51, 0]),
+        (np.uint8([255, 51, 0, 0]), [255, 51, 0]),
+        (np.float64([1, 0, 0, 0.2]), [255, 204, 204]),
+    ],
+)
+def test_frames_of_any_kind_become_rgb_bytes(pixel, rgb):
+    frame, expected = np.array([[pixel] * 6] * 5), np.uint8([[rgb] * 6] * 5)
+    np.testing.assert_array_equal(FrameReader()(frame), expected, strict=True)
+    if frame.ndim == 3:
+        np.testing.assert_array_equal(FrameReader()(frame.transpose(2, 0, 1)), expected)
+
+
+def test_a_dark_frame_among_bright_ones_stays_dark():
+    read = FrameReader()
+    assert [read(np.full((2, 2), level)).max() for level in (200.0, 1.0)] == [200, 1]
