@@ -1,17 +1,19 @@
 """What is done to observations and rewards for learning. Logged returns stay raw."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.spaces import as_float32
+from rltrack.envs.spaces import as_float32, flag_columns
 from rltrack.plugin.saving import saves
 from rltrack.plugin.task import Arrays, Task
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
 _LARGEST_MEAN = CLIP / 2
+_NO_REWARD_YET = np.array(1e-25)  # by which the first reward, in any units, is as large as can be
 _FIRST_RETURNS = 100  # which are all alike even in long episodes
 
 
@@ -19,21 +21,46 @@ _FIRST_RETURNS = 100  # which are all alike even in long episodes
 class RunningMoments:
     """The mean and deviation of all rows seen, merged batch by batch (Chan et al., 1979)."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.count = 1e-4  # a faint prior of N(0, 1), so that the first row divides by no zero
+    def __init__(self, shape: tuple[int, ...], flags: Sequence[int] = ()) -> None:
+        """The columns in `flags` keep a mean of 0 and a deviation of 1."""
+        self.count: float = 0
         self.mean = np.zeros(shape)
-        self.variance = np.ones(shape)
+        self.variance = np.zeros(shape)
+        self._flags = np.array(flags, int)
 
     @property
     def std(self) -> np.ndarray:
-        return np.sqrt(self.variance + 1e-8)
+        """What has not varied yet is measured by its size."""
+        if has_prior(self.count):
+            return np.sqrt(self.variance + 1e-8)
+        std = np.sqrt(self.variance)
+        if np.count_nonzero(std) == std.size:
+            return std
+        return np.where(std, std, np.where(self.mean, abs(self.mean), 1))
 
     def add(self, rows: np.ndarray) -> None:
+        if not self.count:  # so that a constant's variance is exactly 0
+            self.mean[...] = rows[0]
         self.count += len(rows)
         before = rows - self.mean
         self.mean += before.sum(0) / self.count
-        spread = (before * (rows - self.mean)).sum(0)
+        spread = abs((before * (rows - self.mean)).sum(0))  # rounding could turn its sign
         self.variance += (spread - len(rows) * self.variance) / self.count
+        if len(self._flags) and not has_prior(self.count):
+            self.mean[self._flags], self.variance[self._flags] = 0, 1
+
+
+def has_prior(count: float) -> bool:
+    """Statistics from before 0.3.0 began as 1e-4 rows of N(0, 1), and were of float32 numbers.
+
+    They go on as they were, since weights have been fitted to them.
+    """
+    return count % 1 != 0
+
+
+def as_counted(obs: np.ndarray, count: float) -> np.ndarray:
+    """In the precision of the statistics that have this count."""
+    return obs.astype(np.float32, copy=False) if has_prior(count) else obs
 
 
 def standardize(obs: Any, mean: Any, std: Any) -> Any:
@@ -48,12 +75,14 @@ class Normalizer:
         self._task = task
         self._gamma = gamma
         self._discounted = np.zeros(task.n_streams)
-        self.obs_moments = RunningMoments(task.obs_shape) if config.normalize_obs else None
+        flags = flag_columns(task.observation_space) if task.observation_space is not None else []
+        self.obs_moments = RunningMoments(task.obs_shape, flags) if config.normalize_obs else None
         self.return_moments = RunningMoments(()) if config.normalize_reward else None
 
     def observations(self, obs: np.ndarray) -> np.ndarray:
-        moments = self.obs_moments
-        return obs if moments is None else standardize(obs, moments.mean, moments.std)
+        if (moments := self.obs_moments) is None:
+            return obs
+        return standardize(as_counted(obs, moments.count), moments.mean, moments.std)
 
     def shape_rewards(self, rewards: np.ndarray) -> np.ndarray:
         """Apply the clipping and scaling that do not depend on statistics."""
@@ -64,7 +93,7 @@ class Normalizer:
     def observe(self, transitions: Arrays) -> None:
         """Add to the statistics."""
         if self.obs_moments is not None:
-            self.obs_moments.add(transitions["obs"])
+            self.obs_moments.add(as_counted(transitions["obs"], self.obs_moments.count))
         if self.return_moments is not None:
             streams = transitions["stream"]
             returns = self._gamma * self._discounted[streams] + transitions["reward"]
@@ -75,7 +104,7 @@ class Normalizer:
     def observe_as_goals(self, obs: np.ndarray) -> None:
         """Add rows as hindsight replays them. By a fixed goal's deviation, all would be clipped."""
         if self.obs_moments is not None:
-            parts = self._task.split(relabelled := obs.copy())
+            parts = self._task.split(relabelled := as_counted(obs, self.obs_moments.count).copy())
             parts["desired_goal"][:] = parts["achieved_goal"]
             self.obs_moments.add(relabelled)
 
@@ -97,6 +126,8 @@ class Normalizer:
         moments = self.return_moments
         if moments is None:
             return np.ones(())
+        if not (moments.variance or moments.mean):
+            return _NO_REWARD_YET
         # By their deviation alone, a bandit's rewards of 100 and 101 would both be clipped.
         is_offset = (
             moments.count > _FIRST_RETURNS and abs(moments.mean) > _LARGEST_MEAN * moments.std

@@ -22,6 +22,8 @@ from rltrack.plugin.task import ImageParts, PartShapes
 _SMALLEST_IMAGE_SIDE = 8
 _FEW_NUMBERS = 64  # which Python sums faster than NumPy checks them
 _FLOAT32 = np.dtype(np.float32)
+_FLOATS = (np.float32, np.float64)
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 class Leaf:
@@ -54,7 +56,7 @@ class Leaf:
         except (LookupError, TypeError):
             raise BadOutputError(f"{self.name} is missing from {obs!r:.80}.") from None
         try:
-            values = np.asarray(given, np.float32 if self.dtype is np.float32 else None)
+            values = np.asarray(given, self.dtype if self.dtype in _FLOATS else None)
         except (TypeError, ValueError):
             values = np.asarray(None)
         if given is None or values.dtype.kind not in "biuf":
@@ -72,7 +74,7 @@ class Leaf:
     def encode(self, obs: Any) -> np.ndarray:
         values = self.read(obs).ravel()
         if not self._choices:
-            return values.astype(np.float32, copy=False)
+            return values if self.dtype is np.float64 else values.astype(np.float32, copy=False)
         one_hot, start = np.zeros(self.encoded_shape, np.float32), 0
         for value, choices in zip(values.tolist(), self._choices, strict=True):
             if value not in choices:
@@ -89,7 +91,7 @@ class Leaf:
                 for column, choices in enumerate(self._choices)
             ]
             rows = xp.concatenate(one_hot, axis=1)
-        return as_float32(rows)
+        return _as_float64(rows) if self.dtype is np.float64 else as_float32(rows)
 
     def _reshaped(self, values: np.ndarray) -> np.ndarray:
         """Only where it is clear which number is which: (2, 3) does not pass for (3, 2)."""
@@ -129,6 +131,13 @@ class Observations:
         )
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._is_short_vector = is_vector and self.shape[0] <= _FEW_NUMBERS
+        self.dtype = np.dtype(np.uint8) if self.is_image else _FLOAT32
+
+    def keep_precision(self) -> None:
+        """Encode as float64 what float32 would round, for standardizing: 1e9 ± 1 is lost in it."""
+        for leaf in self.leaves:
+            if _is_finer_than_float32(leaf.space):
+                leaf.dtype, self.dtype = np.float64, np.dtype(np.float64)
 
     @property
     def part_shapes(self) -> PartShapes:
@@ -150,7 +159,7 @@ class Observations:
         return [leaf for leaf in self.leaves if f"{leaf.name}.".startswith(f"obs.{part}.")]
 
     def blank(self, count: int) -> np.ndarray:
-        return np.zeros((count, *self.shape), np.uint8 if self.is_image else np.float32)
+        return np.zeros((count, *self.shape), self.dtype)
 
     def is_sound_batch(self, batch: Any, count: int) -> bool:
         """A quick check of a plain Box. If it fails, `encode` has the last word on each row."""
@@ -171,14 +180,14 @@ class Observations:
     def encode(self, obs: Any) -> np.ndarray:
         """One observation, as the env gives it. The result may be a view of the env's array."""
         if self._is_short_vector and type(obs) is np.ndarray:  # the usual case, at half the cost
-            is_ready = obs.dtype == _FLOAT32 and obs.shape == self.shape
+            is_ready = obs.dtype == self.dtype and obs.shape == self.shape
             if is_ready and isfinite(sum(obs.tolist())):
                 return obs
         if self.is_image:
             return channels_first(self.leaves[0].read(obs)[None])[0]
         if len(self.leaves) == 1:
             return self.leaves[0].encode(obs)
-        return np.concatenate([leaf.encode(obs) for leaf in self.leaves], dtype=np.float32)
+        return np.concatenate([leaf.encode(obs) for leaf in self.leaves], dtype=self.dtype)
 
 
 def as_float32(values: Any) -> Any:
@@ -186,11 +195,35 @@ def as_float32(values: Any) -> Any:
     return values.astype(np.float32) if isinstance(values, np.ndarray) else values.float()
 
 
+def _as_float64(values: Any) -> Any:
+    return values.astype(np.float64) if isinstance(values, np.ndarray) else values.double()
+
+
 def is_image(space: spaces.Space[Any]) -> bool:
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1):
         return False
     _, *sides = channels_first_shape(space.shape)
     return bool(space.high.min() == 255) and min(sides) >= _SMALLEST_IMAGE_SIDE
+
+
+def flag_columns(space: spaces.Space[Any]) -> list[int]:
+    """Those of an encoded observation that are one-hot, or can only be 0 or 1."""
+    columns, start = list[int](), 0
+    for leaf in Observations(space).leaves:
+        part, stop = leaf.space, start + prod(leaf.encoded_shape)
+        if not isinstance(part, spaces.Box) or (
+            part.dtype.kind != "f" and (part.low >= 0).all() and (part.high <= 1).all()
+        ):
+            columns += range(start, stop)
+        start = stop
+    return columns
+
+
+def _is_finer_than_float32(space: spaces.Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box) or np.can_cast(space.dtype, np.float32):
+        return False
+    bounds = np.array([space.low, space.high], float)
+    return space.dtype.kind == "f" or bool((abs(bounds) > _WHOLE_IN_FLOAT32).any())
 
 
 def _is_text(space: spaces.Space[Any]) -> bool:

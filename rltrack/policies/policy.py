@@ -18,7 +18,7 @@ from rltrack.engines.eager import to_tensors
 from rltrack.engines.learner import choose
 from rltrack.envs.actions import Actions
 from rltrack.envs.masks import as_seen
-from rltrack.envs.normalization import Normalizer, standardize
+from rltrack.envs.normalization import Normalizer, as_counted, standardize
 from rltrack.envs.space_data import space_from_data
 from rltrack.errors import InputError
 from rltrack.plugin.agent import Agent
@@ -80,7 +80,10 @@ class Policy:
     ) -> np.ndarray:
         """`mask` is as the env gives it, and ignored if training had none. `memory` is updated."""
         if self._moments:
-            obs = standardize(obs, *self._moments)
+            count = self.snapshot["moments"]["obs"]["count"]
+            obs = standardize(as_counted(obs, count), *self._moments)
+        elif obs.dtype == np.float64:  # from an env whose config still says `normalize_obs: auto`
+            obs = obs.astype(np.float32)
         inputs = {"obs": obs}
         if mask is not None and self.agent.task.has_masks:
             inputs["action_mask"] = as_seen(mask, self.actions, self.agent.task)

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rltrack.envs.masks import KEY, as_seen
-from rltrack.envs.normalization import standardize
+from rltrack.envs.normalization import has_prior, standardize
 from rltrack.envs.space_data import space_from_data
 from rltrack.envs.spaces import Leaf, Observations
 from rltrack.policies.policy import Policy
@@ -39,6 +39,9 @@ class Standalone(nn.Module):
             self.inputs.append(Leaf(spaces.Box(-1, 1, (size,)), ()))
             self.inputs[-1].name = "memory"
         moments = policy.snapshot["moments"].get("obs", {})
+        is_exact = moments and not has_prior(moments["count"])
+        if is_exact and _needs_float64(moments["mean"], moments["std"]):
+            self.observations.keep_precision()
         self.register_buffer("mean", moments.get("mean"))
         self.register_buffer("std", moments.get("std"))
         self.eval()
@@ -67,7 +70,13 @@ class Standalone(nn.Module):
         for one in self.inputs:
             one.space.seed(0)
             rows = np.array([one.space.sample() for _ in range(count)])
-            if one.dtype is np.float32:  # a bound of 1e38 often stands for none
+            if one.dtype in (np.float32, np.float64):  # a bound of 1e38 often stands for none
                 rows = np.nan_to_num(rows.astype(float)).clip(-100, 100)
             batches.append(torch.from_numpy(rows.astype(one.dtype)))
         return tuple(batches)
+
+
+def _needs_float64(mean: Tensor, std: Tensor) -> bool:
+    """Whether float32 would round an observation by more than a thousandth of its deviation."""
+    limits, size = torch.finfo(torch.float32), mean.abs() + std
+    return bool(((size * limits.eps + limits.tiny > std / 1000) | (size > limits.max / 1000)).any())

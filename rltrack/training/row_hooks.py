@@ -23,6 +23,18 @@ class RowHooks:
         return cls(own, hook) if own else None
 
     def __call__(self, rows: Arrays) -> Arrays:
+        """Callbacks see float32 observations. Those that they leave alone keep their precision."""
+        precise = [
+            name for name in ("obs", "next_obs") if name in rows and rows[name].dtype == np.float64
+        ]
+        rounded = {name: rows[name].astype(np.float32) for name in precise}
+        changed = self._through_callbacks(rows | rounded)
+        return changed | {
+            name: np.where(changed[name] == column, rows[name], changed[name])
+            for name, column in rounded.items()
+        }
+
+    def _through_callbacks(self, rows: Arrays) -> Arrays:
         # The originals belong to envs and buffers.
         changed = {name: column.copy() for name, column in rows.items()}
         for callback in self._callbacks:
