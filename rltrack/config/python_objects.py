@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rltrack.config.env_imports import extend_import_path
-from rltrack.config.variables import leaves, map_leaves
+from rltrack.config.typed_values import decode, encode, key_data
+from rltrack.config.variables import leaves
 from rltrack.config.yaml_io import KeyPath
 from rltrack.errors import InputError
 from rltrack.plugin import objects
@@ -31,7 +32,9 @@ _FUNCTION = re.compile(
     r"env(\.id)?(\.\d+)?|env\.wrappers(\.\d+)?(\.name)?"
     r"|tune\.((objective|envs)(\.\d+)?|sampler|pruner)"
 )
-_ARGUMENTS = ("env.kwargs.", "env.wrappers.", "eval.env_kwargs.")
+_ARGUMENT = re.compile(
+    r"(env\.kwargs|eval\.env_kwargs)\..+|env\.wrappers\.(\d+\.|(?!\d))(?!name$).+"
+)
 _SPACE = "tune.space."
 _IMPORTABLE_ARGUMENT = re.compile(rf"{objects.FROM_PYTHON}[\w.]+:\w+")
 _STORABLE = (str, int, float, bytes, date, set, frozenset, PurePath, type(None))
@@ -39,6 +42,8 @@ _STORABLE = (str, int, float, bytes, date, set, frozenset, PurePath, type(None))
 
 def as_text(value: Any, key: str = "") -> Any:
     """Nested settings, with a reference in place of each object."""
+    if is_argument(key):
+        return encode(value, partial(_stand_in, key=key))
     if isinstance(value, np.number | np.bool_):
         return value.item()
     if isinstance(value, _STORABLE):
@@ -53,18 +58,20 @@ def as_text(value: Any, key: str = "") -> Any:
         return _component(value, key)
     if _FUNCTION.fullmatch(key):
         return _function(value, key)
-    if key.startswith(_ARGUMENTS):
-        # Any text may be an argument, so even an importable one is marked.
-        return objects.FROM_PYTHON * is_importable(value) + _reference(value, key)
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def as_objects(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments of an env or a wrapper, as they were passed."""
-    found: dict[str, Any] = map_leaves(
-        lambda _, one: load_reference(one) if _is_marked(one) else one, arguments
+    found: dict[str, Any] = decode(
+        arguments, lambda one: load_reference(one) if _is_marked(one) else one
     )
     return found
+
+
+def is_argument(key: str) -> bool:
+    """Whether it names an argument of the env or of a wrapper, or a part of one."""
+    return bool(_ARGUMENT.fullmatch(key.lower()))
 
 
 def modules_named(value: Any, path: KeyPath = ()) -> Iterator[str]:
@@ -73,6 +80,7 @@ def modules_named(value: Any, path: KeyPath = ()) -> Iterator[str]:
         is_name = isinstance(text, str) and _names_code(".".join(place)) and is_reference(text)
         if (is_name or _is_marked(text)) and not objects.is_object(text):
             yield text.removeprefix(objects.FROM_PYTHON).rpartition(":")[0]
+        yield from modules_named([data for key in place if (data := key_data(key)) != key])
 
 
 def import_paths_in(stored: Any) -> list[str]:
@@ -143,10 +151,21 @@ def _as_choice(values: Any, key: str) -> Any:
     """A list of objects has no other way to be written as a range."""
     if not isinstance(values, list | tuple):
         return values
-    if all(isinstance(one, _STORABLE) for _, one in leaves(values)):
+    key = key.removeprefix(_SPACE)
+    if not is_argument(key) and all(isinstance(one, _STORABLE) for _, one in leaves(values)):
         return values
-    named = [as_text(one, key.removeprefix(_SPACE)) for one in values]
+    named = [as_text(one, key) for one in values]
+    if is_argument(key) and objects.FROM_PYTHON not in repr(named):
+        return named
     return f"choice({json.dumps(named, ensure_ascii=False, default=str)[1:-1]})"
+
+
+def _stand_in(value: Any, key: str) -> Any:
+    """For an argument that is no plain value."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    # Any text may be an argument, so even an importable one is marked.
+    return objects.FROM_PYTHON * is_importable(value) + _reference(value, key)
 
 
 def _reference(value: Any, key: str) -> str:

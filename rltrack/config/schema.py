@@ -20,6 +20,7 @@ from rltrack.config.concealing import Storable
 from rltrack.config.env_imports import folders_of
 from rltrack.config.parsers import parse_duration, parse_seeds
 from rltrack.config.settings import ENCODER, callback_key
+from rltrack.config.typed_values import key_among
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, leaves, remember_secrets
 from rltrack.config.yaml_io import KeyPath
@@ -41,7 +42,8 @@ def path_of(kind: ComponentKind) -> KeyPath:
 def overlaid(kwargs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Nested arguments keep what is not changed, as they do under --set."""
     merged = dict(kwargs)
-    for key, new in changes.items():
+    for given, new in changes.items():
+        key = key_among(kwargs, given)
         is_nested = isinstance(new, dict) and isinstance(kwargs.get(key), dict)
         merged[key] = overlaid(kwargs[key], new) if is_nested else new
     return merged

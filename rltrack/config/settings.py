@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from rltrack.config.python_objects import as_text
+from rltrack.config.python_objects import as_text, is_argument
 from rltrack.config.secrets_file import read_secrets
+from rltrack.config.typed_values import key_among, readable_key
 from rltrack.config.variables import (
     Secrets,
     fill,
@@ -81,9 +82,11 @@ def from_file(path: Path) -> list[Setting]:
         raise InputError(f"{path} should hold keys and values, such as `agent: dqn`.")
 
     def origin(keys: KeyPath) -> str:
-        return f"{path}, line {document.lines[keys]}" if keys in document.lines else str(path)
+        line = document.lines.get(tuple(map(readable_key, keys)))
+        return f"{path}, line {line}" if line else str(path)
 
-    settings = list(_flatten((), document.data, origin, "file", path.parent, read_secrets(path)))
+    data = as_text(document.data)
+    settings = list(_flatten((), data, origin, "file", path.parent, read_secrets(path)))
     seen: dict[KeyPath, Setting] = {}
     for setting in settings:
         if seen.setdefault(setting.path, setting) is not setting:
@@ -122,12 +125,14 @@ def merge(settings: Iterable[Setting], *, as_written: bool = False) -> dict[str,
     tree: dict[str, Any] = {}
     for setting in settings:
         branch = tree
-        for key in setting.path[:-1]:
+        for part in setting.path[:-1]:
+            key = key_among(branch, part)
             if not isinstance(branch.get(key), dict):
                 branch[key] = {}
             branch = branch[key]
-        if setting.written != {} or not isinstance(branch.get(setting.path[-1]), dict):
-            branch[setting.path[-1]] = {} if setting.written == {} else setting
+        last = key_among(branch, setting.path[-1])
+        if setting.written != {} or not isinstance(branch.get(last), dict):
+            branch[last] = {} if setting.written == {} else setting
 
     def read(node: Setting | dict[str, Any]) -> Any:
         if isinstance(node, dict):
@@ -149,7 +154,8 @@ def callback_key(name: str) -> str:
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for key, value in tree.items():
+    for stored, value in tree.items():
+        key = readable_key(stored)
         if f"{prefix}{key}" == "callbacks" and value and isinstance(value, list):
             value = {callback_key(callback["name"]): callback for callback in value}
         is_branch = isinstance(value, dict) and value
@@ -204,6 +210,8 @@ def _by_callback(listing: Setting) -> Iterator[Setting]:
 
 def _normalize(keys: KeyPath) -> KeyPath:
     """Split dotted keys and fold their case, except in the env's own arguments and info."""
+    if len(keys) > 1 and is_argument(".".join(keys[:-1])):  # a key in the user's data, as "BRK.B"
+        return (*_normalize(keys[:-1]), keys[-1])
     parts = [part.strip() for part in ".".join(keys).split(".")]
     folded = [part.lower() for part in parts]
     if tuple(folded[:2]) == SPACE and len(parts) > 2:

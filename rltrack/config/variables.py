@@ -103,7 +103,7 @@ def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
     if not (whole := REFERENCE.fullmatch(text)):
         return REFERENCE.sub(lambda reference: str(value_of(reference)), text)
     value = value_of(whole)
-    has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"))
+    has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"), ("eval", "env_kwargs"))
     if has_no_type and whole[2].lower() == "env" and not is_secret_variable(whole[3], path):
         return read_json_or_text(value)
     return value

@@ -18,6 +18,7 @@ from rltrack.config.env_imports import (
     prepare_for_envs,
 )
 from rltrack.config.env_names import find_spec, is_unity, short_name
+from rltrack.config.python_objects import as_objects
 from rltrack.config.schema import EnvConfig, Wrapper
 from rltrack.envs import atari, exclusive
 from rltrack.envs.adapters.gymnasium import GymnasiumAdapter
@@ -28,6 +29,7 @@ from rltrack.envs.arguments import fit_arguments, takes_argument
 from rltrack.envs.failures import EnvError, explain_failure
 from rltrack.envs.unity.world import UnityAdapter
 from rltrack.envs.world import World
+from rltrack.envs.wrappers import copy_observations, is_env, replace_registered_limit
 from rltrack.errors import InputError, as_cause, suggest
 from rltrack.plugin.references import is_reference, load_reference
 
@@ -95,12 +97,15 @@ def _remake_for(env: Any, config: EnvConfig, render: bool) -> Remake:
 
 
 def _make_wrapped(config: EnvConfig, render: bool) -> Any:
-    env = _make_for_rendering(config) if render else _make_env(config, config.kwargs)
+    env = bare = _make_for_rendering(config) if render else _make_env(config, config.kwargs)
     _check_kind(env, short_name(config.id))
     for wrapper in config.wrappers:
         wrap = _wrapper_class(wrapper, is_vector=isinstance(env, VectorEnv))
         env = wrap(env, **fit_arguments(wrap, wrapper.model_extra or {}))
         _check_kind(env, f"The wrapper {short_name(wrapper.name)}")
+    if "max_episode_steps" not in config.kwargs:
+        replace_registered_limit(env, bare)
+    copy_observations(env)
     return env
 
 
@@ -124,6 +129,7 @@ def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         factory = load_reference(config.id)
         return factory(**fit_arguments(factory, kwargs))
     if atari.is_game(spec):
+        kwargs = as_objects(kwargs)
         return atari.make_game(spec, kwargs, config.atari_preprocessing, bool(config.atari_fire))
     if maker := spec.entry_point:
         kwargs = fit_arguments(load_env_creator(maker) if isinstance(maker, str) else maker, kwargs)
@@ -132,10 +138,9 @@ def _make_env(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
 
 
 def _check_kind(env: Any, maker: str) -> None:
-    pettingzoo = sys.modules.get("pettingzoo")  # which any of its envs has imported
-    is_parallel = pettingzoo and isinstance(env, pettingzoo.ParallelEnv)
-    if is_parallel or isinstance(env, gymnasium.Env | VectorEnv):
+    if is_env(env):
         return
+    pettingzoo = sys.modules.get("pettingzoo")
     if pettingzoo and isinstance(env, pettingzoo.AECEnv):
         raise InputError(
             f"{maker} made a PettingZoo env whose agents take turns. Only the Parallel API is "

@@ -16,6 +16,7 @@ from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, dotted, from_values, latest, merge
 from rltrack.config.shipment import pack
 from rltrack.config.tune_schema import Together
+from rltrack.config.typed_values import readable
 from rltrack.config.validation import validate
 from rltrack.engines.devices import gpus_for
 from rltrack.errors import InputError
@@ -131,7 +132,7 @@ def _options(settings: Sequence[Setting]) -> set[tuple[str, ...]]:
 
 
 def _cell(config: RunConfig, keys: Sequence[str]) -> Cell:
-    params = dotted(config.as_params())  # which holds no secret
+    params = dotted(readable(config.as_params()))  # which holds no secret
     varied = {
         key: params[key]
         for given in keys

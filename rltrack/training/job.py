@@ -9,6 +9,7 @@ from rltrack.config.concealing import References
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted
+from rltrack.config.typed_values import readable
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.plugin.holders import Holders
@@ -160,4 +161,5 @@ def experiment_of(config: RunConfig) -> str:
 
 
 def params_of(data: dict[str, Any]) -> dict[str, Any]:
-    return dotted(data | {"loggers": ", ".join(logger["name"] for logger in data["loggers"])})
+    loggers = ", ".join(logger["name"] for logger in data["loggers"])
+    return dotted(readable(data) | {"loggers": loggers})

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rltrack.config.env_names import short_name
+from rltrack.config.python_objects import as_objects
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.unity.behavior import Behavior
 from rltrack.errors import InputError, RunFailedError, suggest
@@ -39,7 +40,7 @@ class Build:
     def __init__(self, config: EnvConfig) -> None:
         self.title = f"The Unity build {short_name(config.id)}"
         self._target = config.id.removeprefix(UNITY)
-        self._options = _options(config.kwargs)
+        self._options = _options(as_objects(config.kwargs))
         if config.wrappers:
             raise InputError("env.wrappers cannot be put around a Unity build.")
         if config.exclusive:
