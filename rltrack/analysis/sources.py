@@ -144,7 +144,29 @@ def _health_notes(name: str, seeds: Sequence[StoredRun]) -> list[str]:
 
 
 def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
-    if text and not home.has(text) and _exists(Path(text).expanduser()):
+    """A label and a source may both contain `=`, so the source is the longest end that is one."""
+    starts = [0, *(index + 1 for index, char in enumerate(text) if index and char == "=")]
+    refusals = []
+    for start in starts:
+        try:
+            sources = _find_unlabelled(text[start:], home, notes)
+        except InputError as error:
+            refusals.append(error)
+            continue
+        if sources is not None:
+            label: dict[str, Any] = (
+                {"label": cell(text[: start - 1]), "is_labelled": True} if start else {}
+            )
+            return [replace(source, **label) for source in sources]
+    if refusals:
+        raise refusals[-1]
+    raise not_found("run, study or monitor file", text[starts[-1] :] or text, home)
+
+
+def _find_unlabelled(text: str, home: Home, notes: list[str]) -> list[Source] | None:
+    if not text:
+        return None
+    if not home.has(text) and _exists(Path(text).expanduser()):
         return _from_monitors(Path(text).expanduser(), notes)
     if matches := _matches(text, home):
         return [
@@ -152,12 +174,8 @@ def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
             for run in matches
             for source in _from_run(run, notes)
         ]
-    if run := find_run(text, home):
-        return _from_run(run, notes)
-    label, _, rest = text.partition("=")
-    if not (label and rest):
-        raise not_found("run, study or monitor file", text, home)
-    return [replace(one, label=cell(label), is_labelled=True) for one in _find(rest, home, notes)]
+    run = find_run(text, home)
+    return _from_run(run, notes) if run else None
 
 
 def _from_run(run: StoredRun, notes: list[str]) -> list[Source]:
