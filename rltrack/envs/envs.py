@@ -16,6 +16,7 @@ from rltrack.envs.playthrough import Playthrough
 from rltrack.envs.world import World
 from rltrack.plugin.episode import Episode
 from rltrack.plugin.task import Arrays
+from rltrack.seeding import global_generators, kept, nth_seed
 
 
 class Envs:
@@ -27,10 +28,16 @@ class Envs:
     """
 
     def __init__(
-        self, config: EnvConfig, rng: np.random.Generator, *, expects_calls: bool = False
+        self,
+        config: EnvConfig,
+        rng: np.random.Generator,
+        *,
+        seed: int = 0,
+        expects_calls: bool = False,
     ) -> None:
+        """`rng` seeds the episodes, and `seed` what a constructor draws from global generators."""
         self.replayed_exactly = True
-        self._config = config
+        self._config, self._seed = config, seed
         self._resets_at_once = not (expects_calls or config.exclusive)
         self._rngs = rng.spawn(config.n_envs)
         self._playthroughs = [Playthrough() for _ in self._rngs]
@@ -99,10 +106,10 @@ class Envs:
             transitions["next_action_mask"] = columns["next_action_mask"].copy()
         if sum(map(len, moved)) == len(self._streams):
             return transitions, episodes
-        kept = [
+        moving = [
             rows.start + one for rows, own in zip(self._rows, moved, strict=True) for one in own
         ]
-        return {name: column[kept] for name, column in transitions.items() if kept}, episodes
+        return {name: column[moving] for name, column in transitions.items() if moving}, episodes
 
     def call(self, method: str, *args: Any) -> list[Any]:
         """Call a method of each copy, or of a wrapper around it. A resume repeats the call."""
@@ -117,7 +124,7 @@ class Envs:
         """Of the first copy. If that is in a subprocess, one more copy is made here to answer."""
         first = self._adapters[0]
         if isinstance(first, SubprocessAdapter):
-            first = self._local_copy = self._local_copy or make_world(self._config)
+            first = self._local_copy = self._local_copy or self._make(0)
         return first.query(name)
 
     def state_dict(self) -> dict[str, Any]:
@@ -150,7 +157,7 @@ class Envs:
         self._adapters: list[World | SubprocessAdapter] = []
         for copy in range(config.n_envs):
             self._adapters.append(
-                self._subprocesses[copy] if config.subprocesses else make_world(config)
+                self._subprocesses[copy] if config.subprocesses else self._make(copy)
             )
             if self._resets_at_once:
                 self._begin_episode(copy)
@@ -163,6 +170,11 @@ class Envs:
         for adapter, rows in zip(self._adapters, self._rows, strict=True):
             adapter.columns = {name: column[rows] for name, column in self._columns.items()}
         self._obs = None
+
+    def _make(self, copy: int) -> World:
+        """A constructor that seeds the global generators would give all runs the same draws."""
+        with kept(global_generators(), seed=nth_seed(self._seed, copy)):
+            return make_world(self._config)
 
     def _wait(self) -> None:
         for subprocess in self._subprocesses:

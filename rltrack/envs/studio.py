@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.config.shipment import Shipment, pack
-from rltrack.envs.factory import make_world
+from rltrack.envs.carryover import isolated_world
 from rltrack.envs.world import World
 from rltrack.errors import CannotRenderError, InputError
 from rltrack.plugin.task import Arrays
@@ -36,15 +36,15 @@ class Studio:
                 self._close()
 
     @contextmanager
-    def world(self, config: EnvConfig) -> Iterator["World | FilmedWorld"]:
+    def world(self, config: EnvConfig, seed: int) -> Iterator["World | FilmedWorld"]:
         """The env, made for rendering. A Unity build and an exclusive env stay where they are."""
         with self.kept_open(), ExitStack() as stack:
             stays = is_unity(config.id) or config.exclusive
-            remote = None if stays else stack.enter_context(self._remote(config))
-            yield remote or stack.enter_context(closing(make_world(config, render=True)))
+            remote = None if stays else stack.enter_context(self._remote(config, seed))
+            yield remote or stack.enter_context(isolated_world(config, seed, render=True))
 
     @contextmanager
-    def _remote(self, config: EnvConfig) -> Iterator["FilmedWorld | None"]:
+    def _remote(self, config: EnvConfig, seed: int) -> Iterator["FilmedWorld | None"]:
         """None for an env that only this process can make, as one whose script holds a socket."""
         try:
             shipment = pack(config)
@@ -56,7 +56,7 @@ class Studio:
                 title = f"The filming of {short_name(config.id)}"
                 self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
                 self._child.receive()
-            fps = self._child.call("make", config, shipment)
+            fps = self._child.call("make", config, shipment, seed)
             yield None if fps is None else FilmedWorld(self._child, fps)
             self._child.call("close")
         except CannotRenderError:
@@ -107,12 +107,12 @@ class Served:
     def __init__(self) -> None:
         self._cleanup = ExitStack()
 
-    def make(self, config: EnvConfig, shipment: Shipment) -> float | None:
+    def make(self, config: EnvConfig, shipment: Shipment, seed: int) -> float | None:
         """The env's frame rate, or None if it cannot be made here."""
         self.close()
         try:
             shipment.unpack()
-            self._world = self._cleanup.enter_context(closing(make_world(config, render=True)))
+            self._world = self._cleanup.enter_context(isolated_world(config, seed, render=True))
         except Exception:
             return None
         return self._world.fps

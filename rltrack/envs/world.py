@@ -30,6 +30,8 @@ class World(ABC):
     """The env ends every episode by itself within so many steps."""
     threshold: float | None = None
     fps: float = 30
+    generators: Sequence[Any] = ()
+    """Shared ones, which each reset seeds. Training's envs have none."""
     ended: list[Episode] | None = None
     """Of a vector env, whose streams play episodes of their own: those that the last step ended."""
 
@@ -58,6 +60,11 @@ class World(ABC):
     @property
     def obs(self) -> np.ndarray:
         return self.columns["obs"]
+
+    @property
+    def layers(self) -> list[Any]:
+        """The wrappers from the outermost in and then the env, if they are in this process."""
+        return []
 
     @property
     def has_masks(self) -> bool:

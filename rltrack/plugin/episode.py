@@ -7,10 +7,13 @@ from typing import Any
 SUCCESS = "is_success"
 """The key of `info` that the success rate is taken from."""
 
+CUT = "cut_episodes"
+"""The metric of how many episodes an evaluation or a test stopped before the env ended them."""
+
 _OWN_METRICS = {
     *("episode_return", "episode_length", "rolling_return", "rolling_success"),
     *("lowest_return", "highest_return", "return_mean", "return_std"),
-    *("final_return", "best_return"),
+    *("final_return", "best_return", CUT, f"best_{CUT}"),
 }
 
 

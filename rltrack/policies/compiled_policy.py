@@ -25,9 +25,10 @@ class CompiledPolicy(Policy):
 
     def _act(self, inputs: Arrays) -> Arrays:
         self._padded = self._padded or {name: one.copy() for name, one in inputs.items()}
-        if inputs.keys() != self._padded.keys():  # an env may give its first mask late
-            return super()._act(inputs)
         count = len(inputs["obs"])
+        # An env may give its first mask late.
+        if inputs.keys() != self._padded.keys() or count > len(self._padded["obs"]):
+            return super()._act(inputs)
         for name, rows in inputs.items():
             self._padded[name][:count] = rows
         [outputs] = self.engine.call("act", [self._padded])

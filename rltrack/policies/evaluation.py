@@ -13,7 +13,7 @@ from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, draw_panels, png_of
 from rltrack.media.inline import Media
 from rltrack.media.text import cell, count, param
-from rltrack.plugin.episode import SUCCESS
+from rltrack.plugin.episode import CUT, SUCCESS
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +38,8 @@ class Evaluation:
             metric_curve("Mean so far", [returns], window=len(returns), band="none"),
         ]
         title = f"{self.data['name']}: {self.data['checkpoint']} checkpoint"
+        if self.data[CUT]:
+            title += f", {count(self.data[CUT], 'episode')} cut"
         return draw_panels([Panel(title, curves, "Episode", threshold=self.data["threshold"])])
 
     def __repr__(self) -> str:
@@ -45,6 +47,7 @@ class Evaluation:
         interval = " to ".join(map(cell, data["interval"] or ()))
         rate = data["metrics"].get(SUCCESS)
         success = "" if rate is None else f", success rate {rate:.0%}"
+        cut = f"; {count(data[CUT], 'episode')} cut before the end" if data[CUT] else ""
         changes = [f"{k}={param(v)}" for k, v in dotted(data.get("env_kwargs", {})).items()]
         subject = f"{data['name']} with {', '.join(changes)}" if changes else data["name"]
         if data["seed"] is None:
@@ -54,7 +57,7 @@ class Evaluation:
         return (
             f"{subject}, {whose}: mean return {cell(self.mean)} over "
             f"{count(data['episodes'], 'episode')}{interval and f' (95% interval {interval})'}"
-            f"{success}"
+            f"{success}{cut}"
         )
 
     def _repr_html_(self) -> str:

@@ -3,7 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -13,16 +14,17 @@ import numpy as np
 
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
-from rltrack.envs.adapters.vector import VectorAdapter
+from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
+from rltrack.envs.carryover import SharedState, fingerprint, isolated
 from rltrack.envs.info import mean_metrics
-from rltrack.envs.lending import Lend, lend_new
+from rltrack.envs.lending import Lender
 from rltrack.envs.studio import STUDIO, FilmedWorld
 from rltrack.envs.world import World
 from rltrack.media.video import write_video
 from rltrack.plugin.episode import Episode, named_for_logging
 from rltrack.policies.player import Actor, NotFiniteError, Player
 from rltrack.policies.policy import Policy
-from rltrack.seeding import Purpose, generator
+from rltrack.seeding import Purpose, generator, kept, position_of
 
 _MOST_WORLDS_AT_ONCE = 25
 
@@ -32,32 +34,37 @@ class Played(NamedTuple):
     score: float
     ticks: int
     metrics: Mapping[str, float]
+    is_cut: bool
+    """Whether it was stopped before the env ended it."""
 
 
 def play(
-    policy: Actor, config: RunConfig, seeds: Sequence[int], lend: Lend = lend_new
+    policy: Actor,
+    config: RunConfig,
+    seeds: Sequence[int],
+    *,
+    run_seed: int = 0,
+    longest: int = 0,
+    lender: Lender | None = None,
 ) -> list[Played]:
-    """An episode for each seed, side by side so that the policy sees batches.
+    """An episode for each seed, as one new env gives them in a row.
 
-    By default each is in a new env, because a reused one may remember its past. An exclusive env
-    and a vector env are made once.
+    They are played side by side, so that the policy sees batches, where that gives the same.
+    `longest` is the length of the longest episode that has ended in training.
     """
     if seeds and isinstance(policy, Policy) and policy.agent.is_baseline:
         # Or `random` would take the same actions in the test of every seed.
         policy.agent.random.generator = generator(seeds[0], Purpose.AGENT)
-    env, played = config.eval_env, list[Played]()
-    at_once = 1 if is_unity(env.id) else _MOST_WORLDS_AT_ONCE  # a build is a whole game
-    while rest := seeds[len(played) :]:
-        with ExitStack() as stack:
-            first = stack.enter_context(lend(env))
-            if isinstance(first, VectorAdapter):
-                return _play_vector(policy, first, seeds, config.eval.max_steps)
-            if env.exclusive:
-                return [_play_together(policy, {n: first}, config.eval.max_steps)[0] for n in seeds]
-            others = [stack.enter_context(lend(env)) for _ in rest[1:at_once]]
-            worlds = dict(zip(rest, [first, *others], strict=False))
-            played += _play_together(policy, worlds, config.eval.max_steps)
+    lender = lender or Lender(config.eval_env)
+    with isolated(lender.config, run_seed) as shared:
+        played = _Episodes(policy, lender, shared, config.eval.max_steps, longest).play(seeds)
+    if not np.isfinite([episode.score for episode in played]).all():
+        raise NotFiniteError("a return in evaluation is not finite")
     return played
+
+
+def count_cut(played: Iterable[Played]) -> int:
+    return sum(episode.is_cut for episode in played)
 
 
 def info_metrics(played: Sequence[Played], prefix: str = "") -> dict[str, float]:
@@ -65,9 +72,11 @@ def info_metrics(played: Sequence[Played], prefix: str = "") -> dict[str, float]
     return named_for_logging(mean_metrics(episode.metrics for episode in played), prefix)
 
 
-def film(policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path) -> None:
-    """Play the episodes again into one video, skipping frames evenly if they are long."""
-    with STUDIO.world(config.eval_env) as world:
+def film(
+    policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path, run_seed: int
+) -> None:
+    """Play the first episodes again into one video, skipping frames evenly if they are long."""
+    with STUDIO.world(config.eval_env, run_seed) as world:
         film_in(world, policy, config, episodes, path)
 
 
@@ -111,45 +120,158 @@ def _warn_of_blank_videos() -> None:
     )
 
 
-def _play_vector(
-    policy: Actor, world: VectorAdapter, seeds: Sequence[int], max_steps: int
-) -> list[Played]:
-    """Only each copy's first episode after a reset counts, or short ones would be favored."""
-    played = []
-    for start in range(0, len(seeds), world.n_streams):
-        group, firsts = seeds[start : start + world.n_streams], dict[int, Episode]()
-        world.reset(group[0])
-        player = Player(policy)
-        for _ in range(max_steps):
-            player.step([world])
-            firsts = {one.env: one for one in world.ended if one.env < len(group)} | firsts
-            if len(firsts) == len(group):
+@dataclass
+class _Episodes:
+    policy: Actor
+    lender: Lender
+    shared: SharedState
+    max_steps: int
+    longest: int
+
+    def play(self, seeds: Sequence[int]) -> list[Played]:
+        env, shared = self.lender.config, self.shared
+        if is_unity(env.id):  # a build is a whole game, and takes a seed only as it starts
+            return [episode for seed in seeds for episode in self._in_a_row([seed])]
+        remembers = shared.may_change or self.lender.forgets is False
+        if len(seeds) > 1 and not (env.exclusive or remembers):
+            with self._policy_kept():
+                if played := self._side_by_side(seeds):
+                    return played
+            self.lender.forgets = False
+        known = None
+        while known != shared.changing:  # again, if it began from where training had left a value
+            known = shared.changing
+            shared.rewind()
+            with self._policy_kept():
+                played = self._in_a_row(seeds)
+        return played
+
+    def _in_a_row(self, seeds: Sequence[int]) -> list[Played]:
+        with ExitStack() as stack:
+            world = self.shared.open(stack, self.lender.lend())
+            stack.enter_context(self.shared.watching())
+            if isinstance(world, VectorAdapter):
+                return self._vector_in_a_row(world, seeds)
+            played = []
+            for seed in seeds:
+                world.reset(seed)
+                played += self._finish({seed: world})
+            return played
+
+    def _side_by_side(self, seeds: Sequence[int]) -> list[Played] | None:
+        """None if an episode may leave a trace, which the next would then have missed."""
+        played = list[Played]()
+        while rest := seeds[len(played) :]:
+            with ExitStack() as stack:
+                first = self.shared.open(stack, self.lender.lend())
+                if isinstance(first, VectorAdapter):
+                    with self.shared.watching():
+                        of_vector = self._vector_side_by_side(first, seeds)
+                    return None if self.shared.may_change else of_vector
+                worlds = {rest[0]: first}
+                new = b"" if self.lender.forgets else fingerprint(first)
+                for seed in rest[1:_MOST_WORLDS_AT_ONCE] if new is not None else ():
+                    worlds[seed] = self.shared.open(stack, self.lender.lend())
+                    if new and fingerprint(worlds[seed]) != new:
+                        return None
+                if new is None or not (batch := self._without_a_trace(worlds)):
+                    return None
+                played += batch
+        return played
+
+    def _without_a_trace(self, worlds: dict[int, World]) -> list[Played] | None:
+        """An env has forgotten its episode if the same reset brings it to the same state again."""
+        shared = self.shared
+        with shared.watching():
+            for seed, world in worlds.items():
+                world.reset(seed)
+            if self.lender.forgets:
+                return self._finish(worlds)
+            starts = {seed: fingerprint(world) for seed, world in worlds.items()}
+            if None in starts.values():
+                return None
+            position = position_of(shared.generators)
+            played = self._finish(worlds)
+            if position_of(shared.generators) != position:  # they have taken each other's draws
+                return None
+            for seed, world in worlds.items():
+                world.reset(seed)
+                if fingerprint(world) != starts[seed]:
+                    return None
+        return None if shared.may_change else played
+
+    def _finish(self, worlds: dict[int, World]) -> list[Played]:
+        """The episodes that they have begun, by seed."""
+        returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in worlds}
+        limit, played = self._limit(next(iter(worlds.values()))), {}
+        playing, player = dict(worlds), Player(self.policy)
+        for tick in count(1):
+            moved = player.step(list(playing.values()))
+            for (seed, world), streams in zip(list(playing.items()), moved, strict=True):
+                own = returns[seed]
+                for stream in streams:
+                    own[stream] += world.columns["reward"].item(stream)
+                if world.is_over or tick >= limit:
+                    score = sum(own.values()) / max(len(own), 1)
+                    played[seed] = Played(seed, score, tick, world.metrics, not world.is_over)
+                    del playing[seed]
+            if not playing:
                 break
-        for stream, seed in enumerate(group):
-            episode = firsts.get(stream) or world.end_episode(stream, {})
-            played.append(Played(seed, episode.score, episode.length, episode.metrics))
-    if not np.isfinite([episode.score for episode in played]).all():
-        raise NotFiniteError("a return in evaluation is not finite")
-    return played
+        return [played[seed] for seed in worlds]
+
+    def _vector_side_by_side(
+        self, world: VectorAdapter, seeds: Sequence[int]
+    ) -> list[Played] | None:
+        """Its copies may be out of sight, so the first episodes are played twice to check."""
+        groups = [seeds[n : n + world.n_streams] for n in range(0, len(seeds), world.n_streams)]
+        forgets = self.lender.forgets or is_envpool(world.layers[0])
+        with self._policy_kept():
+            trial = None if forgets else self._first_episodes(world, groups[0])
+        played = self._first_episodes(world, groups[0])
+        if trial and [one[:3] for one in trial] != [one[:3] for one in played]:
+            return None
+        return played + [one for group in groups[1:] for one in self._first_episodes(world, group)]
+
+    def _first_episodes(self, world: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
+        """Only each copy's first episode after a reset counts, or short ones would be favored."""
+        world.reset(seeds[0])
+        player, firsts = Player(self.policy), dict[int, Episode]()
+        for _ in range(self._limit(world)):
+            player.step([world])
+            firsts = {one.env: one for one in world.ended if one.env < len(seeds)} | firsts
+            if len(firsts) == len(seeds):
+                break
+        return [_of_stream(world, n, seed, firsts.get(n)) for n, seed in enumerate(seeds)]
+
+    def _vector_in_a_row(self, world: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
+        """Every copy plays them all, and the copies take turns to have theirs counted."""
+        played, limit = list[Played](), self._limit(world)
+        while rest := seeds[len(played) :]:
+            world.reset(rest[0])
+            player, ended = Player(self.policy), defaultdict[int, list[Episode]](list)
+            for turn, seed in enumerate(rest):
+                stream = len(played) % world.n_streams
+                while len(ended[stream]) <= turn and world.lengths[stream] < limit:
+                    player.step([world])
+                    for episode in world.ended:
+                        ended[episode.env].append(episode)
+                played.append(_of_stream(world, stream, seed, *ended[stream][turn : turn + 1]))
+                if played[-1].is_cut:
+                    break
+        return played
+
+    def _limit(self, world: World) -> int:
+        """A better policy may last longer than any in training has, so there is room to spare."""
+        limit = world.time_limit or self.max_steps
+        return limit if self.longest <= limit else 2 * self.longest
+
+    def _policy_kept(self) -> AbstractContextManager[None]:
+        """So that a policy that draws acts the same when its episodes are played again."""
+        return kept([self.policy.agent.random.generator] if isinstance(self.policy, Policy) else [])
 
 
-def _play_together(policy: Actor, worlds: dict[int, World], max_steps: int) -> list[Played]:
-    returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in worlds}
-    lengths = {}
-    for seed, world in worlds.items():
-        world.reset(seed)
-    playing, player = dict(worlds), Player(policy)
-    for tick in count(1):
-        moved = player.step(list(playing.values()))
-        for (seed, world), streams in zip(list(playing.items()), moved, strict=True):
-            for stream in streams:
-                returns[seed][stream] += world.columns["reward"].item(stream)
-            if world.is_over or tick >= (world.time_limit or max_steps):
-                lengths[seed] = tick
-                del playing[seed]
-        if not playing:
-            break
-    scores = {seed: sum(own.values()) / max(len(own), 1) for seed, own in returns.items()}
-    if not np.isfinite(list(scores.values())).all():
-        raise NotFiniteError("a return in evaluation is not finite")
-    return [Played(seed, scores[seed], lengths[seed], worlds[seed].metrics) for seed in worlds]
+def _of_stream(
+    world: VectorAdapter, stream: int, seed: int, ended: Episode | None = None
+) -> Played:
+    episode = ended or world.end_episode(stream, {})
+    return Played(seed, episode.score, episode.length, episode.metrics, not ended)

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -19,7 +19,7 @@ from rltrack.config.secrets_file import read_secrets
 from rltrack.config.settings import Setting, from_assignment, from_values
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.yaml_io import read_yaml
-from rltrack.envs.factory import make_world
+from rltrack.envs.carryover import isolated_world
 from rltrack.envs.info import mean_metrics
 from rltrack.envs.studio import STUDIO
 from rltrack.envs.watchdog import watched
@@ -27,10 +27,11 @@ from rltrack.errors import InputError, RunFailedError
 from rltrack.media.figures import check_figure_path, save_figure
 from rltrack.media.files import drafting
 from rltrack.media.video import check_video_path
+from rltrack.plugin.episode import CUT
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.checkpoints import Checkpoint, Which, every_seed, find_checkpoint
 from rltrack.policies.evaluation import Evaluation
-from rltrack.policies.playing import Played, film, info_metrics, play
+from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.variants import VARIANTS, Variant, record_variant
@@ -38,6 +39,8 @@ from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.store.home import Home
 from rltrack.store.lookup import find_run, top_of
+from rltrack.store.monitor import read_monitor
+from rltrack.store.reader import EPISODES
 
 _warn = logging.getLogger("rltrack").warning
 
@@ -130,13 +133,14 @@ class _Scorer:
         """With `scratch`, the video goes there, and is made even if none was asked for."""
         policy, config, changed = self._load(found)
         count = int(self.episodes or config.eval.test_episodes)
+        seeds, longest = episode_seeds(found.seed, Purpose.TEST, count), _longest_episode(found)
         with watched(config.env, _warn):
-            played = play(policy, config, episode_seeds(found.seed, Purpose.TEST, count))
+            played = play(policy, config, seeds, run_seed=found.seed, longest=longest)
         video, shown = self.video, played if self.video else played[: config.video.episodes]
         if scratch:
             suffix = video.suffix if video else f".{config.video.format}"
             video = scratch / f"{found.seed}{suffix}"
-        is_filmed = video and shown and self._film(policy, config, shown, video)
+        is_filmed = video and shown and self._film(policy, config, shown, video, found.seed)
         returns = [episode.score for episode in played]
         return {
             "name": self.name,
@@ -145,6 +149,7 @@ class _Scorer:
             "checkpoint": self.which,
             "step": policy.snapshot["step"],
             "episodes": len(played),
+            CUT: count_cut(played),
             "mean": fmean(returns),
             "std": pstdev(returns),
             "interval": mean_interval(returns),
@@ -192,11 +197,11 @@ class _Scorer:
         return policy, config, changed
 
     def _film(
-        self, policy: Policy, config: RunConfig, episodes: Sequence[Played], path: Path
+        self, policy: Policy, config: RunConfig, episodes: Sequence[Played], path: Path, seed: int
     ) -> bool:
         try:
             if self.can_film:
-                film(policy, config, episodes, path)
+                film(policy, config, episodes, path, seed)
         except (RunFailedError, InputError) as error:
             if self.video and isinstance(error, InputError):
                 raise
@@ -214,6 +219,7 @@ def _over_seeds(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "seed": None,
         "step": max(one["step"] for one in each),
         "episodes": len(returns),
+        CUT: sum(one[CUT] for one in each),
         "mean": fmean(returns),
         "std": pstdev(returns),
         "interval": mean_interval([one["mean"] for one in each]),
@@ -223,9 +229,17 @@ def _over_seeds(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _longest_episode(found: Checkpoint) -> int:
+    """Of those that ended in training."""
+    with suppress(InputError):  # a policy can be scored without them
+        if path := found.run.file(EPISODES):
+            return int(max(read_monitor(path).episodes["l"], default=0))
+    return 0
+
+
 def _check_spaces(policy: Policy, config: RunConfig) -> None:
     task = policy.agent.task
-    with closing(make_world(config.eval_env)) as world:
+    with isolated_world(config.eval_env, seed=0) as world:
         actions = world.actions
         size = actions.mask_size if task.action_branches else actions.size
         now = (world.observations.shape, actions.kind, size)

@@ -32,6 +32,9 @@ class EpisodeLog:
         self.count = 0
         self.solved: dict[str, int] | None = None
         """The episode and the step at which the env was first solved."""
+        self.longest = 0
+        """The length of the longest episode, below which evaluation cuts none."""
+        self.was_evaluation_cut = False
         self._writer = writer
         self._log_metrics = log_metrics or writer.metrics
         self._stop = stop
@@ -69,6 +72,7 @@ class EpisodeLog:
         """Log an episode that ended at `step`. Its score is the mean of its streams' returns."""
         score = sum(returns) / len(returns)
         self.count += 1
+        self.longest = max(self.longest, length)
         self._window.append(score)
         extras = {name: pick(returns) for name, pick in self._extremes.items()}
         extras |= named_for_logging(info or {})
@@ -100,6 +104,8 @@ class EpisodeLog:
         return {
             "count": self.count,
             "solved": self.solved,
+            "longest": self.longest,
+            "was_evaluation_cut": self.was_evaluation_cut,
             "window": list(self._window),
             "successes": list(self._successes),
             "next_point": self._next_point,
@@ -109,6 +115,8 @@ class EpisodeLog:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count, self.solved = state["count"], state["solved"]
+        self.longest = state.get("longest", 0)
+        self.was_evaluation_cut = state.get("was_evaluation_cut", False)
         self._window.extend(state["window"])
         self._successes.extend(state.get("successes", ()))  # 0.1.0 kept none
         self._next_point, self._kept_bytes = state["next_point"], state["bytes"]

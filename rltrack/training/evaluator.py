@@ -1,6 +1,5 @@
 """What a job keeps from one evaluation to the next: its envs, and its compiled policy."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,6 +8,8 @@ from rltrack.envs.lending import Lender
 from rltrack.policies.compiled_policy import CompiledPolicy
 from rltrack.policies.playing import Played, play
 from rltrack.policies.policy import Policy
+from rltrack.seeding import Purpose, episode_seeds, global_generators, kept
+from rltrack.training.member import Member
 from rltrack.training.plan import Plan
 
 
@@ -17,11 +18,20 @@ class Evaluator:
 
     def __init__(self, plan: Plan, engine: Engine, cleanup: ExitStack) -> None:
         self._plan, self._engine = plan, engine
-        self._lender = Lender(plan.config.eval.reuse_envs, cleanup)
+        self._lender = Lender(plan.config.eval_env, plan.config.eval.reuse_envs, cleanup)
         self._policy: CompiledPolicy | None = None
 
-    def play(self, snapshot: dict[str, Any], seeds: Sequence[int]) -> list[Played]:
-        played = play(self._policy_of(snapshot), self._plan.config, seeds, self._lender.lend)
+    def play(self, member: Member, snapshot: dict[str, Any]) -> list[Played]:
+        config = self._plan.config
+        with kept(global_generators()):  # an agent's constructor may draw from them
+            played = play(
+                self._policy_of(snapshot),
+                config,
+                episode_seeds(member.seed, Purpose.EVALUATION, config.eval.episodes),
+                run_seed=member.seed,
+                longest=member.episode_log.longest,
+                lender=self._lender,
+            )
         if self._policy:  # the trainer takes compiling out of the run's times
             self._engine.setup_seconds += self._policy.engine.setup_seconds
             self._policy.engine.setup_seconds = 0

@@ -4,7 +4,6 @@ import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +12,7 @@ from uuid import uuid4
 import torch
 
 from rltrack.config.shipment import Shipment, pack
-from rltrack.envs.factory import make_world
+from rltrack.envs.carryover import isolated_world
 from rltrack.errors import CannotRenderError, RunFailedError
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.playing import film_in, play
@@ -37,11 +36,11 @@ class Filmer:
         self._child: Child | None = None
         self._lock, self._is_closed = threading.Lock(), False
 
-    def order(self, snapshot: dict[str, Any], seed: int) -> Future[Path]:
+    def order(self, snapshot: dict[str, Any], seed: int, longest: int) -> Future[Path]:
         """A temporary file with the first episodes of that seed's evaluation."""
         path = Path(self._folder.name, f"{uuid4().hex}.pt")
         save_snapshot(snapshot, path)  # orders may pile up, and should not do so in memory
-        return self._thread.submit(self._film, path, seed)
+        return self._thread.submit(self._film, path, seed, longest)
 
     def close(self) -> None:
         """Drops what is not done."""
@@ -53,10 +52,10 @@ class Filmer:
         self._end_process()
         self._folder.cleanup()
 
-    def _film(self, snapshot: Path, seed: int) -> Path:
+    def _film(self, snapshot: Path, seed: int, longest: int) -> Path:
         start, video = time.monotonic(), snapshot.with_suffix(self._suffix)
         try:
-            if reason := self._process().call("film", snapshot, seed, video):
+            if reason := self._process().call("film", snapshot, seed, longest, video):
                 raise CannotRenderError(reason)
         finally:
             snapshot.unlink()
@@ -92,15 +91,15 @@ class Served:
         shipment.unpack()
         self._job = Job.model_validate(job)
 
-    def film(self, snapshot: Path, seed: int, video: Path) -> str | None:
+    def film(self, snapshot: Path, seed: int, longest: int, video: Path) -> str | None:
         """Returns the reason if the env cannot render."""
         config = self._job.config
         with names_as_held(self._job.plugins):
             policy = Policy(read_snapshot(snapshot), component=config.agent)
         seeds = episode_seeds(seed, Purpose.EVALUATION, config.video.episodes)
-        episodes = play(policy, config, seeds)
+        episodes = play(policy, config, seeds, run_seed=seed, longest=longest)
         try:
-            with closing(make_world(config.eval_env, render=True)) as world:
+            with isolated_world(config.eval_env, seed, render=True) as world:
                 film_in(world, policy, config, episodes, video)
         except CannotRenderError as error:
             return error.reason

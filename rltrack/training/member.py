@@ -55,7 +55,10 @@ class Member(Run):
         self.noise = plan.noise(plan.noise_options, plan.task, generator(seed, Purpose.NOISE))
         self.normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
         self.envs = Envs(
-            plan.config.env, generator(seed, Purpose.ENVS), expects_calls=bool(self.callbacks)
+            plan.config.env,
+            generator(seed, Purpose.ENVS),
+            seed=seed,
+            expects_calls=bool(self.callbacks),
         )
         if plan.buffer.env_methods:
             self.buffer.env = EnvAccess(self.envs.query, self.normalizer.shape_rewards)

@@ -14,6 +14,7 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import checksums
 from rltrack.engines.devices import choose_device, process_set_up
+from rltrack.envs.carryover import note_first_check
 from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.envs.space_data import space_to_data
 from rltrack.envs.watchdog import watched
@@ -56,6 +57,7 @@ class Plan:
         with watched(config.env, _log.warning), closing(make_world(config.env)) as world:
             with blaming_the_env(config.env, "failed as it began"):
                 world.check()
+            note_first_check(world)
             self.is_vector = world.ended is not None
             self.n_agents = 1 if self.is_vector else world.n_streams
             self.task = task_of(world, config, self.agent, self.noise)

@@ -1,12 +1,7 @@
 """Noticing, before training, that an env cannot exist twice."""
 
 import logging
-import random
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-
-import numpy as np
-import torch
+from contextlib import closing
 
 from rltrack.config.env_names import find_spec, is_unity
 from rltrack.config.schema import EnvConfig
@@ -14,6 +9,7 @@ from rltrack.envs.factory import blaming_the_env, make_world
 from rltrack.envs.failures import EnvError
 from rltrack.envs.world import World
 from rltrack.errors import InputError
+from rltrack.seeding import global_generators, kept
 from rltrack.training.plan import Plan
 
 _KNOWN_TO_BE_APART = ("gymnasium.", "ale_py.")
@@ -63,17 +59,8 @@ def _opening(world: World, meddler: World | None = None) -> list[bytes]:
     """What the first step of an episode gives."""
     world.reset(seed=0)
     if meddler:
-        with _global_generators_kept():  # an env that draws from them still has its own state
+        with kept(global_generators()):  # an env that draws from them still has its own state
             meddler.reset(seed=1)
             meddler.step(meddler.plain_actions())
     world.step(world.plain_actions())
     return [world.columns[name].tobytes() for name in ("next_obs", "reward", "terminated")]
-
-
-@contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        yield
-    random.setstate(python)
-    np.random.set_state(numpy)

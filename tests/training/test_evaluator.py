@@ -28,10 +28,10 @@ MASKED = "support.masked:Gates"
 )
 def test_only_an_env_that_is_known_to_forget_is_lent_again(env, reuse, is_kept):
     with ExitStack() as cleanup:
-        lender, config = Lender(reuse, cleanup), EnvConfig(**env)
-        with lender.lend(config) as first, lender.lend(config) as second:
+        lender = Lender(EnvConfig(**env), reuse, cleanup)
+        with lender.lend() as first, lender.lend() as second:
             assert first is not second
-        with lender.lend(config) as third:
+        with lender.lend() as third:
             assert (third is first) == is_kept
 
 
@@ -40,9 +40,9 @@ def test_a_kept_env_plays_as_a_new_one(env):
     member = Seed(plan_of("ppo", env, **{"env.kwargs.max_episode_steps": 30}))
     policy, config = Policy(member.snapshot()), member.plan.config
     with ExitStack() as cleanup:
-        lend = Lender("auto", cleanup).lend
-        play(policy, config, [1, 2], lend)
-        assert play(policy, config, [3, 4], lend) == play(policy, config, [3, 4])
+        lender = Lender(config.env, "auto", cleanup)
+        play(policy, config, [1, 2], lender=lender)
+        assert play(policy, config, [3, 4], lender=lender) == play(policy, config, [3, 4])
 
 
 @pytest.mark.parametrize(("agent", "env"), [("sac", "Pendulum-v1"), ("ppo", MASKED)])

@@ -17,6 +17,7 @@ from rltrack.envs.masks import KEY, METHOD
 from rltrack.envs.spaces import Observations
 from rltrack.envs.world import World
 from rltrack.errors import CannotRenderError, InputError, as_cause, describe, suggest
+from rltrack.seeding import global_generators, kept, seed_all
 
 Remake: TypeAlias = Callable[[int], Any] | None
 """Makes the env anew, for an episode with this seed."""
@@ -47,6 +48,10 @@ class PythonAdapter(World):
         self.fps = metadata.get("render_fps") or self.fps
         self.threshold = metadata.get("reward_threshold")
 
+    @property
+    def layers(self) -> list[Any]:
+        return list(self._layers())
+
     def check(self) -> None:
         self.reset(seed=0)
         self.step(self.plain_actions())
@@ -54,6 +59,7 @@ class PythonAdapter(World):
     def reset(self, seed: int) -> None:
         self._tick = 0
         self._tallies.clear()
+        seed_all(self.generators, seed)
         try:
             self._reset(seed)
         except InputError:
@@ -148,7 +154,8 @@ class PythonAdapter(World):
     def _reset_env(self, seed: int) -> tuple[Any, dict[Any, Any]]:
         if self._remake and self._is_used:
             self._env.close()
-            self._env = self._remake(seed)
+            with kept(global_generators(), seed=seed):
+                self._env = self._remake(seed)
             calls, self._calls_for_new_envs = bytes(self._calls_for_new_envs), bytearray()
             self.call(calls)
         self._is_used = True

@@ -42,7 +42,7 @@ class VectorAdapter(PythonAdapter):
             warnings.filterwarnings("ignore", "EnvPool seeds")
             obs, info = self._reset_env(seed)
         self._everyone = np.arange(self.n_streams)
-        self._returns, self._lengths = np.zeros(self.n_streams), np.zeros(self.n_streams, int)
+        self._returns, self.lengths = np.zeros(self.n_streams), np.zeros(self.n_streams, int)
         self._is_resetting = np.zeros(self.n_streams, bool)
         self.is_over, self.ended = False, []
         self._look(obs, info, self._everyone)
@@ -56,7 +56,7 @@ class VectorAdapter(PythonAdapter):
         columns["terminated"][:], columns["truncated"][:] = terminated, truncated
         has_ended = (columns["terminated"] | columns["truncated"]) & ~self._is_resetting
         self._returns[moved] += columns["reward"][moved]
-        self._lengths[moved] += 1
+        self.lengths[moved] += 1
         ended = np.flatnonzero(has_ended)
 
         has_restarted = self._mode is AutoresetMode.SAME_STEP
@@ -80,8 +80,8 @@ class VectorAdapter(PythonAdapter):
         return moved.tolist()
 
     def end_episode(self, stream: int, info: Mapping[str, Any]) -> Episode:
-        score, length = self._returns.item(stream), self._lengths.item(stream)
-        self._returns[stream] = self._lengths[stream] = 0
+        score, length = self._returns.item(stream), self.lengths.item(stream)
+        self._returns[stream] = self.lengths[stream] = 0
         tally = self._tallies.pop(stream, None)
         return Episode([score], length, stream, info, tally.metrics() if tally else {})
 

@@ -1,14 +1,14 @@
 """Scoring a member's policy as it learns, and keeping the best."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean, pstdev
 from typing import Any
 
 from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import Episode
+from rltrack.plugin.episode import CUT, Episode
 from rltrack.policies.player import NotFiniteError
-from rltrack.policies.playing import Played, info_metrics
-from rltrack.seeding import Purpose, episode_seeds
+from rltrack.policies.playing import Played, count_cut, info_metrics
 from rltrack.training.evaluator import Evaluator
 from rltrack.training.group import Group
 from rltrack.training.member import Member
@@ -33,25 +33,45 @@ class Evaluation(Observer[Member]):
             return  # until `on_episode`
         if not run.check_finite() or (run.evaluations and run.evaluations[-1][0] == run.step):
             return
-        snapshot, count = run.snapshot(), run.plan.config.eval.episodes
-        seeds = episode_seeds(run.seed, Purpose.EVALUATION, count)
-        if played := unless_diverged(run, lambda: self._evaluator.play(snapshot, seeds)):
+        snapshot = run.snapshot()
+        if played := self._play(run, snapshot):
             self._report(run, snapshot, played)
 
     on_end = on_interval  # for a run that was stopped before its first step
 
+    def _play(self, run: Member, snapshot: dict[str, Any]) -> list[Played]:
+        played = unless_diverged(run, lambda: self._evaluator.play(run, snapshot))
+        if played:
+            snapshot["evaluation"] = {
+                "return": fmean(episode.score for episode in played),
+                "cut_at": min((one.ticks for one in played if one.is_cut), default=None),
+            }
+        return played
+
+    def _score_to_beat(self, run: Member) -> float:
+        if not run.best or "evaluation" not in run.best:  # 0.2.0 did not store it
+            return max((score for _, score in run.evaluations), default=-math.inf)
+        # A score that was cut sooner than this one would be cannot be compared with it.
+        if (run.best["evaluation"]["cut_at"] or math.inf) < run.episode_log.longest:
+            self._play(run, run.best)
+        return run.best["evaluation"]["return"]
+
     def _report(self, run: Member, snapshot: dict[str, Any], played: list[Played]) -> None:
         scores = [episode.score for episode in played]
-        mean, deviation = fmean(scores), pstdev(scores)
-        if all(mean >= earlier for _, earlier in run.evaluations):
+        mean, deviation, cut = fmean(scores), pstdev(scores), count_cut(played)
+        if mean >= self._score_to_beat(run):
             run.best = snapshot
         run.evaluations.append((run.step, mean))
         metrics = {"eval/return_mean": mean, "eval/return_std": deviation}
-        from_info = info_metrics(played, "eval/")
-        metrics |= from_info
-        run.recent_metrics |= from_info
+        run.episode_log.was_evaluation_cut |= bool(cut)
+        more = info_metrics(played, "eval/")
+        if run.episode_log.was_evaluation_cut:
+            more[f"eval/{CUT}"] = cut
+        metrics |= more
+        run.recent_metrics |= more
         run.writer.metrics(run.step, metrics)
-        run.writer.note(f"Step {run.step}: evaluation {mean:.6g} ± {deviation:.3g}")
+        remark = f", with {cut} of {len(played)} episodes cut" if cut else ""
+        run.writer.note(f"Step {run.step}: evaluation {mean:.6g} ± {deviation:.3g}{remark}")
         for callback in run.callbacks:
             callback.on_evaluation(run, dict(metrics))
 

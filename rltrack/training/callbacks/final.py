@@ -1,12 +1,13 @@
 """A member's last work: saving, testing and filming its best and final policies."""
 
 import shutil
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import SUCCESS
-from rltrack.policies.playing import Played, film, info_metrics, play
+from rltrack.plugin.episode import CUT, SUCCESS
+from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.tracking.plots import optional
@@ -48,10 +49,16 @@ class FinalTest(Observer[Member]):
                 for name, policy in self.policies.items()
             }
             from_info = info_metrics(final.episodes[:count], "test/")
+            cut = {
+                CUT: count_cut(final.episodes[:count]),
+                f"best_{CUT}": count_cut(best.episodes[:count]),
+            }
+            run.episode_log.was_evaluation_cut |= any(cut.values())
             is_pruned = run.step < run.total_steps and run.stop_reason is None
             if not is_pruned:  # or it would pass for complete
-                run.log({f"test/{name}": value for name, value in returns.items()} | from_info)
-            run.writer.summarize(**returns, success_rate=from_info.get(f"test/{SUCCESS}"))
+                own = returns | cut if run.episode_log.was_evaluation_cut else returns
+                run.log({f"test/{name}": value for name, value in own.items()} | from_info)
+            run.writer.summarize(**returns, **cut, success_rate=from_info.get(f"test/{SUCCESS}"))
 
 
 class Video(Observer[Member]):
@@ -70,7 +77,7 @@ class Video(Observer[Member]):
                     shutil.copyfile(writer.folder / videos["final"], path)
                 else:
                     policy = Policy(snapshot, component=config.agent)
-                    film(policy, config, episodes[: config.video.episodes], path)
+                    film(policy, config, episodes[: config.video.episodes], path, run.seed)
                 writer.artifact(videos[name])
 
 
@@ -79,4 +86,6 @@ def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
     count = max(config.eval.test_episodes, config.video.episodes)
     policy = Policy(snapshot, member.plan.device, config.agent)
     seeds = episode_seeds(member.seed, Purpose.TEST, count)
-    return Tested(snapshot, unless_diverged(member, lambda: play(policy, config, seeds)))
+    longest = member.episode_log.longest
+    test = partial(play, policy, config, seeds, run_seed=member.seed, longest=longest)
+    return Tested(snapshot, unless_diverged(member, test))

@@ -57,7 +57,8 @@ class ProgressVideos(Observer[Group]):
             if member is median and run.writers.parent:
                 writers.append(run.writers.parent)
             name = step_video(member.step, run.job.config.video.format)
-            self._orders.append(_Order(filmer.order(member.snapshot(), member.seed), name, writers))
+            video = filmer.order(member.snapshot(), member.seed, member.episode_log.longest)
+            self._orders.append(_Order(video, name, writers))
 
     def on_end(self, run: Group) -> None:
         """Only videos that were asked for are waited for."""

@@ -1,0 +1,360 @@
+"""What an env carries from one episode to the next: in itself, or in its classes and modules."""
+
+import inspect
+import logging
+import pickle
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from operator import is_
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.utils import EzPickle
+from gymnasium.wrappers import PassiveEnvChecker
+from xxhash import xxh3_128
+
+from rltrack.config.env_imports import extend_import_path, prepare_for_envs
+from rltrack.config.env_names import find_spec, is_unity
+from rltrack.config.schema import EnvConfig
+from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.envs.world import World
+from rltrack.plugin.references import is_reference, load_reference
+from rltrack.seeding import global_generators, is_generator, kept, seed_all
+
+_KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")
+_MOST_BYTES = 2**23  # an env that holds more is better made once than compared
+_MOST_ITEMS = 1000  # more are data, which is not searched item by item
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_RECORDS = (SimpleNamespace, gymnasium.Space)  # a space has a generator
+_MISSING = object()
+
+
+def is_known_to_forget(config: EnvConfig) -> bool:
+    """Whether it is one of Gymnasium's envs or Atari's, under none but Gymnasium's wrappers."""
+    spec = find_spec(config.id)
+    if not spec or spec.additional_wrappers:
+        return False
+    is_wrapped = any(is_reference(wrapper.name) for wrapper in config.wrappers)
+    return not is_wrapped and str(spec.entry_point).startswith(_KNOWN_TO_FORGET)
+
+
+def fingerprint(world: World) -> bytes | None:
+    """A hash of all that the env and its wrappers hold. None if some of that cannot be read."""
+    sink = _HashingFile()
+    try:
+        _StatePickler(sink, pickle.HIGHEST_PROTOCOL).dump(world.layers)
+    except Exception:  # pickling someone's objects can raise anything
+        return None
+    return sink.hash.digest()
+
+
+class _HashingFile:
+    def __init__(self) -> None:
+        self.hash, self._size = xxh3_128(), 0
+
+    def write(self, data: Any) -> None:
+        self._size += memoryview(data).nbytes
+        if self._size > _MOST_BYTES:
+            raise OverflowError
+        self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+
+class _StatePickler(pickle.Pickler):
+    """It writes what cannot be loaded again, such as lambdas, and heeds no env's own pickling."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is tuple:
+            return NotImplemented
+        if isinstance(value, type | ModuleType | logging.Logger):
+            return tuple, (repr(value),)
+        if isinstance(value, FunctionType):
+            held = [cell.cell_contents for cell in value.__closure__ or ()]
+            return tuple, (value.__qualname__,), (held, value.__defaults__, vars(value))
+        if isinstance(value, PassiveEnvChecker):  # it only notes which calls it has checked
+            return tuple, (), (value.env,)
+        if isinstance(value, gymnasium.Env | EzPickle):
+            return tuple, (type(value),), (vars(value),)
+        return NotImplemented
+
+
+class _Variable(NamedTuple):
+    """A name in a class, a module, an object or a closure, with the value that it had."""
+
+    owner: Any
+    name: str
+    value: Any
+
+    def has_changed(self) -> bool:
+        return _own_value(self.owner, self.name) is not self.value
+
+    def restore(self) -> None:
+        if not self.has_changed():
+            return
+        is_dict = isinstance(self.owner, dict)
+        if self.value is _MISSING:
+            (dict.pop if is_dict else delattr)(self.owner, self.name)
+        else:
+            (dict.__setitem__ if is_dict else setattr)(self.owner, self.name, self.value)
+
+
+class _Contents(NamedTuple):
+    """A container, with the items that it had."""
+
+    owner: Any
+    items: Any
+
+    def has_changed(self) -> bool:
+        if isinstance(self.owner, np.ndarray):
+            return self.owner.tobytes() != self.items.tobytes()
+        return len(_items_of(self.owner)) != len(self.items) or not self._has_only_grown()
+
+    def restore(self) -> None:
+        owner, items = self
+        if isinstance(owner, np.ndarray):
+            owner[...] = items
+        elif not self._has_only_grown():  # a log or a cache keeps what it has gained
+            owner.clear()
+            refill = owner.extend if isinstance(owner, list | deque) else owner.update
+            is_dict = isinstance(owner, dict)
+            refill(dict(zip(items[::2], items[1::2], strict=True)) if is_dict else items)
+
+    def _has_only_grown(self) -> bool:
+        now = _items_of(self.owner)
+        return len(now) >= len(self.items) and all(map(is_, self.items, now))
+
+
+_Values: TypeAlias = dict[tuple[int, str], _Variable | _Contents]
+"""By the owner's id, and the name if there is one."""
+
+
+@dataclass
+class _History:
+    """What this process has seen of the state that an env's instances share."""
+
+    code: list[Any]
+    """Its factory, its wrappers and their classes."""
+    start: _Values
+    """As its first check left them, which is the same in every process."""
+    changing: dict[tuple[int, str], Any] = field(default_factory=dict)
+    """Those that its episodes change. The others may be the user's to set, and are left alone."""
+
+
+_histories: dict[tuple[int, ...], _History] = {}
+
+
+def note_first_check(world: World) -> None:
+    """After `world.check()`, by when the env has loaded what it loads on first use."""
+    makers = _makers(world.config)
+    if makers and (key := tuple(map(id, makers))) not in _histories:
+        code = [*makers, *map(type, world.layers)]
+        _histories[key] = _History(code, _Search(code).values)
+
+
+class SharedState:
+    """What an env's instances share: generators, class attributes and globals. See `isolated`."""
+
+    def __init__(self, config: EnvConfig, seed: int) -> None:
+        self._history, self._seed = _history_of(config), seed
+        self._search = partial(_Search, self._history.code, config.kwargs.values())
+        search = self._search()
+        self.generators = [*global_generators(), *search.generators]
+        self._values, self._has_iterators = search.values, search.has_iterators
+
+    @property
+    def may_change(self) -> bool:
+        """Whether an episode is known to change more than generators, or could do so unseen."""
+        return self._has_iterators or bool(self.changing)
+
+    @property
+    def changing(self) -> int:
+        """How many of its values episodes have been seen to change."""
+        return len(self._history.changing.keys() & self._values.keys())
+
+    def rewind(self) -> None:
+        """Put what episodes change where it was before training."""
+        for key in self._history.changing:
+            if key in self._values:
+                self._history.start.get(key, self._values[key]).restore()
+
+    def open(self, stack: ExitStack, world: AbstractContextManager[World]) -> World:
+        """Enter `world`, a context that makes one. Each of its resets will seed the generators."""
+        seed_all(self.generators, self._seed)
+        made = stack.enter_context(world)
+        made.generators = self.generators
+        return made
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around episodes alone. What a constructor takes, such as a port, is not to be undone."""
+        before = self._search().values
+        try:
+            yield
+        finally:
+            # An owner is held, so that its id stays its own.
+            changed = {key: one.owner for key, one in before.items() if one.has_changed()}
+            self._history.changing |= changed
+
+    def restore(self) -> None:
+        for key, one in self._values.items():
+            was_generator = isinstance(one, _Variable) and is_generator(one.value)
+            if was_generator or key in self._history.changing:
+                one.restore()
+
+
+@contextmanager
+def isolated(config: EnvConfig, seed: int) -> Iterator[SharedState]:
+    """For envs that are not training's. They start the same each time, and leave no trace.
+
+    `seed` is the run's, so that a constructor draws what it drew for training.
+    """
+    with kept(global_generators()):
+        shared = SharedState(config, seed)
+        with kept(shared.generators):
+            try:
+                shared.rewind()
+                yield shared
+            finally:
+                shared.restore()
+
+
+@contextmanager
+def isolated_world(config: EnvConfig, seed: int, *, render: bool = False) -> Iterator[World]:
+    with isolated(config, seed) as shared, ExitStack() as stack:
+        world = shared.open(stack, opened(config, render=render))
+        with shared.watching():
+            yield world
+
+
+@contextmanager
+def opened(config: EnvConfig, *, render: bool = False) -> Iterator[World]:
+    with closing(make_world(config, render=render)) as world:
+        yield world
+
+
+def _history_of(config: EnvConfig) -> _History:
+    if not (makers := _makers(config)):
+        return _History([], {})
+    if (key := tuple(map(id, makers))) not in _histories:
+        with opened(config) as world, blaming_the_env(config, "failed as it began"):
+            world.check()
+            note_first_check(world)
+    return _histories[key]
+
+
+def _makers(config: EnvConfig) -> list[Any]:
+    """The env's factory and its wrappers, unless there is no shared state to keep apart."""
+    prepare_for_envs()
+    extend_import_path(config.import_paths)
+    with blaming_the_env(config, "could not be made"):
+        if is_unity(config.id) or config.exclusive or is_known_to_forget(config):
+            return []
+        spec = find_spec(config.id)
+        maker = spec.entry_point if spec else load_reference(config.id)
+        wrappers = [load_reference(one.name) for one in config.wrappers if is_reference(one.name)]
+        return [load_env_creator(maker) if isinstance(maker, str) else maker, *wrappers]
+
+
+class _Search:
+    """All that some code can reach by name, short of the libraries that it uses."""
+
+    def __init__(self, code: list[Any], arguments: Iterable[Any] = ()) -> None:
+        self.values: _Values = {}
+        self.generators: list[Any] = []
+        self.has_iterators = False
+        modules = (getattr(one, "__module__", None) or "" for one in code)
+        self._packages = {name.partition(".")[0] for name in modules}
+        self._queue = deque([*code, *arguments])
+        seen = {}
+        while self._queue:
+            if id(value := self._queue.popleft()) not in seen:
+                seen[id(value)] = value
+                self._visit(value)
+
+    def _visit(self, value: Any) -> None:
+        if is_generator(value):
+            self.generators.append(value)
+        elif isinstance(value, np.ndarray):
+            if value.flags.writeable and value.size <= _MOST_ITEMS:
+                self.values[id(value), ""] = _Contents(value, value.copy())
+        elif isinstance(value, list | dict | set | deque | tuple):
+            items = _items_of(value)
+            if not isinstance(value, tuple):
+                self.values[id(value), ""] = _Contents(value, items)
+            if len(value) <= _MOST_ITEMS and not isinstance(value, set):
+                self._queue += items
+        elif isinstance(value, FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, type):
+            if self._is_own(value.__module__):
+                names = chain.from_iterable(map(vars, value.__mro__))
+                self._note(value, dict.fromkeys(names))
+                self._queue += value.__bases__
+        elif isinstance(value, staticmethod | classmethod) or inspect.ismethod(value):
+            self._queue += [value.__func__, getattr(value, "__self__", None)]
+        elif isinstance(value, property):
+            self._queue += [value.fget, value.fset]
+        elif isinstance(value, partial):
+            self._queue += [value.func, value.args, value.keywords]
+        elif self._is_own(type(value).__module__) or isinstance(value, _RECORDS):
+            self._note(held := getattr(value, "__dict__", {}), list(held))
+            self._queue.append(type(value))
+        elif isinstance(value, Iterator) and not hasattr(value, "write"):
+            self.has_iterators = True
+
+    def _visit_function(self, function: FunctionType) -> None:
+        self._queue.append(getattr(function, "__wrapped__", None))
+        if not self._is_own(function.__globals__.get("__name__", "")):
+            return
+        names = dict.fromkeys(_names_in(function.__code__))
+        self._note(function.__globals__, names)
+        for module in map(function.__globals__.get, names):
+            if isinstance(module, ModuleType) and self._is_own(module.__name__):
+                self._note(vars(module), names)
+        for cell in function.__closure__ or ():
+            self._note(cell, ["cell_contents"])
+        self._queue.append(function.__defaults__)
+
+    def _note(self, owner: Any, names: Iterable[str]) -> None:
+        for name in names:
+            value = _own_value(owner, name)
+            if not name.startswith(("__", "_abc_")):
+                self.values[id(owner), name] = _Variable(owner, name, value)
+            if not name.startswith("__") or isinstance(value, FunctionType):
+                self._queue.append(value)
+
+    def _is_own(self, module: str) -> bool:
+        """Whether it is in the env's package, or in no installed one."""
+        package = module.partition(".")[0]
+        if package in ("rltrack", "gymnasium", "pettingzoo", *sys.stdlib_module_names):
+            return False
+        file = getattr(sys.modules.get(module), "__file__", None)
+        return package in self._packages or bool(file and not file.startswith(_LIBRARIES))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _own_value(owner: Any, name: str) -> Any:
+    if isinstance(owner, CellType):
+        with suppress(ValueError):
+            return owner.cell_contents
+        return _MISSING
+    return (owner if isinstance(owner, dict) else vars(owner)).get(name, _MISSING)
+
+
+def _items_of(container: Any) -> tuple[Any, ...]:
+    is_dict = isinstance(container, dict)
+    return tuple(chain.from_iterable(container.items()) if is_dict else container)
