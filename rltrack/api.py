@@ -10,6 +10,7 @@ from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.config.zoo.entries import with_zoo
 from rltrack.errors import InputError
+from rltrack.notebook.syncing import after_resume
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.objects import objects_in
 from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
@@ -146,7 +147,7 @@ def resume(
         names_as_held(manifest.get("plugins")),
     ):
         go_on()
-    return read_result(name, place)
+    return read_result(after_resume(name, place), place)
 
 
 def ablate(

@@ -12,7 +12,7 @@ from rltrack.errors import InputError
 from rltrack.media.inline import Media
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
-from rltrack.store.labels import Labels
+from rltrack.store.labels import counted, labels_of
 from rltrack.store.lookup import find_parts
 from rltrack.store.mlflow_models import MODEL
 from rltrack.store.mlflow_store import read_link
@@ -77,8 +77,8 @@ class _Result:
         """Every training episode of every seed. A study's seeds are its winner's."""
         import pandas as pd
 
-        frames = [seed.episodes().assign(seed=seed.seed) for seed in self._run.seeds()]
-        return pd.concat(frames, ignore_index=True)
+        frames = [seed.episodes().assign(seed=seed.seed) for seed in self._seeds()]
+        return pd.concat(frames or [pd.DataFrame()], ignore_index=True)
 
     def metrics(self) -> "pd.DataFrame":
         """Every logged point, in the columns seed, key, step, value and time.
@@ -90,7 +90,7 @@ class _Result:
         from rltrack.analysis.clock import seconds_of_points
 
         points = []
-        for seed in self._run.seeds():
+        for seed in self._seeds():
             metrics = seed.metrics()
             episodes = (
                 seed.episodes() if seed.file(EPISODES) else pd.DataFrame(columns=["step", "t"])
@@ -112,13 +112,17 @@ class _Result:
     def video(self, checkpoint: str = "best", seed: int | None = None) -> Media:
         """A logged video, by default the first seed's. It plays inline in a notebook."""
         names = [f"videos/{checkpoint}.mp4", f"videos/{checkpoint}.gif", "videos/latest.mp4"]
-        for run in self._run.seeds():
+        for run in self._seeds():
             if seed in (None, run.seed) and (paths := list(filter(None, map(run.file, names)))):
                 return Media.read(run.info.name, paths[0])
         raise InputError(f"{self.name!r} has no such video. `rltrack.evaluate` can film one.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.status}>"
+
+    def _seeds(self) -> list[RunReader]:
+        """Those that count. One that is asked for by name is given even if it is deleted."""
+        return [self._run] if self._run.info.kind == "seed" else counted(self._run.seeds())
 
     def _model_link(self) -> Mapping[str, str]:
         """Empty unless MLflow has the present model, and not merely an earlier one."""
@@ -134,7 +138,7 @@ class _Result:
         return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
 
     def _header(self) -> dict[str, Any]:
-        params, labels = self._run.info.params, Labels.read(self.folder)
+        params, labels = self._run.info.params, labels_of(self._run.info)
         return {
             "name": self.name,
             "kind": kind if (kind := self._run.info.kind) in ("study", "sweep") else "run",
@@ -163,7 +167,9 @@ class RunResult(_Result):
         return pd.DataFrame(self.as_json()["runs"])
 
     def as_json(self) -> dict[str, Any]:
-        header, seeds = self._header(), self._run.seeds()
+        header, every = self._header(), self._run.seeds()
+        seeds = every if self._run.info.kind == "seed" else counted(every)
+        header["deleted_seeds"] = [seed.seed for seed in every if seed not in seeds]
         runs = [
             {
                 "seed": seed.seed,
@@ -243,9 +249,11 @@ class SweepResult(_Result):
             state = {"status": self._status_of(run), "score": score_of(run)}
             return state | {"run_id": run.run_id, "error": run.error}
 
+        deleted = started.keys() - {run.folder.name for run in counted(started.values())}
         return [
             cell | (facts(run) if (run := started.get(cell_folder(number))) else waiting)
             for number, cell in enumerate(read_cells(self._run))
+            if cell_folder(number) not in deleted
         ]
 
 

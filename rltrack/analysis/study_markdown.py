@@ -1,7 +1,10 @@
-"""What MLflow's page of a study says: its winner, the winner's params, and where to see more."""
+"""What MLflow's page of a study says: its winner, with score and params, and where to see more."""
 
-from rltrack.analysis.study_report import describe_study
-from rltrack.media.text import markdown, param
+from collections.abc import Mapping
+from typing import Any
+
+from rltrack.analysis.trials import name_score, name_winner
+from rltrack.media.text import cell, count, markdown, param, span
 from rltrack.store.reader import RunReader
 
 _LINKS = {
@@ -16,10 +19,35 @@ _LINKS = {
 def study_markdown(study: RunReader) -> str:
     """Links begin with `./`, and name its artifacts."""
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if study.file(name)]
-    params = [f"{key} = {param(value)}" for key, value in study.summary["winner"]["params"].items()]
+    winner = study.summary["winner"]
+    params = [f"{key} = {param(value)}" for key, value in winner["params"].items()]
     paragraphs = [  # MLflow folds away all but the first few lines
+        _verdict(winner, markdown(name_score(study.summary))),
         " · ".join(links),
         f"The winner has {markdown(', '.join(params))}.",
-        markdown(describe_study(study)),
+        markdown(study.info.description),
     ]
     return "\n\n".join(paragraphs)
+
+
+def _verdict(winner: Mapping[str, Any], measure: str) -> str:
+    text = f"**The winner is {name_winner(winner)}"
+    if not winner["test_seeds"]:
+        return (
+            f"{text}, with {cell(winner['search_value'])}** ({measure}) in the search. "
+            "That score chose it, and flatters it: it was not confirmed on fresh seeds."
+        )
+    seeds = count(len(winner["test_seeds"]), "fresh seed")
+    if winner["test_value"] is None:
+        return f"{text}, but it has no score**: its test on {seeds} has failed."
+    bounds = f"; 95% interval {span(winner['test_interval'])}" if winner["test_interval"] else ""
+    text += f", with {cell(winner['test_value'])}** on {seeds} ({measure}{bounds})."
+    if winner["difference"] is None:
+        return text
+    text += f" The untuned config has {cell(winner['preset_value'])}."
+    if interval := winner["difference_interval"]:
+        doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
+        text += (
+            f" They differ by {cell(winner['difference'])} (95% interval {span(interval)}){doubt}."
+        )
+    return text

@@ -23,6 +23,8 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
     next_commands = [f"rltrack ui {top}"]
     if isinstance(result, RunResult):
         lines = _describe_seeds(data["runs"])
+        if deleted := data["deleted_seeds"]:
+            lines.append(f"Seeds deleted in MLflow, and left out: {', '.join(map(str, deleted))}")
         next_commands.append(f"rltrack plot {name} -o curve.png")
     elif isinstance(result, SweepResult):
         lines = _describe_cells(data["cells"])

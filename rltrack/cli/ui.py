@@ -78,7 +78,10 @@ def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
             pages["url"] = save_runs_view(MlflowStore(home.path).client, ids["experiment_id"])
         elif (run := RunReader.read(folder)).info.kind == "study":
             client, minimize = MlflowStore(home.path).client, is_minimized(run)
-            pages["trials_url"] = save_trials_view(client, ids["run_id"], minimize=minimize)
+            first = run.summary.get("first_in_rank")
+            pages["trials_url"] = save_trials_view(
+                client, ids["run_id"], minimize=minimize, first=first
+            )
     except Exception as error:  # the server is down, or lets this user only read
         logging.getLogger("rltrack").warning(
             "Warning: the view with the scores could not be saved. %.200s", describe(error)

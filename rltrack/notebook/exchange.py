@@ -7,22 +7,29 @@ agreement is written last, so an exchange that is cut off is completed by the ne
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from rltrack.config.schema import Component
 from rltrack.errors import InputError
 from rltrack.notebook import moves
+from rltrack.notebook.recounting import needs_recount, recount
 from rltrack.store.home import Home
-from rltrack.store.labels import Agreed, Labels
+from rltrack.store.journal import Journal
+from rltrack.store.labels import TOP, Agreed, Labels
 from rltrack.store.mlflow_labels import Shown, read_shown, show_name, show_note, show_tags
-from rltrack.store.mlflow_store import MlflowStore, destination_in_use, read_links, title_of
-from rltrack.store.reader import RECORD, RunReader, child_folders
+from rltrack.store.mlflow_store import MlflowStore, destination_in_use, read_links
+from rltrack.store.reader import RECORD, TRIALS, RunReader, child_folders
+from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.identity import is_settled, settle_identity
+from rltrack.tracking.recipient import Recipient
+from rltrack.tracking.sync import sync_runs
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_TOP = "."
+_MLFLOW = Component(name="mlflow")
 
 
 def links_under(folder: Path, destination: str) -> dict[str, Mapping[str, str]]:
@@ -37,6 +44,19 @@ def links_under(folder: Path, destination: str) -> dict[str, Mapping[str, str]]:
     return {place.relative_to(folder).as_posix(): link for place, link in links.items() if link}
 
 
+def has_unseen_training(folder: Path, home: Home) -> bool:
+    """Whether it was resumed, or has finished, since MLflow last took anything of it."""
+    cursor = Recipient(_MLFLOW, home.path).cursor_in(folder)
+    if not cursor.exists():
+        return False
+    events = [event for event, _ in Journal(folder).read(Cursor.read(cursor).reached)]
+    # A run that has died is started again only to be closed, which begins with its log.
+    return any(event.get("status") == "FINISHED" for event in events) or any(
+        one["event"] == "start" and following["event"] != "artifact"
+        for one, following in pairwise(events)
+    )
+
+
 @dataclass
 class Exchange:
     folder: Path
@@ -46,6 +66,9 @@ class Exchange:
     """By the part's path in the folder."""
     is_first: bool
     """Whether they have yet to agree on anything, as when the run is new to this store."""
+    is_just_labelled: bool = False
+    """Whether a tag that has changed on both sides is known to have changed here last."""
+    has_more_to_send: bool = False
 
     @classmethod
     def of(
@@ -58,27 +81,31 @@ class Exchange:
         ids = {part: link["run_id"] for part, link in links.items()}
         shown = {part: known[run_id] for part, run_id in ids.items() if run_id in known}
         labels = Labels.read(folder)
-        return cls(folder, home, labels, shown, ids.get(_TOP) not in labels.agreed)
+        return cls(folder, home, labels, shown, ids.get(TOP) not in labels.agreed)
 
     def is_needed(self) -> bool:
-        if self.labels.optuna_is_behind or not (top := self.shown.get(_TOP)):
+        if self.labels.optuna_is_behind or not (top := self.shown.get(TOP)):
             return self.labels.optuna_is_behind
         if not moves.is_trashed(self.folder) == top.is_deleted == self._agreed.is_deleted:
             return True
         return not top.is_deleted and not (
-            self.folder.name == top.name == top.title
-            and self.labels.tags == top.tags == self._agreed.tags
-            and self.labels.note == top.note
+            top.title == top.name
+            and all(map(self._is_in_step, self._active_parts()))
             and self.labels.deleted_parts == self._deleted_parts()
+            and not needs_recount(self.folder)
         )
 
     def carry_out(self) -> Iterator[str]:
         """Yields what it has taken over from MLflow."""
-        if top := self.shown.get(_TOP):
+        if top := self.shown.get(TOP):
             yield from self._exchange_deletion(top)
-            if not moves.is_trashed(self.folder) and not self.shown[_TOP].is_deleted:
-                yield from self._exchange_labels(self.shown[_TOP])
-                yield from self._exchange_name(self.shown[_TOP])
+            if not moves.is_trashed(self.folder) and not self.shown[TOP].is_deleted:
+                yield from self._exchange_deleted_parts()
+                for part in self._active_parts():
+                    yield from self._exchange_labels(part)
+                self.labels.write(self.folder)
+                yield from self._exchange_name(self.shown[TOP])
+                self.has_more_to_send |= recount(self.folder, self.home)
         if self.labels.optuna_is_behind:
             from rltrack.notebook.optuna_studies import follow_folder
 
@@ -88,13 +115,26 @@ class Exchange:
 
     @property
     def _agreed(self) -> Agreed:
-        return self.labels.agreed.setdefault(self.shown[_TOP].run_id, Agreed())
+        return self.labels.agreed.setdefault(self.shown[TOP].run_id, Agreed())
 
     @cached_property
     def _client(self) -> "MlflowClient":
         return MlflowStore(self.home.path).client
 
+    def _is_in_step(self, part: str) -> bool:
+        shown, ours = self.shown[part], self.labels.of(part)
+        return (
+            self.folder.name == shown.name
+            and ours.tags == shown.tags == self.labels.agreed.get(shown.run_id, Agreed()).tags
+            and ours.note == shown.note
+        )
+
     def _exchange_deletion(self, top: Shown) -> Iterator[str]:
+        is_kept = top.is_deleted and not moves.is_trashed(self.folder)
+        if is_kept and has_unseen_training(self.folder, self.home):
+            self._agreed.is_deleted = self.has_more_to_send = True
+            self.labels.write(self.folder)
+            yield "it has trained since it was deleted in MLflow, so it is restored there"
         if moves.is_trashed(self.folder) == self._agreed.is_deleted:
             if top.is_deleted == self._agreed.is_deleted:
                 return
@@ -125,41 +165,50 @@ class Exchange:
         else:
             self._moved(moves.move_from_trash(self.folder, moves.name_of(self.folder), self.home))
 
-    def _exchange_labels(self, top: Shown) -> Iterator[str]:
+    def _exchange_deleted_parts(self) -> Iterator[str]:
         for part in self.labels.deleted_parts if self.is_first else ():
             self._set_deleted(part, is_deleted=True)
-        ours, agreed = self.labels.tags, self._agreed.tags
-        chosen = {
-            key: (top.tags if ours.get(key) == agreed.get(key) else ours).get(key)
-            for key in ours | top.tags
-        }
-        tags = {key: value for key, value in chosen.items() if value is not None}
-        if tags != top.tags:
-            show_tags(self._client, top, tags)
-        if self.labels.note != top.note:
-            show_note(self._client, top, self.labels.note)
-        if tags != ours:
-            yield "its tags were changed in MLflow"
         if (deleted := self._deleted_parts()) != self.labels.deleted_parts:
-            yield f"deleted in MLflow, and no longer counted: {', '.join(deleted) or 'nothing'}"
-        self.labels.tags = self._agreed.tags = tags
-        self.labels.deleted_parts = deleted
-        self.labels.write(self.folder)
+            self.labels.deleted_parts = deleted
+            is_study = (self.folder / TRIALS).exists()
+            effect = "but still part of the study's result" if is_study else "and no longer counted"
+            yield f"deleted in MLflow, {effect}: {', '.join(deleted) or 'nothing'}"
+
+    def _exchange_labels(self, part: str) -> Iterator[str]:
+        shown, ours = self.shown[part], self.labels.of(part)
+        agreed = self.labels.agreed.get(shown.run_id, Agreed())
+        whose = "its" if part == TOP else f"{part}'s"
+        tags, overruled = {}, []
+        for key in ours.tags | shown.tags:
+            here, there, before = ours.tags.get(key), shown.tags.get(key), agreed.tags.get(key)
+            is_ours = here != before and (there in (before, None) or self.is_just_labelled)
+            if (value := here if is_ours else there) is not None:
+                tags[key] = value
+            if here not in (before, value, None):
+                overruled.append(f"{key}={here}")
+        if tags != shown.tags:
+            show_tags(self._client, shown, tags)
+        if ours.note != shown.note:
+            show_note(self._client, shown, ours.note)
+        if tags != ours.tags:
+            instead = f", in place of {', '.join(overruled)}" if overruled else ""
+            yield f"{whose} tags were changed in MLflow{instead}"
+        ours.tags = agreed.tags = tags
+        if tags or part == TOP:
+            self.labels.agreed[shown.run_id] = agreed
 
     def _exchange_name(self, top: Shown) -> Iterator[str]:
-        if self.folder.name == top.name == top.title:
-            return
-        if self.folder.name == top.name:
+        if self.folder.name == top.name != top.title:
             try:
                 self._moved(moves.move_to_name(self.folder, top.title, self.home))
             except InputError as error:
                 yield f"renamed in MLflow only: {error}"
-                return
-            yield f"renamed in MLflow from {top.name}"
-        for run in reversed(RunReader.read(self.folder).family()):  # the top last
-            shown = self.shown.get(run.folder.relative_to(self.folder).as_posix())
-            if shown and not shown.is_deleted:
-                show_name(self._client, shown.run_id, self.folder.name, title_of(run.info))
+            else:
+                yield f"renamed in MLflow from {top.name}"
+        for part in reversed(self._active_parts()):  # the top last
+            if (shown := self.shown[part]).name != self.folder.name:
+                run = RunReader.read(self.folder / part).info
+                show_name(self._client, shown, run, self.folder.name)
 
     def _moved(self, folder: Path) -> None:
         self.folder, self.labels = folder, Labels.read(folder)
@@ -167,8 +216,11 @@ class Exchange:
     def _deleted_parts(self) -> list[str]:
         return [part for part, one in self.shown.items() if one.is_deleted]
 
+    def _active_parts(self) -> list[str]:
+        return [part for part, one in self.shown.items() if not one.is_deleted]
 
-def exchange(folder: Path, home: Home) -> tuple[Path, list[str]]:
+
+def exchange(folder: Path, home: Home, *, is_just_labelled: bool = False) -> tuple[Path, list[str]]:
     """Where the folder now is, and what MLflow has changed of it. Call it while `editing`."""
     is_started = not moves.is_trashed(folder) and (folder / RECORD).exists()
     if is_started and not is_settled(RunReader.read(folder)) and not home.is_held(folder.name):
@@ -176,5 +228,8 @@ def exchange(folder: Path, home: Home) -> tuple[Path, list[str]]:
             settle_identity(folder)
     links = links_under(folder, destination_in_use(home.path))
     made = Exchange.of(folder, home, links, read_shown(home.path, list(links.values())))
+    made.is_just_labelled = is_just_labelled
     news = list(made.carry_out()) if made.is_needed() else []
+    if made.has_more_to_send:
+        news += sync_runs([made.folder.name], home)[made.folder.name].problems
     return made.folder, news

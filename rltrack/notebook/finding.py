@@ -5,11 +5,12 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, timedelta
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rltrack.analysis.results import Result, read_result
 from rltrack.analysis.trials import is_minimized
@@ -19,7 +20,7 @@ from rltrack.errors import InputError, explain, suggest
 from rltrack.plugin.options import parse_number
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
-from rltrack.store.labels import counted
+from rltrack.store.labels import Labels, counted
 from rltrack.store.lookup import find_parts_of_any
 from rltrack.store.reader import RECORD, RunReader
 
@@ -37,7 +38,17 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+_DATE = re.compile(r"(\d{4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?):(\d\d)(?::(\d\d))?(\S*))?)?)?")
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_ALIASES = {"started": "start_time"}  # as the list heads it
 _ABSENT = object()
+
+
+class _Period(NamedTuple):
+    """All of the year, month, day, minute or second that a date names, in seconds since 1970."""
+
+    start: float
+    end: float
 
 
 @dataclass
@@ -45,6 +56,7 @@ class Found:
     entry: dict[str, Any]
     """What `runs --json` lists."""
     folder: Path
+    above: "Found | None" = None
 
     @cached_property
     def run(self) -> RunReader:
@@ -53,6 +65,27 @@ class Found:
     def has(self, key: str, pattern: str) -> bool:
         """Whether its `env` or `agent` is that one; or, of a sweep, any cell's."""
         return any(_is_named(one[key], pattern) for one in self.entry.get("cells", [self.entry]))
+
+    def is_tagged(self, wanted: str) -> bool:
+        """A part has the tags of what it was found in, too."""
+        is_own = any(wanted in _forms(own) for own in self.entry["tags"])
+        return is_own or bool(self.above and self.above.is_tagged(wanted))
+
+    def varies(self, key: str) -> bool:
+        """Whether only its cells or trials can say what `key` is."""
+        if self.entry["kind"] == "run":
+            return False
+        if key in ("agent", "agent.name", "env", "env.id") and "cells" in self.entry:
+            return len({one[key.partition(".")[0]] for one in self.entry["cells"]}) > 1
+        return self.entry.get(key, "") is None or self.value(key) is _ABSENT
+
+    def parts(self, home: Home, paths: Sequence[str] | None = None) -> list["Found"]:
+        """Its cells or trials; or else those at these paths."""
+        if paths is None:
+            is_sweep, children = self.entry["kind"] == "sweep", counted(self.run.children())
+            paths = [one.folder.name for one in children if is_sweep or one.info.kind == "trial"]
+        names = [f"{self.entry['name']}/{path}" for path in paths]
+        return [Found(one.entry, one.folder, self) for one in _read_all(names, home)]
 
     def value(self, key: str) -> Any:
         """A column, a param, or the mean of its seeds' last values of a metric."""
@@ -102,11 +135,15 @@ def find_runs(
 ) -> list[dict[str, Any]]:
     """Oldest first, unless sorted. `limit` keeps the first of those, or else the latest."""
     conditions = [_parse(text) for text in _listed(where)]
-    found = everything = list(_read_all(_names(name, home), home))
+    tops = list(_read_all(_names(name, home), home))
+    keys = [key for key, _, _ in conditions]
+    if sort and (key := _split(sort)[1]) not in _COLUMNS:
+        keys += [key] if all(one.value(key) is _ABSENT for one in tops) else []
+    found = [own for one in tops for own in _candidates(one, keys, _listed(tag), home)]
+    everything = [*found, *tops]
     for key, pattern in (("env", env), ("agent", agent)):
         found = [one for one in found if not pattern or one.has(key, pattern)]
-    for wanted in _listed(tag):
-        found = [one for one in found if any(wanted in _forms(own) for own in one.entry["tags"])]
+    found = [one for one in found if all(map(one.is_tagged, _listed(tag)))]
     for key, compare, wanted in conditions:
         values = _values(key, found, everything)
         found = [
@@ -115,6 +152,20 @@ def find_runs(
     if sort:
         return _sorted(found, sort, everything)[:limit]
     return [one.entry for one in found[-limit if limit else 0 :]]
+
+
+def _candidates(one: Found, keys: Sequence[str], tags: Sequence[str], home: Home) -> list[Found]:
+    """Itself, or its cells or trials if they differ in a key; and its parts that have a tag."""
+    found = one.parts(home) if any(map(one.varies, keys)) else [one]
+    labels = Labels.read(one.folder) if tags else Labels()
+    tagged = [
+        path
+        for path, part in labels.parts.items()
+        if any(set(_forms(own)) & set(tags) for own in part.written_tags())
+        and path not in labels.deleted_parts
+        and all(other.folder != one.folder / path for other in found)
+    ]
+    return found + one.parts(home, tagged)
 
 
 def _names(pattern: str | None, home: Home) -> list[str]:
@@ -141,7 +192,7 @@ def _read_all(names: Sequence[str], home: Home) -> Iterator[Found]:
 
 
 def _sorted(found: Sequence[Found], sort: str, everything: Sequence[Found]) -> list[dict[str, Any]]:
-    direction, key = (sort[:3], sort[4:]) if sort.startswith(("min:", "max:")) else ("", sort)
+    direction, key = _split(sort)
     pairs = list(zip(found, _values(key, found, everything), strict=True))
     is_setting = key in _COLUMNS or any(key in one.entry["params"] for one in found)
     descends = direction == "max" if direction else key == "score" or not is_setting
@@ -157,6 +208,11 @@ def _sorted(found: Sequence[Found], sort: str, everything: Sequence[Found]) -> l
     known = sorted((p for p in pairs if p[1] not in (_ABSENT, None)), key=order, reverse=descends)
     pairs = known + [(one, None) for one, value in pairs if value in (_ABSENT, None)]
     return [one.entry | ({} if key in _COLUMNS else {"sort_value": value}) for one, value in pairs]
+
+
+def _split(sort: str) -> tuple[str, str]:
+    direction, key = (sort[:3], sort[4:]) if sort.startswith(("min:", "max:")) else ("", sort)
+    return direction, _ALIASES.get(key, key)
 
 
 def _values(key: str, found: Sequence[Found], everything: Sequence[Found]) -> list[Any]:
@@ -178,12 +234,49 @@ def _parse(text: str) -> tuple[str, str, Any]:
     if not (match := _CONDITION.fullmatch(text)):
         raise InputError(f"--where {text!r} should be like 'agent.lr<0.01' or 'buffer=uniform'.")
     key, comparison, wanted = match.groups()
-    if (number := parse_number(wanted)) is None and comparison[0] in "<>":
-        raise InputError(f"--where {text!r} needs a number after {comparison}.")
-    return key, comparison, read_json_or_text(wanted.strip("'\"")) if number is None else number
+    key, number, wanted = _ALIASES.get(key, key), parse_number(wanted), wanted.strip("'\"")
+    if key == "start_time" or (number is None and comparison[0] in "<>"):
+        if period := _period(wanted):
+            return key, comparison, period
+        if number is None:
+            what = "a date" if key == "start_time" else "a number, or a date"
+            raise InputError(
+                f"--where {text!r} needs {what} such as 2026-03-14 or 2026-03-14T09:30 after "
+                f"{comparison}."
+            )
+    return key, comparison, read_json_or_text(wanted) if number is None else number
+
+
+def _period(text: str) -> _Period | None:
+    """In local time, as the list shows it, unless it names a zone. None if it is no date."""
+    if (days := _DAYS_AGO.get(text.lower())) is not None:
+        text = str(date.today() - timedelta(days))
+    if not (match := _DATE.fullmatch(text)):
+        return None
+    given = [int(part) for part in match.groups()[:6] if part]
+    year, month, day, hour, minute, second = given + [0, 1, 1, 0, 0, 0][len(given) :]
+    try:
+        start = datetime(year, month, day, hour, minute, second)
+        start = datetime.fromisoformat(start.isoformat() + (match[7] or ""))
+        ends = {
+            1: datetime(year + 1, 1, 1),
+            2: datetime(year + month // 12, month % 12 + 1, 1),
+            3: start + timedelta(days=1),
+            5: start + timedelta(minutes=1),
+            6: start + timedelta(seconds=1),
+        }
+        return _Period(start.timestamp(), ends[len(given)].timestamp())
+    except (ValueError, OverflowError):
+        return None
 
 
 def _holds(value: Any, comparison: str, wanted: Any) -> bool:
+    if isinstance(wanted, _Period):
+        if isinstance(value, str) and (own := _period(value)):  # a param that is a date
+            value = own.start
+        if not isinstance(value, int | float):
+            return False
+        return _COMPARISONS[comparison]((value >= wanted.end) - (value < wanted.start), 0)
     if value is _ABSENT or (comparison[0] in "<>" and not isinstance(value, int | float)):
         return False
     if isinstance(value, str):

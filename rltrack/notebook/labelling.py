@@ -10,7 +10,8 @@ from rltrack.notebook import moves
 from rltrack.notebook.syncing import tell_stores
 from rltrack.redaction import redact
 from rltrack.store.home import Home
-from rltrack.store.labels import Labels
+from rltrack.store.labels import TOP, Labels, PartLabels
+from rltrack.store.lookup import find_parts
 from rltrack.store.mlflow_labels import OWN_PREFIXES
 
 # Within what MLflow accepts.
@@ -19,7 +20,10 @@ _LONGEST_TEXT = 2000
 
 
 def tag(name: str, *tags: str, remove: bool = False, home: str | Path | None = None) -> list[str]:
-    """Add or remove tags such as `baseline` or `paper=icml`. Returns all that the run now has."""
+    """Add or remove tags such as `baseline` or `paper=icml`. Returns all that the run now has.
+
+    `name` may be a part's, such as `study/trial-3`.
+    """
     place, given = Home(home), dict(map(_parse, tags))
     with _changing(name, place) as labels:
         for key, value in given.items():
@@ -45,13 +49,19 @@ def rename(old: str, new: str, *, home: str | Path | None = None) -> str:
 
 
 @contextmanager
-def _changing(name: str, home: Home) -> Iterator[Labels]:
+def _changing(name: str, home: Home) -> Iterator[PartLabels]:
     with moves.editing(home):
-        folder = home.find(name)
+        top, _, pattern = name.partition("/")
+        folder, part = home.find(top), TOP
+        if pattern:
+            found, *others = find_parts(top, pattern, home)
+            if others:
+                raise InputError(f"{name!r} matches {len(others) + 1} parts. Name one of them.")
+            part = found.folder.relative_to(folder).as_posix()
         labels = Labels.read(folder)
-        yield labels
+        yield (own := labels.of(part))
         labels.write(folder)
-        labels.tags = Labels.read(tell_stores(folder, home)).tags
+        own.tags = Labels.read(tell_stores(folder, home, is_just_labelled=True)).of(part).tags
 
 
 def _parse(text: str) -> tuple[str, str]:

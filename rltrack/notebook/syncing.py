@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rltrack.errors import InputError, describe
 from rltrack.notebook import moves
-from rltrack.notebook.exchange import Exchange, exchange, links_under
+from rltrack.notebook.exchange import Exchange, exchange, has_unseen_training, links_under
+from rltrack.notebook.recounting import needs_recount
 from rltrack.store.home import Home
 from rltrack.store.mlflow_labels import read_shown
 from rltrack.store.mlflow_store import destination_in_use
@@ -35,16 +36,27 @@ def sync(name: str | None = None, *, home: str | Path | None = None) -> dict[str
     return outcomes
 
 
-def tell_stores(folder: Path, home: Home) -> Path:
+def tell_stores(folder: Path, home: Home, *, is_just_labelled: bool = False) -> Path:
     """After a change to a folder, which stands whether or not MLflow and Optuna answer."""
     try:
-        return exchange(folder, home)[0]
+        return exchange(folder, home, is_just_labelled=is_just_labelled)[0]
     except Exception as error:
         logging.getLogger("rltrack").warning(
             "Warning: MLflow or Optuna is behind. `rltrack sync` will bring it up to date. (%s)",
             describe(error)[:200],
         )
         return folder
+
+
+def after_resume(name: str, home: Home) -> str:
+    """Restore it if it is in MLflow's bin, and leave out its deleted seeds. Returns its name."""
+    folder = home.find(name)
+    if has_unseen_training(folder, home) or needs_recount(folder):
+        for moved, outcome in _exchange_all([folder], home).values():
+            name = moves.name_of(moved)
+            if news := "; ".join(outcome.problems) or outcome.state:
+                logging.getLogger("rltrack").warning("%s: %s", name, news)
+    return name
 
 
 def _exchange_all(folders: Sequence[Path], home: Home) -> dict[Path, tuple[Path, Outcome]]:

@@ -1,14 +1,15 @@
 """What users can change of a run in MLflow's UI: its name, its tags, and whether it is deleted."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rltrack.plugin.logger import RunInfo
+from rltrack.store.mlflow_description import DESCRIPTION, with_note
 from rltrack.store.mlflow_embedded import select
-from rltrack.store.mlflow_store import MlflowStore, external_uri
+from rltrack.store.mlflow_store import MlflowStore, external_uri, title_of
 from rltrack.store.reader import NAME
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 OWN_PREFIXES = ("rltrack.", "mlflow.")
 """Tags that begin otherwise are the user's."""
 
-_NOTE, _DESCRIPTION, _TITLE = "rltrack.note", "mlflow.note.content", "mlflow.runName"
+_NOTE, _TITLE, _EARLIER_TITLE = "rltrack.note", "mlflow.runName", "rltrack.earlier_title"
 _IDS_AT_ONCE = 100
 _WANTED = f"key IN ('{NAME}', '{_NOTE}') OR (key NOT LIKE 'rltrack.%' AND key NOT LIKE 'mlflow.%')"
 
@@ -52,8 +53,16 @@ def read_shown(home: Path, links: Sequence[Mapping[str, str]]) -> dict[str, Show
     return _ask_server(MlflowStore(home).client, links) if external_uri(home) else _embedded(home)
 
 
-def show_name(client: "MlflowClient", run_id: str, name: str, title: str) -> None:
-    _set_tags(client, run_id, {NAME: name, _TITLE: title})
+def show_name(client: "MlflowClient", shown: Shown, run: RunInfo, name: str) -> None:
+    """`name` is the top-level run's. A part that a user has named keeps its title."""
+    title = title_of(run)
+    tags = {NAME: name, _TITLE: title}
+    if shown.title not in (title, *_titles_under(shown.name, run, name)):
+        if run.parent:
+            del tags[_TITLE]
+        else:  # it was renamed on both sides
+            tags[_EARLIER_TITLE] = shown.title
+    _set_tags(client, shown.run_id, tags)
 
 
 def show_tags(client: "MlflowClient", shown: Shown, tags: Mapping[str, str]) -> None:
@@ -63,15 +72,19 @@ def show_tags(client: "MlflowClient", shown: Shown, tags: Mapping[str, str]) -> 
 
 
 def show_note(client: "MlflowClient", shown: Shown, note: str) -> None:
-    """It heads the description, in place of the note before it."""
-    description = client.get_run(shown.run_id).data.tags.get(_DESCRIPTION, "")
-    description = _paragraph(note) + description.removeprefix(_paragraph(shown.note))
-    _set_tags(client, shown.run_id, {_NOTE: note, _DESCRIPTION: description})
+    description = client.get_run(shown.run_id).data.tags.get(DESCRIPTION, "")
+    description = with_note(description, shown.note, note)
+    _set_tags(client, shown.run_id, {_NOTE: note, DESCRIPTION: description})
 
 
-def _paragraph(note: str) -> str:
-    """The UI reads a description as Markdown."""
-    return note and re.sub(r"[\\`*\[\]<>#|~]|\b_|_\b", r"\\\g<0>", note) + "\n\n"
+def _titles_under(old: str, run: RunInfo, name: str) -> tuple[str, str]:
+    """Those that rltrack may have given `run` while the top-level run was called `old`."""
+
+    def as_it_was(one: RunInfo) -> RunInfo:
+        parent = one.parent and as_it_was(one.parent)
+        return replace(one, name=old + one.name.removeprefix(name), parent=parent)
+
+    return title_of(as_it_was(run)), as_it_was(run).name
 
 
 def _set_tags(client: "MlflowClient", run_id: str, tags: Mapping[str, str]) -> None:

@@ -117,6 +117,12 @@ class MlflowStore:
         """What a user has written in the description stays."""
         describe_run(self.client, self.run_id(run), run, text)
 
+    def begin(self, run: RunInfo) -> None:
+        """What is added to a run that has ended, such as an ablation, leaves it ended."""
+        is_running = read_json(run.folder / "record.json")["status"] == "RUNNING"
+        # Either way this raises for a deleted run, before any of its journal counts as delivered.
+        self.client.update_run(self.run_id(run), status="RUNNING" if is_running else None)
+
     def end(self, run: RunInfo, status: str) -> None:
         """At the time when it really ended, however late this is."""
         end_time = max(Journal(run.folder).last_time(), run.start_time)

@@ -30,18 +30,24 @@ def save_runs_view(client: "MlflowClient", experiment_id: str) -> str:
     return _save(client, experiment_id, "rltrack", view, columns)
 
 
-def save_trials_view(client: "MlflowClient", study_id: str, *, minimize: bool) -> str:
-    """A study's trials alone, the best first, with what was searched. Returns its page."""
+def save_trials_view(
+    client: "MlflowClient", study_id: str, *, minimize: bool, first: str | None
+) -> str:
+    """A study's trials alone, the winner first, with what was searched. Returns its page.
+
+    `first` is the winner's folder. A study that has yet to rank its trials has none.
+    """
     study = client.get_run(study_id)
     ranges = [key for key in study.data.params if key.startswith("tune.space.")]
     keys = [key.removeprefix("tune.space.") for key in ranges]
+    is_trial = not first or first.startswith("trial-")
+    which = "tags.`rltrack.kind` = 'trial'" if is_trial else "tags.`rltrack.state` LIKE '%'"
     view = {
-        "searchFilter": f"tags.`{PARENT}` = '{study_id}' AND tags.`rltrack.kind` = 'trial'",
-        "orderByKey": "metrics.`objective`",
-        "orderByAsc": minimize,
+        "searchFilter": f"tags.`{PARENT}` = '{study_id}' AND {which}",
+        "orderByKey": "metrics.`rank`" if first else "metrics.`objective`",
+        "orderByAsc": bool(first) or minimize,
     }
-    # A race's winner is chosen by its score over more seeds, and so need not be the first.
-    scores = ["metrics.`objective`", "metrics.`race/score`"]
+    scores = ["metrics.`rank`", "metrics.`objective`", "metrics.`race/score`"]
     columns = [*scores, *(f"params.`{key}`" for key in keys), "tags.`rltrack.state`"]
     return _save(client, study.info.experiment_id, f"rltrack-{study_id}", view, columns)
 

@@ -15,15 +15,14 @@ from rltrack.config.schema import Component, RunConfig
 from rltrack.config.secrets_file import read_secrets, write_secrets
 from rltrack.config.variables import fill
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
-from rltrack.media.text import cell, count
+from rltrack.media.text import cell, count, markdown, param
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.sweeping.cells import Cell, Sweep, SweepConfig, define_sweep
-from rltrack.sweeping.outputs import log_report
+from rltrack.sweeping.outputs import log_outputs
 from rltrack.sweeping.request import Request
 from rltrack.tracking.code import log_code, store_code
-from rltrack.tracking.plots import optional
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, add_result
@@ -33,6 +32,8 @@ from rltrack.tuning.dispatch import Assignment, dispatch
 from rltrack.tuning.edits import note_edits
 from rltrack.tuning.pool import Pool
 from rltrack.tuning.sitting import ending, pool_at
+
+_LONGEST_NAME = 150  # with the sweep's and a seed's, within the 250 that MLflow takes
 
 
 def check_sweep(request: Request, home: Home) -> Sweep:
@@ -106,8 +107,7 @@ def _train(jobs: Sequence[Job], pool: Pool, writer: RunWriter) -> None:
     if pool.together > 1:
         writer.say(f"Each worker trains up to {pool.together} cells together.")
     dispatch((Assignment(job, partial(on_end, job)) for job in jobs), pool, writer)
-    with optional(writer, "the sweep's table and report"):
-        log_report(writer)
+    log_outputs(writer)
     if failures:
         raise _CellsFailedError("\n".join(failures))
 
@@ -138,18 +138,38 @@ def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -
     if len({experiment_of(config) for config in configs}) > 1:
         is_started = (folder / RECORD).exists()
         experiment = RunReader.read(folder).info.experiment if is_started else folder.name
+    names = _names(cells)
     return [
         Job(
             config=config.model_copy(update={"experiment": experiment}),
             folder=folder / cell_folder(number),
-            title=f"{folder.name} cell {number}",
+            title=f"{folder.name} {names[number]}",
             kind="group",
             total_steps=config.steps,
             tags=tags | {LABEL: stored["label"], METHOD: stored["method"]},
-            description=f"The cell {stored['label']}." if stored["varied"] else "",
+            description=f"Cell {number}: {markdown(stored['label'])}.",
             keeps_state=False,
         )
         for number, (stored, config) in enumerate(zip(cells, configs, strict=True))
+    ]
+
+
+def _names(cells: Sequence[dict[str, Any]]) -> list[str]:
+    """By what varies, such as `agent.lr=0.001`, or `ppo on Acrobot-v1`."""
+    agents = [short_name(one["config"]["agent"]["name"]) for one in cells]
+    envs = [short_name(one["config"]["env"]["id"]) for one in cells]
+    has_agents, has_envs = len(set(agents)) > 1, len(set(envs)) > 1
+    names = []
+    for agent, env, one in zip(agents, envs, cells, strict=True):
+        what = " on ".join([agent] * has_agents + [env] * has_envs)
+        values = [
+            f"{key}={short_name(value) if key.endswith('.name') else param(value)}"
+            for key, value in one["varied"].items()
+        ]
+        names.append(cell(" ".join([what, *values]).strip() or one["label"])[:_LONGEST_NAME])
+    return [
+        name if names.count(name) == 1 else f"{name} (cell {number})"
+        for number, name in enumerate(names)
     ]
 
 

@@ -1,17 +1,91 @@
-"""The artifacts of a sweep: its table, and a report."""
+"""What a sweep shows of itself: its best cell, its table, and a report."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from statistics import fmean
+from typing import NamedTuple
 
+from rltrack.analysis.sweeps import LABEL, METHOD
 from rltrack.errors import InputError
+from rltrack.media.text import cell, count, markdown, span
+from rltrack.store.labels import counted
+from rltrack.store.mlflow_description import DESCRIPTION
+from rltrack.store.reader import RunReader
+from rltrack.tracking.plots import optional
 from rltrack.tracking.writer import RunWriter
 
+_LINKS = {"report.html": "The report", "table.csv": "All cells"}
+_MOST_ENVS = 10
 
-def log_report(writer: RunWriter) -> None:
+
+class _Scored(NamedTuple):
+    score: float
+    returns: list[float]
+    run: RunReader
+
+    @property
+    def name(self) -> str:
+        return markdown(f"{self.run.info.tags[LABEL]} ({self.run.folder.name})")
+
+
+def log_outputs(writer: RunWriter) -> None:
     # pandas and SciPy would put off the first step by two seconds.
     from rltrack.analysis.paper_table import as_csv
     from rltrack.analysis.verbs import compare
 
-    with suppress(InputError):  # every cell has failed
+    # There is nothing to compare if every cell has failed.
+    with optional(writer, "the sweep's table and report"), suppress(InputError):
         report = compare(writer.folder.name, home=writer.reader().info.home)
         writer.artifact("table.csv", as_csv(report))
         writer.artifact("report.html", report.html())
+    writer.tags({DESCRIPTION: _describe(writer.reader())})
+
+
+def _describe(sweep: RunReader) -> str:
+    """For MLflow's page, which folds away all but the first few lines."""
+    by_env = _rank_on_each_env(sweep)
+    if len(by_env) > 1 and all(len(ranked) == 1 for ranked in by_env):
+        verdicts = [f"{_verdict('highest score', by_env[0])} Each cell has an env of its own."]
+    else:
+        title = "best cell" if len(by_env) == 1 else "best cell on its env"
+        verdicts = [_verdict(title, ranked) for ranked in by_env[:_MOST_ENVS]]
+        if rest := len(by_env[_MOST_ENVS:]):
+            verdicts.append(f"The report has {count(rest, 'more env')}.")
+    links = [f"[{text}](./{name})" for name, text in _LINKS.items() if sweep.file(name)]
+    paragraphs = verdicts or ["No cell has a score."]
+    return "\n\n".join(
+        filter(None, [*paragraphs, " · ".join(links), markdown(sweep.info.description)])
+    )
+
+
+def _rank_on_each_env(sweep: RunReader) -> list[list[_Scored]]:
+    """The best first. A cell that has failed would be flattered by the seeds that are left."""
+    cells = []
+    for run in counted(sweep.children()):
+        returns = [seed.summary.get("final_return") for seed in counted(run.seeds())]
+        if run.status == "FINISHED" and (known := [one for one in returns if one is not None]):
+            cells.append(_Scored(fmean(known), known, run))
+    by_env = defaultdict(list)
+    for one in sorted(cells, key=lambda one: -one.score):
+        by_env[one.run.info.tags[LABEL].removeprefix(one.run.info.tags[METHOD])].append(one)
+    return list(by_env.values())
+
+
+def _verdict(title: str, ranked: Sequence[_Scored]) -> str:
+    from rltrack import stats
+
+    best = ranked[0]
+    text = (
+        f"**The {title}: {best.name}, with {cell(best.score)}**, the mean final return of "
+        f"{count(len(best.returns), 'seed')}"
+    )
+    if interval := stats.mean_interval(best.returns):
+        text += f" (95% interval {span(interval)})"
+    if len(ranked) == 1:
+        return f"{text}."
+    if level := sum(one.score == best.score for one in ranked[1:]):
+        return f"{text}. It is level with {count(level, 'other cell')}."
+    gap = stats.difference_interval(best.returns, ranked[1].returns)
+    doubt = "" if gap and gap[0] > 0 else ", and the gap may be luck"
+    return f"{text}. Next is {ranked[1].name}, with {cell(ranked[1].score)}{doubt}."

@@ -82,7 +82,8 @@ class Shipper:
             self.deleted.add(folder)
         for child in child_folders(folder):
             self._visit(child, failures)
-        if has_ended and not failures and folder not in self.deleted:
+        # The root may get parts after its end, as from an ablation.
+        if has_ended and not failures and folder not in (self._root, *self.deleted):
             self._settled[folder] = self._offsets[folder]
 
     def _deliver(self, folder: Path) -> None:

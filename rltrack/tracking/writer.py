@@ -31,8 +31,8 @@ _TOTALS = ("steps", "tune.trials", "tune.budget")  # the params that an extensio
 class RunWriter:
     """Everything goes to the run's folder first. Shippers feed the loggers from there."""
 
-    def __init__(self, folder: Path) -> None:
-        """Reopen the record in `folder`."""
+    def __init__(self, folder: Path, *, reopens: bool = True) -> None:
+        """Of the record in `folder`. Unless it is reopened, a kill leaves its status as it is."""
         self.folder = folder
         self._journal = Journal(folder)
         self._journal.end_torn_line()
@@ -40,9 +40,10 @@ class RunWriter:
         self._media_steps: dict[tuple[str, str], int] | None = None
         self._warnings: set[str] = set()
         self._repeat: Repeat | None = None
-        attempts = read_json(folder / RECORD).get("attempts", 0) + 1
-        amend_record(folder, status="RUNNING", error=None, attempts=attempts)
-        self._journal.append({"event": "start"})
+        if reopens:
+            attempts = read_json(folder / RECORD).get("attempts", 0) + 1
+            amend_record(folder, status="RUNNING", error=None, attempts=attempts)
+            self._journal.append({"event": "start"})
 
     @classmethod
     def open(

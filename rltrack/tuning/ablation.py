@@ -69,9 +69,8 @@ def ablate_study(
             shipping(folder, definition.base.loggers),
             interrupts.deferred(),
         ):
-            ended_at, writer = Journal(folder).last_time(), RunWriter(folder)
+            ended_at, writer = Journal(folder).last_time(), RunWriter(folder, reopens=False)
             try:
-                writer.summarize(is_ablating=True)
                 note_edits(
                     writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
                 )
@@ -85,7 +84,7 @@ def ablate_study(
 
 
 def _winner_of(study: RunReader, definition: Definition) -> dict[str, Any]:
-    """An ablation that was killed leaves its study open, with all else as it was."""
+    """In 0.2.0 an ablation that was killed left its study open, with all else as it was."""
     name, winner = study.info.name, study.summary.get("winner")
     if not (winner and (study.status == "FINISHED" or study.summary.get("is_ablating"))):
         raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")

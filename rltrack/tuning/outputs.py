@@ -28,7 +28,7 @@ from rltrack.tracking.videos import log_median_videos
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.confirmation import Verdict
 from rltrack.tuning.study import Study
-from rltrack.tuning.trial_facts import log_trial_facts
+from rltrack.tuning.trial_facts import log_ranks
 
 
 def log_outputs(
@@ -47,6 +47,7 @@ def log_outputs(
 
     number = verdict.winner["number"]
     writer.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
+    log_ranks(study, rows)
     _log_scores(writer, rows, verdict.winner)
 
     representative = RunReader.read(writer.folder / verdict.folder)
@@ -66,8 +67,6 @@ def log_outputs(
 
 
 def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:
-    for row in rows:
-        log_trial_facts(writer.folder, row, is_winner=row["number"] == winner["number"])
     study = writer.reader()
     figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
     earlier = study.metrics()

@@ -33,8 +33,9 @@ def test_a_study_logs_its_report_and_a_model_that_needs_no_rltrack(mlflow):
     assert "<h3>The finalists</h3>" in page
     assert "<th>solved in training</th>" in page
     shown = mlflow.get_run(study.run_id)
-    named = f"On 2 fresh seeds it scores {held_out} (mean return over training)"
-    assert named in shown.data.tags["mlflow.note.content"]
+    first_line = shown.data.tags["mlflow.note.content"].partition("\n")[0]
+    assert first_line.startswith("**The winner is ")
+    assert f"with {held_out}** on 2 fresh seeds (mean return over training" in first_line
     assert shown.data.metrics["score"] == study.score
     runs = mlflow.search_runs([shown.info.experiment_id])
     scored = sorted(

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import time
+from datetime import datetime
 
 import pytest
 
@@ -61,6 +63,7 @@ def test_the_frame_has_a_column_for_each_param():
         ("--where=agent.lrr<1", "Did you mean 'agent.lr'?"),
         ("--where=agent.lr", "should be like"),
         ("--where=agent.lr<low", "needs a number"),
+        ("--where=start_time>2026-02-30", "needs a date"),
         ("--sort=scor", "Did you mean 'score'?"),
     ],
 )
@@ -87,3 +90,28 @@ def test_a_glob_passes_over_runs_that_lack_the_part(cli):
     store_run("lone", [1])
     store_run("pair", [1, 2])
     assert len(cli("runs", "[lp]*/seed-1", "--json").data["runs"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_found"),
+    [
+        ("start_time=2025-12-31", True),
+        ("start_time>=2025-12-31", True),
+        ("start_time<=2025-12-31", True),
+        ("start_time>2025-12-31", False),
+        ("start_time!=2025-12-31", False),
+        ("started=2025-12", True),
+        ("started<2025", False),
+        ("started>'2025-12-31 09:29'", True),
+        ("started>2025-12-31T09:30", False),
+        ("started<2026-01-02T00:00+02:00", True),
+        ("started=today", False),
+        ("start_time>1700000000", True),
+        ("env.kwargs.since<2020-03", True),
+    ],
+)
+def test_a_date_stands_for_all_of_its_time(monkeypatch, condition, is_found):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(time, "time", datetime(2025, 12, 31, 9, 30, 5).timestamp)
+        store_run("old", [], **{"env.kwargs.since": "2020-02-29"})
+    assert ("old" in rltrack.runs(where=condition)["name"].tolist()) == is_found

@@ -86,3 +86,46 @@ def test_a_copy_does_not_speak_for_its_original(home, mlflow, logged):
     rltrack.tag("b", "copy")
     shown = mlflow.get_run(logged[0])
     assert (shown.info.run_name, "copy" in shown.data.tags) == ("a", False)
+
+
+def test_a_name_that_was_typed_outlasts_every_rename(mlflow, logged):
+    mlflow.update_run(logged[1], name="the lucky one")
+    mlflow.delete_run(logged[3])
+    mlflow.update_run(logged[0], name="b")
+    rltrack.sync()
+    mlflow.update_run(logged[0], name="Mine!")
+    rltrack.rename("b", "c")
+    mlflow.restore_run(logged[3])
+    rltrack.sync()
+    shown = [mlflow.get_run(one) for one in logged]
+    titles = [one.info.run_name for one in shown]
+    assert titles == ["c", "the lucky one", "seed 1 (c)", "seed 2 (c)"]
+    assert {one.data.tags["rltrack.name"] for one in shown} == {"c"}
+    assert shown[0].data.tags["rltrack.earlier_title"] == "Mine!"
+
+
+def test_a_part_takes_tags_and_a_note_from_either_side(cli, mlflow, logged):
+    mlflow.set_tag(logged[1], "seen", "by Ann")
+    cli("tag", "a/seed-1", "odd", "why=lag")
+    cli("note", "a/seed-1", "first")
+    mlflow.set_tag(logged[2], "mlflow.note.content", "Above.\n\nfirst\n\nBelow.")
+    cli("note", "a/seed-1", "second")
+    assert cli("tag", "a/seed-1", "odd", "--remove", "--json").data["tags"] == ["why=lag"]
+    tags = mlflow.get_run(logged[2]).data.tags
+    assert (tags["why"], "odd" in tags) == ("lag", False)
+    assert tags["mlflow.note.content"] == "second\n\nAbove.\n\nBelow."
+    assert rltrack.runs(tag="seen")["name"].tolist() == ["a/seed-0"]
+    assert rltrack.get("a").as_json()["tags"] == []
+    assert "has no part" in cli("tag", "a/seed-9", "x", code=2).stderr
+    assert "matches 3 parts" in cli("tag", "a/*", "x", code=2).stderr
+
+
+def test_a_tag_typed_in_mlflow_gives_way_only_to_a_later_one(mlflow, logged, monkeypatch):
+    with monkeypatch.context() as outage:
+        outage.setattr("rltrack.notebook.exchange.read_shown", lambda *_: 1 / 0)
+        rltrack.tag("a", "paper=icml")
+    mlflow.set_tag(logged[0], "paper", "iclr")
+    assert "in place of paper=icml" in rltrack.sync()["a"].state
+    assert mlflow.get_run(logged[0]).data.tags["paper"] == "iclr"
+    mlflow.set_tag(logged[0], "paper", "aaai")
+    assert rltrack.tag("a", "paper=rlc") == ["paper=rlc"]

@@ -14,7 +14,7 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETR
 import rltrack
 from rltrack.config.schema import Component
 from rltrack.policies.mlflow_model import log_model
-from rltrack.store.mlflow_description import DESCRIPTION
+from rltrack.store.mlflow_description import DESCRIPTION, renewed
 from rltrack.store.reader import RunReader
 from rltrack.tracking.recipient import Recipient
 from rltrack.tracking.shipper import Shipper
@@ -100,7 +100,12 @@ def test_a_late_sync_does_not_lengthen_a_run(mlflow, cli, monkeypatch, has_died)
 
 @pytest.mark.parametrize(
     ("edited", "expected"),
-    [("{}", "Second."), ("Mine.\n\n{}\nMore.", "Mine.\n\nSecond.\nMore."), ("Mine.", "Mine.")],
+    [
+        ("{}", "Second."),
+        ("Mine.\n\n{}\nMore.", "Mine.\n\nSecond.\nMore."),
+        ("Look: {}Good!", "Look: Second.Good!"),
+        ("Mine.", "Mine.\n\nSecond."),
+    ],
 )
 def test_only_rltracks_own_part_of_a_description_is_replaced(mlflow, edited, expected):
     writer = RunWriter(store_run("run", [1.0]))
@@ -113,6 +118,29 @@ def test_only_rltracks_own_part_of_a_description_is_replaced(mlflow, edited, exp
     writer.tags({DESCRIPTION: "Second."})
     ship(writer.folder)
     assert mlflow.get_run(run_id).data.tags[DESCRIPTION] == expected
+
+
+WON = "**The winner is trial {}, with {}** on 5 fresh seeds.\n\nIt has lr = {}. Tunes dqn over lr."
+OLD, NEW = WON.format(3, 301.1, 0.01), WON.format(12, 455.5, 0.002)
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        (OLD.replace("trial 3", "trial 3 (Ann's)"), f"{NEW}\n\n(Ann's)"),
+        (OLD.replace("\n\n", "\n\nThe winner is odd.\n\n"), f"{NEW}\n\nThe winner is odd."),
+        (OLD.replace("fresh", "new") + " Bye", f"{NEW}\n\nnew Bye"),
+        (OLD.partition("\n")[0] + " Mine.", f"{NEW} Mine."),
+        (OLD.replace("\n", "\r\n"), NEW),
+        ("The winner is unclear.", f"The winner is unclear.\n\n{NEW}"),
+        ("Tunes dqn over lr. For Ann.", f"{NEW} For Ann."),
+        (f"Before: {OLD}\n\n{NEW}", f"Before: {OLD}\n\n{NEW}"),
+        ("x" * 7990, "x" * 7990 + f"\n\n{NEW[:8]}"),
+    ],
+    ids=range(9),
+)
+def test_what_is_typed_into_rltracks_text_outlasts_it(shown, expected):
+    assert renewed(shown, ["Tunes dqn over lr.", OLD, NEW], NEW) == expected
 
 
 def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlflow):

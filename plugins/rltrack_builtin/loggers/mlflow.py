@@ -36,7 +36,7 @@ class MlflowLogger(MediaLogger, LiveLogger):
         names = Names().of(self.run.params)
         params = {names[key]: _text(value) for key, value in self.run.params.items()}
         self.store.log_params(self.run_id, params)
-        self.client.update_run(self.run_id, status="RUNNING")
+        self.store.begin(self.run)
         if self._has_tag(_ERROR):  # from before a resume
             self.client.delete_tag(self.run_id, _ERROR)
 
