@@ -14,6 +14,7 @@ from rltrack.notebook.syncing import after_resume
 from rltrack.plugin.holders import names_as_held
 from rltrack.plugin.objects import objects_in
 from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
+from rltrack.policies.trust import check_folder
 from rltrack.store.home import Home
 from rltrack.store.reader import RECORD, RunReader
 from rltrack.training import launch as runs
@@ -26,6 +27,7 @@ def train(
     fork: str | None = None,
     from_zoo: str | Path | None = None,
     stored_code: bool = False,
+    trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
     **config: Any,
@@ -36,12 +38,15 @@ def train(
     A class or a function may stand wherever its name could, and any object in the env's arguments.
 
     `like` takes another run's config, and `fork` its whole state too. `stored_code` runs on its
-    code as it was, and `objects` are as for `resume`. `from_zoo` is a file of RL Baselines3 Zoo.
+    code as it was, and `trust` and `objects` are as for `resume`. `from_zoo` is a file of RL
+    Baselines3 Zoo.
     """
     if target and (like or fork):
         raise InputError("Give like or fork, or an agent and an env, or a file; not two of them.")
-    place, given = Home(home), with_zoo(_settings(target, config), from_zoo)
-    chosen = origin(given, place, like=like, fork=fork, stored_code=stored_code, objects=objects)
+    place, given = Home(home), with_zoo(_settings(target, config, trust=trust), from_zoo)
+    chosen = origin(
+        given, place, like=like, fork=fork, stored_code=stored_code, trust=trust, objects=objects
+    )
     with chosen as (settings, create):
         name = create(runs.check_run(settings, place), runs.given_name(settings), place)
         runs.continue_run(name, place)
@@ -97,6 +102,7 @@ def resume(
     scheduler: str | None = None,
     storage: str | None = None,
     stored_code: bool = False,
+    trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Result:
@@ -104,6 +110,7 @@ def resume(
 
     A study also takes `space={"agent.lr": "log(1e-5, 1e-2)"}` and `tries=[{"agent.lr": 1e-3}]`.
     `objects` are those that it was given from Python, where this process cannot find them.
+    `trust` runs the code that a config from an archive or a server names.
     """
     place = Home(home)
     manifest = place.manifest(name)
@@ -139,6 +146,8 @@ def resume(
         raise InputError(f"{name!r} is not a study. A run takes only --steps.")
     else:
         go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
+    if not (trust or stored_code):
+        check_folder(place.find(name))
     _recall(name, place, objects)
     stored_code = stored_code or manifest.get(ON_STORED_CODE, False)
     with (
@@ -156,6 +165,7 @@ def ablate(
     n_seeds: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> dict[str, Any]:
@@ -163,6 +173,8 @@ def ablate(
     from rltrack.tuning.ablation import ablate_study
 
     place = Home(home)
+    if not trust:
+        check_folder(place.find(name))
     _recall(name, place, objects)
     with names_as_held(place.manifest(name).get("plugins")):
         return ablate_study(name, place, n_seeds, workers, scheduler)
@@ -174,6 +186,8 @@ def _recall(name: str, home: Home, objects: Objects | None) -> None:
     recall(manifest, objects, RunReader.named(home, name).info.tags if is_recorded else {})
 
 
-def _settings(target: tuple[Any, ...], config: dict[str, Any]) -> list[Setting]:
-    positional = from_arguments(target) if target else []
+def _settings(
+    target: tuple[Any, ...], config: dict[str, Any], *, trust: bool = False
+) -> list[Setting]:
+    positional = from_arguments(target, trust=trust) if target else []
     return [*positional, *from_values(config, "", "keyword")]

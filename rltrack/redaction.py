@@ -29,7 +29,10 @@ _ASSIGNMENT = re.compile(
 )
 _NO_SECRET = re.compile(r"true|false|null|\d{1,3}|.*\$\{.*", re.IGNORECASE)
 
+_LONG_ENOUGH_TO_HIDE = 8
+
 _known: dict[str, str] = {}
+_variables: dict[str, str] = {}
 
 
 def is_secret_name(name: str) -> bool:
@@ -69,6 +72,30 @@ def remember(secret: str, stand_in: str = STARS) -> None:
     _known.update(
         {one: stand_in for one in spellings if _known.get(one) != STARS and one.strip("* ")}
     )
+
+
+def remember_variable(name: str, value: str) -> None:
+    """One that a config has read. A short value could be any word or number of a message."""
+    if len(value) >= _LONG_ENOUGH_TO_HIDE:
+        _variables[name] = value
+        remember(value, f"${{env:{name}}}")
+
+
+def split_at_variables(text: str) -> list[str]:
+    """Pieces of `text`, and between each two the name of the variable whose value was there."""
+    names = {value: name for name, value in list(_variables.items()) if value in text}
+    if not names:
+        return [text]
+    pieces = re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", text)
+    pieces[1::2] = [names[value] for value in pieces[1::2]]
+    return pieces
+
+
+def join_with_variables(pieces: Sequence[str]) -> str | None:
+    """Undo `split_at_variables`, with today's values. None if no config has read one of them."""
+    if any(name not in _variables for name in pieces[1::2]):
+        return None
+    return "".join(_variables[one] if index % 2 else one for index, one in enumerate(pieces))
 
 
 def redact(text: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from rltrack.analysis.differences import differing_keys
+from rltrack.config.concealing import as_fingerprint
 from rltrack.config.env_names import short_name
 from rltrack.media.text import cell
 from rltrack.redaction import REFERENCE
@@ -35,7 +36,9 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
     settings |= _of_wrappers(wrappers if isinstance(wrappers, list) else [])
     names = (name for *_, name in REFERENCE.findall(str(settings)))
     return settings | {
-        f"${n}": params[f"variables.{n}"] for n in names if f"variables.{n}" in params
+        f"${n}": as_fingerprint(params[f"variables.{n}"])
+        for n in names
+        if f"variables.{n}" in params
     }
 
 

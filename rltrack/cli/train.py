@@ -5,7 +5,7 @@ import click
 
 from rltrack.cli.command import Command, Output, resumable
 from rltrack.cli.completion import RUN
-from rltrack.cli.flags import dry_run_output, shared_flags, stored_code_flag, with_flags
+from rltrack.cli.flags import dry_run_output, shared_flags, stored_code_flag, trust_flag, with_flags
 from rltrack.errors import InputError
 from rltrack.store.home import Home
 
@@ -22,6 +22,7 @@ from rltrack.store.home import Home
     help="Take the env's entry in a file of RL Baselines3 Zoo.",
 )
 @stored_code_flag
+@trust_flag
 def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
     from rltrack.config.settings import from_arguments, latest
@@ -29,7 +30,7 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     from rltrack.training import launch
     from rltrack.training.origins import origin
 
-    home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code")}
+    home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code", "trust")}
     has_source = bool(source["like"] or source["fork"])
     if bool(target) + bool(from_study) + has_source > 1:
         raise InputError(
@@ -37,7 +38,8 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
         )
     zoo_file = flags.pop("from_zoo")
     arguments = [str(_best_config(from_study, home))] if from_study else target
-    given = with_flags([] if has_source else from_arguments(arguments), flags | {"logger": ()})
+    own = [] if has_source else from_arguments(arguments, trust=source["trust"])
+    given = with_flags(own, flags | {"logger": ()})
     with origin(with_zoo(given, zoo_file), home, **source) as (settings, create):
         settings = with_flags(settings, {"callback": (), "logger": flags["logger"]})  # one more
         config = launch.check_run(settings, home)

@@ -16,6 +16,7 @@ from rltrack.config.variables import (
     fill,
     has_reference,
     is_choice,
+    is_pinned,
     is_secret,
     is_secret_variable,
     leaves,
@@ -28,25 +29,12 @@ from rltrack.plugin.options import Options
 from rltrack.redaction import (
     REFERENCE,
     STARS,
-    remember,
+    remember_variable,
     secrets_in_urls,
     without_passwords,
 )
 
-_PASSED_ON = re.compile(
-    r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
-    r"|env\.(kwargs|wrappers|python)|eval\.env_kwargs|tune\.(storage|scheduler)"
-)
 _SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env", "eval")
-_LONG_ENOUGH_TO_HIDE = 8
-
-
-def is_pinned(path: KeyPath) -> bool:
-    """Whether a run keeps the value that it began with, as for `steps`, `seeds` or `env.id`.
-
-    Results are computed from these. What is only passed on is read anew each time, and never kept.
-    """
-    return not _PASSED_ON.match(".".join(path))
 
 
 class StandIn(NamedTuple):
@@ -112,7 +100,7 @@ class References:
         """The values that a run keeps, by key. A name is resolved by now, and a path absolute."""
         return {".".join(path): value for path, _, value in self.stand_ins if is_pinned(path)}
 
-    def fingerprints(self) -> dict[str, Any]:
+    def fingerprints(self) -> dict[str, str]:
         """Of the variables that shape results and are no secrets: enough to see them differ."""
         shaping, secret = set(), set()
         for place, text, value in self.stand_ins:
@@ -123,13 +111,12 @@ class References:
                 is_named = is_secret_variable(name, place)
                 if is_named or _is_under(place, self.declared) or self.variables[name] in in_urls:
                     secret.add(name)
-        return {name: _fingerprint(self.variables[name]) for name in sorted(shaping - secret)}
+        return {name: _checksum(self.variables[name]) for name in sorted(shaping - secret)}
 
     def remember(self) -> None:
         """Have this process keep the secrets out of its messages."""
         for name, value in self.variables.items():
-            if len(value) >= _LONG_ENOUGH_TO_HIDE:
-                remember(value, f"${{env:{name}}}")
+            remember_variable(name, value)
         for place, _, value in self.stand_ins:
             remember_secrets(value, place, is_declared=_is_under(place, self.declared))
         remember_secrets(self.secrets, (), is_declared=True)
@@ -207,11 +194,14 @@ class Storable(Options):
         return ()
 
 
-def _fingerprint(text: str) -> Any:
-    if len(text) < _LONG_ENOUGH_TO_HIDE and isinstance(
-        value := read_json_or_text(text), int | float
-    ):
-        return value
+def as_fingerprint(stored: Any) -> str:
+    """Before 0.3.0, a variable that was a short number was stored in place of its checksum."""
+    return stored if str(stored).startswith("#") else _checksum(str(stored))
+
+
+def _checksum(text: str) -> str:
+    if len(text) < 8 and isinstance(number := read_json_or_text(text), int | float):
+        text = str(number)  # 2.50 is 2.5
     return f"#{hashlib.sha256(os.fsencode(without_passwords(text))).hexdigest()[:4]}"
 
 

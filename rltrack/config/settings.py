@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from rltrack.config.python_objects import as_text, is_argument
 from rltrack.config.secrets_file import read_secrets
+from rltrack.config.trust import calls_in, refuse
 from rltrack.config.typed_values import key_among, readable_key
 from rltrack.config.variables import (
     Secrets,
@@ -19,6 +20,7 @@ from rltrack.config.variables import (
 )
 from rltrack.config.yaml_io import KeyPath, parse_yaml, read_yaml
 from rltrack.errors import InputError
+from rltrack.plugin.quarantine import is_untrusted
 from rltrack.plugin.references import anchor
 from rltrack.redaction import redact_arguments
 
@@ -66,18 +68,21 @@ class Setting:
         return InputError(f"{self.origin}: {problem}" if self.origin else str(problem))
 
 
-def from_arguments(arguments: Sequence[Any]) -> list[Setting]:
+def from_arguments(arguments: Sequence[Any], *, trust: bool = False) -> list[Setting]:
     """From `AGENT ENV` or `FILE`."""
     match arguments:
         case [agent, env]:
             return from_values({"agent": agent, "env": env}, "")
         case [str() | Path() as file] if Path(file).suffix or Path(file).exists():
-            return from_file(Path(file))
+            return from_file(Path(file), trust=trust)
     raise InputError("Give an agent and an env, such as `dqn CartPole-v1`, or one YAML file.")
 
 
-def from_file(path: Path) -> list[Setting]:
+def from_file(path: Path, *, trust: bool = False) -> list[Setting]:
     document = read_yaml(path)
+    if not trust and is_untrusted(path):
+        remedy = "add --trust to `train`, or import the archive with --trust"
+        refuse(calls_in(document.data), f"{path} came in an archive", remedy)
     if not isinstance(document.data, dict):
         raise InputError(f"{path} should hold keys and values, such as `agent: dqn`.")
 

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rltrack.config import env_names
+from rltrack.config.concealing import as_fingerprint
 from rltrack.config.env_imports import extend_import_path
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
+from rltrack.config.variables import has_reference
 from rltrack.errors import InputError
 from rltrack.plugin.objects import HELD, Held, objects_in
 from rltrack.plugin.references import COPIES, UNITY, is_reference
@@ -60,13 +62,14 @@ def checksums(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, str]:
     }
     for config in configs:  # a variable changes what the code does, just as an edit would
         marks = config.references.fingerprints()
-        found |= {f"${{env:{name}}}": str(mark) for name, mark in marks.items()}
+        found |= {f"${{env:{name}}}": mark for name, mark in marks.items()}
         found |= {name: held.fingerprint for name, held in _passed(config).items()}
     return found
 
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """A file comes or goes through a change to another, so only those in both are compared."""
+    then = {name: as_fingerprint(one) if has_reference(name) else one for name, one in then.items()}
     return [name for name, checksum in now.items() if then.get(name, checksum) != checksum]
 
 

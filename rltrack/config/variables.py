@@ -9,12 +9,31 @@ from typing import Any, TypeAlias
 
 from rltrack.config.yaml_io import KeyPath
 from rltrack.errors import InputError
-from rltrack.redaction import REFERENCE, STARS, is_secret_name, remember, secrets_in_urls
+from rltrack.redaction import (
+    REFERENCE,
+    STARS,
+    is_secret_name,
+    remember,
+    remember_variable,
+    secrets_in_urls,
+)
 
 Secrets: TypeAlias = Mapping[str, Any]
 
 _UNCLOSED = re.compile(r"(?<!\$)\$\{\s*env\s*:[^}]*(\$\{|$)", re.IGNORECASE)
 _CHOICE = re.compile(r"\s*choice\s*\(", re.IGNORECASE)
+_PASSED_ON = re.compile(
+    r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
+    r"|env\.(kwargs|wrappers|python)|eval\.env_kwargs|tune\.(storage|scheduler)|sweep\.scheduler"
+)
+
+
+def is_pinned(path: KeyPath) -> bool:
+    """Whether a run keeps the value that it began with, as for `steps`, `seeds` or `env.id`.
+
+    Results are computed from these. What is only passed on is read anew each time, and never kept.
+    """
+    return not _PASSED_ON.match(".".join(path))
 
 
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -119,6 +138,8 @@ def _variable(name: str, path: KeyPath) -> str:
         )
     if is_sensitive:
         remember(value)
+    if not is_pinned(path):
+        remember_variable(name, value)
     return value
 
 

@@ -34,6 +34,7 @@ from rltrack.policies.evaluation import Evaluation
 from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
+from rltrack.policies.trust import check_checkpoint
 from rltrack.policies.variants import VARIANTS, Variant, record_variant
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
@@ -55,6 +56,7 @@ def evaluate(
     plot: str | Path | None = None,
     env_kwargs: Mapping[str, Any] | Sequence[str] = (),
     stored_code: bool = False,
+    trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Evaluation:
@@ -62,7 +64,7 @@ def evaluate(
 
     With `env_kwargs`, such as `{"g": 2}`, every seed plays that variant of the env, and the result
     is kept with the run. `objects` are those that the run was given from Python, where this
-    process cannot find them.
+    process cannot find them. `trust` runs the code that a config from an archive or a server names.
     """
     if video:
         check_video_path(Path(video))
@@ -74,7 +76,13 @@ def evaluate(
     place, variant = Home(home), Variant.of(_settings(env_kwargs)) if env_kwargs else None
     found = find_checkpoint(name, place, checkpoint, seed)
     scorer = _Scorer(
-        name, checkpoint, episodes, Path(video).absolute() if video else None, objects, variant
+        name,
+        checkpoint,
+        episodes,
+        Path(video).absolute() if video else None,
+        objects,
+        variant,
+        trust or stored_code,
     )
     with (
         code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)),
@@ -105,6 +113,7 @@ class _Scorer:
     video: Path | None
     objects: Objects | None
     variant: Variant | None
+    is_trusted: bool
     has_warned: bool = False
     can_film: bool = True
 
@@ -163,6 +172,8 @@ class _Scorer:
 
     def _load(self, found: Checkpoint) -> tuple[Policy, RunConfig, list[str]]:
         """With the files that have changed since it was trained."""
+        if not self.is_trusted:
+            check_checkpoint(found.run, found.path, with_env=True)
         if not (config_path := found.run.file("config.yaml")):
             raise InputError(
                 f"{self.name!r} has lost its config.yaml, which says how to make its env."

@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rltrack.config.concealing import is_pinned
 from rltrack.config.python_objects import modules_named
 from rltrack.config.trust import calls_in, refuse
-from rltrack.config.variables import has_reference, map_leaves
+from rltrack.config.variables import has_reference, is_pinned, map_leaves
 from rltrack.config.yaml_io import KeyPath, read_yaml
 from rltrack.errors import InputError
 from rltrack.plugin.quarantine import IMPORTED, is_untrusted

@@ -6,22 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
+from rltrack.config.concealing import Storable
 from rltrack.config.env_names import short_name
 from rltrack.config.limits import check_count, check_counts
 from rltrack.config.ranges import as_choice
 from rltrack.config.resolve import components, resolve, with_preset
 from rltrack.config.schema import RunConfig
-from rltrack.config.settings import Setting, dotted, from_values, latest, merge
+from rltrack.config.settings import Setting, dotted, from_values, latest, merge, secrets_of
 from rltrack.config.shipment import pack
 from rltrack.config.tune_schema import Together
 from rltrack.config.typed_values import readable
 from rltrack.config.validation import validate
+from rltrack.config.yaml_io import KeyPath
 from rltrack.engines.devices import gpus_for
 from rltrack.errors import InputError
 from rltrack.media.text import cell, param
-from rltrack.plugin.options import Options, option
+from rltrack.plugin.options import option
 from rltrack.store.home import Home
 from rltrack.sweeping.request import Request
 from rltrack.training.first_update import warn_if_no_update
@@ -38,7 +40,9 @@ _MOST_CELLS = 1000
 _BATCH = "agent.batch_size"
 
 
-class SweepConfig(Options):
+class SweepConfig(Storable):
+    _path: ClassVar[KeyPath] = ("sweep",)
+
     workers: int | None = option(
         None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
     )
@@ -71,6 +75,7 @@ def define_sweep(request: Request, home: Home) -> Sweep:
         raise stray.error("the keys under tune are for `rltrack tune`.")
     own = [setting for setting in request.shared if setting.path[0] == "sweep"]
     config = validate(SweepConfig, merge(own).get("sweep", {}), own, ("sweep",))
+    config = config.written_as(merge(own, as_written=True).get("sweep", {}), secrets_of(own))
     shared = [setting for setting in request.shared if setting.path[0] != "sweep"]
     check_count("The number of cells", math.prod(map(len, request.axes.values())), _MOST_CELLS)
 

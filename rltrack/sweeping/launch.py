@@ -51,11 +51,11 @@ def create_sweep(sweep: Sweep, name: str | None, home: Home) -> str:
     manifest = {
         "kind": "sweep",
         "config": {"loggers": configs[0].as_data()["loggers"]},
-        "sweep": sweep.config.model_dump(),
+        "sweep": sweep.config.as_params(),
         "cells": [_as_stored(one) for one in sweep.cells],
     }
     name = home.create(name, "sweep", manifest)
-    write_secrets(home.folder(name), secrets)
+    write_secrets(home.folder(name), secrets | sweep.config.references.secrets)
     store_code(home.folder(name), *configs)
     return name
 

@@ -19,7 +19,17 @@ Axis: TypeAlias = list[list[Setting]]
 
 _VARY = ("sweep", "vary")
 _AXES: dict[KeyPath, str] = {("agent", "name"): "agent", ("env", "id"): "env"}
-_SHARED = ("name", "seeds", "loggers", "experiment", "device", "threads", "sweep", "tune")
+_SHARED = (
+    "name",
+    "seeds",
+    "loggers",
+    "log_code",
+    "experiment",
+    "device",
+    "threads",
+    "sweep",
+    "tune",
+)
 
 
 @dataclass

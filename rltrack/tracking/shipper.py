@@ -11,6 +11,7 @@ from rltrack.store.files import read_json
 from rltrack.store.journal import Event, Journal
 from rltrack.store.mlflow_store import is_about_deleted_run
 from rltrack.store.reader import RECORD, RunReader, child_folders
+from rltrack.tracking.code import is_private
 from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.recipient import Recipient
 
@@ -148,6 +149,8 @@ def _dispatch(logger: Logger, event: Event, folder: Path) -> None:
         case "retract_media" if isinstance(logger, MediaLogger):
             logger.retract_media(event["step"])
         case "artifact" | "picture" if not (folder / event["name"]).exists():
+            pass
+        case "artifact" if is_private(folder, event["name"]):
             pass
         case "picture" if isinstance(logger, MediaLogger):
             path = folder / event["name"]

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from rltrack.config.concealing import is_pinned
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_file, from_values, latest, merge
-from rltrack.config.variables import has_reference
+from rltrack.config.variables import has_reference, is_pinned
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
 from rltrack.policies.stored_code import ON_STORED_CODE, code_of, is_on_stored_code
@@ -91,7 +90,7 @@ def _settings_of(source: StoredRun, name: str) -> list[Setting]:
         )
     if not (
         (path := source.file("config.yaml"))
-        and latest(settings := from_file(path), "agent")
+        and latest(settings := from_file(path, trust=True), "agent")
     ):
         raise InputError(f"rltrack did not train {name!r}, so it has no config of it.")
 

@@ -28,7 +28,7 @@ from rltrack.engines.inventory import attributes_of
 from rltrack.plugin.callback import Run
 from rltrack.plugin.saving import saved_names
 from rltrack.plugin.task import Task
-from rltrack.redaction import holds_secret
+from rltrack.redaction import holds_secret, join_with_variables, split_at_variables
 
 TAG = "$"
 """The key under which a captured mapping says what it stands for."""
@@ -46,6 +46,8 @@ def capture(value: Any, seen: set[int] | None = None) -> Any:
         return {TAG: "enum", "class": _qualified_name(type(value)), "value": capture(value.value)}
     if isinstance(value, str) and seen and holds_secret(value):
         return LEFT_OUT  # an object's copy of its secret option, which its constructor makes again
+    if type(value) is str and seen and len(pieces := split_at_variables(value)) > 1:
+        return {TAG: "text", "pieces": pieces}
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
@@ -101,6 +103,8 @@ def restore(current: Any, saved: Any) -> Any:
     match saved[TAG]:
         case "left out":
             return current
+        case "text":
+            return join_with_variables(saved["pieces"]) or current
         case "dict":
             return _restore_dict(current if isinstance(current, dict) else {}, saved)
         case "enum":

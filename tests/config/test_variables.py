@@ -73,8 +73,8 @@ def test_a_variable_that_differs_makes_another_env(cli, monkeypatch, caplog):
         train("dqn", "support.envs:Dial", **config)
     groups = cli("compare", "x=easy", "x=hard", "--json").data["groups"]
     assert {one["env"]: one["mean"] for one in groups} == {
-        "Dial ($LEVEL=1)": 5,
-        "Dial ($LEVEL=2)": 10,
+        "Dial ($LEVEL='#6b86')": 5,
+        "Dial ($LEVEL='#d473')": 10,
     }
     cli("eval", "easy")
     assert "${env:LEVEL} changed" in caplog.text
