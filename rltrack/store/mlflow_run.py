@@ -2,20 +2,22 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.plugin.episode import SUCCESS
 from rltrack.plugin.logger import RunInfo, Status
 from rltrack.redaction import redact
 from rltrack.store.mlflow_replace import PARENT, search_all
 from rltrack.store.mlflow_store import MlflowStore
-from rltrack.store.reader import NAME, seed_of, uids_of
+from rltrack.store.reader import NAME, SUMMARY, seed_of, uids_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +34,6 @@ class MlflowRun:
 
     info: RunInfo
     status: Status
-    summary: dict[str, Any]
     store: MlflowStore
     run: "Run"
 
@@ -56,6 +57,26 @@ class MlflowRun:
     @property
     def seed(self) -> int | None:
         return seed_of(self.info)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """A seed's own, or else what its metrics and tags show, as for one that 0.2.0 logged."""
+        tags, metrics = self.info.tags, self.run.data.metrics
+        if isinstance(logged := _typed(tags.get(SUMMARY, "")), dict):
+            return logged
+        summary = {key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")}
+        summary["success_rate"] = metrics.get(f"test/{SUCCESS}")
+        if step := tags.get("rltrack.solved_step"):
+            summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
+        if (
+            self.info.kind == "seed"
+            and self.status == "FINISHED"
+            and "test/final_return" in metrics
+        ):
+            summary["steps"] = int(self.metric("test/final_return").index[-1])
+            if summary["steps"] < int(tags.get("rltrack.total_steps", 0)):
+                summary["stop_reason"] = "It ended before its last step."
+        return summary
 
     def children(self) -> list[Self]:
         belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
@@ -82,7 +103,9 @@ class MlflowRun:
 
         with _asking(self.store):
             history = self.store.client.get_metric_history(self.run_id, key)
-        return pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
+        values = pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
+        is_infinite = values.abs() == sys.float_info.max  # as MLflow's database stores it
+        return values.mask(is_infinite, values * float("inf"))
 
     def file(self, name: str) -> Path | None:
         path = self.info.folder / name
@@ -115,12 +138,7 @@ class MlflowRun:
             home=downloads,
             parent=None,
         )
-        summary: dict[str, Any] = {
-            key: run.data.metrics.get(f"test/{key}") for key in ("final_return", "best_return")
-        }
-        if step := tags.get("rltrack.solved_step"):
-            summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
-        return cls(info, run.info.status, summary, store, run)
+        return cls(info, run.info.status, store, run)
 
 
 def _named(store: MlflowStore, name: str) -> list["Run"]:

@@ -26,6 +26,8 @@ CODE = "code"
 
 NAME = "rltrack.name"
 """The tag with the name of the run or study that a record is, or is part of."""
+SUMMARY = "rltrack.summary"
+"""The tag with a seed's summary as JSON, once it has ended."""
 COPIED_FROM = "rltrack.copied_from"
 """The tag with the uids that a copied record had before, the latest first."""
 

@@ -56,6 +56,8 @@ class OwnRun:
         write_secrets(home.folder(self.name), references.secrets)
         self.steps = 0
         self.is_open = True
+        self._logged_now: set[str] = set()
+        """The metrics whose points are whole once the env leaves its present step."""
         self._stop = stop
         self._cleanup = ExitStack()
         self._cleanup.enter_context(home.hold(self.name))
@@ -72,12 +74,18 @@ class OwnRun:
         self._cleanup.enter_context(shipping(self.writer.folder, components))
         self._metrics = ThinnedMetrics(self.writer)
         self._episodes = EpisodeLog(
-            self.writer, stop, stop.threshold, total_steps=0, log_metrics=self._metrics.log
+            self.writer, stop, stop.threshold, total_steps=0, log_metrics=self._log_now
         )
         self._episodes.start(env_id)
         self._flushed = self._plotted = time.monotonic()
         self._earlier_error = _uncaught_error()
         atexit.register(self._finish_at_exit)
+
+    def add_steps(self, count: int) -> None:
+        if count and self._logged_now:
+            self._metrics.write(self._logged_now)
+            self._logged_now.clear()
+        self.steps += count
 
     def add_episode(self, score: float, length: int) -> None:
         self._episodes.add([score], length, self.steps)
@@ -90,8 +98,10 @@ class OwnRun:
 
     def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None:
         self._check_open()
-        numbers = as_numbers(values)
-        self._metrics.log(self.steps if step is None else int(step), numbers)
+        if step is None:
+            self._log_now(self.steps, as_numbers(values))
+        else:  # on the user's own count, at which more may come until it rises
+            self._metrics.log(int(step), as_numbers(values))
 
     def log_checkpoint(self, path: Path) -> None:
         self._check_open()
@@ -111,7 +121,7 @@ class OwnRun:
         self.is_open = False
         atexit.unregister(self._finish_at_exit)
         with self._cleanup:
-            self._metrics.log_held_back()
+            self._metrics.close()
             if (score := self._episodes.rolling_return) is not None:
                 self.writer.metrics(self.steps, {"score": score})
             self._plot()
@@ -124,6 +134,10 @@ class OwnRun:
         is_interactive = hasattr(sys, "ps1")
         self.finish(None if error is self._earlier_error or is_interactive else error)
 
+    def _log_now(self, step: int, values: Mapping[str, float]) -> None:
+        self._metrics.log(step, values)
+        self._logged_now.update(values)
+
     def _check_open(self) -> None:
         if not self.is_open:
             raise InputError(f"The run {self.name!r} has ended. Log before closing its env.")
@@ -132,7 +146,7 @@ class OwnRun:
         episodes = self._episodes
         episodes.flush()
         if self.is_open and self.steps:
-            self._metrics.log(self.steps, {"time/steps_per_second": self.steps / episodes.seconds})
+            self._log_now(self.steps, {"time/steps_per_second": self.steps / episodes.seconds})
         self.writer.summarize(
             steps=self.steps,
             episodes=episodes.count,

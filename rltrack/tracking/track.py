@@ -77,7 +77,7 @@ class _Tracked:
         return self._run.name
 
     def log_metrics(self, values: Mapping[str, Any], step: int | None = None) -> None:
-        """Log numbers, by default at the current env step. `loss/*` and `value/*` are plotted."""
+        """Log numbers, by default at the current env step. Those that share one are averaged."""
         self._run.log_metrics(values, step)
 
     def log_checkpoint(self, path: str | Path) -> None:
@@ -128,7 +128,7 @@ class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):
         result = _, reward, terminated, truncated, _ = self.env.step(action)
         if not self._run.is_open:
             return result
-        self._run.steps += 1
+        self._run.add_steps(1)
         self._score += np.asarray(reward).item()
         self._length += 1
         if self._camera:
@@ -171,7 +171,7 @@ class TrackedVectorEnv(_Tracked, VectorWrapper):
             return result
         # By default a copy spends the step after its episode on resetting, which is no transition.
         acted = ~self._is_over
-        self._run.steps += int(acted.sum())
+        self._run.add_steps(int(acted.sum()))
         self._scores += np.where(acted, np.asarray(rewards), 0)
         self._lengths += acted
         ended = acted & np.asarray(terminated | truncated)

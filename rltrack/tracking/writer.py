@@ -1,5 +1,6 @@
 """Writing one run's record: what it is, its journal, and how it ended."""
 
+import json
 import math
 import shutil
 import time
@@ -17,7 +18,7 @@ from rltrack.plugin.objects import origin_tags
 from rltrack.redaction import redact
 from rltrack.store.files import read_json, write_atomically, write_json
 from rltrack.store.journal import Event, Journal
-from rltrack.store.reader import RECORD, RunReader
+from rltrack.store.reader import RECORD, SUMMARY, RunReader
 from rltrack.tracking.media import as_histogram, as_png, check_name
 from rltrack.tracking.repeat import Repeat
 
@@ -25,7 +26,7 @@ JOURNAL_CUT = "journal_cut"
 """In a summary: that the journal once lost its end."""
 
 _LOG = "run.log"
-_TOTALS = ("steps", "tune.trials", "tune.budget")  # the params that an extension changes
+_TOTALS = ("steps", "horizon", "tune.trials", "tune.budget")  # the params that an extension changes
 
 
 class RunWriter:
@@ -94,9 +95,13 @@ class RunWriter:
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         """A resumed run repeats the steps since its checkpoint; their points are not doubled."""
         finite = {key: float(value) for key, value in values.items() if math.isfinite(value)}
-        if self._repeat and (departures := self._repeat.departures(step, finite)):
+        self.points(step, finite)
+
+    def points(self, step: int, values: Mapping[str, float]) -> None:
+        """As `metrics`, but it keeps what is not finite."""
+        if self._repeat and (departures := self._repeat.departures(step, values)):
             self._retract(self._repeat.unconfirmed() | departures)
-        fresh = {key: one for key, one in finite.items() if step > self._last_steps.get(key, -1)}
+        fresh = {key: one for key, one in values.items() if step > self._last_steps.get(key, -1)}
         if fresh:
             self._last_steps |= dict.fromkeys(fresh, step)
             event = {"event": "metrics", "step": int(step), "time": round(time.time(), 3)}
@@ -159,9 +164,17 @@ class RunWriter:
         if self._repeat and (unconfirmed := self._repeat.unconfirmed()):
             self._retract(unconfirmed)
         self.note(f"{status}: {error}" if error else status)
+        self._tag_summary()
         self.artifact(_LOG)
         self._journal.append(_finish_event(status, error, at or time.time()))
         amend_record(self.folder, status=status, error=error)
+
+    def _tag_summary(self) -> None:
+        """So that a seed which is read from MLflow is plotted and compared as from its folder."""
+        record = read_json(self.folder / RECORD)
+        if record["info"]["kind"] == "seed":
+            facts = {key: one for key, one in record["summary"].items() if key != "evaluations"}
+            self.tags({SUMMARY: redact(json.dumps(facts))})
 
     def _new_media(self, kind: str, key: str, step: int) -> Event | None:
         """The beginning of its event. None if it is a repeat: as with metrics, the first stands."""

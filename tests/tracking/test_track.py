@@ -201,3 +201,44 @@ def test_under_stable_baselines3(mlflow):
     assert result().runs.steps[0] == 512
     assert mlflow.get_run(result().run_id).info.status == "FINISHED"
     sb3.PPO.load(result().folder / "checkpoints/ppo.zip")
+
+
+def values_of(key):
+    points = result().metrics().query("key == @key")
+    return dict(zip(points.step, points.value, strict=True))
+
+
+def test_values_that_share_a_step_are_averaged():
+    with rltrack.track(Countdown(), "mine", loggers=[]) as env:
+        for losses in ([1, 2, 6], [10, 20]):
+            play(env, 1)
+            for loss in losses:
+                env.log_metrics({"loss/a": loss})
+                env.log_metrics({"loss/epoch": loss}, step=3)
+        play(env, 1)
+        assert values_of("loss/a") == {3: 3, 6: 15}
+    assert values_of("loss/epoch") == {3: 7.8}
+
+
+def test_episodes_that_end_together_are_averaged():
+    paying = [Countdown(), gymnasium.wrappers.TransformReward(Countdown(), lambda _: 4)]
+    copies = SyncVectorEnv([lambda env=env: env for env in paying])
+    with rltrack.track(copies, "mine", loggers=[]) as env:
+        env.reset()
+        for _ in range(3):
+            env.step(np.zeros(2, int))
+    assert values_of("train/episode_return") == values_of("train/rolling_return") == {6: 9}
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_loss_that_is_not_finite_is_logged_and_reported(mlflow, cli, bad):
+    with rltrack.track(Countdown(), "mine", loggers=["mlflow"]) as env:
+        play(env, 2)
+        for step, loss in enumerate([1, 2, bad, 3, bad, bad], 1_000_000):  # where most are thinned
+            env.log_metrics({"loss/a": loss}, step)
+    kept = {1_000_000: 1, 1_000_002: bad, 1_000_003: 3, 1_000_004: bad, 1_000_005: bad}
+    assert values_of("loss/a") == pytest.approx(kept, nan_ok=True)
+    run, text = mlflow.get_run(result().run_id), f"loss/a became {bad} at step 1,000,002."
+    assert not run.data.metrics["loss/a"] < 1e300
+    assert run.data.tags["rltrack.health.not_finite"] == text
+    assert text in cli("compare", "mine", "--json").output

@@ -1,4 +1,5 @@
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ class VisdomLogger(Logger):
 
     def start(self) -> None:
         self.environment = _environment(self.run)
-        self.curves: dict[str, dict[int, float]] = defaultdict(dict)
+        self.curves: dict[str, dict[int, float | None]] = defaultdict(dict)
         if self.environment not in json.loads(self._post("env_state")):
             return
         for window in json.loads(self._post("win_data", win=None)).values():
@@ -37,7 +38,8 @@ class VisdomLogger(Logger):
     def metrics(self, points: Sequence[Point]) -> None:
         """Curves are replaced whole, because a repeated append would double their points."""
         for point in points:
-            self.curves[point.key][point.step] = point.value
+            # JSON has no NaN. Null leaves a gap in the line.
+            self.curves[point.key][point.step] = point.value if math.isfinite(point.value) else None
         self._publish(dict.fromkeys(point.key for point in points))
 
     def retract(self, steps: Mapping[str, int]) -> None:
