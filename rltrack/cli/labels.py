@@ -10,7 +10,10 @@ from rltrack.store.home import quote
 @click.argument("tags", nargs=-1, required=True, metavar="TAG...")
 @click.option("--remove", is_flag=True, help="Take them off.")
 def tag(name: str, tags: tuple[str, ...], remove: bool) -> Output:
-    """Tag a run with WORD or WORD=VALUE, here and in MLflow."""
+    """Tag a run with WORD or WORD=VALUE, here and in MLflow.
+
+    NAME may be a part of a run, such as study/trial-3 or sweep/cell-0.
+    """
     from rltrack.notebook import labelling
 
     now = labelling.tag(name, *tags, remove=remove)

@@ -12,7 +12,12 @@ from rltrack.store.home import Home, is_glob
 @click.option("--env", metavar="ENV", help="Only those on this env.")
 @click.option("--agent", type=component("agent"), metavar="AGENT", help="Only those of this agent.")
 @click.option("--tag", metavar="TAG", multiple=True, help="Only those with this tag.")
-@click.option("--where", metavar="CONDITION", multiple=True, help="Such as 'agent.lr<0.01'.")
+@click.option(
+    "--where",
+    metavar="CONDITION",
+    multiple=True,
+    help="Such as 'agent.lr<0.01' or 'started>=2026-03-14'.",
+)
 @click.option("--sort", metavar="KEY", help="score, a param or a metric; min:KEY or max:KEY.")
 @click.option("--limit", type=Count(), metavar="N", help="The first N if sorted, else the latest.")
 def runs(name: str | None, **query: Any) -> Output:

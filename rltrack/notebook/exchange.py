@@ -19,7 +19,7 @@ from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.store.labels import TOP, Agreed, Labels
 from rltrack.store.mlflow_labels import Shown, read_shown, show_name, show_note, show_tags
-from rltrack.store.mlflow_store import MlflowStore, destination_in_use, read_links
+from rltrack.store.mlflow_store import MlflowStore, destination_in_use, read_link, read_links
 from rltrack.store.reader import RECORD, TRIALS, RunReader, child_folders
 from rltrack.tracking.cursor import Cursor
 from rltrack.tracking.identity import is_settled, settle_identity
@@ -46,8 +46,9 @@ def links_under(folder: Path, destination: str) -> dict[str, Mapping[str, str]]:
 
 def has_unseen_training(folder: Path, home: Home) -> bool:
     """Whether it was resumed, or has finished, since MLflow last took anything of it."""
-    cursor = Recipient(_MLFLOW, home.path).cursor_in(folder)
-    if not cursor.exists():
+    if not read_link(folder, home.path):
+        return False
+    if not (cursor := Recipient(_MLFLOW, home.path).cursor_in(folder)).exists():
         return False
     events = [event for event, _ in Journal(folder).read(Cursor.read(cursor).reached)]
     # A run that has died is started again only to be closed, which begins with its log.

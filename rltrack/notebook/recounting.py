@@ -74,7 +74,8 @@ def _describe(run: RunReader, seeds: Sequence[RunReader]) -> str:
     if not (gone := [seed.folder.name for seed in every if seed not in seeds]):
         return text
     text = text.replace(f"mean of {len(every)} seeds", f"mean of {count(len(seeds), 'seed')}")
-    return f"{text} Deleted, and left out: {markdown(', '.join(gone))}.".strip()
+    where = " of the last point of each curve" if external_uri(run.info.home) else ""
+    return f"{text} Deleted, and left out{where}: {markdown(', '.join(gone))}.".strip()
 
 
 def _corrections(run: RunReader, seeds: Sequence[RunReader]) -> Iterator[Event]:

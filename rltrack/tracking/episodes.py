@@ -66,6 +66,10 @@ class EpisodeLog:
     def rolling_return(self) -> float | None:
         return sum(self._window) / len(self._window) if self._window else None
 
+    @property
+    def rolling_success(self) -> float | None:
+        return fmean(self._successes) if self._successes else None
+
     def add(
         self, returns: list[float], length: int, step: int, info: Mapping[str, float] | None = None
     ) -> None:
@@ -84,8 +88,8 @@ class EpisodeLog:
             self._next_point = step + self._spacing
             values = {"episode_return": score, "episode_length": length, "rolling_return": rolling}
             values |= extras
-            if self._successes:
-                values["rolling_success"] = fmean(self._successes)
+            if (success := self.rolling_success) is not None:
+                values["rolling_success"] = success
             self._log_metrics(step, {f"train/{key}": value for key, value in values.items()})
         if not self.solved and self._solves(rolling, score):
             self.solved = {"episode": self.count, "step": step}

@@ -33,6 +33,7 @@ class Shipper:
         self._refused: dict[Path, str] = {}
         self._settled: dict[Path, int] = {}
         self._loggers: dict[Path, Logger] = {}
+        self._sampler: Logger | None = None
 
     def catch_up(self) -> None:
         """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
@@ -49,9 +50,11 @@ class Shipper:
         self.failure = failures[0] if failures else None
 
     def sample(self) -> None:
-        if isinstance(logger := self._loggers.get(self._root), LiveLogger) and not self.failure:
+        """During an outage, by the last logger that could be started."""
+        self._sampler = self._loggers.get(self._root, self._sampler if self.failure else None)
+        if isinstance(self._sampler, LiveLogger):
             with suppress(Exception):  # an outage is reported by the next delivery
-                logger.sample()
+                self._sampler.sample()
 
     def finish(self) -> None:
         """Catch up for the last time, offering once more the artifacts that were refused."""

@@ -110,6 +110,7 @@ def see_the_trials(tour, url, study):
 
 def see_the_winner(tour, url):
     tour.browser.get(url)
+    tour.find("//strong[starts-with(., 'The winner is ')]")
     tour.find("//p[contains(., 'The winner has agent.lr = ')]")
     assert "study/value" not in tour.find("//body").text
     tour.stop("study")

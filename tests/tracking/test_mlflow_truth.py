@@ -174,6 +174,20 @@ def test_a_running_run_gets_system_metrics(mlflow, monkeypatch):
     assert "system/cpu_utilization_percentage" in metrics
 
 
+def test_system_metrics_outlast_an_outage(mlflow, monkeypatch):
+    monkeypatch.setattr("rltrack_builtin.loggers.mlflow_system.SECONDS_BETWEEN_SAMPLES", 0)
+    writer = RunWriter(store_run("run", []))
+    (shipper := ship(writer.folder)).sample()
+    with monkeypatch.context() as outage:
+        outage.setattr(type(mlflow), "log_batch", lambda *_, **__: 1 / 0)
+        writer.metrics(1, {"a": 1})
+        shipper.catch_up()
+        shipper.sample()
+    ship(writer.folder)
+    key = "system/cpu_utilization_percentage"
+    assert len(mlflow.get_metric_history(writer.reader().run_id, key)) == 2
+
+
 def test_only_rltracks_own_calls_go_without_retries(mlflow, monkeypatch):
     monkeypatch.setattr(mlflow._tracking_client, "get_run", lambda _: RETRIES.get())
     assert (mlflow.get_run("any"), RETRIES.get()) == (0, RETRIES.default)

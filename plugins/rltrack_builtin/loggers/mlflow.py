@@ -14,6 +14,7 @@ from rltrack_builtin.loggers.mlflow_system import SystemMonitor
 
 _LONGEST_VALUE = 5000  # MLflow's limit
 _DESCRIPTION, _ERROR, _PRUNED = "mlflow.note.content", "rltrack.error", "rltrack.pruned"
+_SAMPLES = "mlflow.unsent.jsonl"
 _SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 
 
@@ -39,10 +40,14 @@ class MlflowLogger(MediaLogger, LiveLogger):
         self.store.begin(self.run)
         if self._has_tag(_ERROR):  # from before a resume
             self.client.delete_tag(self.run_id, _ERROR)
+        self._send_samples()
 
     def sample(self) -> None:
+        """No journal holds these, so they wait in a file of their own through an outage."""
         if points := self._system.due_points():
-            self.metrics(points)
+            with (self.run.folder / _SAMPLES).open("a") as file:
+                file.writelines(f"\n{json.dumps(point)}" for point in points)
+            self._send_samples()
 
     def metrics(self, points: Sequence[Point]) -> None:
         from mlflow.entities import Metric
@@ -98,6 +103,12 @@ class MlflowLogger(MediaLogger, LiveLogger):
     @cached_property
     def _system(self) -> SystemMonitor:
         return SystemMonitor(self.run.start_time)
+
+    def _send_samples(self) -> None:
+        if (path := self.run.folder / _SAMPLES).exists():
+            lines = path.read_text().splitlines()
+            self.metrics([Point(*json.loads(line)) for line in lines if line.endswith("]")])
+            path.unlink()
 
     def _has_tag(self, key: str) -> bool:
         return key in self.client.get_run(self.run_id).data.tags

@@ -45,6 +45,8 @@ class Metrics(Observer[Member]):
         run.log(run.learner.take_metrics() | run.noise.metrics(run.step) | speed)
         if (rolling := run.episode_log.rolling_return) is not None:
             run.recent_metrics["train/rolling_return"] = rolling
+        if (success := run.episode_log.rolling_success) is not None:
+            run.recent_metrics["train/rolling_success"] = success
 
     def _warn_of_gaps(self, run: Member) -> None:
         for name in run.learner.not_finite():
