@@ -78,7 +78,9 @@ def compare_across(
             for env, (low, high) in scales.items()
         ],
         "groups": [
-            _describe(method, own, levels) | {"sources": [s.source.label for s in complete[method]]}
+            _describe(method, own, levels)
+            | {"sources": [s.source.label for s in complete[method]]}
+            | {"is_cut": any(one.is_cut for one in complete[method])}
             for method, own in scores.items()
         ],
         # Ranks need no scale, so here a tie counts as one.

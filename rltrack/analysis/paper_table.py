@@ -13,8 +13,8 @@ import pandas as pd
 from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN
-from rltrack.analysis.tables import explain_scores, name_best
-from rltrack.media.text import csv_text
+from rltrack.analysis.tables import explain_scores, marks_of, name_best
+from rltrack.media.text import CUT_MARK, csv_text
 
 _LATEX = {
     **{sign: rf"\{sign}" for sign in "&%$#_{}"},
@@ -27,6 +27,7 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': "''",
     STAND_IN: r"\dag{}",
+    CUT_MARK: r"\ddag{}",
     "`": r"\textasciigrave{}",
 }
 _GREEK = "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΦΨΩλΛ"
@@ -75,7 +76,7 @@ def as_csv(comparison: Comparison) -> str:
         {"method": method, "env": env, "source": group["name"]}
         | {key: group[key] for key in ("score", "seeds", "mean")}
         | dict(zip(("low", "high"), group["interval"] or (math.nan, math.nan), strict=True))
-        | {"iqm": group["iqm"]}
+        | {"iqm": group["iqm"], "is_cut": group.get("is_cut")}
         for method, groups in _grid(comparison).rows.items()
         for env, group in groups.items()
     ]
@@ -128,7 +129,7 @@ def _cells(
             return missing
         numbers = [group["mean"], *(group["interval"] or ())]
         mean, *bounds = [f"{number:z.{decimals[group['env']]}f}" for number in numbers]
-        mark = escape(STAND_IN) if group["is_stand_in"] else ""
+        mark = escape(marks_of(group))
         mean = (bold if group["is_best"] and len(grid.rows) > 1 else plain).format(mean)
         return (with_interval.format(mean, *bounds) if bounds else mean) + mark
 

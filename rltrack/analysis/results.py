@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rltrack.analysis.run_score import score_of
+from rltrack.analysis.run_score import is_cut, score_of
 from rltrack.analysis.sweeps import cell_folder, read_cells
 from rltrack.analysis.trials import current_ablation, read_trials, trial_folder, trials_frame
 from rltrack.errors import InputError
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _SEED_FACTS = (
     "final_return",
     "best_return",
+    "cut_episodes",
+    "best_cut_episodes",
     "success_rate",
     "rolling_return",
     "engine",
@@ -181,7 +183,8 @@ class RunResult(_Result):
             }
             for seed in seeds
         ]
-        return header | {"score": score_of(self._run, seeds), "runs": runs}
+        score = {"score": score_of(self._run, seeds), "is_cut": is_cut(self._run, seeds)}
+        return header | score | {"runs": runs}
 
 
 class StudyResult(_Result):
@@ -207,7 +210,7 @@ class StudyResult(_Result):
         trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]
         objective = self._run.info.params["tune.objective"]
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
-        result |= {"score": self.score, "model_uri": self.model_uri}
+        result |= {"score": self.score, "is_cut": is_cut(self._run), "model_uri": self.model_uri}
         summary = self._run.summary
         result |= {"race": summary.get("race"), "amendments": summary.get("amendments", [])}
         result["ablation"] = current_ablation(summary)
@@ -239,14 +242,20 @@ class SweepResult(_Result):
         return pd.DataFrame([row | row["params"] for row in self._cells()]).drop(columns="params")
 
     def as_json(self) -> dict[str, Any]:
-        return self._header() | {"score": None, "cells": self._cells()}
+        return self._header() | {"score": None, "is_cut": False, "cells": self._cells()}
 
     def _cells(self) -> list[dict[str, Any]]:
         started = {run.folder.name: run for run in self._run.children()}
-        waiting = {"status": "WAITING", "score": None, "run_id": None, "error": None}
+        waiting = {
+            "status": "WAITING",
+            "score": None,
+            "is_cut": False,
+            "run_id": None,
+            "error": None,
+        }
 
         def facts(run: RunReader) -> dict[str, Any]:
-            state = {"status": self._status_of(run), "score": score_of(run)}
+            state = {"status": self._status_of(run), "score": score_of(run), "is_cut": is_cut(run)}
             return state | {"run_id": run.run_id, "error": run.error}
 
         deleted = started.keys() - {run.folder.name for run in counted(started.values())}

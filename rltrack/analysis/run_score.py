@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from statistics import fmean
 
+from rltrack.plugin.episode import CUT
 from rltrack.store.labels import counted
 from rltrack.store.reader import RunReader
 from rltrack.tracking.outside import ORIGIN
@@ -23,3 +24,10 @@ def score_of(run: RunReader, seeds: Iterable[RunReader] | None = None) -> float 
     scores = [seed.summary.get(key) for seed in counted(run.seeds() if seeds is None else seeds)]
     known = [score for score in scores if score is not None]
     return fmean(known) if known else None
+
+
+def is_cut(run: RunReader, seeds: Iterable[RunReader] | None = None) -> bool:
+    """Whether that score comes from any episode that was cut before the env ended it."""
+    if run.info.kind == "study":
+        return (run.summary.get("winner") or {}).get("is_cut", False)
+    return any(seed.summary.get(CUT) for seed in counted(run.seeds() if seeds is None else seeds))

@@ -1,5 +1,6 @@
 """A score for each seed, which never depends on what it is compared with."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -10,7 +11,7 @@ import pandas as pd
 from rltrack.analysis.solving import WINDOW, last_rolling_return
 from rltrack.analysis.sources import Seed, Source
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.episode import SUCCESS
+from rltrack.plugin.episode import CUT, SUCCESS
 
 Score: TypeAlias = str
 """`final`, `best`, `train`, or the key of a metric; perhaps after `min:` or `max:`."""
@@ -36,6 +37,11 @@ class Scored:
     @property
     def values(self) -> list[float]:
         return list(self.by_seed.values())
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether any episode behind it was cut before the env ended it."""
+        return any(_cut_episodes(seed, self.measure) for seed in self.by_seed)
 
 
 def meaning_of(measure: Score) -> str:
@@ -116,6 +122,17 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
         return float(pd.Series(values).iloc[-1]) if len(values) else None
 
     return {seed: value for seed in source.seeds if (value := score(seed)) is not None}
+
+
+def _cut_episodes(seed: Seed, measure: Score) -> float:
+    """A metric has its count beside it, as `eval/cost` has `eval/cut_episodes`."""
+    if measure in _MEANINGS:
+        return {"final": seed.facts.get(CUT), "best": seed.facts.get(f"best_{CUT}")}.get(
+            measure
+        ) or 0
+    beside = re.match(r"eval/|test/(best_)?|variants/[^/]+/(best|final)_", measure)
+    counts = seed.run.metric(beside[0] + CUT) if beside and seed.run else ()
+    return pd.Series(counts).iloc[-1] if len(counts) else 0
 
 
 def _caveat(seed: Seed, scored: Scored) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rltrack.analysis.trials import name_score, name_winner
-from rltrack.media.text import cell, count, markdown, param, span
+from rltrack.media.text import CUT_NOTE, cell, count, markdown, marked, param, span
 from rltrack.store.reader import RunReader
 
 _LINKS = {
@@ -23,6 +23,7 @@ def study_markdown(study: RunReader) -> str:
     params = [f"{key} = {param(value)}" for key, value in winner["params"].items()]
     paragraphs = [  # MLflow folds away all but the first few lines
         _verdict(winner, markdown(name_score(study.summary))),
+        *([CUT_NOTE] if winner.get("is_cut") or winner.get("preset_is_cut") else []),
         " · ".join(links),
         f"The winner has {markdown(', '.join(params))}.",
         markdown(study.info.description),
@@ -31,20 +32,21 @@ def study_markdown(study: RunReader) -> str:
 
 
 def _verdict(winner: Mapping[str, Any], measure: str) -> str:
-    text = f"**The winner is {name_winner(winner)}"
+    text, is_cut = f"**The winner is {name_winner(winner)}", winner.get("is_cut")
     if not winner["test_seeds"]:
         return (
-            f"{text}, with {cell(winner['search_value'])}** ({measure}) in the search. "
+            f"{text}, with {marked(winner['search_value'], is_cut)}** ({measure}) in the search. "
             "That score chose it, and flatters it: it was not confirmed on fresh seeds."
         )
     seeds = count(len(winner["test_seeds"]), "fresh seed")
     if winner["test_value"] is None:
         return f"{text}, but it has no score**: its test on {seeds} has failed."
     bounds = f"; 95% interval {span(winner['test_interval'])}" if winner["test_interval"] else ""
-    text += f", with {cell(winner['test_value'])}** on {seeds} ({measure}{bounds})."
+    text += f", with {marked(winner['test_value'], is_cut)}** on {seeds} ({measure}{bounds})."
     if winner["difference"] is None:
         return text
-    text += f" The untuned config has {cell(winner['preset_value'])}."
+    untuned = marked(winner["preset_value"], winner.get("preset_is_cut"))
+    text += f" The untuned config has {untuned}."
     if interval := winner["difference_interval"]:
         doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
         text += (

@@ -7,7 +7,7 @@ from rltrack.analysis.across_envs import MOST_SIDE_BY_SIDE
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN, Scored, meaning_of
 from rltrack.analysis.solving import WINDOW
-from rltrack.media.text import cell, count, param, span
+from rltrack.media.text import CUT_MARK, CUT_NOTE, cell, count, param, span
 
 INTERVALS = "Intervals: Student's t for the mean; Yuen's t with an expanded bootstrap for the IQM."
 
@@ -111,6 +111,10 @@ def _scores_table(
     return Table(f"Scores on {env}", headers, rows, " ".join(caption))
 
 
+def marks_of(group: dict[str, Any]) -> str:
+    return STAND_IN * group.get("is_stand_in", False) + CUT_MARK * group.get("is_cut", False)
+
+
 def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     measures = {g["env"]: meaning_of(g["score"]) for g in groups if not g["is_stand_in"]}
     by_env = [f"{meaning} on {env}" for env, meaning in measures.items()]
@@ -118,7 +122,7 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     text = f"A seed's score is {'; '.join(by_env if len(meanings) > 1 else meanings)}."
     if any(group["is_stand_in"] for group in groups):
         text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
-    return text
+    return f"{text} {CUT_NOTE}" if any(group.get("is_cut") for group in groups) else text
 
 
 def overall_tables(comparison: Comparison) -> list[Table]:
@@ -157,7 +161,7 @@ _CHANCES = ("a", "b", "P(a > b)", "95% interval")
 def _estimates(group: dict[str, Any]) -> list[str]:
     mean, iqm = cell(group["mean"]), cell(group["iqm"])
     spans = span(group["interval"]), span(group["iqm_interval"])
-    mark = STAND_IN if group.get("is_stand_in") else ""
+    mark = marks_of(group)
     return [group["name"], cell(group["seeds"]), mean + mark, spans[0], iqm, spans[1]]
 
 

@@ -5,6 +5,7 @@ import click
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import FILE, RUN
 from rltrack.cli.flags import stored_code_flag
+from rltrack.media.text import CUT_NOTE, marked
 from rltrack.store.home import quote
 
 checkpoint_flag = click.option(
@@ -50,7 +51,10 @@ def eval_(name: str, **options: Any) -> Output:
         from rltrack.cli.tables import table
 
         keys = ["seed", "step", "mean", "std", *["video"] * any(one["video"] for one in seeds)]
-        lines += ["", table(keys, ([one[key] for key in keys] for one in seeds))]
+        rows = (one | {"mean": marked(one["mean"], one["cut_episodes"])} for one in seeds)
+        lines += ["", table(keys, ([row[key] for key in keys] for row in rows))]
+    if evaluation.data["cut_episodes"]:
+        lines.append(CUT_NOTE)
     if evaluation.data.get("is_recorded"):
         lines += ["", f"It is kept with the run, as {evaluation.data['metric']}."]
         following = f"rltrack compare {quote(name)} --score {evaluation.data['metric']}"

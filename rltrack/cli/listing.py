@@ -12,7 +12,7 @@ from rltrack.analysis.differences import differing_params
 from rltrack.analysis.results import Result
 from rltrack.cli.command import Output
 from rltrack.cli.summaries import headline, summarize
-from rltrack.media.text import cell, count, param
+from rltrack.media.text import CUT_NOTE, cell, count, marked, param
 from rltrack.store.home import Home, quote
 
 _MOST_PARAMS = 5
@@ -31,7 +31,8 @@ def list_runs(entries: Sequence[dict[str, Any]], home: Home, sort: str | None) -
     headers = [key for key in rows[0] if key not in _OPTIONAL or any(row[key] for row in rows)]
     table = _columns(headers, [[cell(row[key]) for key in headers] for row in rows])
     next_command = f"rltrack runs {quote(entries[0 if sort else -1]['name'])}"
-    return Output({"runs": entries}, [table], [next_command])
+    notes = ["", CUT_NOTE] if any(entry["is_cut"] for entry in entries) else []
+    return Output({"runs": entries}, [table, *notes], [next_command])
 
 
 def show_run(result: Result) -> Output:
@@ -67,7 +68,7 @@ def _row(entry: dict[str, Any], sort: str | None, varying: Sequence[str]) -> dic
         "what": headline(entry),
         "status": entry["status"],
         "size": size,
-        "score": entry["score"],
+        "score": marked(entry["score"], entry["is_cut"]),
         **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
         "started": f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
         "tags": ", ".join(entry["tags"]),

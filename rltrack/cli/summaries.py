@@ -9,10 +9,11 @@ from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
-from rltrack.media.text import cell, count, param, span
+from rltrack.media.text import CUT_NOTE, cell, count, marked, param, span
 from rltrack.store.home import quote
 
 _MOST_TRIALS_SHOWN = 20
+_CUT_COUNTS = {"final_return": "cut_episodes", "best_return": "best_cut_episodes"}
 
 
 def summarize(result: Result, *, judge: bool = False) -> Output:
@@ -43,6 +44,8 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
             next_commands.append(f"rltrack train --from-study {name}")
             if data["winner"]["number"] is not None:
                 next_commands.append(f"rltrack ablate {name}")
+    if _has_cut_scores(data):
+        lines += ["", CUT_NOTE]
     if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {top}")
     return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
@@ -53,9 +56,15 @@ def headline(data: dict[str, Any]) -> str:
     return cell(" on ".join(short_name(str(part)) for part in (what, data["env"]) if part))
 
 
-def _with_interval(value: float, interval: Sequence[float] | None) -> str:
+def _has_cut_scores(data: dict[str, Any]) -> bool:
+    parts = [*data.get("runs", ()), *data.get("cells", ()), *data.get("trials", ())]
+    keys = ("is_cut", "preset_is_cut", *_CUT_COUNTS.values())
+    return any(one.get(key) for one in [data.get("winner") or {}, *parts] for key in keys)
+
+
+def _with_interval(value: float, interval: Sequence[float] | None, is_cut: bool = False) -> str:
     bounds = f" (95% interval {span(interval)})" if interval else ""
-    return f"{cell(value)}{bounds}"
+    return f"{marked(value, is_cut)}{bounds}"
 
 
 def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
@@ -73,13 +82,18 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
     )
     if any(run["rolling_return"] is not None for run in runs):  # rltrack did not train it
         keys = ("seed", "status", "steps", "episodes", "rolling_return")
-    lines: list[Any] = [table(keys, ([run[key] for key in keys] for run in runs)), ""]
+    rows = (
+        run | {key: marked(run[key], True) for key, cut in _CUT_COUNTS.items() if run[cut]}
+        for run in runs
+    )
+    lines: list[Any] = [table(keys, ([row[key] for key in keys] for row in rows)), ""]
     for key in ("final_return", "best_return", "success_rate"):
         if len(scores := [run[key] for run in runs if run[key] is not None]) > 1:
             interval = mean_interval(scores)
             if interval and key == "success_rate" and max(scores) <= 1:
                 interval = max(interval[0], 0.0), min(interval[1], 1.0)
-            lines.append(f"Mean {key}: {_with_interval(fmean(scores), interval)}")
+            is_cut = any(run[_CUT_COUNTS.get(key, "cut_episodes")] for run in runs)
+            lines.append(f"Mean {key}: {_with_interval(fmean(scores), interval, is_cut)}")
     for run in runs:
         if run["solved"]:
             episode, step = run["solved"]["episode"], run["solved"]["step"]
@@ -101,7 +115,7 @@ def _describe_cells(cells: Sequence[dict[str, Any]]) -> list[Any]:
         [
             *(one["name"], short_name(one["agent"]), short_name(one["env"])),
             *(param(one["params"][key]) if key in one["params"] else None for key in keys),
-            *(one["status"], one["score"]),
+            *(one["status"], marked(one["score"], one["is_cut"])),
         ]
         for one in cells
     ]
@@ -124,7 +138,10 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
         [
             trial["number"],
             trial["state"],
-            *(trial["values"] or [None] * len(objectives)),
+            *(
+                marked(one, trial.get("is_cut"))
+                for one in trial["values"] or [None] * len(objectives)
+            ),
             *(trial["params"].get(key) for key in keys),
         ]
         for trial in shown[-_MOST_TRIALS_SHOWN:]
@@ -142,14 +159,16 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
         return []
     params = ", ".join(f"{key}={cell(value)}" for key, value in winner["params"].items())
     lines = ["", f"Winner: {name_winner(winner)} ({params})"]
+    is_cut = winner.get("is_cut", False)
     if winner["search_value"] is not None:
-        lines.append(f"  In the search: {cell(winner['search_value'])}")
+        lines.append(f"  In the search: {marked(winner['search_value'], is_cut)}")
     if winner["test_value"] is not None:
-        score = _with_interval(winner["test_value"], winner["test_interval"])
+        score = _with_interval(winner["test_value"], winner["test_interval"], is_cut)
         lines.append(f"  On {count(len(winner['test_seeds']), 'fresh seed')}: {score}")
     else:
         lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
     if winner["difference"] is not None:
         gap = _with_interval(winner["difference"], winner["difference_interval"])
-        lines.append(f"  The untuned config: {cell(winner['preset_value'])}; difference {gap}")
+        untuned = marked(winner["preset_value"], winner.get("preset_is_cut"))
+        lines.append(f"  The untuned config: {untuned}; difference {gap}")
     return lines

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+CUT_MARK = "‡"
+CUT_NOTE = (
+    f"{CUT_MARK} marks a score from episodes that were cut before the env ended them. "
+    "A higher eval.max_steps plays them longer."
+)
+
 
 def cell(value: Any) -> str:
     if value is None:
@@ -20,6 +26,11 @@ def cell(value: Any) -> str:
     if isinstance(value, int | list | dict):
         return f"{value:,}" if type(value) is int else json.dumps(value)
     return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def marked(score: Any, is_cut: bool | None) -> str:
+    """With the mark of a score from cut episodes, which `CUT_NOTE` explains."""
+    return cell(score) + (CUT_MARK if is_cut and score is not None else "")
 
 
 def param(value: Any) -> str:

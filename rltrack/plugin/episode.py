@@ -36,6 +36,11 @@ class Episode:
         return sum(self.returns) / len(self.returns)
 
 
+def cut_tag(is_cut: bool) -> dict[str, str]:
+    """Marks a run's score in its loggers. Only a run that has had an episode cut needs one."""
+    return {f"rltrack.{CUT}": str(is_cut).lower()}
+
+
 def named_for_logging(metrics: Mapping[str, float], prefix: str = "") -> dict[str, float]:
     """A key of `info` gives way to a metric of rltrack's own."""
     return {

@@ -12,7 +12,7 @@ from rltrack.config.settings import dotted
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, draw_panels, png_of
 from rltrack.media.inline import Media
-from rltrack.media.text import cell, count, param
+from rltrack.media.text import cell, count, marked, param
 from rltrack.plugin.episode import CUT, SUCCESS
 
 
@@ -55,7 +55,7 @@ class Evaluation:
         else:
             whose = f"seed {data['seed']}, {data['checkpoint']} checkpoint (step {data['step']:,})"
         return (
-            f"{subject}, {whose}: mean return {cell(self.mean)} over "
+            f"{subject}, {whose}: mean return {marked(self.mean, data[CUT])} over "
             f"{count(data['episodes'], 'episode')}{interval and f' (95% interval {interval})'}"
             f"{success}{cut}"
         )

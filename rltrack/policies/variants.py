@@ -17,6 +17,7 @@ from rltrack.config.settings import Setting, dotted, merge
 from rltrack.config.variables import map_leaves
 from rltrack.errors import InputError
 from rltrack.media.files import drafting, write_text
+from rltrack.plugin.episode import CUT
 from rltrack.store.home import Home
 from rltrack.store.labels import counted
 from rltrack.store.lookup import top_of
@@ -87,6 +88,8 @@ def _log(folder: Path, stem: str, result: Mapping[str, Any], video: str | None) 
         with drafting(folder / files[1]) as draft:
             shutil.copyfile(video, draft)
     values = {"return": result["mean"], **result["metrics"]}
+    if result[CUT]:
+        values[CUT] = result[CUT]
     metrics = {f"{stem}_{key}": one for key, one in values.items()}
     add_result(RunReader.read(folder), result["step"], metrics, files)
 

@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
+from rltrack.plugin.episode import CUT
 from rltrack.store.mlflow_replace import PARENT
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ def save_runs_view(client: "MlflowClient", experiment_id: str) -> str:
         len(client.search_runs([experiment_id], max_results=_RUNS_ON_A_PAGE)) == _RUNS_ON_A_PAGE
     )
     columns = ["attributes.`Models`", "metrics.`score`", "params.`agent.name`", "params.`steps`"]
+    cut = f"tags.`rltrack.{CUT}`"
+    if client.search_runs([experiment_id], f"{cut} = 'true'", max_results=1):
+        columns.append(cut)
     view = {"searchFilter": f"tags.`{PARENT}` IS NULL" if is_crowded else ""}
     return _save(client, experiment_id, "rltrack", view, columns)
 

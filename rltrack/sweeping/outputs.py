@@ -6,9 +6,10 @@ from contextlib import suppress
 from statistics import fmean
 from typing import NamedTuple
 
+from rltrack.analysis.run_score import is_cut
 from rltrack.analysis.sweeps import LABEL, METHOD
 from rltrack.errors import InputError
-from rltrack.media.text import cell, count, markdown, span
+from rltrack.media.text import CUT_NOTE, count, markdown, marked, span
 from rltrack.store.labels import counted
 from rltrack.store.mlflow_description import DESCRIPTION
 from rltrack.store.reader import RunReader
@@ -54,6 +55,8 @@ def _describe(sweep: RunReader) -> str:
             verdicts.append(f"The report has {count(rest, 'more env')}.")
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if sweep.file(name)]
     paragraphs = verdicts or ["No cell has a score."]
+    if any(is_cut(one.run) for ranked in by_env for one in ranked):
+        paragraphs.append(CUT_NOTE)
     return "\n\n".join(
         filter(None, [*paragraphs, " · ".join(links), markdown(sweep.info.description)])
     )
@@ -77,8 +80,8 @@ def _verdict(title: str, ranked: Sequence[_Scored]) -> str:
 
     best = ranked[0]
     text = (
-        f"**The {title}: {best.name}, with {cell(best.score)}**, the mean final return of "
-        f"{count(len(best.returns), 'seed')}"
+        f"**The {title}: {best.name}, with {marked(best.score, is_cut(best.run))}**, "
+        f"the mean final return of {count(len(best.returns), 'seed')}"
     )
     if interval := stats.mean_interval(best.returns):
         text += f" (95% interval {span(interval)})"
@@ -86,6 +89,7 @@ def _verdict(title: str, ranked: Sequence[_Scored]) -> str:
         return f"{text}."
     if level := sum(one.score == best.score for one in ranked[1:]):
         return f"{text}. It is level with {count(level, 'other cell')}."
-    gap = stats.difference_interval(best.returns, ranked[1].returns)
+    second = ranked[1]
+    gap = stats.difference_interval(best.returns, second.returns)
     doubt = "" if gap and gap[0] > 0 else ", and the gap may be luck"
-    return f"{text}. Next is {ranked[1].name}, with {cell(ranked[1].score)}{doubt}."
+    return f"{text}. Next is {second.name}, with {marked(second.score, is_cut(second.run))}{doubt}."

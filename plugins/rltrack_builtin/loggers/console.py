@@ -6,9 +6,11 @@ from rich.progress import TaskID
 from rltrack import Logger, Point, printable
 from rltrack_builtin.loggers.display import display
 
+_CUT = "eval/cut_episodes"
 _SHOWN = {
     "train/rolling_return": "train",
     "eval/return_mean": "eval",
+    _CUT: "episodes cut",
     "eval/is_success": "success",
     "study/best_value": "best",
     "time/steps_per_second": "steps/s",
@@ -73,14 +75,16 @@ class ConsoleLogger(Logger):
             ranges = [key for key in self.run.parent.params if key.startswith("tune.space.")]
             keys = [key.removeprefix("tune.space.") for key in ranges]
             row = {"trial": self.run.tags["rltrack.trial"], "state": state, "eval": score}
+            if self.latest.get(_CUT):
+                row["state"] = f"{state}, episodes cut"
             display().trials[self.run.uid] = row | {key: self.run.params.get(key) for key in keys}
 
     def _figures(self) -> str:
         unit = "trials" if self.run.kind == "study" else "steps"
         shown = [
-            f"{label} {self.latest[key]:,.{0 if abs(self.latest[key]) >= 100 else 2}f}"
+            f"{label} {value:,.{0 if abs(value) >= 100 or key == _CUT else 2}f}"
             for key, label in _SHOWN.items()
-            if key in self.latest
+            if (value := self.latest.get(key)) is not None and (value or key != _CUT)
         ]
         of_total = f"/{self.total:,}" if self.total else ""
         return "  ".join([f"{self.step:,}{of_total} {unit}", *shown])

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import CUT, SUCCESS
+from rltrack.plugin.episode import CUT, SUCCESS, cut_tag
 from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds
@@ -54,6 +54,8 @@ class FinalTest(Observer[Member]):
                 f"best_{CUT}": count_cut(best.episodes[:count]),
             }
             run.episode_log.was_evaluation_cut |= any(cut.values())
+            if run.episode_log.was_evaluation_cut:
+                run.writer.tags(cut_tag(bool(cut[CUT])))
             is_pruned = run.step < run.total_steps and run.stop_reason is None
             if not is_pruned:  # or it would pass for complete
                 own = returns | cut if run.episode_log.was_evaluation_cut else returns

@@ -2,8 +2,9 @@
 
 import time
 
-from rltrack.analysis.run_score import score_of
+from rltrack.analysis.run_score import is_cut, score_of
 from rltrack.plugin.callback import Observer
+from rltrack.plugin.episode import cut_tag
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
 from rltrack.policies.policy import save_snapshot
@@ -44,6 +45,8 @@ class Results(Observer[Group]):
         top = run.writers.top.reader()
         if run.writers.parent:
             log_median_videos(run.writers.parent, top.children())
+            if any(member.episode_log.was_evaluation_cut for member in run.members):
+                run.writers.parent.tags(cut_tag(is_cut(top)))
         if run.job.keeps_state and (score := score_of(top)) is not None:  # not a study's part
             run.writers.top.metrics(run.step, {"score": score})
             with optional(run.writers.top, "the MLflow model"):
