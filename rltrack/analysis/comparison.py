@@ -177,7 +177,7 @@ def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
         )
     if tied := [g for g in groups if g["seeds"] > 1 and len(set(g["scores"])) == 1]:
         warnings.append(
-            f"All seeds score the same in {names(tied)}, so the intervals have no width. "
+            f"All seeds score the same in {names(tied)}, so they show no spread. "
             "Another seed may still differ."
         )
     return warnings

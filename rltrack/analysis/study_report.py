@@ -13,21 +13,25 @@ from rltrack.analysis.study_tables import (
     edge_warnings,
     objective_table,
     search_tables,
+    tested_configs,
 )
-from rltrack.analysis.tables import Table
+from rltrack.analysis.tables import INTERVALS, Table
 from rltrack.analysis.trials import (
     current_ablation,
     folder_on_env,
     name_score,
     name_winner,
     objective_heading,
+    read_evaluations,
 )
 from rltrack.errors import InputError
+from rltrack.media.figures import png_of
 from rltrack.media.inline import Media
+from rltrack.media.study_figures import draw_test
 from rltrack.media.text import cell, count, param, span
 from rltrack.store.reader import RECORD, RunReader
 
-_PLOTS = ("history", "trials", "importances", "parameters")
+_PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
 _PRESET = "test-preset"
 _ABLATION = "plots/ablation.png"
 
@@ -43,7 +47,13 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
         score: Score | None = "best" if objectives[0] == "best" else None
         comparison = compare_sources(_finalists(study, warnings), warnings, score=score)
         warnings = comparison.data["warnings"]
-        sections = [_name_columns(one, score) for one in comparison_sections(comparison, warnings)]
+        returns = f"{score or 'final'} return"
+        is_objective = name_score(study.summary).removeprefix("scaled ") == returns
+        sections = [
+            replace(one, tables=[_of_returns(t, returns, is_objective) for t in one.tables])
+            for one in comparison_sections(comparison, warnings)
+            if one.title in comparison.envs  # over several envs, the study has a scale of its own
+        ]
     except InputError as error:  # every test seed has failed
         sections, warnings = [], [str(error)]
     paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
@@ -51,10 +61,9 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
     if ablation := current_ablation(study.summary):
         drawn = [Media.read("ablation", path) for path in filter(None, [study.file(_ABLATION)])]
         sections.append(Section("Ablation", [ablation_table(ablation)], drawn))
-    tables = [*search_tables(study.summary), _trials_table(trials, objectives)]
-    sections.insert(
-        0, Section("The winner", [objective_table(study.summary), _winner_table(winner)])
-    )
+    tables = [*search_tables(study.summary), _trials_table(study, trials)]
+    about = [objective_table(study.summary), _winner_table(winner)]
+    sections.insert(0, Section("The winner", about, _test_figure(study.summary)))
     warnings = [*edge_warnings(winner), *warnings]
     sections.append(Section("The search", tables, figures))
     return render_page(study.info.name, sections, warnings, describe_study(study))
@@ -90,19 +99,24 @@ def _finalists(study: RunReader, notes: list[str]) -> list[Source]:
     ]
 
 
-def _name_columns(section: Section, score: Score | None) -> Section:
-    """These are returns, whatever the objective is, and must not be taken for it."""
-    returns = f"{score or 'final'} return"
-    names = {
-        "mean": f"mean {returns}",
-        "mean a - b": f"mean {returns}, a - b",
-        "solved": "solved in training",
-    }
-    tables = [
-        table._replace(headers=[names.get(one, one) for one in table.headers])
-        for table in section.tables
-    ]
-    return replace(section, tables=tables)
+def _test_figure(summary: Mapping[str, Any]) -> list[Media]:
+    tested = tested_configs(summary).items()
+    if not (rows := {who: (one.scores, one.interval) for who, one in tested if one.scores}):
+        return []
+    return [Media("The test", "image/png", png_of(draw_test(rows, cell(name_score(summary)))))]
+
+
+def _of_returns(table: Table, returns: str, is_objective: bool) -> Table:
+    """These are returns, whatever the objective is, and must not be taken for it.
+
+    If they are the objective, the test has given their interval, and a second would contradict it.
+    """
+    if is_objective and INTERVALS in table.caption:
+        kept = [n for n, name in enumerate(table.headers) if name not in ("95% interval", "IQM")]
+        headers, *rows = ([line[n] for n in kept] for line in (table.headers, *table.rows))
+        table = Table(table.title, headers, rows, table.caption.replace(INTERVALS, ""))
+    names = {"mean": f"mean {returns}", "mean a - b": f"mean {returns}, a - b"}
+    return table._replace(headers=[names.get(one, one) for one in table.headers])
 
 
 def _winner_table(winner: Mapping[str, Any]) -> Table:
@@ -110,15 +124,21 @@ def _winner_table(winner: Mapping[str, Any]) -> Table:
     return Table("The winner's params", ["param", "value"], rows, "best.yaml is its whole config.")
 
 
-def _trials_table(trials: Sequence[Mapping[str, Any]], objectives: Sequence[str]) -> Table:
+def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Table:
+    _, *others = study.info.params["tune.objective"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
-    rows = [
-        [
-            str(trial["number"]),
-            cell(": ".join(filter(None, [trial["state"], trial["failure"]])))[:200],
-            *map(cell, trial["values"] or [None] * len(objectives)),
-            *(cell(trial["params"].get(key)) for key in keys),
-        ]
-        for trial in trials
-    ]
-    return Table("Trials", ["trial", "state", *map(objective_heading, objectives), *keys], rows)
+    rows = []
+    for trial in trials:
+        scores = read_evaluations(study, trial["number"])
+        last = [float(scores.iloc[-1]), int(scores.index[-1])] if len(scores) else [None, None]
+        rows.append(
+            [
+                str(trial["number"]),
+                cell(": ".join(filter(None, [trial["state"], trial["failure"]])))[:200],
+                *map(cell, [*(trial["values"] or [None] * (1 + len(others))), *last]),
+                *(param(trial["params"][key]) if key in trial["params"] else "-" for key in keys),
+            ]
+        )
+    objectives = [cell(name_score(study.summary)), *map(objective_heading, others)]
+    headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys]
+    return Table("Trials", headers, rows, "On the seeds of the search alone.")

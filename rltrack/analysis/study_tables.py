@@ -1,11 +1,18 @@
 """What a study's report and its summary say of its race, amendments, envs and ablation."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import name_score, name_winner
 from rltrack.media.text import cell, count, param, span
+
+
+class Tested(NamedTuple):
+    mean: float
+    interval: Sequence[float] | None
+    scores: Sequence[float]
+    """Of each seed. Studies from before 0.3.0 have none."""
 
 
 def search_tables(summary: Mapping[str, Any]) -> list[Table]:
@@ -14,36 +21,67 @@ def search_tables(summary: Mapping[str, Any]) -> list[Table]:
     finalists, name = summary.get("finalists"), cell(name_score(summary))
     return [
         *([envs_table(envs)] if envs else []),
-        *([leaders_table(race, name)] if race else []),
+        *([leaders_table(race)] if race else []),
         *([finalists_table(finalists, name)] if finalists else []),
         *([amendments_table(summary["amendments"])] if summary.get("amendments") else []),
     ]
 
 
-def objective_table(summary: Mapping[str, Any]) -> Table:
-    """The winner's score at each stage, and the untuned config's in the test."""
+def tested_configs(summary: Mapping[str, Any]) -> dict[str, Tested]:
+    """The winner and the untuned config, as far as the test has scored them."""
     winner = summary["winner"]
-    stages = [
-        ("Winner, test", winner["test_value"], winner["test_interval"]),
-        ("Untuned, test", winner["preset_value"], summary.get("preset_interval")),
-        ("Difference", winner["difference"], winner["difference_interval"]),
-        ("Winner, confirmation", winner["confirm_value"], None),
-        ("Winner, search", winner["search_value"], None),
+    configs = {
+        "Winner": Tested(
+            winner["test_value"], winner["test_interval"], winner.get("test_scores", [])
+        ),
+        "Untuned": Tested(
+            winner["preset_value"], summary.get("preset_interval"), winner.get("preset_scores", [])
+        ),
+    }
+    if winner["number"] is None:
+        configs = {"Winner (untuned)": configs["Winner"]}
+    return {name: one for name, one in configs.items() if one.mean is not None}
+
+
+def objective_table(summary: Mapping[str, Any]) -> Table:
+    """The test. What chose the winner is kept out of its columns, being other numbers."""
+    winner, name = summary["winner"], cell(name_score(summary))
+    tested = tested_configs(summary)
+    rows = [
+        [who, cell(one.mean), span(one.interval), " · ".join(map(cell, one.scores))]
+        for who, one in tested.items()
     ]
-    rows = [[who, cell(value), span(bounds)] for who, value, bounds in stages if value is not None]
-    caption = "The seeds of the search and the confirmation chose the winner, and flatter it."
-    if winner["test_seeds"]:
-        caption += f" The test is on {count(len(winner['test_seeds']), 'fresh seed')}."
-    return Table("The objective", ["of", cell(name_score(summary)), "95% interval"], rows, caption)
+    if winner["difference"] is not None:
+        rows.append(
+            ["Difference", cell(winner["difference"]), span(winner["difference_interval"]), ""]
+        )
+    if not rows:
+        caption = "The seeds of the search chose the winner, and flatter it."
+        return Table(
+            "The objective",
+            ["of", name],
+            [["Winner, in the search", cell(winner["search_value"])]],
+            caption,
+        )
+    seeds = winner["test_seeds"]
+    caption = (
+        f"On {count(len(seeds), 'fresh seed')}, which chose nothing: {', '.join(map(str, seeds))}."
+    )
+    width = 4 if any(row[3] for row in rows) else 3
+    headers = ["config", f"mean {name.removeprefix('mean ')}", "95% interval", "each seed"]
+    return Table("The test", headers[:width], [row[:width] for row in rows], caption)
 
 
 def finalists_table(finalists: Sequence[Mapping[str, Any]], score_name: str) -> Table:
     rows = [[name_winner(one), str(len(one["seeds"])), cell(one["score"])] for one in finalists]
-    caption = "These scores, on seeds that the search had not used, chose the winner."
-    return Table("The finalists", ["config", "seeds", score_name], rows, caption)
+    caption = (
+        f"A confirmation score is the objective ({score_name}) over seeds that the search had not "
+        "used. These scores chose the winner."
+    )
+    return Table("The finalists", ["config", "seeds", "confirmation score"], rows, caption)
 
 
-def leaders_table(race: Mapping[str, Any], score_name: str) -> Table:
+def leaders_table(race: Mapping[str, Any]) -> Table:
     rows = [
         [
             name_winner(one),
@@ -54,9 +92,13 @@ def leaders_table(race: Mapping[str, Any], score_name: str) -> Table:
         for one in race["leaders"]
     ]
     budget = f" of its {race['budget']:,}" if race["budget"] else ""
-    caption = f"The race took {race['runs']:g}{budget} runs. These scores chose the winner."
+    caption = (
+        f"The race took {race['runs']:g}{budget} runs. Race scores chose the winner, among the "
+        "configs with enough seeds. Each is over all of a config's seeds, and where the objective "
+        "is one noisy reading, as the final return is, a seed's latest evaluations count too."
+    )
     width = 4 if any(row[3] for row in rows) else 3
-    headers = ["config", "seeds", f"score ({score_name})", "note"][:width]
+    headers = ["config", "seeds", "race score", "note"][:width]
     return Table("The race's leaders", headers, [row[:width] for row in rows], caption)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
 from rltrack.store.files import read_json
-from rltrack.store.reader import TRIALS
+from rltrack.store.reader import RECORD, TRIALS, RunReader
 from rltrack.store.stored_run import StoredRun
 
 if TYPE_CHECKING:
@@ -18,6 +18,16 @@ Row: TypeAlias = dict[str, Any]
 def read_trials(study: StoredRun) -> list[Row]:
     path = study.file(TRIALS)
     return read_json(path)["trials"] if path else []
+
+
+def read_evaluations(study: RunReader, number: int) -> "pd.Series":
+    """A trial's mean evaluation return on the seeds of the search, by step."""
+    import pandas as pd
+
+    folder = study.folder / trial_folder(number)
+    if not (folder / RECORD).exists():  # its values clashed
+        return pd.Series()
+    return RunReader.read(folder, study.info).metric("eval/return_mean")
 
 
 def is_minimized(study: StoredRun) -> bool:

@@ -25,6 +25,7 @@ from rltrack.media.sheet import (
     add_figure_legend,
     add_legend,
     label_axes,
+    one_each,
     space_ticks,
 )
 from rltrack.media.style import INK, Color, count_along_x, palette, say_empty, styled
@@ -176,8 +177,7 @@ def _draw_grid(panels: Sequence[Panel], size: Size | None) -> Figure:
         axes.set_ylabel(panel.y_label.replace(" (", "\n(") if size else panel.y_label)
     if len(set(thresholds.values())) > 1:
         thresholds = dict.fromkeys(thresholds, "Solved")
-    one_each = {label: mark for mark, label in (legend | thresholds).items()}
-    add_figure_legend(figure, {mark: label for label, mark in one_each.items()}, notes)
+    add_figure_legend(figure, one_each(legend | thresholds), notes)
     if size:
         _check_room(figure)
     else:

@@ -86,6 +86,11 @@ def label_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
     axes.set_ylabel(shorten(y_label, int(_LETTERS_PER_INCH * (height + _BOTTOM))))
 
 
+def one_each(entries: Legend) -> Legend:
+    """Of the entries that share a label, one."""
+    return {mark: label for label, mark in {label: one for one, label in entries.items()}.items()}
+
+
 def add_legend(axes: Axes, entries: Legend, notes: Sequence[str] = ()) -> None:
     """The notes are lines of text above the entries."""
     # Centered on the sheet, of which a small panel has only half.

@@ -1,10 +1,12 @@
 """Figures of a study.
 
-`trials` has the columns number, state (Optuna's name) and value, and one for each parameter,
-whose name holds a dot.
+`trials` has the columns number and state (Optuna's name), and one for each parameter. What the
+trials scored comes beside it, as measures: each has a value for those trials that it applies to.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,87 +15,175 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from rltrack.media.curves import Curve
-from rltrack.media.figures import Panel, finish_curve_axes
-from rltrack.media.sheet import WIDTH, Legend, Sheet, add_legend, in_pairs, label_axes
-from rltrack.media.style import MUTED, count_along_x, palette, say_empty, shorten, styled
+from rltrack.media.figures import Panel, compact, finish_curve_axes
+from rltrack.media.sheet import (
+    WIDTH,
+    Legend,
+    Sheet,
+    add_figure_legend,
+    add_legend,
+    in_pairs,
+    label_axes,
+    one_each,
+)
+from rltrack.media.style import INK, MUTED, count_along_x, palette, say_empty, shorten, styled
+from rltrack.media.text import count
 
-[_BLUE], _RED = palette(1), "#d55e00"
-_TRIAL_COLUMNS = ("number", "state", "value")
+[_BLUE, _GOLD], _RED = palette(2), "#d55e00"
+_TRIAL_COLUMNS = ("number", "state")
 _POINTS_PER_TRIAL = 500
 _SMALL_PANEL_LETTERS = 22
+_MOST_SPREAD_OUT = 8
+_MARKS: dict[str, dict[str, Any]] = {
+    "Pruned": {"marker": "v", "color": MUTED, "markersize": 4.5, "alpha": 0.8},
+    "Complete": {"marker": "o", "color": _BLUE, "markersize": 4.5, "alpha": 0.8},
+    "Winner": {"marker": "*", "color": _GOLD, "markersize": 10},
+}
+_KINDS = {"PRUNED": "Pruned", "COMPLETE": "Complete", "FAIL": "Failed"}
+
+
+class Measure(NamedTuple):
+    title: str
+    label: str
+    values: pd.Series
+    is_steps: bool = False
+    beside: Sequence[float] = ()
+    """Values that its axis must hold too."""
+
+
+def progress_measures(trials: pd.DataFrame, curves: Mapping[int, Curve]) -> list[Measure]:
+    """How far trials got, and their evaluation at the last step that all reached.
+
+    `curves` has the evaluations by trial number. There are no such measures if none was pruned.
+    """
+    judged = trials["number"].where(trials["state"].isin(["COMPLETE", "PRUNED"]))
+    ends = judged.map({number: curve.x[-1] for number, curve in curves.items()})
+    if not (pruned := ends[(trials["state"] == "PRUNED") & (ends > 0)]).size:
+        return []
+    step = pruned.min()
+    latest = {n: one.value[one.x <= step][-1] for n, one in curves.items() if one.x[0] <= step}
+    # A complete trial that stopped itself sooner keeps its last score.
+    scores = judged.map(latest).where((ends >= step) | (trials["state"] == "COMPLETE"))
+    at = compact(step)
+    return [
+        Measure("How far each trial got", "Steps trained", ends, is_steps=True),
+        Measure(f"Evaluation at step {at}, which all reached", f"Return at {at}", scores),
+    ]
 
 
 @styled()
-def draw_history(trials: pd.DataFrame, objective: str, maximize: bool) -> Figure:
-    """Each trial's value, in order, and the best so far."""
-    sheet = Sheet()
-    [axes] = sheet.panels
-    label_axes(axes, "Search history", "Trial", objective)
-    if trials.empty:
-        say_empty(axes, "No trials")
-        return sheet.finish()
-    trials = trials.sort_values("number")
-    legend = _scatter_trials(axes, trials, trials["number"])
-    best = _values(trials).where(trials["state"] == "COMPLETE")
+def draw_history(
+    trials: pd.DataFrame,
+    objective: Measure,
+    progress: Sequence[Measure] = (),
+    *,
+    maximize: bool,
+    winner: int | None = None,
+) -> Figure:
+    """A panel for each measure, with the trials in order. The objective's has the best so far."""
+    measures = [*progress, objective]
+    sheet = Sheet([1] * len(measures), "Search history" if progress else "")
+    legend: Legend = {}
+    for axes, measure in zip(sheet.panels, measures, strict=True):
+        title = measure.title if progress else "Search history"
+        label_axes(axes, title, "Trial" if measure is objective else "", measure.label)
+        if trials.empty:
+            say_empty(axes, "No trials")
+            return sheet.finish()
+        legend |= _scatter_trials(axes, trials, trials["number"], measure, winner)
+        count_along_x(axes)
+    best = objective.values.astype(float)
     if best.notna().any():
         best = (best.cummax() if maximize else best.cummin()).ffill()
-        [line] = axes.step(trials["number"], best, where="post", color=_BLUE, alpha=0.6)
+        [line] = axes.step(trials["number"], best, where="post", color=_BLUE, alpha=0.5, zorder=1)
         legend[line] = "Best so far"
-    count_along_x(axes)
-    add_legend(axes, legend)
+    add_legend(axes, one_each(legend))
     return sheet.finish()
 
 
 @styled()
 def draw_parameters(
     trials: pd.DataFrame,
-    objective: str,
-    log_scaled: Collection[str],
+    measures: Sequence[Measure],
+    log_scaled: Collection[str] = (),
     near_one: Collection[str] = (),
+    winner: int | None = None,
 ) -> Figure:
-    """A panel for each parameter: the trials' values against it, on the scale of its search."""
+    """One measure, or two side by side, against each parameter on the scale of its search."""
     names = [name for name in trials if name not in _TRIAL_COLUMNS and trials[name].notna().any()]
     wide = [name for name in names if _needs_room(name, trials[name].dropna())]
     names = [*wide, *(name for name in names if name not in wide)]
-    rows = [1] * len(wide) + in_pairs(len(names) - len(wide))
-    sheet = Sheet(rows or [1], f"{objective}, by parameter")
+    n_wide, n_panels = len(wide) * len(measures), len(names) * len(measures)
+    is_alone = len(measures) == 1
+    heading = f"{measures[0].title}, by parameter" if is_alone else "All trials, by parameter"
+    sheet = Sheet([1] * n_wide + in_pairs(n_panels - n_wide) or [1], heading)
     if not names:
         say_empty(sheet.panels[0], "No parameters")
         return sheet.finish()
-    marks: Legend = {}
-    for axes, name in zip(sheet.panels, names, strict=True):
+    legend: Legend = {}
+    for axes, (name, measure) in zip(sheet.panels, product(names, measures), strict=True):
         users = trials[trials[name].notna()]
         x = _lay_out_parameter(axes, users[name], log=name in log_scaled)
         if name in near_one and x.max() < 1:
             _scale_by_distance_from_one(axes, x)
-        marks |= _scatter_trials(axes, users, x)
-        label_axes(axes, "", name, "")
-    one_each = {label: mark for mark, label in marks.items()}
-    add_legend(sheet.panels[-1], {mark: label for label, mark in one_each.items()})
+        legend |= _scatter_trials(axes, users, x, measure, winner)
+        label_axes(axes, "", name, "" if is_alone else measure.label)
+    add_legend(sheet.panels[-1], one_each(legend))
     return sheet.finish()
 
 
 @styled()
-def draw_importances(importances: Mapping[str, float]) -> Figure:
-    """A bar for each parameter, the most important on top."""
-    ranked = sorted(importances, key=importances.__getitem__)
-    figure = Figure(figsize=(WIDTH, 1 + 0.3 * max(len(ranked), 2)), dpi=250, layout="constrained")
-    axes = figure.add_subplot(title="Parameter importance", xlabel="Importance")
-    if not ranked:
-        say_empty(axes)
+def draw_importances(importances: Mapping[str, tuple[float, bool]], n_trials: int) -> Figure:
+    """From each parameter's share, and whether that is more than chance. The first is on top."""
+    height = 1.35 + 0.3 * max(len(importances), 2)
+    figure = Figure(figsize=(WIDTH, height), dpi=250, layout="constrained")
+    figure.suptitle("Parameter importance")
+    axes, trials = figure.add_subplot(), count(n_trials, "trial")
+    if not any(is_clear for _, is_clear in importances.values()):
+        axes.set_axis_off()
+        message = f"{trials} cannot tell which parameters matter."
+        axes.text(0.5, 0.5, message, ha="center", va="center", color=INK)
         return figure
-    rows = range(len(ranked))
-    bars = axes.barh(rows, [importances[name] for name in ranked], height=0.65, color=_BLUE)
-    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=9)
-    axes.set_yticks(rows, [shorten(name, 28) for name in ranked])
-    axes.margins(x=0.2)
+    rows = range(len(importances))
+    shares = [share if is_clear else 0 for share, is_clear in importances.values()]
+    labels = [
+        f"{share:.2f}" if is_clear else f"{trials} cannot tell it from chance"
+        for share, is_clear in importances.values()
+    ]
+    axes.bar_label(axes.barh(rows, shares, 0.65, color=_BLUE), labels, padding=3, fontsize=9)
+    axes.set_yticks(rows, [shorten(name, 24) for name in importances])
+    axes.set(xlim=(0, 1.15), xticks=[0, 0.25, 0.5, 0.75, 1], ylim=(len(rows) - 0.5, -0.5))
+    figure.supxlabel(f"Share of the ranking of {trials} that it alone explains", fontsize=9)
     axes.yaxis.grid(False)
     return figure
 
 
 @styled()
+def draw_test(
+    tested: Mapping[str, tuple[Sequence[float], Sequence[float] | None]], objective: str
+) -> Figure:
+    """A row for each config: its seeds' scores, over their mean with its interval."""
+    figure = Figure(figsize=(WIDTH, 1.3 + 0.55 * len(tested)), dpi=250, layout="constrained")
+    axes = figure.add_subplot(title="The test", xlabel=shorten(objective, 45))
+    legend: Legend = {}
+    for row, (scores, interval) in enumerate(tested.values()):
+        heights = row - np.linspace(0.3, 0, len(scores))  # or equal scores would hide each other
+        [dots] = axes.plot(scores, heights, "o", color=_BLUE, markersize=4, alpha=0.7)
+        [mean] = axes.plot(np.mean(scores), row + 0.2, "D", color=INK, markersize=5)
+        legend |= {dots: "A seed", mean: "Mean"}
+        if interval:
+            legend[axes.plot(interval, [row + 0.2] * 2, color=INK)[0]] = "95% interval"
+    axes.set_yticks(range(len(tested)), list(tested))
+    axes.set_ylim(len(tested) - 0.5, -0.5)
+    axes.yaxis.grid(False)
+    axes.locator_params("x", nbins=5)
+    add_figure_legend(figure, one_each(legend))
+    return figure
+
+
+@styled()
 def draw_trial_curves(
-    curves: Sequence[Curve], highlight: str | None, threshold: float | None
+    curves: Sequence[Curve], highlight: str | None, threshold: float | None, title: str = "Trials"
 ) -> Figure:
     """Every trial's curve in gray, under the one whose label is `highlight`."""
     sheet = Sheet()
@@ -104,7 +194,7 @@ def draw_trial_curves(
         if curve.label == highlight:
             axes.fill_between(curve.x, curve.low, curve.high, color=_BLUE, alpha=0.2, linewidth=0)
             [line] = axes.plot(curve.x, curve.value, color=_BLUE, marker=_dot(curve), zorder=3)
-            legend[line] = curve.label
+            legend[line] = f"{curve.label}, the winner"
     alpha = float(np.clip(15 / max(len(others), 1), 0.25, 0.8))
     for curve in others:
         shown = np.linspace(0, len(curve.x) - 1, min(len(curve.x), _POINTS_PER_TRIAL), dtype=int)
@@ -112,7 +202,7 @@ def draw_trial_curves(
         [line] = axes.plot(x, value, color=MUTED, alpha=alpha, linewidth=0.8, marker=_dot(curve))
     if others:
         legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
-    panel = Panel("Trials", curves, y_label="Evaluation return", threshold=threshold)
+    panel = Panel(title, curves, y_label="Evaluation return", threshold=threshold)
     add_legend(axes, legend | finish_curve_axes(axes, panel))
     return sheet.finish()
 
@@ -122,31 +212,25 @@ def _dot(curve: Curve) -> str:
     return "." if len(curve.x) == 1 else ""
 
 
-def _values(trials: pd.DataFrame) -> pd.Series:
-    values = trials["value"].astype(float)
-    return values.where(np.isfinite(values))
-
-
-def _scatter_trials(axes: Axes, trials: pd.DataFrame, x: pd.Series) -> Legend:
-    """Draw a mark for each finished trial. Those without a value lie along the bottom edge."""
-    values = _values(trials)
+def _scatter_trials(
+    axes: Axes, trials: pd.DataFrame, x: pd.Series, measure: Measure, winner: int | None
+) -> Legend:
+    """A failed trial is a line from top to bottom, since any height would read as a score."""
+    values = measure.values[trials.index].astype(float)
+    kinds = trials["state"].map(_KINDS).mask(trials["number"] == winner, "Winner")
     legend: Legend = {}
-    for state, label, marker, color in [
-        ("COMPLETE", "Complete", "o", _BLUE),
-        ("PRUNED", "Pruned", "v", MUTED),
-        ("FAIL", "Failed", "x", _RED),
-    ]:
-        chosen = trials["state"] == state
-        if not chosen.any():
-            continue
-        valued, valueless = chosen & values.notna(), chosen & values.isna()
-        [marks] = axes.plot(x[valued], values[valued], marker, color=color, markersize=4)
-        edge = axes.get_xaxis_transform()
-        bottom = np.zeros(valueless.sum())
-        axes.plot(
-            x[valueless], bottom, marker, color=color, markersize=4, transform=edge, clip_on=False
-        )
-        legend[marks] = label
+    for kind, look in _MARKS.items():
+        if (chosen := (kinds == kind) & values.notna()).any():
+            legend[axes.plot(x[chosen], values[chosen], linestyle="", **look)[0]] = kind
+    for place in x[kinds == "Failed"]:
+        legend[axes.axvline(place, color=_RED, linewidth=0.8, alpha=0.5, zorder=1)] = "Failed"
+    # Every measure gets the same x axis, whichever trials it has.
+    axes.update_datalim(np.column_stack([x, x]), updatey=False)
+    axes.update_datalim([(0, y) for y in measure.beside], updatex=False)
+    axes.margins(y=0.1)
+    if measure.is_steps:
+        axes.set_ylim(0, 1.1 * measure.values.max())
+        axes.yaxis.set_major_formatter(compact)
     return legend
 
 
@@ -181,7 +265,7 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
         width = max(letters // len(choices), 4)
         axes.set_xticks(range(len(choices)), [shorten(choice, width) for choice in choices])
         axes.set_xlim(-0.5, len(choices) - 0.5)
-        return labels.map(choices.index)
+        return _spread_out(labels.map(choices.index), 1)
 
     numbers = settings.astype(float)
     if log and (numbers > 0).all():
@@ -193,4 +277,12 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
         axes.xaxis.set_major_formatter("{x:g}")
     elif (numbers % 1 == 0).all():
         count_along_x(axes)
+        if 1 < len(used := np.unique(numbers)) <= _MOST_SPREAD_OUT:
+            return _spread_out(numbers, np.diff(used).min())
     return numbers
+
+
+def _spread_out(places: pd.Series, gap: float) -> pd.Series:
+    """Trials of one value stand side by side, in their order, or they would hide each other."""
+    alike = places.groupby(places)
+    return places + 0.4 * gap * ((alike.cumcount() + 0.5) / alike.transform("size") - 0.5)

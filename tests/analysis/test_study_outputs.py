@@ -26,12 +26,13 @@ def test_a_study_logs_its_report_and_a_model_that_needs_no_rltrack(mlflow):
     page = Path(mlflow.download_artifacts(study.run_id, "report.html", ".")).read_text("utf-8")
     assert "Winner: " in page
     assert "Too few seeds" in page
-    assert page.count("<td>COMPLETE</td>") == 2
-    assert page.count('<img src="data:image/png') == 6
+    assert page.count(">COMPLETE</td>") == 2
+    assert page.count('<img src="data:image/png') == 7
     held_out = cell(study.score)
-    assert f"<td>Winner, test</td><td>{held_out}</td>" in page
+    assert f'"mean return over training">{held_out}</td>' in page
+    assert " · ".join(map(cell, study.winner["test_scores"])) in page
     assert "<h3>The finalists</h3>" in page
-    assert "<th>solved in training</th>" in page
+    assert "<th>confirmation score</th>" in page
     shown = mlflow.get_run(study.run_id)
     first_line = shown.data.tags["mlflow.note.content"].partition("\n")[0]
     assert first_line.startswith("**The winner is ")
