@@ -67,3 +67,8 @@ def test_what_cannot_be_carried_over_is_refused_by_name(convert, entry, complain
 
 def test_a_missing_entry_gets_a_hint(convert):
     assert "CartPole-v0" in convert("ppo", "CartPole-v1", "gamma: 0.9", key="CartPole-v0", code=2)
+
+
+def test_exploration_takes_its_fraction_of_the_steps_that_are_asked_for(convert):
+    config = convert("dqn", "CartPole-v1", "exploration_fraction: 0.2", "--steps=50k")
+    assert (config["steps"], config["noise.decay_steps"]) == (50_000, 10_000)

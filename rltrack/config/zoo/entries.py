@@ -10,6 +10,7 @@ from rltrack.config.yaml_io import read_yaml
 from rltrack.config.zoo.conversion import Conversion
 from rltrack.config.zoo.defaults import DEFAULTS
 from rltrack.errors import InputError, describe, suggest
+from rltrack.plugin.options import parse_number
 
 _log = logging.getLogger("rltrack")
 
@@ -29,7 +30,7 @@ def with_zoo(settings: Sequence[Setting], file: str | Path | None) -> list[Setti
     key = _key_for(str(env.value), document.data, file)
     origin = f"{file}, {key}"
     try:
-        conversion = Conversion(algorithm, document.data[key])
+        conversion = Conversion(algorithm, document.data[key] | _length(settings))
     except InputError as error:
         raise InputError(f"{origin}, read for {algorithm}: {error}") from error
     except (TypeError, ValueError, AttributeError) as error:
@@ -39,6 +40,13 @@ def with_zoo(settings: Sequence[Setting], file: str | Path | None) -> list[Setti
     for difference in conversion.differences:
         _log.warning("Unlike in the Zoo, %s.", difference)
     return [*from_values(conversion.config, origin, "file"), *settings]
+
+
+def _length(settings: Sequence[Setting]) -> dict[str, float]:
+    """As under the Zoo's -n, exploration takes its fraction of the steps that are asked for."""
+    given = latest(settings, "steps")
+    steps = parse_number(str(given.value)) if given else None
+    return {"n_timesteps": steps} if steps else {}
 
 
 def _key_for(env: str, entries: object, file: str | Path) -> str:
