@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import EnumType
+from enum import Enum, EnumType
 from pathlib import Path, PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_origin, is_typeddict
@@ -49,11 +49,11 @@ def fit_arguments(maker: Callable[..., Any], arguments: dict[str, Any]) -> dict[
     parameters = _parameters(maker) if fitted else {}
     for name in fitted.keys() & parameters.keys():
         parameter, names = parameters[name]
-        hint = parameter.annotation
-        if hint is parameter.empty:
-            hint = Any if isinstance(parameter.default, int | float) else type(parameter.default)
+        if parameter.annotation is parameter.empty:
+            fitted[name] = _like(fitted[name], parameter.default)
+            continue
         try:
-            fitted[name] = _fit(fitted[name], hint, names)
+            fitted[name] = _fit(fitted[name], parameter.annotation, names)
         except (TypeError, ValueError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             title = getattr(maker, "__name__", "The env")
@@ -64,6 +64,14 @@ def fit_arguments(maker: Callable[..., Any], arguments: dict[str, Any]) -> dict[
 def takes_argument(maker: Callable[..., Any], name: str) -> bool:
     parameters = _parameters(maker)
     return name in parameters or any(one.kind is one.VAR_KEYWORD for one, _ in parameters.values())
+
+
+def _like(value: Any, default: Any) -> Any:
+    """A default only hints at a type: `size="auto"` takes a number too."""
+    if isinstance(default, Enum) or not isinstance(value, int | float):
+        with suppress(TypeError, ValueError):
+            return _fit(value, type(default), {})
+    return value
 
 
 def _parameters(maker: Callable[..., Any]) -> dict[str, tuple[inspect.Parameter, Names]]:
@@ -181,7 +189,7 @@ def _build(kind: type, fields: dict[Any, Any]) -> Any:
 def _fit_key(key: Any, hint: Any, names: Names) -> Any:
     """A dotted key, and any key of a JSON file, is text."""
     kind = _resolve(hint, names)
-    if kind is str and type(key) in (int, float):
+    if kind is str and type(key) is float:
         return str(key)
     if kind in (int, float, bool) and type(key) is str:
         return TypeAdapter(kind).validate_python(key)
@@ -199,7 +207,7 @@ def _fit_scalar(value: Any, kind: type) -> Any:
         return kind.fromisoformat(str(value))  # type: ignore[attr-defined]
     if kind in _PARSED:
         return TypeAdapter(kind).validate_python(value)
-    if kind is str and isinstance(value, date):  # YAML reads 2024-01-31 as a date
+    if kind is str and isinstance(value, date | int):  # as YAML reads 2024-01-31 and 7203
         return str(value)
     return int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
 

@@ -249,7 +249,7 @@ class Envs:
         self._wait()
         return (
             adapter.is_over == saved["is_over"]
-            and np.array_equal(adapter.columns["obs"], saved["obs"])
+            and np.array_equal(adapter.columns["obs"].astype(saved["obs"].dtype), saved["obs"])
             and played.returns == saved["returns"]
         )
 

@@ -1,14 +1,17 @@
 """What is done to observations and rewards for learning. Logged returns stay raw."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.spaces import as_float32, flag_columns
+from rltrack.envs.spaces import as_float32, unscaled_columns
 from rltrack.plugin.saving import saves
-from rltrack.plugin.task import Arrays, Task
+from rltrack.plugin.task import Arrays, ImageParts, Task
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
@@ -21,12 +24,12 @@ _FIRST_RETURNS = 100  # which are all alike even in long episodes
 class RunningMoments:
     """The mean and deviation of all rows seen, merged batch by batch (Chan et al., 1979)."""
 
-    def __init__(self, shape: tuple[int, ...], flags: Sequence[int] = ()) -> None:
-        """The columns in `flags` keep a mean of 0 and a deviation of 1."""
+    def __init__(self, shape: tuple[int, ...], unscaled: Sequence[int] = ()) -> None:
+        """The columns in `unscaled` keep a mean of 0 and a deviation of 1."""
         self.count: float = 0
         self.mean = np.zeros(shape)
         self.variance = np.zeros(shape)
-        self._flags = np.array(flags, int)
+        self._unscaled = np.array(unscaled, int)
 
     @property
     def std(self) -> np.ndarray:
@@ -46,8 +49,8 @@ class RunningMoments:
         self.mean += before.sum(0) / self.count
         spread = abs((before * (rows - self.mean)).sum(0))  # rounding could turn its sign
         self.variance += (spread - len(rows) * self.variance) / self.count
-        if len(self._flags) and not has_prior(self.count):
-            self.mean[self._flags], self.variance[self._flags] = 0, 1
+        if len(self._unscaled) and not has_prior(self.count):
+            self.mean[self._unscaled], self.variance[self._unscaled] = 0, 1
 
 
 def has_prior(count: float) -> bool:
@@ -63,9 +66,17 @@ def as_counted(obs: np.ndarray, count: float) -> np.ndarray:
     return obs.astype(np.float32, copy=False) if has_prior(count) else obs
 
 
-def standardize(obs: Any, mean: Any, std: Any) -> Any:
-    """Arrays or tensors."""
-    return as_float32((obs - mean) / std).clip(-CLIP, CLIP)
+def standardize(obs: Any, mean: Any, std: Any, images: ImageParts = (), xp: ModuleType = np) -> Any:
+    """Arrays, or tensors if `xp` is torch. The pixels of a Dict's or a Tuple's images stay."""
+    if not images:
+        return as_float32((obs - mean) / std).clip(-CLIP, CLIP)
+    edges = [0, *(at for start, shape in images for at in (start, start + prod(shape))), len(mean)]
+    pieces = [
+        as_float32(obs[:, a:b]) if index % 2 else standardize(obs[:, a:b], mean[a:b], std[a:b])
+        for index, (a, b) in enumerate(pairwise(edges))
+        if a < b
+    ]
+    return xp.concatenate(pieces, axis=1)
 
 
 @saves("obs_moments", "return_moments", "_discounted")
@@ -75,14 +86,19 @@ class Normalizer:
         self._task = task
         self._gamma = gamma
         self._discounted = np.zeros(task.n_streams)
-        flags = flag_columns(task.observation_space) if task.observation_space is not None else []
-        self.obs_moments = RunningMoments(task.obs_shape, flags) if config.normalize_obs else None
+        unscaled = (
+            unscaled_columns(task.observation_space) if task.observation_space is not None else []
+        )
+        self.obs_moments = (
+            RunningMoments(task.obs_shape, unscaled) if config.normalize_obs else None
+        )
         self.return_moments = RunningMoments(()) if config.normalize_reward else None
 
     def observations(self, obs: np.ndarray) -> np.ndarray:
         if (moments := self.obs_moments) is None:
             return obs
-        return standardize(as_counted(obs, moments.count), moments.mean, moments.std)
+        obs = as_counted(obs, moments.count)
+        return standardize(obs, moments.mean, moments.std, self._task.image_parts)
 
     def shape_rewards(self, rewards: np.ndarray) -> np.ndarray:
         """Apply the clipping and scaling that do not depend on statistics."""

@@ -136,7 +136,7 @@ class Observations:
     def keep_precision(self) -> None:
         """Encode as float64 what float32 would round, for standardizing: 1e9 ± 1 is lost in it."""
         for leaf in self.leaves:
-            if _is_finer_than_float32(leaf.space):
+            if _is_finer_than_float32(leaf.space) and not self.image_parts:  # kept as bytes
                 leaf.dtype, self.dtype = np.float64, np.dtype(np.float64)
 
     @property
@@ -206,13 +206,15 @@ def is_image(space: spaces.Space[Any]) -> bool:
     return bool(space.high.min() == 255) and min(sides) >= _SMALLEST_IMAGE_SIDE
 
 
-def flag_columns(space: spaces.Space[Any]) -> list[int]:
-    """Those of an encoded observation that are one-hot, or can only be 0 or 1."""
+def unscaled_columns(space: spaces.Space[Any]) -> list[int]:
+    """Those of an encoded observation that are one-hot or pixels, or can only be 0 or 1."""
     columns, start = list[int](), 0
     for leaf in Observations(space).leaves:
         part, stop = leaf.space, start + prod(leaf.encoded_shape)
-        if not isinstance(part, spaces.Box) or (
-            part.dtype.kind != "f" and (part.low >= 0).all() and (part.high <= 1).all()
+        if (
+            not isinstance(part, spaces.Box)
+            or is_image(part)
+            or (part.dtype.kind != "f" and (part.low >= 0).all() and (part.high <= 1).all())
         ):
             columns += range(start, stop)
         start = stop

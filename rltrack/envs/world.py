@@ -39,6 +39,8 @@ class World(ABC):
         self, config: EnvConfig, observations: Observations, actions: Actions, n_streams: int = 1
     ) -> None:
         self.config = config
+        if config.normalize_obs:
+            observations.keep_precision()
         self.observations, self.actions, self.n_streams = observations, actions, n_streams
         self.columns: Arrays = {
             "obs": observations.blank(n_streams),

@@ -81,7 +81,7 @@ class Policy:
         """`mask` is as the env gives it, and ignored if training had none. `memory` is updated."""
         if self._moments:
             count = self.snapshot["moments"]["obs"]["count"]
-            obs = standardize(as_counted(obs, count), *self._moments)
+            obs = standardize(as_counted(obs, count), *self._moments, self.agent.task.image_parts)
         elif obs.dtype == np.float64:  # from an env whose config still says `normalize_obs: auto`
             obs = obs.astype(np.float32)
         inputs = {"obs": obs}

@@ -49,7 +49,7 @@ class Standalone(nn.Module):
     def forward(self, *parts: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         obs = self.observations.encode_batch(parts[: len(self.observations.leaves)], torch)
         if self.mean is not None:
-            obs = standardize(obs.double(), self.mean, self.std)
+            obs = standardize(obs.double(), self.mean, self.std, self.agent.task.image_parts, torch)
         masks = [parts[at].reshape(obs.shape[0], -1).bool() for at in self._mask_places]
         joined = (
             [as_seen(torch.cat(masks, 1), self.actions, self.agent.task, torch)] if masks else []

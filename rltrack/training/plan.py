@@ -20,7 +20,7 @@ from rltrack.envs.space_data import space_to_data
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
 from rltrack.nn.encoder import Encoder
-from rltrack.nn.encoders import Flat, new_encoder
+from rltrack.nn.encoders import CNN, Flat, new_encoder
 from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import Buffer
 from rltrack.plugin.callback import Callback
@@ -87,7 +87,7 @@ class Plan:
                 f"The buffer {self._name('buffer')} needs the method {lacking[0]}, which "
                 f"{self.env_name} does not have."
             )
-        if config.env.normalize_obs and self.task.sees_images:
+        if config.env.normalize_obs and self.task.obs_is_image:
             raise InputError(
                 f"{self.env_name} shows images, which stay bytes until the network scales them. "
                 "Set env.normalize_obs=false."
@@ -149,9 +149,8 @@ class Plan:
 
     def _may_standardize(self) -> bool:
         """An encoder of the user's may read flags or indices from the observation."""
-        return self.encoder in (None, Flat) and not (
-            self.task.sees_images or self.agent.is_baseline
-        )
+        has_numbers = not all(part.is_image for part in self.task.parts.values())
+        return has_numbers and self.encoder in (None, Flat, CNN) and not self.agent.is_baseline
 
     def _check_eval_env(self) -> None:
         if (env := self.config.eval_env) == self.config.env:

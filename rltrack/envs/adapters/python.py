@@ -96,9 +96,9 @@ class PythonAdapter(World):
                 reason += " With no screen, MuJoCo needs the system library libosmesa6."
                 PythonAdapter._mujoco_failure = reason
             raise CannotRenderError(reason) from error
-        if not isinstance(frame, np.ndarray):
+        if not hasattr(frame, "__array_interface__") and not hasattr(frame, "__array__"):
             raise CannotRenderError('Its render() gives no image under render_mode="rgb_array".')
-        return frame
+        return np.asarray(frame)
 
     def close(self) -> None:
         was_open, self._is_open = self._is_open, False
