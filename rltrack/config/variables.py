@@ -21,6 +21,8 @@ from rltrack.redaction import (
 Secrets: TypeAlias = Mapping[str, Any]
 
 _UNCLOSED = re.compile(r"(?<!\$)\$\{\s*env\s*:[^}]*(\$\{|$)", re.IGNORECASE)
+_BEARER = re.compile(r"(authorization:\s*)?bearer\s+\S{8,}$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-", re.IGNORECASE)
 _CHOICE = re.compile(r"\s*choice\s*\(", re.IGNORECASE)
 _PASSED_ON = re.compile(
     r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
@@ -64,7 +66,13 @@ def is_choice(path: KeyPath, value: Any) -> bool:
 def is_secret(path: KeyPath, value: Any) -> bool:
     """By its key's name. A switch or a small number, as in `use_token: true`, is not one."""
     could_be = value != "" if isinstance(value, str) else type(value) is int and value >= 1000
-    return could_be and any(map(is_secret_name, path))
+    return could_be and (any(map(is_secret_name, path)) or _is_random_key(path, value))
+
+
+def _is_random_key(path: KeyPath, value: Any) -> bool:
+    """`wandb_key` and `sort_key` differ only by their values."""
+    is_key = bool(path) and path[-1].lower().endswith(("key", "bearer"))
+    return bool(_BEARER.match(str(value)) or (is_key and _RANDOM.search(str(value))))
 
 
 def is_secret_variable(name: str, path: KeyPath) -> bool:

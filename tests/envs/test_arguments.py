@@ -166,8 +166,10 @@ def test_they_keep_them_in_other_processes(no_plots):
 
 
 def test_a_secret_inside_them_is_not_stored():
-    kwargs = {"logins": ({1: "x", "password": "hunter2hunter2"},)}
+    kwargs = {"logins": ({1: "x", "password": "hunter2hunter2"},), "sort_key": "closing_price_2024"}
+    kwargs |= {"WANDB_KEY": "0hunter2a7c41e9b05d3", "headers": ["Bearer hunter2.hunter2"]}
     config = config_of("dqn", exact, **{"env.kwargs": kwargs})
+    assert config.as_data()["env"]["kwargs"]["sort_key"] == "closing_price_2024"
     assert "hunter2" not in json.dumps(config.as_data())
     assert fit_arguments(dict, config.env.kwargs) == kwargs
 
