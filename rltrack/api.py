@@ -176,7 +176,7 @@ def ablate(
     if not trust:
         check_folder(place.find(name))
     _recall(name, place, objects)
-    with names_as_held(place.manifest(name).get("plugins")):
+    with working_folder_of(place.find(name)), names_as_held(place.manifest(name).get("plugins")):
         return ablate_study(name, place, n_seeds, workers, scheduler)
 
 

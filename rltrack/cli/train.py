@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,10 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     """Train an agent, on one seed or on several at once."""
     from rltrack.config.settings import from_arguments, latest
     from rltrack.config.zoo.entries import with_zoo
+    from rltrack.plugin.references import anchor
+    from rltrack.store.reader import RunReader
     from rltrack.training import launch
-    from rltrack.training.origins import origin
+    from rltrack.training.origins import in_folder_of, origin
 
     home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code", "trust")}
     has_source = bool(source["like"] or source["fork"])
@@ -40,8 +43,12 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     arguments = [str(_best_config(from_study, home))] if from_study else target
     own = [] if has_source else from_arguments(arguments, trust=source["trust"])
     given = with_flags(own, flags | {"logger": ()})
-    with origin(with_zoo(given, zoo_file), home, **source) as (settings, create):
-        settings = with_flags(settings, {"callback": (), "logger": flags["logger"]})  # one more
+    given, loggers = with_zoo(given, zoo_file), [anchor(one, Path.cwd()) for one in flags["logger"]]
+    with (
+        in_folder_of(RunReader.named(home, from_study), given) if from_study else nullcontext(),
+        origin(given, home, **source) as (settings, create),
+    ):
+        settings = with_flags(settings, {"callback": (), "logger": loggers})  # one more
         config = launch.check_run(settings, home)
         if latest(settings, "tune"):
             click.echo("This is a study: training its untuned config, without `tune`.", err=True)

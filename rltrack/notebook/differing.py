@@ -60,9 +60,6 @@ def _read(name: str, home: Home) -> _Side:
     if not (run := find_run(name, home)):
         raise not_found("run or study", name, home)
     top, tags, config = top_of(run), run.info.tags, dict(run.info.params)
-    planned = home.manifest(name).get("config", {}).get("steps") if home.has(name) else None
-    if isinstance(planned, int) and planned != config.get("steps"):  # it was extended
-        config["horizon"] = config.get("horizon") or planned
     versions = {k.removeprefix(_VERSION): v for k, v in tags.items() if k.startswith(_VERSION)}
     if commit := tags.get("mlflow.source.git.commit"):
         versions["git commit"] = commit

@@ -16,9 +16,10 @@ from rltrack.policies.checkpoints import Which, find_checkpoint
 from rltrack.policies.exporting import check_export_path, export_policy
 from rltrack.policies.policy import Policy
 from rltrack.policies.standalone import Standalone
-from rltrack.policies.stored_code import code_of, is_on_stored_code
+from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.trust import check_checkpoint, check_policy_file
 from rltrack.store.home import Home
+from rltrack.store.lookup import top_of
 
 
 class LoadedPolicy:
@@ -127,7 +128,10 @@ def load(
     found = find_checkpoint(str(name), place, checkpoint, seed)
     if not (trust or stored_code):
         check_checkpoint(found.run, found.path, with_env=False)
-    with code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)):
+    with (
+        code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)),
+        working_folder_of(top_of(found.run).info.folder),
+    ):
         return LoadedPolicy(Policy.load(found.path, objects, found.run.info.tags))
 
 

@@ -57,7 +57,14 @@ def working_folder_of(folder: Path) -> AbstractContextManager[None]:
     is_ours = (folder / INDEX).exists() and not (folder / IMPORTED).exists()
     index = read_json(folder / INDEX) if is_ours else {}
     place = index.get("working_folder")
-    return chdir(place) if place and os.access(place, os.X_OK) else nullcontext()
+    if place and os.access(place, os.X_OK):
+        return chdir(place)
+    if place:
+        logging.getLogger("rltrack").warning(
+            "Warning: %r was started in %s, which is gone. Its relative paths now begin in %s.",
+            *(folder.name, place, Path.cwd()),
+        )
+    return nullcontext()
 
 
 def _is_stored_file(name: str) -> bool:

@@ -5,10 +5,9 @@ member anew under both configs tells them apart, so that no component has to dec
 """
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,11 @@ import torch
 
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import process_set_up
-from rltrack.training.job import Job
-from rltrack.training.member import Member
+from rltrack.envs.normalization import Normalizer
+from rltrack.seeding import Purpose, generator
 from rltrack.training.plan import Plan
 from rltrack.training.state import LEFT_OUT, capture
 
-_BUILT_FROM_OPTIONS = ("agent", "buffer", "noise", "normalizer")
 _ALWAYS_FIXED = {
     "seeds": "each seed has a state of its own",
     "agent.name": "the weights are another agent's",
@@ -52,22 +50,53 @@ def check_key(key: str, plan: Plan) -> None:
         raise MisfitError(fixed[key])
 
 
+def stretch(saved: dict[str, Any], plan: Plan, seed: int) -> dict[str, Any]:
+    """With all that its parts had worked out from an earlier horizon, as for the plan's."""
+    horizon = next(_horizons_in(saved["agent"]), None)
+    if horizon is None or horizon == np.float32(plan.task.horizon):
+        return saved
+    return _carried_over(saved, _with_horizon(plan, round(horizon)), plan, seed, strict=False)
+
+
 def adapt(saved: dict[str, Any], old: Plan, new: Plan, seed: int) -> dict[str, Any]:
-    if (old.spaces, replace(old.task, horizon=1)) != (new.spaces, replace(new.task, horizon=1)):
+    old = _with_horizon(old, new.task.horizon)
+    if (old.spaces, old.task) != (new.spaces, new.task):
         raise MisfitError("the observations, the actions or the number of streams would differ")
-    (before, old_callbacks), (after, new_callbacks) = _fresh(old, seed), _fresh(new, seed)
-    state = saved | {name: _merge(saved[name], before[name], after[name]) for name in before}
-    kept = dict(zip(old_callbacks, saved["callbacks"].get("items", ()), strict=False))
-    callbacks = [
-        _merge(kept[name], old_callbacks[name], fresh) if name in kept else LEFT_OUT
-        for name, fresh in new_callbacks.items()
-    ]
-    state["callbacks"] = capture([]) | {"items": callbacks}
+    with process_set_up(new.device, new.config.threads):
+        state = _carried_over(stretch(saved, old, seed), old, new, seed, strict=True)
     if _differ(old.config, new.config, "stop", "callbacks", "env"):
         state["stop_reason"] = None
     if _scored_on(old.config) != _scored_on(new.config):  # old scores would always win, or lose
         state |= {"best": None, "evaluations": capture([])}
     return state
+
+
+def _carried_over(
+    saved: dict[str, Any], old: Plan, new: Plan, seed: int, *, strict: bool
+) -> dict[str, Any]:
+    (before, old_callbacks), (after, new_callbacks) = _fresh(old, seed), _fresh(new, seed)
+    parts = {name: _merge(saved[name], before[name], after[name], strict) for name in before}
+    kept = dict(zip(old_callbacks, saved["callbacks"].get("items", ()), strict=False))
+    callbacks = [
+        _merge(kept[name], old_callbacks[name], fresh, strict) if name in kept else LEFT_OUT
+        for name, fresh in new_callbacks.items()
+    ]
+    return saved | parts | {"callbacks": capture([]) | {"items": callbacks}}
+
+
+def _with_horizon(plan: Plan, horizon: int) -> Plan:
+    plan = copy(plan)
+    plan.task = replace(plan.task, horizon=horizon)
+    return plan
+
+
+def _horizons_in(saved: Any) -> Iterator[float]:
+    """An agent's clock is saved under whichever of its attributes leads there first."""
+    if isinstance(saved, dict) and saved.get("class") == "Clock":
+        yield from (float(value) for name, value in saved["fields"].items() if name == "horizon")
+    elif isinstance(saved, dict | list):
+        for inner in saved.values() if isinstance(saved, dict) else saved:
+            yield from _horizons_in(inner)
 
 
 def _scored_on(config: RunConfig) -> tuple[Any, ...]:
@@ -80,39 +109,42 @@ def _differ(a: RunConfig, b: RunConfig, *fields: str) -> bool:
 
 def _fresh(plan: Plan, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The captured parts of a member that has not begun, and its callbacks by name."""
-    with _new_member(plan, seed) as member:
-        seen: set[int] = set()
-        parts = {name: capture(getattr(member, name), seen) for name in _BUILT_FROM_OPTIONS}
-        named = zip(plan.config.callbacks, member.callbacks, strict=True)
-        return parts, {one.name: capture(callback, seen) for one, callback in named}
+    task, options, rng = plan.task, plan.agent_options, partial(generator, seed)
+    callbacks = zip(plan.config.callbacks, plan.new_callbacks(seed), strict=True)
+    parts = {
+        "agent": plan.new_agent(int(rng(Purpose.AGENT).integers(2**63))),
+        "buffer": plan.buffer(plan.buffer_options, options, task, rng(Purpose.BUFFER)),
+        "noise": plan.noise(plan.noise_options, task, rng(Purpose.NOISE)),
+        "normalizer": Normalizer(plan.config.env, task, options.gamma),
+    }
+    seen: set[int] = set()
+    return (
+        {name: capture(part, seen) for name, part in parts.items()},
+        {one.name: capture(callback, seen) for one, callback in callbacks},
+    )
 
 
-@contextmanager
-def _new_member(plan: Plan, seed: int) -> Iterator[Member]:
-    config = plan.config
-    with process_set_up(plan.device, config.threads), TemporaryDirectory() as scratch:
-        job = Job(
-            config=config, folder=Path(scratch), title="", kind="seed", total_steps=1, tags={}
-        )
-        member = Member(plan, seed, job.open_writers().top, config.steps)
-        with closing(member.envs):
-            yield member
+def _merge(saved: Any, before: Any, after: Any, strict: bool) -> Any:
+    """`saved`, with each value that the options set and training left alone taken from `after`.
 
-
-def _merge(saved: Any, before: Any, after: Any) -> Any:
-    """`saved`, with each value that the options set and training left alone taken from `after`."""
+    A value that cannot be taken is refused if `strict`, and otherwise stays as it was saved.
+    """
     if _equal(before, after):
         return saved
     if type(saved) is type(before) is type(after) and isinstance(before, dict | list):
         if isinstance(before, dict) and before.keys() == after.keys() <= saved.keys():
-            return saved | {key: _merge(saved[key], before[key], after[key]) for key in before}
+            return saved | {k: _merge(saved[k], before[k], after[k], strict) for k in before}
         if isinstance(before, list) and len(saved) == len(before) == len(after):
-            return [_merge(*three) for three in zip(saved, before, after, strict=True)]
+            return [_merge(*three, strict) for three in zip(saved, before, after, strict=True)]
     if _layout(before) != _layout(after):
-        raise MisfitError("what was saved would have another shape")
-    if not _equal(saved, before):
-        raise MisfitError("it only sets where training begins, and training has moved on")
-    return after
+        problem = "what was saved would have another shape"
+    elif not _equal(saved, before):
+        problem = "it only sets where training begins, and training has moved on"
+    else:
+        return after
+    if strict:
+        raise MisfitError(problem)
+    return saved
 
 
 def _layout(value: Any) -> list[Any]:

@@ -23,7 +23,7 @@ from rltrack.tracking.code import store_code
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.adapting import MisfitError, adapt, check_key
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.launch import job_of, manifest_of, stored_config, warn_of_spent_schedule
+from rltrack.training.launch import job_of, manifest_of, stored_config
 from rltrack.training.plan import Plan
 from rltrack.training.resumable import check_resumable
 
@@ -63,15 +63,14 @@ def create_fork(
             _inherit(source.folder / writer.folder.relative_to(folder), writer, step)
         Checkpoints(folder).save(state, max(steps))
         check_resumable(job)
-        warn_of_spent_schedule(config, config.steps, source.info.name)
         return home.adopt(folder, name).name
 
 
 def _adapted(members: list[Any], old: Plan, new: Plan, name: str) -> list[Any]:
     before, after = dotted(old.config.as_params()), dotted(new.config.as_params())
     changed = [key for key in before | after if before.get(key) != after.get(key)]
-    if {*changed} <= {"steps", "horizon"} and old.task.horizon == new.task.horizon:
-        return members
+    if {*changed} <= {"steps", "horizon"}:
+        return members  # it is stretched as it is resumed
     try:
         for key in changed:
             check_key(key, old)

@@ -1,6 +1,5 @@
 """Starting and resuming a named run."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from rltrack.config.settings import Setting, latest
 from rltrack.config.shipment import pack
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
-from rltrack.store.home import Home, quote
+from rltrack.store.home import Home
 from rltrack.tracking.code import store_code
 from rltrack.tracking.provenance import provenance
 from rltrack.tracking.shipping import shipping
@@ -74,7 +73,15 @@ def stored_config(name: str, home: Home) -> RunConfig:
     return RunConfig.from_stored(manifest["config"], secrets, manifest.get("pinned", {}))
 
 
+def horizon_when_extended(horizon: int | None, total_steps: int) -> int | None:
+    """Schedules last until the new total, or a decayed learning rate would stay at zero."""
+    return horizon if horizon and horizon >= total_steps else None
+
+
 def job_of(config: RunConfig, folder: Path, total_steps: int) -> Job:
+    if total_steps > config.steps:
+        horizon = horizon_when_extended(config.horizon, total_steps)
+        config = config.model_copy(update={"steps": total_steps, "horizon": horizon})
     return Job(
         config=config,
         folder=folder,
@@ -103,17 +110,5 @@ def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
         with crashes.logged(folder), shipping(folder, config.loggers), interrupts.deferred():
             if job.total_steps > total:
                 home.amend(name, total_steps=job.total_steps)
-                warn_of_spent_schedule(config, job.total_steps, name)
             if not has_ended:
                 run_job(job)
-
-
-def warn_of_spent_schedule(config: RunConfig, total: int, name: str) -> None:
-    horizon = config.horizon or config.steps
-    if getattr(config.agent, "lr_decay", False) and total > horizon:
-        logging.getLogger("rltrack").warning(
-            "Warning: with agent.lr_decay, the learning rate is zero from step %s on, so the added "
-            "steps teach nothing. To go on learning: %s",
-            f"{horizon:,}",
-            f"rltrack train --fork {quote(name)} --steps {total} --set horizon={total}",
-        )

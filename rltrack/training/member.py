@@ -24,6 +24,7 @@ from rltrack.seeding import Purpose, generator
 from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.numbers import as_numbers
 from rltrack.tracking.writer import RunWriter
+from rltrack.training.adapting import stretch
 from rltrack.training.plan import Plan
 from rltrack.training.row_hooks import RowHooks
 from rltrack.training.state import capture, restore
@@ -177,6 +178,7 @@ class Member(Run):
         return {name: capture(getattr(self, name), seen) for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = stretch(state, self.plan, self.seed)
         for name in _STATE:
             setattr(self, name, restore(getattr(self, name), state[name]))
         has_ended = self.failure or self.stop_reason is not None

@@ -1,25 +1,32 @@
 """Training a run that takes its config from another: `--like` and `--fork`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from rltrack.config.python_objects import Objects, recall
+from rltrack.config.env_imports import extend_import_path, folders_of
+from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_file, from_values, latest, merge
 from rltrack.config.variables import has_reference, is_pinned
 from rltrack.errors import InputError
 from rltrack.plugin.holders import names_as_held
-from rltrack.policies.stored_code import ON_STORED_CODE, code_of, is_on_stored_code
+from rltrack.plugin.options import parse_number
+from rltrack.policies.stored_code import (
+    ON_STORED_CODE,
+    code_of,
+    is_on_stored_code,
+    working_folder_of,
+)
 from rltrack.policies.trust import check_config, check_folder
 from rltrack.store.home import Home, quote
-from rltrack.store.lookup import find_run, not_found
+from rltrack.store.lookup import find_run, not_found, top_of
 from rltrack.store.reader import RunReader
 from rltrack.store.stored_run import StoredRun
 from rltrack.training.forking import create_fork
-from rltrack.training.launch import create_run
+from rltrack.training.launch import create_run, horizon_when_extended
 
 
 class Origin(NamedTuple):
@@ -39,7 +46,7 @@ def origin(
     trust: bool = False,
     objects: Objects | None = None,
 ) -> Iterator[Origin]:
-    """Check, create and train the new run inside the block, where its code can be imported."""
+    """Check, create and train the new run inside the block, with the other's code and folder."""
     if like and fork:
         raise InputError("Give --like, which starts at step 0, or --fork; not both.")
     if not (name := like or fork):
@@ -58,12 +65,9 @@ def origin(
             check_folder(source.info.folder)
         check_config(source, {one.key: one.written for one in theirs})
     inherited = _beneath(theirs, given)
-    steps = merge(inherited, as_written=True)["steps"]
-    horizon = source.info.params.get("horizon") or steps
-    total = manifest.get("total_steps", source.info.params["steps"])
     changes: dict[str, Any] = {"init": None, "init_keeps": []} if fork else {}
-    if fork or (total != steps and not latest(given, "steps")):  # as when it was extended
-        changes |= {"steps": total, "horizon": horizon}
+    total = manifest.get("total_steps", source.info.params["steps"])
+    changes |= _length(inherited, given, total)
     if not isinstance(source, RunReader):  # nobody else decides that this user's diff is sent
         changes["log_code"] = False
     settings = [*inherited, *from_values(changes, name, "file"), *given]
@@ -75,9 +79,27 @@ def origin(
     create = partial(create_fork, source) if isinstance(source, RunReader) and fork else create_run
     with ExitStack() as stack:
         stack.enter_context(code_of(source, home, stored=stored_code))
+        stack.enter_context(in_folder_of(source, given))
         if fork or (stored_code and manifest):
             stack.enter_context(names_as_held(manifest.get("plugins")))
         yield Origin(settings, partial(create, **facts))
+
+
+def in_folder_of(source: StoredRun, given: Sequence[Setting]) -> AbstractContextManager[None]:
+    """The other run's working folder. The modules in `given` are still found from this one."""
+    modules = (module for one in given for module in modules_named(one.written, one.path))
+    extend_import_path(folders_of(modules))
+    return working_folder_of(top_of(source).info.folder)
+
+
+def _length(inherited: Sequence[Setting], given: Sequence[Setting], total: int) -> dict[str, Any]:
+    """`total` is the other run's, which is more than its config says if it was extended."""
+    planned = merge(inherited, as_written=True)
+    asked = latest(given, "steps")
+    steps = (asked and parse_number(str(asked.value))) or total
+    if steps <= planned["steps"]:
+        return {}
+    return {"steps": total, "horizon": horizon_when_extended(planned.get("horizon"), int(steps))}
 
 
 def _settings_of(source: StoredRun, name: str) -> list[Setting]:

@@ -128,9 +128,10 @@ def test_its_runs_resume_with_all_their_state(expected, home):
 def test_a_kill_while_a_run_changes_format_loses_nothing(moment, expected, home, tmp_path):
     """The kill comes as the first new checkpoint is renamed, or as the first old file goes."""
     shutil.copytree(home, tmp_path / "other")
-    unbroken = rltrack.resume("dqn", steps=300, home=tmp_path / "other")
     if moment == "unlink":  # the old checkpoint stays beside the first new one
-        rltrack.resume("dqn", steps=200)
+        for place in (home, tmp_path / "other"):
+            rltrack.resume("dqn", steps=200, home=place)
+    unbroken = rltrack.resume("dqn", steps=300, home=tmp_path / "other")
     dying = env_that_first_runs(DIE_IN_STATE.format(moment), tmp_path / "site")
     finish(start("resume", "dqn", "--steps=300", env=dying), -9)
     resumed = rltrack.resume("dqn")

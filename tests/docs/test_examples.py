@@ -65,7 +65,7 @@ def _small_budgets(monkeypatch):
         def check_then_shrink(settings, home):
             check(settings, home)
             shrunk = [*settings, *from_values(small, "the test")]
-            if any(setting.origin.startswith("--set horizon") for setting in settings):  # a fork
+            if any(one.key == "name" and one.value == "cooler" for one in settings):  # a fork
                 shrunk += from_values({"steps": 3 * STEPS}, "the test")
             return check(shrunk, home)
 

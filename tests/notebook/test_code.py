@@ -117,11 +117,11 @@ def test_a_large_file_is_stored_whole_and_a_secret_of_the_config_is_not(home):
     assert 'KEY = "***"' in (home / "runs/a/code/0/pay.py").read_text()
 
 
-def test_an_extended_run_is_rerun_with_its_horizon():
+def test_an_extended_run_is_rerun_with_its_new_total():
     rltrack.train("dqn", "CartPole-v1", name="a", **QUICK, **TINY)
     rltrack.resume("a", steps=30)
     params = rltrack.train(like="a").as_json()["params"]
-    assert (params["steps"], params["horizon"]) == (30, 10)
+    assert (params["steps"], params["horizon"]) == (30, None)
 
 
 def test_a_module_that_is_imported_by_name_is_kept(home):

@@ -21,7 +21,7 @@ def read(home):
     [source], _ = find_sources(["a"], Home(home))
     stopped = [was_stopped(seed.run) for seed in source.seeds]
     curve = rolling_curve("", [seed.episodes for seed in source.seeds], window=1, stopped=stopped)
-    return source, stopped, curve.mean.tolist()
+    return source, stopped, curve.value.tolist()
 
 
 def test_stopped_seeds_and_all_other_facts(mlflow, home, tmp_path, monkeypatch, no_plots):

@@ -49,13 +49,6 @@ def test_a_changed_rate_takes_effect():
     assert distance(agent={"lr": 10 * rate}) == pytest.approx(10 * distance(), rel=0.01)
 
 
-def test_a_new_horizon_lets_a_spent_schedule_learn(caplog):
-    source = train("ppo", "CartPole-v1", **SMALL, **{"agent.n_steps": 8, "agent.lr_decay": True})
-    assert same_weights(rltrack.train(fork="a", steps=80).folder, source.folder)
-    assert "horizon=80" in caplog.text
-    assert not same_weights(rltrack.train(fork="a", steps=80, horizon=80).folder, source.folder)
-
-
 def test_a_callback_can_be_added_and_the_noise_changed():
     train("dqn", "CartPole-v1", **DQN)
     fork = rltrack.train(fork="a", steps=60, callbacks=["rnd"], noise={"end": 0.5})

@@ -7,13 +7,12 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-import torch
 
 import rltrack
 from rltrack.store.home import Home
 from rltrack.store.journal import Journal
 from rltrack.training import checkpoints, trainer
-from support import plugins, quick_flags, train, weights_of
+from support import plugins, quick_flags, train
 from support.comparing import assert_same_run
 from support.processes import env_that_first_runs, finish, start, wait_until
 
@@ -182,16 +181,11 @@ def test_a_run_whose_gpu_is_gone_goes_on(monkeypatch, home):
     assert rltrack.resume("broken").status == "FINISHED"
 
 
-def test_an_extended_run_keeps_its_first_horizon(caplog):
-    before = run("dqn", "run", **{"agent.lr_decay": True, "seeds": 0})
-    episodes, weights = before.episodes(), weights_of(before.folder)
+def test_an_extended_run_keeps_its_past_and_cannot_shrink():
+    episodes = run("dqn", "run", seeds=0).episodes()
     after = rltrack.resume("run", steps=500)
     assert (after.status, after.runs.steps[0]) == ("FINISHED", 500)
-    assert "the learning rate is zero from step 300" in caplog.text
     assert after.episodes().iloc[: len(episodes)].equals(episodes)
-    torch.testing.assert_close(
-        weights_of(after.folder)["q.layers.0.weight"], weights["q.layers.0.weight"]
-    )
     with pytest.raises(rltrack.InputError, match="already set to 500"):
         rltrack.resume("run", steps=400)
 

@@ -30,7 +30,7 @@ class Gradients(Callback):
         groups = _latest_gradients(run.agent)
         self.has_found |= bool(groups)
         run.log({f"gradients/{name}": _norm(*group.values()) for name, group in groups.items()})
-        if (due := run.step * self.config.details // self.task.horizon) > self.n_details:
+        if (due := run.step * self.config.details // self.task.horizon) != self.n_details:
             self.n_details = due
             for name, group in groups.items():
                 self._log_each(run, f"gradients/{name}", group)
