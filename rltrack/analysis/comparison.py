@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
@@ -19,9 +19,10 @@ from rltrack.analysis.across_envs import (
 )
 from rltrack.analysis.differences import differing_params
 from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_env, success_rate
-from rltrack.analysis.sources import Source, by_env
+from rltrack.analysis.sources import Seed, Source, by_env
 from rltrack.errors import InputError, suggest
 from rltrack.media.text import cell, count
+from rltrack.store.stored_run import was_stopped
 
 ENOUGH_SEEDS = 5
 _UNEQUAL_BUDGETS = 1.25
@@ -71,7 +72,7 @@ def compare_sources(
             for env, own in envs.items()
         },
         "overall": overall,
-        "warnings": [*map(cell, warnings), *_seed_warnings(groups), *_budget_warnings(groups)],
+        "warnings": [*map(cell, warnings), *_seed_warnings(groups), *_budget_warnings(envs)],
     }
     return Comparison(envs, data)
 
@@ -101,18 +102,11 @@ def _describe_env(scored: Sequence[Scored]) -> list[dict[str, Any]]:
 
 def _describe(scored: Scored) -> dict[str, Any]:
     values, seeds = scored.values, list(scored.by_seed)
+    unscored = [seed for seed in scored.source.seeds if seed not in scored.by_seed]
     solved = [seed.facts["solved"]["step"] for seed in seeds if seed.facts.get("solved")]
     rates = [rate for seed in seeds if (rate := success_rate(seed, scored.measure)) is not None]
 
     threshold = scored.source.threshold if scored.measure in ("final", "best") else None
-
-    def total(fact: str, column: str) -> float:
-        ends = [
-            seed.facts.get(fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
-            for seed in seeds
-        ]
-        return fmean(ends)
-
     return {
         "name": scored.source.label,
         "env": scored.source.env,
@@ -121,6 +115,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "is_minimized": scored.is_minimized,
         "is_stand_in": scored.is_stand_in,
         "seeds": len(values),
+        "failed": sum(one.run.status == "FAILED" for one in unscored if one.run),
         "scores": values,
         "mean": fmean(values),
         "interval": stats.mean_interval(values),
@@ -131,9 +126,13 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "solved_in_test": None if threshold is None else sum(one >= threshold for one in values),
         "solved": len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,
-        "steps": round(total("steps", "step")),
-        "seconds": total("seconds", "t"),
+        "steps": round(fmean(_total(seed, "steps", "step") for seed in seeds)),
+        "seconds": fmean(_total(seed, "seconds", "t") for seed in seeds),
     }
+
+
+def _total(seed: Seed, fact: str, column: str) -> float:
+    return seed.facts.get(fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
 
 
 def _on_one_measure(a: Scored, b: Scored) -> tuple[Scored, Scored]:
@@ -183,14 +182,24 @@ def _seed_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
     return warnings
 
 
-def _budget_warnings(groups: Sequence[dict[str, Any]]) -> list[str]:
+def _budget_warnings(envs: Mapping[str, Sequence[Scored]]) -> list[str]:
+    def budget(scored: Scored) -> int:
+        """A seed that stopped itself, as on solving the env, had all its steps to spend."""
+        given = scored.source.params.get("steps")
+        return round(
+            fmean(
+                given if given and was_stopped(seed.run) else _total(seed, "steps", "step")
+                for seed in scored.by_seed
+            )
+        )
+
     warnings = []
-    for env in dict.fromkeys(group["env"] for group in groups):
-        by_steps = sorted((g for g in groups if g["env"] == env), key=lambda g: g["steps"])
-        least, most = by_steps[0], by_steps[-1]
-        if most["steps"] > _UNEQUAL_BUDGETS * least["steps"]:
+    for own in envs.values():
+        budgets = {one.source.label: budget(one) for one in own}
+        least, most = (pick(budgets, key=budgets.__getitem__) for pick in (min, max))
+        if budgets[most] > _UNEQUAL_BUDGETS * budgets[least]:
             warnings.append(
-                f"The budgets differ: {most['name']} had {most['steps']:,} steps a seed, and "
-                f"{least['name']} {least['steps']:,}."
+                f"The budgets differ: {most} had {budgets[most]:,} steps a seed, and "
+                f"{least} {budgets[least]:,}."
             )
     return warnings

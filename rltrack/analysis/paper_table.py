@@ -13,7 +13,7 @@ import pandas as pd
 from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN
-from rltrack.analysis.tables import explain_scores, marks_of, name_best
+from rltrack.analysis.tables import explain_scores, failures, marks_of, name_best
 from rltrack.media.text import CUT_MARK, csv_text
 
 _LATEX = {
@@ -131,7 +131,7 @@ def _cells(
         mean, *bounds = [f"{number:z.{decimals[group['env']]}f}" for number in numbers]
         mark = escape(marks_of(group))
         mean = (bold if group["is_best"] and len(grid.rows) > 1 else plain).format(mean)
-        return (with_interval.format(mean, *bounds) if bounds else mean) + mark
+        return (with_interval.format(mean, *bounds) if bounds else mean) + mark + failures(group)
 
     body = [
         [escape(method), *(estimate(groups.get(env)) for env in grid.envs)]

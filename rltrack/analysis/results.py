@@ -213,6 +213,7 @@ class StudyResult(_Result):
         result |= {"score": self.score, "is_cut": is_cut(self._run), "model_uri": self.model_uri}
         summary = self._run.summary
         result |= {"race": summary.get("race"), "amendments": summary.get("amendments", [])}
+        result["importances"] = summary.get("importances", {})
         result["ablation"] = current_ablation(summary)
         if front := self._run.summary.get("pareto"):
             result["pareto"] = [trial for trial in trials if trial["number"] in front]

@@ -58,6 +58,11 @@ def solving_window(scored: Sequence[Scored]) -> int | None:
     return max(one.source.params.get("stop.window", WINDOW) for one in scored)
 
 
+def failures(group: dict[str, Any]) -> str:
+    """Leaving them out flatters a mean, so this stands beside it."""
+    return f" (without {count(group['failed'], 'failed seed')})" if group.get("failed") else ""
+
+
 def name_best(groups: Sequence[dict[str, Any]]) -> str:
     return "lowest" if groups[0]["is_minimized"] else "highest"
 
@@ -162,7 +167,14 @@ def _estimates(group: dict[str, Any]) -> list[str]:
     mean, iqm = cell(group["mean"]), cell(group["iqm"])
     spans = span(group["interval"]), span(group["iqm_interval"])
     mark = marks_of(group)
-    return [group["name"], cell(group["seeds"]), mean + mark, spans[0], iqm, spans[1]]
+    return [
+        group["name"],
+        cell(group["seeds"]) + failures(group),
+        mean + mark,
+        spans[0],
+        iqm,
+        spans[1],
+    ]
 
 
 def _chances(pair: dict[str, Any]) -> list[str]:

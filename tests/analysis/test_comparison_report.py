@@ -4,6 +4,7 @@ import pytest
 
 import rltrack
 from rltrack.analysis import report
+from rltrack.analysis.paper_table import as_markdown
 from rltrack.analysis.report import render_page
 from rltrack.analysis.sweeps import LABEL, METHOD
 from rltrack.analysis.tables import env_tables
@@ -70,6 +71,20 @@ def test_a_sweep_names_itself_its_cells_and_the_seed_that_warns(panels):
     assert "<h1>grid</h1>" in page
     assert "cell 3 (dqn lr=3) has the highest mean, 4.5" in page
     assert "In seed 1 of cell 3 (dqn lr=3), it is stuck. Only 1 of its 2 seeds has" in page
+
+
+def test_a_mean_that_lacks_failed_seeds_says_so_in_a_papers_table():
+    store_run("shaky", [9.0, None])
+    store_run("steady", [5.0])
+    assert "**9.00** (without 1 failed seed) |" in as_markdown(rltrack.compare("shaky", "steady"))
+
+
+def test_to_stop_on_solving_is_no_smaller_budget():
+    store_run("slow", [1.0], returns=[1] * 10, steps=100)
+    seed = store_run("quick", [1.0], steps=100) / "seed-0"
+    assert "budgets differ" in str(rltrack.compare("slow", "quick").data["warnings"])
+    amend_record(seed, summary={"final_return": 1.0, "stop_reason": "it has solved the env."})
+    assert "budgets differ" not in str(rltrack.compare("slow", "quick").data["warnings"])
 
 
 def test_a_command_in_a_warning_is_code_and_stays_text():
