@@ -4,6 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import RUN
+from rltrack.cli.flags import trust_flag
 from rltrack.cli.tables import table
 
 
@@ -12,6 +13,7 @@ from rltrack.cli.tables import table
 @click.option("--n-seeds", type=Count(), metavar="N", help="By default as many as its test had.")
 @click.option("--workers", type=Count(), metavar="N", help="Processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster, or none.")
+@trust_flag
 def ablate(name: str, **options: Any) -> Output:
     """Revert each of a winner's tuned values in turn, to see what it is worth."""
     from rltrack import api

@@ -12,7 +12,8 @@ from rltrack.store.home import Home, quote
 _yes_flag = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 _WASTE = {
     "trash": "in the trash",
-    "draft": "left by an import or a fork that was cut off",
+    "draft": "left by an import, a fork or a pack that was cut off",
+    "code": "unpacked for --stored-code, and unpacked again when needed",
     "duplicates": "artifacts that are on disk twice",
     "state": "its resume state",
 }

@@ -4,7 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import FILE, RUN
-from rltrack.cli.flags import stored_code_flag
+from rltrack.cli.flags import stored_code_flag, trust_flag
 from rltrack.media.text import CUT_NOTE, marked
 from rltrack.store.home import quote
 
@@ -34,6 +34,7 @@ seed_flag = click.option(
     help="Score and film every seed on this variant of the env, and keep the result.",
 )
 @stored_code_flag
+@trust_flag
 def eval_(name: str, **options: Any) -> Output:
     """Score a run's policy, or a study's winner, and film it."""
     from rltrack.policies.scoring import evaluate

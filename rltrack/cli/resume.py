@@ -4,7 +4,7 @@ import click
 
 from rltrack.cli.command import Command, Count, Output, resumable
 from rltrack.cli.completion import RUN
-from rltrack.cli.flags import stored_code_flag
+from rltrack.cli.flags import stored_code_flag, trust_flag
 
 
 @click.command(cls=Command)
@@ -20,6 +20,7 @@ from rltrack.cli.flags import stored_code_flag
 @click.option("--scheduler", metavar="ADDRESS", help="Their Dask cluster this time, or none.")
 @click.option("--storage", metavar="URL", help="A study's database, with a new password.")
 @stored_code_flag
+@trust_flag
 def resume(name: str, **changes: Any) -> Output:
     """Continue a run, a study or a sweep from where it stopped; or extend it."""
     from rltrack import api

@@ -11,7 +11,7 @@ from rltrack.config.variables import Secrets, leaves
 from rltrack.plugin.quarantine import is_quarantined
 from rltrack.redaction import secrets_in_urls
 
-_SECRETS = "secrets.json"
+SECRETS = "secrets.json"
 _MANIFEST = "manifest.json"
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
@@ -26,7 +26,7 @@ def write_secrets(folder: Path, secrets: Secrets) -> None:
             json.dump({"format": 1, "secrets": dict(secrets)}, file, indent=1)
             file.flush()
             os.fsync(descriptor)
-        Path(draft).replace(folder / _SECRETS)
+        Path(draft).replace(folder / SECRETS)
     finally:
         Path(draft).unlink(missing_ok=True)
 
@@ -43,7 +43,7 @@ def read_secrets(path: Path) -> Secrets:
                 if not is_quarantined(folder):  # an archive could hide a function's name there
                     found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
             with suppress(*_UNREADABLE):
-                found |= json.loads((folder / _SECRETS).read_bytes())["secrets"]
+                found |= json.loads((folder / SECRETS).read_bytes())["secrets"]
             return found
     return {}
 

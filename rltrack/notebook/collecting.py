@@ -1,6 +1,11 @@
-"""`gc`: freeing the disk of the trash, of artifacts that are there twice, and of resume state."""
+"""`gc`: freeing the disk of the trash, of leftovers, of what is there twice, and of resume state.
+
+It needs no free space: files go first, and then the databases have room to follow.
+"""
 
 import filecmp
+import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,25 +20,30 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from rltrack.errors import InputError, describe
+from rltrack.config.secrets_file import SECRETS
+from rltrack.errors import DiskFullError, InputError, describe, naming_a_full_disk
 from rltrack.notebook import moves
 from rltrack.notebook.exchange import links_under
 from rltrack.notebook.mlflow_purge import Purge
+from rltrack.notebook.packing import PACKING, scratch_of
 from rltrack.notebook.syncing import tell_stores
-from rltrack.store.files import share_file
-from rltrack.store.home import DRAFTS, Home
+from rltrack.store.files import DamagedFileError, share_file
+from rltrack.store.home import DRAFTS, MANIFEST, TRASH, Home
+from rltrack.store.labels import TOP, Labels
 from rltrack.store.mlflow_embedded import read_id
-from rltrack.store.mlflow_store import shares_disk
-from rltrack.store.reader import RECORD, TRIALS, RunReader
+from rltrack.store.mlflow_labels import read_shown
+from rltrack.store.mlflow_store import LINKS, destination_in_use, shares_disk
+from rltrack.store.reader import CODE, RECORD, TRIALS, RunReader
 from rltrack.training.checkpoints import Checkpoints
 
 _DOOMED = ".doomed-"
+_NEEDED_TO_ERASE = (MANIFEST, RECORD, TRIALS, LINKS, SECRETS, moves.SHARES_STORES)
 
 
 @dataclass(frozen=True)
 class Waste:
     name: str
-    what: Literal["trash", "draft", "duplicates", "state"]
+    what: Literal["trash", "draft", "code", "duplicates", "state"]
     size: int
     free: Callable[[], None]
 
@@ -65,13 +75,23 @@ def gc(
 
 def find_garbage(home: Home, *, states: bool) -> Garbage:
     garbage, purge = Garbage(), Purge(home)
-    for folder in [*home.path.glob(f"{moves.TRASH}/{_DOOMED}*"), *moves.trashed(home)]:
-        name = moves.name_of(folder)
+    for note in home.path.glob(f"*/*/{PACKING}*"):
+        if note.is_file() and _is_free(note.with_name("lock")):
+            name, size = moves.name_of(note.parent), _size([scratch_of(note)])
+            garbage.waste.append(Waste(name, "draft", size, partial(_discard_scratch, note)))
+    for copy in home.path.glob(f"{CODE}/*"):
+        if copy.is_dir() and _is_unused(copy):
+            name = f"{CODE}/{copy.name}"
+            garbage.waste.append(Waste(name, "code", _size([copy]), partial(_drop_code, copy)))
+    for folder in [*home.path.glob(f"{TRASH}/{_DOOMED}*"), *moves.trashed(home)]:
+        name = re.sub(rf"^{re.escape(_DOOMED)}\w+-", "", moves.name_of(folder))
         if reason := _reason_to_spare(folder, purge):
             garbage.spared[name] = reason
         else:
             size = _size([folder, *purge.folders_of(folder)])
-            garbage.waste.append(Waste(name, "trash", size, partial(_destroy, folder, home)))
+            garbage.waste.append(
+                Waste(name, "trash", size, partial(_destroy, folder, _doomed(folder), home))
+            )
     for draft in filter(_is_abandoned, home.path.glob(f"{DRAFTS}/*")):
         name = next((folder.name for folder in draft.glob("runs/[!.]*")), draft.name)
         garbage.waste.append(Waste(name, "draft", _size([draft]), partial(_discard, draft, home)))
@@ -88,13 +108,23 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
 
 def collect(garbage: Garbage, home: Home) -> None:
     """Only what was found, and only if that still holds: a run may have been resumed since."""
-    for waste in list(garbage.waste):
-        try:
-            with moves.editing(home):
-                waste.free()
-        except InputError as error:
-            garbage.waste.remove(waste)
-            garbage.spared[waste.name] = str(error)
+    pending = list(garbage.waste)
+    for _ in range(2):  # the rest may have made room for a database's journal
+        pending = [waste for waste in pending if _lacks_room(waste, garbage, home)]
+    for waste in pending:
+        garbage.spared[waste.name] = "The disk is too full to finish. The next gc will."
+
+
+def _lacks_room(waste: Waste, garbage: Garbage, home: Home) -> bool:
+    try:
+        with moves.editing(home), naming_a_full_disk():
+            waste.free()
+    except InputError as error:
+        garbage.waste.remove(waste)
+        garbage.spared[waste.name] = str(error)
+    except DiskFullError:
+        return True
+    return False
 
 
 def _reason_to_spare(folder: Path, purge: Purge) -> str | None:
@@ -105,25 +135,59 @@ def _reason_to_spare(folder: Path, purge: Purge) -> str | None:
     return f"The registered model {users[0]} uses it." if users else None
 
 
-def _destroy(folder: Path, home: Home) -> None:
-    if not folder.name.startswith(_DOOMED):
-        if not (folder.exists() and moves.is_trashed(tell_stores(folder, home))):
+def _doomed(folder: Path) -> Path:
+    """Under this name it cannot be restored, and the next `gc` finishes what a kill leaves."""
+    prefix = "" if folder.name.startswith(_DOOMED) else f"{_DOOMED}{uuid4().hex[:8]}-"
+    return folder.with_name(prefix + folder.name)
+
+
+def _destroy(folder: Path, doomed: Path, home: Home) -> None:
+    if not doomed.exists():
+        if folder.exists():
+            tell_stores(folder, home)
+        if not folder.exists() or _is_restored_in_mlflow(folder, home):
             raise InputError("It has been restored.")
         if reason := _reason_to_spare(folder, Purge(home)):
             raise InputError(reason)
-        if (folder / TRIALS).exists():
+        if _owns_a_study(folder):
             with _optuna().storage_of(folder, home):  # which refuses if it cannot be reached
                 pass
-        # From here on it cannot be restored, and the next `gc` finishes what a kill leaves.
-        folder = folder.rename(folder.with_name(f"{_DOOMED}{uuid4().hex[:8]}-{folder.name}"))
+        folder.rename(doomed)
+    _erase(doomed, home)
+
+
+def _is_restored_in_mlflow(folder: Path, home: Home) -> bool:
+    """Though its folder could not follow, for want of its name or of space."""
+    if link := links_under(folder, destination_in_use(home.path)).get(TOP):
+        with suppress(DamagedFileError):
+            agreed = Labels.read(folder).agreed.get(link["run_id"])
+            if agreed and agreed.is_deleted:
+                return any(not one.is_deleted for one in read_shown(home.path, [link]).values())
+    return False
+
+
+def _owns_a_study(folder: Path) -> bool:
+    return (folder / TRIALS).exists() and not (folder / moves.SHARES_STORES).exists()
+
+
+def _erase(folder: Path, home: Home) -> None:
+    is_link = folder.is_symlink()  # what it points to may be another home's
+    if not is_link:
+        _make_room(folder)
     Purge(home).erase(folder)
-    if (folder / TRIALS).exists():
+    if _owns_a_study(folder):
         _optuna().delete_study(folder, home)
-    if folder.is_symlink():  # what it points to may be another home's
+    if is_link:
         folder.unlink()
     else:
         (folder / TRIALS).unlink(missing_ok=True)
         shutil.rmtree(folder)
+
+
+def _make_room(folder: Path) -> None:
+    for place, _, files in os.walk(folder):
+        for name in set(files).difference(_NEEDED_TO_ERASE):
+            Path(place, name).unlink()
 
 
 def _optuna() -> ModuleType:
@@ -133,15 +197,36 @@ def _optuna() -> ModuleType:
 
 def _is_abandoned(draft: Path) -> bool:
     """It is locked before anything is put in it."""
-    if not (draft / "runs").exists():
-        return False
-    with suppress(Timeout), FileLock(draft / "lock", timeout=0):
+    return (draft / "runs").exists() and _is_free(draft / "lock")
+
+
+def _is_free(lock: Path) -> bool:
+    with suppress(Timeout), FileLock(lock, timeout=0):
         return True
     return False
 
 
+def _discard_scratch(note: Path) -> None:
+    shutil.rmtree(scratch_of(note), ignore_errors=True)
+    note.unlink(missing_ok=True)
+
+
+def _is_unused(code: Path) -> bool:
+    return all(map(_is_free, code.parent.glob(f"{code.name}.*.lock")))
+
+
+def _drop_code(code: Path) -> None:
+    """It was unpacked for --stored-code, which does so again when it needs to."""
+    if not _is_unused(code):
+        raise InputError("It is in use.")
+    shutil.rmtree(code)
+    for lock in code.parent.glob(f"{code.name}.*.lock"):
+        lock.unlink(missing_ok=True)
+
+
 def _discard(draft: Path, home: Home) -> None:
-    for trials in draft.glob(f"runs/*/{TRIALS}"):
+    for trials in list(draft.glob(f"runs/*/{TRIALS}")):
+        _make_room(trials.parent)
         _optuna().abandon_import(trials.parent, home)
     shutil.rmtree(draft, ignore_errors=True)
 

@@ -10,15 +10,16 @@ from pathlib import Path
 from filelock import FileLock
 
 from rltrack.config.variables import leaves
-from rltrack.errors import InputError
+from rltrack.errors import InputError, is_disk_full
 from rltrack.store.files import read_json
-from rltrack.store.home import MANIFEST, Home
-from rltrack.store.labels import Agreed, Labels
-from rltrack.store.mlflow_store import read_links
-from rltrack.store.reader import RECORD, TRIALS, read_identity
-from rltrack.tracking.identity import settle_identity, twins_of
+from rltrack.store.home import MANIFEST, TRASH, Home
+from rltrack.store.labels import OPTUNA_IS_BEHIND, Agreed, Labels
+from rltrack.store.mlflow_store import LINKS, read_links
+from rltrack.store.reader import RECORD, TRIALS, RunReader, read_identity
+from rltrack.tracking.identity import counts_as_copy, settle_identity, twins_of
 
-TRASH = "trash"
+SHARES_STORES = ".shares-stores"
+"""An empty file in a removed run: that its MLflow runs and its Optuna study are another's too."""
 
 
 @contextmanager
@@ -46,6 +47,7 @@ def name_of(folder: Path) -> str:
 
 def move_to_name(folder: Path, name: str, home: Home) -> Path:
     with _taken(folder, home):
+        _settle_with_twins(folder, home)
         _flag(folder)
         moved = home.adopt(folder, name)
         _settle(moved)
@@ -57,13 +59,20 @@ def move_to_trash(folder: Path, home: Home) -> Path:
     number = int(earlier[-1].name.partition("~")[2]) + 1 if earlier else 1
     target = home.path / TRASH / f"{folder.name}~{number}"
     with _taken(folder, home):
-        _flag(folder, was_deleted=False)
+        try:
+            _settle_with_twins(folder, home)
+            _flag(folder, was_deleted=False)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            _flag_without_room(folder)
         target.parent.mkdir(exist_ok=True)
         return folder.rename(target)
 
 
 def move_from_trash(folder: Path, name: str, home: Home) -> Path:
     _flag(folder, was_deleted=True)
+    (folder / SHARES_STORES).unlink(missing_ok=True)
     with FileLock(folder / "lock"):
         moved = home.adopt(folder, name)
         _settle(moved)
@@ -72,7 +81,6 @@ def move_from_trash(folder: Path, name: str, home: Home) -> Path:
 
 @contextmanager
 def _taken(folder: Path, home: Home) -> Iterator[None]:
-    """Held, and no longer sharing its MLflow runs with a folder that was copied by hand."""
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         raise InputError(f"{folder} is only a link to {folder.resolve().name!r}.")
     if user := next(_unfinished_that_start_from(folder.name, home), None):
@@ -81,11 +89,15 @@ def _taken(folder: Path, home: Home) -> Iterator[None]:
             "Finish or remove that first."
         )
     with home.hold(folder.name):
-        _settle(folder)
-        for twin in twins_of(folder, read_identity(folder).uid):
-            with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
-                _settle(twin)
         yield
+
+
+def _settle_with_twins(folder: Path, home: Home) -> None:
+    """So that it no longer shares its MLflow runs with a folder that was copied by hand."""
+    _settle(folder)
+    for twin in twins_of(folder, read_identity(folder).uid):
+        with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
+            _settle(twin)
 
 
 def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
@@ -116,3 +128,17 @@ def _flag(folder: Path, was_deleted: bool | None = None) -> None:
         if was_deleted is not None:
             labels.agreed.setdefault(link["run_id"], Agreed()).is_deleted = was_deleted
     labels.write(folder)
+
+
+def _flag_without_room(folder: Path) -> None:
+    """An empty file needs no space. What a copy still shares stays with the other folder."""
+    uid = read_identity(folder).uid
+    is_shared = any(read_identity(twin).uid == uid for twin in twins_of(folder, uid))
+    with suppress(InputError, FileNotFoundError):  # it is damaged, or has not started
+        is_shared |= counts_as_copy(RunReader.read(folder))
+    if is_shared:
+        (folder / SHARES_STORES).touch()
+        for record in folder.rglob(RECORD):
+            record.with_name(LINKS).unlink(missing_ok=True)
+    elif (folder / TRIALS).exists():
+        (folder / OPTUNA_IS_BEHIND).touch()

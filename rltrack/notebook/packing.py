@@ -77,14 +77,14 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
 
 
 def scratch_of(note: Path) -> Path:
-    return Path(os.fsdecode(note.read_bytes()), note.name)
+    return Path(os.fsdecode(note.read_bytes()), f"{note.name}.tmp")
 
 
 @contextmanager
 def _scratch_beside(output: Path, folder: Path) -> Iterator[Path]:
     """A note in the run's `folder` lets `gc` find what a kill leaves."""
     note = folder / f"{PACKING}{uuid.uuid4().hex}"
-    scratch = output.absolute().with_name(note.name)
+    scratch = output.absolute().with_name(f"{note.name}.tmp")
     with ExitStack() as cleanup:
         cleanup.callback(note.unlink, missing_ok=True)
         with suppress(OSError):  # packing to another disk is a way out of a full one

@@ -7,10 +7,19 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    chdir,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
+from uuid import uuid4
 
 import gymnasium
+from filelock import FileLock
 
 from rltrack.errors import InputError
 from rltrack.plugin.quarantine import IMPORTED
@@ -86,7 +95,8 @@ def _offering(index: Path) -> Iterator[None]:
 
 @contextmanager
 def _importing(folder: Path, home: Home) -> Iterator[None]:
-    roots, files = _unpack(folder, home)
+    in_use = ExitStack()
+    roots, files = _unpack(folder, home, in_use)
     packages = {file.parts[0].removesuffix(".py") for _, file in files}
 
     def take_modules() -> dict[str, object]:
@@ -101,6 +111,7 @@ def _importing(folder: Path, home: Home) -> Iterator[None]:
     try:
         yield
     finally:
+        in_use.close()
         take_modules()
         sys.modules.update(modules)  # type: ignore[arg-type]
         sys.path[:] = path
@@ -109,10 +120,13 @@ def _importing(folder: Path, home: Home) -> Iterator[None]:
         gymnasium.registry.update(envs)
 
 
-def _unpack(folder: Path, home: Home) -> tuple[dict[Path, Path], list[tuple[Path, Path]]]:
+def _unpack(
+    folder: Path, home: Home, in_use: ExitStack
+) -> tuple[dict[Path, Path], list[tuple[Path, Path]]]:
     """The copy of each folder that was imported from; and each file, as such a folder and a path.
 
     The same code always gets the same place, since a checkpoint knows a class by its file.
+    `gc` spares that place until `in_use` is closed.
     """
     if not (folder / INDEX).exists():
         raise InputError(f"{folder.name!r} has stored no code.")
@@ -128,6 +142,9 @@ def _unpack(folder: Path, home: Home) -> tuple[dict[Path, Path], list[tuple[Path
         )
     digest = hashlib.sha256(repr([index["roots"], contents]).encode()).hexdigest()[:16]
     place = home.path / CODE / digest
+    lock = place.with_name(f"{digest}.{uuid4().hex}.lock")
+    in_use.callback(lock.unlink, missing_ok=True)
+    in_use.enter_context(FileLock(lock))
     roots = {Path(root): place / str(number) for number, root in enumerate(index["roots"])}
     files = [(Path(index["roots"][int(one.parts[0])]), Path(*one.parts[1:])) for one in contents]
     for name, content in contents.items():

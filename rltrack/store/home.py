@@ -21,7 +21,7 @@ from rltrack.store.files import read_json, write_json
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
 MANIFEST = "manifest.json"
-DRAFTS = "drafts"
+DRAFTS, TRASH = "drafts", "trash"
 
 
 class Home:
@@ -77,7 +77,7 @@ class Home:
     def create(self, name: str | None, stem: str, manifest: Mapping[str, Any]) -> str:
         """Take `name`, or one made from `stem`, and store what is needed to start or resume it."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / TRASH).mkdir(parents=True, exist_ok=True)  # while the disk has room
             with FileLock(self.path / "names.lock"):
                 name = name or self.make_up_name(stem)
                 self.check_unused(name)

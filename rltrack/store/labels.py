@@ -13,6 +13,8 @@ from rltrack.store.stored_run import StoredRun
 Run = TypeVar("Run", bound=StoredRun)
 
 LABELS = "labels.json"
+OPTUNA_IS_BEHIND = ".optuna-is-behind"
+"""An empty file that stands for that label where the disk had no room to write it."""
 TOP = "."
 """Among the paths of a run's parts, that of the run itself."""
 
@@ -48,15 +50,18 @@ class Labels(PartLabels):
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls(**read_json(folder / LABELS))
+            labels = cls(**read_json(folder / LABELS))
         except FileNotFoundError:
-            return cls(tags={}, deleted_parts=[], agreed={})
+            labels = cls(tags={}, deleted_parts=[], agreed={})
         except ValidationError as error:
             raise DamagedFileError(folder / LABELS, "it does not hold a run's labels.") from error
+        labels.optuna_is_behind |= (folder / OPTUNA_IS_BEHIND).exists()
+        return labels
 
     def write(self, folder: Path) -> None:
         parts = {path: one for path, one in self.parts.items() if one.tags or one.note}
         write_json(folder / LABELS, self.model_copy(update={"parts": parts}).model_dump())
+        (folder / OPTUNA_IS_BEHIND).unlink(missing_ok=True)
 
     def of(self, part: str) -> PartLabels:
         return self if part == TOP else self.parts.setdefault(part, PartLabels())

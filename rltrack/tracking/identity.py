@@ -28,7 +28,7 @@ def settle_identity(folder: Path) -> RunReader:
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         folder = folder.resolve()  # a second name is no new name
     run = RunReader.read(folder)
-    is_copy = _is_copy(run)
+    is_copy = counts_as_copy(run)
     if is_copy or run.is_renamed or _has_moved(run):
         for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
             _rewrite(member, as_copy=is_copy)
@@ -60,7 +60,7 @@ def twins_of(folder: Path, uid: str | None) -> list[Path]:
     return [one for one in by_uid.get(uid, []) if uid and not one.samefile(folder)]
 
 
-def _is_copy(run: RunReader) -> bool:
+def counts_as_copy(run: RunReader) -> bool:
     return (
         run.is_copy
         or run.attempts < _known_attempts(run)

@@ -45,7 +45,8 @@ def test_another_home_lists_plots_evaluates_and_resumes_it(cli, monkeypatch):
     [entry] = cli("runs", "--json").data["runs"]
     assert (entry["name"], entry["score"], entry["tags"]) == ("b", 3, ["paper"])
     assert len(rltrack.plot("b").data)
-    assert "There is no file" in cli("eval", "b", code=2).stderr
+    assert "shop.py:Shop()" in cli("eval", "b", code=2).stderr
+    assert "There is no file" in cli("eval", "b", "--trust", code=2).stderr
     assert cli("eval", "b", "--stored-code", "--json").data["mean"] == 2  # it lacks the data file
     found = weights_of(rltrack.get("b").folder / "seed-1")
     assert all(found[key].equal(expected[key]) for key in expected)
@@ -116,7 +117,9 @@ def test_a_study_goes_on_in_another_home(tmp_path):
     rltrack.pack("s", "s.zip")
     rltrack.import_("s.zip", name="t", home="theirs")
     assert (tmp_path / "theirs/runs/t/code/0/support/envs.py").exists()
-    after = rltrack.resume("t", trials=3, home="theirs").trials
+    with pytest.raises(rltrack.InputError, match="support.envs:Dial"):
+        rltrack.resume("t", trials=3, home="theirs")
+    after = rltrack.resume("t", trials=3, trust=True, home="theirs").trials
     assert after["value"].tolist()[:2] == before["value"].tolist()
     storage = sqlite_uri(tmp_path / "theirs/optuna.db")
     assert len(optuna.load_study(study_name="t", storage=storage).trials) == len(after) == 3
