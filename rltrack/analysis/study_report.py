@@ -28,7 +28,7 @@ from rltrack.errors import InputError
 from rltrack.media.figures import png_of
 from rltrack.media.inline import Media
 from rltrack.media.study_figures import draw_test
-from rltrack.media.text import cell, count, param, span
+from rltrack.media.text import cell, count, marked, param, span
 from rltrack.store.reader import RECORD, RunReader
 
 _PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
@@ -76,7 +76,13 @@ def describe_study(study: RunReader) -> str:
     text = f"{study.info.description} The winner by the objective “{objective}” is {who}."
     if winner["test_value"] is not None:
         seeds = count(len(winner["test_seeds"]), "fresh seed")
-        text += f" On {seeds} it scores {cell(winner['test_value'])} ({name_score(study.summary)})."
+        score = marked(winner["test_value"], winner.get("is_cut"))
+        bounds = (
+            f", 95% interval {span(winner['test_interval'])}" if winner["test_interval"] else ""
+        )
+        text += f" On {seeds} it scores {score} ({name_score(study.summary)}{bounds})."
+    elif winner["test_seeds"]:
+        text += " It failed on fresh seeds."
     if interval := winner["difference_interval"]:
         doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
         text += (
@@ -131,11 +137,13 @@ def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Tabl
     for trial in trials:
         scores = read_evaluations(study, trial["number"])
         last = [float(scores.iloc[-1]), int(scores.index[-1])] if len(scores) else [None, None]
+        values = trial["values"] or [None] * (1 + len(others))
         rows.append(
             [
                 str(trial["number"]),
                 cell(": ".join(filter(None, [trial["state"], trial["failure"]])))[:200],
-                *map(cell, [*(trial["values"] or [None] * (1 + len(others))), *last]),
+                *(marked(one, trial.get("is_cut")) for one in values),
+                *map(cell, last),
                 *(param(trial["params"][key]) if key in trial["params"] else "-" for key in keys),
             ]
         )

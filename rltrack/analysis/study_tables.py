@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import name_score, name_winner
-from rltrack.media.text import cell, count, param, span
+from rltrack.media.text import CUT_NOTE, cell, count, marked, param, span
 
 
 class Tested(NamedTuple):
@@ -13,6 +13,7 @@ class Tested(NamedTuple):
     interval: Sequence[float] | None
     scores: Sequence[float]
     """Of each seed. Studies from before 0.3.0 have none."""
+    is_cut: bool | None
 
 
 def search_tables(summary: Mapping[str, Any]) -> list[Table]:
@@ -30,43 +31,43 @@ def search_tables(summary: Mapping[str, Any]) -> list[Table]:
 def tested_configs(summary: Mapping[str, Any]) -> dict[str, Tested]:
     """The winner and the untuned config, as far as the test has scored them."""
     winner = summary["winner"]
-    configs = {
-        "Winner": Tested(
-            winner["test_value"], winner["test_interval"], winner.get("test_scores", [])
-        ),
-        "Untuned": Tested(
-            winner["preset_value"], summary.get("preset_interval"), winner.get("preset_scores", [])
-        ),
-    }
-    if winner["number"] is None:
-        configs = {"Winner (untuned)": configs["Winner"]}
+    own = Tested(
+        winner["test_value"],
+        winner["test_interval"],
+        winner.get("test_scores", []),
+        winner.get("is_cut"),
+    )
+    untuned = Tested(
+        winner["preset_value"],
+        summary.get("preset_interval"),
+        winner.get("preset_scores", []),
+        winner.get("preset_is_cut"),
+    )
+    configs = (
+        {"Winner (untuned)": own}
+        if winner["number"] is None
+        else {"Winner": own, "Untuned": untuned}
+    )
     return {name: one for name, one in configs.items() if one.mean is not None}
 
 
 def objective_table(summary: Mapping[str, Any]) -> Table:
-    """The test. What chose the winner is kept out of its columns, being other numbers."""
+    """The test, or for want of one the winner's score in the search."""
     winner, name = summary["winner"], cell(name_score(summary))
-    tested = tested_configs(summary)
+    if not (tested := tested_configs(summary)):
+        row = ["Winner, in the search", marked(winner["search_value"], winner.get("is_cut"))]
+        caption = "The seeds of the search chose the winner, and flatter it."
+        return Table("The objective", ["of", name], [row], caption)
     rows = [
-        [who, cell(one.mean), span(one.interval), " · ".join(map(cell, one.scores))]
+        [who, marked(one.mean, one.is_cut), span(one.interval), " · ".join(map(cell, one.scores))]
         for who, one in tested.items()
     ]
-    if winner["difference"] is not None:
-        rows.append(
-            ["Difference", cell(winner["difference"]), span(winner["difference_interval"]), ""]
-        )
-    if not rows:
-        caption = "The seeds of the search chose the winner, and flatter it."
-        return Table(
-            "The objective",
-            ["of", name],
-            [["Winner, in the search", cell(winner["search_value"])]],
-            caption,
-        )
-    seeds = winner["test_seeds"]
-    caption = (
-        f"On {count(len(seeds), 'fresh seed')}, which chose nothing: {', '.join(map(str, seeds))}."
-    )
+    if (difference := winner["difference"]) is not None:
+        rows.append(["Difference", cell(difference), span(winner["difference_interval"]), ""])
+    seeds = ", ".join(map(str, winner["test_seeds"]))
+    caption = f"These seeds chose nothing: {seeds}."
+    if any(one.is_cut for one in tested.values()):
+        caption += f" {CUT_NOTE}"
     width = 4 if any(row[3] for row in rows) else 3
     headers = ["config", f"mean {name.removeprefix('mean ')}", "95% interval", "each seed"]
     return Table("The test", headers[:width], [row[:width] for row in rows], caption)
