@@ -41,11 +41,16 @@ def copy_without(client: "MlflowClient", run_id: str, steps: Mapping[str, int]) 
     return copy
 
 
-def search_all(client: "MlflowClient", experiment_ids: list[str], condition: str) -> list["Run"]:
-    page = client.search_runs(experiment_ids, condition)
+def search_all(
+    client: "MlflowClient", experiment_ids: list[str], condition: str, *, with_deleted: bool = False
+) -> list["Run"]:
+    from mlflow.entities import ViewType
+
+    view = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY
+    page = client.search_runs(experiment_ids, condition, view)
     runs = list(page)
     while page.token:
-        page = client.search_runs(experiment_ids, condition, page_token=page.token)
+        page = client.search_runs(experiment_ids, condition, view, page_token=page.token)
         runs += page
     return runs
 

@@ -15,7 +15,7 @@ from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.plugin.episode import SUCCESS
 from rltrack.plugin.logger import RunInfo, Status
 from rltrack.redaction import redact
-from rltrack.store.mlflow_replace import PARENT, search_all
+from rltrack.store.mlflow_replace import PARENT, UID, search_all
 from rltrack.store.mlflow_store import MlflowStore
 from rltrack.store.reader import NAME, SUMMARY, seed_of, uids_of
 
@@ -78,9 +78,15 @@ class MlflowRun:
                 summary["stop_reason"] = "It ended before its last step."
         return summary
 
-    def children(self) -> list[Self]:
+    def children(self, *, with_deleted: bool = False) -> list[Self]:
         belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
-        runs = _search(self.store, belongs, self.run.info.experiment_id)
+        runs = _search(self.store, belongs, self.run.info.experiment_id, with_deleted=with_deleted)
+        active = {run.data.tags.get(UID) for run in runs if run.info.lifecycle_stage == "active"}
+        runs = [  # without those that a copy has replaced
+            run
+            for run in runs
+            if run.info.lifecycle_stage == "active" or run.data.tags.get(UID) not in active
+        ]
         runs.sort(key=lambda run: run.info.start_time)
         # Seeds may start within one millisecond.
         return sorted((self._of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
@@ -90,9 +96,9 @@ class MlflowRun:
             return [seed for cell in self.children() for seed in cell.seeds()]
         if self.info.kind != "study":
             return [self] if self.info.kind == "seed" else self.children()
-        for child in self.children():
+        for child in self.children(with_deleted=True):  # a study's result stands, as in its folder
             if self.info.tags.get(REPRESENTATIVE) in uids_of(child.info):
-                return child.seeds()
+                return child.children(with_deleted=True)
         raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
 
     def metrics(self) -> dict[str, "pd.Series"]:
@@ -124,6 +130,8 @@ class MlflowRun:
     def _of(cls, store: MlflowStore, run: "Run") -> Self:
         tags: dict[str, Any] = run.data.tags
         params = {key: _typed(text) for key, text in run.data.params.items()}
+        if "rltrack.total_steps" in tags:  # a server keeps the param from before an extension
+            params["steps"] = int(tags["rltrack.total_steps"])
         downloads = Path(_downloads().name)
         info = RunInfo(
             uid=tags.get("rltrack.uid", ""),
@@ -150,10 +158,16 @@ def _named(store: MlflowStore, name: str) -> list["Run"]:
     return []
 
 
-def _search(store: MlflowStore, condition: str, experiment_id: str | None = None) -> list["Run"]:
+def _search(
+    store: MlflowStore,
+    condition: str,
+    experiment_id: str | None = None,
+    *,
+    with_deleted: bool = False,
+) -> list["Run"]:
     with _asking(store):
         ids = [experiment_id] if experiment_id else _experiment_ids(store)
-        return search_all(store.client, ids, condition)
+        return search_all(store.client, ids, condition, with_deleted=with_deleted)
 
 
 def _experiment_ids(store: MlflowStore) -> list[str]:
