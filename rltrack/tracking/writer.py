@@ -111,7 +111,7 @@ class RunWriter:
         check_name(name)
         content, is_faithful = as_png(name, array)
         if not is_faithful:
-            self._warn_once(f"the image {name} is clipped to 0 to 1, or 0 to 255 for integers.")
+            self.warn_once(f"the image {name} is clipped to 0 to 1, or 0 to 255 for integers.")
         if event := self._new_media("picture", name, step):
             file = f"images/{name}/{step}.png"
             write_atomically(self.folder / file, content, durable=False)
@@ -122,7 +122,7 @@ class RunWriter:
         spread, is_whole = as_histogram(name, values)
         if not is_whole:
             problem = "leaves out values that are not finite" if spread else "has no finite value"
-            self._warn_once(f"the histogram {name} {problem}.")
+            self.warn_once(f"the histogram {name} {problem}.")
         if spread and (event := self._new_media("histogram", name, step)):
             self._journal.append(event | {"spread": spread})
 
@@ -185,7 +185,7 @@ class RunWriter:
         self._media_steps[kind, key] = step
         return {"event": kind, "key": key, "step": int(step), "time": round(time.time(), 3)}
 
-    def _warn_once(self, text: str) -> None:
+    def warn_once(self, text: str) -> None:
         if text not in self._warnings:
             self._warnings.add(text)
             self.say(f"Warning: {text}")

@@ -13,6 +13,8 @@ from rltrack.engines.learner import CLOCK, Learner
 from rltrack.envs.envs import Envs
 from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
+from rltrack.errors import InputError
+from rltrack.plugin.agent import Agent
 from rltrack.plugin.buffer import EnvAccess
 from rltrack.plugin.callback import Run
 from rltrack.plugin.episode import Episode
@@ -73,6 +75,7 @@ class Member(Run):
         self._change_batch = RowHooks.of(self.callbacks, "batch")
         self.changes_rewards = bool(self._change_transitions or self._change_batch)
         """Whether a callback may."""
+        self._prepares_targets = plan.buffer.on_policy and plan.agent.prepare is not Agent.prepare
         self._normalizes_batches = bool(self.normalizer.moments()) and not plan.buffer.on_policy
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
@@ -81,6 +84,8 @@ class Member(Run):
         """The snapshot of the policy that did best in evaluation."""
         self.recent_metrics: dict[str, float] = {}
         """Those that its group has yet to average."""
+        self._logged: dict[str, list[float]] = {}
+        self._logged_at = 0
 
     def observe(self) -> Arrays:
         seen = {"obs": self.normalizer.observations(self.envs.obs)}
@@ -122,7 +127,14 @@ class Member(Run):
         batch = self._sample_buffer()
         self.n_updates += 1
         if self._change_batch:
-            batch = self._change_batch(dict(batch))
+            before, batch = batch, self._change_batch(dict(batch))
+            if self._prepares_targets and not np.array_equal(
+                before["reward"], batch["reward"], True
+            ):
+                raise InputError(
+                    "A callback's `batch` changed rewards that this agent has already turned into "
+                    "targets, so it would have no effect. Change them in `transitions`."
+                )
         if self._normalizes_batches:
             batch = self.normalizer.normalize(dict(batch))
         clock = np.array((self.step, self.n_episodes))
@@ -151,9 +163,23 @@ class Member(Run):
         return policy | {"spaces": self.plan.spaces, "sources": self.plan.sources}
 
     def log(self, values: Mapping[str, float]) -> None:
-        numbers = as_numbers(values)
-        self.writer.metrics(self.step, numbers)
-        self.recent_metrics |= numbers
+        if self.step != self._logged_at:
+            self.write_metrics()
+            self._logged_at = self.step
+        for key, number in as_numbers(values).items():
+            (numbers := self._logged.setdefault(key, [])).append(number)
+            self.recent_metrics[key] = sum(numbers) / len(numbers)
+
+    def write_metrics(self) -> None:
+        """The mean of what `log` has been given for each key at one step."""
+        means = {key: sum(numbers) / len(numbers) for key, numbers in self._logged.items()}
+        self._logged.clear()
+        for key, mean in () if self.failure else means.items():
+            if not math.isfinite(mean):
+                self.writer.warn_once(
+                    f"{key} of seed {self.seed} is {mean} at times, and then left out."
+                )
+        self.writer.metrics(self._logged_at, means)
 
     def log_image(self, name: str, array: ArrayLike) -> None:
         self.writer.image(self.step, name, array)
@@ -174,6 +200,7 @@ class Member(Run):
             self.writer.say(f"Seed {self.seed} stops at step {self.step}: {reason}")
 
     def state_dict(self) -> dict[str, Any]:
+        self.write_metrics()
         seen: set[int] = set()  # so that what a callback shares with the agent is saved once
         return {name: capture(getattr(self, name), seen) for name in _STATE}
 

@@ -110,7 +110,10 @@ class Trainer:
         self._running = [schedule for schedule in self._running if schedule.run.is_running]
 
     def end(self) -> None:
-        for schedule in self._schedules:
+        for own in self._of_members:
+            own.end()
+            own.run.write_metrics()
+        for schedule in self._schedules[len(self._of_members) :]:
             schedule.end()
 
     def _advance(self, members: list[Member], until: Callable[[], object]) -> list[list[Episode]]:

@@ -81,3 +81,27 @@ def test_members_of_one_graph_keep_their_own_floats(no_compiler):
     assert not torch.allclose(together[0].weights, together[1].weights, atol=1e-2)
     for ([alone], _), member in zip(apart, together, strict=True):
         torch.testing.assert_close(member.weights, alone.weights, rtol=0, atol=1e-3)
+
+
+def test_values_that_callbacks_log_at_one_step_are_averaged():
+    class Twice(rltrack.Callback):
+        def on_episode(self, run, episode):
+            run.log({"mine": 1, "broken": float("nan")})
+            run.log({"mine": 2})
+
+        def on_end(self, run):
+            run.log({"last": 7})
+
+    result = train("random", "CartPole-v1", callbacks=[Twice], steps=100)
+    values = result.metrics().groupby("key").value.agg(list)
+    assert (values["mine"], values["last"]) == ([1.5] * len(result.episodes()), [7])
+    assert (result.folder / "run.log").read_text().count("broken of seed 0 is nan") == 1
+
+
+def test_rewards_that_are_changed_too_late_are_refused():
+    class Late(rltrack.Callback):
+        def batch(self, rows):
+            rows["reward"] -= 1
+
+    with pytest.raises(rltrack.RunFailedError, match="Change them in `transitions`"):
+        train("a2c", "CartPole-v1", callbacks=[Late], steps=20)

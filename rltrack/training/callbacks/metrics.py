@@ -21,9 +21,11 @@ class Episodes(Observer[Member]):
         self._cleanup = cleanup
 
     def on_start(self, run: Member) -> None:
+        run.write_metrics()  # from callbacks' `on_start`, which a resume repeats at step 0
         run.writer.resume_from(run.step)
         run.episode_log.start(run.plan.env_name, run.plan.n_agents)
         self._cleanup.callback(run.episode_log.close)
+        self._cleanup.callback(run.write_metrics)
 
     def on_episode(self, run: Member, episode: Episode) -> None:
         run.episode_log.add(episode.returns, episode.length, run.step, episode.metrics)
@@ -43,6 +45,7 @@ class Metrics(Observer[Member]):
         (step, seconds), self._last = self._last, (run.step, run.episode_log.seconds)
         speed = {"time/steps_per_second": (run.step - step) / max(self._last[1] - seconds, 1e-9)}
         run.log(run.learner.take_metrics() | run.noise.metrics(run.step) | speed)
+        run.write_metrics()
         if (rolling := run.episode_log.rolling_return) is not None:
             run.recent_metrics["train/rolling_return"] = rolling
         if (success := run.episode_log.rolling_success) is not None:
