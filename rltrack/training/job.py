@@ -58,7 +58,7 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     kind: Literal["seed", "group", "trial"]
     """A `seed` job has one seed and no parent record above it."""
     total_steps: int
-    """Where to stop. Schedules keep their length, even in a run that was extended."""
+    """Where to stop."""
     tags: dict[str, str]
     description: str = ""
     device: str | None = None
