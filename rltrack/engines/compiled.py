@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -12,9 +13,10 @@ from rltrack.engines.devices import is_out_of_memory
 from rltrack.engines.eager import EagerEngine
 from rltrack.engines.engine import Inputs, Notify, T, Work, run_in_step
 from rltrack.engines.graph_set import GraphSet, Kernel
-from rltrack.engines.learner import Learner, Method
+from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.native.kernel import Turn
 from rltrack.engines.tape import TracingError
+from rltrack.engines.watch import Watch, difference
 from rltrack.errors import describe
 from rltrack.plugin.task import Arrays
 
@@ -26,15 +28,20 @@ _TOLERANCE = 0.05
 class CompiledEngine:
     """Builds each kernel at its first call. If one fails, every method runs eagerly from then on.
 
-    A method that breaks a tracing rule may change what another's graph has frozen.
+    A method that breaks a tracing rule may change what another's graph has frozen. So may others
+    who hold the agent, such as callbacks: `is_exposed` says whether there are any.
     """
 
-    def __init__(self, learners: Sequence[Learner], notify: Notify) -> None:
-        self.name = "compiled"
+    def __init__(
+        self, learners: Sequence[Learner], notify: Notify, is_exposed: bool = True
+    ) -> None:
+        self.name, self.has_failed = "compiled", False
         self.learners = learners
         self.setup_seconds = 0.0
         self._fallback = EagerEngine(learners)
         self._notify = notify
+        self._watches: list[Watch] = []
+        self._keeps_watch = is_exposed
         self._kernels: dict[Method, Kernel] = {}
         self._turns: list[dict[Method, Turn]] = [{} for _ in learners]
         self._graphs = GraphSet(learners[0].device, len(learners))
@@ -49,14 +56,26 @@ class CompiledEngine:
         self._forget_kernels()
 
     def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
-        return self.kernel(method, inputs)(inputs)
+        return self.kernel(method)(inputs)
 
-    def kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
-        if method not in self._kernels and self.name == "compiled":
-            began = time.monotonic()
-            self._build(method, inputs)
-            self.setup_seconds += time.monotonic() - began
-        return self._kernels.get(method) or partial(self._fallback.call, method)
+    def kernel(self, method: Method) -> Kernel:
+        self.notice_changes()
+        unbuilt = self._call_first if self.name == "compiled" else self._fallback.call
+        return self._kernels.get(method) or partial(unbuilt, method)
+
+    def notice_changes(self) -> None:
+        for index, watch in enumerate(self._watches if self._keeps_watch else ()):
+            if not watch.is_untouched():
+                try:
+                    self._watches[index] = Watch(self.learners[index])
+                    if place := self._watches[index].change_since(watch):
+                        raise TracingError(
+                            f"`{place}` has changed. A graph follows only tensors that are "
+                            "changed in place"
+                        )
+                except Exception as error:
+                    self._turn_eager(" from here on", error)
+                    return
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
         """On a CPU a member ends its burst of updates, while its state is in the cache."""
@@ -78,26 +97,74 @@ class CompiledEngine:
         each = [inputs if n == index else None for n in range(len(self.learners))]
         return self.call(method, each)[index]
 
+    def _take_turn_watched(self, index: int, method: Method, turn: Turn, inputs: Inputs) -> Arrays:
+        if self._watches[index].is_untouched():
+            return turn(inputs)
+        return self._call_alone(index, method, inputs)
+
+    def _call_first(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
+        """One member makes its call eagerly, and in earnest, since not all can be undone.
+
+        If it has broken a rule, the call stands. If not, it is undone, and made by the kernel.
+        """
+        began, context = time.monotonic(), f", as {method} did not compile"
+        first = next(index for index, arrays in enumerate(inputs) if arrays is not None)
+        alone = [arrays if index == first else None for index, arrays in enumerate(inputs)]
+        learner = self.learners[first]
+        try:
+            self._start_watching()
+            undo = learner.undoing()
+        except Exception as error:
+            self._turn_eager(context, error)
+            return self._fallback.call(method, inputs)
+        try:
+            with self._watches[first].observing(learner):
+                outputs = self._fallback.call(method, alone)[first]
+        except TracingError as error:
+            self._turn_eager(context, error)
+            others = [None if index == first else arrays for index, arrays in enumerate(inputs)]
+            rest = self._fallback.call(method, others)
+            return [*rest[:first], outputs, *rest[first + 1 :]]
+        undo.close()
+        try:
+            self._build(method, inputs)
+        except Exception as error:
+            self._turn_eager(context, error)
+        self.setup_seconds += time.monotonic() - began
+        return self.call(method, inputs)
+
+    def _start_watching(self) -> None:
+        self._watches = [Watch(learner) for learner in self.learners]
+        self._keeps_watch |= self._watches[0].has_own_code
+        self._graphs.constants = self._graphs.constants or self._watches[0].constants
+        for watch in self._watches:
+            watch.refuse_shared_memory()
+            if place := difference(watch.constants, self._graphs.constants):
+                raise TracingError(
+                    f"`{place}` differs between seeds or jobs that share a graph. Keep it in a "
+                    "tensor attribute"
+                )
+
     def _build(self, method: Method, inputs: Sequence[Inputs | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
-        try:
-            kernel = self._graphs.bind(
-                method, example, self.learners, self._first_seat, self._notify
-            )
-            self._check(kernel, method, [arrays or example for arrays in inputs])
-        except Exception as error:
-            if self._is_shared and is_out_of_memory(error):
-                raise  # fewer jobs at once will do better than eager ones
-            agent = type(self.learners[0].agent).__name__
-            self._notify(
-                f"Warning: {agent} runs eagerly, as {method} did not compile: {_explain(error)}."
-            )
-            self.name = "eager"
-            self._forget_kernels()
-        else:
-            self._kernels[method] = kernel
-            for turns, turn in zip(self._turns, getattr(kernel, "turns", ()), strict=False):
-                turns[method] = turn
+        kernel = self._graphs.bind(method, example, self.learners, self._first_seat, self._notify)
+        self._check(kernel, method, [arrays or example for arrays in inputs])
+        self._watches = [Watch(learner) for learner in self.learners]  # binding may move tensors
+        self._kernels[method] = kernel
+        for index, turn in enumerate(getattr(kernel, "turns", ())):
+            watched = partial(self._take_turn_watched, index, method, turn)
+            self._turns[index][method] = watched if self._keeps_watch else turn
+
+    def _turn_eager(self, context: str, error: Exception) -> None:
+        if self._is_shared and is_out_of_memory(error):
+            raise error  # fewer jobs at once will do better than eager ones
+        self.name, self.has_failed = "eager", not isinstance(error, TracingError)
+        reason = describe(error) if self.has_failed else error
+        agent = type(self.learners[0].agent).__name__
+        self._notify(f"Warning: {agent} runs eagerly{context}: {reason}.")
+        # Members go in the eager engine's order, as after a resume: they may share a generator.
+        self._takes_turns, self._watches = False, []
+        self._forget_kernels()
 
     def _forget_kernels(self) -> None:
         self._kernels.clear()
@@ -106,27 +173,30 @@ class CompiledEngine:
 
     def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Inputs | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""
-        originals = [learner.clone() for learner in self.learners]
-        reference = EagerEngine([learner.clone() for learner in self.learners])
-        try:
-            for _ in range(_CALLS_CHECKED):
-                pairs = zip(kernel(inputs), reference.call(method, inputs), strict=True)
-                for got, wanted in pairs:
-                    for name in wanted:
-                        _compare(name, torch.tensor(got[name]), torch.tensor(wanted[name]))
-            for learner, twin, original in zip(
-                self.learners, reference.learners, originals, strict=True
-            ):
-                start = _flatten(original.agent.parameters())
-                changes = [_flatten(one.agent.parameters()) - start for one in (learner, twin)]
-                _compare("change of the weights", *changes)
-        finally:
-            for learner, original in zip(self.learners, originals, strict=True):
-                _roll_back(learner, original)
+        got, got_changes = self._try(kernel, inputs)
+        wanted, wanted_changes = self._try(partial(self._fallback.call, method), inputs)
+        for ours, theirs in zip(got, wanted, strict=True):
+            for name in theirs:
+                _compare(name, ours[name], theirs[name])
+        for changes in zip(got_changes, wanted_changes, strict=True):
+            _compare("change of the weights", *changes)
 
-
-def _explain(error: Exception) -> str:
-    return str(error) if isinstance(error, TracingError) else describe(error)
+    def _try(
+        self, kernel: Kernel, inputs: Sequence[Inputs | None]
+    ) -> tuple[list[Tensors], list[Tensor]]:
+        """The outputs of each call and member, and each member's change of weights."""
+        agents = [learner.agent for learner in self.learners]
+        starts = [_flatten(agent.parameters()) for agent in agents]
+        with ExitStack() as undo:
+            for learner in self.learners:
+                undo.enter_context(learner.undoing())
+            outputs = [
+                {name: torch.tensor(array) for name, array in arrays.items()}
+                for _ in range(_CALLS_CHECKED)
+                for arrays in kernel(inputs)
+            ]
+            ends = [_flatten(agent.parameters()) for agent in agents]
+        return outputs, [end - start for start, end in zip(starts, ends, strict=True)]
 
 
 def _flatten(tensors: Iterable[Tensor]) -> Tensor:
@@ -137,11 +207,3 @@ def _compare(what: str, got: Tensor, wanted: Tensor) -> None:
     size, gap = wanted.double().norm(), (got.double() - wanted.double()).norm()
     if size.isfinite() and not gap <= _TOLERANCE * size + 1e-5:
         raise TracingError(f"the engines disagree on the {what}")
-
-
-def _roll_back(learner: Learner, original: Learner) -> None:
-    saved = original.tensors()
-    for name, tensor in learner.tensors().items():
-        tensor.detach().copy_(saved[name].detach())
-    generator = learner.agent.random.generator
-    generator.bit_generator.state = original.agent.random.generator.bit_generator.state

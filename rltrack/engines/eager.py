@@ -11,6 +11,7 @@ from rltrack.plugin.task import Arrays
 
 class EagerEngine:
     name = "eager"
+    has_failed = False
 
     def __init__(self, learners: Sequence[Learner]) -> None:
         self.learners = learners
@@ -25,6 +26,9 @@ class EagerEngine:
     def run(self, work: Iterable[Work[T]]) -> list[T]:
         return run_in_step(self, work)
 
+    def notice_changes(self) -> None:
+        pass
+
 
 def to_tensors(arrays: Inputs, device: torch.device) -> Tensors:
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
@@ -32,5 +36,7 @@ def to_tensors(arrays: Inputs, device: torch.device) -> Tensors:
 
 def _call(learner: Learner, method: Method, arrays: Inputs) -> Arrays:
     run = learner.run_with_own_rng if learner.may_draw_from_torch else learner.run
-    outputs = run(method, to_tensors(arrays, learner.device))
+    # As in a graph, what a method does to its inputs reaches neither the envs nor the next method.
+    copies = {name: array.copy() for name, array in arrays.items()}
+    outputs = run(method, to_tensors(copies, learner.device))
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items()}

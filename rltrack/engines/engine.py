@@ -23,6 +23,8 @@ class Engine(Protocol):
 
     name: str
     """`eager` or `compiled`."""
+    has_failed: bool
+    """Whether it is eager for a reason other than the agent, which another run may not have."""
     setup_seconds: float
     """Time spent compiling, which the caller may take and reset."""
 
@@ -31,6 +33,9 @@ class Engine(Protocol):
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
         """Make all the calls of each member's work, and give what each returns."""
+
+    def notice_changes(self) -> None:
+        """Turn eager now, and not at the next call, if an agent is no longer as it was traced."""
 
 
 def run_in_step(engine: Engine, work: Iterable[Work[T]]) -> list[T]:

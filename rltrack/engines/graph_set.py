@@ -26,6 +26,8 @@ class GraphSet:
         self.is_batched = batches_members(device)
         self._device = device
         self._traces: dict[Hashable, Trace] = {}
+        self.constants: dict[str, object] | None = None
+        """What the traces freeze, as a `Watch` lists it."""
         self.resize(n_seats)
 
     def resize(self, n_seats: int) -> None:
@@ -45,6 +47,8 @@ class GraphSet:
         """The kernel of `method` for these learners. Only the first of its kind is traced."""
         # Agents that are alike may still get other columns from their buffers.
         key = method, *((name, array.shape, array.dtype) for name, array in example.items())
+        for learner in () if self.is_batched else learners:
+            _give_own_memory(learner)
         if key not in self._traces:
             self._traces[key] = trace(learners[0], method, to_tensors(example, self._device))
         traced = self._traces[key]
@@ -57,3 +61,10 @@ class GraphSet:
             kernel = BatchedKernel(traced, self._n_seats, self._device, notify, self._stacks)
             self._batched[key] = kernel
         return Seats(self._batched[key], first_seat, learners)
+
+
+def _give_own_memory(learner: Learner) -> None:
+    """A program takes each tensor for a whole block, which a slice is not."""
+    for tensor in learner.tensors().values():
+        if tensor.untyped_storage().nbytes() != tensor.nbytes:
+            tensor.data = tensor.detach().clone()

@@ -14,10 +14,10 @@ class Graph:
     """Its forms take the trace's arguments and then its outputs, and write into them."""
 
     def __init__(self, trace: Trace) -> None:
-        self._graph = torch_internals.record(trace.call, trace.arguments)
+        self._graph = trace.record_graph()
         self._graph.graph.set_codegen(torch.fx.graph.CodeGen())
         self._graph.recompile()
-        self._example = [tensor.detach() for tensor in trace.arguments]
+        self._example = trace.arguments
         self._changed = trace.changed
 
     def run(self, *arguments: Tensor) -> None:

@@ -22,6 +22,7 @@ class JointEngine:
     """
 
     name = "compiled"
+    has_failed = False
 
     def __init__(self, engines: Mapping[CompiledEngine, Guard]) -> None:
         self.setup_seconds = 0.0
@@ -34,11 +35,11 @@ class JointEngine:
         for engine, guard in self._engines.items():
             own = list(islice(rest, len(engine.learners)))
             results: Sequence[Arrays] = [{}] * len(own)
-            kernel = engine.kernel(method, own) if any(own) else None
+            kernel = engine.kernel(method) if any(own) else None
             if isinstance(kernel, Seats):
                 calls[kernel.kernel] |= kernel.by_seat(own)
                 results = kernel.outputs
-            elif kernel:  # it has just fallen back to eager, perhaps because its agent raises
+            elif kernel:  # a first call, or an eager one, in which its agent may raise
                 with guard():
                     results = kernel(own)
             outputs += results
@@ -50,6 +51,10 @@ class JointEngine:
         """The result of work that has raised is None."""
         guards = [guard for engine, guard in self._engines.items() for _ in engine.learners]
         return run_in_step(self, map(_guarded, work, guards))
+
+    def notice_changes(self) -> None:
+        for engine in self._engines:
+            engine.notice_changes()
 
 
 def _guarded(work: Work[T], guard: Guard) -> Work[Any]:

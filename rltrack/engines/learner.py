@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from copy import deepcopy
+from contextlib import ExitStack
 from typing import Any, Literal, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rltrack.engines.devices import move
 from rltrack.nn.encoder import Encoder
 from rltrack.plugin.agent import Agent, Batch
 from rltrack.plugin.randomness import random_of_update
 from rltrack.plugin.saving import saves
+from rltrack.redaction import holds_secret
 
 Method: TypeAlias = Literal["act", "explore", "prepare", "update", "delayed_update"]
 Tensors: TypeAlias = dict[str, Tensor]
@@ -24,7 +25,41 @@ _KEYWORDS = {"action_mask": "mask", "memory": "memory"}
 _LOSS = re.compile(r"loss(es)?(/.*)?|.*[\W_]loss", re.IGNORECASE)
 
 
-@saves("tallies", "gaps", "torch_rngs")
+class Adjustments:
+    """The options and modes of an agent that have changed since it was made, for its checkpoint."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._first = {"options": self._options(), "flags": self._flags()}
+
+    def state_dict(self) -> dict[str, dict[str, Any]]:
+        now = {"options": self._options(), "flags": self._flags()}
+        return {
+            kind: {name: value for name, value in now[kind].items() if value != first.get(name)}
+            for kind, first in self._first.items()
+        }
+
+    def load_state_dict(self, state: dict[str, dict[str, Any]]) -> None:
+        agent = self._agent
+        options, flags = (first | state[kind] for kind, first in self._first.items())
+        if options != self._options():
+            agent.config = agent.config.model_copy(update=options)
+        for name, module in agent.named_modules():
+            module.training = flags.get(name, module.training)
+        for name, weight in agent.named_parameters():
+            weight.requires_grad = flags.get(name, weight.requires_grad)
+
+    def _options(self) -> dict[str, Any]:
+        plain = bool | int | float | str | tuple | None
+        options = {name: value for name, value in self._agent.config if isinstance(value, plain)}
+        return {name: value for name, value in options.items() if not holds_secret(str(value))}
+
+    def _flags(self) -> dict[str, bool]:
+        modes = {name: module.training for name, module in self._agent.named_modules()}
+        return modes | {name: one.requires_grad for name, one in self._agent.named_parameters()}
+
+
+@saves("tallies", "gaps", "torch_rngs", "adjustments")
 class Learner:
     """Runs an agent's methods on named tensors, and sums their metrics without leaving the device.
 
@@ -39,6 +74,7 @@ class Learner:
         self.tallies: dict[tuple[str, ...], Tensor] = {}
         self.gaps: dict[tuple[str, ...], Tensor] = {}
         self.torch_rngs = _get_rngs(device)
+        self.adjustments = Adjustments(agent)
         # A traceable agent vouches for its own code, not for that of an encoder that it is given.
         has_encoder = any(isinstance(module, Encoder) for module in agent.modules())
         self.may_draw_from_torch = has_encoder or not agent.traceable
@@ -117,14 +153,20 @@ class Learner:
         first_names = {id(tensor): name for name, tensor in reversed(named.items())}
         return {name: tensor for name, tensor in named.items() if first_names[id(tensor)] == name}
 
-    def clone(self) -> "Learner":
-        # A tensor may be a view of all seeds' storage, which deepcopy would copy whole.
-        copies: dict[int, Any] = {
-            id(tensor): tensor.detach().clone()
-            for tensor in self.tensors().values()
-            if not isinstance(tensor, nn.Parameter)
-        }
-        return deepcopy(self, copies)
+    def undoing(self) -> ExitStack:
+        """At its exit, undoes whatever a method that keeps the tracing rules has done since now."""
+        undo, generator = ExitStack(), self.agent.random.generator.bit_generator
+        undo.enter_context(
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+        )
+        undo.callback(setattr, generator, "state", generator.state)
+        for name in ("tallies", "gaps", "torch_rngs"):
+            undo.callback(setattr, self, name, getattr(self, name).copy())
+        for module in self.agent.modules():  # an error may come between an eval() and its train()
+            undo.callback(setattr, module, "training", module.training)
+        for tensor in self.tensors().values():
+            undo.callback(_put_back, tensor.detach(), tensor.detach().clone())
+        return undo
 
     def _update(self, method: Method, inputs: Tensors) -> Tensors:
         clock = inputs.pop(CLOCK)
@@ -167,6 +209,11 @@ def choose(agent: Agent, inputs: Tensors) -> Tensors:
         return {"action": agent.act(inputs["obs"], *masks)}
     action, memory = agent.act_with_memory(inputs["obs"], inputs["memory"], *masks)
     return {"action": action, "next_memory": memory}
+
+
+def _put_back(tensor: Tensor, saved: Tensor) -> None:
+    if not tensor.equal(saved):  # an expanded tensor cannot be written
+        tensor.copy_(saved)
 
 
 def _get_rngs(device: torch.device) -> list[Tensor]:

@@ -11,9 +11,29 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tag, Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
 
 from rltrack.engines import torch_internals
 from rltrack.engines.decompositions import decompose
+
+_READ_VALUES = {
+    *(
+        "numpy",
+        "tolist",
+        "item",
+        "apply_",
+        "map_",
+        "data_ptr",
+        "storage",
+        "__array__",
+        "__dlpack__",
+    ),
+    *("__bool__", "__float__", "__int__", "__index__", "__repr__", "__format__", "__reduce_ex__"),
+}
+_READ_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_TAKES_A_NUMBER = (
+    "it branches on, or takes a number out of, a tensor or a float option. Use torch.where"
+)
 
 
 class TracingError(Exception):
@@ -92,8 +112,10 @@ def record(function: Callable[[], Sequence[Tensor]], arguments: Sequence[Tensor]
     """Any other tensor that `function` uses is taken for a constant."""
     recorder = _Recorder()
     given = [recorder.view_of(tensor, is_constant=False) for tensor in arguments]
-    with recorder:
+    with _Escapes(recorder), recorder:
         outputs = function()
+    if recorder.broken_rule:  # only now, so that the function is not left half done
+        raise TracingError(recorder.broken_rule)
     # What was worked out from constants alone need not be again, unless it is changed later.
     changed = {view.block for operation in recorder.operations for view in operation.changed}
     operations = []
@@ -130,6 +152,7 @@ class _Recorder(torch_internals.DispatchMode):
         super().__init__()
         self.operations: list[Operation] = []
         self.used: set[Block] = set()
+        self.broken_rule: str | None = None
         self._blocks: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
 
     def view_of(self, tensor: Tensor, is_constant: bool = True) -> View:
@@ -149,7 +172,7 @@ class _Recorder(torch_internals.DispatchMode):
         blocks = {view.block for view in leaves(arguments, View)}
         self.used |= blocks
         is_constant = all(block.constant is not None for block in blocks)
-        _check_rules(operator, arguments, is_constant)
+        self.broken_rule = self.broken_rule or _broken_rule(operator, arguments, is_constant)
 
         result = operator(*args, **kwargs)
         results = [
@@ -166,17 +189,38 @@ class _Recorder(torch_internals.DispatchMode):
         return result
 
 
-def _check_rules(operator: Any, arguments: dict[str, Any], is_constant: bool) -> None:
+class _Escapes(TorchFunctionMode):
+    """Sees the ways in and out of a tensor that take no operator, which the recorder would miss."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, recorder = kwargs or {}, self._recorder
+        name, read = getattr(function, "__name__", ""), []
+        if name in _READ_VALUES:
+            read = [args[0]]
+        elif name in _READ_LISTS:
+            lists = [one for one in (*args, *kwargs.values()) if isinstance(one, list | tuple)]
+            read = list(leaves(lists, Tensor))
+        if any(recorder.view_of(tensor).block.constant is None for tensor in read):
+            recorder.broken_rule = recorder.broken_rule or _TAKES_A_NUMBER
+        if name == "__set__" and function.__self__.__name__ == "data":
+            recorder.broken_rule = "it assigns to a tensor's `.data`. Use copy_"
+        return function(*args, **kwargs)
+
+
+def _broken_rule(operator: Any, arguments: dict[str, Any], is_constant: bool) -> str | None:
     if Tag.nondeterministic_seeded in operator.tags:
-        raise TracingError("it draws from torch's generator. Draw through self.random")
+        return "it draws from torch's generator. Draw through self.random"
     if is_constant:
-        return
+        return None
     if Tag.data_dependent_output in operator.tags:
-        raise TracingError(
-            "it branches on, or takes a number out of, a tensor or a float option. Use torch.where"
-        )
+        return _TAKES_A_NUMBER
     if Tag.dynamic_output_shape in operator.tags and not _takes_by_number(operator, arguments):
-        raise TracingError("a shape depends on values. Keep shapes fixed: mask with torch.where")
+        return "a shape depends on values. Keep shapes fixed: mask with torch.where"
+    return None
 
 
 def _takes_by_number(operator: Any, arguments: dict[str, Any]) -> bool:

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -63,6 +64,17 @@ def _make_fx(
 
 def times_changed(tensor: Tensor) -> int:
     return tensor._version
+
+
+def tables_of(module: nn.Module) -> tuple[list[dict[Any, Any]], list[dict[Any, Any]]]:
+    """The dicts that hold its parameters, buffers and children, and those of its hooks."""
+    forward = [module._forward_pre_hooks, module._forward_hooks]
+    backward = [module._backward_pre_hooks, module._backward_hooks]
+    return [module._parameters, module._buffers, module._modules], [*forward, *backward]
+
+
+def hooks_getter(tensor: Tensor) -> Callable[[], object]:
+    return partial(getattr, tensor, "_backward_hooks")
 
 
 def has_triton() -> bool:

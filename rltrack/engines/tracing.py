@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.fx import GraphModule
 
 from rltrack.engines import torch_internals
-from rltrack.engines.inventory import changes, inventory
 from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.tape import Tape, TracingError, record
 from rltrack.plugin.randomness import Distribution
@@ -19,9 +21,10 @@ class Trace:
 
     title: str
     tape: Tape
-    call: Callable[..., list[Tensor]]
-    """Runs the method again on `arguments`, for another recorder."""
+    record_graph: Callable[[], GraphModule]
+    """The same as one of torch's graphs. Call it first while the agent is still as it was."""
     arguments: list[Tensor]
+    """Examples of them."""
     state: list[str]
     changed: list[int]
     """Places in `state`."""
@@ -33,14 +36,17 @@ class Trace:
     outputs: Tensors
 
 
-def trace(original: Learner, method: Method, inputs: Tensors) -> Trace:
-    """Trace on a copy of the learner. Float options become an input, not constants of the tape."""
-    _refuse_stock_optimizers(original.agent)
-    learner = original.clone()
+def trace(learner: Learner, method: Method, inputs: Tensors) -> Trace:
+    """Float options become an input, not constants of the tape. The learner is left as it was.
+
+    The method runs more than once, so it must be known to change nothing but its tensors.
+    """
     inputs = {
         name: one.clone(memory_format=torch.contiguous_format) for name, one in inputs.items()
     }
-    draws = _rehearse(learner, method, inputs)
+    draws, tallies = _rehearse(learner, method, inputs)
+    for names in tallies:
+        learner.tally(names)
     agent, state = learner.agent, learner.tensors()
     config = agent.config
     floats = {name: value for name, value in config if isinstance(value, float)}
@@ -49,28 +55,46 @@ def trace(original: Learner, method: Method, inputs: Tensors) -> Trace:
 
     def call(*_: Tensor) -> list[Tensor]:
         # The arguments are the very tensors that the learner holds, so it needs none passed on.
-        queue = iter(draws)
-        agent.random.draw = lambda *_: next(queue)[1]  # type: ignore[method-assign]
-        agent.config = config.model_copy(update=dict(zip(floats, options, strict=True)))
-        outputs.update(learner.run(method, inputs))
+        queue = (values for _, values in draws)
+        traced = config.model_copy(update=dict(zip(floats, options, strict=True)))
+        with (
+            patch.object(agent.random, "draw", lambda *_: next(queue)),
+            patch.object(agent, "config", traced),
+        ):
+            outputs.update(learner.run(method, inputs))
         return list(outputs.values())
+
+    @cache
+    def record_graph() -> GraphModule:
+        with learner.undoing():
+            return torch_internals.record(call, arguments)
 
     before = {name: _fingerprint(tensor) for name, tensor in state.items()}
     rest = [*inputs.values(), *(values for _, values in draws), options]
-    tape = record(call, [*state.values(), *rest])
+    generator = agent.random.generator.bit_generator
+    with learner.undoing():
+        undrawn = generator.state
+        tape = record(call, [*state.values(), *rest])
+        if generator.state != undrawn:
+            raise TracingError("it draws from `self.random.generator`. Draw through self.random")
+        changed = {name for name, tensor in state.items() if _fingerprint(tensor) != before[name]}
 
     views = dict(zip(state, tape.arguments, strict=False))
     used = [name for name, view in views.items() if view.block in tape.blocks]
+    written = {view.block for operation in tape.operations for view in operation.changed}
+    arguments = [*(state[name] for name in used), *rest]
     return Trace(
         title=f"{type(agent).__name__}.{method}",
         tape=replace(
             tape, arguments=[*(views[name] for name in used), *tape.arguments[len(state) :]]
         ),
-        call=call,
-        arguments=[*(state[name] for name in used), *rest],
+        record_graph=record_graph,
+        arguments=[tensor.detach().clone() for tensor in arguments],
         state=used,
-        changed=[i for i, name in enumerate(used) if _fingerprint(state[name]) != before[name]],
-        tallies=list(learner.tallies),
+        changed=[
+            i for i, name in enumerate(used) if name in changed or views[name].block in written
+        ],
+        tallies=tallies,
         inputs=inputs,
         draws=draws,
         options=list(floats),
@@ -85,8 +109,8 @@ def _fingerprint(tensor: Tensor) -> tuple[int, bytes]:
 
 def _rehearse(
     learner: Learner, method: Method, inputs: Tensors
-) -> list[tuple[Distribution, Tensor]]:
-    """Run the method once, to learn what it draws and to catch state that a graph would freeze."""
+) -> tuple[list[tuple[Distribution, Tensor]], list[tuple[str, ...]]]:
+    """Run the method once, to learn what it draws and which metrics it sums."""
     draws = []
     draw = learner.agent.random.draw
 
@@ -94,19 +118,6 @@ def _rehearse(
         draws.append((distribution, draw(distribution, shape)))
         return draws[-1][1]
 
-    learner.agent.random.draw = note_draw  # type: ignore[method-assign]
-    traced = list(learner.tensors().values())
-    before = inventory(learner.agent, leave_out=traced)
-    with torch.random.fork_rng(devices=[]):
+    with learner.undoing(), patch.object(learner.agent.random, "draw", note_draw):
         learner.run(method, inputs)
-    if frozen := next(iter(changes(before, inventory(learner.agent, leave_out=traced))), None):
-        raise TracingError(
-            f"it changes `{frozen}`. Keep such state in a tensor attribute, updated in place"
-        )
-    return draws
-
-
-def _refuse_stock_optimizers(agent: nn.Module) -> None:
-    for module in agent.modules():
-        if any(isinstance(value, torch.optim.Optimizer) for value in vars(module).values()):
-            raise TracingError("it uses torch.optim. Optimize with rltrack.nn.Optimizer")
+        return draws, list(learner.tallies)

@@ -57,7 +57,11 @@ class Network(nn.Module):
         """`action` may have leading axes that `obs` lacks: several actions for each state."""
         if (encoder := getattr(self, self._encoder_name)) is not None:
             is_updating = random_of_update.get() is not None
-            obs = (encoder if encoder.training == is_updating else encoder.train(is_updating))(obs)
+            if encoder.training == is_updating:
+                obs = encoder(obs)
+            else:  # and back again, as a traced method must leave the modes as they were
+                obs = encoder.train(is_updating)(obs)
+                encoder.train(not is_updating)
         if action is None:
             return self.layers(obs)
         return self.layers(torch.cat([obs.expand(*action.shape[:-1], -1), action], -1))

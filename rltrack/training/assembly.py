@@ -9,6 +9,7 @@ import numpy as np
 
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.eager import EagerEngine
+from rltrack.engines.engine import Engine
 from rltrack.plugin.callback import Observer
 from rltrack.training.callbacks.checkpointing import Checkpointing
 from rltrack.training.callbacks.evaluation import Evaluation, MeanEvaluation
@@ -52,7 +53,9 @@ class Training:
         learners = [member.learner for member in members]
         # One that fell back to eager would compile again until it met the same failure.
         is_eager = "eager" in (plan.engine(), state and state["engine"])
-        engine = EagerEngine(learners) if is_eager else CompiledEngine(learners, writers.say)
+        engine: Engine = EagerEngine(learners)
+        if not is_eager:
+            engine = CompiledEngine(learners, writers.say, is_exposed=bool(members[0].callbacks))
         self.group = Group(job, writers, members, engine)
         self.checkpointing = Checkpointing(checkpoints, plan)
         self._best_weights = BestWeights(config.eval.every)

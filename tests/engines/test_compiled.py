@@ -63,7 +63,7 @@ def test_a_seed_that_sits_out_is_not_changed(no_compiler):
         ("CountsInAList", "changes `self.counts[0]`"),
         ("BranchesOnValues", "branches on"),
         ("DrawsFromTorch", "self.random"),
-        ("HidesItsCounter", "the engines disagree"),
+        ("HidesItsCounter", "uses `self.signs`"),
     ],
 )
 def test_a_broken_rule_is_named_and_the_agent_runs_eagerly(agent, rule, no_compiler):

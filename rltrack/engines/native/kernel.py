@@ -8,7 +8,7 @@ import torch
 from rltrack.engines.engine import Inputs, Notify
 from rltrack.engines.learner import Learner
 from rltrack.engines.native.feeding import Feeder
-from rltrack.engines.native.program import Program, fits
+from rltrack.engines.native.program import Program
 from rltrack.engines.tracing import Trace
 from rltrack.plugin.task import Arrays
 
@@ -34,9 +34,6 @@ def _bind(program: Program, trace: Trace, learner: Learner) -> Turn:
     """To one member's state, and to arrays of its own for the rest."""
     tensors = learner.tensors()
     state = [tensors[name] for name in trace.state]
-    for tensor, view in zip(state, trace.tape.arguments, strict=False):
-        if not fits(tensor, view):  # a slice, say, where the traced copy is dense
-            tensor.data = tensor.detach().clone()
     inputs = {name: torch.zeros_like(example) for name, example in trace.inputs.items()}
     draws = [(distribution, torch.zeros_like(example)) for distribution, example in trace.draws]
     options = torch.tensor([getattr(learner.agent.config, name) for name in trace.options])

@@ -43,6 +43,7 @@ class Checkpointing(Observer[Group]):
             self.save(run)
 
     def save(self, group: Group) -> None:
+        group.engine.notice_changes()  # or a resume would compile what this run then does not
         state = {
             "members": [member.state_dict() for member in group.members],
             "step": group.step,

@@ -56,7 +56,7 @@ class RestoreGroup(Observer[Group]):
             self._restore(run, self._state)
 
     def on_interval(self, run: Group) -> None:
-        if self._was_compiled and run.engine.name == "eager":
+        if self._was_compiled and run.engine.has_failed:
             self._was_compiled = False
             _warn_inexact(run, ["the engine was compiled and is eager"])
 
