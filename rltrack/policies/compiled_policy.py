@@ -20,7 +20,7 @@ class CompiledPolicy(Policy):
     def __init__(self, snapshot: dict[str, Any], component: Component) -> None:
         super().__init__(snapshot, component=component)
         learner = Learner(self.agent, torch.device("cpu"))
-        self.engine = CompiledEngine([learner], notify=lambda _: None)
+        self.engine = CompiledEngine([learner], notify=lambda _: None, is_exposed=False)
         self._padded: Arrays = {}
 
     def _act(self, inputs: Arrays) -> Arrays:
