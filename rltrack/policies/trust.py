@@ -46,7 +46,8 @@ def check_checkpoint(run: StoredRun, path: Path, *, with_env: bool) -> None:
 
 def check_policy_file(path: Path) -> None:
     """One that lies in no run's folder may be from anywhere, and nobody has read it."""
-    runs = [folder for folder in path.resolve().parents if (folder / RECORD).exists()]
+    above = (*path.absolute().parents, *path.resolve().parents)
+    runs = [folder for folder in above if (folder / RECORD).exists()]
     if is_untrusted(path) or not any(folder.parent.name == "runs" for folder in runs):
         refuse(calls_in(_agent_in(path)), f"{path} is from no run of yours", "add --trust")
 

@@ -30,10 +30,13 @@ _IMPORT_BY_NAME = re.compile(rb"\b(import_module|__import__)\b")
 _PACKAGE_FOLDER = re.compile(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info")
 
 
-def store_code(folder: Path, *configs: RunConfig, more: Iterable[str] = ()) -> None:
+def store_code(
+    folder: Path, *configs: RunConfig, more: Iterable[str] = (), is_logged: bool = False
+) -> None:
     """Each file goes to `code/N/NAME`, where N numbers the folder that it is imported from.
 
-    `more` are the files and modules that a study names beside its configs.
+    `more` are the files and modules that a study names beside its configs. `is_logged` is for a
+    run that has no config to say so.
     """
     originals = {copy: original for original, copy in COPIES.items()}
     roots: dict[str, int] = {}
@@ -57,7 +60,7 @@ def store_code(folder: Path, *configs: RunConfig, more: Iterable[str] = ()) -> N
         "sha256": hashes,
         "starred": starred,
         "left_out": left_out,
-        IS_LOGGED: all(config.log_code for config in configs),
+        IS_LOGGED: all(config.log_code for config in configs) if configs else is_logged,
     }
     write_json(folder / INDEX, index)
 

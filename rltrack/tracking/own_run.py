@@ -17,6 +17,7 @@ from rltrack.config.secrets_file import write_secrets
 from rltrack.errors import InputError
 from rltrack.plugin.logger import Status
 from rltrack.store.home import Home
+from rltrack.tracking.code import log_code, store_code
 from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.numbers import as_numbers
 from rltrack.tracking.outside import ORIGIN, checked_loggers, manifest_of
@@ -43,6 +44,7 @@ class OwnRun:
         stop: StopConfig,
         experiment: str,
         loggers: Sequence[str | dict[str, Any]] | None,
+        logs_code: bool = False,
     ) -> None:
         if name and home.has(name):
             raise InputError(f"The name {name!r} is taken. Choose another, or leave it out.")
@@ -54,6 +56,7 @@ class OwnRun:
             name, f"track {env_id}", manifest_of("track", components, references)
         )
         write_secrets(home.folder(self.name), references.secrets)
+        store_code(home.folder(self.name), more=["__main__"], is_logged=logs_code)
         self.steps = 0
         self.is_open = True
         self._logged_now: set[str] = set()
@@ -71,6 +74,7 @@ class OwnRun:
             params={**params, "env.id": env_id},
             tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
         )
+        log_code(self.writer)
         self._cleanup.enter_context(shipping(self.writer.folder, components))
         self._metrics = ThinnedMetrics(self.writer)
         self._episodes = EpisodeLog(

@@ -34,12 +34,14 @@ def track(
     threshold: float | None = None,
     experiment: str | None = None,
     loggers: Sequence[str | dict[str, Any]] | None = None,
+    log_code: bool = False,
     home: str | Path | None = None,
 ) -> Any:
     """Start a run, and return `env` wrapped so that its episodes are logged there.
 
     Use the result in a `with` block, or close it, to end the run. `params` is a mapping, a
-    dataclass or argparse's namespace. Videos need an env with `render_mode="rgb_array"`.
+    dataclass or argparse's namespace. Videos need an env with `render_mode="rgb_array"`. The
+    script and the git diff stay in the run's folder, unless `log_code` sends them to the loggers.
     """
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise InputError(
@@ -58,6 +60,7 @@ def track(
         stop=StopConfig(threshold=threshold),
         experiment=experiment or env_id,
         loggers=loggers,
+        logs_code=log_code,
     )
     if videos and env.render_mode != "rgb_array":
         run.writer.note('There will be no videos: the env lacks render_mode="rgb_array".')

@@ -94,6 +94,18 @@ def test_sync_keeps_back_the_code_of_an_older_run(home, mlflow, uncommitted):
     assert logged_code(home).keys() == {"index.json", "packages.txt"}
 
 
+@pytest.mark.usefixtures("mlflow", "uncommitted")
+def test_a_tracked_script_is_kept_and_sent_only_on_request(home, monkeypatch):
+    Path("script.py").write_text("# made-up-4")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "script.py", raising=False)
+    monkeypatch.setattr("rltrack.tracking.own_run.log_plots", lambda *_: None)
+    rltrack.track(Dial(), "a").close()
+    assert (home / "runs/a/code/0/script.py").read_text() == "# made-up-4"
+    assert logged_code(home).keys() == {"index.json", "packages.txt"}
+    rltrack.track(Dial(), "b", log_code=True).close()
+    assert logged_code(home).keys() == {"index.json", "packages.txt", "script.py", "git.diff"}
+
+
 def test_an_archive_lists_its_source_files_and_has_no_diff(cli, uncommitted):
     train("dqn", uncommitted, name="a", **TINY)
     shown = cli("pack", "a", "-o", "a.zip").stdout

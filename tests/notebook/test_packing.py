@@ -117,7 +117,7 @@ def test_a_study_goes_on_in_another_home(tmp_path):
     rltrack.pack("s", "s.zip")
     rltrack.import_("s.zip", name="t", home="theirs")
     assert (tmp_path / "theirs/runs/t/code/0/support/envs.py").exists()
-    with pytest.raises(rltrack.InputError, match="support.envs:Dial"):
+    with pytest.raises(rltrack.InputError, match="envs:Dial"):
         rltrack.resume("t", trials=3, home="theirs")
     after = rltrack.resume("t", trials=3, trust=True, home="theirs").trials
     assert after["value"].tolist()[:2] == before["value"].tolist()

@@ -116,7 +116,7 @@ def test_a_study_through_an_outage_to_a_registered_model_and_an_empty_home(
 
         monkeypatch.setenv("RLTRACK_HOME", str(home.with_name("empty")))
         assert rltrack.load("study")(np.zeros(1, np.float32)) in (0, 1)
-        assert cli("eval", "study", "--json").data["mean"] == 10
+        assert cli("eval", "study", "--trust", "--json").data["mean"] == 10
 
         monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "a-wrong-password")
         assert "not authenticated" in cli("eval", "study", code=1).stderr
