@@ -114,6 +114,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "score": scored.measure,
         "is_minimized": scored.is_minimized,
         "is_stand_in": scored.is_stand_in,
+        "is_cut": scored.is_cut,
         "seeds": len(values),
         "failed": sum(one.run.status == "FAILED" for one in unscored if one.run),
         "scores": values,

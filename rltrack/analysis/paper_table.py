@@ -72,11 +72,13 @@ def as_latex(comparison: Comparison) -> str:
 
 def as_csv(comparison: Comparison) -> str:
     """A row for each method on each env, with unrounded numbers."""
+    has_cut_scores = any(group["is_cut"] for group in comparison.data["groups"])
     rows = [
         {"method": method, "env": env, "source": group["name"]}
         | {key: group[key] for key in ("score", "seeds", "mean")}
         | dict(zip(("low", "high"), group["interval"] or (math.nan, math.nan), strict=True))
-        | {"iqm": group["iqm"], "is_cut": group.get("is_cut")}
+        | {"iqm": group["iqm"]}
+        | ({"is_cut": group["is_cut"]} if has_cut_scores else {})
         for method, groups in _grid(comparison).rows.items()
         for env, group in groups.items()
     ]

@@ -16,7 +16,7 @@ from rltrack.errors import InputError
 from rltrack.media.comparison_figures import draw_overall
 from rltrack.media.figures import draw_panels, png_of
 from rltrack.media.inline import Media
-from rltrack.media.text import cell, count, span
+from rltrack.media.text import cell, count, marked, span
 
 _MOST_VIDEO_BYTES = 30 * 2**20  # MLflow's UI shows 50 MiB, and base64 adds a third
 _VIDEOS = ("videos/{}.mp4", "videos/{}.gif", "videos/latest.mp4")
@@ -87,7 +87,7 @@ def _name_the_best(comparison: Comparison, env: str) -> str:
         return ""
     best, *tied = [group for group in groups if group["is_best"]]
     who = best["name"] if best["cell"] is None else f"cell {best['cell']} ({best['name']})"
-    score = cell(best["mean"])
+    score = marked(best["mean"], best["is_cut"])
     if tied:
         return f"On {env}, {len(tied) + 1} tie for the {name_best(groups)} mean, {score}."
     if best["interval"]:

@@ -28,7 +28,7 @@ from rltrack.errors import InputError
 from rltrack.media.figures import png_of
 from rltrack.media.inline import Media
 from rltrack.media.study_figures import draw_test
-from rltrack.media.text import cell, count, marked, param, span
+from rltrack.media.text import CUT_NOTE, cell, count, marked, param, span
 from rltrack.store.reader import RECORD, RunReader
 
 _PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
@@ -149,4 +149,5 @@ def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Tabl
         )
     objectives = [cell(name_score(study.summary)), *map(objective_heading, others)]
     headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys]
-    return Table("Trials", headers, rows, "On the seeds of the search alone.")
+    note = f" {CUT_NOTE}" if any(trial.get("is_cut") for trial in trials) else ""
+    return Table("Trials", headers, rows, f"On the seeds of the search alone.{note}")

@@ -74,7 +74,7 @@ def objective_table(summary: Mapping[str, Any]) -> Table:
 
 
 def finalists_table(finalists: Sequence[Mapping[str, Any]], score_name: str) -> Table:
-    rows = [[name_winner(one), str(len(one["seeds"])), cell(one["score"])] for one in finalists]
+    rows = [[name_winner(one), str(len(one["seeds"])), _marked(one, "score")] for one in finalists]
     caption = (
         f"A confirmation score is the objective ({score_name}) over seeds that the search had not "
         "used. These scores chose the winner."
@@ -87,7 +87,7 @@ def leaders_table(race: Mapping[str, Any]) -> Table:
         [
             name_winner(one),
             str(len(one["seeds"])),
-            cell(one["score"]),
+            _marked(one, "score"),
             f"failed on {one['failure_rate']:.0%} of its seeds" if one["failure_rate"] else "",
         ]
         for one in race["leaders"]
@@ -112,9 +112,9 @@ def envs_table(envs: Sequence[Mapping[str, Any]]) -> Table:
     rows = [
         [
             cell(one["env"]),
-            cell(one["test_value"]),
+            _marked(one, "test_value"),
             span(one["test_interval"]),
-            cell(one["preset_value"]),
+            marked(one["preset_value"], one.get("preset_is_cut")),
             span(one["scale"]),
         ]
         for one in envs
@@ -132,7 +132,7 @@ def ablation_table(ablation: Mapping[str, Any]) -> Table:
             cell(one["key"]),
             param(one["tuned"]),
             param(one["untuned"]),
-            cell(one["value"]),
+            _marked(one, "value"),
             cell(one["effect"]),
             cell(f"It failed. {one['failure']}")[:200] if one["failure"] else span(one["interval"]),
         ]
@@ -140,8 +140,11 @@ def ablation_table(ablation: Mapping[str, Any]) -> Table:
     ]
     caption = (
         f"On {count(len(ablation['seeds']), 'fresh seed')} the winner scores "
-        f"{cell(ablation['value'])}. An effect is that score minus the one with the value reverted."
+        f"{_marked(ablation, 'value')}. An effect is that score minus the one with the value "
+        "reverted."
     )
+    if any(one.get("is_cut") for one in [ablation, *ablation["effects"]]):
+        caption += f" {CUT_NOTE}"
     headers = ["key", "tuned", "untuned", "reverted score", "effect", "95% interval"]
     return Table("Each tuned value's effect", headers, rows, caption)
 
@@ -152,3 +155,7 @@ def edge_warnings(winner: Mapping[str, Any]) -> list[str]:
         "beyond. `rltrack resume --space` widens a range."
         for key, edge in winner.get("at_edge", {}).items()
     ]
+
+
+def _marked(facts: Mapping[str, Any], key: str) -> str:
+    return marked(facts[key], facts.get("is_cut"))

@@ -117,7 +117,7 @@ def _scores_table(
 
 
 def marks_of(group: dict[str, Any]) -> str:
-    return STAND_IN * group.get("is_stand_in", False) + CUT_MARK * group.get("is_cut", False)
+    return STAND_IN * group.get("is_stand_in", False) + CUT_MARK * group["is_cut"]
 
 
 def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
@@ -127,7 +127,7 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     text = f"A seed's score is {'; '.join(by_env if len(meanings) > 1 else meanings)}."
     if any(group["is_stand_in"] for group in groups):
         text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
-    return f"{text} {CUT_NOTE}" if any(group.get("is_cut") for group in groups) else text
+    return f"{text} {CUT_NOTE}" if any(group["is_cut"] for group in groups) else text
 
 
 def overall_tables(comparison: Comparison) -> list[Table]:

@@ -82,10 +82,13 @@ def current_ablation(summary: Mapping[str, Any]) -> dict[str, Any] | None:
 def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFrame":
     import pandas as pd
 
+    has_cut_scores = any(row.get("is_cut") for row in rows)
+
     def flatten(row: Row) -> dict[str, Any]:
         values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
         return {
             **{name: row[name] for name in ("number", "state", "value")},
+            **({"is_cut": row.get("is_cut", False)} if has_cut_scores else {}),
             **dict(values),
             **{f"value on env {n}": one for n, one in enumerate(row.get("env_values", ()), 1)},
             **{key: label(value) for key, value in row["params"].items()},

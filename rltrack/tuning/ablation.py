@@ -125,6 +125,7 @@ def _ablate(study: Study, winner: dict[str, Any], seeds: list[int]) -> dict[str,
         if reverted := scores.get(effect["key"]):
             effect |= {"value": fmean(reverted), "effect": fmean(kept) - fmean(reverted)}
             effect["interval"] = stats.difference_interval(kept, reverted)
+            effect |= study.cut_mark(parts[effect["key"]].folder)
         elif not effect["failure"]:
             effect["failure"] = _failure_in(study.folders(parts[effect["key"]].folder))
     effects.sort(key=lambda effect: -abs(effect["effect"] or 0))
@@ -132,6 +133,7 @@ def _ablate(study: Study, winner: dict[str, Any], seeds: list[int]) -> dict[str,
         "number": winner["number"],
         "seeds": seeds,
         "value": fmean(kept),
+        **study.cut_mark(stem),
         "effects": effects,
     }
     writer.summarize(ablation=ablation)

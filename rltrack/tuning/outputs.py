@@ -8,10 +8,11 @@ import optuna
 from rltrack.analysis.run_score import score_of
 from rltrack.analysis.study_markdown import study_markdown
 from rltrack.analysis.study_report import study_page
-from rltrack.analysis.trials import Row, trials_frame
+from rltrack.analysis.trials import Row, trial_folder, trials_frame
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.media.files import write_text
 from rltrack.media.text import csv_text
+from rltrack.plugin.episode import cut_tag
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
 from rltrack.store.mlflow_description import DESCRIPTION
@@ -22,7 +23,7 @@ from rltrack.tracking.videos import log_median_videos
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.confirmation import Verdict
 from rltrack.tuning.plots import log_search_plots
-from rltrack.tuning.study import Study
+from rltrack.tuning.study import Study, mark_of_cut
 from rltrack.tuning.trial_facts import log_ranks
 
 
@@ -30,6 +31,7 @@ def log_outputs(
     study: Study, backend: optuna.Study, rows: Sequence[dict[str, Any]], verdict: Verdict
 ) -> None:
     writer, objectives = study.writer, study.definition.tune.objective
+    _mark_cut_scores(study, verdict)
     summary: dict[str, Any] = {"winner": verdict.winner, "representative": verdict.folder}
     scaled = "scaled " if study.definition.n_envs > 1 else ""
     summary["score_name"] = f"{scaled}{study.objective.label}"
@@ -59,6 +61,25 @@ def log_outputs(
     with optional(writer, "the winner's MLflow model"):
         log_model(writer, choose_checkpoint(representative, "best"))
     writer.tags({DESCRIPTION: study_markdown(writer.reader())})
+
+
+def _mark_cut_scores(study: Study, verdict: Verdict) -> None:
+    winner, summary = verdict.winner, study.writer.reader().summary
+    winner |= study.cut_mark(verdict.folder)
+    if winner["preset_value"] is not None:
+        winner |= study.cut_mark("test-preset", "preset_is_cut")
+    folders = zip(study.folders(verdict.folder), study.folders("test-preset"), strict=True)
+    for env, (own, untuned) in zip(winner.get("envs", ()), folders, strict=False):
+        env |= mark_of_cut([own]) | mark_of_cut([untuned], "preset_is_cut")
+    leaders = (summary.get("race") or {}).get("leaders", ())
+    for stage, configs in (("", leaders), ("confirm-", summary.get("finalists") or ())):
+        for one in configs:
+            is_untuned = one["number"] is None
+            folder = "confirm-preset" if is_untuned else stage + trial_folder(one["number"])
+            one |= study.cut_mark(folder)
+    study.writer.summarize(**{key: summary[key] for key in ("race", "finalists") if key in summary})
+    if winner.get("is_cut") or (summary.get("winner") or {}).get("is_cut"):
+        study.writer.tags(cut_tag("is_cut" in winner))
 
 
 def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from rltrack.analysis.trials import folder_on_env, in_words
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
+from rltrack.plugin.episode import CUT
 from rltrack.plugin.objective import Objective
-from rltrack.store.reader import RunReader
+from rltrack.store.reader import RunReader, child_folders
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.definition import Definition
@@ -93,8 +94,19 @@ class Study:
         """The same, with one score for all envs."""
         return list(map(self.scale.combine, zip(*self.scores_by_env(folder), strict=True)))
 
+    def cut_mark(self, folder: str, key: str = "is_cut") -> dict[str, bool]:
+        """To store beside a part's score. It is empty unless a test episode was cut."""
+        return mark_of_cut(self.folders(folder), key)
+
     def aggregate(self, scores: Sequence[float]) -> float:
         return aggregate(scores, self.definition.tune.aggregate)
+
+
+def mark_of_cut(folders: Sequence[Path], key: str = "is_cut") -> dict[str, bool]:
+    """The objective may read either policy's test."""
+    seeds = (RunReader.read(seed) for folder in folders for seed in child_folders(folder))
+    counts = (seed.summary.get(name) for seed in seeds for name in (CUT, f"best_{CUT}"))
+    return {key: True} if any(counts) else {}
 
 
 def show_params(params: Mapping[str, Any]) -> str:

@@ -43,7 +43,7 @@ class InstantFilmer:
     def __init__(self, job, rests):
         self.seconds = []
 
-    def order(self, snapshot, seed):
+    def order(self, snapshot, seed, longest):
         self.seconds.append(8)
         video, path = Future(), Path(f"{seed}-{snapshot['step']}.mp4")
         path.write_text(path.stem)
