@@ -164,9 +164,11 @@ class SharedState:
 
     def __init__(self, config: EnvConfig, seed: int) -> None:
         self._history, self._seed = _history_of(config), seed
-        self._search = partial(_Search, self._history.code, config.kwargs.values())
+        code = self._history.code
+        self._search = partial(_Search, code, config.kwargs.values() if code else ())
         search = self._search()
-        self.generators = [*global_generators(), *search.generators]
+        # A generator's place decides its seed, and a process that films may lack torch's.
+        self.generators = [*search.generators, *global_generators()]
         self._values, self._has_iterators = search.values, search.has_iterators
 
     @property

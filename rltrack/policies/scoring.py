@@ -250,7 +250,7 @@ def _longest_episode(found: Checkpoint) -> int:
 
 def _check_spaces(policy: Policy, config: RunConfig) -> None:
     task = policy.agent.task
-    with isolated_world(config.eval_env, seed=0) as world:
+    with watched(config.env, _warn), isolated_world(config.eval_env, seed=0) as world:
         actions = world.actions
         size = actions.mask_size if task.action_branches else actions.size
         now = (world.observations.shape, actions.kind, size)
