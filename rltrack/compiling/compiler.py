@@ -12,12 +12,14 @@ from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import torch
 import xxhash
+from platformdirs import user_cache_path
 
-from rltrack.compiling.cache import compiling
+from rltrack.compiling.cache import compiling, writable
 
 ADVICE = "Install gcc or clang, or pip install 'rltrack[compiler]'."
 
@@ -54,11 +56,11 @@ def find_target() -> Target:
 
 
 def find_compiler() -> list[str] | None:
-    """The command in CXX if that is set, or else the first of gcc, clang and zig that is here."""
+    """The command in CXX if that is set, or else the first of gcc, clang and zig that works."""
     named = os.environ.get("CXX")
     for name in [named] if named else ["gcc", "clang"]:
         command = [name] if shutil.which(name) else shlex.split(name)
-        if command and shutil.which(command[0]):
+        if command and (path := shutil.which(command[0])) and (named or _works(path)):
             return command
     return [sys.executable, "-m", "ziglang", "cc"] if not named and find_spec("ziglang") else None
 
@@ -84,7 +86,13 @@ def build(
             code, unfinished = path.with_suffix(".c"), path.with_suffix(".unfinished.so")
             code.write_text(source, "utf-8")
             arguments = [*command, "-x", "c", str(code), "-o", str(unfinished), "-lm"]
-            done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
+            done = subprocess.run(
+                arguments,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env=_variables(compiler),
+            )
             if done.returncode:
                 errors = [line for line in done.stderr.splitlines() if "error" in line]
                 raise CompilerError(f"{shlex.join(compiler)}: {(errors or [done.stderr])[0]}")
@@ -107,6 +115,26 @@ def _build_file(package: str, name: str, command: tuple[str, ...]) -> ctypes.PyD
         return build(source, list(command), _PLAIN, announce=lambda: None)
     except (CompilerError, OSError):
         return None
+
+
+@cache
+def _works(program: str) -> bool:
+    """macOS has a stub in place of gcc, and a slim image may have gcc without its headers."""
+    with TemporaryDirectory() as folder:
+        arguments = [program, *_FLAGS, "-x", "c", "-", "-o", str(Path(folder, "probe.so")), "-lm"]
+        try:
+            done = subprocess.run(arguments, input=b"#include <math.h>\n", capture_output=True)
+        except OSError:
+            return False
+    return not done.returncode
+
+
+def _variables(command: list[str]) -> dict[str, str] | None:
+    """zig has a cache of its own, and fails if it cannot write that."""
+    if _name(command) != "zig":
+        return None
+    folder = writable(user_cache_path("zig", appauthor=False))
+    return {"ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder), **os.environ}
 
 
 def _name(command: list[str]) -> str:
