@@ -61,14 +61,18 @@ class _Captured:
         with torch.cuda.stream(stream):
             for _ in range(_WARM_UP_CALLS):
                 run()
-            with _no_garbage_collection(), torch.cuda.graph(self._graph, stream=stream):
+            with (
+                _no_garbage_collection(),
+                _own_workspace(),
+                torch.cuda.graph(self._graph, stream=stream),
+            ):
                 run()
 
     def __call__(self) -> None:
         self._graph.replay()
 
 
-@cache  # cuBLAS keeps a workspace for every stream that it has seen
+@cache  # torch keeps freed memory apart for every stream
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
@@ -82,6 +86,20 @@ def _restoring(tensors: list[Tensor]) -> Iterator[None]:
         torch.cuda.synchronize()
         for tensor, value in zip(tensors, saved, strict=True):
             tensor.copy_(value)
+
+
+@contextmanager
+def _own_workspace() -> Iterator[None]:
+    """torch frees a stream's cuBLAS workspace when any graph that was captured on it is destroyed.
+
+    With none at hand, cuBLAS takes one during the capture, from the graph's private pool. That
+    lasts as long as the graph, and once it is forgotten again no other graph can come to use it.
+    """
+    torch_internals.forget_cublas_workspaces()
+    try:
+        yield
+    finally:
+        torch_internals.forget_cublas_workspaces()
 
 
 @contextmanager

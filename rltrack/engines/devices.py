@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -113,13 +113,34 @@ def process_set_up(device: torch.device, threads: int = 1) -> Iterator[None]:
         if device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.enter_context(torch.cuda.device(device))
-            # With TF32, two forms of one convolution differ by more than the start-up check allows.
-            _set(torch.backends.cudnn, "allow_tf32", False, undo)
+            _turn_tf32_off(undo)
             _set(torch.utils.deterministic, "fill_uninitialized_memory", False, undo)
             if not torch.are_deterministic_algorithms_enabled():
                 undo.callback(torch.use_deterministic_algorithms, False)
                 torch.use_deterministic_algorithms(True, warn_only=True)
         yield
+
+
+def _turn_tf32_off(undo: ExitStack) -> None:
+    """With it, two forms of one product differ by more than the start-up check allows.
+
+    torch has an older and a newer set of switches, and reading an older one raises if they differ.
+    """
+    backends: Any = torch.backends
+    newer = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
+    for switch in newer:
+        undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+    for_products, for_cudnn = "highest", True  # as they are if the caller has used only the newer
+    with suppress(RuntimeError):
+        for_products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        for_cudnn = backends.cudnn.allow_tf32
+    undo.callback(torch.set_float32_matmul_precision, for_products)
+    undo.callback(setattr, backends.cudnn, "allow_tf32", for_cudnn)
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    for switch in newer:
+        switch.fp32_precision = "ieee"
 
 
 def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:

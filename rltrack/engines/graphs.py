@@ -43,7 +43,7 @@ class Graph:
                 torch.where(active.view(-1, *[1] * (old.dim() - 1)), new, old)
                 for old, new in zip(written, pure(*rest[: len(self._example)]), strict=True)
             ]
-            return _write(written, masked)
+            return _write(written, masked, active.device)
 
         return torch_internals.record(batched, [tensor.clone() for tensor in arguments])
 
@@ -51,7 +51,8 @@ class Graph:
         pure = self._without_effects()
 
         def single(*given: Tensor) -> Tensor:
-            return _write(self._written(given), pure(*given[: len(self._example)]))
+            values = pure(*given[: len(self._example)])
+            return _write(self._written(given), values, given[0].device)
 
         return torch_internals.record(single, [tensor.clone() for tensor in arguments])
 
@@ -69,8 +70,9 @@ class Graph:
         return [*(arguments[index] for index in self._changed), *arguments[len(self._example) :]]
 
 
-def _write(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
+def _write(tensors: Sequence[Tensor], values: Sequence[Tensor], device: torch.device) -> Tensor:
     # A value may be a view of a tensor that is written before it.
     for tensor, value in zip(tensors, [value.clone() for value in values], strict=True):
         tensor.copy_(value)
-    return torch.zeros(())  # a graph must return something
+    # A graph must return something. For a tensor on the CPU, Inductor would need g++.
+    return torch.zeros((), device=device)

@@ -77,6 +77,10 @@ def hooks_getter(tensor: Tensor) -> Callable[[], object]:
     return partial(getattr, tensor, "_backward_hooks")
 
 
+def forget_cublas_workspaces() -> None:
+    torch._C._cuda_clearCublasWorkspaces()
+
+
 def has_triton() -> bool:
     """Whether Triton is installed, and supports this GPU."""
     from torch.utils._triton import has_triton

@@ -179,3 +179,20 @@ def test_a_study_that_fills_the_gpu_goes_on_with_fewer_together(no_triton, worke
     study = rltrack.tune("dqn", "CartPole-v1", steps=30, seeds=0, tune=search, **config)
     assert study.trials.state.tolist() == ["COMPLETE"] * 4
     assert "ran out of memory" in (study.folder / "run.log").read_text()
+
+
+def test_a_graph_replays_after_another_is_destroyed(set_up):
+    def capture():
+        rows, product = torch.randn(64, 2**16, device="cuda"), torch.zeros(64, 64, device="cuda")
+        stream = cuda._side_stream(rows.device)  # cuBLAS splits so long a sum, in its workspace
+        return cuda._Captured(lambda: torch.mm(rows, rows.T, out=product), stream), rows, product
+
+    before, (kept, rows, product), after = capture(), capture(), capture()
+    del before, after
+    gc.collect()
+    torch.cuda.empty_cache()
+    others = [torch.full((2**23,), 7.0, device="cuda") for _ in range(8)]  # in the freed memory
+    product.zero_()
+    kept()
+    torch.testing.assert_close(product, rows @ rows.T, rtol=1e-3, atol=0.1)
+    assert all((other == 7).all() for other in others)

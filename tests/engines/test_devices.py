@@ -1,13 +1,16 @@
 """The choice of a device, with cards that are only pretended."""
 
 import re
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 
 from rltrack import InputError
 from rltrack.config.settings import from_values
+from rltrack.engines import cuda, devices
 from rltrack.engines.devices import choose_device, device_for_resuming, usable_gpus
 from rltrack.store.home import Home
 from rltrack.tuning.checks import define_study
@@ -101,3 +104,42 @@ def test_a_device_that_is_named_is_used_without_a_word(install, cli, caplog):
     install(H100)
     result = cli("train", "dqn", "CartPole-v1", "--device", "cuda", "--dry-run", "--json")
     assert (result.data["device"], caplog.messages) == ("cuda", [])
+
+
+@pytest.mark.parametrize("way", ["older", "newer"])
+def test_a_callers_tf32_is_off_during_a_run_and_back_after_it(way):
+    backends = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    with ExitStack() as after_the_test:
+        devices._turn_tf32_off(after_the_test)
+        if way == "older":
+            torch.set_float32_matmul_precision("high")
+            backends.cudnn.allow_tf32 = True
+        else:
+            for switch in switches:
+                switch.fp32_precision = "tf32"
+        with ExitStack() as after_the_run:
+            devices._turn_tf32_off(after_the_run)
+            assert [switch.fp32_precision for switch in switches] == ["ieee"] * 3
+            assert not backends.cuda.matmul.allow_tf32
+            assert not backends.cudnn.allow_tf32
+        assert [switch.fp32_precision for switch in switches] == ["tf32"] * 3
+        assert way == "newer" or torch.get_float32_matmul_precision() == "high"
+
+
+def test_cublas_has_no_workspace_when_a_capture_begins_and_keeps_none_from_it(monkeypatch):
+    events = []
+
+    @contextmanager
+    def capturing(*_, **__):
+        events.append("begin")
+        yield
+        events.append("end")
+
+    for name in ("CUDAGraph", "current_stream", "stream"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    monkeypatch.setattr(torch.cuda, "graph", capturing)
+    forget = "rltrack.engines.torch_internals.forget_cublas_workspaces"
+    monkeypatch.setattr(forget, lambda: events.append("forget"))
+    cuda._Captured(lambda: events.append("run"), MagicMock())
+    assert events == ["run", "run", "forget", "begin", "run", "end", "forget"]

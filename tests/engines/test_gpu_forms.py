@@ -6,6 +6,7 @@ import torch
 from rltrack.engines import cuda
 from rltrack.engines.batched import BatchedKernel
 from rltrack.engines.eager import to_tensors
+from rltrack.engines.graphs import Graph
 from rltrack.engines.tracing import trace
 from rltrack.testing.devices import _on_meta
 from support.engines import CASES, advance, assert_engines_agree, start
@@ -45,6 +46,15 @@ def test_members_change_seats_on_a_device_that_is_not_the_cpu():
             own = learner.tensors()[name]
             assert own.untyped_storage() is stack.untyped_storage(), name
             assert (own.device.type, own.storage_offset()) == ("meta", seat * own.numel())
+
+
+def test_no_form_returns_a_tensor_on_the_cpu():
+    [run], _ = start("dqn", False, [0])
+    traced = trace(run.learner, "explore", to_tensors(run.observe(), torch.device("cpu")))
+    alone = [one.to("meta") for one in (*traced.arguments, *traced.outputs.values())]
+    batched = [torch.stack([one] * 2) for one in (torch.tensor(True, device="meta"), *alone)]
+    assert Graph(traced).for_one_seed(alone)(*alone).is_meta
+    assert Graph(traced).batch_over_seeds(batched)(*batched).is_meta
 
 
 def test_the_fused_form_agrees_with_eager(monkeypatch):
