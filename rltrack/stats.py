@@ -50,6 +50,28 @@ def mean_interval(values: ArrayLike) -> Interval | None:
     return _interval_of(lambda: stats.ttest_1samp(sample, 0), sample.mean())
 
 
+def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Interval | None:
+    """For the mean of a config that was chosen on `earlier` seeds, and tested on `values`.
+
+    Student's t falls short where a few seeds fail, since a sample that lacks them looks both
+    better and tighter. So this spans it and Hall's correction for skew, each from the spread and
+    skew of the test's seeds and from those of all seeds. Only the test's say where it lies.
+    """
+    sample = _sample(values)
+    if len(sample) < 2:
+        return None
+    n, margins = len(sample), [0.0]
+    t = np.array(stats.t.interval(_CONFIDENCE, n - 1))
+    for seeds in (sample, _sample([*sample, *earlier])):
+        if np.ptp(seeds):
+            shifted = seeds - seeds[0]  # or scores that barely differ would lose their precision
+            skew = stats.skew(shifted, bias=False) / (6 * np.sqrt(n))
+            root = np.cbrt(1 + 6 * skew * (t - skew))
+            hall = 3 * (t - skew) / (root**2 + root + 1)  # his (root - 1) / (2 skew), also at 0
+            margins += [*np.concatenate([t, hall]) * shifted.std(ddof=1) / np.sqrt(n)]
+    return float(sample.mean() - max(margins)), float(sample.mean() - min(margins))
+
+
 def iqm_interval(values: ArrayLike) -> Interval | None:
     """The span of two intervals: Yuen's fails on two peaks, and a bootstrap on three seeds."""
     yuen, bootstrap = yuen_interval(values), stratified_bootstrap([values]).interval

@@ -165,10 +165,16 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
     if winner["test_value"] is not None:
         score = _with_interval(winner["test_value"], winner["test_interval"], is_cut)
         lines.append(f"  On {count(len(winner['test_seeds']), 'fresh seed')}: {score}")
+        lines += _each_seed(winner.get("test_scores"))
     else:
         lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
     if winner["difference"] is not None:
         gap = _with_interval(winner["difference"], winner["difference_interval"])
         untuned = marked(winner["preset_value"], winner.get("preset_is_cut"))
         lines.append(f"  The untuned config: {untuned}; difference {gap}")
+        lines += _each_seed(winner.get("preset_scores"))
     return lines
+
+
+def _each_seed(scores: list[float] | None) -> list[str]:
+    return [f"    Each seed: {', '.join(map(cell, scores))}"] if scores else []

@@ -35,7 +35,7 @@ class ConfirmConfig(Options):
     n_seeds: int = option(
         5, "Fresh seeds on which the winner is chosen; in a race, up to 7", gt=0, le=MAX_SEEDS
     )
-    n_test_seeds: int = option(5, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
+    n_test_seeds: int = option(10, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
 
 
 class TuneConfig(Storable):

@@ -20,6 +20,7 @@ from rltrack.tuning.checks import with_totals
 from rltrack.tuning.definition import Amendment, Definition
 from rltrack.tuning.footprint import check_footprint
 from rltrack.tuning.proposals import Proposals
+from rltrack.tuning.racing import has_raced_preset
 from rltrack.tuning.range_checks import check_range
 from rltrack.tuning.request import with_ranges
 from rltrack.tuning.study import show_params
@@ -49,9 +50,12 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
     new = _with_space(definition, _settings_of(changes.space))
     new = with_tries(new, _listed(changes.tries))
     added = new.tune.tries[len(definition.tune.tries) :]
-    for row in rows:
-        if any(new.tuned(row["params"]) == new.tuned(one) for one in added):
+    tried = {new.identity(row["params"]): row for row in rows if row["params"]}
+    for one in added:
+        if row := tried.get(new.identity(one)):
             raise InputError(f"Trial {row['number']} has tried that: {show_params(row['params'])}.")
+        if study and new.tune.race and has_raced_preset(study.folder) and new.is_untuned(one):
+            raise InputError("That is the untuned config, which is in the race already.")
 
     if changes.has_total:
         new = _with_new_totals(new, changes, name, study)
@@ -64,8 +68,7 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
                 "you raise --budget or --trials.",
                 name,
             )
-    tried = [row["params"] for row in rows]
-    n_trials = len(rows) + sum(one not in tried for one in new.tune.tries)
+    n_trials = len(rows) + sum(new.identity(one) not in tried for one in new.tune.tries)
     if new.tune.trials and n_trials > new.tune.trials:
         if changes.has_total:
             raise InputError(f"That total leaves no room to --try: it takes {n_trials} trials.")

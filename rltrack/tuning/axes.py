@@ -1,5 +1,6 @@
 """A search range as Optuna's distributions: the one a sampler draws from, and the one on record."""
 
+import math
 from typing import Any
 
 from optuna.distributions import (
@@ -10,6 +11,8 @@ from optuna.distributions import (
 )
 
 from rltrack.config.ranges import Choice, Interval, Range, label
+
+_DIGITS = 6
 
 
 def sampled_distribution(values: Range) -> BaseDistribution:
@@ -31,7 +34,8 @@ def to_sampled(values: Range, value: Any) -> Any:
 def from_sampled(values: Range, drawn: Any) -> Any:
     if isinstance(values, Choice):
         return values.by_label()[drawn]
-    return _clip(values, 1 - drawn if values.is_near_one else drawn)
+    value = _clip(values, 1 - drawn if values.is_near_one else drawn)
+    return value if values.is_whole else _rounded(values, value)
 
 
 def recorded_distribution(values: Range | None, value: Any) -> BaseDistribution:
@@ -51,6 +55,16 @@ def _distribution(values: Range) -> BaseDistribution:
     if values.is_whole:
         return IntDistribution(int(values.low), int(values.high), log=values.is_log)
     return FloatDistribution(values.low, values.high, log=values.is_log)
+
+
+def _rounded(values: Interval, value: float) -> float:
+    """To about a millionth of the range, so that a sampler's rounding errors make no new config."""
+    width = values.high - values.low
+    if values.is_log or values.is_near_one:
+        width = min(width, 1 - value if values.is_near_one else value)
+    digits = _DIGITS - math.floor(math.log10(width))
+    ends = {round(end, digits): float(end) for end in (values.low, values.high)}
+    return ends.get(rounded := round(value, digits), rounded)
 
 
 def _clip(values: Interval, value: float) -> float:

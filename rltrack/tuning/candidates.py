@@ -33,7 +33,7 @@ class Candidate:
     @classmethod
     def untuned(cls, ranking: Sequence[Row], definition: Definition) -> Self:
         params = definition.base_params()
-        searched = (row["value"] for row in ranking if not definition.tuned(row["params"]))
+        searched = (row["value"] for row in ranking if definition.is_untuned(row["params"]))
         return cls(None, params, next(searched, None), definition.base)
 
     def folder(self, stage: str) -> str:
@@ -49,6 +49,15 @@ class Choice(NamedTuple):
     winner: Candidate
     value: float | None
     """On the seeds that chose it, if they were more than the search's."""
+    folders: Sequence[str] = ()
+    """Of the jobs that have trained it so far."""
+
+
+def copies_among(rows: Sequence[Row], definition: Definition) -> set[int]:
+    """The complete trials that repeat an earlier one, as those of a study from 0.2.0 may."""
+    complete = {row["number"]: row["params"] for row in rows if row["state"] == "COMPLETE"}
+    firsts = {definition.identity(complete[n]): n for n in sorted(complete, reverse=True)}
+    return complete.keys() - firsts.values()
 
 
 def train_parts(study: Study, parts: Mapping[Key, Part]) -> dict[Key, list[float]]:

@@ -15,7 +15,7 @@ from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.store.reader import RECORD, RunReader
-from rltrack.tuning.candidates import Candidate, Choice, train_parts
+from rltrack.tuning.candidates import Candidate, Choice, copies_among, train_parts
 from rltrack.tuning.dispatch import MOST_ATTEMPTS
 from rltrack.tuning.edges import edges_of
 from rltrack.tuning.racing import Racing
@@ -33,20 +33,24 @@ class Verdict:
 
 def choose_winner(study: Study, rows: Sequence[Row], *, is_out_of_time: bool = False) -> Verdict:
     definition, n_top = study.definition, study.definition.tune.confirm.top
-    ranking = rank(rows, minimize=study.objective.minimize)
+    copies = copies_among(rows, definition)
+    distinct = [row for row in rows if row["number"] not in copies]
+    ranking = rank(distinct, minimize=study.objective.minimize)
     preset = Candidate.untuned(ranking, definition)
     if definition.tune.race:
         candidates = [Candidate.of_trial(row, definition) for row in ranking]
         racing = Racing(study, rows)
-        judged = [row for row in rows if row["state"] != "FAIL"]  # an error may have been passing
-        if racing.has_preset or all(definition.tuned(row["params"]) for row in judged):
+        judged = [row["params"] for row in rows if _is_judged(row)]
+        if racing.has_preset or not any(map(definition.is_untuned, judged)):
             candidates.append(preset)
-        winner, value = racing.choose(candidates, is_brief=is_out_of_time)
+        choice = racing.choose(candidates, is_brief=is_out_of_time)
     else:
         top = [Candidate.of_trial(row, definition) for row in ranking[: max(n_top, 1)]]
-        winner, value = _confirm(study, top, preset) if n_top else (top[0], None)
+        choice = _confirm(study, top, preset) if n_top else Choice(top[0], None)
+    winner = choice.winner
     if n_top:
-        return _test(study, preset if winner.config == preset.config else winner, value, preset)
+        is_untuned = definition.is_untuned(winner.params)
+        return _test(study, choice._replace(winner=preset) if is_untuned else choice, preset)
     assert winner.number is not None
     return Verdict(_describe(study, winner), winner.config, trial_folder(winner.number))
 
@@ -58,9 +62,14 @@ def lacks_its_score(study: RunReader) -> bool:
     return is_unscored and not _ran_its_course(study.folder / study.summary["representative"])
 
 
+def _is_judged(row: Row) -> bool:
+    """An error may have been passing, but a trial that has diverged would do so again."""
+    return row["state"] != "FAIL" or "Diverged" in (row["failure"] or "")
+
+
 def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choice:
     """Without a race, each candidate is trained on the same fresh seeds."""
-    candidates = [*(one for one in top if one.config != preset.config), preset]
+    candidates = [*(one for one in top if not study.definition.is_untuned(one.params)), preset]
     if len(candidates) == 1:
         return Choice(preset, None)
     seeds = study.definition.confirm_seeds
@@ -72,10 +81,12 @@ def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choic
     winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
     finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
     study.writer.summarize(finalists=finalists)
-    return Choice(winner, values[winner])
+    searched = [] if winner.number is None else [trial_folder(winner.number)]
+    return Choice(winner, values[winner], [*searched, winner.folder("confirm")])
 
 
-def _test(study: Study, winner: Candidate, value: float | None, preset: Candidate) -> Verdict:
+def _test(study: Study, choice: Choice, preset: Candidate) -> Verdict:
+    winner, value, folders = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
     tested = train_parts(study, {one: one.part("test", seeds) for one in (winner, preset)})
@@ -87,28 +98,34 @@ def _test(study: Study, winner: Candidate, value: float | None, preset: Candidat
             )
     facts = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
     if scores := tested.get(winner):
-        facts |= {"test_value": fmean(scores), "test_interval": stats.mean_interval(scores)}
+        earlier = [score for folder in folders for score in study.scores(folder)]
+        interval = stats.held_out_interval(scores, earlier)
+        facts |= {"test_value": fmean(scores), "test_interval": interval, "test_scores": scores}
         if baseline := tested.get(preset):
-            facts["preset_value"] = fmean(baseline)
-            study.writer.summarize(preset_interval=stats.mean_interval(baseline))
+            facts |= {"preset_value": fmean(baseline), "preset_scores": baseline}
+            own = interval if winner is preset else stats.held_out_interval(baseline)
+            study.writer.summarize(preset_interval=own)
         if baseline and winner is not preset:
             facts["difference"] = fmean(scores) - fmean(baseline)
             facts["difference_interval"] = stats.difference_interval(scores, baseline)
         if len(envs) > 1:
-            facts["envs"] = _on_each_env(study, winner, preset if baseline else None)
+            facts["envs"] = _on_each_env(study, choice, preset if baseline else None)
     config = winner.config.model_copy(update={"seeds": seeds})
     return Verdict(facts, config, winner.folder("test"))
 
 
-def _on_each_env(study: Study, winner: Candidate, preset: Candidate | None) -> list[dict[str, Any]]:
+def _on_each_env(study: Study, choice: Choice, preset: Candidate | None) -> list[dict[str, Any]]:
     """The test's scores in each env's own units."""
-    own = study.scores_by_env(winner.folder("test"))
+    own = study.scores_by_env(choice.winner.folder("test"))
+    earlier = [study.scores_by_env(folder) for folder in choice.folders]
     untuned = study.scores_by_env(preset.folder("test")) if preset else None
     return [
         {
             "env": env,
             "test_value": fmean(own[index]),
-            "test_interval": stats.mean_interval(own[index]),
+            "test_interval": stats.held_out_interval(
+                own[index], [score for job in earlier for score in job[index]]
+            ),
             "preset_value": fmean(untuned[index]) if untuned else None,
             "scale": study.scale.ranges[index],
         }
@@ -129,5 +146,7 @@ def _describe(study: Study, candidate: Candidate) -> dict[str, Any]:
         "search_value": candidate.search_value,
         **dict.fromkeys([*unmeasured, "difference_interval"]),
         "test_seeds": [],
+        "test_scores": [],
+        "preset_scores": [],
         "at_edge": edges_of(candidate.params, study.definition),
     }

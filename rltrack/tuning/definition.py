@@ -1,6 +1,6 @@
 """What a study is: its base config, its search space and how it is searched."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -124,8 +124,20 @@ class Definition(BaseModel, frozen=True):
         """Those that differ from the untuned config."""
         base = self.params_in(self.base, params)
         return {
-            key: value for key, value in params.items() if key not in base or base[key] != value
+            key: value
+            for key, value in params.items()
+            if key not in base or _rounded(base[key]) != _rounded(value)
         }
+
+    def identity(self, params: Mapping[str, Any]) -> Hashable:
+        """Equal for params that give one config, however they are spelled or rounded."""
+        try:
+            return _rounded(self.config_for(params).as_params())
+        except InputError:  # values that clash
+            return _rounded(self.base_params() | dict(params))
+
+    def is_untuned(self, params: Mapping[str, Any]) -> bool:
+        return self.identity(params) == self.identity({})
 
     @staticmethod
     def params_in(config: RunConfig, keys: Iterable[str]) -> dict[str, Any]:
@@ -189,6 +201,14 @@ def choosers_of(key: str) -> tuple[str, ...]:
     if key.startswith("agent.encoder."):
         return ENCODER_CHOOSERS
     return (f"{kind}.name",) if kind in SWAPPABLE else ()
+
+
+def _rounded(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _rounded(one)) for key, one in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_rounded, value))
+    return float(f"{value:.12g}") if isinstance(value, float) else value
 
 
 def _is_chooser(key: str) -> bool:

@@ -19,18 +19,22 @@ from rltrack.tuning.definition import Definition
 from rltrack.tuning.lessons import AMENDMENTS, Lessons
 
 
-def draw_params(trial: Trial, definition: Definition, sampler: BaseSampler) -> dict[str, Any]:
-    """Nothing is recorded yet. What was queued in Optuna itself, as from its dashboard, is kept."""
+def draw_params(
+    trial: Trial,
+    definition: Definition,
+    sampler: BaseSampler,
+    queued: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Nothing is recorded yet. Values that are `queued` are kept."""
     lessons = Lessons(trial.study, definition)
     own = lessons.get_trials(deepcopy=False)[trial.number]
-    queued = trial.study.get_trials(False)[trial.number].system_attrs.get("fixed_params", {})
     joint = sampler.sample_relative(lessons, own, sampler.infer_relative_search_space(lessons, own))
     params: dict[str, Any] = {}
     for key, values in definition.space.items():
         if not definition.applies(key, params):
             continue
         distribution = sampled_distribution(values)
-        if key in queued:
+        if queued and key in queued:
             with suppress(LookupError):
                 joint[key] = to_sampled(values, queued[key])
         if key not in joint and distribution.single():

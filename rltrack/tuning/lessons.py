@@ -5,7 +5,7 @@ pruned ones, or take their last report for a result. And none can follow a range
 """
 
 import copy
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ import optuna
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from rltrack.config.ranges import Choice
 from rltrack.tuning.axes import sampled_distribution, to_sampled
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.scale import Scale
@@ -21,6 +22,9 @@ OUTCOME = "outcome"
 """The attribute of a failed trial that says how its job ended."""
 AMENDMENTS = "amendments"
 """The attribute that says after how many changes of the ranges a trial was drawn."""
+
+_FEWEST_TRIALS, _FEWEST_FAILURES = 10, 2
+_N_TREES = 25
 
 
 class Lessons(optuna.Study):
@@ -85,6 +89,43 @@ class Lessons(optuna.Study):
         for trial, shortfall in [*shortfalls, *((trial, 0.5) for trial in failed)]:
             trial.state = TrialState.COMPLETE
             trial.values = [_worse(*pair, shortfall) for pair in zip(columns, signs, strict=True)]
+
+
+class FailingRegion:
+    """The configs that are likelier to fail than not, by a random forest of the trials so far.
+
+    A low value is not enough to keep a sampler out: beside the best trials it goes on drawing on
+    both sides. Trees find the few keys that failures depend on, and take no single one for a rule.
+    """
+
+    def __init__(self, backend: optuna.Study, definition: Definition) -> None:
+        self._space, self._untuned = definition.space, definition.base_params()
+        states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
+        ended = [one for one in backend.get_trials(False, states) if not was_lost(one)]
+        has_failed = [trial.state == TrialState.FAIL for trial in ended]
+        self._forest = None
+        if len(ended) >= _FEWEST_TRIALS and _FEWEST_FAILURES <= sum(has_failed) < len(ended):
+            from sklearn.ensemble import RandomForestClassifier  # a second, which most can spare
+
+            self._forest = RandomForestClassifier(
+                _N_TREES, max_features=None, min_samples_leaf=_FEWEST_FAILURES, random_state=0
+            ).fit([self._features(params_of(trial)) for trial in ended], has_failed)
+
+    def __contains__(self, params: Mapping[str, Any]) -> bool:
+        return self._forest is not None and self._forest.predict([self._features(params)])[0]
+
+    def _features(self, params: Mapping[str, Any]) -> list[float]:
+        """A number's place in its range, or else -1; and for each choice, whether it was made."""
+        values, features = self._untuned | dict(params), list[float]()
+        for key, along in self._space.items():
+            value = values.get(key)
+            if isinstance(along, Choice):
+                features += [value == one for one in along.values]
+            elif isinstance(value, int | float):
+                features.append(along.place(min(max(value, along.low), along.high)))
+            else:
+                features.append(-1)
+        return features
 
 
 def params_of(trial: FrozenTrial) -> dict[str, Any]:

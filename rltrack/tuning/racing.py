@@ -15,7 +15,7 @@ from rltrack.plugin.objective import Evaluations
 from rltrack.store.reader import RECORD, RunReader, child_folders
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import JobResult
-from rltrack.tuning.candidates import Candidate, Choice
+from rltrack.tuning.candidates import Candidate, Choice, copies_among
 from rltrack.tuning.dispatch import Assignment, dispatch
 from rltrack.tuning.objectives import score, score_so_far
 from rltrack.tuning.race import Curve, Race, Result, Rules, Standing, smoothed
@@ -25,6 +25,11 @@ from rltrack.tuning.study import Part, Study, show_params
 _STAGE = {"rltrack.stage": "confirm"}
 _PRESET = "confirm-preset"
 _MOST_STANDINGS = 10
+
+
+def has_raced_preset(study: Path) -> bool:
+    """Whether the untuned config has entered the race without being a trial."""
+    return (study / _PRESET / RECORD).exists()
 
 
 class Racing:
@@ -43,13 +48,13 @@ class Racing:
             incumbent=_PRESET,
         )
         self._reopened: dict[Path, RunWriter] = {}
+        copies = copies_among(rows, definition)
         for row in rows:
             self.race.start(name := trial_folder(row["number"]), 0)
             if row["state"] != "RUNNING":
-                self.end_trial(row)
+                self.end_trial(row, is_copy=row["number"] in copies)
                 self._read_more_seeds(name)
-        self.has_preset = (study.writer.folder / _PRESET / RECORD).exists()
-        """Whether the untuned config has entered without being a trial."""
+        self.has_preset = has_raced_preset(study.writer.folder)
         if self.has_preset:
             self.race.start(_PRESET, 0)
             self._read_end(_PRESET, 0)
@@ -59,7 +64,7 @@ class Racing:
         curve = self._curve(evaluations)
         return not curve or self.race.goes_on(name, curve)
 
-    def end_trial(self, row: Row) -> None:
+    def end_trial(self, row: Row, *, is_copy: bool = False) -> None:
         name = trial_folder(row["number"])
         runs = self._runs(name, 0)
         if self._study.definition.tune.pruner == RACE:
@@ -69,8 +74,8 @@ class Racing:
             self.race.note(name, curve)
         steps = sum(run.summary.get("steps", 0) for run in runs)
         cost = steps / self._base.steps / self._study.definition.n_envs
-        is_complete = row["state"] == "COMPLETE"
-        self.race.end(name, 0, self._score(name, 0) if is_complete else Result(min(cost, 1)))
+        is_rival = row["state"] == "COMPLETE" and not is_copy
+        self.race.end(name, 0, self._score(name, 0) if is_rival else Result(min(cost, 1)))
 
     def choose(self, candidates: Sequence[Candidate], *, is_brief: bool) -> Choice:
         """Give the leaders more seeds, and name the winner."""
@@ -88,9 +93,10 @@ class Racing:
         winner = self.race.winner()
         if not winner:
             raise RunFailedError("The objective no longer gives a score to any trial.")
-        scores = [study.scores(self._folder(winner.name, seed))[0] for seed in winner.seeds]
+        folders = [self._folder(winner.name, seed) for seed in winner.seeds]
+        scores = [study.scores(folder)[0] for folder in folders]
         value = study.aggregate(scores) if len(scores) > 1 else None
-        return Choice(by_name[winner.name], value)
+        return Choice(by_name[winner.name], value, folders)
 
     def _assignments(
         self, candidates: Mapping[str, Candidate], is_brief: bool

@@ -22,7 +22,7 @@ from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.pool import Report
 from rltrack.tuning.proposals import Proposals
 from rltrack.tuning.racing import Racing
-from rltrack.tuning.samplers import RACE, sampler_for, walks_grid
+from rltrack.tuning.samplers import RACE, sampler_for
 from rltrack.tuning.scale import Scale
 from rltrack.tuning.study import Part, Study, show_params
 from rltrack.tuning.trial_facts import log_trial_facts
@@ -55,9 +55,9 @@ class Search:
         self._write_mirror()
         rows = list(self.rows.values())
         self._racing = Racing(study, rows) if self._tune.race else None
-        tried, untuned = [row["params"] for row in rows], study.definition.base_params()
-        if self._racing and self._racing.has_preset and untuned not in self._tune.tries:
-            tried.append(untuned)  # a range that is widened to hold it must not train it again
+        tried = [row["params"] for row in rows if row["params"]]  # a kill may have come before
+        if self._racing and self._racing.has_preset:
+            tried.append({})  # a range that is widened to hold it must not train it again
         self._proposals = Proposals(study.definition, tried)
 
     def run(self) -> None:
@@ -84,8 +84,8 @@ class Search:
         n_trials = len(self.rows)
         if self._tune.trials and n_trials >= self._tune.trials:
             return False
-        may_repeat = self._tune.trials and not walks_grid(self._study.definition)
-        if not may_repeat and self._proposals.is_exhausted():
+        if self._proposals.is_exhausted():
+            self._study.writer.say("Every config of the space has had its trial.")
             return False
         if self._tune.timeout and self.rows and self._seconds > self._tune.timeout:
             self._study.writer.say(f"The time is up, after {n_trials} trials.")
@@ -99,10 +99,13 @@ class Search:
     def _begin(self, trial: optuna.Trial) -> Iterator[Assignment]:
         definition, folder = self._study.definition, trial_folder(trial.number)
         params = self._proposals.next(trial)
-        trial = record_params(trial, params, definition)
-        self._note(trial)
         if self._racing:
             self._racing.race.start(folder, 0)
+        if params is None:
+            self._end(trial, JobResult(outcome="invalid", error="No new config is left to try."))
+            return
+        trial = record_params(trial, params, definition)
+        self._note(trial)
         try:
             config = definition.config_for(params)
         except InputError as error:  # values that are each fine may not go together
@@ -112,7 +115,7 @@ class Search:
         part = Part(folder, "trial", config, f"Tries {show_params(params)}.", tags)
         # The user wants to know how these end.
         is_spared = bool(self._racing) and (
-            params in self._tune.tries or not definition.tuned(params)
+            definition.identity(params) in map(definition.identity, [{}, *self._tune.tries])
         )
         judge = partial(self._judge, trial, is_spared)
         yield from self._study.assign(part, partial(self._end, trial), judge)

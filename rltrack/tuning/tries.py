@@ -21,7 +21,7 @@ def with_tries(definition: Definition, tries: Sequence[Any]) -> Definition:
     settled = list(definition.tune.tries)
     for given in tries:
         params = _settle(definition, given)
-        if params in settled:
+        if definition.identity(params) in map(definition.identity, settled):
             raise InputError(f"{_origin(given)}: that config is queued already.")
         settled.append(params)
     return definition.with_tune(tries=settled)

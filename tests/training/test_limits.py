@@ -42,7 +42,7 @@ def capacity(share):
         (
             f"tune dqn --seeds 0 --space buffer.capacity=int(1000,{capacity(0.3)}) "
             "--set tune.confirm.n_seeds=1",
-            f"buffer.capacity ({capacity(0.3):,}) or tune.confirm.n_test_seeds (5)",
+            f"buffer.capacity ({capacity(0.3):,}) or tune.confirm.n_test_seeds (10)",
         ),
         (
             f"tune dqn --seeds 0-2 --workers 4 --set buffer.capacity={capacity(0.1)}",
