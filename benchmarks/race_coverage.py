@@ -20,6 +20,11 @@ from tuning import race, read_task
 
 N_CONFIGS, N_EVALUATIONS = 256, 10
 N_SEEDS = Rules.most_seeds + ConfirmConfig().n_test_seeds
+METHODS = {
+    "Reported": stats.held_out_interval,
+    "Student's t on the test": lambda test, _: stats.mean_interval(test),
+    "Student's t on the race's seeds": lambda _, own: stats.mean_interval(own),
+}
 
 World = tuple[np.ndarray, np.ndarray]
 """The returns by config, seed and evaluation, and each config's true score."""
@@ -43,13 +48,14 @@ def recorded(tasks: list[np.ndarray]) -> World:
 
 
 def outcomes(world: Callable[[], World], budget: int, repeats: int) -> Iterator[list[bool]]:
-    """For the test's seeds and then the race's: whether they cover the truth, and overstate it."""
+    """For each of `METHODS`: whether it covers the truth, and whether it overstates it."""
     for _ in range(repeats):
         returns, truths = world()
         winner = race(returns[:, : Rules.most_seeds], budget).winner()
         finals, truth, outcome = returns[winner.name, :, -1], truths[winner.name], []
-        for scores in (finals[Rules.most_seeds :], finals[winner.seeds]):
-            low, high = stats.mean_interval(scores) or (scores[0], scores[0])
+        test, own = finals[Rules.most_seeds :], finals[winner.seeds]
+        for method in METHODS.values():
+            low, high = method(test, own) or (own[0], own[0])
             slack = 1e-9 * abs(truth)
             outcome += [low - slack <= truth <= high + slack, low - slack > truth]
         yield outcome
@@ -66,11 +72,11 @@ def main(folder: Path | None, budget: int, repeats: int) -> None:
         if not tasks:
             raise click.UsageError(f"{folder} has no TASK.returns.csv.")
         worlds["Recorded"] = partial(recorded, tasks)
-    click.echo("| Returns | The test: holds | Too high | The race's seeds: holds | Too high |")
-    click.echo("| --- | ---: | ---: | ---: | ---: |")
+    click.echo(f"| Returns | {' | '.join(f'{name} | Too high' for name in METHODS)} |")
+    click.echo("| --- |" + " ---: | ---: |" * len(METHODS))
     for name, world in worlds.items():
         shares = np.mean(list(outcomes(world, budget, repeats)), axis=0)
-        click.echo(f"| {name} | {' | '.join(f'{share:.0%}' for share in shares)} |")
+        click.echo(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
 if __name__ == "__main__":

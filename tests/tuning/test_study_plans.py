@@ -19,11 +19,11 @@ def plan(cli):
 @pytest.mark.parametrize(
     ("flags", "race", "budget", "trials", "cost"),
     [
-        ("", True, 60, None, "at most 70 runs of 100,000 steps, or 7,000,000 steps"),
-        ("--trials 8", True, None, 8, "about 34 runs"),
-        ("--seeds 0-2", False, None, 20, "at most 90 runs of 100,000 steps, or 9,000,000 steps"),
-        ("--seeds 0-2 --budget 51", False, 51, 10, "at most 60 runs"),
-        ("--seeds 5 --set tune.race=true --budget 9", True, 9, None, "at most 19 runs"),
+        ("", True, 60, None, "at most 80 runs of 100,000 steps, or 8,000,000 steps"),
+        ("--trials 8", True, None, 8, "about 44 runs"),
+        ("--seeds 0-2", False, None, 20, "at most 100 runs of 100,000 steps, or 10,000,000 steps"),
+        ("--seeds 0-2 --budget 51", False, 51, 10, "at most 70 runs"),
+        ("--seeds 5 --set tune.race=true --budget 9", True, 9, None, "at most 29 runs"),
     ],
 )
 def test_a_study_races_unless_it_names_seeds_and_says_what_it_costs(
@@ -39,7 +39,7 @@ def test_a_study_races_unless_it_names_seeds_and_says_what_it_costs(
 def test_a_dry_run_is_a_config_whose_budget_gives_way_to_trials_in_a_flag(cli, plan):
     flags = [*SMALL, "--try=agent.hidden=[8,8],agent.lr=0.5", "--dry-run"]
     text = cli("tune", "dqn", "CartPole-v1,Acrobot-v1", *flags).stdout
-    assert "# This study takes at most 80 runs" in text
+    assert "# This study takes at most 100 runs" in text
     Path("again.yaml").write_text(text)
     assert cli("tune", "again.yaml", "--dry-run").stdout == text
     tune = plan("--trials=99", target=["again.yaml"])["tune"]
