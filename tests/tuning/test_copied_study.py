@@ -20,7 +20,7 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
             raise KeyboardInterrupt
         end(search, trial, result)
 
-    monkeypatch.setattr("rltrack.tuning.outputs._log_plots", lambda *_: None)
+    monkeypatch.setattr("rltrack.tuning.outputs.log_search_plots", lambda *_: None)
     monkeypatch.setattr("rltrack.tuning.outputs.log_model", lambda *_: None)
     with monkeypatch.context() as patch:
         patch.setattr(Search, "_end", interrupt_the_second_trial)

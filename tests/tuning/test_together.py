@@ -22,7 +22,7 @@ RANDOM = {"tune.sampler": "random", "seeds": 0}
 @pytest.fixture(autouse=True)
 def no_reports(monkeypatch):
     """They take longer than these studies."""
-    for name in ("log_plots", "_log_plots", "log_model", "study_page"):
+    for name in ("log_plots", "log_search_plots", "log_model", "study_page"):
         monkeypatch.setattr(f"rltrack.tuning.outputs.{name}", lambda *_: "")
     monkeypatch.setattr("rltrack.sweeping.launch.log_report", lambda _: None)
 
