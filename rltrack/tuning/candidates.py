@@ -72,6 +72,8 @@ def train_parts(study: Study, parts: Mapping[Key, Part]) -> dict[Key, list[float
             except RunFailedError as error:
                 failure = str(error)
         outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[key]):.5g}"
+        if not failure and study.cut_mark(folder):
+            outcome += " from cut episodes"
         study.writer.say(f"{in_words(folder).capitalize()} {outcome}")
 
     assignments = (study.assign(part, partial(end, key)) for key, part in parts.items())

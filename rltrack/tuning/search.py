@@ -150,8 +150,11 @@ class Search:
             self._backend.tell(trial, state=TrialState.PRUNED)
             outcome = "was pruned"
         else:
+            if is_cut := bool(self._study.cut_mark(trial_folder(trial.number))):
+                trial.set_user_attr("is_cut", True)
             self._backend.tell(trial, values)
             outcome = f"scored {', '.join(f'{value:.5g}' for value in values)}"
+            outcome += " from cut episodes" if is_cut else ""
         row = self._note(trial)
         if self._racing:
             self._racing.end_trial(row)
@@ -241,4 +244,5 @@ def _row(trial: FrozenTrial) -> Row:
         "value": values[0] if values else None,
         "values": values,
         "failure": trial.user_attrs.get("failure"),
+        **({"is_cut": True} if trial.user_attrs.get("is_cut") else {}),
     }
