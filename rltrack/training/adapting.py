@@ -16,6 +16,7 @@ import torch
 from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
+from rltrack.plugin.callback import Callback
 from rltrack.seeding import Purpose, generator
 from rltrack.training.plan import Plan
 from rltrack.training.state import LEFT_OUT, capture
@@ -120,8 +121,15 @@ def _fresh(plan: Plan, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
     seen: set[int] = set()
     return (
         {name: capture(part, seen) for name, part in parts.items()},
-        {one.name: capture(callback, seen) for one, callback in callbacks},
+        {one.name: _before_its_start(callback, seen) for one, callback in callbacks},
     )
+
+
+def _before_its_start(callback: Callback, seen: set[int]) -> Any:
+    try:
+        return capture(callback, seen)
+    except (AttributeError, KeyError):  # it saves what only its `on_start` makes
+        return LEFT_OUT
 
 
 def _merge(saved: Any, before: Any, after: Any, strict: bool) -> Any:

@@ -50,8 +50,8 @@ def test_a_changed_rate_takes_effect():
 
 
 def test_a_callback_can_be_added_and_the_noise_changed():
-    train("dqn", "CartPole-v1", **DQN)
-    fork = rltrack.train(fork="a", steps=60, callbacks=["rnd"], noise={"end": 0.5})
+    train("dqn", "CartPole-v1", callbacks=["early_stop"], **DQN)
+    fork = rltrack.train(fork="a", steps=60, callbacks=["early_stop", "rnd"], noise={"end": 0.5})
     assert fork.runs["steps"][0] == 60
     assert fork.metrics().query("key == 'noise/epsilon'")["value"].iloc[-1] == 0.5
 
