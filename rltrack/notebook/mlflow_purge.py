@@ -1,9 +1,10 @@
 """Erasing a run from the home's own MLflow store. A server keeps its bin until `mlflow gc`."""
 
 import shutil
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rltrack.notebook.exchange import links_under
 from rltrack.store.home import Home
@@ -12,6 +13,8 @@ from rltrack.store.mlflow_store import MlflowStore, configure_mlflow, external_u
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+_LOGGED_MODELS = "SELECT model_id, source_run_id FROM logged_models"
 
 
 class Purge:
@@ -26,8 +29,7 @@ class Purge:
             for link in links_under(folder, destination).values():
                 if destination not in self._users:
                     is_server = destination == self._server
-                    client = MlflowStore(self._home).client if is_server else self._client
-                    self._users[destination] = _registered_models(client)
+                    self._users[destination] = self._on_server() if is_server else self._at_home()
                 users += filter(None, [self._users[destination].get(link["run_id"])])
         return users
 
@@ -47,6 +49,22 @@ class Purge:
             for run_id in run_ids:
                 store._hard_delete_run(run_id)
 
+    def _at_home(self) -> dict[str, str]:
+        """Read directly, since opening the store may write to it, and the disk may be full."""
+        query = "SELECT name, version, run_id, source FROM model_versions WHERE current_stage != "
+        owners = dict(select(self._home, _LOGGED_MODELS))
+        return _users_by_run(select(self._home, f"{query}'Deleted_Internal'"), owners.get)
+
+    def _on_server(self) -> dict[str, str]:
+        client = MlflowStore(self._home).client
+        page = client.search_model_versions()
+        versions = list(page)
+        while page.token:
+            page = client.search_model_versions(page_token=page.token)
+            versions += page
+        rows = ((one.name, one.version, one.run_id, one.source) for one in versions)
+        return _users_by_run(rows, lambda model: client.get_logged_model(model).source_run_id)
+
     @cached_property
     def _server(self) -> str | None:
         return external_uri(self._home) and MlflowStore.destination(self._home)
@@ -64,24 +82,16 @@ class Purge:
         return [link["run_id"] for link in links if link["run_id"] in present]
 
     def _model_ids(self, run_ids: list[str]) -> list[str]:
-        models = select(self._home, "SELECT model_id, source_run_id FROM logged_models")
+        models = select(self._home, _LOGGED_MODELS)
         return [model_id for model_id, run_id in models if run_id in run_ids]
 
 
-def _registered_models(client: "MlflowClient") -> dict[str, str]:
-    """A version that uses each run, by the run's id."""
-    page = client.search_model_versions()
-    versions = list(page)
-    while page.token:
-        page = client.search_model_versions(page_token=page.token)
-        versions += page
+def _users_by_run(versions: Iterable[Any], owner_of: Callable[[str], str | None]) -> dict[str, str]:
+    """A registered version that uses each run, by the run's id."""
     users = {}
-    for version in versions:
-        source = str(version.source).split(
-            "/"
-        )  # runs:/ID/PATH, models:/m-ID, or a path with either
-        models = [part for part in source if part.startswith("m-") and len(part) == 34]
-        owners = (client.get_logged_model(model).source_run_id for model in models)
-        for run_id in filter(None, [version.run_id or next(owners, None), *source]):
-            users[run_id] = f"{version.name!r} (version {version.version})"
+    for name, number, run_id, source in versions:
+        parts = str(source).split("/")  # runs:/ID/PATH, models:/m-ID, or a path with either
+        owners = (owner_of(part) for part in parts if part.startswith("m-") and len(part) == 34)
+        for used in filter(None, [run_id or next(owners, None), *parts]):
+            users[used] = f"{name!r} (version {number})"
     return users

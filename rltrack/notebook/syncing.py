@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rltrack.errors import InputError, describe
+from rltrack.errors import InputError, describe, is_disk_full
 from rltrack.notebook import moves
 from rltrack.notebook.exchange import Exchange, exchange, has_unseen_training, links_under
 from rltrack.notebook.recounting import needs_recount
@@ -43,7 +43,7 @@ def tell_stores(folder: Path, home: Home, *, is_just_labelled: bool = False) -> 
     except Exception as error:
         logging.getLogger("rltrack").warning(
             "Warning: MLflow or Optuna is behind. `rltrack sync` will bring it up to date. (%s)",
-            describe(error)[:200],
+            "The disk is full." if is_disk_full(error) else describe(error)[:200],
         )
         return folder
 

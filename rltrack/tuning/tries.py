@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rltrack.config.concealing import References
+from rltrack.config.ranges import Interval
 from rltrack.config.settings import from_values
 from rltrack.config.variables import has_reference, leaves
 from rltrack.config.yaml_io import parse_yaml
@@ -39,6 +40,8 @@ def _settle(definition: Definition, given: Any) -> dict[str, Any]:
                 raise InputError(f"{key} would have no effect.")
             if _hides_something(stored[key], key):
                 raise InputError(f"{key} is a secret, which a trial's params would show.")
+            if has_reference(stored[key]) and isinstance(definition.space.get(key), Interval):
+                raise InputError(f"{key} is searched and so stored. Give a number, not a variable.")
     except InputError as error:
         raise InputError(f"{origin}: {str(error).removeprefix(f'{origin}: ')}") from None
     return {key: one for key, one in stored.items() if definition.applies(key, stored)}
@@ -59,13 +62,14 @@ def _read(given: Any, origin: str) -> dict[str, Any]:
         check_searchable(setting.key)
         if setting.key in values:
             raise InputError(f"{setting.key} is given twice.")
-        values[setting.key] = setting.value
+        has_variable = any(has_reference(leaf) for _, leaf in leaves(setting.written))
+        values[setting.key] = setting.written if has_variable else setting.value
     return values
 
 
 def _hides_something(value: Any, key: str) -> bool:
     concealed = References().conceal(value, tuple(key.split(".")))
-    return any(has_reference(leaf) for _, leaf in leaves(concealed))
+    return any("${secret:" in str(leaf) for _, leaf in leaves(concealed))
 
 
 def _origin(given: Any) -> str:
