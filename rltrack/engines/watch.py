@@ -230,6 +230,10 @@ class Watch:
             self._opaque += [(f"_.{one}", f"{title}.{one}") for one in _IMPURE & {*vars(module)}]
             if title == "numpy":
                 self._once_named("_.random", "np.random", lambda: np.random)
+        elif module is np.random:  # by its state, since `sample` and the like are common names
+            self._generators["numpy.random"] = np.random.rand.__self__  # type: ignore[attr-defined]
+            makers = [one for one in np.random.__all__ if one == "default_rng" or one[0].isupper()]
+            self._opaque += [(f".{one}", f"{title}.{one}") for one in makers]
         elif _is_standard(title):
             self._opaque.append((name, title))
         else:
@@ -276,7 +280,7 @@ class Watch:
         self._enter_attributes(title, vars(function))
 
     def _enter_class(self, place: str, kind: type, name: str) -> None:
-        self.constants[place] = kind
+        self.constants[place] = kind.__module__, kind.__qualname__  # torch makes some for one layer
         for base in kind.__mro__:
             home = base.__module__
             if not _is_library(home) and (_is_standard(home) or base.__flags__ & _IS_BUILT_IN_C):

@@ -157,7 +157,7 @@ def keeps_the_rules(self):
         (keeps_its_gradient, "changes `self.weight.grad`"),
         (lambda self: self.listed[0].add_(1), "changes `self.listed[0]`"),
         (lambda self: next(self.counter) > 5, "uses `self.counter`"),
-        (lambda self: np.random.rand() < 0.3, "draws from `numpy.random.rand`"),
+        (lambda self: np.random.rand() < 0.3, "draws from `numpy.random`"),
         (lambda self: random.random() < 0.3, "uses `random`"),
         (lambda self: self.rng.random() < 0.3, "draws from `self.rng`"),
         (lambda self: self.random.generator.random(), "draws from `self.random.generator`"),
@@ -218,6 +218,14 @@ def test_a_constant_of_one_seed_does_not_serve_another():
         agent.scale += seed / 1000
 
     assert_as_eager(reads_all, "`self.scale` differs", prepare=vary)
+
+
+def test_common_names_and_parametrized_layers_stay_compiled():
+    def add_parts(agent, _):
+        agent.layer = nn.utils.parametrizations.weight_norm(nn.Linear(1, 1))
+        agent.sample = lambda owner: owner.random.normal(1) * np.pi
+
+    assert_as_eager(lambda self: self.layer(self.sample(self))[0], None, prepare=add_parts)
 
 
 def test_a_view_goes_on_following_its_tensor():
