@@ -68,7 +68,9 @@ def takes_argument(maker: Callable[..., Any], name: str) -> bool:
 
 def _like(value: Any, default: Any) -> Any:
     """A default only hints at a type: `size="auto"` takes a number too."""
-    if isinstance(default, Enum) or not isinstance(value, int | float):
+    if isinstance(default, Enum) or not any(
+        isinstance(one, int | float) for one in (value, default)
+    ):
         with suppress(TypeError, ValueError):
             return _fit(value, type(default), {})
     return value
@@ -191,8 +193,6 @@ def _fit_key(key: Any, hint: Any, names: Names) -> Any:
     kind = _resolve(hint, names)
     if kind is str and type(key) is float:
         return str(key)
-    if kind in (int, float, bool) and type(key) is str:
-        return TypeAdapter(kind).validate_python(key)
     return _fit(list(key) if type(key) is tuple and get_origin(kind) is tuple else key, kind, names)
 
 
@@ -209,6 +209,9 @@ def _fit_scalar(value: Any, kind: type) -> Any:
         return TypeAdapter(kind).validate_python(value)
     if kind is str and isinstance(value, date | int):  # as YAML reads 2024-01-31 and 7203
         return str(value)
+    if kind in (int, float, bool) and isinstance(value, str):
+        with suppress(ValidationError):  # it may be a word that the env knows, such as "auto"
+            return TypeAdapter(kind).validate_python(value)
     return int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
 
 

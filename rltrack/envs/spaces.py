@@ -175,6 +175,8 @@ class Observations:
         if self.is_image:
             return channels_first(batches[0])
         flat = [leaf.flatten(batch, xp) for leaf, batch in zip(self.leaves, batches, strict=True)]
+        if self.dtype == np.float64:  # ONNX joins only parts of one type
+            flat = list(map(_as_float64, flat))
         return xp.concatenate(flat, axis=1)
 
     def encode(self, obs: Any) -> np.ndarray:

@@ -150,8 +150,8 @@ def test_values_from_python_keep_their_types_in_every_command(no_plots):
     config = EXACT | {"eval.env_kwargs": {"fees": {17: 5.0}}}
     folder = train("dqn", exact, name="run", steps=2, **config).folder
     assert rltrack.resume("run", steps=4).status == "FINISHED"
-    rltrack.evaluate("run", env_kwargs=["env.kwargs.fees.17=5.0"])
-    assert rltrack.train(folder / "config.yaml").status == "FINISHED"
+    rltrack.evaluate("run")
+    exact(**fit_arguments(exact, resolve(from_file(folder / "config.yaml")).env.kwargs))
     params = RunReader.read(folder).info.params
     assert params["env.kwargs.fees.17"] == 5
     assert params["env.kwargs.nested"][0] == ["a.csv", [1, 3]]
@@ -162,7 +162,8 @@ def test_they_keep_them_in_other_processes(no_plots):
     config = EXACT | QUICK | {"env.subprocesses": True, "seeds": 0, "steps": 2}
     space = {"env.kwargs.fees.17": "choice(5.0)", "agent.lr": "log(1e-4, 1e-2)"}
     tune = {"trials": 2, "workers": 2, "space": space, "confirm": {"top": 0}}
-    assert rltrack.tune("dqn", exact, tune=tune, **config).status == "FINISHED"
+    assert rltrack.tune("dqn", exact, name="study", tune=tune, **config).status == "FINISHED"
+    rltrack.evaluate("study", env_kwargs=["env.kwargs.fees.17=5.0"])
 
 
 def test_a_secret_inside_them_is_not_stored():
@@ -218,6 +219,7 @@ def fitted(text, hint, *assignments):
         ("{plan: a.csv}", Site, Site(Path("a.csv"))),
         ("auto", int, "auto"),
         ("7203", str, "7203"),
+        ("['5.5', 'false']", tuple[float, bool], (5.5, False)),
         ("[1]", "not a type", [1]),
     ],
     ids=str,

@@ -72,6 +72,7 @@ def test_the_agent_gets_the_same_numbers_in_any_units(units):
     assert 0.5 < abs(batch["obs"][:, 3]).mean() < 1.5
 
 
+@pytest.mark.slow
 def test_a_policy_reads_float64_where_it_must(no_plots):
     units = {"zero": 1.7e9, "unit": 1e-3, "dtype": "float64", "pay": 1e-9}
     config = {"env.kwargs": units, "agent.n_steps": 64, "agent.lr": 3e-3}
@@ -83,6 +84,10 @@ def test_a_policy_reads_float64_where_it_must(no_plots):
     policy.export("policy.pt2")
     exported = torch.export.load("policy.pt2").module()
     assert exported(torch.tensor([0, 0]), torch.from_numpy(needles)).tolist() == [0, 1]
+    policy.export("policy.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("policy.onnx")
+    dial, needle = (one.name for one in session.get_inputs())
+    assert session.run(None, {dial: np.zeros(2, int), needle: needles})[0].tolist() == [0, 1]
 
 
 def test_otherwise_it_takes_float32(no_plots):
