@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+# Limits on p-values, each shared out among the parameters.
 _FALSE_ALARMS = 0.05
+_WORTH_FITTING = 0.3  # lenient, since two that matter are each other's noise until one is fitted
 _TRIALS_PER_DEGREE, _DEGREES = 8, (2, 4)
 _NOISE = 1e-6  # of the whole variance, so that a perfect fit does not make rounding significant
 
@@ -62,8 +64,13 @@ def importances(params: pd.DataFrame, outcomes: np.ndarray) -> dict[str, Importa
         return chance, max(gain - used * noise, 0) / total
 
     level, chosen = _FALSE_ALARMS / max(len(terms), 1), list[str]()
-    while chances := {key: test(key, chosen)[0] for key in terms if key not in chosen}:
-        if chances[likeliest := min(chances, key=chances.__getitem__)] >= level:
+    most = len(outcomes) // _TRIALS_PER_DEGREE + 1
+    while len(chosen) < most and (
+        chances := {key: test(key, chosen)[0] for key in terms if key not in chosen}
+    ):
+        if chances[likeliest := min(chances, key=chances.__getitem__)] >= _WORTH_FITTING / len(
+            terms
+        ):
             break
         chosen.append(likeliest)
     tests = {key: test(key, chosen) for key in terms}

@@ -106,7 +106,8 @@ def _name_the_best(comparison: Comparison, env: str) -> str:
 
 def _is_stacked(table: Table) -> bool:
     """Whether a phone shows each row as a block. A long table scrolls sideways instead."""
-    columns = zip(table.headers, *table.rows, strict=True)
+    words = [max(header.split(" "), key=len) for header in table.headers]  # headers wrap
+    columns = zip(words, *table.rows, strict=True)
     width = sum(max(map(len, column)) + 3 for column in columns)
     return width > _LETTERS_ON_A_PHONE and len(table.rows) <= _MOST_ROWS_STACKED
 

@@ -19,6 +19,7 @@ from rltrack.analysis.tables import INTERVALS, Table
 from rltrack.analysis.trials import (
     current_ablation,
     folder_on_env,
+    is_minimized,
     name_score,
     name_winner,
     objective_heading,
@@ -73,7 +74,8 @@ def describe_study(study: RunReader) -> str:
     """What it tuned, and what came of it."""
     winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
     who, objective = name_winner(winner), objective_heading(objective)
-    text = f"{study.info.description} The winner by the objective “{objective}” is {who}."
+    lower = ", of which less is better," if is_minimized(study) else ""
+    text = f"{study.info.description} The winner by the objective “{objective}”{lower} is {who}."
     if winner["test_value"] is not None:
         seeds = count(len(winner["test_seeds"]), "fresh seed")
         score = marked(winner["test_value"], winner.get("is_cut"))
@@ -122,7 +124,8 @@ def _of_returns(table: Table, returns: str, is_objective: bool) -> Table:
         headers, *rows = ([line[n] for n in kept] for line in (table.headers, *table.rows))
         table = Table(table.title, headers, rows, table.caption.replace(INTERVALS, ""))
     names = {"mean": f"mean {returns}", "mean a - b": f"mean {returns}, a - b"}
-    return table._replace(headers=[names.get(one, one) for one in table.headers])
+    title = table.title.replace("Probability of improvement", "Probability of a higher return")
+    return table._replace(title=title, headers=[names.get(one, one) for one in table.headers])
 
 
 def _winner_table(winner: Mapping[str, Any]) -> Table:
@@ -141,13 +144,16 @@ def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Tabl
         rows.append(
             [
                 str(trial["number"]),
-                cell(": ".join(filter(None, [trial["state"], trial["failure"]])))[:200],
+                trial["state"],
                 *(marked(one, trial.get("is_cut")) for one in values),
                 *map(cell, last),
                 *(param(trial["params"][key]) if key in trial["params"] else "-" for key in keys),
+                cell(trial["failure"] or "")[:200],
             ]
         )
     objectives = [cell(name_score(study.summary)), *map(objective_heading, others)]
-    headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys]
+    headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys, "failure"]
+    if not any(trial["failure"] for trial in trials):
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
     note = f" {CUT_NOTE}" if any(trial.get("is_cut") for trial in trials) else ""
     return Table("Trials", headers, rows, f"On the seeds of the search alone.{note}")

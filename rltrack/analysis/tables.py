@@ -26,7 +26,7 @@ def env_tables(comparison: Comparison, env: str) -> list[Table]:
     is_ranked = len(groups) > MOST_SIDE_BY_SIDE
     scores = _scores_table(env, groups, solving_window(comparison.envs[env]), is_ranked=is_ranked)
     chances = Table(
-        "The best against each other" if is_ranked else "Probability of improvement",
+        "The best against each other" if is_ranked else _name_chances(comparison),
         [*_CHANCES, "mean a - b", "95% interval"],
         [[*_chances(p), cell(p["difference"]), span(p["difference_interval"])] for p in pairs],
         "The chance that a seed of a scores above a seed of b. Intervals: Newcombe's score "
@@ -141,7 +141,7 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         "Intervals: a stratified bootstrap with expanded percentiles.",
     )
     chances = Table(
-        "Probability of improvement, averaged over envs",
+        f"{_name_chances(comparison)}, averaged over envs",
         _CHANCES,
         [_chances(pair) for pair in overall["pairs"]],
         "Intervals: Newcombe's score interval.",
@@ -152,7 +152,7 @@ def overall_tables(comparison: Comparison) -> list[Table]:
         ["env", "0 is", "1 is", "from"],
         [[s["env"], cell(s["low"]), cell(s["high"]), origins[s["is_given"]]] for s in scales],
         "A scale from the seeds compared magnifies small gaps, and shifts when a source is added. "
-        "--normalize ENV=LOW:HIGH gives a fixed one."
+        "`--normalize ENV=LOW:HIGH` gives a fixed one."
         if not all(scale["is_given"] for scale in scales)
         else "",
     )
@@ -175,6 +175,11 @@ def _estimates(group: dict[str, Any]) -> list[str]:
         iqm,
         spans[1],
     ]
+
+
+def _name_chances(comparison: Comparison) -> str:
+    is_minimized = comparison.data["groups"][0]["is_minimized"]
+    return f"Probability of {'a higher score' if is_minimized else 'improvement'}"
 
 
 def _chances(pair: dict[str, Any]) -> list[str]:

@@ -114,7 +114,7 @@ def _add_legend(
     labels = [textwrap.fill(label, letters - 6) for label in entries.values()]
     fits_one_row = sum(len(label) + 5 for label in labels) <= letters
     legend = owner.legend(
-        list(entries),
+        list(entries),  # type: ignore[arg-type]  # a tuple of artists makes one swatch
         [""] * len(entries),  # matplotlib skips labels that begin with an underscore
         title="\n".join(textwrap.fill(note, letters) for note in notes) or None,
         ncols=len(labels) if fits_one_row else max(letters // (max(map(len, labels)) + 5), 1),

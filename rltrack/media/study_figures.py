@@ -29,7 +29,7 @@ from rltrack.media.sheet import (
 from rltrack.media.style import INK, MUTED, count_along_x, palette, say_empty, shorten, styled
 from rltrack.media.text import count
 
-[_BLUE, _GOLD], _RED = palette(2), "#d55e00"
+[_BLUE, _GOLD], _RED = palette(2), "#cc0033"
 _TRIAL_COLUMNS = ("number", "state")
 _POINTS_PER_TRIAL = 500
 _SMALL_PANEL_LETTERS = 22
@@ -227,7 +227,7 @@ def _scatter_trials(
     # Every measure gets the same x axis, whichever trials it has.
     axes.update_datalim(np.column_stack([x, x]), updatey=False)
     axes.update_datalim([(0, y) for y in measure.beside], updatex=False)
-    axes.margins(y=0.1)
+    axes.margins(x=0.05, y=0.1)
     if measure.is_steps:
         axes.set_ylim(0, 1.1 * measure.values.max())
         axes.yaxis.set_major_formatter(compact)
@@ -271,7 +271,7 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
     if log and (numbers > 0).all():
         axes.set_xscale("log")
         spread = numbers.max() / numbers.min()
-        subs = [1] if spread > 30 else [1, 3] if spread > 10 else [1, 2, 5]
+        subs = [1] if spread > 100 else [1, 3] if spread > 10 else [1, 2, 5]
         axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=3))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")

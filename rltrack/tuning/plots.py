@@ -38,6 +38,7 @@ def log_search_plots(
     title = f"{axis} of complete trials" if progress else axis
     # On an axis of their own, the few that finish would seem far apart, however close.
     beside = progress[-1].values.dropna().tolist() if progress and label in _RETURNS else []
+    title += " (lowest wins)" if study.objective.minimize else ""
     objective = study_figures.Measure(title, axis, table["value"], beside=beside)
     # The untuned config wins without a number, even if it was a trial.
     alike = (row["number"] for row in rows if row["params"] == winner["params"])

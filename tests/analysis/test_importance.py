@@ -24,6 +24,11 @@ def test_the_option_that_matters_is_told_from_one_that_does_nothing(effect):
     assert clear(effect + 0.1 * NOISE, idle=OTHER, real=X) == ["real"]
 
 
+def test_two_options_that_matter_do_not_hide_each_other():
+    a, b = np.tile([0, 1, 2, 3], 3), np.repeat([0, 1, 2], 4)
+    assert sorted(clear(a + 1.4 * b + 0.1 * NOISE[:12], a=a, b=b, idle=OTHER[:12])) == ["a", "b"]
+
+
 def test_an_idle_option_that_a_sampler_has_settled_on_is_not_credited():
     assert clear(X + 0.1 * NOISE, idle=X + 0.3 * OTHER, real=X) == ["real"]
 
