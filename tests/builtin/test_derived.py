@@ -75,7 +75,15 @@ def test_a_plugins_own_preset_goes_before_its_parents(monkeypatch):
         assert options_of(agent, OWN) == options_of("dqn", OWN)
 
 
-def test_a_default_that_it_changes_stays_and_keeps_its_range(cli):
+def test_a_built_ins_name_alone_brings_no_preset(monkeypatch):
+    entry = Entry("agent", "dqn", Orphan, "theirs", "1")
+    monkeypatch.setattr(registry(), "entries", [*registry().entries, entry])
+    monkeypatch.setattr("rltrack.config.presets.all_presets", all_presets.__wrapped__)
+    assert config_of("dqn", "CartPole-v1").agent.lr == 0.5
+    assert config_of(Child, "CartPole-v1").agent.lr == 4e-3
+
+
+def test_a_default_that_it_changes_stays_and_keeps_its_range():
     class Slow(DQN):
         class Config(DQN.Config):
             lr: float = 2e-4

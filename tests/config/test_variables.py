@@ -59,7 +59,7 @@ def test_any_value_may_be_a_reference_and_is_stored_as_one(file, cli, home, monk
         monkeypatch.delenv(name)
     monkeypatch.setenv("LAST", "3")
     assert list(rltrack.resume("a", steps=30).runs.steps) == [30, 30]
-    assert read_yaml(home / "runs/a/config.yaml").data == stored
+    assert read_yaml(home / "runs/a/config.yaml").data == stored | {"steps": 30}
     monkeypatch.delenv("LEVEL")
     for command in ("eval", "resume"):
         error = cli(command, "a", code=2).stderr

@@ -62,7 +62,7 @@ def test_a_plugin_keeps_a_name_that_a_built_in_has_too(install, cli):
     assert issubclass(rltrack.component("agent", "dqn"), rltrack.component("agent", "rltrack:dqn"))
     built_in = config_of("rltrack:dqn", "CartPole-v1")
     assert (built_in.agent.name, built_in.steps) == ("rltrack:dqn", usual.steps)
-    assert config_of("dqn", "CartPole-v1").steps != usual.steps  # the preset is the built-in's
+    assert config_of("dqn", "CartPole-v1").steps == usual.steps  # it derives from the built-in
     listing = cli("plugins", "list", "--json").data
     packages = {one["name"]: one["package"] for one in listing["plugins"]}
     assert (packages["dqn"], packages["rltrack:dqn"]) == ("rival", "rltrack")
