@@ -1,12 +1,13 @@
 # A first study: a race of a few minutes on two cores.
+# PQN's preset takes 500k steps over CartPole. Which config learns it in 20k?
 env: CartPole-v1
-agent: dqn
-steps: 25k
-eval: {every: 2500, episodes: 5}
+agent: pqn
+steps: 20k
+eval: {every: 4000, episodes: 5}
 
 tune:
-  budget: 20
+  budget: 15
   space:
-    agent.lr: log(3e-4, 8e-3)
-    agent.gamma: log1m(0.95, 0.998)
-    buffer.n_step: int(1, 5)
+    agent.lr: log(3e-4, 2e-2)
+    agent.q_lambda: uniform(0.5, 0.99)
+    agent.n_steps: choice(8, 16, 32)
