@@ -119,9 +119,11 @@ class MlflowStore:
 
     def begin(self, run: RunInfo) -> None:
         """What is added to a run that has ended, such as an ablation, leaves it ended."""
-        is_running = read_json(run.folder / "record.json")["status"] == "RUNNING"
+        run_id, status = self.run_id(run), read_json(run.folder / "record.json")["status"]
+        if status != "RUNNING":
+            status = self.client.get_run(run_id).info.status
         # Either way this raises for a deleted run, before any of its journal counts as delivered.
-        self.client.update_run(self.run_id(run), status="RUNNING" if is_running else None)
+        self.client.update_run(run_id, status=status)
 
     def end(self, run: RunInfo, status: str) -> None:
         """At the time when it really ended, however late this is."""

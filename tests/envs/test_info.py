@@ -3,6 +3,7 @@ import pytest
 
 import rltrack
 from rltrack.envs.info import InfoTally, mean_metrics
+from rltrack.store.journal import Journal
 from support import quick_flags, train
 from support.worlds import Counter, collect, env_config
 
@@ -102,3 +103,9 @@ def test_the_interval_of_a_success_rate_stays_between_0_and_1(cli):
     flags = quick_flags(steps=4, seeds="0-2", **{"eval.test_episodes": 2})
     summary = cli("train", "random", f"{__file__}:Arrives", *flags).stdout
     assert "(95% interval 0 to 1)" in summary.partition("Mean success_rate")[2]
+
+
+def test_a_group_has_its_seeds_rolling_success():
+    run = train("a2c", f"{__file__}:Courier", steps=16, seeds="0-1", engine="eager")
+    points = run.metrics().query("key == 'train/rolling_success' and step == 16")
+    assert Journal(run.folder).last("train/rolling_success") == points.value.mean() > 0

@@ -3,8 +3,11 @@
 import pytest
 
 import rltrack
+from rltrack.config.schema import Component
 from rltrack.store.home import Home
 from rltrack.store.mlflow_description import DESCRIPTION
+from rltrack.tracking.recipient import Recipient
+from rltrack.tracking.shipper import Shipper
 from rltrack.tracking.writer import RunWriter
 from support import train
 
@@ -67,12 +70,10 @@ def test_a_run_that_is_resumed_leaves_mlflows_bin(mlflow, caplog):
 )
 def test_sync_keeps_what_has_trained_since_it_was_deleted(home, mlflow, logged, since, is_kept):
     writer = RunWriter(home / "runs/a")
-    writer.finish("KILLED")
-    rltrack.sync()
+    Shipper(writer.folder, Recipient(Component(name="mlflow"), home)).catch_up()
     mlflow.delete_run(logged[0])
-    writer = RunWriter(writer.folder)
     if since == "is resumed and dies":
-        writer.tags({"rltrack.total_steps": "99"})
+        writer = RunWriter(writer.folder)
     writer.metrics(99, {"loss/td": 1})
     if since == "finishes":
         writer.finish("FINISHED")
