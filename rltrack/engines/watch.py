@@ -414,9 +414,9 @@ def _uses(code: CodeType) -> list[tuple[int | None, str]]:
 
     An attribute of something other than `self`, which may be a module, is `_.x` as well.
     """
-    uses = []
+    uses: list[tuple[int | None, str]] = []
     for previous, one in pairwise(dis.get_instructions(code)):
-        line = one.positions and one.positions.lineno
+        line = one.positions.lineno if one.positions else None
         if one.opname == "IMPORT_NAME":
             uses.append((line, f"import {one.argval}"))
         elif one.opcode in dis.hasfree or one.opname.endswith(("_GLOBAL", "_NAME")):
