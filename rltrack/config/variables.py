@@ -113,7 +113,8 @@ def could_stand_for(stored: str, value: str) -> bool:
 
 
 def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
-    if not isinstance(text, str) or is_choice(path, text):
+    is_in_a_try = path[:2] == ("tune", "tries") and len(path) > 2  # its trial's config fills it in
+    if not isinstance(text, str) or is_choice(path, text) or is_in_a_try:
         return text
     key = ".".join(path)
     if _UNCLOSED.search(text):

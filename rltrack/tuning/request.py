@@ -71,8 +71,6 @@ def read_request(given: Sequence[Setting]) -> Request:
     if takes_encoder(plan.agent.Config):
         space = _with_anchored_encoders(space, origins)
     tries, has_own_space = tune.tries, not tune.space
-    if (given_tries := origins.get("tune.tries")) and isinstance(given_tries.written, list):
-        tries = given_tries.written  # with their references
     tune = _from_any_folder(tune, origins).model_copy(update={"space": space, "tries": []})
     params = plan.config.as_params()
     definition = Definition(
