@@ -99,11 +99,15 @@ class _Variable(NamedTuple):
     def restore(self) -> None:
         if not self.has_changed():
             return
-        is_dict = isinstance(self.owner, dict)
-        if self.value is _MISSING:
-            (dict.pop if is_dict else delattr)(self.owner, self.name)
+        owner, name, value = self
+        if isinstance(owner, dict):
+            owner[name] = value
+            if value is _MISSING:
+                del owner[name]
+        elif value is _MISSING:
+            delattr(owner, name)
         else:
-            (dict.__setitem__ if is_dict else setattr)(self.owner, self.name, self.value)
+            setattr(owner, name, value)
 
 
 class _Contents(NamedTuple):

@@ -130,7 +130,9 @@ class Racing:
         who = "The untuned config" if name == _PRESET else name.replace("-", " ").capitalize()
         outcome = f"failed. {result.error or 'It has no score.'}"
         if ending.score is not None:
-            outcome = f"scored {self._study.scores(self._folder(name, seed))[0]:.5g}"
+            folder = self._folder(name, seed)
+            outcome = f"scored {self._study.scores(folder)[0]:.5g}"
+            outcome += " from cut episodes" if self._study.cut_mark(folder) else ""
         seed += self._base.seeds[0]
         self._study.writer.say(f"[{self.progress()}] {who}, on seed {seed}, {outcome}")
 

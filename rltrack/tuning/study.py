@@ -11,7 +11,7 @@ from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.plugin.episode import CUT
 from rltrack.plugin.objective import Objective
-from rltrack.store.reader import RunReader, child_folders
+from rltrack.store.reader import RECORD, RunReader
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.definition import Definition
@@ -104,7 +104,8 @@ class Study:
 
 def mark_of_cut(folders: Sequence[Path], key: str = "is_cut") -> dict[str, bool]:
     """The objective may read either policy's test."""
-    seeds = (RunReader.read(seed) for folder in folders for seed in child_folders(folder))
+    runs = (RunReader.read(folder) for folder in folders if (folder / RECORD).exists())
+    seeds = (seed for run in runs for seed in run.seeds())
     counts = (seed.summary.get(name) for seed in seeds for name in (CUT, f"best_{CUT}"))
     return {key: True} if any(counts) else {}
 
