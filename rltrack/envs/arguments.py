@@ -94,9 +94,10 @@ def _parameters(maker: Callable[..., Any]) -> dict[str, tuple[inspect.Parameter,
 
 def _names_of(maker: Any) -> Names:
     maker = getattr(maker, "func", maker)  # of a partial
-    function = inspect.unwrap(maker.__init__ if isinstance(maker, type) else maker)
+    is_class = isinstance(maker, type)
+    function = inspect.unwrap(maker.__init__ if is_class else maker)
     module = sys.modules.get(getattr(maker, "__module__", ""), builtins)
-    own = dict(vars(maker)) if isinstance(maker, type) else {}
+    own = dict(vars(maker)) if is_class else {}
     nested = {name: one for name, one in own.items() if isinstance(one, type)}
     spaces = nested, getattr(function, "__globals__", {}), vars(module), vars(builtins)
     return ChainMap(*spaces, _USUAL_NAMES, defaultdict(lambda: Any))
@@ -105,8 +106,9 @@ def _names_of(maker: Any) -> Names:
 def _resolve(hint: Any, names: Names) -> Any:
     """The type itself, from its text, alias or annotated form. `Any` where that is unknown."""
     if isinstance(hint, str | ForwardRef):
+        text = hint if isinstance(hint, str) else hint.__forward_arg__
         try:
-            return _resolve(eval(getattr(hint, "__forward_arg__", hint), {}, names), names)
+            return _resolve(eval(text, {}, names), names)
         except Exception:  # it need not be a type at all
             return Any
     if get_origin(hint) is Annotated:
@@ -196,15 +198,15 @@ def _fit_key(key: Any, hint: Any, names: Names) -> Any:
     return _fit(list(key) if type(key) is tuple and get_origin(kind) is tuple else key, kind, names)
 
 
-def _fit_scalar(value: Any, kind: type) -> Any:
+def _fit_scalar(value: Any, kind: Any) -> Any:
     if _is_a(value, kind):
         return value
     if isinstance(kind, EnumType):
         return _member(value, kind)
-    if isinstance(value, str) and (kind is os.PathLike or issubclass(kind, PurePath)):
-        return Path(value) if issubclass(Path, kind) else kind(value)
+    if isinstance(value, str) and kind in (os.PathLike, PurePath, Path):
+        return Path(value)
     if kind is date or kind is datetime:  # pydantic would take 20240131 for seconds since 1970
-        return kind.fromisoformat(str(value))  # type: ignore[attr-defined]
+        return kind.fromisoformat(str(value))
     if kind in _PARSED:
         return TypeAdapter(kind).validate_python(value)
     if kind is str and isinstance(value, date | int):  # as YAML reads 2024-01-31 and 7203

@@ -131,7 +131,7 @@ class Observations:
         )
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._is_short_vector = is_vector and self.shape[0] <= _FEW_NUMBERS
-        self.dtype = np.dtype(np.uint8) if self.is_image else _FLOAT32
+        self.dtype: np.dtype[Any] = np.dtype(np.uint8) if self.is_image else _FLOAT32
 
     def keep_precision(self) -> None:
         """Encode as float64 what float32 would round, for standardizing: 1e9 ± 1 is lost in it."""
