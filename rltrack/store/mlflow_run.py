@@ -64,7 +64,9 @@ class MlflowRun:
         tags, metrics = self.info.tags, self.run.data.metrics
         if isinstance(logged := _typed(tags.get(SUMMARY, "")), dict):
             return logged
-        summary = {key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")}
+        summary: dict[str, Any] = {
+            key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")
+        }
         summary["success_rate"] = metrics.get(f"test/{SUCCESS}")
         if step := tags.get("rltrack.solved_step"):
             summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
