@@ -1,4 +1,4 @@
-"""Train rltrack's defaults and Stable-Baselines3's on own_tasks.py, for docs/defaults.md.
+"""Train rltrack's defaults and Stable-Baselines3's on own_tasks.py, for docs/reference/defaults.md.
 
 Each result is kept in the home folder, so the script can be stopped and started again.
 """

@@ -1,4 +1,4 @@
-"""Measure how well the presets learn, and print the table in docs/learning.md.
+"""Measure how well the presets learn, and print the table in docs/how-it-works/scores.md.
 
 Each row is a named run in the home folder, so the script can be stopped and started again.
 A row runs anew when its preset has changed.

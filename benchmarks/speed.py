@@ -1,4 +1,4 @@
-"""Time rltrack against Stable-Baselines3, SBX and RLtools, for docs/performance.md.
+"""Time rltrack against Stable-Baselines3, SBX and RLtools, for docs/how-it-works/performance.md.
 
 It needs the `benchmark` extra, and a machine that is doing nothing else.
 """

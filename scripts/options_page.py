@@ -1,4 +1,4 @@
-"""Writes docs/options.md from the options that the code declares."""
+"""Writes docs/reference/options.md from the options that the code declares."""
 
 import inspect
 import json
@@ -13,7 +13,7 @@ from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.plugin.registry import KINDS, load_component, registry
 
-PAGE = Path(__file__).parents[1] / "docs/options.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/options.md"
 
 INTRODUCTION = """\
 # Options
@@ -22,7 +22,7 @@ INTRODUCTION = """\
 
 Every key of a [config](configuration.md), and every option of the built-in
 [components](components.md). A preset may replace these defaults: `--dry-run` prints what a run
-will use. The search ranges are those that a [study](tuning.md) takes if it is given no space.
+will use. The search ranges are those that a [study](../how-to/tuning.md) takes if it is given no space.
 """
 # Keys that are not declared as options.
 _NAME = ["`name`", "made up", "Up to 60 letters, digits, spaces and `_ - . , + = @ ( )`", ""]

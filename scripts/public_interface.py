@@ -253,6 +253,6 @@ SECTIONS = {
 }
 
 if __name__ == "__main__":
-    heading = "# Written by scripts/public_interface.py. See docs/compatibility.md."
+    heading = "# Written by scripts/public_interface.py. See docs/reference/compatibility.md."
     sections = ["\n".join([f"# {title}", *render(title)]) for title in SECTIONS]
     SNAPSHOT.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")

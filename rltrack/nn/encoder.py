@@ -17,7 +17,7 @@ class Encoder(nn.Module, ABC):
 
     Config: ClassVar[type[Options]] = Options
     traceable: ClassVar[bool] = True
-    """Whether it keeps the tracing rules in docs/plugins.md, and so can be compiled."""
+    """Whether it keeps the tracing rules in docs/how-to/plugins.md, and so can be compiled."""
 
     config: Any
     n_out: int

@@ -80,7 +80,7 @@ class Agent(nn.Module, ABC):
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
     default_noise: ClassVar[str] = "none"
     traceable: ClassVar[bool] = False
-    """Whether it keeps the tracing rules in docs/plugins.md, and so can be compiled."""
+    """Whether it keeps the tracing rules in docs/how-to/plugins.md, and so can be compiled."""
     uses_masks: ClassVar[bool] = False
     """Whether `act` and `explore` take a second argument, `mask`, where the env has masks."""
     uses_branches: ClassVar[bool] = False

@@ -8,7 +8,7 @@ import torch
 from rltrack.engines.devices import process_set_up, usable_gpus, why_unusable
 from rltrack.training.plan import Plan
 
-# About where a GPU draws level with one core. See docs/performance.md.
+# About where a GPU draws level with one core. See docs/how-it-works/performance.md.
 _WORK_THAT_REPAYS_A_GPU = 4e6
 
 
