@@ -56,12 +56,14 @@ class CompiledEngine:
         self._forget_kernels()
 
     def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
-        return self.kernel(method)(inputs)
+        return self.kernel(method, inputs)(inputs)
 
-    def kernel(self, method: Method) -> Kernel:
+    def kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
+        """Call it next, with these inputs: finding it may have made part of the call."""
         self.notice_changes()
-        unbuilt = self._call_first if self.name == "compiled" else self._fallback.call
-        return self._kernels.get(method) or partial(unbuilt, method)
+        if method not in self._kernels and self.name == "compiled":
+            return self._first_kernel(method, inputs)
+        return self._kernels.get(method) or partial(self._fallback.call, method)
 
     def notice_changes(self) -> None:
         for index, watch in enumerate(self._watches if self._keeps_watch else ()):
@@ -102,7 +104,7 @@ class CompiledEngine:
             return turn(inputs)
         return self._call_alone(index, method, inputs)
 
-    def _call_first(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
+    def _first_kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
         """One member makes its call eagerly, and in earnest, since not all can be undone.
 
         If it has broken a rule, the call stands. If not, it is undone, and made by the kernel.
@@ -116,7 +118,7 @@ class CompiledEngine:
             undo = learner.undoing()
         except Exception as error:
             self._turn_eager(context, error)
-            return self._fallback.call(method, inputs)
+            return self.kernel(method, inputs)
         try:
             with self._watches[first].observing(learner):
                 outputs = self._fallback.call(method, alone)[first]
@@ -124,14 +126,14 @@ class CompiledEngine:
             self._turn_eager(context, error)
             others = [None if index == first else arrays for index, arrays in enumerate(inputs)]
             rest = self._fallback.call(method, others)
-            return [*rest[:first], outputs, *rest[first + 1 :]]
+            return lambda _: [*rest[:first], outputs, *rest[first + 1 :]]
         undo.close()
         try:
             self._build(method, inputs)
         except Exception as error:
             self._turn_eager(context, error)
         self.setup_seconds += time.monotonic() - began
-        return self.call(method, inputs)
+        return self.kernel(method, inputs)
 
     def _start_watching(self) -> None:
         self._watches = [Watch(learner) for learner in self.learners]

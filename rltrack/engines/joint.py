@@ -35,13 +35,14 @@ class JointEngine:
         for engine, guard in self._engines.items():
             own = list(islice(rest, len(engine.learners)))
             results: Sequence[Arrays] = [{}] * len(own)
-            kernel = engine.kernel(method) if any(own) else None
-            if isinstance(kernel, Seats):
-                calls[kernel.kernel] |= kernel.by_seat(own)
-                results = kernel.outputs
-            elif kernel:  # a first call, or an eager one, in which its agent may raise
-                with guard():
-                    results = kernel(own)
+            if any(own):
+                with guard():  # a first or an eager call runs the agent's code, which may raise
+                    kernel = engine.kernel(method, own)
+                    if isinstance(kernel, Seats):
+                        calls[kernel.kernel] |= kernel.by_seat(own)
+                        results = kernel.outputs
+                    else:
+                        results = kernel(own)
             outputs += results
         for batched, by_seat in calls.items():
             batched(by_seat)
