@@ -1,4 +1,4 @@
-"""How often 95% intervals really hold the true value. Prints the table of docs/how-it-works/statistics.md."""
+"""How often 95% intervals really hold the true value, for docs/how-it-works/statistics.md."""
 
 import argparse
 import itertools

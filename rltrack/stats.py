@@ -1,6 +1,6 @@
 """Estimates and 95% intervals from the scores of a few seeds.
 
-Each interval's method was chosen by its simulated coverage, which docs/how-it-works/statistics.md gives.
+Each interval's method was chosen by its simulated coverage: see docs/how-it-works/statistics.md.
 An interval is None when a sample has fewer than two values. Bootstraps have a fixed seed.
 """
 

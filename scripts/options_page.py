@@ -22,7 +22,7 @@ INTRODUCTION = """\
 
 Every key of a [config](configuration.md), and every option of the built-in
 [components](components.md). A preset may replace these defaults: `--dry-run` prints what a run
-will use. The search ranges are those that a [study](../how-to/tuning.md) takes if it is given no space.
+will use. A [study](../how-to/tuning.md) that is given no space searches the ranges shown here.
 """
 # Keys that are not declared as options.
 _NAME = ["`name`", "made up", "Up to 60 letters, digits, spaces and `_ - . , + = @ ( )`", ""]

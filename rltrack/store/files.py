@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from rltrack.errors import InputError
 
 FORMAT = 2
-"""The version of everything under the home folder. See docs/reference/compatibility.md before raising it."""
+"""The version of the home folder's files. See docs/reference/compatibility.md before raising it."""
 
 
 class DamagedFileError(InputError):

@@ -7,7 +7,7 @@ from support.manual import ROOT
 BROKEN = """\
 These parts of the public interface have been removed or changed:
 {}
-A program written against a release must keep working with every later one (docs/reference/compatibility.md).
+A program written for a release must keep working with later ones (docs/reference/compatibility.md).
 Put them back, and add what is new beside them. Only a line that was never released may go."""
 
 NEW = """\
