@@ -22,7 +22,7 @@ from own_tasks import OwnTask
 import rltrack
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.settings import from_values
-from rltrack.plugin.registry import load_component
+from rltrack.core.registry import load_component
 from rltrack.seeding import Purpose, episode_seeds
 
 STEPS = {

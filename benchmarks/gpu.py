@@ -11,8 +11,8 @@ from workloads import WORKLOADS
 import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_values
-from rltrack.store.reader import RunReader
-from rltrack.training.placement import work_of_a_step
+from rltrack.storage.record import RunReader
+from rltrack.training.checks import work_of_a_step
 from rltrack.training.plan import Plan
 
 _ROW = click.Choice(list(WORKLOADS))

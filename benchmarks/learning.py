@@ -17,7 +17,7 @@ import click
 import rltrack
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.settings import from_arguments, from_values
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 
 FIRST_SEED = 1000  # presets are tuned on seeds below this
 EXAMPLES = Path(__file__).parents[1] / "examples"

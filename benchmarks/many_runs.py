@@ -20,7 +20,7 @@ TRAIN = ["train", "dqn", "CartPole-v1", "--steps=300", "--engine=eager", "--set=
 
 RLTRACK = "from rltrack.cli.main import main; main()"
 UP_TO_THE_SERVER = f"""
-import sys, rltrack.store.mlflow_ui as ui
+import sys, rltrack.integrations.mlflow.ui as ui
 ui.serve = lambda *_, **__: sys.exit()
 {RLTRACK}
 """

@@ -18,9 +18,9 @@ from unittest.mock import patch
 import click
 
 import rltrack
+from rltrack.execution.pool import Message, Pool, Report
 from rltrack.training.job import Job, JobResult
 from rltrack.training.run import run_job
-from rltrack.tuning.pool import Message, Pool, Report
 
 SAMPLERS = ("tpe", "gp", "random")
 TASKS = {
@@ -73,9 +73,9 @@ def race(task: str, sampler: str, repeat: int, budget: int) -> dict[str, float]:
     began = time.process_time()
     with (
         tempfile.TemporaryDirectory() as home,
-        patch("rltrack.tuning.launch.open_pool", OneThread),
-        patch("rltrack.tuning.launch.log_outputs", note),
-        patch("rltrack.training.callbacks.plots.log_plots"),
+        patch("rltrack.experiments.study.open_pool", OneThread),
+        patch("rltrack.experiments.study.log_outputs", note),
+        patch("rltrack.training.callbacks.results.log_plots"),
     ):
         rltrack.tune(home=home, tune=tune, **config)
     return facts | {"seconds": time.process_time() - began}

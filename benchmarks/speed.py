@@ -89,7 +89,7 @@ def shares(names: tuple[str, ...]) -> None:
     from rltrack.config.resolve import resolve, with_preset
     from rltrack.config.settings import from_values
     from rltrack.engines.compiled import CompiledEngine
-    from rltrack.engines.native.program import Program
+    from rltrack.engines.cpu.program import Program
     from rltrack.training.loop import advance
     from rltrack.training.member import Member
     from rltrack.training.plan import Plan
@@ -131,7 +131,7 @@ def tracking() -> None:
     """Shares of the processor's time in the first workload, from one live plot to the next."""
     import rltrack
     from rltrack.tracking.episodes import EpisodeLog
-    from rltrack.training.callbacks import checkpointing, metrics, plots
+    from rltrack.training.callbacks import checkpointing, metrics, results
 
     spent: Counter[str] = Counter()
     clocks = []
@@ -153,7 +153,7 @@ def tracking() -> None:
 
     charge(EpisodeLog, "add", "journal")
     charge(metrics.Metrics, "on_interval", "journal")
-    charge(plots.Plots, "on_end", "plots")
+    charge(results.Plots, "on_end", "plots")
     charge(checkpointing.Checkpointing, "save", "checkpoints")
     with tempfile.TemporaryDirectory() as home, suppress(KeyboardInterrupt):
         settings = {"eval.every": 0, "buffer.capacity": "1M", "device": "cpu"}

@@ -5,30 +5,20 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from rltrack import escapes, mesa
+from rltrack import escapes
+from rltrack.system import mesa
 
 if TYPE_CHECKING:
+    from rltrack.analysis.api import compare, plot
     from rltrack.analysis.results import RunResult, StudyResult, SweepResult
-    from rltrack.analysis.verbs import compare, plot
     from rltrack.api import ablate, resume, sweep, train, tune
-    from rltrack.checkup.doctor import doctor
-    from rltrack.errors import InputError, RunFailedError
-    from rltrack.escapes import printable
-    from rltrack.notebook.collecting import gc
-    from rltrack.notebook.differing import diff
-    from rltrack.notebook.finding import get, runs
-    from rltrack.notebook.labelling import note, rename, tag
-    from rltrack.notebook.packing import pack
-    from rltrack.notebook.removing import restore, rm
-    from rltrack.notebook.syncing import sync
-    from rltrack.notebook.unpacking import import_
-    from rltrack.plugin.agent import Agent, Batch, Update
-    from rltrack.plugin.baselines import Baseline
-    from rltrack.plugin.buffer import Buffer
-    from rltrack.plugin.callback import Callback, Run
-    from rltrack.plugin.episode import Episode
-    from rltrack.plugin.hooks import hookimpl
-    from rltrack.plugin.logger import (
+    from rltrack.core.agent import Agent, Batch, Update
+    from rltrack.core.baselines import Baseline
+    from rltrack.core.buffer import Buffer, Rows
+    from rltrack.core.callback import Callback, Run
+    from rltrack.core.episode import Episode
+    from rltrack.core.hooks import hookimpl
+    from rltrack.core.logger import (
         Histogram,
         LiveLogger,
         Logger,
@@ -37,44 +27,40 @@ if TYPE_CHECKING:
         Point,
         RunInfo,
     )
-    from rltrack.plugin.noise import Noise
-    from rltrack.plugin.objective import Evaluations, Objective, SeedResult
-    from rltrack.plugin.options import Options, option
-    from rltrack.plugin.registry import component
-    from rltrack.plugin.rows import Rows
-    from rltrack.plugin.saving import saves
-    from rltrack.plugin.schedule import OffPolicyConfig, OnPolicyConfig
-    from rltrack.plugin.task import Arrays, Task
+    from rltrack.core.noise import Noise
+    from rltrack.core.objective import Evaluations, Objective, SeedResult
+    from rltrack.core.options import OffPolicyConfig, OnPolicyConfig, Options, option
+    from rltrack.core.registry import component
+    from rltrack.core.saving import saves
+    from rltrack.core.task import Arrays, Task
+    from rltrack.diagnostics import doctor
+    from rltrack.errors import InputError, RunFailedError
+    from rltrack.escapes import printable
+    from rltrack.integrations.mlflow.store import MlflowStore
+    from rltrack.manage.archives import import_, pack
+    from rltrack.manage.diff import diff
+    from rltrack.manage.gc import gc
+    from rltrack.manage.labels import note, rename, restore, rm, tag
+    from rltrack.manage.listing import get, runs
+    from rltrack.manage.sync import sync
+    from rltrack.policies.evaluation import evaluate
     from rltrack.policies.loading import load
-    from rltrack.policies.scoring import evaluate
     from rltrack.replay.buffer import ReplayBuffer
     from rltrack.replay.sum_tree import SumTree
-    from rltrack.store.mlflow_store import MlflowStore
     from rltrack.tracking.track import track
 
 # Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
 _EXPORTS = {
+    "analysis.api": ["compare", "plot"],
     "analysis.results": ["RunResult", "StudyResult", "SweepResult"],
-    "analysis.verbs": ["compare", "plot"],
     "api": ["ablate", "resume", "sweep", "train", "tune"],
-    "checkup.doctor": ["doctor"],
-    "errors": ["InputError", "RunFailedError"],
-    "escapes": ["printable"],
-    "notebook.collecting": ["gc"],
-    "notebook.differing": ["diff"],
-    "notebook.finding": ["get", "runs"],
-    "notebook.labelling": ["note", "rename", "tag"],
-    "notebook.packing": ["pack"],
-    "notebook.removing": ["restore", "rm"],
-    "notebook.syncing": ["sync"],
-    "notebook.unpacking": ["import_"],
-    "plugin.agent": ["Agent", "Batch", "Update"],
-    "plugin.baselines": ["Baseline"],
-    "plugin.buffer": ["Buffer"],
-    "plugin.callback": ["Callback", "Run"],
-    "plugin.episode": ["Episode"],
-    "plugin.hooks": ["hookimpl"],
-    "plugin.logger": [
+    "core.agent": ["Agent", "Batch", "Update"],
+    "core.baselines": ["Baseline"],
+    "core.buffer": ["Buffer", "Rows"],
+    "core.callback": ["Callback", "Run"],
+    "core.episode": ["Episode"],
+    "core.hooks": ["hookimpl"],
+    "core.logger": [
         "Histogram",
         "LiveLogger",
         "Logger",
@@ -83,19 +69,26 @@ _EXPORTS = {
         "Point",
         "RunInfo",
     ],
-    "plugin.noise": ["Noise"],
-    "plugin.objective": ["Evaluations", "Objective", "SeedResult"],
-    "plugin.options": ["Options", "option"],
-    "plugin.registry": ["component"],
-    "plugin.rows": ["Rows"],
-    "plugin.saving": ["saves"],
-    "plugin.schedule": ["OffPolicyConfig", "OnPolicyConfig"],
-    "plugin.task": ["Arrays", "Task"],
+    "core.noise": ["Noise"],
+    "core.objective": ["Evaluations", "Objective", "SeedResult"],
+    "core.options": ["OffPolicyConfig", "OnPolicyConfig", "Options", "option"],
+    "core.registry": ["component"],
+    "core.saving": ["saves"],
+    "core.task": ["Arrays", "Task"],
+    "diagnostics": ["doctor"],
+    "errors": ["InputError", "RunFailedError"],
+    "escapes": ["printable"],
+    "integrations.mlflow.store": ["MlflowStore"],
+    "manage.archives": ["import_", "pack"],
+    "manage.diff": ["diff"],
+    "manage.gc": ["gc"],
+    "manage.labels": ["note", "rename", "restore", "rm", "tag"],
+    "manage.listing": ["get", "runs"],
+    "manage.sync": ["sync"],
+    "policies.evaluation": ["evaluate"],
     "policies.loading": ["load"],
-    "policies.scoring": ["evaluate"],
     "replay.buffer": ["ReplayBuffer"],
     "replay.sum_tree": ["SumTree"],
-    "store.mlflow_store": ["MlflowStore"],
     "tracking.track": ["track"],
 }
 

@@ -8,17 +8,17 @@ from typing import Any, cast
 from rltrack.analysis.results import Result, RunResult, StudyResult, SweepResult, read_result
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
-from rltrack.config.zoo.entries import with_zoo
+from rltrack.config.zoo import with_zoo
+from rltrack.core.objects import objects_in
+from rltrack.core.registry import names_as_held
 from rltrack.errors import InputError
-from rltrack.notebook.syncing import after_resume
-from rltrack.plugin.holders import names_as_held
-from rltrack.plugin.objects import objects_in
+from rltrack.experiments import train as runs
+from rltrack.experiments.fork import origin
+from rltrack.manage.sync import after_resume
 from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
 from rltrack.policies.trust import check_folder
-from rltrack.store.home import Home
-from rltrack.store.reader import RECORD, RunReader
-from rltrack.training import launch as runs
-from rltrack.training.origins import origin
+from rltrack.storage.home import Home
+from rltrack.storage.record import RECORD, RunReader
 
 
 def train(
@@ -55,7 +55,7 @@ def train(
 
 def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyResult:
     """Run a study. It takes what `train` does, and `tune={"trials": 20, "space": {...}}`."""
-    from rltrack.tuning import launch as studies
+    from rltrack.experiments import study as studies
 
     place, settings = Home(home), _settings(target, config)
     definition = studies.check_study(settings, place)
@@ -77,8 +77,8 @@ def sweep(
 
     Other keywords are as for `train`, and hold for every cell.
     """
-    from rltrack.sweeping import launch as sweeps
-    from rltrack.sweeping.request import Request
+    from rltrack.experiments import sweep as sweeps
+    from rltrack.experiments.sweep_grid import Request
 
     place, request = Home(home), Request.of(target)
     request.shared += from_values(config, "", "keyword")
@@ -119,7 +119,7 @@ def resume(
         how = "imported from monitor files" if kind == "import" else "trained by your own code"
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
     if kind == "study":
-        from rltrack.tuning.launch import continue_study
+        from rltrack.experiments.study import continue_study
 
         if steps is not None:
             raise InputError(
@@ -137,7 +137,7 @@ def resume(
         }
         go_on = partial(continue_study, name, place, **changes)
     elif kind == "sweep":
-        from rltrack.sweeping.launch import continue_sweep
+        from rltrack.experiments.sweep import continue_sweep
 
         if steps or trials or budget or space or tries or storage:
             raise InputError(f"{name!r} is a sweep, which takes only --workers and --scheduler.")
@@ -170,7 +170,7 @@ def ablate(
     home: str | Path | None = None,
 ) -> dict[str, Any]:
     """Revert each of a winner's tuned values in turn, on fresh seeds. See its `effects`."""
-    from rltrack.tuning.ablation import ablate_study
+    from rltrack.experiments.ablation import ablate_study
 
     place = Home(home)
     if not trust:

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from rltrack import Options
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import TuneConfig
-from rltrack.plugin.registry import KINDS, load_component, registry
+from rltrack.core.registry import KINDS, load_component, registry
 
 PAGE = Path(__file__).parents[1] / "docs/reference/options.md"
 

@@ -28,22 +28,22 @@ from rltrack.cli.main import main
 from rltrack.config.presets import Preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import TuneConfig
-from rltrack.plugin import hooks
-from rltrack.plugin.references import load_reference
-from rltrack.plugin.registry import load_component, registry
+from rltrack.core import hooks
+from rltrack.core.references import load_reference
+from rltrack.core.registry import load_component, registry
 
 SNAPSHOT = Path(__file__).parents[1] / "tests/compatibility/interface.txt"
 
 MODULES = ["rltrack", "rltrack.nn", "rltrack.testing"]
 # Classes that users are handed but never import, under the names that the snapshot gives them.
 HANDED_OUT = {
-    "Agent.clock": "rltrack.plugin.agent:Clock",
-    "Agent.random": "rltrack.plugin.randomness:Random",
-    "compare()": "rltrack.analysis.verbs:Report",
-    "doctor()[]": "rltrack.checkup.finding:Finding",
-    "evaluate()": "rltrack.policies.scoring:Evaluation",
+    "Agent.clock": "rltrack.core.agent:Clock",
+    "Agent.random": "rltrack.core.agent:Random",
+    "compare()": "rltrack.analysis.api:Report",
+    "doctor()[]": "rltrack.diagnostics:Finding",
+    "evaluate()": "rltrack.policies.evaluation:Evaluation",
     "load()": "rltrack.policies.loading:LoadedPolicy",
-    "plot()": "rltrack.analysis.verbs:Plot",
+    "plot()": "rltrack.analysis.api:Plot",
     "track()": "rltrack.tracking.track:TrackedEnv",
 }
 

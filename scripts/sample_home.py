@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 
 import rltrack
-from rltrack.importing.monitors import import_monitors
-from rltrack.store.home import Home
+from rltrack.manage.import_logs import import_monitors
+from rltrack.storage.home import Home
 from rltrack.tracking.writer import RunWriter
 
 ROOT = Path(__file__).resolve().parents[1]

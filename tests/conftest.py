@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from rltrack import MlflowStore
 from rltrack.cli.main import main
-from rltrack.engines import cuda
+from rltrack.engines.gpu import cuda
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -72,7 +72,7 @@ def no_compiler(monkeypatch):
 @pytest.fixture
 def as_for_a_gpu(monkeypatch):
     """The compiled engine then batches its members, unfused and uncaptured, on the CPU."""
-    monkeypatch.setattr("rltrack.engines.graph_set.batches_members", lambda _: True)
+    monkeypatch.setattr("rltrack.engines.compiled.batches_members", lambda _: True)
     monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
     monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
     monkeypatch.setattr(cuda, "_fused", {})
@@ -82,7 +82,7 @@ def as_for_a_gpu(monkeypatch):
 def no_plots(monkeypatch):
     """For tests that train in this process and look at no plot or model, which are slow."""
     monkeypatch.setattr("rltrack.training.callbacks.results.log_model", lambda *_: None)
-    monkeypatch.setattr("rltrack.training.callbacks.plots.log_plots", lambda *_: None)
+    monkeypatch.setattr("rltrack.training.callbacks.results.log_plots", lambda *_: None)
 
 
 @pytest.fixture

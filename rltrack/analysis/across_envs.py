@@ -14,7 +14,7 @@ from rltrack.analysis.differences import what_sets_apart
 from rltrack.analysis.scores import Scored
 from rltrack.analysis.sources import Source, by_env
 from rltrack.config.env_names import short_name
-from rltrack.media.text import cell
+from rltrack.text import cell
 
 References: TypeAlias = Mapping[str, tuple[float, float]]
 """By env, the returns that count as 0 and as 1."""

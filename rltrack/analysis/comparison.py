@@ -21,8 +21,8 @@ from rltrack.analysis.differences import differing_params
 from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_env, success_rate
 from rltrack.analysis.sources import Seed, Source, by_env
 from rltrack.errors import InputError, suggest
-from rltrack.media.text import cell, count
-from rltrack.store.stored_run import was_stopped
+from rltrack.storage.record import was_stopped
+from rltrack.text import cell, count
 
 ENOUGH_SEEDS = 5
 _UNEQUAL_BUDGETS = 1.25

@@ -14,7 +14,7 @@ from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN
 from rltrack.analysis.tables import explain_scores, failures, marks_of, name_best
-from rltrack.media.text import CUT_MARK, csv_text
+from rltrack.text import CUT_MARK, csv_text
 
 _LATEX = {
     **{sign: rf"\{sign}" for sign in "&%$#_{}"},

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rltrack.analysis.clock import seconds_of_points
 from rltrack.analysis.sources import Seed, Source
+from rltrack.analysis.wall_time import seconds_of_points
 from rltrack.errors import InputError, suggest
 from rltrack.media.curves import (
     X_LABELS,
@@ -25,8 +25,8 @@ from rltrack.media.curves import (
     usual_band,
 )
 from rltrack.media.figures import Panel
-from rltrack.media.text import cell, count
-from rltrack.store.stored_run import was_stopped
+from rltrack.storage.record import was_stopped
+from rltrack.text import cell, count
 
 
 def make_panels(

@@ -13,10 +13,9 @@ from rltrack.analysis.plotting import make_panels
 from rltrack.analysis.scores import Scored, meaning_of
 from rltrack.analysis.tables import Table, env_tables, name_best, overall_tables, solving_window
 from rltrack.errors import InputError
-from rltrack.media.comparison_figures import draw_overall
-from rltrack.media.figures import draw_panels, png_of
-from rltrack.media.inline import Media
-from rltrack.media.text import cell, count, marked, span
+from rltrack.media.figures import draw_overall, draw_panels, png_of
+from rltrack.media.files import Media
+from rltrack.text import cell, count, marked, span
 
 _MOST_VIDEO_BYTES = 30 * 2**20  # MLflow's UI shows 50 MiB, and base64 adds a third
 _VIDEOS = ("videos/{}.mp4", "videos/{}.gif", "videos/latest.mp4")

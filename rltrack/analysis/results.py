@@ -1,28 +1,60 @@
 """The results of a run or a study, read from its folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rltrack.analysis.run_score import is_cut, score_of
-from rltrack.analysis.sweeps import cell_folder, read_cells
-from rltrack.analysis.trials import current_ablation, read_trials, trial_folder, trials_frame
+from rltrack.analysis.trials import (
+    cell_folder,
+    current_ablation,
+    read_cells,
+    read_trials,
+    trial_folder,
+    trials_frame,
+)
+from rltrack.core.episode import CUT
+from rltrack.core.logger import Status
 from rltrack.errors import InputError
-from rltrack.media.inline import Media
-from rltrack.plugin.logger import Status
-from rltrack.store.home import Home
-from rltrack.store.labels import counted, labels_of
-from rltrack.store.lookup import find_parts
-from rltrack.store.mlflow_models import MODEL
-from rltrack.store.mlflow_store import read_link
-from rltrack.store.reader import EPISODES, RunReader, child_folders
-from rltrack.tracking.outside import ORIGIN
+from rltrack.integrations.mlflow.models import MODEL
+from rltrack.integrations.mlflow.store import read_link
+from rltrack.media.files import Media
+from rltrack.storage.home import Home
+from rltrack.storage.labels import counted, labels_of
+from rltrack.storage.lookup import find_parts
+from rltrack.storage.record import EPISODES, RunReader, child_folders
+from rltrack.tracking.external import ORIGIN
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rltrack.analysis.verbs import Plot
+    from rltrack.analysis.api import Plot
+
+
+def score_of(run: RunReader, seeds: Iterable[RunReader] | None = None) -> float | None:
+    """A run's mean `final_return`, or a study's held-out value. `seeds` spares reading them again.
+
+    A study that was not confirmed has its winner's value in the search, and a run that rltrack did
+    not train has its last rolling return.
+    """
+    if run.info.kind == "study":
+        winner = run.summary.get("winner") or {}
+        return winner.get("test_value" if winner.get("test_seeds") else "search_value")
+    if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
+        return None
+    key = "rolling_return" if ORIGIN in run.info.tags else "final_return"
+    scores = [seed.summary.get(key) for seed in counted(run.seeds() if seeds is None else seeds)]
+    known = [score for score in scores if score is not None]
+    return fmean(known) if known else None
+
+
+def is_cut(run: RunReader, seeds: Iterable[RunReader] | None = None) -> bool:
+    """Whether that score comes from any episode that was cut before the env ended it."""
+    if run.info.kind == "study":
+        return (run.summary.get("winner") or {}).get("is_cut", False)
+    return any(seed.summary.get(CUT) for seed in counted(run.seeds() if seeds is None else seeds))
+
 
 _SEED_FACTS = (
     "final_return",
@@ -89,7 +121,7 @@ class _Result:
         """
         import pandas as pd
 
-        from rltrack.analysis.clock import seconds_of_points
+        from rltrack.analysis.wall_time import seconds_of_points
 
         points = []
         for seed in self._seeds():
@@ -107,7 +139,7 @@ class _Result:
 
     def plot(self, **options: Any) -> "Plot":
         """Its learning curve. It takes the options of `rltrack.plot`."""
-        from rltrack.analysis.verbs import plot
+        from rltrack.analysis.api import plot
 
         return plot(self.name, home=self._run.info.home, **options)
 

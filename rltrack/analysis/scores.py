@@ -8,10 +8,9 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from rltrack.analysis.solving import WINDOW, last_rolling_return
-from rltrack.analysis.sources import Seed, Source
+from rltrack.analysis.sources import WINDOW, Seed, Source, last_rolling_return
+from rltrack.core.episode import CUT, SUCCESS
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.episode import CUT, SUCCESS
 
 Score: TypeAlias = str
 """`final`, `best`, `train`, or the key of a metric; perhaps after `min:` or `max:`."""

@@ -6,25 +6,68 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import pandas as pd
 
-from rltrack.analysis.differences import differing_params, what_sets_apart
-from rltrack.analysis.env_identity import Settings, complete, name_env, settings_of
-from rltrack.analysis.solving import first_solved, registered_threshold, threshold_of
-from rltrack.analysis.sweeps import LABEL, METHOD, cell_number
-from rltrack.analysis.trials import is_minimized, rank, read_trials, trial_folder
+from rltrack.analysis.differences import (
+    Settings,
+    complete,
+    differing_params,
+    name_env,
+    settings_of,
+    what_sets_apart,
+)
+from rltrack.analysis.trials import (
+    LABEL,
+    METHOD,
+    cell_number,
+    is_minimized,
+    rank,
+    read_trials,
+    trial_folder,
+)
 from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
-from rltrack.media.text import cell, count
-from rltrack.store.home import Home, is_glob
-from rltrack.store.labels import counted
-from rltrack.store.lookup import find_parts_of_any, find_run, not_found
-from rltrack.store.monitor import distinct, files_of, read_monitor, read_monitor_runs
-from rltrack.store.monitor_file import SkippedRow
-from rltrack.store.reader import EPISODES, RECORD, RunReader, uids_of
-from rltrack.store.stored_run import StoredRun
-from rltrack.tracking.outside import ORIGIN
+from rltrack.storage.home import Home, is_glob
+from rltrack.storage.labels import counted
+from rltrack.storage.lookup import find_parts_of_any, find_run, not_found
+from rltrack.storage.monitor import distinct, files_of, read_monitor, read_monitor_runs
+from rltrack.storage.monitor_parser import SkippedRow
+from rltrack.storage.record import EPISODES, RECORD, RunReader, StoredRun, uids_of
+from rltrack.text import cell, count
+from rltrack.tracking.external import ORIGIN
+
+WINDOW = 100
+
+
+def registered_threshold(env_id: str | None) -> float | None:
+    spec = gymnasium.registry.get(env_id or "")
+    return spec.reward_threshold if spec else None
+
+
+def threshold_of(seed: StoredRun) -> float | None:
+    """MLflow has no summary of a run, so one that is read from there falls back on its params."""
+    params = seed.info.params
+    known = [seed.summary.get("threshold"), params.get("stop.threshold")]
+    registered = registered_threshold(short_name(str(params.get("env.id"))))
+    return next((one for one in known if one is not None), registered)
+
+
+def first_solved(episodes: pd.DataFrame, threshold: float | None) -> dict[str, int] | None:
+    """The episode and the step at which a full window first reached the threshold."""
+    if threshold is None:
+        return None
+    reached = (episodes["r"].rolling(WINDOW).mean() >= threshold).to_numpy()
+    if not reached.any():
+        return None
+    index = int(reached.argmax())
+    return {"episode": index + 1, "step": int(episodes["step"].iloc[index])}
+
+
+def last_rolling_return(episodes: pd.DataFrame) -> float | None:
+    return float(episodes["r"].tail(WINDOW).mean()) if len(episodes) else None
+
 
 UNKNOWN_ENV = "Unknown env"
 _MOST_SKIPS_NAMED = 20

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import name_score, name_winner
-from rltrack.media.text import CUT_NOTE, cell, count, marked, param, span
+from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 
 class Tested(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from rltrack.analysis.across_envs import MOST_SIDE_BY_SIDE
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import STAND_IN, Scored, meaning_of
-from rltrack.analysis.solving import WINDOW
-from rltrack.media.text import CUT_MARK, CUT_NOTE, cell, count, param, span
+from rltrack.analysis.sources import WINDOW
+from rltrack.text import CUT_MARK, CUT_NOTE, cell, count, param, span
 
 INTERVALS = "Intervals: Student's t for the mean; Yuen's t with an expanded bootstrap for the IQM."
 

@@ -1,16 +1,17 @@
-"""A study's trials as its folder keeps them: a row each, readable without Optuna."""
+"""A study's trials and a sweep's cells, as their folders keep them."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
-from rltrack.store.files import read_json
-from rltrack.store.reader import RECORD, TRIALS, RunReader
-from rltrack.store.stored_run import StoredRun
+from rltrack.storage.files import read_json
+from rltrack.storage.home import MANIFEST
+from rltrack.storage.record import RECORD, TRIALS, RunReader, StoredRun
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 Row: TypeAlias = dict[str, Any]
 
@@ -96,3 +97,31 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
         }
 
     return pd.DataFrame(map(flatten, rows))
+
+
+LABEL, METHOD = "rltrack.cell", "rltrack.method"
+"""A cell's tags: `dqn agent.lr=0.001 on CartPole-v1`, and that without its env."""
+
+
+def cell_folder(number: int) -> str:
+    return f"cell-{number}"
+
+
+def cell_number(cell: StoredRun) -> int | None:
+    """None for one that is read from MLflow, without its folder."""
+    kind, _, number = cell.info.folder.name.partition("-")
+    return int(number) if kind == "cell" else None
+
+
+def read_cells(sweep: RunReader) -> list[dict[str, Any]]:
+    """Also those that have not started."""
+    return [
+        {
+            "name": f"{sweep.info.name}/{cell_folder(number)}",
+            "label": cell["label"],
+            "agent": cell["config"]["agent"]["name"],
+            "env": cell["config"]["env"]["id"],
+            "params": cell["varied"],
+        }
+        for number, cell in enumerate(read_json(sweep.folder / MANIFEST)["cells"])
+    ]

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 import click
 
-from rltrack import crashes, terminal
+from rltrack.core.options import parse_number
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.escapes import PrintableStream, printable
-from rltrack.media.text import cell
-from rltrack.plugin.options import parse_number
 from rltrack.redaction import redact
+from rltrack.system import crashes, interrupts
+from rltrack.text import cell
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Command(click.Command):
             click.Option(["--debug"], is_flag=True, help="Show tracebacks."),
         ]
 
-    @terminal.may_close()
+    @interrupts.may_close()
     def invoke(self, ctx: click.Context) -> None:
         as_json = ctx.meta["json"] = ctx.params.pop("as_json")
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug", False)
         ctx.meta["debug"] = debug
-        ctx.meta["stdout"] = terminal.reserve_stdout() if as_json else sys.stdout
+        ctx.meta["stdout"] = interrupts.reserve_stdout() if as_json else sys.stdout
         crashes.show()
         try:
             with redirect_stdout(PrintableStream(sys.stderr)):  # an env's prints are no result
@@ -102,7 +102,7 @@ def resumable(name: str) -> None:
 
 
 def _resume_hint(ctx: click.Context) -> str:
-    from rltrack.store.home import quote
+    from rltrack.storage.home import quote
 
     name = ctx.meta.get("resumable")
     return f"\nContinue with: rltrack resume {quote(name)}" if name else ""

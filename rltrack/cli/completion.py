@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from rltrack.plugin.registry import ComponentKind, registry
-from rltrack.store.home import Home, quote
+from rltrack.core.registry import ComponentKind, registry
+from rltrack.storage.home import Home, quote
 
 
 class Offered(click.types.StringParamType):

@@ -12,7 +12,7 @@ def doctor(device: str) -> Output:
 
     Paste the output into any bug report.
     """
-    from rltrack.checkup.doctor import findings
+    from rltrack.diagnostics import findings
 
     checks = []
     for finding in findings(device):

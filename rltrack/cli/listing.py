@@ -12,8 +12,8 @@ from rltrack.analysis.differences import differing_params
 from rltrack.analysis.results import Result
 from rltrack.cli.command import Output
 from rltrack.cli.summaries import headline, summarize
-from rltrack.media.text import CUT_NOTE, cell, count, marked, param
-from rltrack.store.home import Home, quote
+from rltrack.storage.home import Home, quote
+from rltrack.text import CUT_NOTE, cell, count, marked, param
 
 _MOST_PARAMS = 5
 _PARTS = {"run": ("runs", "seed"), "study": ("trials", "trial"), "sweep": ("cells", "cell")}

@@ -8,9 +8,9 @@ import click
 
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import COMPONENT
+from rltrack.core.references import is_reference
+from rltrack.core.registry import EXTENSION_KINDS, KINDS, ComponentKind, find_component, registry
 from rltrack.escapes import printable
-from rltrack.plugin.references import is_reference
-from rltrack.plugin.registry import EXTENSION_KINDS, KINDS, ComponentKind, find_component, registry
 from rltrack.redaction import redact
 
 
@@ -129,7 +129,7 @@ def check(name: str, only: tuple[str, ...], steps: str | None, options: tuple[st
 
 def _show_extension(name: str) -> Output | None:
     """Unless a component has the name too, as the noise `none` does."""
-    from rltrack.plugin.extensions import load_extension
+    from rltrack.core.registry import load_extension
 
     kinds = [kind for kind in EXTENSION_KINDS if registry().has(kind, name)]
     if not kinds or any(registry().has(kind, name) for kind in KINDS):

@@ -9,8 +9,8 @@ from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
-from rltrack.media.text import CUT_NOTE, cell, count, marked, param, span
-from rltrack.store.home import quote
+from rltrack.storage.home import quote
+from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 _MOST_TRIALS_SHOWN = 20
 _CUT_COUNTS = {"final_return": "cut_episodes", "best_return": "best_cut_episodes"}

@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from rltrack.media.text import cell
+from rltrack.text import cell
 
 _IDS = ("seed", "trial", "cell")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
-from rltrack import interrupts
 from rltrack.cli.command import Command, Output, show
 from rltrack.cli.completion import RUN
 from rltrack.errors import InputError, RunFailedError, describe
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
+from rltrack.system import interrupts
 
 _WHAT = {"url": "The runs are", "trials_url": "Its trials, best first, are"}
 
@@ -23,8 +23,8 @@ _WHAT = {"url": "The runs are", "trials_url": "Its trials, best first, are"}
 @click.option("--open/--no-open", "opens", default=None, help="Open a browser; on a terminal, yes.")
 def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     """Browse the runs in MLflow's UI, served on this machine only."""
-    from rltrack.store import mlflow_ui
-    from rltrack.store.mlflow_store import external_uri, store_uri
+    from rltrack.integrations.mlflow import ui as mlflow_ui
+    from rltrack.integrations.mlflow.store import external_uri, store_uri
     from rltrack.tracking.sync import sync_runs
 
     home = Home()
@@ -66,9 +66,9 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
 def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
     """Of the run in `folder` if the user named it, or else of all in its experiment."""
     from rltrack.analysis.trials import is_minimized
-    from rltrack.store.mlflow_store import MlflowStore, read_link
-    from rltrack.store.mlflow_views import page, save_runs_view, save_trials_view
-    from rltrack.store.reader import RunReader
+    from rltrack.integrations.mlflow.pages import page, save_runs_view, save_trials_view
+    from rltrack.integrations.mlflow.store import MlflowStore, read_link
+    from rltrack.storage.record import RunReader
 
     if not (ids := read_link(folder, home.path)):
         return {"url": page(None)}

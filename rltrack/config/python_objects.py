@@ -12,15 +12,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rltrack.config.env_imports import extend_import_path
+from rltrack.config.env_names import extend_import_path
 from rltrack.config.typed_values import decode, encode, key_data
 from rltrack.config.variables import leaves
 from rltrack.config.yaml_io import KeyPath
+from rltrack.core import objects
+from rltrack.core.objective import Objective
+from rltrack.core.objects import fingerprint, is_importable
+from rltrack.core.references import is_reference, load_reference
 from rltrack.errors import InputError
-from rltrack.plugin import objects
-from rltrack.plugin.fingerprints import fingerprint, is_importable
-from rltrack.plugin.objective import Objective
-from rltrack.plugin.references import is_reference, load_reference
 
 Objects: TypeAlias = Iterable[Any] | Mapping[str, Any]
 """What a stored run needs from Python: a list, or each under the reference that it stands for."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from rltrack.config.yaml_io import parse_yaml
+from rltrack.core.options import parse_number
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.options import parse_number
 
 _KINDS = ("uniform", "log", "log1m", "int", "logint", "choice")
 

@@ -6,19 +6,24 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic_core import PydanticSerializationError
 
-from rltrack.config.encoder_settings import for_last_encoder
-from rltrack.config.env_imports import extend_import_path, folders_of
-from rltrack.config.env_names import canonical_name
-from rltrack.config.fallback import giving_way
-from rltrack.config.presets import Preset, find_preset
+from rltrack.config.env_names import canonical_name, extend_import_path, folders_of
+from rltrack.config.presets import Preset, find_preset, giving_way
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import Component, EnvConfig, RunConfig, path_of
-from rltrack.config.settings import ENCODER_NAME, Setting, callback_key, latest, merge, secrets_of
+from rltrack.config.settings import (
+    ENCODER_NAME,
+    Setting,
+    callback_key,
+    for_last_encoder,
+    latest,
+    merge,
+    secrets_of,
+)
 from rltrack.config.validation import validate
+from rltrack.core.options import takes_encoder
+from rltrack.core.references import is_reference
+from rltrack.core.registry import ComponentKind, load_component, registry
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.encoder_choice import takes_encoder
-from rltrack.plugin.references import is_reference
-from rltrack.plugin.registry import ComponentKind, load_component, registry
 
 _OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
 

@@ -1,5 +1,6 @@
 """The keys of a run's config."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,18 +17,51 @@ from pydantic import (
     model_validator,
 )
 
-from rltrack.config.concealing import Storable
-from rltrack.config.env_imports import folders_of
-from rltrack.config.parsers import parse_duration, parse_seeds
-from rltrack.config.settings import ENCODER, callback_key
+from rltrack.config.env_names import folders_of
+from rltrack.config.secrets import Storable
+from rltrack.config.settings import ENCODER, callback_key, dotted
 from rltrack.config.typed_values import key_among
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, leaves, remember_secrets
 from rltrack.config.yaml_io import KeyPath
+from rltrack.core.options import Options, option, secret_options, takes_encoder
+from rltrack.core.registry import ComponentKind, load_component
 from rltrack.errors import InputError
-from rltrack.plugin.encoder_choice import takes_encoder
-from rltrack.plugin.options import Options, option, secret_options
-from rltrack.plugin.registry import ComponentKind, load_component
+
+MAX_SEEDS = 1000
+_MAX_SEED = 2**31 - 1
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(min|[smhd]|$)\s*")
+
+
+def parse_seeds(value: Any) -> list[int]:
+    """`3`, `0-4`, `1,5,9`, or a list of those."""
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
+    seeds: list[int] = []
+    for part in text.split(","):
+        if not (match := re.fullmatch(r"\s*(\d{1,12})\s*(?:[-–]\s*(\d{1,12})\s*)?", part)):
+            raise ValueError("should be like 3, 0-4 or 1,5,9")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first:
+            raise ValueError(f"should rise, as {last}-{first} does")
+        if last > _MAX_SEED or len(seeds) + last - first >= MAX_SEEDS:
+            raise ValueError(f"should be at most {MAX_SEEDS} seeds, none above {_MAX_SEED}")
+        seeds += range(first, last + 1)
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("should name each seed once")
+    return seeds
+
+
+def parse_duration(value: Any) -> float | None:
+    """Seconds, from `90`, `90s`, `30m`, `2h` or `1h30m`."""
+    if value is None:
+        return None
+    text = str(value).strip().lower()
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    if _DURATION_PART.sub("", text) or not seconds:
+        raise ValueError("should be a length of time, like 90s, 30m or 2h")
+    return seconds
+
 
 _ENV_OF_0_1_0 = {"action_mask": False}
 """What a run that was stored without these keys goes on with."""
@@ -265,3 +299,31 @@ class RunConfig(Storable):
             with suppress(InputError):
                 for key in (str(index), callback_key(callback.name)):  # as stored, and as searched
                     yield from callback.secret_paths("callback", ("callbacks", key))
+
+
+# Counts so large that they can only be slips. They are no bounds of the schema, which a stored run
+# has to pass in order to open.
+
+
+MOST_EPISODES = 10**6
+MOST_FILMED = 10**4
+
+_MOST = {
+    "eval.episodes": MOST_EPISODES,
+    "eval.test_episodes": MOST_EPISODES,
+    "video.episodes": MOST_FILMED,
+    "agent.gradient_steps": 10**7,
+    "agent.n_epochs": 10**5,
+}
+
+
+def check_counts(config: RunConfig) -> None:
+    values = dotted(config.model_dump())
+    for key, most in _MOST.items():
+        if isinstance(values.get(key), int):
+            check_count(key, values[key], most)
+
+
+def check_count(key: str, value: int, most: int) -> None:
+    if value > most:
+        raise InputError(f"{key} should be at most {most:,}, not {value:,}.")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from rltrack.config.python_objects import as_text, is_argument
-from rltrack.config.secrets_file import read_secrets
 from rltrack.config.trust import calls_in, refuse
 from rltrack.config.typed_values import key_among, readable_key
 from rltrack.config.variables import (
@@ -16,12 +15,12 @@ from rltrack.config.variables import (
     fill,
     has_reference,
     read_json_or_text,
+    read_secrets,
     remember_secrets,
 )
 from rltrack.config.yaml_io import KeyPath, parse_yaml, read_yaml
+from rltrack.core.references import anchor, is_untrusted
 from rltrack.errors import InputError
-from rltrack.plugin.quarantine import is_untrusted
-from rltrack.plugin.references import anchor
 from rltrack.redaction import redact_arguments
 
 Layer: TypeAlias = Literal["preset", "file", "flag", "keyword", "trial"]
@@ -230,3 +229,26 @@ def _named(given: Any, path: KeyPath, folder: Path) -> dict[str, Any]:
     item = given if isinstance(given, dict) else {"name": given}
     name = fill(item.get("name"), path, {})
     return {**item, "name": anchor(name, folder)} if isinstance(name, str) else item
+
+
+def for_last_encoder(settings: Sequence[Setting]) -> list[Setting]:
+    """With `agent.encoder.name` spelled out, and without what was set for a replaced encoder.
+
+    So a flag or a trial can choose another encoder than a file, which has all the options of its
+    own. `_flatten` cannot do this: to an agent from a plugin, `encoder` may mean something else.
+    """
+    kept: list[Setting] = []
+    for given in settings:
+        is_name = given.path == ENCODER and given.written not in (None, {})
+        setting = replace(given, path=ENCODER_NAME) if is_name else given
+        if setting.path == ENCODER_NAME:
+            names = [one for one in kept if one.path == ENCODER_NAME]
+            outdone = {one.layer for one in names if _name(one) != _name(setting)} - {setting.layer}
+            kept = [one for one in kept if not (one.path[:2] == ENCODER and one.layer in outdone)]
+        kept.append(setting)
+    return kept
+
+
+def _name(setting: Setting) -> str:
+    """As it is written, since one that is overridden needs no variable."""
+    return anchor(str(setting.written).strip(), setting.folder).lower()

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rltrack.config import env_names
-from rltrack.config.concealing import as_fingerprint
-from rltrack.config.env_imports import extend_import_path
+from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
+from rltrack.config.secrets import as_fingerprint
 from rltrack.config.variables import has_reference
+from rltrack.core.objects import HELD, Held, objects_in
+from rltrack.core.references import COPIES, UNITY, is_reference
+from rltrack.core.registry import ComponentKind, registry
 from rltrack.errors import InputError
-from rltrack.plugin.objects import HELD, Held, objects_in
-from rltrack.plugin.references import COPIES, UNITY, is_reference
-from rltrack.plugin.registry import ComponentKind, registry
 
 _COMPONENTS: tuple[ComponentKind, ...] = ("noise", "buffer", "agent")
 _NOT_THE_USERS = {"rltrack", "__main__", *sys.stdlib_module_names}

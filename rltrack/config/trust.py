@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from rltrack.config.ranges import parse_range
+from rltrack.core.objects import FROM_PYTHON
+from rltrack.core.references import BUILT_IN
+from rltrack.core.registry import registry
 from rltrack.errors import InputError
 from rltrack.escapes import printable
-from rltrack.plugin.objects import FROM_PYTHON
-from rltrack.plugin.references import BUILT_IN
-from rltrack.plugin.registry import registry
 from rltrack.redaction import REFERENCE, STARS
 
 _Path: TypeAlias = tuple[str | int, ...]

@@ -4,10 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BeforeValidator
 
-from rltrack.config.concealing import Storable
-from rltrack.config.parsers import MAX_SEEDS, parse_duration
+from rltrack.config.schema import MAX_SEEDS, parse_duration
+from rltrack.config.secrets import Storable
 from rltrack.config.yaml_io import KeyPath
-from rltrack.plugin.options import Options, option, parse_number
+from rltrack.core.options import Options, option, parse_number
 
 MOST_TRIALS = 10**6
 

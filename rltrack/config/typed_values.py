@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from rltrack.plugin.objects import FROM_PYTHON
+from rltrack.core.objects import FROM_PYTHON
 
 
 def _datetime(text: str, zone: str | None = None) -> datetime:

@@ -10,9 +10,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from rltrack.decoding import decode
 from rltrack.errors import InputError
 from rltrack.redaction import REFERENCE
+from rltrack.text import decode
 
 KeyPath: TypeAlias = tuple[str, ...]
 

@@ -1,24 +1,82 @@
 """The fast engine: a kernel for each method, checked against the eager engine before it is used."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from rltrack.compiling import compiler
+from rltrack.core.task import Arrays
+from rltrack.engines.cpu.kernel import NativeKernel, Turn
 from rltrack.engines.devices import is_out_of_memory
-from rltrack.engines.eager import EagerEngine
-from rltrack.engines.engine import Inputs, Notify, T, Work, run_in_step
-from rltrack.engines.graph_set import GraphSet, Kernel
+from rltrack.engines.engine import EagerEngine, Inputs, Notify, T, Work, run_in_step, to_tensors
+from rltrack.engines.gpu.batched import BatchedKernel, Seats
 from rltrack.engines.learner import Learner, Method, Tensors
-from rltrack.engines.native.kernel import Turn
 from rltrack.engines.tape import TracingError
+from rltrack.engines.tracing import Trace, trace
 from rltrack.engines.watch import Watch, difference
 from rltrack.errors import describe
-from rltrack.plugin.task import Arrays
+from rltrack.system import compiler
+
+Kernel: TypeAlias = Callable[[Sequence[Inputs | None]], Sequence[Arrays]]
+
+
+def batches_members(device: torch.device) -> bool:
+    """On a CPU they take turns on one program instead."""
+    return device.type != "cpu"
+
+
+class GraphSet:
+    def __init__(self, device: torch.device, n_seats: int) -> None:
+        self.is_batched = batches_members(device)
+        self._device = device
+        self._traces: dict[Hashable, Trace] = {}
+        self.constants: dict[str, object] | None = None
+        """What the traces freeze, as a `Watch` lists it."""
+        self.resize(n_seats)
+
+    def resize(self, n_seats: int) -> None:
+        """A batched kernel has a fixed size, so its members have to be bound again."""
+        self._n_seats = n_seats
+        self._batched: dict[Hashable, BatchedKernel] = {}
+        self._stacks: Tensors = {}
+
+    def bind(
+        self,
+        method: Method,
+        example: Inputs,
+        learners: Sequence[Learner],
+        first_seat: int,
+        notify: Notify,
+    ) -> Kernel:
+        """The kernel of `method` for these learners. Only the first of its kind is traced."""
+        # Agents that are alike may still get other columns from their buffers.
+        key = method, *((name, array.shape, array.dtype) for name, array in example.items())
+        for learner in () if self.is_batched else learners:
+            _give_own_memory(learner)
+        if key not in self._traces:
+            self._traces[key] = trace(learners[0], method, to_tensors(example, self._device))
+        traced = self._traces[key]
+        for learner in learners:
+            for names in traced.tallies:
+                learner.tally(names)
+        if not self.is_batched:
+            return NativeKernel(learners, traced, notify)
+        if key not in self._batched:
+            kernel = BatchedKernel(traced, self._n_seats, self._device, notify, self._stacks)
+            self._batched[key] = kernel
+        return Seats(self._batched[key], first_seat, learners)
+
+
+def _give_own_memory(learner: Learner) -> None:
+    """A program takes each tensor for a whole block, which a slice is not."""
+    for tensor in learner.tensors().values():
+        if tensor.untyped_storage().nbytes() != tensor.nbytes:
+            tensor.data = tensor.detach().clone()
+
 
 _CALLS_CHECKED = 3
 # Loose, because Adam turns rounding in a near-zero gradient into a whole step for that weight.

@@ -12,8 +12,8 @@ import torch
 import torch.utils.deterministic
 from torch import Tensor, nn
 
+from rltrack.core.agent import Agent
 from rltrack.errors import InputError, causes_of
-from rltrack.plugin.agent import Agent
 
 _NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 

@@ -8,11 +8,10 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from rltrack.core.agent import Agent, Batch, random_of_update
+from rltrack.core.saving import saves
 from rltrack.engines.devices import move
-from rltrack.nn.encoder import Encoder
-from rltrack.plugin.agent import Agent, Batch
-from rltrack.plugin.randomness import random_of_update
-from rltrack.plugin.saving import saves
+from rltrack.nn.encoders import Encoder
 from rltrack.redaction import holds_secret
 
 Method: TypeAlias = Literal["act", "explore", "prepare", "update", "delayed_update"]
@@ -50,7 +49,7 @@ class Adjustments:
             weight.requires_grad = flags.get(name, weight.requires_grad)
 
     def _options(self) -> dict[str, Any]:
-        plain = bool | int | float | str | tuple | None
+        plain = (bool, int, float, str, tuple, type(None))
         options = {name: value for name, value in self._agent.config if isinstance(value, plain)}
         return {name: value for name, value in options.items() if not holds_secret(str(value))}
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from rltrack.core.agent import Distribution
 from rltrack.engines import torch_internals
 from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.tape import Tape, TracingError, record
-from rltrack.plugin.randomness import Distribution
 
 
 @dataclass

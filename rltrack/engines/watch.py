@@ -26,11 +26,11 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from rltrack.core.agent import Agent
 from rltrack.engines import torch_internals
 from rltrack.engines.learner import Learner, Method
 from rltrack.engines.tape import TracingError
 from rltrack.errors import describe
-from rltrack.plugin.agent import Agent
 
 # Their functions depend only on their arguments, but for `_IMPURE`. The tape sees torch's draws.
 _LIBRARIES = {
@@ -127,9 +127,9 @@ class Watch:
             if _state_of(generator) != states[place]:
                 raise TracingError(f"it draws from `{place.strip()}`. Draw through self.random")
         after = Watch(learner)
-        if place := after.change_since(self):
+        if changed := after.change_since(self):
             raise TracingError(
-                f"it changes `{place}`. Keep such state in a tensor attribute, updated in place"
+                f"it changes `{changed}`. Keep such state in a tensor attribute, updated in place"
             )
         while more := {first for name, first in after._aliases if name in used} - used:
             used |= more
@@ -195,7 +195,7 @@ class Watch:
         elif isinstance(value, type):
             self._enter_class(place, value, name)
             if not (issubclass(value, Agent) or _is_library(value.__module__)):
-                self._queue.append((f"{place}.__init__", value.__init__, name))  # type: ignore[misc]
+                self._queue.append((f"{place}.__init__", value.__init__, name))
         elif parts := _wrapped_by(value):
             self._queue.extend((place, part, name) for part in parts)
         elif _is_library_code(value):

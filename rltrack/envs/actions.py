@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rltrack.core.task import ActionKind
 from rltrack.errors import InputError
-from rltrack.plugin.task import ActionKind
 
 
 class Actions:

@@ -22,12 +22,11 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import PassiveEnvChecker
 from xxhash import xxh3_128
 
-from rltrack.config.env_imports import extend_import_path, prepare_for_envs
-from rltrack.config.env_names import find_spec, is_unity
+from rltrack.config.env_names import extend_import_path, find_spec, is_unity, prepare_for_envs
 from rltrack.config.schema import EnvConfig
+from rltrack.core.references import is_reference, load_reference
+from rltrack.envs.adapters.base import World
 from rltrack.envs.factory import blaming_the_env, make_world
-from rltrack.envs.world import World
-from rltrack.plugin.references import is_reference, load_reference
 from rltrack.seeding import global_generators, is_generator, kept, seed_all
 
 _KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")

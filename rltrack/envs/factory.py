@@ -12,26 +12,27 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
-from rltrack.config.env_imports import (
+from rltrack.config.env_names import (
     explain_missing_module,
     extend_import_path,
+    find_spec,
+    is_unity,
     prepare_for_envs,
+    short_name,
 )
-from rltrack.config.env_names import find_spec, is_unity, short_name
 from rltrack.config.python_objects import as_objects
 from rltrack.config.schema import EnvConfig, Wrapper
+from rltrack.core.references import is_reference, load_reference
 from rltrack.envs import atari, exclusive
-from rltrack.envs.adapters.gymnasium import GymnasiumAdapter
+from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.gymnasium import GymnasiumAdapter, Remake, close_env, old_api
 from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
-from rltrack.envs.adapters.python import Remake, close_env, old_api
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
 from rltrack.envs.arguments import fit_arguments, takes_argument
-from rltrack.envs.failures import EnvError, explain_failure
-from rltrack.envs.unity.world import UnityAdapter
-from rltrack.envs.world import World
+from rltrack.envs.errors import EnvError, explain_failure
+from rltrack.envs.unity.adapter import UnityAdapter
 from rltrack.envs.wrappers import copy_observations, is_env, replace_registered_limit
 from rltrack.errors import InputError, as_cause, suggest
-from rltrack.plugin.references import is_reference, load_reference
 
 # It keeps one physics world for life, and the same seed and actions then give another episode.
 _REMEMBERS_ITS_PAST = "BipedalWalker"

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from rltrack.core.task import Task
 from rltrack.envs.actions import Actions
-from rltrack.envs.failures import BadOutputError
+from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError, suggest
-from rltrack.plugin.task import Task
 
 KEY = "action_mask"
 METHOD = "action_masks"

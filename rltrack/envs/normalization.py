@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rltrack.config.schema import EnvConfig
+from rltrack.core.saving import saves
+from rltrack.core.task import Arrays, ImageParts, Task
 from rltrack.envs.spaces import as_float32, unscaled_columns
-from rltrack.plugin.saving import saves
-from rltrack.plugin.task import Arrays, ImageParts, Task
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""

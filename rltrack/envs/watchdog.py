@@ -19,13 +19,13 @@ from types import FrameType
 
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.adapters.python import PythonAdapter, close_env
+from rltrack.envs.adapters.gymnasium import PythonAdapter, close_env
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
 from rltrack.envs.envs import Envs
+from rltrack.envs.errors import EnvError, HungError, place_of
 from rltrack.envs.factory import make_world
-from rltrack.envs.failures import EnvError, HungError, place_of
-from rltrack.envs.studio import FilmedWorld
-from rltrack.envs.unity.world import UnityAdapter
+from rltrack.envs.rendering import FilmedWorld
+from rltrack.envs.unity.adapter import UnityAdapter
 
 SECONDS_BEFORE_NOTICE = 60.0
 _SECONDS_BETWEEN_LOOKS = 0.25

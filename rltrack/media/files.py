@@ -1,9 +1,14 @@
-"""Output files whose format follows their suffix, and that are never seen half written."""
+"""Pictures and videos as files, by their suffix, and inside HTML."""
 
+import base64
+import mimetypes
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from html import escape
 from pathlib import Path
+from typing import Self
 
 from rltrack.errors import InputError
 
@@ -37,3 +42,25 @@ def drafting(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with drafting(path) as draft:
         draft.write_bytes(text.encode())
+
+
+@dataclass(frozen=True, repr=False)
+class Media:
+    caption: str
+    type: str
+    content: bytes
+
+    @classmethod
+    def read(cls, caption: str, path: Path) -> Self:
+        return cls(caption, mimetypes.types_map[path.suffix.lower()], path.read_bytes())
+
+    def __html__(self) -> str:
+        uri = f"data:{self.type};base64,{base64.b64encode(self.content).decode()}"
+        if self.type.startswith("video/"):
+            return f'<video src="{uri}" controls autoplay loop muted playsinline></video>'
+        return f'<img src="{uri}" alt="{escape(self.caption)}" style="max-width: min(100%, 44rem)">'
+
+    _repr_html_ = __html__
+
+    def __repr__(self) -> str:
+        return f"<{self.type}, {len(self.content):,} bytes: {self.caption}>"

@@ -1,4 +1,4 @@
-"""Figures of a study.
+"""Figures of a study and of its ablation.
 
 `trials` has the columns number and state (Optuna's name), and one for each parameter. What the
 trials scored comes beside it, as measures: each has a value for those trials that it applies to.
@@ -16,18 +16,24 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from rltrack.media.curves import Curve
 from rltrack.media.figures import Panel, compact, finish_curve_axes
-from rltrack.media.sheet import (
+from rltrack.media.layout import (
+    INK,
+    MUTED,
     WIDTH,
     Legend,
     Sheet,
     add_figure_legend,
     add_legend,
+    count_along_x,
     in_pairs,
     label_axes,
     one_each,
+    palette,
+    say_empty,
+    shorten,
+    styled,
 )
-from rltrack.media.style import INK, MUTED, count_along_x, palette, say_empty, shorten, styled
-from rltrack.media.text import count
+from rltrack.text import cell, count
 
 [_BLUE, _GOLD], _RED = palette(2), "#cc0033"
 _TRIAL_COLUMNS = ("number", "state")
@@ -286,3 +292,30 @@ def _spread_out(places: pd.Series, gap: float) -> pd.Series:
     """Trials of one value stand side by side, in their order, or they would hide each other."""
     alike = places.groupby(places)
     return places + 0.4 * gap * ((alike.cumcount() + 0.5) / alike.transform("size") - 0.5)
+
+
+@styled()
+def draw_effects(effects: Sequence[Mapping[str, Any]], objective: str) -> Figure:
+    """A row for each tuned value. It is gray where its interval includes no effect at all."""
+    figure = Figure(figsize=(WIDTH, 1.1 + 0.45 * len(effects)), dpi=250, layout="constrained")
+    axes = figure.add_subplot(xlabel=f"Effect on {shorten(objective, 30)} (95% interval)")
+    figure.suptitle("What each tuned value is worth")
+    axes.axvline(0, color=INK, linewidth=0.8)
+    for row, one in enumerate(effects):
+        if one["failure"]:
+            place = axes.get_yaxis_transform()
+            axes.text(0.02, row, "Fails without it", transform=place, va="center", color=INK)
+            continue
+        low, high = one["interval"]
+        color = MUTED if low <= 0 <= high else palette(1)[0]
+        axes.plot([low, high], [row, row], color=color, linewidth=2)
+        axes.plot(one["effect"], row, "o", color=color)
+    labels = [
+        f"{shorten(one['key'], 28)}\n{shorten(cell(one['untuned']), 12)} → "
+        f"{shorten(cell(one['tuned']), 12)}"
+        for one in effects
+    ]
+    axes.set_yticks(range(len(effects)), labels)
+    axes.set_ylim(len(effects) - 0.5, -0.5)
+    axes.yaxis.grid(False)
+    return figure

@@ -8,8 +8,7 @@ from rltrack.nn.config import (
     NetworkConfig,
     Sizes,
 )
-from rltrack.nn.encoder import Encoder
-from rltrack.nn.encoders import CNN, Flat
+from rltrack.nn.encoders import CNN, Encoder, Flat
 from rltrack.nn.functions import advantages, huber, masked, pick
 from rltrack.nn.layers import Dropout, linear
 from rltrack.nn.networks import Network

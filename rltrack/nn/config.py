@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from rltrack.plugin.encoder_choice import EncoderChoice
-from rltrack.plugin.options import Options, option
+from rltrack.core.options import EncoderChoice, Options, option
 
 Activation: TypeAlias = Literal["relu", "leaky_relu", "elu", "tanh", "sigmoid"]
 Initialization: TypeAlias = Literal[

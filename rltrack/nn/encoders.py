@@ -1,21 +1,45 @@
-"""The built-in encoders, and making the one that an agent's options ask for."""
+"""Encoders: their base class, the built-in ones, and making the one that the options ask for."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
 from numbers import Integral
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.options import EncoderChoice, Options, option
+from rltrack.core.registry import load_component
+from rltrack.core.task import Task, channels_first, channels_first_shape
 from rltrack.errors import InputError
 from rltrack.nn.config import Initialization, NetworkConfig
-from rltrack.nn.encoder import Encoder
 from rltrack.nn.layers import initialize
-from rltrack.plugin.encoder_choice import EncoderChoice
-from rltrack.plugin.images import channels_first, channels_first_shape
-from rltrack.plugin.options import Options, option
-from rltrack.plugin.registry import load_component
-from rltrack.plugin.task import Task
+
+
+class Encoder(nn.Module, ABC):
+    """Maps observations to features, in front of a network's hidden layers.
+
+    Each network of an agent builds its own. It is in training mode only during an update.
+    """
+
+    Config: ClassVar[type[Options]] = Options
+    traceable: ClassVar[bool] = True
+    """Whether it keeps the tracing rules in docs/how-to/plugins.md, and so can be compiled."""
+
+    config: Any
+    n_out: int
+    """The number of features. The constructor sets it."""
+
+    def __init__(self, config: Options, task: Task) -> None:
+        super().__init__()
+        self.config = config
+        self.task = task
+
+    @abstractmethod
+    def forward(self, obs: Tensor) -> Tensor:
+        """From (rows, *task.obs_shape) to (rows, n_out). `task.split(obs)` gives the parts."""
+
 
 # Each convolution's filters, kernel size and stride.
 _LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al., 2015

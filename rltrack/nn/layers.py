@@ -5,8 +5,8 @@ from math import sqrt
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.agent import random_of_update
 from rltrack.nn.config import Initialization, NetworkConfig
-from rltrack.plugin.randomness import random_of_update
 
 
 def linear(n_in: int, n_out: int, config: NetworkConfig, gain: float = sqrt(2)) -> nn.Linear:

@@ -7,11 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.agent import random_of_update
+from rltrack.core.task import Task
 from rltrack.nn.config import Activation, ArchitectureConfig, NetworkConfig
 from rltrack.nn.encoders import CNN, new_encoder
 from rltrack.nn.layers import Dropout, linear
-from rltrack.plugin.randomness import random_of_update
-from rltrack.plugin.task import Task
 
 _ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.agent import Clock
 from rltrack.nn.config import NetworkConfig
-from rltrack.plugin.agent import Clock
 
 
 class Optimizer(nn.Module):

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from rltrack.core.agent import Random
+from rltrack.core.task import Task
 from rltrack.nn.config import NetworkConfig
 from rltrack.nn.functions import ILLEGAL, masked, pick
 from rltrack.nn.networks import Network
-from rltrack.plugin.randomness import Random
-from rltrack.plugin.task import Task
 
 _HALF_LOG_TWO_PI = log(2 * pi) / 2
 

@@ -5,10 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.task import Task
 from rltrack.nn.config import NetworkConfig
 from rltrack.nn.layers import linear
 from rltrack.nn.networks import Network
-from rltrack.plugin.task import Task
 
 
 class Recurrent(nn.Module):

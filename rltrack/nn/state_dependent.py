@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from rltrack.core.agent import Random
+from rltrack.core.options import Options, option
+from rltrack.core.task import Task
 from rltrack.errors import InputError
 from rltrack.nn.config import NetworkConfig
 from rltrack.nn.layers import linear
 from rltrack.nn.networks import Network
 from rltrack.nn.policies import Gaussian
-from rltrack.plugin.options import Options, option
-from rltrack.plugin.randomness import Random
-from rltrack.plugin.task import Task
 
 _NEVER = 2**62
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from rltrack.errors import InputError, suggest
-from rltrack.store.home import Home, quote
-from rltrack.store.labels import counted
-from rltrack.store.lookup import find_run, not_found
-from rltrack.store.stored_run import StoredRun
-from rltrack.tracking.outside import ORIGIN
+from rltrack.storage.home import Home, quote
+from rltrack.storage.labels import counted
+from rltrack.storage.lookup import find_run, not_found
+from rltrack.storage.record import StoredRun
+from rltrack.tracking.external import ORIGIN
 
 Which: TypeAlias = Literal["best", "final"]
 

@@ -13,13 +13,12 @@ from rltrack.config.python_objects import Objects
 from rltrack.envs.spaces import Leaf
 from rltrack.errors import InputError
 from rltrack.policies.checkpoints import Which, find_checkpoint
-from rltrack.policies.exporting import check_export_path, export_policy
+from rltrack.policies.export import Standalone, check_export_path, export_policy
 from rltrack.policies.policy import Policy
-from rltrack.policies.standalone import Standalone
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.trust import check_checkpoint, check_policy_file
-from rltrack.store.home import Home
-from rltrack.store.lookup import top_of
+from rltrack.storage.home import Home
+from rltrack.storage.lookup import top_of
 
 
 class LoadedPolicy:

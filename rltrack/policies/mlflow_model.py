@@ -7,13 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE
+from rltrack.integrations.mlflow.store import configure_mlflow
 from rltrack.policies import served_policy
 from rltrack.policies.checkpoints import Checkpoint
-from rltrack.policies.exporting import describe_inputs, export_policy
+from rltrack.policies.export import Standalone, describe_inputs, export_policy
 from rltrack.policies.policy import Policy
-from rltrack.policies.standalone import Standalone
-from rltrack.store.mlflow_models import MODEL, MODEL_FILE
-from rltrack.store.mlflow_store import configure_mlflow
 from rltrack.tracking.writer import RunWriter
 
 

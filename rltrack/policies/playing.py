@@ -2,29 +2,88 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
+from rltrack.core.episode import Episode, named_for_logging
+from rltrack.core.saving import saves
+from rltrack.envs.adapters.base import World, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
 from rltrack.envs.carryover import SharedState, fingerprint, isolated
-from rltrack.envs.info import mean_metrics
-from rltrack.envs.lending import Lender
-from rltrack.envs.studio import STUDIO, FilmedWorld
-from rltrack.envs.world import World
+from rltrack.envs.rendering import STUDIO, FilmedWorld
+from rltrack.envs.reuse import Lender
 from rltrack.media.video import write_video
-from rltrack.plugin.episode import Episode, named_for_logging
-from rltrack.policies.player import Actor, NotFiniteError, Player
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, generator, kept, position_of
+
+
+@saves("rows")
+class Memory:
+    def __init__(self, n_streams: int, size: int) -> None:
+        self.rows = np.zeros((n_streams, size), np.float32)
+
+    def advance(
+        self, streams: Sequence[int] | np.ndarray, next_rows: np.ndarray, has_ended: np.ndarray
+    ) -> None:
+        """For the streams whose actions have had an outcome. Earlier `rows` do not change."""
+        self.rows = self.rows.copy()
+        self.rows[np.asarray(streams, int)] = np.where(has_ended[:, None], 0, next_rows)
+
+
+Actor: TypeAlias = Callable[..., np.ndarray]
+"""From observations, and their action masks if the env has any, to actions."""
+
+
+class NotFiniteError(ArithmeticError):
+    """A seed has diverged."""
+
+
+class Player:
+    """For one episode in each world, since it keeps the policy's memory of them."""
+
+    def __init__(self, policy: Actor) -> None:
+        self._policy = policy
+        self._memory_size = policy.agent.memory_per_stream if isinstance(policy, Policy) else 0
+        self._memories: dict[World | FilmedWorld, Memory] = {}
+
+    def step(self, worlds: Sequence[World | FilmedWorld]) -> list[Sequence[int]]:
+        """Gives the streams of each world that have an outcome."""
+        if not self._memory_size:
+            return self._act(worlds)
+        memories = [self._memory_of(world) for world in worlds]
+        joined = np.concatenate([memory.rows for memory in memories])
+        moved = self._act(worlds, memory=joined)
+        by_world = np.split(joined, len(worlds))
+        for world, memory, rows, streams in zip(worlds, memories, by_world, moved, strict=True):
+            has_ended = world.columns["terminated"] | world.columns["truncated"]
+            memory.advance(streams, rows[list(streams)], has_ended[list(streams)])
+        return moved
+
+    def _act(
+        self, worlds: Sequence[World | FilmedWorld], **more: np.ndarray
+    ) -> list[Sequence[int]]:
+        names = ["obs", "action_mask"] if any(world.has_masks for world in worlds) else ["obs"]
+        inputs = (np.concatenate([world.columns[name] for world in worlds]) for name in names)
+        actions = self._policy(*inputs, **more)
+        if not np.isfinite(actions).all():
+            raise NotFiniteError("an action in evaluation is not finite")
+        by_world = actions.reshape(len(worlds), -1, *actions.shape[1:])
+        return [world.step(own) for world, own in zip(worlds, by_world, strict=True)]
+
+    def _memory_of(self, world: World | FilmedWorld) -> Memory:
+        if world not in self._memories:
+            self._memories[world] = Memory(len(world.columns["obs"]), self._memory_size)
+        return self._memories[world]
+
 
 _MOST_WORLDS_AT_ONCE = 25
 
@@ -135,8 +194,8 @@ class _Episodes:
         remembers = shared.may_change or self.lender.forgets is False
         if len(seeds) > 1 and not (env.exclusive or remembers):
             with self._policy_kept():
-                if played := self._side_by_side(seeds):
-                    return played
+                if together := self._side_by_side(seeds):
+                    return together
             self.lender.forgets = False
         known = None
         while known != shared.changing:  # again, if it began from where training had left a value

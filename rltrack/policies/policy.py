@@ -12,20 +12,19 @@ import torch
 
 from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.schema import Component, RunConfig
-from rltrack.config.secrets_file import read_secrets
-from rltrack.config.variables import Secrets, fill
-from rltrack.engines.eager import to_tensors
-from rltrack.engines.learner import choose
+from rltrack.config.variables import Secrets, fill, read_secrets
+from rltrack.core.agent import Agent
+from rltrack.core.registry import names_as_held, registry
+from rltrack.core.task import Arrays, Task
+from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.engine import to_tensors
+from rltrack.engines.learner import Learner, choose
 from rltrack.envs.actions import Actions
 from rltrack.envs.masks import as_seen
 from rltrack.envs.normalization import Normalizer, as_counted, standardize
-from rltrack.envs.space_data import space_from_data
+from rltrack.envs.spaces import space_from_data
 from rltrack.errors import InputError
-from rltrack.plugin.agent import Agent
-from rltrack.plugin.holders import names_as_held
-from rltrack.plugin.registry import registry
-from rltrack.plugin.task import Arrays, Task
-from rltrack.store.files import FORMAT, check_format, write_atomically
+from rltrack.storage.files import FORMAT, check_format, write_atomically
 
 
 class Policy:
@@ -155,3 +154,27 @@ def _agent_of(snapshot: dict[str, Any], secrets: Secrets) -> Component:
 def _copy(value: Any) -> Any:
     # What a module gives through `get_extra_state` need not be a tensor.
     return value.detach().to("cpu", copy=True) if torch.is_tensor(value) else deepcopy(value)
+
+
+class CompiledPolicy(Policy):
+    """One program serves every snapshot that it is given, and every batch up to the first's size.
+
+    If `act` does not compile it runs eagerly, with no warning, since it is a small part of a run.
+    """
+
+    def __init__(self, snapshot: dict[str, Any], component: Component) -> None:
+        super().__init__(snapshot, component=component)
+        learner = Learner(self.agent, torch.device("cpu"))
+        self.engine = CompiledEngine([learner], notify=lambda _: None, is_exposed=False)
+        self._padded: Arrays = {}
+
+    def _act(self, inputs: Arrays) -> Arrays:
+        self._padded = self._padded or {name: one.copy() for name, one in inputs.items()}
+        count = len(inputs["obs"])
+        # An env may give its first mask late.
+        if inputs.keys() != self._padded.keys() or count > len(self._padded["obs"]):
+            return super()._act(inputs)
+        for name, rows in inputs.items():
+            self._padded[name][:count] = rows
+        [outputs] = self.engine.call("act", [self._padded])
+        return {name: rows[:count].copy() for name, rows in outputs.items()}

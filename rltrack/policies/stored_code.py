@@ -21,14 +21,12 @@ from uuid import uuid4
 import gymnasium
 from filelock import FileLock
 
+from rltrack.core.references import COPIES, IMPORTED
 from rltrack.errors import InputError
-from rltrack.plugin.quarantine import IMPORTED
-from rltrack.plugin.references import COPIES
-from rltrack.store.files import read_json, write_atomically
-from rltrack.store.home import MANIFEST, Home
-from rltrack.store.lookup import top_of
-from rltrack.store.reader import CODE, RunReader
-from rltrack.store.stored_run import StoredRun
+from rltrack.storage.files import read_json, write_atomically
+from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.lookup import top_of
+from rltrack.storage.record import CODE, RunReader, StoredRun
 from rltrack.tracking.code import INDEX
 
 ON_STORED_CODE = "stored_code"

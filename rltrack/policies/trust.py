@@ -12,13 +12,12 @@ from rltrack.config.python_objects import modules_named
 from rltrack.config.trust import calls_in, refuse
 from rltrack.config.variables import has_reference, is_pinned, map_leaves
 from rltrack.config.yaml_io import KeyPath, read_yaml
+from rltrack.core.references import IMPORTED, is_untrusted
 from rltrack.errors import InputError
-from rltrack.plugin.quarantine import IMPORTED, is_untrusted
 from rltrack.policies.policy import read_snapshot
-from rltrack.store.files import read_json
-from rltrack.store.home import MANIFEST
-from rltrack.store.reader import RECORD, TRIALS, RunReader
-from rltrack.store.stored_run import StoredRun
+from rltrack.storage.files import read_json
+from rltrack.storage.home import MANIFEST
+from rltrack.storage.record import RECORD, TRIALS, RunReader, StoredRun
 
 _REMEDY = "add --trust, or --stored-code to run the copies of its files"
 _CUT_ON_IMPORT = ("loggers", "tune.storage", "tune.scheduler")

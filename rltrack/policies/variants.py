@@ -12,17 +12,16 @@ from typing import Any, Self
 
 from xxhash import xxh32_hexdigest
 
-from rltrack.config.concealing import References
+from rltrack.config.secrets import References
 from rltrack.config.settings import Setting, dotted, merge
 from rltrack.config.variables import map_leaves
+from rltrack.core.episode import CUT
 from rltrack.errors import InputError
 from rltrack.media.files import drafting, write_text
-from rltrack.plugin.episode import CUT
-from rltrack.store.home import Home
-from rltrack.store.labels import counted
-from rltrack.store.lookup import top_of
-from rltrack.store.reader import RunReader
-from rltrack.store.stored_run import StoredRun
+from rltrack.storage.home import Home
+from rltrack.storage.labels import counted
+from rltrack.storage.lookup import top_of
+from rltrack.storage.record import RunReader, StoredRun
 from rltrack.tracking.sync import sync_runs
 from rltrack.tracking.writer import add_result
 

@@ -4,13 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
+from rltrack.core.buffer import Buffer, Rows
+from rltrack.core.options import OffPolicyConfig, Options, option
+from rltrack.core.saving import saves
+from rltrack.core.task import Arrays, Task
 from rltrack.errors import InputError
-from rltrack.plugin.buffer import Buffer
-from rltrack.plugin.options import Options, option
-from rltrack.plugin.rows import Rows
-from rltrack.plugin.saving import saves
-from rltrack.plugin.schedule import OffPolicyConfig
-from rltrack.plugin.task import Arrays, Task
 from rltrack.replay.frames import Frames
 
 _NO_SUCCESSOR = -1

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from rltrack.plugin.saving import saves
-from rltrack.plugin.task import Task
+from rltrack.core.saving import saves
+from rltrack.core.task import Task
 
 _BLOCK_BYTES = 2**22
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rltrack.compiling.compiler import optional_library
-from rltrack.plugin.saving import saves
+from rltrack.core.saving import saves
+from rltrack.system.compiler import optional_library
 
 _FAN_OUT = 16  # as in sum_tree.c
 

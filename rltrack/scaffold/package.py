@@ -8,8 +8,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rltrack import __version__
+from rltrack.core.registry import ComponentKind, registry
 from rltrack.errors import InputError
-from rltrack.plugin.registry import ComponentKind, registry
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 _LONGEST_NAME = 40

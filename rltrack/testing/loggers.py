@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.image import imsave
 
+from rltrack.core.logger import Kind, Logger, Point, RunInfo, Status
 from rltrack.media.video import write_video
-from rltrack.plugin.logger import Kind, Logger, Point, RunInfo, Status
 from rltrack.testing.subject import Subject, require
 
 _NAME = "rltrack-check"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrack.plugin.agent import Batch, Update
-from rltrack.plugin.task import ActionKind, Arrays, Task
+from rltrack.core.agent import Batch, Update
+from rltrack.core.task import ActionKind, Arrays, Task
 from rltrack.testing.subject import Subject, require, train
 from rltrack.training.plan import Plan
 

@@ -11,9 +11,9 @@ from unittest.mock import patch
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import from_values
-from rltrack.nn.encoder import Encoder
-from rltrack.plugin.registry import ComponentKind
-from rltrack.plugin.task import ActionKind
+from rltrack.core.registry import ComponentKind
+from rltrack.core.task import ActionKind
+from rltrack.nn.encoders import Encoder
 from rltrack.replay.buffer import ReplayBuffer
 from rltrack.testing.envs import Wander, WithGoals
 from rltrack.training.assembly import Training

@@ -14,14 +14,14 @@ import torch
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.validation import validate
+from rltrack.core.options import Options, option
+from rltrack.core.registry import find_component
+from rltrack.core.task import ActionKind
 from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, describe, suggest
 from rltrack.nn import NetworkConfig
-from rltrack.plugin.options import Options, option
-from rltrack.plugin.registry import find_component
-from rltrack.plugin.task import ActionKind
-from rltrack.testing import callbacks, devices, encoders, loggers, repeatability, shapes
-from rltrack.testing.learning import check_learning
+from rltrack.testing import components, loggers, repeatability, shapes
+from rltrack.testing.components import check_learning
 from rltrack.testing.subject import DefectError, Subject, require
 
 Check: TypeAlias = Callable[[Subject], None]
@@ -32,10 +32,10 @@ _SHAPES = {
     "agent": shapes.check_agent_shapes,
     "buffer": shapes.check_buffer_shapes,
     "noise": shapes.check_noise_shapes,
-    "callback": callbacks.check_callback_shapes,
-    "encoder": encoders.check_encoder_shapes,
+    "callback": components.check_callback_shapes,
+    "encoder": components.check_encoder_shapes,
 }
-_OF_NETWORKS = {"engines": repeatability.check_engines, "device": devices.check_device}
+_OF_NETWORKS = {"engines": repeatability.check_engines, "device": components.check_device}
 _OTHER_SETTINGS = {"callback": ("env",), "encoder": ("env", "steps")}
 _PREREQUISITES = ("shapes", "delivery")  # later checks would only repeat their failure
 

@@ -1,23 +1,56 @@
-"""Keeping a run's code with it: the user's own files, the git diff and the packages' versions."""
+"""How a run came about: its source files, git state, packages and machine."""
 
+import getpass
 import hashlib
+import platform
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import OwnFile, own_files
-from rltrack.plugin.objects import objects_in
-from rltrack.plugin.references import COPIES
-from rltrack.redaction import star_known
-from rltrack.store.files import read_json, write_atomically, write_json
-from rltrack.store.reader import CODE
-from rltrack.tracking.provenance import git
+from rltrack.core.objects import objects_in
+from rltrack.core.references import COPIES
+from rltrack.core.registry import registry
+from rltrack.redaction import redact_arguments, star_known
+from rltrack.storage.files import read_json, write_atomically, write_json
+from rltrack.storage.record import CODE
 from rltrack.tracking.writer import RunWriter
+
+_LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
+
+
+def versions() -> dict[str, str]:
+    """Of Python, the libraries and the plugins."""
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | libraries | registry().versions
+
+
+def provenance() -> dict[str, str]:
+    script = Path(sys.argv[0])
+    program = script.parent.name if script.name == "__main__.py" else script.name
+    tags = {f"rltrack.version.{name}": number for name, number in versions().items()}
+    command = shlex.join([program, *redact_arguments(sys.argv[1:])])
+    tags |= {"rltrack.command": command, "mlflow.source.name": program}
+    with suppress(OSError, KeyError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.SubprocessError):
+        tags["mlflow.source.git.commit"] = git("rev-parse", "HEAD").strip()
+        tags["rltrack.git.dirty"] = str(bool(git("status", "--porcelain", "-uno"))).lower()
+    return tags
+
+
+def git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=5)
+    return output.decode(errors="surrogateescape")
+
 
 INDEX, PACKAGES, DIFF = (f"{CODE}/{name}" for name in ("index.json", "packages.txt", "git.diff"))
 

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from rltrack.config.schema import StopConfig
-from rltrack.plugin.episode import SUCCESS, named_for_logging
-from rltrack.store.monitor_writer import MonitorWriter, check_length
-from rltrack.store.reader import EPISODES
+from rltrack.core.episode import SUCCESS, named_for_logging
+from rltrack.storage.monitor_writer import MonitorWriter, check_length
+from rltrack.storage.record import EPISODES
 from rltrack.tracking.writer import RunWriter
 
 MOST_POINTS = 10_000

@@ -1,13 +1,15 @@
-"""From what a callback logs to what a run's folder keeps: names, pictures and histograms."""
+"""From the metrics, pictures and histograms that users' code logs to what a record keeps."""
 
+from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rltrack.store.journal import JOURNAL
-from rltrack.store.reader import RECORD
+from rltrack.errors import InputError
+from rltrack.storage.journal import JOURNAL
+from rltrack.storage.record import RECORD
 
 _LONGEST_NAME = 150  # bytes; loggers make file names of it
 _RESERVED = (JOURNAL, RECORD, "run.log")
@@ -76,3 +78,15 @@ def _numbers(name: str, values: Any) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name!r} should be an array of numbers, not a {type(values).__name__}.")
     return array
+
+
+def as_numbers(values: Mapping[str, Any]) -> dict[str, float]:
+    """Also takes arrays and tensors of one element."""
+    return {str(key): _as_number(key, value) for key, value in values.items()}
+
+
+def _as_number(key: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"The metric {key!r} should be one number, not {value!r:.60}.") from None

@@ -6,26 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rltrack.config.env_imports import extend_import_path
+from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import import_paths_in, modules_named
 from rltrack.config.schema import Component
-from rltrack.config.secrets_file import read_secrets
-from rltrack.config.variables import fill
+from rltrack.config.variables import fill, read_secrets
+from rltrack.core.objects import is_at_hand, is_object
+from rltrack.core.registry import names_as_held
 from rltrack.errors import InputError, explain
-from rltrack.plugin.holders import names_as_held
-from rltrack.plugin.objects import is_at_hand, is_object
+from rltrack.integrations.mlflow.labels import Inventory
+from rltrack.integrations.mlflow.store import forget_link
 from rltrack.redaction import STARS, redact
-from rltrack.store.files import DamagedFileError, read_json
-from rltrack.store.home import MANIFEST, Home
-from rltrack.store.journal import Journal
-from rltrack.store.mlflow_inventory import Inventory
-from rltrack.store.mlflow_store import forget_link
-from rltrack.store.reader import RECORD, RunReader
-from rltrack.tracking.cursor import Cursor
-from rltrack.tracking.identity import is_settled, settle_identity
-from rltrack.tracking.mending import mend_journal
-from rltrack.tracking.recipient import Recipient
-from rltrack.tracking.shipper import Shipper
+from rltrack.storage.files import DamagedFileError, read_json
+from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.journal import Journal
+from rltrack.storage.record import RECORD, RunReader
+from rltrack.tracking.repair import is_settled, mend_journal, settle_identity
+from rltrack.tracking.shipping import Cursor, Recipient, Shipper
 from rltrack.tracking.writer import JOURNAL_CUT, close_abandoned
 
 

@@ -5,22 +5,63 @@ import math
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from rltrack.core.logger import Kind, Status
+from rltrack.core.objects import origin_tags
 from rltrack.media.files import drafting
-from rltrack.plugin.logger import Kind, Status
-from rltrack.plugin.objects import origin_tags
 from rltrack.redaction import redact
-from rltrack.store.files import read_json, write_atomically, write_json
-from rltrack.store.journal import Event, Journal
-from rltrack.store.reader import RECORD, SUMMARY, RunReader
+from rltrack.storage.files import read_json, write_atomically, write_json
+from rltrack.storage.journal import Event, Journal, Points
+from rltrack.storage.record import RECORD, SUMMARY, RunReader
 from rltrack.tracking.media import as_histogram, as_png, check_name
-from rltrack.tracking.repeat import Repeat
+
+_CLOCK = "time/"  # no two attempts agree on these
+
+
+class Repeat:
+    """An exact resume logs the same points again, so they can stand. Any other departs from them.
+
+    Comparing also catches what no check at the start can, such as an env with a random reward.
+    """
+
+    def __init__(self, points: Points, checkpoint_step: int) -> None:
+        self._checkpoint_step = checkpoint_step
+        self._expected = {
+            key: deque(point for point in curve.items() if point[0] >= checkpoint_step)
+            for key, curve in points.items()
+        }
+        self._reached: dict[str, int] = {}
+
+    def departures(self, step: int, values: Mapping[str, float]) -> dict[str, int]:
+        """For each of `values` that departs, the first step of its key that no longer holds."""
+        departed = {}
+        for key, value in values.items():
+            expected = self._expected.get(key)
+            if expected and expected[0][0] == self._checkpoint_step < step:
+                expected.popleft()  # it was logged before the checkpoint was taken
+            if not expected or step <= self._reached.get(key, -1):
+                continue
+            if step == expected[0][0] and (value == expected[0][1] or key.startswith(_CLOCK)):
+                self._reached[key] = expected.popleft()[0]
+            else:
+                departed[key] = expected[0][0]
+        return departed
+
+    def unconfirmed(self) -> dict[str, int]:
+        """For each key, its first step past the checkpoint that has not been repeated."""
+        return {
+            key: min(steps)
+            for key, expected in self._expected.items()
+            if (steps := [step for step, _ in expected if step > self._checkpoint_step])
+        }
+
 
 JOURNAL_CUT = "journal_cut"
 """In a summary: that the journal once lost its end."""
@@ -247,3 +288,28 @@ def close_abandoned(run: RunReader, status: Status, reason: str) -> None:
 
 def _finish_event(status: Status, error: str | None, at: float) -> Event:
     return {"event": "finish", "status": status, "error": error, "time": round(at, 3)}
+
+
+class Writers:
+    def __init__(self, parent: RunWriter | None, seeds: Sequence[RunWriter]) -> None:
+        self.parent, self.seeds = parent, seeds
+        self.top = parent or seeds[0]
+
+    def __iter__(self) -> Iterator[RunWriter]:
+        """The parent comes last, so that it ends after its seeds."""
+        yield from self.seeds
+        if self.parent:
+            yield self.parent
+
+    def say(self, text: str) -> None:
+        """Tell the user once, and add to every run.log."""
+        for writer in self:
+            (writer.say if writer is self.top else writer.note)(text)
+
+    def tags(self, tags: Mapping[str, str]) -> None:
+        for writer in self:
+            writer.tags(tags)
+
+    def summarize(self, **facts: Any) -> None:
+        for writer in self:
+            writer.summarize(**facts)

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from rltrack.config.schema import RunConfig
+from rltrack.core.callback import Callback
 from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
-from rltrack.plugin.callback import Callback
 from rltrack.seeding import Purpose, generator
 from rltrack.training.plan import Plan
 from rltrack.training.state import LEFT_OUT, capture

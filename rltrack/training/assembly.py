@@ -7,13 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from rltrack.core.callback import Observer
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.eager import EagerEngine
-from rltrack.engines.engine import Engine
-from rltrack.plugin.callback import Observer
-from rltrack.training.callbacks.checkpointing import Checkpointing
-from rltrack.training.callbacks.evaluation import Evaluation, MeanEvaluation
-from rltrack.training.callbacks.final import FinalTest, Video
+from rltrack.engines.engine import EagerEngine, Engine
+from rltrack.tracking.writer import Writers
+from rltrack.training.callbacks.checkpointing import (
+    Checkpointing,
+    RestoreGroup,
+    RestoreMember,
+    WarmStart,
+)
+from rltrack.training.callbacks.evaluation import Evaluation, Evaluator, MeanEvaluation
 from rltrack.training.callbacks.health import Health
 from rltrack.training.callbacks.metrics import (
     Divergence,
@@ -22,19 +26,15 @@ from rltrack.training.callbacks.metrics import (
     MeanMetrics,
     Metrics,
 )
-from rltrack.training.callbacks.plots import Plots
-from rltrack.training.callbacks.progress_videos import ProgressVideos, VideoCollection
-from rltrack.training.callbacks.restoring import RestoreGroup, RestoreMember, WarmStart
-from rltrack.training.callbacks.results import BestWeights, Results
+from rltrack.training.callbacks.results import BestWeights, FinalTest, Plots, Results, Video
 from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
+from rltrack.training.callbacks.videos import ProgressVideos, VideoCollection
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.evaluator import Evaluator
 from rltrack.training.group import Group
 from rltrack.training.job import Job
 from rltrack.training.member import Member
 from rltrack.training.plan import Plan
 from rltrack.training.trainer import Schedule, Trainer, TurnTakingTrainer
-from rltrack.training.writers import Writers
 
 
 class Training:

@@ -16,7 +16,7 @@ import torch
 from xxhash import xxh3_128_hexdigest as digest
 
 from rltrack.errors import InputError
-from rltrack.store.files import FORMAT, check_format, write_atomically
+from rltrack.storage.files import FORMAT, check_format, write_atomically
 from rltrack.training.migration import migrate
 from rltrack.training.state import TAG
 

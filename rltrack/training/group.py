@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from rltrack.engines.engine import Engine
+from rltrack.tracking.writer import Writers
 from rltrack.training.job import Job
 from rltrack.training.member import Member
-from rltrack.training.writers import Writers
 
 
 class Group:

@@ -5,21 +5,19 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter, field_serializer, field_validator
 
-from rltrack.config.concealing import References
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import RunConfig
+from rltrack.config.secrets import References
 from rltrack.config.settings import dotted
 from rltrack.config.typed_values import readable
 from rltrack.config.yaml_io import dump_yaml
+from rltrack.core.logger import Kind
+from rltrack.core.registry import Holders, registry
 from rltrack.errors import DiskFullError, InputError, RunFailedError
-from rltrack.plugin.holders import Holders
-from rltrack.plugin.logger import Kind
-from rltrack.plugin.registry import registry
-from rltrack.store.reader import RECORD, RunReader
+from rltrack.storage.record import RECORD, RunReader
 from rltrack.tracking.code import log_code
-from rltrack.tracking.writer import RunWriter
+from rltrack.tracking.writer import RunWriter, Writers
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.writers import Writers
 
 _REFERENCES = TypeAdapter(References)
 

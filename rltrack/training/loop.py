@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from rltrack.core.episode import Episode
 from rltrack.engines.engine import Engine, Work
-from rltrack.plugin.episode import Episode
 from rltrack.training.member import Member
 
 

@@ -1,35 +1,85 @@
 """A member: one seed of one config, with all that its training depends on."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rltrack.core.agent import Agent
+from rltrack.core.buffer import EnvAccess, Rows, sampler_of
+from rltrack.core.callback import Callback, Run
+from rltrack.core.episode import Episode
+from rltrack.core.task import Arrays
 from rltrack.engines.learner import CLOCK, Learner
 from rltrack.envs.envs import Envs
 from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
-from rltrack.plugin.agent import Agent
-from rltrack.plugin.buffer import EnvAccess
-from rltrack.plugin.callback import Run
-from rltrack.plugin.episode import Episode
-from rltrack.plugin.rows import Rows, sampler_of
-from rltrack.plugin.task import Arrays
-from rltrack.policies.memory import Memory
+from rltrack.policies.playing import Memory
 from rltrack.policies.policy import config_in_snapshot, take_snapshot
 from rltrack.seeding import Purpose, generator
 from rltrack.tracking.episodes import EpisodeLog
-from rltrack.tracking.numbers import as_numbers
+from rltrack.tracking.media import as_numbers
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.adapting import stretch
 from rltrack.training.plan import Plan
-from rltrack.training.row_hooks import RowHooks
 from rltrack.training.state import capture, restore
+
+Hook: TypeAlias = Literal["transitions", "batch"]
+
+
+class RowHooks:
+    def __init__(self, callbacks: Sequence[Callback], hook: Hook) -> None:
+        self._callbacks = callbacks
+        self._hook = hook
+
+    @classmethod
+    def of(cls, callbacks: Sequence[Callback], hook: Hook) -> Self | None:
+        """None if no callback defines the hook, so that nothing need be copied."""
+        own = [one for one in callbacks if getattr(type(one), hook) is not getattr(Callback, hook)]
+        return cls(own, hook) if own else None
+
+    def __call__(self, rows: Arrays) -> Arrays:
+        """Callbacks see float32 observations. Those that they leave alone keep their precision."""
+        precise = [
+            name for name in ("obs", "next_obs") if name in rows and rows[name].dtype == np.float64
+        ]
+        rounded = {name: rows[name].astype(np.float32) for name in precise}
+        changed = self._through_callbacks(rows | rounded)
+        return changed | {
+            name: np.where(changed[name] == column, rows[name], changed[name])
+            for name, column in rounded.items()
+        }
+
+    def _through_callbacks(self, rows: Arrays) -> Arrays:
+        # The originals belong to envs and buffers.
+        changed = {name: column.copy() for name, column in rows.items()}
+        for callback in self._callbacks:
+            returned = getattr(callback, self._hook)(changed)
+            title = f"{type(callback).__name__}.{self._hook}"
+            changed = _like(rows, changed if returned is None else returned, title)
+        return changed
+
+
+def _like(original: Arrays, changed: Any, title: str) -> Arrays:
+    """NumPy widens types and broadcasts shapes without a word; the agent takes neither."""
+    if not isinstance(changed, Mapping):
+        raise TypeError(f"{title} should return its rows, not a {type(changed).__name__}.")
+    rows = {name: np.asarray(column) for name, column in changed.items()}
+    for name, column in original.items():
+        if name not in rows:
+            raise ValueError(f"{title} dropped the column {name!r}.")
+        if rows[name].shape != column.shape:
+            raise ValueError(
+                f"{title} changed the shape of {name!r} from {column.shape} to {rows[name].shape}."
+            )
+        rows[name] = rows[name].astype(column.dtype, copy=False)
+    return rows
+
 
 _STATE = (
     *("step", "n_episodes", "n_updates", "stop_reason", "failure"),

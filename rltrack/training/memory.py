@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rltrack.core.options import OnPolicyConfig, Options
 from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError
-from rltrack.media.text import cell
 from rltrack.nn.config import NetworkConfig
-from rltrack.plugin.options import Options
-from rltrack.plugin.schedule import OnPolicyConfig
+from rltrack.text import cell
 
 if TYPE_CHECKING:
     from rltrack.training.plan import Plan

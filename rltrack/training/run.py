@@ -4,19 +4,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from rltrack import interrupts
+from rltrack.core.logger import Status
+from rltrack.core.registry import names_as_held
 from rltrack.engines.devices import choose_device, process_set_up
-from rltrack.envs.studio import STUDIO
+from rltrack.envs.rendering import STUDIO
 from rltrack.envs.watchdog import watched
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
-from rltrack.plugin.holders import names_as_held
-from rltrack.plugin.logger import Status
+from rltrack.system import interrupts
+from rltrack.tracking.writer import Writers
 from rltrack.training.assembly import Training
 from rltrack.training.callbacks.stopping import Judge
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.group import Group
 from rltrack.training.job import Job, JobResult
-from rltrack.training.writers import Writers
 
 
 def run_job(job: Job, judge: Judge | None = None) -> JobResult:

@@ -24,10 +24,10 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from rltrack.core.callback import Run
+from rltrack.core.saving import saved_names
+from rltrack.core.task import Task
 from rltrack.engines.inventory import attributes_of
-from rltrack.plugin.callback import Run
-from rltrack.plugin.saving import saved_names
-from rltrack.plugin.task import Task
 from rltrack.redaction import holds_secret, join_with_variables, split_at_variables
 
 TAG = "$"

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
+from rltrack.core.callback import Observer
+from rltrack.core.episode import Episode
 from rltrack.engines.engine import Engine
-from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import Episode
 from rltrack.training.group import Group
 from rltrack.training.loop import advance
 from rltrack.training.member import Member

@@ -6,25 +6,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from rltrack.analysis.trials import Row, read_trials
-from rltrack.config.secrets_file import read_secrets, write_secrets
 from rltrack.config.settings import SPACE, Setting, from_assignment, from_values
-from rltrack.config.shipment import pack
 from rltrack.config.tune_schema import TuneConfig
+from rltrack.config.user_code import pack
 from rltrack.config.validation import validate
+from rltrack.config.variables import read_secrets, write_secrets
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
-from rltrack.store.home import Home
-from rltrack.store.reader import RECORD, RunReader
+from rltrack.storage.home import Home
+from rltrack.storage.record import RECORD, RunReader
 from rltrack.training.plan import Plan
 from rltrack.tuning.checks import with_totals
+from rltrack.tuning.cost import check_footprint
 from rltrack.tuning.definition import Amendment, Definition
-from rltrack.tuning.footprint import check_footprint
-from rltrack.tuning.proposals import Proposals
 from rltrack.tuning.racing import has_raced_preset
-from rltrack.tuning.range_checks import check_range
+from rltrack.tuning.ranges import check_range, with_tries
 from rltrack.tuning.request import with_ranges
+from rltrack.tuning.sampling import Proposals
 from rltrack.tuning.study import show_params
-from rltrack.tuning.tries import with_tries
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 from rltrack.analysis.trials import Row, in_words, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
+from rltrack.execution.pool import dispatch
 from rltrack.training.job import JobResult
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.dispatch import dispatch
 from rltrack.tuning.study import Part, Study, show_params
 
 Key = TypeVar("Key")
@@ -45,7 +45,7 @@ class Candidate:
         return Part(self.folder(stage), "group", config, description, {"rltrack.stage": stage})
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     winner: Candidate
     value: float | None
     """On the seeds that chose it, if they were more than the search's."""

@@ -9,28 +9,23 @@ from itertools import product
 from rltrack.config.ranges import parse_range
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting
-from rltrack.config.shipment import pack
+from rltrack.config.user_code import pack
+from rltrack.core.objective import Objective
+from rltrack.core.references import is_reference
+from rltrack.core.registry import call_with, registry
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
-from rltrack.media.text import count
-from rltrack.plugin.extensions import call_with
-from rltrack.plugin.objective import Objective
-from rltrack.plugin.references import is_reference
-from rltrack.plugin.registry import registry
-from rltrack.store.home import Home
-from rltrack.training.first_update import warn_if_no_update
-from rltrack.training.placement import place
-from rltrack.training.tasks import warn_of
+from rltrack.storage.home import Home
+from rltrack.text import count
+from rltrack.training.checks import place, warn_if_no_update
+from rltrack.training.plan import warn_of
 from rltrack.training.warm_start import check_warm_start
-from rltrack.tuning.cost import n_search_jobs, runs_to_confirm
+from rltrack.tuning.cost import check_footprint, n_search_jobs, runs_to_confirm, together_wanted
 from rltrack.tuning.definition import Definition, check_searchable
-from rltrack.tuning.footprint import check_footprint, together_wanted
 from rltrack.tuning.objectives import is_metric, load_objective, split_direction
-from rltrack.tuning.proposals import queued_params
-from rltrack.tuning.range_checks import check_range, fit_own_choices, plans_for
+from rltrack.tuning.ranges import check_range, fit_own_choices, plans_for, with_tries
 from rltrack.tuning.request import Request, read_request
-from rltrack.tuning.samplers import RACE, pruner_for, sampler_for, walks_grid
-from rltrack.tuning.tries import with_tries
+from rltrack.tuning.sampling import RACE, pruner_for, queued_params, sampler_for, walks_grid
 
 
 def define_study(settings: Sequence[Setting], home: Home) -> Definition:

@@ -4,7 +4,7 @@ The best of many noisy scores is partly luck. So the top trials and the untuned 
 seeds, on which the winner is chosen; and it is scored on seeds that chose nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -12,14 +12,50 @@ from typing import Any
 
 from rltrack import stats
 from rltrack.analysis.trials import Row, rank, trial_folder
+from rltrack.config.ranges import Choice, Range
 from rltrack.config.schema import RunConfig
-from rltrack.errors import RunFailedError
-from rltrack.store.reader import RECORD, RunReader
-from rltrack.tuning.candidates import Candidate, Choice, copies_among, train_parts
-from rltrack.tuning.dispatch import MOST_ATTEMPTS
-from rltrack.tuning.edges import edges_of
+from rltrack.errors import InputError, RunFailedError
+from rltrack.execution.pool import MOST_ATTEMPTS
+from rltrack.storage.record import RECORD, RunReader
+from rltrack.tuning.candidates import Candidate, Selection, copies_among, train_parts
+from rltrack.tuning.definition import Definition
 from rltrack.tuning.racing import Racing
 from rltrack.tuning.study import Study
+
+_MARGIN = 0.05  # of the range, on its own scale
+
+
+def edges_of(params: Mapping[str, Any], definition: Definition) -> dict[str, str]:
+    """`low` or `high` for each key at an edge, unless the option itself allows nothing beyond."""
+    edges = {}
+    for key, values in definition.space.items():
+        if key in params and (found := _edge(values, params[key])):
+            edge, beyond = found
+            try:
+                definition.config_for({**params, key: beyond})
+            except InputError:
+                continue
+            edges[key] = edge
+    return edges
+
+
+def _edge(values: Range, value: Any) -> tuple[str, float] | None:
+    """Which edge, and a value just beyond it. Of two choices, either would be at one."""
+    if value not in values:
+        return None
+    if isinstance(values, Choice):
+        numbers = values.values
+        if len(numbers) < 3 or not all(type(one) in (int, float) for one in numbers):
+            return None
+        low, high = min(numbers), max(numbers)
+        place = 0 if value == low else 1 if value == high else 0.5
+        is_whole = all(type(one) is int for one in numbers)
+    else:
+        low, high, place, is_whole = values.low, values.high, values.place(value), values.is_whole
+    step = 1 if is_whole else (high - low) * 1e-9
+    if place <= _MARGIN:
+        return "low", low - step
+    return ("high", high + step) if place >= 1 - _MARGIN else None
 
 
 @dataclass(frozen=True)
@@ -46,7 +82,7 @@ def choose_winner(study: Study, rows: Sequence[Row], *, is_out_of_time: bool = F
         choice = racing.choose(candidates, is_brief=is_out_of_time)
     else:
         top = [Candidate.of_trial(row, definition) for row in ranking[: max(n_top, 1)]]
-        choice = _confirm(study, top, preset) if n_top else Choice(top[0], None)
+        choice = _confirm(study, top, preset) if n_top else Selection(top[0], None)
     winner = choice.winner
     if n_top:
         is_untuned = definition.is_untuned(winner.params)
@@ -67,11 +103,11 @@ def _is_judged(row: Row) -> bool:
     return row["state"] != "FAIL" or "Diverged" in (row["failure"] or "")
 
 
-def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choice:
+def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Selection:
     """Without a race, each candidate is trained on the same fresh seeds."""
     candidates = [*(one for one in top if not study.definition.is_untuned(one.params)), preset]
     if len(candidates) == 1:
-        return Choice(preset, None)
+        return Selection(preset, None)
     seeds = study.definition.confirm_seeds
     study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
     confirmed = train_parts(study, {one: one.part("confirm", seeds) for one in candidates})
@@ -82,10 +118,10 @@ def _confirm(study: Study, top: Sequence[Candidate], preset: Candidate) -> Choic
     finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
     study.writer.summarize(finalists=finalists)
     searched = [] if winner.number is None else [trial_folder(winner.number)]
-    return Choice(winner, values[winner], [*searched, winner.folder("confirm")])
+    return Selection(winner, values[winner], [*searched, winner.folder("confirm")])
 
 
-def _test(study: Study, choice: Choice, preset: Candidate) -> Verdict:
+def _test(study: Study, choice: Selection, preset: Candidate) -> Verdict:
     winner, value, folders = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
@@ -114,7 +150,7 @@ def _test(study: Study, choice: Choice, preset: Candidate) -> Verdict:
     return Verdict(facts, config, winner.folder("test"))
 
 
-def _on_each_env(study: Study, choice: Choice, preset: Candidate | None) -> list[dict[str, Any]]:
+def _on_each_env(study: Study, choice: Selection, preset: Candidate | None) -> list[dict[str, Any]]:
     """The test's scores in each env's own units."""
     own = study.scores_by_env(choice.winner.folder("test"))
     earlier = [study.scores_by_env(folder) for folder in choice.folders]

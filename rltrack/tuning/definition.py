@@ -10,13 +10,12 @@ from rltrack.config.env_names import short_name
 from rltrack.config.ranges import Range, parse_range
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
-from rltrack.config.secrets_file import read_secrets
 from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
-from rltrack.config.variables import Secrets, fill
+from rltrack.config.variables import Secrets, fill, read_secrets
+from rltrack.core.options import takes_encoder
+from rltrack.core.registry import ComponentKind, load_component
 from rltrack.errors import InputError
-from rltrack.plugin.encoder_choice import takes_encoder
-from rltrack.plugin.registry import ComponentKind, load_component
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")

@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
 from rltrack.config.env_names import short_name
 from rltrack.config.tune_schema import Aggregate
+from rltrack.core.objective import Evaluations, Objective, SeedResult
+from rltrack.core.references import is_reference
+from rltrack.core.registry import load_extension, registry
 from rltrack.errors import InputError, RunFailedError, explain
-from rltrack.plugin.extensions import load_extension
-from rltrack.plugin.objective import Evaluations, Objective, SeedResult
-from rltrack.plugin.references import is_reference
-from rltrack.plugin.registry import registry
 from rltrack.stats import iqm
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 
 
 def split_direction(text: str) -> tuple[str, str]:
@@ -84,3 +83,22 @@ def _result_of(seed: RunReader) -> SeedResult:
         seconds=summary["seconds"],
         metrics=seed.metrics(),
     )
+
+
+class Scale:
+    """On each env, 0 is the lowest value that a trial has had, and 1 the highest.
+
+    That needs no reference scores, so it serves any env and any objective.
+    """
+
+    def __init__(self, trials: Iterable[Sequence[float]] = ()) -> None:
+        self.ranges = [(min(on_env), max(on_env)) for on_env in zip(*trials, strict=True)]
+
+    def combine(self, by_env: Sequence[float]) -> float:
+        """A single env's score stays as it is."""
+        if len(by_env) == 1:
+            return by_env[0]
+        return fmean(
+            (score - low) / (high - low or max(abs(low), 1))
+            for score, (low, high) in zip(by_env, self.ranges, strict=True)
+        )

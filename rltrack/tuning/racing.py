@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 
 from rltrack.analysis.trials import Row, trial_folder
+from rltrack.core.objective import Evaluations
 from rltrack.errors import RunFailedError
-from rltrack.plugin.objective import Evaluations
-from rltrack.store.reader import RECORD, RunReader, child_folders
+from rltrack.execution.pool import Assignment, dispatch
+from rltrack.storage.record import RECORD, RunReader, child_folders
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import JobResult
-from rltrack.tuning.candidates import Candidate, Choice, copies_among
-from rltrack.tuning.dispatch import Assignment, dispatch
+from rltrack.tuning.candidates import Candidate, Selection, copies_among
 from rltrack.tuning.objectives import score, score_so_far
 from rltrack.tuning.race import Curve, Race, Result, Rules, Standing, smoothed
-from rltrack.tuning.samplers import RACE
+from rltrack.tuning.sampling import RACE
 from rltrack.tuning.study import Part, Study, show_params
 
 _STAGE = {"rltrack.stage": "confirm"}
@@ -77,7 +77,7 @@ class Racing:
         is_rival = row["state"] == "COMPLETE" and not is_copy
         self.race.end(name, 0, self._score(name, 0) if is_rival else Result(min(cost, 1)))
 
-    def choose(self, candidates: Sequence[Candidate], *, is_brief: bool) -> Choice:
+    def choose(self, candidates: Sequence[Candidate], *, is_brief: bool) -> Selection:
         """Give the leaders more seeds, and name the winner."""
         study = self._study
         by_name = {
@@ -96,7 +96,7 @@ class Racing:
         folders = [self._folder(winner.name, seed) for seed in winner.seeds]
         scores = [study.scores(folder)[0] for folder in folders]
         value = study.aggregate(scores) if len(scores) > 1 else None
-        return Choice(by_name[winner.name], value, folders)
+        return Selection(by_name[winner.name], value, folders)
 
     def _assignments(
         self, candidates: Mapping[str, Candidate], is_brief: bool

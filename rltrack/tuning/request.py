@@ -1,30 +1,102 @@
 """Reading what a user asks of `tune`. This is the one place in a study that looks at settings."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rltrack.config.concealing import References
-from rltrack.config.limits import check_counts
+from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.ranges import as_choice, parse_range
-from rltrack.config.resolve import callbacks, components, resolve
-from rltrack.config.settings import SPACE, Setting, merge, secrets_of
+from rltrack.config.resolve import callbacks, components, preset_for, resolve, with_preset
+from rltrack.config.schema import check_counts
+from rltrack.config.secrets import References
+from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, secrets_of
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.validation import validate
 from rltrack.config.variables import Secrets, has_reference, is_choice, leaves
+from rltrack.core.options import takes_encoder
+from rltrack.core.references import UNITY, anchor, is_reference
 from rltrack.errors import InputError
-from rltrack.plugin.encoder_choice import takes_encoder
-from rltrack.plugin.references import anchor, is_reference
-from rltrack.training.given_options import with_given_options
+from rltrack.training.checks import exclusive_if_needed
 from rltrack.training.plan import Plan
-from rltrack.training.sharing import exclusive_if_needed
-from rltrack.tuning.defaults import with_defaults
+from rltrack.training.warm_start import with_given_options
 from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition
-from rltrack.tuning.envs import split_envs
 from rltrack.tuning.objectives import is_metric, split_direction
+from rltrack.tuning.race import Rules
 from rltrack.tuning.storage import anchor_storage
+
+_RACE_DEFAULTS = {
+    "seeds": 0,
+    "tune.sampler": "gp",
+    "tune.confirm": {"top": Rules.leaders, "n_seeds": Rules.most_seeds - 1},
+}
+_DEFAULT_SEEDS = "0-2"
+_DEFAULT_BUDGET, _DEFAULT_TRIALS = 60, 20
+_FEWEST_EVALUATIONS = 5
+
+
+def with_defaults(given: Sequence[Setting]) -> list[Setting]:
+    """With the preset too. A total in a flag or a keyword replaces a file's of the other kind."""
+    asked = validate(TuneConfig, merge(given).get("tune", {}), given, ("tune",))
+    is_race = not latest(given, "seeds") if asked.race is None else asked.race
+    defaults = _RACE_DEFAULTS if is_race else {"seeds": _DEFAULT_SEEDS}
+    settings = [*from_values(defaults, "the default", "preset"), *with_preset(given)]
+
+    settled: dict[str, Any] = {"tune.race": is_race}
+    totals = {one.key: one for one in given if one.key in ("tune.trials", "tune.budget")}
+    if not (asked.trials or asked.budget):
+        settled |= {"tune.budget": _DEFAULT_BUDGET} if is_race else {"tune.trials": _DEFAULT_TRIALS}
+    elif asked.trials and asked.budget and len({one.layer for one in totals.values()}) > 1:
+        settled |= {key: None for key, one in totals.items() if one.layer == "file"}
+    if is_race and not any(one.key == "eval.every" for one in given):
+        config = resolve(settings)  # a short run needs evaluations to be stopped at
+        if config.eval.every * _FEWEST_EVALUATIONS > config.steps:
+            settled["eval.every"] = max(config.steps // _FEWEST_EVALUATIONS, 1)
+    return [*settings, *from_values(settled, "the default", "preset")]
+
+
+_ENV, _ENVS = ("env", "id"), ("tune", "envs")
+
+
+def split_envs(given: Sequence[Setting]) -> list[Setting]:
+    """With the first env as `env.id`, and all of them in `tune.envs`.
+
+    One config is wanted for all, so a preset applies only if it is every env's.
+    """
+    named = [one for one in given if one.path in (_ENV, _ENVS) and one.written]
+    listing = next((one for one in reversed(named) if one.path == _ENVS or _names(one)[1:]), None)
+    if not listing or (named[-1].layer != listing.layer and named[-1].path == _ENV):
+        return [one for one in given if one.path != _ENVS]
+    each = [replace(listing, path=_ENV, written=name) for name in _names(listing)]
+    others = [one for one in given if one.path not in (_ENV, _ENVS)]
+    configs = [resolve([*others, one]) for one in each]
+    ids = [config.env.id for config in configs]
+    if len(set(map(short_name, ids))) < len(ids):
+        raise listing.error("Two of the envs have the same name.")
+    paths = dict.fromkeys(path for config in configs for path in config.env.import_paths)
+    shared: dict[str, object] = {"tune.envs": ids}
+    presets = [preset_for([*others, one]) for one in each]
+    insists = latest(given, "preset") and configs[0].preset == "auto"
+    if any(preset != presets[0] for preset in presets) and not insists:
+        shared["preset"] = "none"
+    # As a file's, this key would mean that rltrack wrote the file.
+    found = from_values({"env.import_paths": list(paths)}, listing.origin, "preset")
+    return [*others, each[0], *from_values(shared, listing.origin, listing.layer), *found]
+
+
+def _names(setting: Setting) -> list[object]:
+    """A path may have a comma of its own."""
+    written = setting.written
+    if isinstance(written, list | tuple):
+        return list(written)
+    if not isinstance(written, str):
+        return [written]
+    path = written.removeprefix(UNITY) if is_unity(written) else written.rpartition(":")[0]
+    if path and os.path.exists(setting.folder / path):  # noqa: PTH110  (a name may be too long)
+        return [written]
+    return [name.strip() for name in written.split(",") if name.strip()]
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,16 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.errors import InputError, RunFailedError
-from rltrack.store.files import write_json
-from rltrack.store.reader import TRIALS, RunReader
+from rltrack.execution.pool import Assignment, Report, dispatch
+from rltrack.storage.files import write_json
+from rltrack.storage.record import TRIALS, RunReader
 from rltrack.training.job import JobResult
 from rltrack.tuning.cost import state_time
-from rltrack.tuning.dispatch import Assignment, dispatch
-from rltrack.tuning.drawing import record_params
-from rltrack.tuning.lessons import OUTCOME, params_of
-from rltrack.tuning.objectives import score_so_far
-from rltrack.tuning.pool import Report
-from rltrack.tuning.proposals import Proposals
+from rltrack.tuning.objectives import Scale, score_so_far
 from rltrack.tuning.racing import Racing
-from rltrack.tuning.samplers import RACE, sampler_for
-from rltrack.tuning.scale import Scale
-from rltrack.tuning.study import Part, Study, show_params
-from rltrack.tuning.trial_facts import log_trial_facts
+from rltrack.tuning.sampler_view import OUTCOME, params_of
+from rltrack.tuning.sampling import RACE, Proposals, record_params, sampler_for
+from rltrack.tuning.study import Part, Study, log_trial_facts, show_params
 
 _ERRORS = ("failed", "out of memory", "lost")
 # If this many trials fail before any has ended well, the fault is not in their values.

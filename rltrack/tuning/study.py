@@ -6,19 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from rltrack.analysis.trials import folder_on_env, in_words
+from rltrack.analysis.trials import Row, folder_on_env, in_words, rank, trial_folder
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
-from rltrack.plugin.episode import CUT
-from rltrack.plugin.objective import Objective
-from rltrack.store.reader import RECORD, RunReader
-from rltrack.tracking.writer import RunWriter
+from rltrack.core.episode import CUT
+from rltrack.core.objective import Objective
+from rltrack.execution.pool import Assignment, Pool, Report
+from rltrack.storage.record import RECORD, RunReader
+from rltrack.tracking.writer import RunWriter, add_to_ended
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.dispatch import Assignment
-from rltrack.tuning.objectives import aggregate, load_objective, score
-from rltrack.tuning.pool import Pool, Report
-from rltrack.tuning.scale import Scale
+from rltrack.tuning.objectives import Scale, aggregate, load_objective, score
 
 
 @dataclass(frozen=True)
@@ -119,3 +117,52 @@ def show_value(value: Any) -> str:
     if not isinstance(value, float):
         return str(label(value))
     return f"{value:.5g}" if 0.9 < value < 1 else f"{value:.3g}"
+
+
+_STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+_UNTUNED = ("confirm-preset", "test-preset")
+
+
+def log_trial_facts(study: Path, row: Row) -> None:
+    if row["state"] in _STATES:
+        _log(study / trial_folder(row["number"]), _STATES[row["state"]], objective=row["value"])
+
+
+def log_ranks(study: Study, rows: Sequence[Row]) -> None:
+    """The winner is first, then those that it was chosen over, then the rest by their objective."""
+    folder, summary = study.writer.folder, study.writer.reader().summary
+    complete = rank(rows, minimize=study.objective.minimize)
+    values = {trial_folder(row["number"]): row["value"] for row in complete}
+    as_trial = (row["number"] for row in complete if not study.definition.tuned(row["params"]))
+    as_part = (name for name in _UNTUNED if (folder / name / RECORD).exists())
+    untuned = next(map(trial_folder, as_trial), None) or next(as_part, None)
+
+    finalists = sorted(
+        summary.get("finalists", []),
+        key=lambda one: one["score"],
+        reverse=not study.objective.minimize,
+    )
+    leaders = [summary["winner"], *summary.get("race", {}).get("leaders", finalists)]
+    names = (untuned if one["number"] is None else trial_folder(one["number"]) for one in leaders)
+    order = list(dict.fromkeys([*filter(None, names), *values]))
+    for place, name in enumerate(order, 1):
+        state = "winner" if place == 1 else "complete"
+        _log(folder / name, state, objective=values.get(name), rank=place)
+    for name in _UNTUNED:  # it may have won before the study was extended
+        is_behind = name not in order and (folder / name / RECORD).exists()
+        if is_behind and "rank" in RunReader.read(folder / name).summary:
+            _log(folder / name, "complete", rank=len(order) + 1)
+    for row in rows:
+        if row["state"] != "COMPLETE":
+            log_trial_facts(folder, row)
+    study.writer.summarize(first_in_rank=order[0])
+
+
+def _log(folder: Path, state: str, **figures: float | None) -> None:
+    """Facts that it has already are not logged again."""
+    if not (folder / RECORD).exists():
+        return
+    run, facts = RunReader.read(folder), {"state": state, **figures}
+    if run.status != "RUNNING" and not facts.items() <= run.summary.items():
+        new = {k: v for k, v in figures.items() if v is not None and v != run.summary.get(k)}
+        add_to_ended(run, new, {"rltrack.state": state}, facts)

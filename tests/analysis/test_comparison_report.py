@@ -6,11 +6,11 @@ import rltrack
 from rltrack.analysis import report
 from rltrack.analysis.paper_table import as_markdown
 from rltrack.analysis.report import render_page
-from rltrack.analysis.sweeps import LABEL, METHOD
 from rltrack.analysis.tables import env_tables
-from rltrack.store.files import read_json
-from rltrack.store.home import Home
-from rltrack.store.reader import RECORD
+from rltrack.analysis.trials import LABEL, METHOD
+from rltrack.storage.files import read_json
+from rltrack.storage.home import Home
+from rltrack.storage.record import RECORD
 from rltrack.tracking.writer import RunWriter, amend_record
 from support.records import store_run
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rltrack
-from rltrack.media.text import cell
+from rltrack.text import cell
 from support import QUICK
 
 

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import rltrack
+from rltrack.core.task import in_layout
 from rltrack.envs.spaces import Observations
-from rltrack.plugin.images import in_layout
 from support import quick_flags, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rltrack
-from rltrack.store.journal import Journal
+from rltrack.storage.journal import Journal
 from rltrack_builtin.callbacks.early_stop import EarlyStop
 from rltrack_builtin.callbacks.rnd import RND
 from support import train, weights_of

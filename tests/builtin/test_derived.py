@@ -8,7 +8,7 @@ import torch
 import rltrack
 from rltrack import Agent, OffPolicyConfig, Update, option
 from rltrack.config.presets import Preset, all_presets
-from rltrack.plugin.registry import Entry, registry
+from rltrack.core.registry import Entry, registry
 from rltrack.training.plan import Plan
 from support import QUICK, config_of, weights_of
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rltrack import InputError, OffPolicyConfig, Task
-from rltrack.plugin.buffer import EnvAccess
-from rltrack.store.reader import RunReader
+from rltrack.core.buffer import EnvAccess
+from rltrack.storage.record import RunReader
 from rltrack_builtin.buffers.hindsight import Hindsight
 from support import plan_of, train
 from support.engines import Seed

@@ -15,10 +15,9 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 import rltrack
 from rltrack.config.schema import Component
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from rltrack.testing import check
-from rltrack.tracking.recipient import Recipient
-from rltrack.tracking.shipper import Shipper
+from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
 from support import train
 from support.ports import free_port

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import batch_norm, huber_loss
 
 from rltrack import InputError, Task
+from rltrack.core.agent import Random
 from rltrack.nn import NetworkConfig, StateDependentActor
-from rltrack.plugin.randomness import Random
 from rltrack_builtin.agents.crossq import BatchRenorm, CrossQ
 from support.agents import N, assert_metrics, batch_for, make
 

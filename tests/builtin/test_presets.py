@@ -5,8 +5,8 @@ import pytest
 
 from rltrack.config.env_names import find_spec
 from rltrack.config.presets import all_presets, find_preset
-from rltrack.plugin.options import parse_number
-from rltrack.plugin.registry import load_component
+from rltrack.core.options import parse_number
+from rltrack.core.registry import load_component
 from support import train
 
 AGENTS = sorted({agent for preset in all_presets() for agent in preset.agents} - {"*"})

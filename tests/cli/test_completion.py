@@ -7,7 +7,7 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from rltrack.cli.main import main
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 
 FILES = "<files>"
 

@@ -3,7 +3,7 @@
 import pytest
 
 import rltrack
-from rltrack.media.text import CUT_NOTE
+from rltrack.text import CUT_NOTE
 from support import QUICK, train
 
 COUNTER = "support.worlds:Counter"

@@ -27,7 +27,7 @@ def test_a_machine_without_a_compiler_works_and_is_told_to_get_one(cli, no_compi
 def test_each_failure_gives_its_cause_and_what_to_do(cli, no_compiler, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", "false")
-    monkeypatch.setattr("rltrack.engines.native.program.Program.bind", lambda *_: lambda: None)
+    monkeypatch.setattr("rltrack.engines.cpu.program.Program.bind", lambda *_: lambda: None)
     result = cli("doctor", "--device", "cpu", "--json", code=1)
     failed = {
         one["name"]: one["message"] for one in result.data["checks"] if one["status"] == "failed"

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from rltrack.config.schema import Component
-from rltrack.store.home import Home
-from rltrack.tracking.shipping import shipping
+from rltrack.storage.home import Home
+from rltrack.tracking.background import shipping
 from rltrack.tracking.writer import RunWriter
 from rltrack_builtin.loggers.display import display
 from support import quick_flags

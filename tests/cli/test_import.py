@@ -14,7 +14,7 @@ from support.records import store_run, write_monitor
 @pytest.fixture(autouse=True)
 def quick(mlflow, monkeypatch, request):
     if "with_plots" not in request.node.name:
-        monkeypatch.setattr("rltrack.importing.monitors.log_plots", lambda *_: None)
+        monkeypatch.setattr("rltrack.manage.import_logs.log_plots", lambda *_: None)
 
 
 def history(mlflow, run_id, key):
@@ -89,7 +89,7 @@ def test_an_interrupted_import_is_completed(cli, mlflow, monkeypatch):
     write_monitor("tree/a/monitor.csv", [1, 2])
     write_monitor("tree/b/monitor.csv", [3, 4])
     with monkeypatch.context() as patch:
-        patch.setattr("rltrack.importing.monitors.log_plots", interrupt)
+        patch.setattr("rltrack.manage.import_logs.log_plots", interrupt)
         cli("import", "tree", "--name=old", code=130)
     assert cli("runs", "old", "--json").data["status"] == "KILLED"
     run = cli("import", "tree", "--name=old", "--json").data["runs"][0]

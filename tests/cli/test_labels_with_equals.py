@@ -2,7 +2,7 @@ import pytest
 
 import rltrack
 from rltrack.analysis.sources import find_sources
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 from support import train
 
 

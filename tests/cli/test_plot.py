@@ -6,9 +6,9 @@ import pytest
 
 import rltrack
 from rltrack.analysis.results import read_result
-from rltrack.store.files import write_json
-from rltrack.store.home import Home
-from rltrack.store.monitor import read_monitor_runs
+from rltrack.storage.files import write_json
+from rltrack.storage.home import Home
+from rltrack.storage.monitor import read_monitor_runs
 from rltrack.tracking.writer import RunWriter
 from support.records import store_run, write_monitor
 

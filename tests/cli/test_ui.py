@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import rltrack
-from rltrack.media import sheet
-from rltrack.store.mlflow_views import save_runs_view
+from rltrack.integrations.mlflow.pages import save_runs_view
+from rltrack.media import layout
 from support import QUICK
 from support.browser import chromium
 from support.ports import free_port
@@ -146,7 +146,7 @@ def see_on_a_phone(tour, page):
     tour.browser.get(page.as_uri())
     assert tour.run_script("return document.documentElement.scrollWidth") == 390
     widths = tour.run_script("return [...document.images].map(image => image.width)")
-    assert min(widths) / (72 * sheet.WIDTH) >= 1  # so that 9-point text is 9 pixels high
+    assert min(widths) / (72 * layout.WIDTH) >= 1  # so that 9-point text is 9 pixels high
 
 
 @pytest.mark.slow

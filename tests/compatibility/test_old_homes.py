@@ -15,7 +15,7 @@ import torch
 
 import rltrack
 from rltrack.analysis.results import read_result
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import LEFT_OUT, TAG
 from support import weights_of

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rltrack import InputError
-from rltrack.config.parsers import parse_duration, parse_seeds
 from rltrack.config.ranges import Choice, Interval, parse_range
+from rltrack.config.schema import parse_duration, parse_seeds
 from rltrack.config.yaml_io import dump_yaml, parse_yaml
-from rltrack.plugin.options import parse_number
+from rltrack.core.options import parse_number
 
 positive = st.floats(1e-12, 1e12)
 values = st.recursive(

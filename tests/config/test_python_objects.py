@@ -15,11 +15,11 @@ import rltrack
 from rltrack import InputError
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
+from rltrack.core import objects
+from rltrack.core.objects import fingerprint
+from rltrack.core.references import load_reference
 from rltrack.envs.arguments import fit_arguments
-from rltrack.plugin import objects
-from rltrack.plugin.fingerprints import fingerprint
-from rltrack.plugin.references import load_reference
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import config_of, train
 from support.envs import Dial
 from support.studies import tune

@@ -6,7 +6,7 @@ import pytest
 
 import rltrack
 from rltrack.config.yaml_io import read_yaml
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import QUICK, config_of, quick_flags, train
 from support.studies import DIAL_STUDY
 

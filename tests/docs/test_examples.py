@@ -15,9 +15,9 @@ from stable_baselines3 import PPO
 import rltrack
 from rltrack.config.settings import from_values
 from rltrack.config.yaml_io import dump_yaml, parse_yaml
-from rltrack.sweeping import launch as sweeps
-from rltrack.training import launch as runs
-from rltrack.tuning import launch as studies
+from rltrack.experiments import study as studies
+from rltrack.experiments import sweep as sweeps
+from rltrack.experiments import train as runs
 from support.manual import PAGES, ROOT, blocks, commands, find_command
 from support.records import store_run, write_monitor
 

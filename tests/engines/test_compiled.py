@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from rltrack.compiling.cache import cache_folder
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.eager import to_tensors
+from rltrack.engines.engine import to_tensors
 from rltrack.engines.learner import Learner
+from rltrack.system.compiler import cache_folder
 from support import plan_of
 from support.engines import CASES, DISCRETE, Seed, advance, assert_engines_agree, start
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from rltrack.compiling import compiler
+from rltrack.system import compiler
 
 
 def build_and_call():

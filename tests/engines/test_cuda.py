@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import rltrack
-from rltrack.engines import cuda
 from rltrack.engines.devices import process_set_up
-from rltrack.store.reader import RunReader
+from rltrack.engines.gpu import cuda
+from rltrack.storage.record import RunReader
 from support import QUICK, train, weights_of
 from support.company import Jobs
 from support.engines import CASES, advance, assert_engines_agree, start

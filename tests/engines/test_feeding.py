@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rltrack import Rows
-from rltrack.engines.native.feeding import Feeder
+from rltrack.engines.cpu.kernel import Feeder
 from rltrack_builtin.buffers.uniform import Uniform
 from support.engines import advance, start
 

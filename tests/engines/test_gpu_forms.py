@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from rltrack.engines import cuda
-from rltrack.engines.batched import BatchedKernel
-from rltrack.engines.eager import to_tensors
-from rltrack.engines.graphs import Graph
+from rltrack.engines.engine import to_tensors
+from rltrack.engines.gpu import cuda
+from rltrack.engines.gpu.batched import BatchedKernel
+from rltrack.engines.gpu.cuda import Graph
 from rltrack.engines.tracing import trace
-from rltrack.testing.devices import _on_meta
+from rltrack.testing.components import _on_meta
 from support.engines import CASES, advance, assert_engines_agree, start
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_for_a_gpu")]

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from rltrack.compiling import compiler
-from rltrack.engines.native import program
-from rltrack.engines.native.printing import print_source
+from rltrack.engines.cpu import program
+from rltrack.engines.cpu.program import print_source
+from rltrack.system import compiler
 from support.engines import CASES, advance, start
 
 pytestmark = [

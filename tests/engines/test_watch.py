@@ -19,10 +19,10 @@ import torch
 from torch import nn
 
 import rltrack
+from rltrack.core.task import Task
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.eager import EagerEngine
+from rltrack.engines.engine import EagerEngine
 from rltrack.engines.learner import Learner
-from rltrack.plugin.task import Task
 from rltrack_builtin.agents.dqn import DQN
 
 pytestmark = pytest.mark.usefixtures("no_compiler")

@@ -22,7 +22,7 @@ import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_assignment, from_file
 from rltrack.envs.arguments import fit_arguments
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from rltrack.training.job import Job
 from support import QUICK, config_of, plan_of, train
 from support.worlds import Counter

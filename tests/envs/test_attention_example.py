@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rltrack
-from rltrack.plugin.references import load_reference
+from rltrack.core.references import load_reference
 from support import QUICK, plan_of, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")

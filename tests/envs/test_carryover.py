@@ -11,7 +11,7 @@ import torch
 from gymnasium.utils import EzPickle
 
 import rltrack
-from rltrack.envs.studio import STUDIO
+from rltrack.envs.rendering import STUDIO
 from rltrack.policies.playing import play
 from support import config_of, train
 

@@ -12,7 +12,7 @@ from imageio_ffmpeg import count_frames_and_secs
 import rltrack
 from rltrack import InputError
 from rltrack.policies.playing import play
-from rltrack.store.journal import Journal
+from rltrack.storage.journal import Journal
 from support import QUICK, config_of, plan_of, quick_flags, train
 from support.processes import finish, start
 from support.worlds import Counter, collect, env_config

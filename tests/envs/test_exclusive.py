@@ -3,7 +3,7 @@ import pytest
 
 import rltrack
 from rltrack import InputError
-from rltrack.envs import playthrough
+from rltrack.envs import envs as playthrough
 from rltrack.envs.envs import Envs
 from support import QUICK, train
 from support.worlds import Counter, env_config

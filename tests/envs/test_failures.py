@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from rltrack import InputError, RunFailedError
-from rltrack.envs.failures import BadOutputError
+from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from support import train
 from support.worlds import Counter

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import rltrack
-from rltrack.envs.info import InfoTally, mean_metrics
-from rltrack.store.journal import Journal
+from rltrack.envs.adapters.base import InfoTally, mean_metrics
+from rltrack.storage.journal import Journal
 from support import quick_flags, train
 from support.worlds import Counter, collect, env_config
 

@@ -6,7 +6,7 @@ from pettingzoo.test import parallel_api_test
 
 from rltrack import InputError
 from rltrack.config.env_names import short_name
-from rltrack.plugin.references import load_reference
+from rltrack.core.references import load_reference
 from rltrack.policies.playing import play
 from support import config_of, plan_of, train
 from support.engines import Seed

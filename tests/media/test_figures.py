@@ -8,7 +8,7 @@ import pytest
 from rltrack.errors import InputError
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
-from rltrack.media.style import palette
+from rltrack.media.layout import palette
 
 RISING = pd.Series([1.0, 2.0, 4.0], index=[1000, 2000, 3000])
 RETURNS = Panel("", [metric_curve("Training", [RISING, RISING + 1])], threshold=475)

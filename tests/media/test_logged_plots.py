@@ -4,8 +4,8 @@ import pytest
 
 import rltrack
 from rltrack.media import figures
-from rltrack.store.reader import RunReader
-from rltrack.tracking.plots import log_plots
+from rltrack.storage.record import RunReader
+from rltrack.tracking.artifacts import log_plots
 from rltrack.tracking.writer import RunWriter
 from support import train
 from support.records import store_run

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from rltrack.media.text import csv_text
+from rltrack.text import csv_text
 
 
 def test_formulas_are_defused_and_numbers_are_not():

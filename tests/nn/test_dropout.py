@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from rltrack.core.agent import Random, random_of_update
 from rltrack.nn import Dropout
-from rltrack.plugin.randomness import Random, random_of_update
 from support.engines import advance, assert_engines_agree, start
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn, optim
 
+from rltrack.core.agent import Clock
 from rltrack.nn import NetworkConfig, Optimizer
-from rltrack.plugin.agent import Clock
 
 RULES = [
     ("adam", {}, optim.Adam, {}),

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch import distributions, nn
 
 from rltrack import Task
+from rltrack.core.agent import Random
 from rltrack.nn import (
     Categorical,
     Every,
@@ -15,7 +16,6 @@ from rltrack.nn import (
     advantages,
     huber,
 )
-from rltrack.plugin.randomness import Random
 
 TASK = Task((50,), "continuous", 2)
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rltrack
-from rltrack.store import mlflow_ui
+from rltrack.integrations.mlflow import ui
 from support import QUICK, train
 from support.ports import free_port
 
@@ -70,7 +70,7 @@ def test_a_loaded_policy_drives_the_env_and_explains_misuse(run):
     ],
 )
 def test_bad_input(cli, run, monkeypatch, arguments, message):
-    monkeypatch.setattr("rltrack.tracking.own_run.log_plots", lambda *_: None)
+    monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)
     rltrack.track(gymnasium.make("CartPole-v1"), "mine", loggers=[]).close()
     (run.folder / "seed-1/checkpoints/final.pt").unlink()
     (run.folder / "seed-1/checkpoints/best.pt").write_bytes(b"junk")
@@ -91,7 +91,7 @@ def test_a_study_outlasts_an_outage_and_serves_another_machine(cli, home, tmp_pa
     obs = np.random.default_rng(0).normal(size=(33, 3))
     expected, score = rltrack.load("study")(obs), rltrack.evaluate("study").mean
 
-    with mlflow_ui.serve(f"sqlite:///{folder}/server.db", port, folder):
+    with ui.serve(f"sqlite:///{folder}/server.db", port, folder):
         cli("sync")
         uri = cli("runs", "study", "--json").data["model_uri"]
         shutil.rmtree(home)

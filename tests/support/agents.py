@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rltrack import Batch, Task
-from rltrack.plugin.registry import load_component
+from rltrack.core.registry import load_component
 
 N = 6
 

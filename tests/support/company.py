@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from rltrack import Callback, Options, option
-from rltrack.store.reader import RunReader
-from rltrack.training.company import Company
+from rltrack.storage.record import RunReader
+from rltrack.training.concurrent import Company
 from rltrack.training.job import Job
 from rltrack.training.run import run_job
 from rltrack_builtin.agents.dqn import DQN

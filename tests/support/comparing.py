@@ -2,8 +2,8 @@
 
 import torch
 
-from rltrack.store.journal import Journal
-from rltrack.store.reader import RunReader
+from rltrack.storage.journal import Journal
+from rltrack.storage.record import RunReader
 from support import weights_of
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rltrack.engines.compiled import CompiledEngine
-from rltrack.engines.eager import EagerEngine
+from rltrack.engines.engine import EagerEngine
 from rltrack.tracking.writer import RunWriter
 from rltrack.training import loop
 from rltrack.training.member import Member

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from rltrack.config.presets import all_presets
-from rltrack.plugin.registry import registry
+from rltrack.core.registry import registry
 
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from rltrack.store.home import Home
-from rltrack.store.monitor_writer import MonitorWriter
+from rltrack.storage.home import Home
+from rltrack.storage.monitor_writer import MonitorWriter
 from rltrack.tracking.writer import RunWriter
 
 

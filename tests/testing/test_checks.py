@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from rltrack import InputError
-from rltrack.plugin.registry import registry
+from rltrack.core.registry import registry
 from rltrack.testing import check
 from support import broken
 from support.plugins import PlainAgent

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import train
 from support.records import store_run
 

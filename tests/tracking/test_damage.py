@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import train
 from support.processes import finish, start
 from support.records import store_run
@@ -73,7 +73,7 @@ def test_odd_results_and_odd_folders_stop_no_listing_and_no_ui(delivered, cli, m
 
     (delivered / "record.json").write_text("[]")
     monkeypatch.setattr(
-        "rltrack.store.mlflow_ui.serve", lambda *_, meanwhile: meanwhile() and sys.exit(7)
+        "rltrack.integrations.mlflow.ui.serve", lambda *_, meanwhile: meanwhile() and sys.exit(7)
     )
     monkeypatch.setattr("signal.signal", lambda *_: None)
     caplog.clear()

@@ -12,9 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rltrack import MlflowStore
 from rltrack.config.schema import Component
-from rltrack.store.journal import Journal
-from rltrack.tracking.recipient import Recipient
-from rltrack.tracking.shipper import Shipper
+from rltrack.storage.journal import Journal
+from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
 
 RELEASED = """

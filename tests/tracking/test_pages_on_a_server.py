@@ -7,9 +7,9 @@ import pytest
 from mlflow import MlflowClient
 
 import rltrack
-from rltrack.store import mlflow_ui
-from rltrack.store.mlflow_description import DESCRIPTION
-from rltrack.store.mlflow_embedded import open_embedded
+from rltrack.integrations.mlflow import ui
+from rltrack.integrations.mlflow.embedded import open_embedded
+from rltrack.integrations.mlflow.pages import DESCRIPTION
 from support import QUICK
 from support.browser import chromium, firefox
 from support.envs import Dial
@@ -42,7 +42,7 @@ class BySeed(Dial):
 def url(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("server"), free_port()
     proxied = ("--serve-artifacts", f"--artifacts-destination={folder / 'bucket'}")
-    with mlflow_ui.serve(open_embedded(folder), port, folder, *proxied):
+    with ui.serve(open_embedded(folder), port, folder, *proxied):
         yield f"http://127.0.0.1:{port}"
 
 

@@ -5,9 +5,8 @@ import pytest
 import rltrack
 from rltrack.analysis.sources import find_sources
 from rltrack.media.curves import rolling_curve
-from rltrack.store.home import Home
-from rltrack.store.reader import SUMMARY
-from rltrack.store.stored_run import was_stopped
+from rltrack.storage.home import Home
+from rltrack.storage.record import SUMMARY, was_stopped
 from support import train
 
 

@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import quick_flags, train
 from support.locked import MAP, MARK, holders, new_secret, url_with_secrets
 

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rltrack
 from rltrack.analysis.results import read_result
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 from support import subprocess_env
 
 
@@ -39,7 +39,7 @@ class Countdown(gymnasium.Env):
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, request):
     if "mlflow" not in request.fixturenames:
-        monkeypatch.setattr("rltrack.tracking.own_run.log_plots", lambda *_: None)
+        monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)
 
 
 def play(env, episodes):

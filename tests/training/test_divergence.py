@@ -2,7 +2,7 @@
 
 import pytest
 
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support import train
 
 pytestmark = pytest.mark.usefixtures("no_plots", "no_compiler")

@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.store.journal import Journal
+from rltrack.storage.journal import Journal
 from support import train
 from support.envs import Dial
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.lending import Lender
-from rltrack.policies.compiled_policy import CompiledPolicy
+from rltrack.envs.reuse import Lender
 from rltrack.policies.playing import play
-from rltrack.policies.policy import Policy
+from rltrack.policies.policy import CompiledPolicy, Policy
 from support import plan_of
 from support.engines import Seed
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import rltrack
-from rltrack.store.home import Home
-from rltrack.store.reader import RunReader
+from rltrack.storage.home import Home
+from rltrack.storage.record import RunReader
 from support import train
 
 pytestmark = pytest.mark.usefixtures("no_plots")

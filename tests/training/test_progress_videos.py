@@ -11,8 +11,8 @@ from imageio_ffmpeg import count_frames_and_secs
 
 import rltrack
 from rltrack.errors import RunFailedError
-from rltrack.store.journal import Journal
-from rltrack.training.callbacks import progress_videos
+from rltrack.storage.journal import Journal
+from rltrack.training.callbacks import videos as progress_videos
 from support import train, weights_of
 
 SMALL = {"steps": 100, "engine": "eager", "agent.hidden": [4], "video.episodes": 1, "name": "run"}
@@ -58,7 +58,7 @@ class InstantFilmer:
 def clock(monkeypatch):
     monkeypatch.setattr(progress_videos, "Filmer", InstantFilmer)
     monkeypatch.setattr(progress_videos, "time", Clock())
-    monkeypatch.setattr("rltrack.training.callbacks.final.Video.on_end", lambda *_: None)
+    monkeypatch.setattr("rltrack.training.callbacks.results.Video.on_end", lambda *_: None)
     return progress_videos.time
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import rltrack
-from rltrack.store.home import Home
-from rltrack.store.journal import Journal
+from rltrack.storage.home import Home
+from rltrack.storage.journal import Journal
 from rltrack.training import checkpoints, trainer
 from support import plugins, quick_flags, train
 from support.comparing import assert_same_run
@@ -148,7 +148,7 @@ def test_a_resume_says_so_if_its_graphs_no_longer_compile(monkeypatch, no_compil
         raise OSError("the cache is read-only")
 
     crashed_run(monkeypatch, "dqn", engine="compiled")
-    monkeypatch.setattr("rltrack.engines.graph_set.NativeKernel", refuse)
+    monkeypatch.setattr("rltrack.engines.compiled.NativeKernel", refuse)
     resumed = rltrack.resume("broken")
     assert resumed.status == "FINISHED"
     reasons = [one["tags"].get("rltrack.inexact_resume") for one in events(resumed.folder, "tags")]

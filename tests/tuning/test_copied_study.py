@@ -4,8 +4,8 @@ import optuna
 import pytest
 
 import rltrack
-from rltrack.store.mlflow_run import MlflowRun
-from rltrack.store.reader import RunReader
+from rltrack.integrations.mlflow.reader import MlflowRun
+from rltrack.storage.record import RunReader
 from rltrack.tuning.search import Search
 from support.studies import tune
 

@@ -5,9 +5,9 @@ import pytest
 
 from rltrack import InputError
 from rltrack.config.settings import from_file, from_values
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 from rltrack.tuning.checks import define_study
-from rltrack.tuning.proposals import grid, queued_params
+from rltrack.tuning.sampling import grid, queued_params
 from support import encoders
 
 WIDE = "support.encoders:Wide"

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support.processes import start, wait_until
 from support.studies import LEVEL, tune
 

@@ -5,10 +5,9 @@ import pytest
 from optuna.trial import TrialState
 
 from rltrack.config.settings import from_assignment, from_values
-from rltrack.tuning.drawing import draw_params, record_params
-from rltrack.tuning.lessons import OUTCOME, Lessons
 from rltrack.tuning.request import read_request, with_ranges
-from rltrack.tuning.samplers import sampler_for
+from rltrack.tuning.sampler_view import OUTCOME, Lessons
+from rltrack.tuning.sampling import draw_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

@@ -7,13 +7,10 @@ from optuna.trial import TrialState
 import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
-from rltrack.tuning.axes import from_sampled
 from rltrack.tuning.candidates import copies_among
-from rltrack.tuning.drawing import record_params
-from rltrack.tuning.lessons import OUTCOME
-from rltrack.tuning.proposals import Proposals
 from rltrack.tuning.request import read_request
-from rltrack.tuning.samplers import sampler_for
+from rltrack.tuning.sampler_view import OUTCOME, from_sampled
+from rltrack.tuning.sampling import Proposals, record_params, sampler_for
 from support.studies import LEVEL, race, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

@@ -6,7 +6,7 @@ import optuna
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support.envs import Dial
 from support.folders import unchanged
 from support.processes import finish, start, wait_until
@@ -29,7 +29,7 @@ class Small(Dial):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("rltrack.tuning.launch.log_outputs", summarize_only)
+    monkeypatch.setattr("rltrack.experiments.study.log_outputs", summarize_only)
 
 
 def summarize_only(study, backend, rows, verdict):

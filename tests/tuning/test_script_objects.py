@@ -8,11 +8,11 @@ from queue import SimpleQueue
 
 import pytest
 
-from rltrack.config.shipment import pack
-from rltrack.store.reader import RunReader
+from rltrack.config.user_code import pack
+from rltrack.execution import dask
+from rltrack.execution.worker_process import WorkerProcess
+from rltrack.storage.record import RunReader
 from rltrack.training.job import Job
-from rltrack.tuning.cluster import sources
-from rltrack.tuning.worker_process import WorkerProcess
 from support import QUICK, config_of, subprocess_env
 from support.envs import Dial
 from support.studies import DIAL_STUDY
@@ -119,7 +119,7 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
         "dqn", lambda: Dial(level=levels.LEVEL), steps=5, callbacks=["./watch.py:Watch"], **QUICK
     )
     shipment = pack(config)
-    copies = sources.unpack(sources.gather(config, shipment.folders), tmp_path / "far")
+    copies = dask.unpack(dask.gather(config, shipment.folders), tmp_path / "far")
     shutil.rmtree(tmp_path / "code")
     (tmp_path / "watch.py").unlink()
     del sys.modules["my_levels"]

@@ -5,12 +5,16 @@ import pytest
 
 from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
-from rltrack.store.home import Home
+from rltrack.storage.home import Home
 from rltrack.tuning.checks import define_study
-from rltrack.tuning.drawing import draw_params, record_params
 from rltrack.tuning.objectives import aggregate, load_objective, score_so_far
-from rltrack.tuning.proposals import queued_params
-from rltrack.tuning.samplers import pruner_for, sampler_for
+from rltrack.tuning.sampling import (
+    draw_params,
+    pruner_for,
+    queued_params,
+    record_params,
+    sampler_for,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

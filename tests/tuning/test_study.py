@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import rltrack
-from rltrack.store.reader import RunReader
+from rltrack.storage.record import RunReader
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, study_flags, tune
 

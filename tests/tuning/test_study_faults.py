@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rltrack
-from rltrack.store.journal import Journal
+from rltrack.storage.journal import Journal
 from support.folders import unchanged
 from support.ports import free_port
 from support.studies import LEVEL, tune

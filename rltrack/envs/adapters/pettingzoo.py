@@ -7,8 +7,8 @@ import numpy as np
 
 from rltrack.config.schema import EnvConfig
 from rltrack.envs.actions import Actions
-from rltrack.envs.adapters.python import PythonAdapter, Remake
-from rltrack.envs.failures import BadOutputError
+from rltrack.envs.adapters.gymnasium import PythonAdapter, Remake
+from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError
 

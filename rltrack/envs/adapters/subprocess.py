@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from rltrack import terminal
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.config.shipment import Shipment, pack
+from rltrack.config.user_code import Shipment, pack
+from rltrack.core.episode import Episode
+from rltrack.core.task import Arrays
 from rltrack.envs.factory import make_world
 from rltrack.errors import InputError
-from rltrack.plugin.episode import Episode
-from rltrack.plugin.task import Arrays
-from rltrack.processes.child import Child
+from rltrack.system import interrupts
+from rltrack.system.child import Child
 
 
 class SubprocessAdapter:
@@ -83,7 +83,7 @@ class Served:
     """The subprocess's side."""
 
     def __init__(self, config: EnvConfig, shipment: Shipment) -> None:
-        terminal.allow_closing()
+        interrupts.allow_closing()
         shipment.unpack()
         self._adapter = make_world(config)
 

@@ -9,12 +9,12 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from rltrack.config.schema import EnvConfig
+from rltrack.core.episode import Episode
 from rltrack.envs.actions import Actions
-from rltrack.envs.adapters.python import PythonAdapter, Remake
-from rltrack.envs.failures import BadOutputError
+from rltrack.envs.adapters.gymnasium import PythonAdapter, Remake
+from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError
-from rltrack.plugin.episode import Episode
 
 _NOT_METRICS = ("final_obs", "final_info", "env_id")
 

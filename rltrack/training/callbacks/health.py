@@ -7,10 +7,10 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import Episode
+from rltrack.core.callback import Observer
+from rltrack.core.episode import Episode
+from rltrack.tracking.writer import Writers
 from rltrack.training.member import Member
-from rltrack.training.writers import Writers
 
 _FIRST_EPISODES = 20  # which stand for random play
 _MANY_EPISODES = 200  # which show a small gain among noisy returns

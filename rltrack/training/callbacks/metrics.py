@@ -2,9 +2,9 @@
 
 from contextlib import ExitStack
 
-from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import Episode
-from rltrack.store.journal import Journal
+from rltrack.core.callback import Observer
+from rltrack.core.episode import Episode
+from rltrack.storage.journal import Journal
 from rltrack.training.group import Group
 from rltrack.training.member import Member
 

@@ -1,16 +1,24 @@
-"""What a job shows of itself: its best weights as it learns, and then a score, videos, a model."""
+"""What a job leaves behind: its best and final policies, their test, and its plots and model."""
 
+import shutil
 import time
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from rltrack.analysis.run_score import is_cut, score_of
-from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import cut_tag
+from rltrack.analysis.results import is_cut, score_of
+from rltrack.core.callback import Observer
+from rltrack.core.episode import CUT, SUCCESS, cut_tag
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
-from rltrack.policies.policy import save_snapshot
-from rltrack.tracking.plots import optional
-from rltrack.tracking.videos import log_median_videos
+from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
+from rltrack.policies.policy import Policy, save_snapshot
+from rltrack.seeding import Purpose, episode_seeds
+from rltrack.tracking.artifacts import log_median_videos, log_plots, one_notice, optional
+from rltrack.training.callbacks.checkpointing import summarize
+from rltrack.training.callbacks.evaluation import unless_diverged
 from rltrack.training.group import Group
+from rltrack.training.member import Member
 
 _BEST = "checkpoints/best.pt"
 _SECONDS_APART_IN_A_STUDY = 60  # its many short trials would keep the loggers busy
@@ -54,3 +62,104 @@ class Results(Observer[Group]):
                 loggers = [] if run.plan.agent.is_baseline else run.job.config.loggers
                 if any(one.load("logger")[0].takes_models for one in loggers):
                     log_model(run.writers.top, choose_checkpoint(top, "best"))
+
+
+class Tested(NamedTuple):
+    snapshot: dict[str, Any]
+    episodes: list[Played]
+
+
+class FinalTest(Observer[Member]):
+    """A member that has diverged gets no scores, but keeps its best.pt."""
+
+    def __init__(self) -> None:
+        self.policies: dict[str, Tested] = {}
+        """`final` and `best`, once they have been tested."""
+
+    def on_end(self, run: Member) -> None:
+        summarize(run)
+        if run.best:
+            run.writer.artifact("checkpoints/best.pt")
+        if run.failure or not run.best:
+            return
+        snapshot = run.snapshot()
+        save_snapshot(snapshot, run.writer.folder / "checkpoints/final.pt")
+        run.writer.artifact("checkpoints/final.pt")
+
+        final = _test(run, snapshot)
+        best = final if run.best["step"] == run.step else _test(run, run.best)
+        if not run.failure:
+            self.policies = {"final": final, "best": best}
+            count = run.plan.config.eval.test_episodes
+            returns = {
+                f"{name}_return": fmean(episode.score for episode in policy.episodes[:count])
+                for name, policy in self.policies.items()
+            }
+            from_info = info_metrics(final.episodes[:count], "test/")
+            cut = {
+                CUT: count_cut(final.episodes[:count]),
+                f"best_{CUT}": count_cut(best.episodes[:count]),
+            }
+            run.episode_log.was_evaluation_cut |= any(cut.values())
+            if run.episode_log.was_evaluation_cut:
+                run.writer.tags(cut_tag(bool(cut[CUT])))
+            is_pruned = run.step < run.total_steps and run.stop_reason is None
+            if not is_pruned:  # or it would pass for complete
+                own = returns | cut if run.episode_log.was_evaluation_cut else returns
+                run.log({f"test/{name}": value for name, value in own.items()} | from_info)
+            run.writer.summarize(**returns, **cut, success_rate=from_info.get(f"test/{SUCCESS}"))
+
+
+class Video(Observer[Member]):
+    """Films the first episodes of the test."""
+
+    def __init__(self, test: FinalTest) -> None:
+        self._test = test
+
+    def on_end(self, run: Member) -> None:
+        config, writer, policies = run.plan.config, run.writer, self._test.policies
+        videos = {name: f"videos/{name}.{config.video.format}" for name in policies}
+        with optional(writer, f"the videos of seed {run.seed}"), one_notice(writer):
+            for name, (snapshot, episodes) in policies.items():
+                path = writer.folder / videos[name]
+                if name == "best" and policies["best"] is policies["final"]:
+                    shutil.copyfile(writer.folder / videos["final"], path)
+                else:
+                    policy = Policy(snapshot, component=config.agent)
+                    film(policy, config, episodes[: config.video.episodes], path, run.seed)
+                writer.artifact(videos[name])
+
+
+def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
+    config = member.plan.config
+    count = max(config.eval.test_episodes, config.video.episodes)
+    policy = Policy(snapshot, member.plan.device, config.agent)
+    seeds = episode_seeds(member.seed, Purpose.TEST, count)
+    longest = member.episode_log.longest
+    test = partial(play, policy, config, seeds, run_seed=member.seed, longest=longest)
+    return Tested(snapshot, unless_diverged(member, test))
+
+
+_SECONDS_BETWEEN_PLOTS = 120  # for each member, since each has plots of its own
+
+
+class Plots(Observer[Group]):
+    def on_start(self, run: Group) -> None:
+        self._drawn_at = time.monotonic()
+
+    def on_interval(self, run: Group) -> None:
+        n_members = len(run.members) * run.job.together
+        is_stale = time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PLOTS * n_members
+        if is_stale and run.is_running:
+            self.on_end(run)
+
+    def on_end(self, run: Group) -> None:
+        if run.is_pruned and not run.job.keeps_pruned:
+            return
+        window, threshold = run.plan.config.stop.window, run.plan.threshold
+        for member in run.members:
+            member.episode_log.flush()
+            log_plots(member.writer, [member.writer.reader()], window, threshold)
+        if parent := run.writers.parent:
+            log_plots(parent, parent.reader().children(), window, threshold)
+        self._drawn_at = time.monotonic()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from rltrack.config.schema import StopConfig
-from rltrack.plugin.callback import Observer
-from rltrack.plugin.episode import Episode
+from rltrack.core.callback import Observer
+from rltrack.core.episode import Episode
 from rltrack.training.group import Group
 from rltrack.training.member import Member
 

@@ -9,7 +9,7 @@ import sys
 gc.set_threshold(50_000)
 atexit.register(gc.freeze)
 
-if os.environ.get("WORKERS_SKIP_PLOTS") and "rltrack.tuning.worker" in sys.orig_argv:
-    from rltrack.training.callbacks import plots
+if os.environ.get("WORKERS_SKIP_PLOTS") and "rltrack.execution.worker" in sys.orig_argv:
+    from rltrack.training.callbacks import results
 
-    plots.log_plots = lambda *_: None
+    results.log_plots = lambda *_: None

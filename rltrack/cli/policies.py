@@ -1,0 +1,90 @@
+"""`eval` and `export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrack.cli.command import Command, Count, Output
+from rltrack.cli.completion import FILE, RUN, SOURCE
+from rltrack.cli.flags import stored_code_flag, trust_flag
+from rltrack.storage.home import quote
+from rltrack.text import CUT_NOTE, marked
+
+checkpoint_flag = click.option(
+    "--checkpoint",
+    type=click.Choice(["best", "final"], False),
+    default="best",
+    help="The policy that evaluated best (the default), or the last one.",
+)
+seed_flag = click.option(
+    "--seed", type=int, metavar="N", help="Of several; by default the one that evaluated best."
+)
+
+
+@click.command("eval", cls=Command)
+@click.argument("name", type=RUN)
+@checkpoint_flag
+@seed_flag
+@click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
+@click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
+@click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
+@click.option(
+    "--set",
+    "env_kwargs",
+    metavar="env.kwargs.KEY=VALUE",
+    multiple=True,
+    help="Score and film every seed on this variant of the env, and keep the result.",
+)
+@stored_code_flag
+@trust_flag
+def eval_(name: str, **options: Any) -> Output:
+    """Score a run's policy, or a study's winner, and film it."""
+    from rltrack.policies.evaluation import evaluate
+
+    evaluation = evaluate(name, **options)
+    lines: list[Any] = [repr(evaluation)]
+    threshold = evaluation.data["threshold"]
+    if threshold is not None:
+        verdict = "reaches" if evaluation.mean >= threshold else "is below"
+        lines.append(f"That {verdict} the threshold for solved, {threshold:g}.")
+    lines += [f"Wrote {options[key]}." for key in ("video", "plot") if evaluation.data[key]]
+    lacks_video = bool(options["video"]) and not evaluation.data["video"]
+    following = f"rltrack export {quote(name)} -o policy.pt2"
+    if seeds := evaluation.data.get("seeds"):
+        from rltrack.cli.tables import table
+
+        keys = ["seed", "step", "mean", "std", *["video"] * any(one["video"] for one in seeds)]
+        rows = (one | {"mean": marked(one["mean"], one["cut_episodes"])} for one in seeds)
+        lines += ["", table(keys, ([row[key] for key in keys] for row in rows))]
+    if evaluation.data["cut_episodes"]:
+        lines.append(CUT_NOTE)
+    if evaluation.data.get("is_recorded"):
+        lines += ["", f"It is kept with the run, as {evaluation.data['metric']}."]
+        following = f"rltrack compare {quote(name)} --score {evaluation.data['metric']}"
+    return Output(evaluation.data, lines, [following], has_failed=lacks_video)
+
+
+@click.command(cls=Command)
+@click.argument("name", type=SOURCE)
+@click.option("-o", "--output", type=FILE, metavar="OUT.pt2|OUT.onnx", required=True)
+@checkpoint_flag
+@seed_flag
+@stored_code_flag
+@trust_flag
+def export(name: str, output: Path, **choice: Any) -> Output:
+    """Write a policy that needs no rltrack, with normalization and action scaling inside."""
+    from rltrack.policies.export import check_export_path, describe_inputs
+    from rltrack.policies.loading import load
+    from rltrack.text import cell
+
+    check_export_path(output)
+    policy = load(name, **choice)
+    policy.export(output)
+    inputs = describe_inputs(policy.module)
+    lines = [f"Wrote {output}, the policy at step {policy.step:,}. It takes:"]
+    for one in inputs:
+        axes = ", ".join(map(str, ["batch", *one["shape"]]))
+        lines.append(cell(f"  {one['name']}: {one['dtype']} [{axes}]"))
+    lines.append(f"It gives a batch of actions in {policy.action_space}.")
+    return Output({"name": name, "file": str(output), "step": policy.step, "inputs": inputs}, lines)

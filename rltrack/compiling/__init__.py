@@ -1,1 +1,0 @@
-"""Building C with the machine's compiler, and caching what was built."""

@@ -1,1 +1,0 @@
-"""Reading the hyperparameter files of RL Baselines3 Zoo."""

@@ -1,0 +1,1 @@
+"""What plugins build on: the base classes, the hooks and the plugin manager."""

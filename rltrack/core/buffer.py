@@ -1,0 +1,124 @@
+"""The base class of buffers, and the batch of rows that they can hand out without copying."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from rltrack.core.options import AgentConfig, Options
+from rltrack.core.saving import saves
+from rltrack.core.task import Arrays, Task
+
+
+class EnvAccess(NamedTuple):
+    method: Callable[[str], Callable[..., Any] | None]
+    """Finds a method of the env by name. A resume does not repeat calls: change nothing by them."""
+    shape_rewards: Callable[[np.ndarray], np.ndarray]
+    """Applies `env.clip_reward` and `env.reward_scale`, as stored rewards have had."""
+
+
+@saves("rng")
+class Buffer(ABC):
+    """One seed's experience, and the schedule of its updates. Everything it holds is checkpointed.
+
+    To change only which transitions are replayed, derive from `ReplayBuffer` instead.
+    """
+
+    Config: ClassVar[type[Options]] = Options
+    on_policy: ClassVar[bool] = False
+    """Whether it serves on-policy agents rather than off-policy ones."""
+    uses_priorities: ClassVar[bool] = False
+    uses_masks: ClassVar[bool] = False
+    """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
+    samples_rows: ClassVar[bool] = False
+    """Whether the class that sets it has `sample_rows`, which gives its `sample` as `Rows`."""
+    keeps_sequences: ClassVar[bool] = False
+    """Whether it deals rollouts as the agent's `rows_in_sequence` asks."""
+    env_methods: ClassVar[tuple[str, ...]] = ()
+    """Methods that the env must have. If there are any, the core sets `env` before training."""
+
+    config: Any
+    agent_config: Any
+    env: EnvAccess
+
+    def __init__(
+        self, config: Options, agent_config: AgentConfig, task: Task, rng: np.random.Generator
+    ) -> None:
+        self.config = config
+        self.agent_config = agent_config
+        self.task = task
+        self.rng = rng
+
+    @classmethod
+    def check(cls, config: Any, agent_config: Any, task: Task) -> None:
+        """Raise InputError if these options cannot work together."""
+        return
+
+    @classmethod
+    def bytes_needed(cls, config: Any, agent_config: Any, task: Task) -> int:
+        """Roughly its size when full, so that one which cannot fit is refused before the run."""
+        return 0
+
+    @abstractmethod
+    def add(self, transitions: Arrays) -> None:
+        """Store one step of some streams.
+
+        The columns are `stream`, `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`
+        and the extras of the agent and the noise. With `task.has_masks`, there are also
+        `action_mask` and `next_action_mask`.
+        """
+
+    def cut_episodes(self) -> None:
+        """What is added next does not follow on from what was, as after an inexact resume."""
+        return
+
+    def rollout(self) -> Arrays | None:
+        """A finished rollout for the agent to `prepare`, if there is one. Asked after each step."""
+        return None
+
+    def annotate(self, columns: Arrays) -> None:
+        """Take the columns that the agent made for the latest `rollout`."""
+        return
+
+    @abstractmethod
+    def take_due_updates(self) -> int:
+        """How many batches to `sample` now. Asked once after each step."""
+
+    @abstractmethod
+    def sample(self) -> Arrays:
+        """The columns of a `Batch`, always in the same shapes."""
+
+    def reprioritize(self, errors: np.ndarray) -> None:
+        """With `uses_priorities`, take the absolute errors of the latest sample's rows."""
+        return
+
+
+class Rows(Mapping[str, np.ndarray]):
+    """The rows of `columns` at `places`, and the whole arrays in `given`, which come first.
+
+    The compiled engine copies the rows straight into its inputs. To others it is a mapping.
+    """
+
+    __slots__ = ("columns", "given", "places")
+
+    def __init__(self, columns: Arrays, places: np.ndarray, given: Arrays) -> None:
+        self.columns, self.places, self.given = columns, places, given
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name in self.given:
+            return self.given[name]
+        return self.columns[name].take(self.places, axis=0)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns | self.given)
+
+    def __len__(self) -> int:
+        return len(self.columns | self.given)
+
+
+def sampler_of(buffer: Buffer) -> Callable[[], Rows | Arrays]:
+    """`sample_rows`, only if it belongs with `sample`, which a subclass may replace."""
+    owner = next(vars(one) for one in (buffer, *type(buffer).__mro__) if "sample" in vars(one))
+    return partial(owner["sample_rows"], buffer) if owner.get("samples_rows") else buffer.sample

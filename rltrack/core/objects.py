@@ -1,0 +1,260 @@
+"""Objects from Python that have no importable name: a script's class, a lambda, an array.
+
+A config holds only text, so each is kept here under a reference such as `python@3fa9c1d2e4b5:Maze`,
+made of its fingerprint and its name. The reference is stored. The object never is.
+"""
+
+import dis
+import hashlib
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import pairwise
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from rltrack.errors import InputError
+
+# A checksum of an object from Python, the same in every process that makes the object alike. A
+# pickle would not do: its bytes depend on line numbers and on which objects are shared.
+
+
+DIGITS = 12
+
+_ADDITIONS = ("append", "extend", "add", "update")
+
+
+def fingerprint(value: Any) -> str:
+    """Data counts by its contents. Code counts by its instructions and the variables it reads."""
+    return examine(value)[0]
+
+
+def examine(value: Any) -> tuple[str, list[str]]:
+    """Its fingerprint, and the modules whose code it uses, which count only by their names."""
+    digest, modules = hashlib.sha256(), set[str]()
+    seen: dict[int, tuple[int, Any]] = {}  # it keeps them alive, so that no id is used twice
+    waiting = [value]
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, bytes):
+            digest.update(one)
+        elif isinstance(one, str | int | float | complex | None):
+            digest.update(f"{one!r},".encode())
+        elif id(one) in seen:
+            digest.update(f"#{seen[id(one)][0]},".encode())
+        else:
+            if not isinstance(one, tuple):  # Python shares equal ones as it pleases
+                seen[id(one)] = len(seen), one
+            if name := _name_to_import(one):
+                modules.add(name[0])
+            parts = name or list(_parts(one))
+            waiting += [*parts, len(parts), type(one).__name__]
+    return digest.hexdigest()[:DIGITS], sorted(modules)
+
+
+def is_importable(value: Any) -> bool:
+    """Whether another process gets this class or function by importing it by name."""
+    module, name = (getattr(value, key, None) for key in ("__module__", "__name__"))
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return False
+    return getattr(sys.modules.get(module), name, None) is value and can_be_imported(module)
+
+
+def can_be_imported(module: str) -> bool:
+    """Not the script, nor a module that was made in memory or loaded from a path."""
+    package = module.partition(".")[0]
+    return package != "__main__" and any(one.find_spec(package, None) for one in sys.meta_path)
+
+
+def _name_to_import(value: Any) -> list[str]:
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    return [value.__module__, value.__name__] if is_importable(value) else []
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    match value:
+        case dict():
+            return value.items()
+        case list() | tuple():
+            return value
+        case set() | frozenset():
+            return sorted(map(fingerprint, value))
+        case type():
+            return _of_class(value)
+        case FunctionType():
+            return _of_function(value)
+        case CodeType():
+            return [value.co_code, value.co_consts, value.co_names]
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case cached_property():
+            return [value.func]
+    return _of_data(value)
+
+
+def _of_data(value: Any) -> Iterable[Any]:
+    import numpy as np  # listing plugins imports this module
+
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.DataFrame):
+        return [value.index, *value.items()]
+    if pandas and isinstance(value, pandas.Series):
+        return [value.index, value.name, np.asarray(value)]
+    with suppress(Exception):  # someone's object may raise anything
+        if hasattr(value, "__array__"):
+            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+            contents = array.tolist() if array.dtype.hasobject else array.tobytes()
+            return [str(array.dtype), array.shape, contents]
+        recipe = value.__reduce_ex__(4)  # what a pickle would be made of
+        return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+    return []  # a socket, say
+
+
+def _of_class(kind: type) -> Iterable[Any]:
+    methods = [one for one in vars(kind).values() if isinstance(one, FunctionType)]
+    written = {name for method in methods for name in _written(method.__code__, "STORE_ATTR")}
+    members = {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if isinstance(member, FunctionType) or not (name.startswith("__") or name in written)
+    }
+    return [kind.__name__, kind.__bases__, members]
+
+
+def _of_function(function: FunctionType) -> Iterable[Any]:
+    code = function.__code__
+    read = {one.argval for one in _instructions(code) if one.opname == "LOAD_GLOBAL"}
+    variables = {name: function.__globals__.get(name) for name in read}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it is not assigned yet
+            variables[name] = cell.cell_contents
+    written = _written(code, "STORE_GLOBAL", "STORE_DEREF")
+    inputs = {name: variables[name] for name in sorted(variables.keys() - written)}
+    return [function.__name__, code, function.__defaults__, function.__kwdefaults__, inputs]
+
+
+def _written(code: CodeType, *assignments: str) -> set[str]:
+    """Variables that the code itself changes, as a tally or a log. They are not what it is."""
+    pairs = list(pairwise(_instructions(code)))
+    assigned = {one.argval for _, one in pairs if one.opname in assignments}
+    added_to = {one.argval for one, then in pairs if then.argval in _ADDITIONS}
+    return assigned | added_to
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+FROM_PYTHON = "python@"
+
+_REFERENCE = re.compile(rf"{FROM_PYTHON}[0-9a-f]{{{DIGITS}}}:\w+")
+
+
+class Held(NamedTuple):
+    value: Any
+    fingerprint: str
+    """It differs from the reference's if the object has changed, or another stands in for it."""
+    origin: str
+    modules: list[str]
+    """Those whose code it uses."""
+
+
+HELD: dict[str, Held] = {}
+
+
+def hold(value: Any, key: str) -> str:
+    """Keep `value`, which was given for `key`, and return its reference."""
+    mark, modules = examine(value)
+    reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
+    HELD[reference] = Held(value, mark, f"{key}, {_whence(value)}", modules)
+    return reference
+
+
+def is_object(text: Any) -> bool:
+    return isinstance(text, str) and bool(_REFERENCE.fullmatch(text))
+
+
+def objects_in(data: Any) -> list[str]:
+    """The references anywhere in plain data, also those inside text such as `choice(...)`."""
+    return list(dict.fromkeys(_REFERENCE.findall(repr(data))))
+
+
+def find_object(reference: str) -> Any:
+    if not is_at_hand(reference):
+        raise not_at_hand([reference], {})
+    return HELD[reference].value
+
+
+def is_at_hand(reference: str) -> bool:
+    """A script or a notebook that is run again may have defined the very same object."""
+    if reference not in HELD:
+        for variable, value in list(vars(sys.modules["__main__"]).items()):
+            if reference.endswith(f":{name_of(value)}") and fingerprint(value) in reference:
+                hold(value, variable)
+                break
+    return reference in HELD
+
+
+def not_at_hand(references: Iterable[str], tags: Mapping[str, str]) -> InputError:
+    """`tags` are those of the run that needs them."""
+    lines = ""
+    for reference in references:
+        origin = tags.get(_tag(reference))
+        lines += f"\n  {reference}" + (f" ({origin})" if origin else "")
+    return InputError(
+        f"This needs what was passed from Python, and this process does not have it:{lines}\n"
+        "Pass it again, as objects=[...] to rltrack.resume, evaluate or load, or "
+        "under its key to train or tune. The command line finds only what is in a module."
+    )
+
+
+def origin_tags(data: Any) -> dict[str, str]:
+    """Where each object in `data` came from."""
+    return {_tag(one): HELD[one].origin for one in objects_in(data) if one in HELD}
+
+
+def name_of(value: Any) -> str:
+    name = getattr(_unwrapped(value), "__name__", None)
+    return re.sub(r"\W", "", name if isinstance(name, str) else "") or type(value).__name__
+
+
+def _tag(reference: str) -> str:
+    mark, name = reference.removeprefix(FROM_PYTHON).split(":")
+    return f"rltrack.object.{name}.{mark}"
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.func if isinstance(value, partial) else value
+
+
+def _whence(value: Any) -> str:
+    code = _unwrapped(value)
+    if isinstance(code, FunctionType):
+        return f"defined in {_place(code.__globals__, code.__code__.co_firstlineno)}"
+    if isinstance(code, type) and (module := sys.modules.get(code.__module__)):
+        return f"defined in {_place(vars(module))}"
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("rltrack."):
+        frame = frame.f_back
+    assert frame
+    shape = f"of shape {tuple(value.shape)}, " if getattr(value, "shape", None) else ""
+    return f"{shape}passed in {_place(frame.f_globals, frame.f_lineno)}"
+
+
+def _place(variables: Mapping[str, Any], line: int | None = None) -> str:
+    if file := variables.get("__file__"):
+        return f"{file}, line {line}" if line else str(file)
+    return variables.get("__session__") or "a notebook or at a prompt"  # Jupyter sets that

@@ -1,0 +1,1 @@
+"""What only a GPU needs: batching over seeds, fusing and CUDA graphs."""

@@ -1,0 +1,136 @@
+"""Envs that are filmed in a process of their own, so that a crash there costs only a video."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from rltrack.config.env_names import is_unity, short_name
+from rltrack.config.schema import EnvConfig
+from rltrack.config.user_code import Shipment, pack
+from rltrack.core.task import Arrays
+from rltrack.envs.adapters.base import World
+from rltrack.envs.carryover import isolated_world
+from rltrack.errors import CannotRenderError, InputError
+from rltrack.system.child import Child
+
+
+class Studio:
+    """Its process starts with the first video and is reused, so only that one waits for imports."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._users = 0
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """The process ends with the outermost such block, since the env's code may then change."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._close()
+
+    @contextmanager
+    def world(self, config: EnvConfig, seed: int) -> Iterator["World | FilmedWorld"]:
+        """The env, made for rendering. A Unity build and an exclusive env stay where they are."""
+        with self.kept_open(), ExitStack() as stack:
+            stays = is_unity(config.id) or config.exclusive
+            remote = None if stays else stack.enter_context(self._remote(config, seed))
+            yield remote or stack.enter_context(isolated_world(config, seed, render=True))
+
+    @contextmanager
+    def _remote(self, config: EnvConfig, seed: int) -> Iterator["FilmedWorld | None"]:
+        """None for an env that only this process can make, as one whose script holds a socket."""
+        try:
+            shipment = pack(config)
+        except InputError:
+            yield None
+            return
+        try:
+            if not self._child:
+                title = f"The filming of {short_name(config.id)}"
+                self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
+                self._child.receive()
+            fps = self._child.call("make", config, shipment, seed)
+            yield None if fps is None else FilmedWorld(self._child, fps)
+            self._child.call("close")
+        except CannotRenderError:
+            raise
+        except BaseException:  # it is dead, or may owe an answer
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.close()
+
+
+STUDIO = Studio()
+
+
+class FilmedWorld:
+    """As much of a World as filming needs."""
+
+    columns: Arrays
+    has_masks: bool
+    is_over: bool
+
+    def __init__(self, child: Child, fps: float) -> None:
+        self._child = child
+        self.fps = fps
+
+    def reset(self, seed: int) -> None:
+        self.columns, self.has_masks, self.is_over = self._child.call("reset", seed)
+
+    def step(self, actions: np.ndarray) -> Sequence[int]:
+        streams, self.columns, self.has_masks, self.is_over = self._child.call("step", actions)
+        return streams
+
+    def render(self) -> np.ndarray:
+        frame = self._child.call("render")
+        if isinstance(frame, str):
+            raise CannotRenderError(frame)
+        return frame
+
+
+class Served:
+    """The other process's side. It imports no torch, unless the env does."""
+
+    _world: World
+
+    def __init__(self) -> None:
+        self._cleanup = ExitStack()
+
+    def make(self, config: EnvConfig, shipment: Shipment, seed: int) -> float | None:
+        """The env's frame rate, or None if it cannot be made here."""
+        self.close()
+        try:
+            shipment.unpack()
+            self._world = self._cleanup.enter_context(isolated_world(config, seed, render=True))
+        except Exception:
+            return None
+        return self._world.fps
+
+    def reset(self, seed: int) -> tuple[Any, ...]:
+        self._world.reset(seed)
+        return self._world.columns, self._world.has_masks, self._world.is_over
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        streams = self._world.step(actions)
+        return streams, self._world.columns, self._world.has_masks, self._world.is_over
+
+    def render(self) -> np.ndarray | str:
+        """A frame, or why there is none."""
+        try:
+            return self._world.render()
+        except CannotRenderError as error:
+            return error.reason
+
+    def close(self) -> None:
+        self._cleanup.close()

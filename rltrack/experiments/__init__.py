@@ -1,0 +1,1 @@
+"""A run, a sweep, a study and an ablation, and the lifecycle that they share."""

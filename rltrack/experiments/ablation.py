@@ -1,0 +1,163 @@
+"""What each tuned value is worth: the winner against itself with that one value untuned."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rltrack import stats
+from rltrack.analysis.study_report import study_page
+from rltrack.analysis.trials import read_trials
+from rltrack.config.schema import MAX_SEEDS, RunConfig, check_count
+from rltrack.config.variables import fill
+from rltrack.engines.devices import device_for_resuming
+from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.experiments.study import open_pool
+from rltrack.media.figures import save_figure
+from rltrack.media.files import write_text
+from rltrack.media.study_figures import draw_effects
+from rltrack.storage.home import Home, quote
+from rltrack.storage.journal import Journal
+from rltrack.storage.record import RunReader
+from rltrack.system import crashes, interrupts
+from rltrack.text import count
+from rltrack.tracking.artifacts import optional
+from rltrack.tracking.background import shipping
+from rltrack.tracking.code import provenance
+from rltrack.tracking.writer import RunWriter, close_abandoned
+from rltrack.training.plan import Plan
+from rltrack.tuning.candidates import train_parts
+from rltrack.tuning.checks import check_search_loads
+from rltrack.tuning.cost import choose_together, choose_workers
+from rltrack.tuning.definition import Definition, seeds_after
+from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
+from rltrack.tuning.objectives import Scale
+from rltrack.tuning.study import Part, Study, show_params
+
+FIGURE = "plots/ablation.png"
+_UNMEASURED = ("untuned", "value", "effect", "interval", "failure")
+
+
+def ablate_study(
+    name: str, home: Home, n_seeds: int | None, workers: int | None, scheduler: str | None
+) -> dict[str, Any]:
+    """Runs that an earlier call has finished are not repeated. The study stays finished."""
+    folder, manifest = home.find(name), home.manifest(name)
+    if manifest["kind"] != "study":
+        raise InputError(f"{name!r} is not a study, so it has no tuned values.")
+    unused = ["storage", *(["scheduler"] if scheduler else [])]
+    definition = Definition.from_stored(manifest["definition"], folder, unused)
+    scheduler = fill(scheduler, ("tune", "scheduler"), {})
+    if n_seeds is None:
+        n_seeds = max(definition.tune.confirm.n_test_seeds, 2)
+    elif n_seeds < 2:
+        raise InputError("--n-seeds should be 2 or more, or there is no interval.")
+    check_count("--n-seeds", n_seeds, MAX_SEEDS)
+    seeds = seeds_after(definition.test_seeds, n_seeds)
+    with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
+        winner = _winner_of(RunReader.named(home, name), definition)
+        check_search_loads(definition)
+        largest = definition.config_for(winner["params"]).model_copy(update={"seeds": seeds})
+        Plan(largest, device_for_resuming(largest.device))
+        workers = choose_workers(definition, workers, scheduler)
+        together = choose_together(definition, workers, scheduler)
+        open_pool(definition, workers, scheduler).close()
+        with (
+            crashes.logged(folder),
+            shipping(folder, definition.base.loggers),
+            interrupts.deferred(),
+        ):
+            ended_at, writer = Journal(folder).last_time(), RunWriter(folder, reopens=False)
+            try:
+                note_edits(
+                    writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
+                )
+                with closing(open_pool(definition, workers, scheduler, together)) as pool:
+                    tags = {"rltrack.name": name, **provenance()}
+                    return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)
+            finally:
+                for child in writer.reader().children():
+                    close_abandoned(child, "KILLED", "Interrupted.")
+                writer.finish("FINISHED", at=ended_at)
+
+
+def _winner_of(study: RunReader, definition: Definition) -> dict[str, Any]:
+    """In 0.2.0 an ablation that was killed left its study open, with all else as it was."""
+    name, winner = study.info.name, study.summary.get("winner")
+    if not (winner and (study.status == "FINISHED" or study.summary.get("is_ablating"))):
+        raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")
+    if not definition.tuned(winner["params"]):
+        raise InputError(f"The untuned config has won {name!r}, so there is no value to revert.")
+    return winner
+
+
+def _ablate(study: Study, winner: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+    definition, writer, params = study.definition, study.writer, winner["params"]
+    rows = read_trials(writer.reader())
+    study.scale = Scale(row["env_values"] for row in rows if "env_values" in row)
+
+    stem = f"ablate-trial-{winner['number']}-on-{len(seeds)}-seeds"
+    parts = {"": _part(stem, definition.config_for(params), seeds, f"Keeps {show_params(params)}.")}
+    effects: list[dict[str, Any]] = []
+    for key, value in definition.tuned(params).items():
+        effect = {"key": key, "tuned": value} | dict.fromkeys(_UNMEASURED)
+        effects.append(effect)
+        try:
+            config = _reverted(definition, params, key)
+        except InputError as error:
+            effect["failure"] = str(error)
+            continue
+        effect["untuned"] = definition.params_in(config, [key]).get(key)
+        folder = f"{stem}-without-{re.sub(r'[^A-Za-z0-9_.]', '_', key)}"
+        parts[key] = _part(folder, config, seeds, f"Reverts {key}.")
+
+    n_runs = len(parts) * len(seeds) * definition.n_envs
+    writer.say(
+        f"Reverting {count(len(effects), 'value')} on seeds {', '.join(map(str, seeds))}: "
+        f"{count(n_runs, 'run')} of {definition.base.steps:,} steps."
+    )
+    scores = train_parts(study, parts)
+    if not (kept := scores.get("")):
+        raise RunFailedError(f"The winner failed on these seeds. See {writer.folder / stem}.")
+    for effect in effects:
+        if reverted := scores.get(effect["key"]):
+            effect |= {"value": fmean(reverted), "effect": fmean(kept) - fmean(reverted)}
+            effect["interval"] = stats.difference_interval(kept, reverted)
+            effect |= study.cut_mark(parts[effect["key"]].folder)
+        elif not effect["failure"]:
+            effect["failure"] = _failure_in(study.folders(parts[effect["key"]].folder))
+    effects.sort(key=lambda effect: -abs(effect["effect"] or 0))
+    ablation = {
+        "number": winner["number"],
+        "seeds": seeds,
+        "value": fmean(kept),
+        **study.cut_mark(stem),
+        "effects": effects,
+    }
+    writer.summarize(ablation=ablation)
+    with optional(writer, "the ablation's figure"):
+        save_figure(draw_effects(effects, study.objective.label), writer.folder / FIGURE)
+        writer.artifact(FIGURE)
+    with optional(writer, "the study's report"):
+        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
+        writer.artifact("report.html")
+    files = {"figure": str(writer.folder / FIGURE), "report": str(writer.folder / "report.html")}
+    return {"name": study.name, **ablation, **files}
+
+
+def _reverted(definition: Definition, params: dict[str, Any], key: str) -> RunConfig:
+    """To revert a choice of component also drops the options that only it has."""
+    rest = {one: value for one, value in params.items() if one != key}
+    chosen = definition.base_params() | rest
+    return definition.config_for({k: v for k, v in rest.items() if definition.applies(k, chosen)})
+
+
+def _part(folder: str, config: RunConfig, seeds: list[int], description: str) -> Part:
+    config = config.model_copy(update={"seeds": seeds})
+    return Part(folder, "group", config, description, {"rltrack.stage": "ablate"})
+
+
+def _failure_in(folders: list[Path]) -> str:
+    errors = (RunReader.read(folder).error for folder in folders if folder.exists())
+    return next(filter(None, errors), "The objective gave no score.").strip().splitlines()[-1]

@@ -1,1 +1,0 @@
-"""Making runs of what was trained elsewhere."""

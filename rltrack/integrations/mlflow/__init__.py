@@ -1,0 +1,1 @@
+"""All that rltrack does with MLflow."""

@@ -1,0 +1,165 @@
+"""The home folder's SQLite store: created safely, and kept working after moves and upgrades."""
+
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from filelock import FileLock
+
+from rltrack.errors import InputError
+from rltrack.storage.files import DamagedFileError, read_json, write_json
+
+DATABASE = "mlflow.db"
+_STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def open_embedded(home: Path) -> str:
+    """The store's URI, once it is ready for this home and this version of MLflow."""
+    database, artifacts = home / DATABASE, (home / "artifacts").as_uri()
+    current = {"id": claim_id(home), "artifacts": artifacts, "mlflow": version("mlflow")}
+    with FileLock(home / _LOCK):
+        stamped = read_json(home / _STAMP)
+        if _is_gone(database):
+            _create(database, artifacts)
+        elif "mlflow" in stamped:
+            if stamped["mlflow"] != current["mlflow"]:
+                _upgrade(database, stamped["mlflow"])
+            if stamped["artifacts"] != artifacts:
+                _relocate(database, stamped["artifacts"], artifacts)
+        if stamped != current:
+            write_json(home / _STAMP, current)
+    return sqlite_uri(database)
+
+
+def read_id(home: Path) -> str | None:
+    """What tells this store from another home's, and from one that was deleted or emptied."""
+    stamped = _read_stamp(home)
+    return None if "mlflow" in stamped and _is_gone(home / DATABASE) else stamped.get("id")
+
+
+def claim_id(home: Path) -> str:
+    """A store gets its id before it is created, which takes seconds."""
+    while not (found := read_id(home)):
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / _LOCK):
+            if not read_id(home):
+                write_json(home / _STAMP, {"id": uuid.uuid4().hex})
+    return found
+
+
+def is_embedded(uri: str, home: Path) -> bool:
+    """Whether `uri` is some spelling of this home's own store."""
+    scheme, _, rest = uri.partition(":///")
+    path = Path(unquote(rest.partition("?")[0]))
+    return scheme.partition("+")[0] == "sqlite" and path.resolve() == (home / DATABASE).resolve()
+
+
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+
+
+def read_statuses(home: Path) -> dict[str, str]:
+    """Of every run in the store, by id."""
+    return dict(select(home, "SELECT run_uuid, status FROM runs"))
+
+
+def select(home: Path, query: str) -> list[Any]:
+    """Reading the store directly spares the seconds that importing MLflow takes."""
+    if _is_gone(home / DATABASE):
+        return []
+    with _connect(home / DATABASE) as connection:
+        return connection.execute(query).fetchall()
+
+
+def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
+    """Each key's, from its step on. MLflow's API has no such call."""
+    columns, own = "key, value, timestamp, step, is_nan, run_uuid", "run_uuid = :run AND key = :key"
+    with _connect(home / DATABASE) as connection:
+        for statement in (
+            f"DELETE FROM metrics WHERE {own} AND step >= :step",
+            f"DELETE FROM latest_metrics WHERE {own}",
+            f"INSERT INTO latest_metrics ({columns}) SELECT {columns} FROM metrics WHERE {own} "
+            "ORDER BY step DESC, timestamp DESC LIMIT 1",
+        ):
+            rows = [{"run": run_id, "key": key, "step": step} for key, step in steps.items()]
+            connection.executemany(statement, rows)
+
+
+def update_params(home: Path, run_id: str, params: Mapping[str, str]) -> None:
+    """MLflow's API has no such call."""
+    with _connect(home / DATABASE) as connection:
+        connection.executemany(
+            "UPDATE params SET value = ? WHERE key = ? AND run_uuid = ?",
+            [(value, key, run_id) for key, value in params.items()],
+        )
+
+
+@contextmanager
+def _connect(database: Path) -> Iterator[sqlite3.Connection]:
+    """For one transaction."""
+    try:
+        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"Cannot use {database}: {error}. If it is damaged, restore it, or move it away and "
+            "let `rltrack sync` log every run again."
+        ) from error
+
+
+def _is_gone(database: Path) -> bool:
+    try:
+        return database.stat().st_size == 0
+    except FileNotFoundError:
+        return True
+
+
+def _read_stamp(home: Path) -> dict[str, Any]:
+    try:
+        return read_json(home / _STAMP)
+    except (FileNotFoundError, DamagedFileError):  # runs are then found again by their uids
+        return {}
+
+
+def _create(database: Path, artifacts: str) -> None:
+    # A creator that is killed midway leaves a store that never opens, so it works on a draft.
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    draft = database.with_name(f".{uuid.uuid4().hex}.db")
+    SqlAlchemyStore(sqlite_uri(draft), artifacts).engine.dispose()
+    draft.replace(database)
+
+
+def _upgrade(database: Path, old_version: str) -> None:
+    from mlflow.store.db import utils
+
+    backup = database.with_name(f"mlflow-{old_version}.backup.db")
+    if not backup.exists():
+        shutil.copy2(database, backup)
+    engine = utils.create_sqlalchemy_engine(sqlite_uri(database))
+    utils._upgrade_db(engine)  # what `mlflow db upgrade` calls
+    engine.dispose()
+
+
+def _relocate(database: Path, old: str, new: str) -> None:
+    """MLflow stores the artifacts' location as an absolute path."""
+    with _connect(database) as connection:
+        for table, column in _LOCATIONS:
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )

@@ -1,0 +1,106 @@
+"""Putting a run's model into MLflow, where it never changes: a user may have registered it."""
+
+import json
+import re
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from rltrack.integrations.mlflow.pages import DESCRIPTION
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import LoggedModel, Run
+    from mlflow.models import Model
+
+MODEL = "model"
+"""The folder, in a run's, with its present model."""
+MODEL_FILE = f"{MODEL}/MLmodel"
+
+_UUID, _HISTORY = "rltrack.model_uuid", "mlflow.log-model.history"
+_HOW_TO_LOAD = """```python
+import mlflow  # with this server's address in MLFLOW_TRACKING_URI
+model = mlflow.pyfunc.load_model("models:/{}")
+model.predict(model.input_example)  # an action for each row
+```"""
+
+
+def log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
+    """Returns its path: `model` for a run's first, then `model-2` and so on."""
+    uuid = read_model(folder).model_uuid
+    for number in count(1):
+        path = MODEL if number == 1 else f"{MODEL}-{number}"
+        if f"{path}/MLmodel" not in (file.path for file in client.list_artifacts(run_id, path)):
+            break
+        with TemporaryDirectory() as scratch:
+            held = client.download_artifacts(run_id, f"{path}/MLmodel", scratch)
+            if read_model(Path(held)).model_uuid == uuid:
+                return path
+    # MLmodel goes last, so that a model which has one is whole.
+    for file in sorted(folder.rglob("*"), key=lambda file: file.name == "MLmodel"):
+        if file.is_file():
+            client.log_artifact(
+                run_id, str(file), (path / file.parent.relative_to(folder)).as_posix()
+            )
+    return path
+
+
+def mark_as_model(client: "MlflowClient", run_id: str, path: str, folder: Path) -> None:
+    """The page of that artifact then offers code to load it, and a button to register it."""
+    history = json.loads(client.get_run(run_id).data.tags.get(_HISTORY, "[]"))
+    if all(one.get("artifact_path") != path for one in history):
+        entry = read_model(folder).get_tags_dict() | {"run_id": run_id, "artifact_path": path}
+        client.set_tag(run_id, _HISTORY, json.dumps([*history, entry]), synchronous=True)
+
+
+def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
+    """Returns its id. `folder` is a copy, which gets that id and a signature."""
+    from mlflow.entities import LoggedModelOutput, Metric
+    from mlflow.models import ModelSignature
+
+    model, run = read_model(folder), client.get_run(run_id)
+    logged = _find_or_create(client, run, model)
+    if logged.status == "READY":
+        return logged.model_id
+    metadata = model.metadata or {}
+    if signature := metadata.pop("signature", None):
+        model.signature = ModelSignature.from_dict(signature)
+    model.model_id, model.run_id = logged.model_id, run_id
+    model.artifact_path = logged.artifact_location
+    model.save(folder / "MLmodel")
+    client.log_model_artifacts(logged.model_id, str(folder))
+
+    outputs = [one.model_id for one in run.outputs.model_outputs] if run.outputs else []
+    number = [*outputs, logged.model_id].index(logged.model_id)
+    if logged.model_id not in outputs:
+        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, number)])
+    metrics = [
+        Metric(f"model/{key}", value, logged.creation_timestamp, number, model_id=logged.model_id)
+        for key, value in metadata.get("metrics", {}).items()
+    ]
+    client.log_batch(run_id, metrics=metrics, synchronous=True)
+    client.set_logged_model_tags(
+        logged.model_id, {DESCRIPTION: _HOW_TO_LOAD.format(logged.model_id)}
+    )
+    client.finalize_logged_model(logged.model_id, "READY")
+    return logged.model_id
+
+
+def read_model(path: Path) -> "Model":
+    from mlflow.models import Model
+
+    return Model.load(str(path))
+
+
+def _find_or_create(client: "MlflowClient", run: "Run", model: "Model") -> "LoggedModel":
+    experiment_id, run_id = run.info.experiment_id, run.info.run_id
+    alike = client.search_logged_models([experiment_id], f"tags.`{_UUID}` = '{model.model_uuid}'")
+    if found := [one for one in alike if one.source_run_id == run_id]:
+        return found[0]
+    metadata = model.metadata or {}
+    # The source names a seed, so this is never `model`, which would shadow the run's artifact.
+    name = re.sub(r"""[/:.%"']""", "-", f"{metadata['source']} best")
+    tags = {_UUID: str(model.model_uuid)}
+    params = metadata.get("params")
+    return client.create_logged_model(experiment_id, name, run_id, tags, params, "policy")

@@ -1,0 +1,202 @@
+"""Reading a run from MLflow alone, on a machine that does not have its folder."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
+
+from rltrack.core.episode import SUCCESS
+from rltrack.core.logger import RunInfo, Status
+from rltrack.errors import InputError, RunFailedError, describe
+from rltrack.integrations.mlflow.replace import PARENT, UID, search_all
+from rltrack.integrations.mlflow.store import MlflowStore
+from rltrack.redaction import redact
+from rltrack.storage.record import NAME, SUMMARY, seed_of, uids_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from mlflow.entities import Run
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+REPRESENTATIVE = "rltrack.representative"
+"""A study's tag: the uid of the child whose seeds stand for it."""
+
+
+@dataclass(frozen=True)
+class MlflowRun:
+    """A StoredRun whose folder is temporary, and holds only the files that have been asked for."""
+
+    info: RunInfo
+    status: Status
+    store: MlflowStore
+    run: "Run"
+
+    @classmethod
+    def find(cls, store: MlflowStore, name_or_id: str) -> Self | None:
+        if RUN_ID.fullmatch(name_or_id):
+            found = _search(store, f"attributes.run_id = '{name_or_id}'")
+        elif "'" in name_or_id:  # no name holds one
+            found = []
+        else:
+            found = _named(store, name_or_id)
+        if len(found) > 1:
+            ids = ", ".join(run.info.run_id for run in found)
+            raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
+        return cls._of(store, found[0]) if found else None
+
+    @property
+    def run_id(self) -> str:
+        return self.run.info.run_id
+
+    @property
+    def seed(self) -> int | None:
+        return seed_of(self.info)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """A seed's own, or else what its metrics and tags show, as for one that 0.2.0 logged."""
+        tags, metrics = self.info.tags, self.run.data.metrics
+        if isinstance(logged := _typed(tags.get(SUMMARY, "")), dict):
+            return logged
+        summary: dict[str, Any] = {
+            key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")
+        }
+        summary["success_rate"] = metrics.get(f"test/{SUCCESS}")
+        if step := tags.get("rltrack.solved_step"):
+            summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
+        if (
+            self.info.kind == "seed"
+            and self.status == "FINISHED"
+            and "test/final_return" in metrics
+        ):
+            summary["steps"] = int(self.metric("test/final_return").index[-1])
+            if summary["steps"] < int(tags.get("rltrack.total_steps", 0)):
+                summary["stop_reason"] = "It ended before its last step."
+        return summary
+
+    def children(self, *, with_deleted: bool = False) -> list[Self]:
+        belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
+        runs = _search(self.store, belongs, self.run.info.experiment_id, with_deleted=with_deleted)
+        active = {run.data.tags.get(UID) for run in runs if run.info.lifecycle_stage == "active"}
+        runs = [  # without those that a copy has replaced
+            run
+            for run in runs
+            if run.info.lifecycle_stage == "active" or run.data.tags.get(UID) not in active
+        ]
+        runs.sort(key=lambda run: run.info.start_time)
+        # Seeds may start within one millisecond.
+        return sorted((self._of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
+
+    def seeds(self) -> list[Self]:
+        if self.info.kind == "sweep":
+            return [seed for cell in self.children() for seed in cell.seeds()]
+        if self.info.kind != "study":
+            return [self] if self.info.kind == "seed" else self.children()
+        for child in self.children(with_deleted=True):  # a study's result stands, as in its folder
+            if self.info.tags.get(REPRESENTATIVE) in uids_of(child.info):
+                return child.children(with_deleted=True)
+        raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
+
+    def metrics(self) -> dict[str, "pd.Series"]:
+        return {key: self.metric(key) for key in self.run.data.metrics}
+
+    def metric(self, key: str) -> "pd.Series":
+        import pandas as pd
+
+        with _asking(self.store):
+            history = self.store.client.get_metric_history(self.run_id, key)
+        values = pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
+        is_infinite = values.abs() == sys.float_info.max  # as MLflow's database stores it
+        return values.mask(is_infinite, values * float("inf"))
+
+    def file(self, name: str) -> Path | None:
+        path = self.info.folder / name
+        if not path.exists():
+            client, run_id = self.store.client, self.run_id
+            with _asking(self.store):
+                listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
+                if name in (artifact.path for artifact in listed):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with TemporaryDirectory(dir=self.info.folder) as draft:
+                        arrived = client.download_artifacts(run_id, name, draft)
+                        Path(arrived).replace(path)
+        return path if path.is_file() else None
+
+    @classmethod
+    def _of(cls, store: MlflowStore, run: "Run") -> Self:
+        tags: dict[str, Any] = run.data.tags
+        params = {key: _typed(text) for key, text in run.data.params.items()}
+        if "rltrack.total_steps" in tags:  # a server keeps the param from before an extension
+            params["steps"] = int(tags["rltrack.total_steps"])
+        downloads = Path(_downloads().name)
+        info = RunInfo(
+            uid=tags.get("rltrack.uid", ""),
+            name=run.info.run_name or run.info.run_id,
+            kind=tags.get("rltrack.kind", "seed"),
+            experiment=run.info.experiment_id,
+            description=tags.get("mlflow.note.content", ""),
+            start_time=run.info.start_time / 1000,
+            params=params,
+            tags=tags,
+            folder=downloads / run.info.run_id,
+            home=downloads,
+            parent=None,
+        )
+        return cls(info, run.info.status, store, run)
+
+
+def _named(store: MlflowStore, name: str) -> list["Run"]:
+    """The top-level runs with that title; or else those that had it until the UI renamed them."""
+    for field in ("attributes.run_name", f"tags.`{NAME}`"):
+        runs = _search(store, f"{field} = '{name}'")
+        if found := [one for one in runs if NAME in one.data.tags and PARENT not in one.data.tags]:
+            return found
+    return []
+
+
+def _search(
+    store: MlflowStore,
+    condition: str,
+    experiment_id: str | None = None,
+    *,
+    with_deleted: bool = False,
+) -> list["Run"]:
+    with _asking(store):
+        ids = [experiment_id] if experiment_id else _experiment_ids(store)
+        return search_all(store.client, ids, condition, with_deleted=with_deleted)
+
+
+def _experiment_ids(store: MlflowStore) -> list[str]:
+    return [one.experiment_id for one in store.client.search_experiments(max_results=50_000)]
+
+
+@contextmanager
+def _asking(store: MlflowStore) -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        place = redact(store.uri)
+        raise RunFailedError(
+            f"Cannot read from MLflow ({place}). {describe(error):.200}"
+        ) from error
+
+
+def _typed(text: str) -> Any:
+    """MLflow keeps params as text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+@cache
+def _downloads() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="rltrack-")

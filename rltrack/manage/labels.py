@@ -1,0 +1,118 @@
+"""`tag`, `note`, `rename`, `rm` and `restore`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rltrack.errors import InputError, suggest
+from rltrack.integrations.mlflow.labels import OWN_PREFIXES
+from rltrack.manage import moves
+from rltrack.manage.sync import tell_stores
+from rltrack.redaction import redact
+from rltrack.storage.home import Home, quote
+from rltrack.storage.labels import TOP, Labels, PartLabels
+from rltrack.storage.lookup import find_parts
+from rltrack.tracking.sync import sync_runs
+
+# Within what MLflow accepts.
+_KEY = re.compile(r"\w(?:[\w. -]|/(?=\w)){0,249}")
+_LONGEST_TEXT = 2000
+
+
+def tag(name: str, *tags: str, remove: bool = False, home: str | Path | None = None) -> list[str]:
+    """Add or remove tags such as `baseline` or `paper=icml`. Returns all that the run now has.
+
+    `name` may be a part's, such as `study/trial-3`.
+    """
+    place, given = Home(home), dict(map(_parse, tags))
+    with _changing(name, place) as labels:
+        for key, value in given.items():
+            if not remove:
+                labels.tags[key] = value
+            elif labels.tags.pop(key, None) is None:
+                raise InputError(f"{name!r} has no tag {key!r}. {suggest(key, labels.tags)}")
+    return labels.written_tags()
+
+
+def note(name: str, text: str, *, home: str | Path | None = None) -> str:
+    """Set a run's note. An empty text removes it."""
+    with _changing(name, Home(home)) as labels:
+        labels.note = _checked(text)
+    return labels.note
+
+
+def rename(old: str, new: str, *, home: str | Path | None = None) -> str:
+    """Rename a run, a study or a sweep: here, in MLflow and in Optuna."""
+    place = Home(home)
+    with moves.editing(place):
+        return tell_stores(moves.move_to_name(place.find(old), new, place), place).name
+
+
+@contextmanager
+def _changing(name: str, home: Home) -> Iterator[PartLabels]:
+    with moves.editing(home):
+        top, _, pattern = name.partition("/")
+        folder, part = home.find(top), TOP
+        if pattern:
+            found, *others = find_parts(top, pattern, home)
+            if others:
+                raise InputError(f"{name!r} matches {len(others) + 1} parts. Name one of them.")
+            part = found.folder.relative_to(folder).as_posix()
+        labels = Labels.read(folder)
+        yield (own := labels.of(part))
+        labels.write(folder)
+        own.tags = Labels.read(tell_stores(folder, home, is_just_labelled=True)).of(part).tags
+
+
+def _parse(text: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    if not _KEY.fullmatch(key) or key.lower().startswith(OWN_PREFIXES):
+        raise InputError(
+            f"{key!r} cannot be a tag. Write WORD or WORD=VALUE, where WORD has letters, digits, "
+            "spaces and _ - . /, and begins with neither rltrack. nor mlflow."
+        )
+    return key, _checked(value)
+
+
+def _checked(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:
+        raise InputError(f"That is {len(text):,} characters, and at most {_LONGEST_TEXT:,} fit.")
+    return redact(text.strip())
+
+
+def removable(patterns: Sequence[str], home: Home) -> list[str]:
+    """The names that these names and globs stand for, provided that none is running."""
+    names = list(dict.fromkeys(name for pattern in patterns for name in home.matching(pattern)))
+    if running := [name for name in names if home.is_held(name)]:
+        raise InputError(
+            f"Nothing was removed, as {', '.join(map(repr, running))} is running. Stop that first."
+        )
+    return names
+
+
+def rm(*names: str, home: str | Path | None = None) -> list[str]:
+    """Move runs, named or matched by globs, to the trash. Returns their names."""
+    place = Home(home)
+    with moves.editing(place):
+        chosen = removable(names, place)
+        for name in chosen:
+            tell_stores(moves.move_to_trash(place.find(name), place), place)
+    return chosen
+
+
+def restore(removed: str, *, name: str | None = None, home: str | Path | None = None) -> str:
+    """Bring back the latest run that was removed under this name, perhaps under another `name`."""
+    place = Home(home)
+    with moves.editing(place):
+        latest = {moves.name_of(folder): folder for folder in moves.trashed(place)}
+        if not (folder := latest.get(place.folder(removed).name)):
+            raise InputError(f"The trash has no {removed!r}. {suggest(removed, latest)}".strip())
+        if place.has(name := name or removed):
+            raise InputError(
+                f"The name {name!r} is taken. Choose another: "
+                f"rltrack restore {quote(removed)} --name NEW"
+            )
+        folder = tell_stores(moves.move_from_trash(folder, name, place), place)
+    sync_runs([folder.name], place)  # MLflow may have emptied its bin meanwhile
+    return folder.name

@@ -1,0 +1,144 @@
+"""Moving a run's folder: to another name, to the trash, and back.
+
+Each is one rename, so a kill leaves it done or undone. MLflow and Optuna follow in `exchange`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rltrack.config.variables import leaves
+from rltrack.errors import InputError, is_disk_full
+from rltrack.integrations.mlflow.store import LINKS, read_links
+from rltrack.storage.files import read_json
+from rltrack.storage.home import MANIFEST, TRASH, Home
+from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
+from rltrack.storage.record import RECORD, TRIALS, RunReader, read_identity
+from rltrack.tracking.repair import counts_as_copy, settle_identity, twins_of
+
+SHARES_STORES = ".shares-stores"
+"""An empty file in a removed run: that its MLflow runs and its Optuna study are another's too."""
+
+
+@contextmanager
+def editing(home: Home) -> Iterator[None]:
+    """Be the one process that labels or moves runs. Training never waits for this."""
+    if not home.path.is_dir():
+        raise InputError(f"There are no runs in {home.path}.")
+    with FileLock(home.path / "labels.lock"):
+        yield
+
+
+def trashed(home: Home) -> list[Path]:
+    """Folders named like `NAME~2`. Of those with one name, the latest comes last."""
+    folders = (manifest.parent for manifest in home.path.glob(f"{TRASH}/[!.]*~*/{MANIFEST}"))
+    return sorted(folders, key=lambda folder: (name_of(folder), len(folder.name), folder.name))
+
+
+def is_trashed(folder: Path) -> bool:
+    return folder.parent.name == TRASH
+
+
+def name_of(folder: Path) -> str:
+    return folder.name.partition("~")[0]
+
+
+def move_to_name(folder: Path, name: str, home: Home) -> Path:
+    with _taken(folder, home):
+        _settle_with_twins(folder, home)
+        _flag(folder)
+        moved = home.adopt(folder, name)
+        _settle(moved)
+    return moved
+
+
+def move_to_trash(folder: Path, home: Home) -> Path:
+    earlier = [one for one in trashed(home) if name_of(one) == folder.name]
+    number = int(earlier[-1].name.partition("~")[2]) + 1 if earlier else 1
+    target = home.path / TRASH / f"{folder.name}~{number}"
+    with _taken(folder, home):
+        try:
+            _settle_with_twins(folder, home)
+            _flag(folder, was_deleted=False)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            _flag_without_room(folder)
+        target.parent.mkdir(exist_ok=True)
+        return folder.rename(target)
+
+
+def move_from_trash(folder: Path, name: str, home: Home) -> Path:
+    _flag(folder, was_deleted=True)
+    (folder / SHARES_STORES).unlink(missing_ok=True)
+    with FileLock(folder / "lock"):
+        moved = home.adopt(folder, name)
+        _settle(moved)
+    return moved
+
+
+@contextmanager
+def _taken(folder: Path, home: Home) -> Iterator[None]:
+    if folder.is_symlink() and folder.resolve().parent == folder.parent:
+        raise InputError(f"{folder} is only a link to {folder.resolve().name!r}.")
+    if user := next(_unfinished_that_start_from(folder.name, home), None):
+        raise InputError(
+            f"{user!r} has not finished, and takes its first weights from {folder.name!r}. "
+            "Finish or remove that first."
+        )
+    with home.hold(folder.name):
+        yield
+
+
+def _settle_with_twins(folder: Path, home: Home) -> None:
+    """So that it no longer shares its MLflow runs with a folder that was copied by hand."""
+    _settle(folder)
+    for twin in twins_of(folder, read_identity(folder).uid):
+        with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
+            _settle(twin)
+
+
+def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
+    """Studies and sweeps, which look up their `init` again for each job."""
+    for other in home.names():
+        with suppress(InputError):  # a damaged one holds up nothing
+            definition = home.manifest(other).get("definition", {})
+            if any(
+                path[-1:] == ("init",) and "agent" not in path and value == name
+                for path, value in leaves(definition)
+            ):
+                record = home.folder(other) / RECORD
+                if not record.exists() or read_json(record)["status"] != "FINISHED":
+                    yield other
+
+
+def _settle(folder: Path) -> None:
+    if (folder / RECORD).exists():
+        with suppress(InputError):  # a damaged run can still be removed
+            settle_identity(folder)
+
+
+def _flag(folder: Path, was_deleted: bool | None = None) -> None:
+    """Make sure that the move will count as the latest change, whatever was left undone before."""
+    labels = Labels.read(folder)
+    labels.optuna_is_behind = (folder / TRIALS).exists()
+    for link in read_links(folder).values():
+        if was_deleted is not None:
+            labels.agreed.setdefault(link["run_id"], Agreed()).is_deleted = was_deleted
+    labels.write(folder)
+
+
+def _flag_without_room(folder: Path) -> None:
+    """An empty file needs no space. What a copy still shares stays with the other folder."""
+    uid = read_identity(folder).uid
+    is_shared = any(read_identity(twin).uid == uid for twin in twins_of(folder, uid))
+    with suppress(InputError, FileNotFoundError):  # it is damaged, or has not started
+        is_shared |= counts_as_copy(RunReader.read(folder))
+    if is_shared:
+        (folder / SHARES_STORES).touch()
+        for record in folder.rglob(RECORD):
+            record.with_name(LINKS).unlink(missing_ok=True)
+    elif (folder / TRIALS).exists():
+        (folder / OPTUNA_IS_BEHIND).touch()

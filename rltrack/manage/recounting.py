@@ -1,0 +1,123 @@
+"""Renewing what a parent shows of its seeds, once one is deleted or restored in MLflow."""
+
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from rltrack.analysis.results import score_of
+from rltrack.integrations.mlflow.pages import DESCRIPTION
+from rltrack.integrations.mlflow.store import external_uri
+from rltrack.storage.home import Home
+from rltrack.storage.journal import Event, Journal, Points
+from rltrack.storage.labels import Labels, counted
+from rltrack.storage.record import RunReader
+from rltrack.text import count, markdown
+from rltrack.tracking.artifacts import log_median_videos, log_plots
+from rltrack.tracking.writer import RunWriter
+
+_COUNTED = "counted_without"
+"""In a summary: the parts that its logged figures leave out, and the attempt that they are of."""
+
+
+def needs_recount(folder: Path) -> bool:
+    return _is_stale(RunReader.read(folder), Labels.read(folder).deleted_parts)
+
+
+def recount(folder: Path, home: Home) -> bool:
+    """Whether anything was logged. A run that is running waits for the next time."""
+    if not needs_recount(folder) or home.is_held(folder.name):
+        return False
+    with home.hold(folder.name):
+        top, deleted = RunReader.read(folder), Labels.read(folder).deleted_parts
+        if top.info.kind != "sweep":
+            _recount(top, deleted)
+            return True
+        for cell in counted(top.children()):
+            inside = f"{cell.folder.name}/"
+            if _is_stale(cell, own := [part for part in deleted if part.startswith(inside)]):
+                _recount(cell, own)
+        _recount(top, deleted)
+    return True
+
+
+def _is_stale(run: RunReader, deleted: Sequence[str]) -> bool:
+    if run.info.kind == "study" or run.status == "RUNNING":
+        return False
+    last = run.summary.get(_COUNTED, {"parts": []})
+    return last["parts"] != deleted or bool(deleted and last["attempt"] != run.attempts)
+
+
+def _recount(run: RunReader, deleted: Sequence[str]) -> None:
+    ended_at, writer = Journal(run.folder).last_time(), RunWriter(run.folder, reopens=False)
+    if run.info.kind == "sweep":
+        from rltrack.experiments.sweep import log_outputs
+
+        log_outputs(writer)
+    else:
+        seeds = counted(run.seeds())
+        Journal(run.folder).append(*_corrections(run, seeds))
+        writer.tags({DESCRIPTION: _describe(run, seeds)})
+        log_median_videos(writer, seeds)
+        if seeds and run.file("plots/rolling_reward.png"):
+            window = run.info.params.get("stop.window", 100)
+            log_plots(writer, seeds, window, seeds[0].summary.get("threshold"))
+    writer.finish(run.status, run.error, ended_at)
+    writer.summarize(**{_COUNTED: {"parts": deleted, "attempt": run.attempts}})
+
+
+def _describe(run: RunReader, seeds: Sequence[RunReader]) -> str:
+    every, text = run.seeds(), run.info.description
+    if not (gone := [seed.folder.name for seed in every if seed not in seeds]):
+        return text
+    text = text.replace(f"mean of {len(every)} seeds", f"mean of {count(len(seeds), 'seed')}")
+    where = " of the last point of each curve" if external_uri(run.info.home) else ""
+    return f"{text} Deleted, and left out{where}: {markdown(', '.join(gone))}.".strip()
+
+
+def _corrections(run: RunReader, seeds: Sequence[RunReader]) -> Iterator[Event]:
+    """The parent's means again, at the steps and times that they had."""
+    steps, times = defaultdict[str, set[int]](set), dict[int, float]()
+    for event, _ in Journal(run.folder).read():
+        if event["event"] == "metrics":  # also those that an earlier recount has retracted
+            times.setdefault(event["step"], event["time"])
+            for key in event["values"]:
+                steps[key].add(event["step"])
+    points = {seed.folder: Journal(seed.folder).points() for seed in run.seeds()}
+    means: Points = {
+        key: _means([_held(seed, points[seed.folder], key, sorted(own)) for seed in seeds])
+        for key, own in steps.items()
+        if any(key in of_seed for of_seed in points.values())
+    }
+    if "score" in steps:
+        means["score"] = {} if (score := score_of(run)) is None else {max(steps["score"]): score}
+    if external_uri(run.info.home) and seeds:
+        # A server deletes no point, but shows the latest of those at the highest step.
+        means = {key: {max(own): own[max(own)]} for key, own in means.items() if own}
+        times = dict.fromkeys(times, time.time())
+    elif means:
+        yield {"event": "retract", "steps": dict.fromkeys(means, 0)}
+    for step in sorted(times):
+        if values := {key: own[step] for key, own in means.items() if step in own}:
+            yield {"event": "metrics", "step": step, "time": times[step], "values": values}
+
+
+def _held(seed: RunReader, points: Points, key: str, steps: Sequence[int]) -> dict[int, float]:
+    """Its latest value at each step. One that has failed counts only as far as it came."""
+    if not (own := sorted(points.get(key, ()))):
+        return {}
+    if len(own) == len(steps) == 1:  # a result, whose step is each seed's own
+        return {steps[0]: points[key][own[0]]}
+    end = max(map(max, points.values())) if seed.status == "FAILED" else steps[-1]
+    within = (step for step in steps if own[0] <= step <= end)
+    return {step: points[key][own[bisect_right(own, step) - 1]] for step in within}
+
+
+def _means(curves: Iterable[dict[int, float]]) -> dict[int, float]:
+    by_step = defaultdict(list)
+    for curve in curves:
+        for step, value in curve.items():
+            by_step[step].append(value)
+    return {step: fmean(values) for step, values in by_step.items()}

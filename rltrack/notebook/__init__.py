@@ -1,1 +1,0 @@
-"""The lab notebook: finding, labelling, handing over and removing runs."""

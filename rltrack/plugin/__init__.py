@@ -1,1 +1,0 @@
-"""What a plugin is: the hooks, their discovery and the four base classes."""

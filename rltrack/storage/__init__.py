@@ -1,0 +1,1 @@
+"""What is kept on disk: the home folder, records, journals and monitor files."""

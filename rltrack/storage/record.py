@@ -1,0 +1,222 @@
+"""Reading a study, trial, group or seed from its folder."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from rltrack.core.logger import RunInfo, Status
+from rltrack.errors import InputError
+from rltrack.integrations.mlflow.store import read_link
+from rltrack.storage.files import DamagedFileError, read_json
+from rltrack.storage.home import Home
+from rltrack.storage.journal import Journal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+RECORD = "record.json"
+TRIALS = "trials.json"
+EPISODES = "episodes.monitor.csv"
+CODE = "code"
+
+NAME = "rltrack.name"
+"""The tag with the name of the run or study that a record is, or is part of."""
+SUMMARY = "rltrack.summary"
+"""The tag with a seed's summary as JSON, once it has ended."""
+COPIED_FROM = "rltrack.copied_from"
+"""The tag with the uids that a copied record had before, the latest first."""
+
+
+@dataclass(frozen=True)
+class RunReader:
+    """What its record said when it was read. A run that has died still says RUNNING."""
+
+    info: RunInfo
+    status: Status
+    error: str | None
+    summary: dict[str, Any]
+    _: KW_ONLY
+    attempts: int = 0
+    """How often it has been started."""
+    place: str | None = None
+    """Where its folder was, when that last mattered."""
+    is_renamed: bool = False
+    """Whether its record still has the name of another folder."""
+    is_copy: bool = False
+    """Whether that other folder is still there, with the same uid."""
+
+    @classmethod
+    def read(cls, folder: Path, parent: RunInfo | None = None) -> Self:
+        if parent is None and (folder.parent / RECORD).exists():
+            parent = cls.read(folder.parent).info
+        data = read_json(folder / RECORD)
+        home = parent.home if parent else folder.parent.parent
+        try:
+            data["info"] |= {"folder": folder, "home": home, "parent": parent}
+            run = _SHAPE.validate_python(data)
+        except (KeyError, TypeError, ValidationError) as error:
+            raise DamagedFileError(folder / RECORD, "it is not a run's record.") from error
+        if (info := _named_after_folder(run.info)) is not run.info:
+            is_copy = is_twin(_place_of(run.info), run.info)
+            run = replace(run, info=info, is_renamed=True, is_copy=is_copy)
+        return cast(Self, run)
+
+    @classmethod
+    def named(cls, home: Home, name: str) -> Self:
+        if not (home.find(name) / RECORD).exists():
+            raise InputError(f"{name!r} has not started. `rltrack resume` starts it.")
+        return cls.read(home.find(name))
+
+    @property
+    def folder(self) -> Path:
+        return self.info.folder
+
+    @property
+    def seed(self) -> int | None:
+        return seed_of(self.info)
+
+    @property
+    def run_id(self) -> str | None:
+        """In the MLflow store in use; None until it has arrived there."""
+        return None if self.is_copy else read_link(self.folder, self.info.home).get("run_id")
+
+    @property
+    def uids(self) -> list[str]:
+        return uids_of(self.info)
+
+    def children(self) -> list[Self]:
+        folders = [] if self.info.kind == "seed" else child_folders(self.folder)
+        return [self.read(folder, self.info) for folder in folders]
+
+    def family(self) -> list[Self]:
+        """Itself and all under it, parents first."""
+        return [self, *(run for child in self.children() for run in child.family())]
+
+    def seeds(self) -> list[Self]:
+        """The seeds that stand for it. For a study they are those of `representative`."""
+        if self.info.kind == "seed":
+            return [self]
+        if self.info.kind == "sweep":
+            return [seed for cell in self.children() for seed in cell.seeds()]
+        if self.info.kind != "study":
+            return self.children()
+        if not (representative := self.summary.get("representative")):
+            raise InputError(f"The study {self.info.name!r} has no winner yet.")
+        return self.read(self.folder / representative, self.info).seeds()
+
+    def file(self, name: str) -> Path | None:
+        return self.folder / name if (self.folder / name).is_file() else None
+
+    def metrics(self) -> dict[str, "pd.Series"]:
+        """Each metric, indexed by step."""
+        import pandas as pd
+
+        points = Journal(self.folder).points()
+        return {key: pd.Series(values, dtype=float) for key, values in points.items()}
+
+    def metric(self, key: str) -> "pd.Series":
+        import pandas as pd
+
+        return self.metrics().get(key, pd.Series())
+
+    def episodes(self) -> "pd.DataFrame":
+        """A seed's training episodes: return r, length l, seconds t, and the step at their end."""
+        from rltrack.storage.monitor import read_monitor
+
+        return read_monitor(self.folder / EPISODES).episodes
+
+
+_SHAPE = TypeAdapter(RunReader)
+
+
+def seed_of(run: RunInfo) -> int | None:
+    tag = run.tags.get("rltrack.seed")
+    return None if tag is None else int(tag)
+
+
+def uids_of(run: RunInfo) -> list[str]:
+    """Its own, and then those of the runs that it is a copy of."""
+    return [run.uid, *run.tags.get(COPIED_FROM, "").split()]
+
+
+def is_twin(folder: Path, run: RunInfo) -> bool:
+    """Whether `folder` is not the run's, and yet holds a record with its uid."""
+    return read_identity(folder).uid == run.uid and not folder.samefile(run.folder)
+
+
+class Identity(NamedTuple):
+    uid: str | None
+    name: str | None
+
+
+def read_identity(folder: Path) -> Identity:
+    """As the folder's record has it, if it has one that can be read."""
+    try:
+        info = read_json(folder / RECORD)["info"]
+        return Identity(str(info["uid"]), str(info["name"]))
+    except (OSError, InputError, KeyError, TypeError):
+        return Identity(None, None)
+
+
+def _named_after_folder(info: RunInfo) -> RunInfo:
+    """Users rename and copy folders, and the folder's name is the one that they type."""
+    old = info.tags.get(NAME, "")
+    own = info.folder.name if info.name == old else old
+    new = info.parent.tags.get(NAME, old) if info.parent else own
+    if new == old or not old:
+        return info
+    return replace(info, name=new + info.name.removeprefix(old), tags={**info.tags, NAME: new})
+
+
+def _place_of(info: RunInfo) -> Path:
+    """Where its record says that it is."""
+    within = info.folder.relative_to(info.home).parts[2:]
+    return info.home.joinpath("runs", info.tags[NAME], *within)
+
+
+def child_folders(folder: Path) -> list[Path]:
+    """In the order of the numbers in their names."""
+    with os.scandir(folder) if folder.is_dir() else nullcontext(()) as entries:
+        folders = [folder / entry.name for entry in entries if entry.is_dir()]
+    children = (child for child in folders if (child / RECORD).exists())
+    return sorted(children, key=lambda child: re.sub(r"\d+", lambda n: n[0].zfill(12), child.name))
+
+
+class StoredRun(Protocol):
+    @property
+    def info(self) -> RunInfo: ...
+
+    @property
+    def status(self) -> Status: ...
+
+    @property
+    def summary(self) -> dict[str, Any]: ...
+
+    @property
+    def seed(self) -> int | None:
+        """Its number. A parent has none, and nor has a tracked run."""
+
+    def children(self) -> Sequence["StoredRun"]: ...
+
+    def seeds(self) -> Sequence["StoredRun"]:
+        """The seeds that stand for it. For a study they are those of its winner."""
+
+    def file(self, name: str) -> Path | None:
+        """An artifact, such as `videos/best.mp4`, if the run has it."""
+
+    def metrics(self) -> dict[str, "pd.Series"]: ...
+
+    def metric(self, key: str) -> "pd.Series":
+        """Indexed by step, and empty if it was never logged."""
+
+
+def was_stopped(seed: StoredRun | None) -> bool:
+    """Whether a rule or a callback has ended its training early, as when it solved the env."""
+    return bool(seed and seed.summary.get("stop_reason"))

@@ -1,1 +1,0 @@
-"""Training agents × envs × varied values × seeds as one job."""

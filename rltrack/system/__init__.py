@@ -1,0 +1,1 @@
+"""The operating system: child processes, signals, crashes and the C compiler."""

@@ -1,0 +1,179 @@
+"""Repairing records whose journal has lost its end, or whose folder was copied or moved."""
+
+import logging
+import math
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from rltrack.errors import InputError
+from rltrack.integrations.mlflow.models import MODEL_FILE
+from rltrack.integrations.mlflow.store import LINKS, external_uri
+from rltrack.storage.files import read_json, write_atomically
+from rltrack.storage.home import MANIFEST
+from rltrack.storage.journal import Event, Journal
+from rltrack.storage.record import COPIED_FROM, EPISODES, RECORD, RunReader, is_twin, read_identity
+from rltrack.tracking.episodes import MOST_POINTS
+from rltrack.tracking.shipping import CURSORS, Cursor
+from rltrack.tracking.writer import JOURNAL_CUT, amend_record
+
+_ARTIFACTS = (
+    *("config.yaml", "run.log", EPISODES, "best.yaml", "trials.csv", "report.html"),
+    *("checkpoints/[!.]*", "videos/[!.]*", "plots/[!.]*", MODEL_FILE),
+    "artifacts/**/[!.]*",
+)
+
+
+def mend_journal(run: RunReader) -> str | None:
+    """Says what was wrong, if anything. The run must be held."""
+    journal, has_ended = Journal(run.folder), run.status != "RUNNING"
+    size, cursors = journal.size(), run.folder / CURSORS
+    paths = cursors.iterdir() if cursors.is_dir() else ()
+    ahead = [path for path in paths if Cursor.read(path).reached > size]
+    if not ahead and (not has_ended or journal.has_ended()):
+        return None
+
+    journal.end_torn_line()
+    for event in _lost_metrics(run):
+        journal.append(event)
+    for path in ahead:  # these loggers have the originals, and would now pass over new events
+        Cursor(journal.size(), journal.size()).write(path)
+    amend_record(run.folder, summary=run.summary | {JOURNAL_CUT: True})
+    journal.append({"event": "tags", "tags": {f"rltrack.{JOURNAL_CUT}": "true"}})
+    for path in (path for pattern in _ARTIFACTS for path in run.folder.glob(pattern)):
+        if path.is_file():
+            journal.append({"event": "artifact", "name": path.relative_to(run.folder).as_posix()})
+    if has_ended:
+        journal.append({"event": "finish", "status": run.status, "error": run.error})
+    return (
+        f"{journal.path} was cut short. Episodes, scores, files and the status have been recovered "
+        "from the folder; any other metrics past the cut are lost."
+    )
+
+
+def _lost_metrics(run: RunReader) -> Iterator[Event]:
+    last = {key: max(curve) for key, curve in Journal(run.folder).points().items()}
+    for step, values in _known_elsewhere(run):
+        lost = {k: v for k, v in values.items() if step > last.get(k, -1) and math.isfinite(v)}
+        if lost:
+            last |= dict.fromkeys(lost, step)
+            yield {"event": "metrics", "step": step, "time": run.info.start_time, "values": lost}
+
+
+def _known_elsewhere(run: RunReader) -> Iterator[tuple[int, dict[str, float]]]:
+    with suppress(InputError, OSError):  # a parent has no monitor file
+        episodes = run.episodes()
+        rolling = episodes["r"].rolling(run.info.params.get("stop.window", 100), 1).mean()
+        rows = list(zip(episodes["step"], episodes["r"], episodes["l"], rolling, strict=True))
+        keys = ("train/episode_return", "train/episode_length", "train/rolling_return")
+        for step, *values in rows[:: len(rows) // MOST_POINTS + 1]:
+            yield int(step), dict(zip(keys, map(float, values), strict=True))
+    for step, score in run.summary.get("evaluations", []):
+        yield step, {"eval/return_mean": score}
+    for name in ("final_return", "best_return"):
+        if run.summary.get(name) is not None:
+            yield run.summary.get("steps", 0), {f"test/{name}": run.summary[name]}
+
+
+# Telling a folder that was copied from one that was only moved or renamed. A copy has its
+# original's uids and links, and with them would write over the original in MLflow and in Optuna. So
+# it gets new ones before anything is delivered.
+
+
+def is_settled(run: RunReader) -> bool:
+    return run.attempts == _known_attempts(run) and not (run.is_renamed or _has_moved(run))
+
+
+def settle_identity(folder: Path) -> RunReader:
+    """Make the records under `folder`, which must be held, say who they are now."""
+    if folder.is_symlink() and folder.resolve().parent == folder.parent:
+        folder = folder.resolve()  # a second name is no new name
+    run = RunReader.read(folder)
+    is_copy = counts_as_copy(run)
+    if is_copy or run.is_renamed or _has_moved(run):
+        for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
+            _rewrite(member, as_copy=is_copy)
+    if is_copy:
+        logging.getLogger("rltrack").warning(
+            "%s is a copy of another run's folder, so it is logged as a run of its own.",
+            folder.name,
+        )
+    note_attempts(run := RunReader.read(folder))
+    return run
+
+
+def make_independent(folder: Path) -> RunReader:
+    """Give the records under `folder` uids of their own, and its name."""
+    for member in reversed(RunReader.read(folder).family()):
+        _rewrite(member, as_copy=True)
+    return RunReader.read(folder)
+
+
+def note_attempts(run: RunReader) -> None:
+    """Keep count outside the folder, so that a backup which takes its place shows as older."""
+    if run.attempts > _known_attempts(run):
+        write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
+
+
+def twins_of(folder: Path, uid: str | None) -> list[Path]:
+    """The other folders beside it that have, or lately had, this uid."""
+    by_uid = _folders_by_uid(folder.parent, folder.parent.stat().st_mtime_ns)
+    return [one for one in by_uid.get(uid, []) if uid and not one.samefile(folder)]
+
+
+def counts_as_copy(run: RunReader) -> bool:
+    return (
+        run.is_copy
+        or run.attempts < _known_attempts(run)
+        or (_has_moved(run) and is_twin(Path(run.place or run.folder), run.info))
+        or (run.is_renamed and _has_older_twin(run))
+    )
+
+
+def _has_moved(run: RunReader) -> bool:
+    """A home's own stores are copied with it, so only a server can be shared with another home."""
+    has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
+    return bool(has_server) and run.place != str(run.folder)
+
+
+def _known_attempts(run: RunReader) -> int:
+    try:
+        return int(_count_of(run).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return 0
+
+
+def _count_of(run: RunReader) -> Path:
+    return run.info.home.joinpath("attempts", Path(run.info.uid).name)
+
+
+def _has_older_twin(run: RunReader) -> bool:
+    """Where the original has been renamed too. Renaming leaves its files' times alone."""
+
+    def seniority(folder: Path) -> tuple[bool, int]:
+        return read_identity(folder).name != folder.name, (folder / MANIFEST).stat().st_ctime_ns
+
+    alike = twins_of(run.folder, run.info.uid)
+    return any(is_twin(one, run.info) and seniority(one) < seniority(run.folder) for one in alike)
+
+
+@lru_cache(maxsize=1)
+def _folders_by_uid(runs: Path, version: int) -> dict[str | None, list[Path]]:
+    folders = defaultdict(list)
+    for manifest in runs.glob(f"*/{MANIFEST}"):
+        folders[read_identity(manifest.parent).uid].append(manifest.parent)
+    return folders
+
+
+def _rewrite(run: RunReader, *, as_copy: bool) -> None:
+    info = read_json(run.folder / RECORD)["info"] | {"name": run.info.name, "tags": run.info.tags}
+    if as_copy:
+        (run.folder / LINKS).unlink(missing_ok=True)
+        shutil.rmtree(run.folder / CURSORS, ignore_errors=True)
+        tags = {**run.info.tags, COPIED_FROM: " ".join(run.uids)}
+        info |= {"uid": uuid.uuid4().hex, "tags": tags}
+    amend_record(run.folder, info=info, place=str(run.folder))

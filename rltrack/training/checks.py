@@ -1,0 +1,166 @@
+"""Checks before a run starts: its device, whether its env is exclusive, and whether it updates."""
+
+import logging
+from contextlib import closing, suppress
+from math import ceil
+
+import torch
+
+from rltrack.config.env_names import find_spec, is_unity
+from rltrack.config.schema import EnvConfig
+from rltrack.core.options import OnPolicyConfig
+from rltrack.engines.devices import process_set_up, usable_gpus, why_unusable
+from rltrack.envs.adapters.base import World
+from rltrack.envs.errors import EnvError
+from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.errors import InputError
+from rltrack.replay.buffer import ReplayBuffer
+from rltrack.seeding import global_generators, kept
+from rltrack.training.plan import Plan
+
+
+def warn_if_no_update(plan: Plan, who: str = "this run") -> bool:
+    """True if it has warned."""
+    if reason := None if plan.agent.is_baseline else _why_no_update(plan):
+        logging.getLogger("rltrack").warning(
+            "Warning: %s will make no update, and so learn nothing: %s.", who, reason
+        )
+    return bool(reason)
+
+
+def _why_no_update(plan: Plan) -> str | None:
+    options, streams, steps = plan.agent_options, plan.task.n_streams, plan.config.steps
+
+    def reached(step: int) -> int:
+        """Streams step together."""
+        return ceil(step / streams) * streams
+
+    if isinstance(options, OnPolicyConfig):
+        key, first = "n_steps", options.n_steps * streams
+    elif not issubclass(plan.buffer, ReplayBuffer):
+        return None  # it has a schedule of its own
+    elif options.learning_starts > reached(steps):
+        key, first = "learning_starts", options.learning_starts
+    elif options.train_freq_unit == "steps":
+        waited = max(reached(options.learning_starts) - streams, 0)
+        key, first = "train_freq", (waited // options.train_freq + 1) * options.train_freq
+    elif options.train_freq > (episodes := plan.config.stop.episodes or steps) + streams - 1:
+        return (
+            f"agent.train_freq is {options.train_freq:,} episodes, and the run has at most "
+            f"{episodes:,}"
+        )
+    else:
+        return None
+    if first <= reached(steps):
+        return None
+    return (
+        f"with agent.{key} at {getattr(options, key):,}, the first is due at step {first:,}, and "
+        f"steps is {steps:,}. Raise steps, or lower agent.{key}"
+    )
+
+
+_KNOWN_TO_BE_APART = ("gymnasium.", "ale_py.")
+_REPEATS = 8  # so that chance does not make an env that ignores its seed look shared
+
+
+def exclusive_if_needed(plan: Plan) -> Plan:
+    """With `env.exclusive` left open, it is turned on for an env whose instances collide."""
+    env = plan.config.env
+    if env.exclusive is not None or is_unity(env.id):
+        return plan
+    spec = find_spec(env.id)
+    if spec and str(spec.entry_point).startswith(_KNOWN_TO_BE_APART):
+        return plan
+    with blaming_the_env(env, "failed as it began"):
+        evidence = _collision(env)
+    if not evidence:
+        return plan
+    finding = f"There can be only one {plan.env_name} at a time: {evidence}"
+    if plan.is_vector or (clash := env.clashes_with_exclusive()):
+        remedy = "Make a single env" if plan.is_vector else f"Leave out {clash}"
+        raise InputError(
+            f"{finding} {remedy} and set env.exclusive=true, or set it to false to go on anyway."
+        )
+    logging.getLogger("rltrack").warning(
+        "%s So env.exclusive is on, and evaluation takes turns with training.", finding
+    )
+    exclusive = env.model_copy(update={"exclusive": True})
+    return Plan(plan.config.model_copy(update={"env": exclusive}))
+
+
+def _collision(config: EnvConfig) -> str | None:
+    with closing(make_world(config)) as first:
+        alone = _opening(first)
+        try:
+            with closing(make_world(config)) as second:
+                is_disturbed = all(
+                    _opening(first, second) != alone and _opening(first) == alone
+                    for _ in range(_REPEATS)
+                )
+        except (InputError, EnvError) as error:
+            return f"a second one fails. {str(error).rstrip('.')}."
+    return "stepping a second one changes the first." if is_disturbed else None
+
+
+def _opening(world: World, meddler: World | None = None) -> list[bytes]:
+    """What the first step of an episode gives."""
+    world.reset(seed=0)
+    if meddler:
+        with kept(global_generators()):  # an env that draws from them still has its own state
+            meddler.reset(seed=1)
+            meddler.step(meddler.plain_actions())
+    world.step(world.plain_actions())
+    return [world.columns[name].tobytes() for name in ("next_obs", "reward", "terminated")]
+
+
+# About where a GPU draws level with one core. See docs/how-it-works/performance.md.
+_WORK_THAT_REPAYS_A_GPU = 4e6
+
+
+def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: bool = False) -> Plan:
+    """The plan, moved to the CPU if a GPU would be no faster than `cpu_workers` cores.
+
+    On a GPU, `together` such jobs would share each call.
+    That is stored in its config, so that a resume stays there. An `auto` that is left means a GPU
+    wherever there is one.
+    """
+    if plan.config.device != "auto" or not (is_remote or torch.cuda.is_available()):
+        return plan
+    say = logging.getLogger("rltrack").warning
+    if not (is_remote or usable_gpus()):
+        say("Using the CPU. %s", why_unusable(0))
+        return plan
+    cores_a_gpu = 1 if is_remote else max(cpu_workers / len(usable_gpus()), 1)
+    work, needed = work_of_a_step(plan) * together, _WORK_THAT_REPAYS_A_GPU * cores_a_gpu
+    cores = "one core" if cores_a_gpu == 1 else f"{cores_a_gpu:.0f} cores"
+    bar = f"{needed / 1e6:,.0f} MFLOP"
+    step = "a step" if together == 1 else f"a step of {together} configs together"
+    reason = f"{step} is {work / 1e6:,.1f} MFLOP, and a GPU needs {bar} to beat {cores}"
+    if work >= needed:
+        say("Using a GPU%s: %s.", " where a worker has one" if is_remote else "", reason)
+        return plan
+    say("Using the CPU: %s. --device cuda overrides this.", reason)
+    return Plan(plan.config.model_copy(update={"device": "cpu"}))
+
+
+def work_of_a_step(plan: Plan) -> float:
+    """The policy's arithmetic on a batch, for all seeds. An update is a few times that.
+
+    A GPU pays its fixed cost for each update and each step, so rarer updates count for less, and
+    more frequent ones for no more.
+    """
+    updates_a_step = plan.updates_per_seed() * plan.task.n_streams / plan.config.steps
+    return _flop_to_act(plan) * plan.batch_size * len(plan.config.seeds) * min(updates_a_step, 1)
+
+
+def _flop_to_act(plan: Plan) -> int:
+    from torch.utils.flop_counter import FlopCounterMode  # which is slow to import
+
+    task, counter = plan.task, FlopCounterMode(display=False)
+    obs = torch.zeros(1, *task.obs_shape, dtype=torch.uint8 if task.obs_is_image else torch.float32)
+    # A fault of the agent's is for the run to report, with its traceback.
+    with process_set_up(torch.device("cpu")), suppress(Exception), torch.no_grad():
+        agent = plan.new_agent(0).eval()
+        with counter:
+            agent.act(obs)
+    return counter.get_total_flops()
