@@ -131,32 +131,32 @@ def _read_switch(value: Any) -> Any:
 
 class EnvConfig(Options):
     id: str = option(..., "A Gymnasium id, package:Factory, ./file.py:Factory or unity:PATH")
-    n_envs: int = option(1, "Copies that each seed steps together", gt=0, le=4096)
+    n_envs: int = option(1, "Copies of the env for each seed", gt=0, le=4096)
     subprocesses: bool = option(False, "Step each copy in a process of its own")
-    exclusive: bool | None = option(None, "Only one instance may exist at a time; null finds out")
+    exclusive: bool | None = option(None, "Only one instance may exist at a time; null detects it")
     step_timeout: Annotated[Any, BeforeValidator(parse_duration)] = option(
         None, "Fail if a step or a reset takes longer, such as 10m"
     )
     kwargs: dict[str, Any] = option({}, "Arguments of the env")
     wrappers: list[Wrapper] = option([], "Wrappers, innermost first")
     normalize_obs: Annotated[bool | Literal["auto"], BeforeValidator(_read_switch)] = option(
-        False, "Standardize observations by their running statistics; auto spares images"
+        False, "Standardize observations by running statistics; auto skips images"
     )
-    normalize_reward: bool = option(False, "Divide rewards by the running deviation of the return")
+    normalize_reward: bool = option(
+        False, "Divide rewards by the return's running standard deviation"
+    )
     reward_scale: float = option(1.0, "Multiplies the rewards that are learned from", gt=0)
     clip_reward: bool = option(False, "Clip the rewards that are learned from")
     reward_bounds: tuple[float, float] = option((-1, 1), "Where `clip_reward` clips them")
     info: dict[str, Literal["sum", "mean", "last", "max", "min", "ignore"]] = option(
-        {}, "How a key of `info` is summed up over an episode, as in {cost: sum}"
+        {}, "How each `info` key is aggregated over an episode, as in {cost: sum}"
     )
     action_mask: bool | str = option(
-        "auto", "auto finds masks; or a part of the observation; true expects them; false ignores"
+        "auto", "auto detects masks, true expects them, false ignores them; or an observation key"
     )
-    fresh_episodes: bool = option(False, "Make the env anew for each episode, so that it forgets")
+    fresh_episodes: bool = option(False, "Create a new env for each episode")
     atari_preprocessing: bool = option(True, "Skip, shrink, grey and stack an Atari game's frames")
-    atari_fire: bool | None = option(
-        None, "Press FIRE as each life starts; a new run fills in true"
-    )
+    atari_fire: bool | None = option(None, "Press FIRE as each life starts; true in a new run")
     python: str | None = option(None, "The interpreter with mlagents-envs, for a Unity build")
     import_paths: list[str] = option([], "Where the env's packages are; filled in for you")
 
@@ -207,10 +207,10 @@ class EnvConfig(Options):
 class EvalConfig(Options):
     every: int = option(5000, "Steps between evaluations; 0 evaluates only at the end", ge=0)
     episodes: int = option(10, "Episodes of each evaluation, which chooses the best policy", gt=0)
-    test_episodes: int = option(20, "Other episodes, which score the best and final policy", gt=0)
+    test_episodes: int = option(20, "Episodes that test the best and final policy", gt=0)
     max_steps: int = option(10_000, "Where an episode is cut, if the env has no time limit", gt=0)
     reuse_envs: bool | Literal["auto"] = option(
-        "auto", "Keep the envs between evaluations; auto keeps those known to forget an episode"
+        "auto", "Reuse envs between evaluations; auto does so if a reset clears all state"
     )
     env_kwargs: dict[str, Any] = option({}, "Arguments of the env that differ in tests and videos")
 
@@ -218,7 +218,7 @@ class EvalConfig(Options):
 class CheckpointConfig(Options):
     every: int | None = option(
         None,
-        "Steps between checkpoints; 0 saves only when stopping; null, 10,000 or more if fast",
+        "Steps between checkpoints; 0 saves only when stopping; null is at least 10,000",
         ge=0,
     )
 
@@ -228,14 +228,14 @@ class VideoConfig(Options):
     format: Literal["mp4", "gif"] = option("mp4", "File format")
     max_frames: int = option(250, "Frames of each episode; longer ones skip steps evenly", gt=0)
     every: int | None = option(
-        None, "Steps between videos; 0 films only at the end; null, a few times in a long run", ge=0
+        None, "Steps between videos; 0 records only at the end; null, a few in a long run", ge=0
     )
 
 
 class StopConfig(Options):
     solved: bool = option(False, "Stop a seed once it has solved the env")
     window: int = option(100, "Episodes in the rolling return", gt=0)
-    threshold: float | None = option(None, "The rolling return that solves; null is the env's own")
+    threshold: float | None = option(None, "Return that counts as solved; null is the env's own")
     last_episode: bool = option(False, "The latest episode must reach the threshold too")
     episodes: int | None = option(None, "Stop a seed after this many episodes", gt=0)
 
@@ -245,11 +245,13 @@ class RunConfig(Storable):
     agent: Component
     buffer: Component
     noise: Component
-    loggers: list[Component] = option([{"name": "mlflow"}, {"name": "console"}], "Who is told")
-    log_code: bool = option(False, "Send the run's source files and uncommitted diff to them too")
-    callbacks: list[Component] = option([], "What watches or steers each seed, in order")
-    health: bool = option(True, "Say why a run is not learning, where that can be told")
-    steps: int = option(100_000, "Transitions for each seed, over all streams", gt=0, le=10**12)
+    loggers: list[Component] = option(
+        [{"name": "mlflow"}, {"name": "console"}], "Where metrics and files are logged"
+    )
+    log_code: bool = option(False, "Also log the run's source files and uncommitted diff")
+    callbacks: list[Component] = option([], "Callbacks, called in this order")
+    health: bool = option(True, "Warn about common reasons why a run does not learn")
+    steps: int = option(100_000, "Env steps for each seed, summed over env copies", gt=0, le=10**12)
     horizon: int | None = option(
         None, "Steps over which schedules decay; null is `steps`", gt=0, le=10**12
     )
@@ -259,15 +261,15 @@ class RunConfig(Storable):
     video: VideoConfig = VideoConfig()
     stop: StopConfig = StopConfig()
     init: str | None = option(None, "A run whose best weights this one starts from")
-    init_keeps: list[str] = option([], "Agent options that win over `init`; filled in for you")
+    init_keeps: list[str] = option([], "Agent options that override `init`; filled in for you")
     experiment: str | None = option(
         None, "MLflow experiment; null is the env's id", min_length=1, max_length=250
     )
-    engine: Literal["auto", "eager", "compiled"] = option("auto", "How the agent is run")
+    engine: Literal["auto", "eager", "compiled"] = option("auto", "Whether the agent is compiled")
     device: str = option("auto", "auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: int = option(1, "Threads for torch; small networks are fastest on one", gt=0, le=1024)
     preset: Annotated[Literal["auto", "none"] | str, AfterValidator(str.lower)] = option(
-        "auto", "Whose preset for the env applies: the agent's own, nobody's, or a named agent's"
+        "auto", "Which preset to use: auto, none, or the name of another agent"
     )
 
     @classmethod

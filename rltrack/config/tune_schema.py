@@ -30,21 +30,21 @@ Together: TypeAlias = Annotated[int | Literal["auto"], BeforeValidator(_read_tog
 
 class ConfirmConfig(Options):
     top: int = option(
-        3, "Best trials to train again, in a race 2; 0 skips the confirmation and the test", ge=0
+        3, "Best trials to retrain (2 in a race); 0 skips the confirmation and the test", ge=0
     )
     n_seeds: int = option(
         5, "Fresh seeds on which the winner is chosen; in a race, up to 7", gt=0, le=MAX_SEEDS
     )
-    n_test_seeds: int = option(10, "Further seeds on which it is scored", gt=0, le=MAX_SEEDS)
+    n_test_seeds: int = option(10, "Seeds on which the winner is tested", gt=0, le=MAX_SEEDS)
 
 
 class TuneConfig(Storable):
     _path: ClassVar[KeyPath] = ("tune",)
 
-    race: bool | None = option(None, "Whether it is a race; null is yes, unless `seeds` is set")
+    race: bool | None = option(None, "Race the configs; null races unless `seeds` is set")
     budget: int | None = option(
         None,
-        "Whole runs of one seed, for all but the test; 60 in a race without `trials`",
+        "Full runs to spend before the test; 60 in a race without `trials`",
         gt=0,
         le=MOST_TRIALS,
     )
@@ -60,18 +60,18 @@ class TuneConfig(Storable):
         "An objective's name, a metric or ./file.py:function, or a list; min: before it minimizes",
         min_length=1,
     )
-    aggregate: Aggregate = option("mean", "How a trial's seeds make one value")
+    aggregate: Aggregate = option("mean", "How seeds' scores are combined")
     sampler: str = option("tpe", "A sampler's name, or ./file.py:function; gp in a race")
     pruner: str = option(
         "median",
-        "A pruner's name, or ./file.py:function; race in a race; none with nothing to prune on",
+        "A pruner's name or ./file.py:function; the default depends on race and objective",
     )
-    space: dict[str, Any] = option({}, "A range for each key; empty takes the components' own")
+    space: dict[str, Any] = option({}, "A range for each key; empty uses the built-in ranges")
     tries: list[Any] = option([], "Configs of your own to try first, each as keys and values")
     envs: list[str] = option([], "The envs, if there are several; filled in from `env: A,B`")
     confirm: ConfirmConfig = ConfirmConfig()
     workers: int | None = option(
-        None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
+        None, "Processes; null is one per core, at most 4 per GPU", gt=0, le=1024
     )
     together: Together = option("auto", "Trials that a worker trains at once; auto is 1 on a CPU")
     storage: str | None = option(

@@ -132,15 +132,15 @@ class OffPolicyConfig(AgentConfig):
         64, "Transitions in each update", gt=0, search="choice(32, 64, 128, 256)"
     )
     learning_starts: int = option(1000, "Steps of random actions before the first update", ge=0)
-    train_freq: int = option(1, "Steps (over all streams) or episodes between bursts", gt=0)
+    train_freq: int = option(1, "Steps (over all envs) or episodes between training", gt=0)
     train_freq_unit: Literal["steps", "episodes"] = option("steps", "What `train_freq` counts")
-    gradient_steps: int = option(1, "Updates in each burst", gt=0)
+    gradient_steps: int = option(1, "Updates each time it trains", gt=0)
 
 
 class OnPolicyConfig(AgentConfig):
     """Base for the Config of an agent that learns from its latest rollout."""
 
-    n_steps: int = option(128, "Steps of each stream in a rollout", gt=0)
+    n_steps: int = option(128, "Steps per env copy in a rollout", gt=0)
     n_epochs: int = option(1, "Passes over each rollout", gt=0)
     batch_size: int | None = option(None, "Transitions in each update; null takes them all", gt=0)
 

@@ -164,7 +164,7 @@ class SweepConfig(Storable):
     _path: ClassVar[KeyPath] = ("sweep",)
 
     workers: int | None = option(
-        None, "Processes; null is one a core, at most 4 a GPU", gt=0, le=1024
+        None, "Processes; null is one per core, at most 4 per GPU", gt=0, le=1024
     )
     together: Together = option("auto", "Cells that a worker trains at once; auto is 1 on a CPU")
     scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")

@@ -18,10 +18,10 @@ DecayRate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 class NetworkConfig(Options):
     hidden: Sizes = option((64, 64), "Sizes of the hidden layers", min_length=1)
     activation: Activation = option("relu", "Follows each hidden layer")
-    init: Initialization = option("torch", "How weights start")
+    init: Initialization = option("torch", "Weight initialization")
     init_scale: float = option(0.1, "Bound of the `uniform` init; deviation of `normal`", gt=0)
-    optimizer: UpdateRule = option("adam", "The rule of gradient descent")
-    eps: float = option(1e-8, "Added to the denominator by all optimizers but sgd", gt=0)
+    optimizer: UpdateRule = option("adam", "Optimization algorithm")
+    eps: float = option(1e-8, "The optimizer's epsilon; sgd has none", gt=0)
     betas: tuple[DecayRate, DecayRate] = option((0.9, 0.999), "Decay rates of adam and adamw")
     alpha: float = option(0.99, "Decay rate of rmsprop", ge=0, lt=1)
     momentum: float = option(0.0, "Momentum of sgd and rmsprop", ge=0, lt=1)
@@ -40,7 +40,7 @@ class ArchitectureConfig(NetworkConfig):
     """With more options for `Network`. They are apart because plugins may use their names."""
 
     encoder: EncoderChoice | None = option(
-        None, "Makes features of observations; null is `cnn` for images, else `flat`"
+        None, "Feature extractor; null is `cnn` for images, else `flat`"
     )
     layer_norm: bool = option(False, "Normalize each hidden layer before its activation")
-    dropout: float = option(0.0, "Share of hidden units that an update leaves out", ge=0, lt=1)
+    dropout: float = option(0.0, "Dropout rate of the hidden layers", ge=0, lt=1)

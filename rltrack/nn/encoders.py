@@ -68,7 +68,7 @@ class CNN(Encoder):
     """Convolutions for each image. The other parts of an observation pass as they are."""
 
     class Config(Options):
-        init: Initialization | None = option(None, "How weights start; null is the agent's")
+        init: Initialization | None = option(None, "Weight initialization; null is the agent's")
         init_scale: float | None = option(None, "As the agent's option; null is its value", gt=0)
 
     def __init__(self, config: Config, task: Task) -> None:

@@ -19,7 +19,7 @@ class StateDependentConfig(Options):
     use_sde: bool = option(False, "Explore smoothly, with noise that is a function of the state")
     sde_sample_freq: int | None = option(
         None,
-        "Steps for which a stream keeps that function; null is until the next update",
+        "Steps between resampling the gSDE noise; null resamples after each update",
         gt=0,
         search="choice(4, 16, 64)",
     )

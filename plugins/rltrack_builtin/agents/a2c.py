@@ -8,7 +8,7 @@ class A2C(PolicyGradient):
     """Advantage actor-critic, the synchronous form of A3C (Mnih et al., 2016)."""
 
     class Config(PolicyGradient.Config):
-        n_steps: int = option(5, "Steps of each stream in a rollout", gt=0)
+        n_steps: int = option(5, "Steps per env copy in a rollout", gt=0)
 
     @classmethod
     def accepts_noise(cls, noise: type[Noise]) -> bool:

@@ -13,7 +13,7 @@ class CrossQ(MaxEntropy):
 
     class Config(MaxEntropy.Config):
         betas: tuple[DecayRate, DecayRate] = option((0.5, 0.999), "Decay rates of adam and adamw")
-        policy_delay: int = option(3, "Updates of the critics for each of the actor", gt=0)
+        policy_delay: int = option(3, "Critic updates per actor update", gt=0)
         norm_momentum: float = option(0.99, "Decay rate of the running statistics", ge=0, lt=1)
         norm_warmup: int = option(100_000, "Updates with plain batch norm, at the start", ge=0)
 

@@ -19,12 +19,12 @@ class DQN(Agent):
         lr: float = option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
         loss: Literal["huber", "squared"] = option("huber", "Loss on the TD error")
         double: bool = option(False, "Choose the next action with the online network")
-        dueling: bool = option(False, "Learn the state's value and the advantages apart")
+        dueling: bool = option(False, "Use a dueling network")
         tau: float = option(
             0.02, "How far the target moves; 1 copies", gt=0, le=1, search="log(0.005, 0.5)"
         )
-        target_update_interval: int = option(1, "Steps or episodes between its moves", gt=0)
-        target_update_unit: Literal["steps", "episodes"] = option("steps", "What that counts")
+        target_update_interval: int = option(1, "Time between target network updates", gt=0)
+        target_update_unit: Literal["steps", "episodes"] = option("steps", "Unit of that interval")
 
     config: Config
 

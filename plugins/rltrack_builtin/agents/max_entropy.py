@@ -20,11 +20,11 @@ class MaxEntropy(Agent):
 
     class Config(StateDependentConfig, CriticsConfig):
         ent_coef: float = option(1.0, "The temperature at the start", gt=0, search="log(0.05, 1)")
-        learn_ent_coef: bool = option(True, "Adjust it, at `actor_lr`, toward the target entropy")
-        target_entropy: float | None = option(None, "Null is minus the action's size")
-        policy_delay: int = option(1, "Updates of the critics for each of the actor", gt=0)
+        learn_ent_coef: bool = option(True, "Learn the temperature, at the rate `actor_lr`")
+        target_entropy: float | None = option(None, "Target entropy; null is -action size")
+        policy_delay: int = option(1, "Critic updates per actor update", gt=0)
         log_std_init: float = option(
-            -3.0, "Under `use_sde`, log of the noise's first deviation", search="uniform(-4, 0)"
+            -3.0, "Initial log std of the noise, with `use_sde`", search="uniform(-4, 0)"
         )
 
     config: Config

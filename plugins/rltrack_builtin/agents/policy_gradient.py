@@ -38,18 +38,18 @@ class PolicyGradient(Agent):
         )
         normalize_advantage: bool = option(False, "Standardize the advantages of each batch")
         log_std_init: float = option(
-            0.0, "Log of the first deviation of continuous actions", search="uniform(-4, 0)"
+            0.0, "Initial log std of continuous actions", search="uniform(-4, 0)"
         )
         activation: Activation = option("tanh", "Follows each hidden layer")
-        init: Initialization = option("orthogonal", "How weights start")
+        init: Initialization = option("orthogonal", "Weight initialization")
         max_grad_norm: float | None = option(0.5, "Cap on the gradient's norm", gt=0)
-        memory: Literal["none", "gru", "lstm"] = option("none", "What remembers the episode")
+        memory: Literal["none", "gru", "lstm"] = option("none", "Recurrent layer")
         memory_width: int = option(
-            64, "Features that it gives", gt=0, le=2**14, search="choice(32, 64, 128)"
+            64, "Recurrent layer size", gt=0, le=2**14, search="choice(32, 64, 128)"
         )
         sequence_length: int = option(
             16,
-            "Steps that its gradient reaches back, up to `n_steps`",
+            "Steps of backpropagation in time, up to `n_steps`",
             gt=0,
             le=1024,
             search="choice(8, 16, 32)",

@@ -11,10 +11,10 @@ class PPO(PolicyGradient):
     class Config(PolicyGradient.Config):
         lr: float = option(3e-4, "Learning rate", gt=0, search="log(5e-5, 3e-3)")
         clip_range: float = option(
-            0.2, "How far the probability ratio may leave 1", gt=0, search="uniform(0.1, 0.3)"
+            0.2, "Clips the probability ratio to 1 ± this", gt=0, search="uniform(0.1, 0.3)"
         )
-        clip_range_decay: bool = option(False, "Lower it linearly to zero over the run")
-        n_steps: int = option(2048, "Steps of each stream in a rollout", gt=0)
+        clip_range_decay: bool = option(False, "Decay `clip_range` linearly to zero")
+        n_steps: int = option(2048, "Steps per env copy in a rollout", gt=0)
         n_epochs: int = option(10, "Passes over each rollout", gt=0, search="int(3, 12)")
         batch_size: int | None = option(
             64,

@@ -14,7 +14,7 @@ class TD3(Agent):
     traceable = True
 
     class Config(ActorCriticConfig):
-        policy_delay: int = option(2, "Updates of the critics for each of the actor", gt=0)
+        policy_delay: int = option(2, "Critic updates per actor update", gt=0)
         target_policy_noise: float = option(
             0.2, "Deviation of the noise on target actions", ge=0, search="uniform(0.05, 0.4)"
         )

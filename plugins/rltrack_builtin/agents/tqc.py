@@ -15,7 +15,7 @@ class TQC(SAC):
 
     class Config(SAC.Config):
         n_critics: int = option(2, "Critics", gt=0, le=100)
-        n_quantiles: int = option(25, "Quantiles of the return that each gives", gt=1, le=1000)
+        n_quantiles: int = option(25, "Quantiles per critic", gt=1, le=1000)
         dropped_quantiles: int = option(
             2, "Highest quantiles of the target left out, for each critic", ge=0, search="int(0, 5)"
         )

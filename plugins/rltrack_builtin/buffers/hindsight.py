@@ -17,10 +17,10 @@ class Hindsight(Uniform):
 
     class Config(Uniform.Config):
         strategy: Literal["future", "final", "episode"] = option(
-            "future", "Which steps of a row's episode may give it a goal"
+            "future", "Which steps of the episode supply new goals"
         )
         n_sampled_goal: int = option(
-            4, "Relabelled rows for each that keeps its goal", gt=0, search="int(1, 8)"
+            4, "Relabelled transitions per original one", gt=0, search="int(1, 8)"
         )
 
     config: Config

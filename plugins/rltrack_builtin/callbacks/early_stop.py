@@ -20,7 +20,7 @@ class EarlyStop(Callback):
             "there is a threshold",
             gt=0,
         )
-        min_delta: float = option(0.0, "By how much a new best must beat the old", ge=0)
+        min_delta: float = option(0.0, "Smallest gain that counts as a new best", ge=0)
         threshold: float | None = option(None, "Stop as soon as the metric is this good")
         after: int = option(0, "Evaluations before this step are ignored", ge=0)
 

@@ -13,7 +13,7 @@ class Gradients(Callback):
     """Logs the norm of each optimizer's latest gradient, and now and then each parameter's."""
 
     class Config(Options):
-        details: int = option(10, "Times in a run that each parameter is logged by itself", ge=0)
+        details: int = option(10, "Times per run to log each parameter's gradient", ge=0)
         histograms: bool = option(
             True, "Log a histogram of each parameter's gradient with its norm"
         )
