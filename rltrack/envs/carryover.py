@@ -25,8 +25,8 @@ from xxhash import xxh3_128
 from rltrack.config.env_names import extend_import_path, find_spec, is_unity, prepare_for_envs
 from rltrack.config.schema import EnvConfig
 from rltrack.core.references import is_reference, load_reference
-from rltrack.envs.adapters.base import World
-from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.envs.adapters.base import EnvAdapter
+from rltrack.envs.factory import blaming_the_env, make_adapter
 from rltrack.seeding import global_generators, is_generator, kept, seed_all
 
 _KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")
@@ -46,11 +46,11 @@ def is_known_to_forget(config: EnvConfig) -> bool:
     return not is_wrapped and str(spec.entry_point).startswith(_KNOWN_TO_FORGET)
 
 
-def fingerprint(world: World) -> bytes | None:
+def fingerprint(adapter: EnvAdapter) -> bytes | None:
     """A hash of all that the env and its wrappers hold. None if some of that cannot be read."""
     sink = _HashingFile()
     try:
-        _StatePickler(sink, pickle.HIGHEST_PROTOCOL).dump(world.layers)
+        _StatePickler(sink, pickle.HIGHEST_PROTOCOL).dump(adapter.layers)
     except Exception:  # pickling someone's objects can raise anything
         return None
     return sink.hash.digest()
@@ -154,11 +154,11 @@ class _History:
 _histories: dict[tuple[int, ...], _History] = {}
 
 
-def note_first_check(world: World) -> None:
-    """After `world.check()`, by when the env has loaded what it loads on first use."""
-    makers = _makers(world.config)
+def note_first_check(adapter: EnvAdapter) -> None:
+    """After `adapter.check()`, by when the env has loaded what it loads on first use."""
+    makers = _makers(adapter.config)
     if makers and (key := tuple(map(id, makers))) not in _histories:
-        code = [*makers, *map(type, world.layers)]
+        code = [*makers, *map(type, adapter.layers)]
         _histories[key] = _History(code, _Search(code).values)
 
 
@@ -190,10 +190,10 @@ class SharedState:
             if key in self._values:
                 self._history.start.get(key, self._values[key]).restore()
 
-    def open(self, stack: ExitStack, world: AbstractContextManager[World]) -> World:
-        """Enter `world`, a context that makes one. Each of its resets will seed the generators."""
+    def open(self, stack: ExitStack, adapter: AbstractContextManager[EnvAdapter]) -> EnvAdapter:
+        """Enter `adapter`, a context that makes one. Each of its resets will seed the generators."""
         seed_all(self.generators, self._seed)
-        made = stack.enter_context(world)
+        made = stack.enter_context(adapter)
         made.generators = self.generators
         return made
 
@@ -232,26 +232,26 @@ def isolated(config: EnvConfig, seed: int) -> Iterator[SharedState]:
 
 
 @contextmanager
-def isolated_world(config: EnvConfig, seed: int, *, render: bool = False) -> Iterator[World]:
+def isolated_adapter(config: EnvConfig, seed: int, *, render: bool = False) -> Iterator[EnvAdapter]:
     with isolated(config, seed) as shared, ExitStack() as stack:
-        world = shared.open(stack, opened(config, render=render))
+        adapter = shared.open(stack, opened(config, render=render))
         with shared.watching():
-            yield world
+            yield adapter
 
 
 @contextmanager
-def opened(config: EnvConfig, *, render: bool = False) -> Iterator[World]:
-    with closing(make_world(config, render=render)) as world:
-        yield world
+def opened(config: EnvConfig, *, render: bool = False) -> Iterator[EnvAdapter]:
+    with closing(make_adapter(config, render=render)) as adapter:
+        yield adapter
 
 
 def _history_of(config: EnvConfig) -> _History:
     if not (makers := _makers(config)):
         return _History([], {})
     if (key := tuple(map(id, makers))) not in _histories:
-        with opened(config) as world, blaming_the_env(config, "failed as it began"):
-            world.check()
-            note_first_check(world)
+        with opened(config) as adapter, blaming_the_env(config, "failed as it began"):
+            adapter.check()
+            note_first_check(adapter)
     return _histories[key]
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from rltrack.config.schema import EnvConfig
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
 from rltrack.envs.calls import encode_call
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from rltrack.seeding import global_generators, kept, nth_seed
 
 MOST_TICKS_KEPT = 120_000
@@ -84,7 +84,7 @@ class Envs:
         self._calls = bytearray()
         self._pending: Arrays = {}
         self._obs: np.ndarray | None
-        self._local_copy: World | None
+        self._local_copy: EnvAdapter | None
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs
         """Whether a stream may end before its episode does."""
@@ -194,7 +194,7 @@ class Envs:
         config = self._config
         self._local_copy = None
         self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
-        self._adapters: list[World | SubprocessAdapter] = []
+        self._adapters: list[EnvAdapter | SubprocessAdapter] = []
         for copy in range(config.n_envs):
             self._adapters.append(
                 self._subprocesses[copy] if config.subprocesses else self._make(copy)
@@ -211,10 +211,10 @@ class Envs:
             adapter.columns = {name: column[rows] for name, column in self._columns.items()}
         self._obs = None
 
-    def _make(self, copy: int) -> World:
+    def _make(self, copy: int) -> EnvAdapter:
         """A constructor that seeds the global generators would give all runs the same draws."""
         with kept(global_generators(), seed=nth_seed(self._seed, copy)):
-            return make_world(self._config)
+            return make_adapter(self._config)
 
     def _wait(self) -> None:
         for subprocess in self._subprocesses:

@@ -24,7 +24,7 @@ from rltrack.config.python_objects import as_objects
 from rltrack.config.schema import EnvConfig, Wrapper
 from rltrack.core.references import is_reference, load_reference
 from rltrack.envs import atari, exclusive
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.gymnasium import GymnasiumAdapter, Remake, close_env, old_api
 from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
@@ -42,7 +42,7 @@ _BUILT_IN_INSTEAD = {
 }
 
 
-def make_world(config: EnvConfig, *, render: bool = False) -> World:
+def make_adapter(config: EnvConfig, *, render: bool = False) -> EnvAdapter:
     prepare_for_envs()
     extend_import_path(config.import_paths)
     if is_unity(config.id):
@@ -55,9 +55,9 @@ def make_world(config: EnvConfig, *, render: bool = False) -> World:
     with blaming_the_env(config, "could not be made"), ExitStack() as if_refused:
         env = exclusive.borrow(config, make) if config.exclusive else make()
         if_refused.callback(close_env, env, config)
-        world = _adapter_for(env)(config, env, _remake_for(env, config, render))
+        adapter = _adapter_for(env)(config, env, _remake_for(env, config, render))
         if_refused.pop_all()
-        return world
+        return adapter
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
         raise InputError(f"The env {name} {problem}: {reason}") from as_cause(error)
 
 
-def _adapter_for(env: Any) -> Callable[[EnvConfig, Any, Remake], World]:
+def _adapter_for(env: Any) -> Callable[[EnvConfig, Any, Remake], EnvAdapter]:
     if isinstance(env, VectorEnv):  # first, as an envpool is both
         return VectorAdapter
     return GymnasiumAdapter if isinstance(env, gymnasium.Env) else PettingZooAdapter

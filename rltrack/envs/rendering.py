@@ -11,8 +11,8 @@ from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.config.user_code import Shipment, pack
 from rltrack.core.task import Arrays
-from rltrack.envs.adapters.base import World
-from rltrack.envs.carryover import isolated_world
+from rltrack.envs.adapters.base import EnvAdapter
+from rltrack.envs.carryover import isolated_adapter
 from rltrack.errors import CannotRenderError, InputError
 from rltrack.system.child import Child
 
@@ -36,15 +36,15 @@ class Studio:
                 self._close()
 
     @contextmanager
-    def world(self, config: EnvConfig, seed: int) -> Iterator["World | FilmedWorld"]:
+    def adapter(self, config: EnvConfig, seed: int) -> Iterator["EnvAdapter | FilmedEnv"]:
         """The env, made for rendering. A Unity build and an exclusive env stay where they are."""
         with self.kept_open(), ExitStack() as stack:
             stays = is_unity(config.id) or config.exclusive
             remote = None if stays else stack.enter_context(self._remote(config, seed))
-            yield remote or stack.enter_context(isolated_world(config, seed, render=True))
+            yield remote or stack.enter_context(isolated_adapter(config, seed, render=True))
 
     @contextmanager
-    def _remote(self, config: EnvConfig, seed: int) -> Iterator["FilmedWorld | None"]:
+    def _remote(self, config: EnvConfig, seed: int) -> Iterator["FilmedEnv | None"]:
         """None for an env that only this process can make, as one whose script holds a socket."""
         try:
             shipment = pack(config)
@@ -57,7 +57,7 @@ class Studio:
                 self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
                 self._child.receive()
             fps = self._child.call("make", config, shipment, seed)
-            yield None if fps is None else FilmedWorld(self._child, fps)
+            yield None if fps is None else FilmedEnv(self._child, fps)
             self._child.call("close")
         except CannotRenderError:
             raise
@@ -74,8 +74,8 @@ class Studio:
 STUDIO = Studio()
 
 
-class FilmedWorld:
-    """As much of a World as filming needs."""
+class FilmedEnv:
+    """As much of an EnvAdapter as filming needs."""
 
     columns: Arrays
     has_masks: bool
@@ -102,7 +102,7 @@ class FilmedWorld:
 class Served:
     """The other process's side. It imports no torch, unless the env does."""
 
-    _world: World
+    _adapter: EnvAdapter
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
@@ -112,23 +112,23 @@ class Served:
         self.close()
         try:
             shipment.unpack()
-            self._world = self._cleanup.enter_context(isolated_world(config, seed, render=True))
+            self._adapter = self._cleanup.enter_context(isolated_adapter(config, seed, render=True))
         except Exception:
             return None
-        return self._world.fps
+        return self._adapter.fps
 
     def reset(self, seed: int) -> tuple[Any, ...]:
-        self._world.reset(seed)
-        return self._world.columns, self._world.has_masks, self._world.is_over
+        self._adapter.reset(seed)
+        return self._adapter.columns, self._adapter.has_masks, self._adapter.is_over
 
     def step(self, actions: np.ndarray) -> tuple[Any, ...]:
-        streams = self._world.step(actions)
-        return streams, self._world.columns, self._world.has_masks, self._world.is_over
+        streams = self._adapter.step(actions)
+        return streams, self._adapter.columns, self._adapter.has_masks, self._adapter.is_over
 
     def render(self) -> np.ndarray | str:
         """A frame, or why there is none."""
         try:
-            return self._world.render()
+            return self._adapter.render()
         except CannotRenderError as error:
             return error.reason
 

@@ -6,13 +6,13 @@ from typing import Literal
 
 from rltrack.config.env_names import find_spec, is_unity
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import is_known_to_forget, opened
 
 _REUSABLE = tuple(f"gymnasium.envs.{one}." for one in ("classic_control", "mujoco", "toy_text"))
 
 
-class Lender:
+class EnvCache:
     """Of one config's envs. `cleanup` closes those that it keeps. By default it keeps none."""
 
     def __init__(
@@ -27,21 +27,21 @@ class Lender:
         self._keeps = _is_reusable(config) if reuse == "auto" else reuse
         if config.exclusive or is_unity(config.id):  # a build takes a seed only as it starts
             self._keeps = False
-        self._idle: list[World] = []
+        self._idle: list[EnvAdapter] = []
 
     @contextmanager
-    def lend(self) -> Iterator[World]:
+    def acquire(self) -> Iterator[EnvAdapter]:
         if not self._keeps:
-            with opened(self.config) as world:
-                yield world
+            with opened(self.config) as adapter:
+                yield adapter
             return
         if not self._idle:
             self._idle.append(self._cleanup.enter_context(opened(self.config)))
-        world = self._idle.pop()
+        adapter = self._idle.pop()
         try:
-            yield world
+            yield adapter
         finally:
-            self._idle.append(world)
+            self._idle.append(adapter)
 
 
 def _is_reusable(config: EnvConfig) -> bool:

@@ -23,8 +23,8 @@ from rltrack.envs.adapters.gymnasium import PythonAdapter, close_env
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
 from rltrack.envs.envs import Envs
 from rltrack.envs.errors import EnvError, HungError, place_of
-from rltrack.envs.factory import make_world
-from rltrack.envs.rendering import FilmedWorld
+from rltrack.envs.factory import make_adapter
+from rltrack.envs.rendering import FilmedEnv
 from rltrack.envs.unity.adapter import UnityAdapter
 
 SECONDS_BEFORE_NOTICE = 60.0
@@ -39,8 +39,8 @@ _CALLS = {
         "reset": (PythonAdapter.reset, UnityAdapter.reset),
         "close": (close_env,),
         "its subprocess": (SubprocessAdapter.wait, SubprocessAdapter.call),
-        _MAKING: (make_world, Envs.__init__),
-        _FILMING: (PythonAdapter.render, FilmedWorld.reset, FilmedWorld.step, FilmedWorld.render),
+        _MAKING: (make_adapter, Envs.__init__),
+        _FILMING: (PythonAdapter.render, FilmedEnv.reset, FilmedEnv.step, FilmedEnv.render),
     }.items()
     for method in methods
 }

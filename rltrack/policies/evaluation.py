@@ -25,7 +25,7 @@ from rltrack.config.yaml_io import read_yaml
 from rltrack.core.episode import CUT, SUCCESS
 from rltrack.core.registry import names_as_held
 from rltrack.envs.adapters.base import mean_metrics
-from rltrack.envs.carryover import isolated_world
+from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.rendering import STUDIO
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError, RunFailedError
@@ -306,10 +306,10 @@ def _longest_episode(found: Checkpoint) -> int:
 
 def _check_spaces(policy: Policy, config: RunConfig) -> None:
     task = policy.agent.task
-    with watched(config.env, _warn), isolated_world(config.eval_env, seed=0) as world:
-        actions = world.actions
+    with watched(config.env, _warn), isolated_adapter(config.eval_env, seed=0) as adapter:
+        actions = adapter.actions
         size = actions.mask_size if task.action_branches else actions.size
-        now = (world.observations.shape, actions.kind, size)
+        now = (adapter.observations.shape, actions.kind, size)
     if now != (then := (task.obs_shape, task.action_kind, task.action_size)):
         raise InputError(
             f"The env has changed since training: its observations' shape, kind of action and "

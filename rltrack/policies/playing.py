@@ -16,11 +16,11 @@ from rltrack.config.env_names import is_unity
 from rltrack.config.schema import RunConfig
 from rltrack.core.episode import Episode, named_for_logging
 from rltrack.core.saving import saves
-from rltrack.envs.adapters.base import World, mean_metrics
+from rltrack.envs.adapters.base import EnvAdapter, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
 from rltrack.envs.carryover import SharedState, fingerprint, isolated
-from rltrack.envs.rendering import STUDIO, FilmedWorld
-from rltrack.envs.reuse import Lender
+from rltrack.envs.rendering import STUDIO, FilmedEnv
+from rltrack.envs.reuse import EnvCache
 from rltrack.media.video import write_video
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, generator, kept, position_of
@@ -48,41 +48,45 @@ class NotFiniteError(ArithmeticError):
 
 
 class Player:
-    """For one episode in each world, since it keeps the policy's memory of them."""
+    """For one episode in each adapter, since it keeps the policy's memory of them."""
 
     def __init__(self, policy: Actor) -> None:
         self._policy = policy
         self._memory_size = policy.agent.memory_per_stream if isinstance(policy, Policy) else 0
-        self._memories: dict[World | FilmedWorld, Memory] = {}
+        self._memories: dict[EnvAdapter | FilmedEnv, Memory] = {}
 
-    def step(self, worlds: Sequence[World | FilmedWorld]) -> list[Sequence[int]]:
-        """Gives the streams of each world that have an outcome."""
+    def step(self, adapters: Sequence[EnvAdapter | FilmedEnv]) -> list[Sequence[int]]:
+        """Gives the streams of each adapter that have an outcome."""
         if not self._memory_size:
-            return self._act(worlds)
-        memories = [self._memory_of(world) for world in worlds]
+            return self._act(adapters)
+        memories = [self._memory_of(adapter) for adapter in adapters]
         joined = np.concatenate([memory.rows for memory in memories])
-        moved = self._act(worlds, memory=joined)
-        by_world = np.split(joined, len(worlds))
-        for world, memory, rows, streams in zip(worlds, memories, by_world, moved, strict=True):
-            has_ended = world.columns["terminated"] | world.columns["truncated"]
+        moved = self._act(adapters, memory=joined)
+        by_adapter = np.split(joined, len(adapters))
+        for adapter, memory, rows, streams in zip(
+            adapters, memories, by_adapter, moved, strict=True
+        ):
+            has_ended = adapter.columns["terminated"] | adapter.columns["truncated"]
             memory.advance(streams, rows[list(streams)], has_ended[list(streams)])
         return moved
 
     def _act(
-        self, worlds: Sequence[World | FilmedWorld], **more: np.ndarray
+        self, adapters: Sequence[EnvAdapter | FilmedEnv], **more: np.ndarray
     ) -> list[Sequence[int]]:
-        names = ["obs", "action_mask"] if any(world.has_masks for world in worlds) else ["obs"]
-        inputs = (np.concatenate([world.columns[name] for world in worlds]) for name in names)
+        names = (
+            ["obs", "action_mask"] if any(adapter.has_masks for adapter in adapters) else ["obs"]
+        )
+        inputs = (np.concatenate([adapter.columns[name] for adapter in adapters]) for name in names)
         actions = self._policy(*inputs, **more)
         if not np.isfinite(actions).all():
             raise NotFiniteError("an action in evaluation is not finite")
-        by_world = actions.reshape(len(worlds), -1, *actions.shape[1:])
-        return [world.step(own) for world, own in zip(worlds, by_world, strict=True)]
+        by_adapter = actions.reshape(len(adapters), -1, *actions.shape[1:])
+        return [adapter.step(own) for adapter, own in zip(adapters, by_adapter, strict=True)]
 
-    def _memory_of(self, world: World | FilmedWorld) -> Memory:
-        if world not in self._memories:
-            self._memories[world] = Memory(len(world.columns["obs"]), self._memory_size)
-        return self._memories[world]
+    def _memory_of(self, adapter: EnvAdapter | FilmedEnv) -> Memory:
+        if adapter not in self._memories:
+            self._memories[adapter] = Memory(len(adapter.columns["obs"]), self._memory_size)
+        return self._memories[adapter]
 
 
 _MOST_WORLDS_AT_ONCE = 25
@@ -104,7 +108,7 @@ def play(
     *,
     run_seed: int = 0,
     longest: int = 0,
-    lender: Lender | None = None,
+    env_cache: EnvCache | None = None,
 ) -> list[Played]:
     """An episode for each seed, as one new env gives them in a row.
 
@@ -114,9 +118,9 @@ def play(
     if seeds and isinstance(policy, Policy) and policy.agent.is_baseline:
         # Or `random` would take the same actions in the test of every seed.
         policy.agent.random.generator = generator(seeds[0], Purpose.AGENT)
-    lender = lender or Lender(config.eval_env)
-    with isolated(lender.config, run_seed) as shared:
-        played = _Episodes(policy, lender, shared, config.eval.max_steps, longest).play(seeds)
+    env_cache = env_cache or EnvCache(config.eval_env)
+    with isolated(env_cache.config, run_seed) as shared:
+        played = _Episodes(policy, env_cache, shared, config.eval.max_steps, longest).play(seeds)
     if not np.isfinite([episode.score for episode in played]).all():
         raise NotFiniteError("a return in evaluation is not finite")
     return played
@@ -135,12 +139,12 @@ def film(
     policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path, run_seed: int
 ) -> None:
     """Play the first episodes again into one video, skipping frames evenly if they are long."""
-    with STUDIO.world(config.eval_env, run_seed) as world:
-        film_in(world, policy, config, episodes, path)
+    with STUDIO.adapter(config.eval_env, run_seed) as adapter:
+        film_in(adapter, policy, config, episodes, path)
 
 
 def film_in(
-    world: World | FilmedWorld,
+    adapter: EnvAdapter | FilmedEnv,
     policy: Actor,
     config: RunConfig,
     episodes: Sequence[Played],
@@ -150,17 +154,17 @@ def film_in(
 
     def frames() -> Iterator[np.ndarray]:
         for episode in episodes:
-            world.reset(episode.seed)
+            adapter.reset(episode.seed)
             player = Player(policy)
             for tick in range(episode.ticks):
                 if tick % stride == 0:
-                    yield world.render()
-                player.step([world])
-                if world.is_over:
+                    yield adapter.render()
+                player.step([adapter])
+                if adapter.is_over:
                     break
-            yield world.render()
+            yield adapter.render()
 
-    write_video(path, _warning_if_blank(frames()), max(world.fps / stride, 5))
+    write_video(path, _warning_if_blank(frames()), max(adapter.fps / stride, 5))
 
 
 def _warning_if_blank(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -182,21 +186,21 @@ def _warn_of_blank_videos() -> None:
 @dataclass
 class _Episodes:
     policy: Actor
-    lender: Lender
+    env_cache: EnvCache
     shared: SharedState
     max_steps: int
     longest: int
 
     def play(self, seeds: Sequence[int]) -> list[Played]:
-        env, shared = self.lender.config, self.shared
+        env, shared = self.env_cache.config, self.shared
         if is_unity(env.id):  # a build is a whole game, and takes a seed only as it starts
             return [episode for seed in seeds for episode in self._in_a_row([seed])]
-        remembers = shared.may_change or self.lender.forgets is False
+        remembers = shared.may_change or self.env_cache.forgets is False
         if len(seeds) > 1 and not (env.exclusive or remembers):
             with self._policy_kept():
                 if together := self._side_by_side(seeds):
                     return together
-            self.lender.forgets = False
+            self.env_cache.forgets = False
         known = None
         while known != shared.changing:  # again, if it began from where training had left a value
             known = shared.changing
@@ -207,14 +211,14 @@ class _Episodes:
 
     def _in_a_row(self, seeds: Sequence[int]) -> list[Played]:
         with ExitStack() as stack:
-            world = self.shared.open(stack, self.lender.lend())
+            adapter = self.shared.open(stack, self.env_cache.acquire())
             stack.enter_context(self.shared.watching())
-            if isinstance(world, VectorAdapter):
-                return self._vector_in_a_row(world, seeds)
+            if isinstance(adapter, VectorAdapter):
+                return self._vector_in_a_row(adapter, seeds)
             played = []
             for seed in seeds:
-                world.reset(seed)
-                played += self._finish({seed: world})
+                adapter.reset(seed)
+                played += self._finish({seed: adapter})
             return played
 
     def _side_by_side(self, seeds: Sequence[int]) -> list[Played] | None:
@@ -222,106 +226,108 @@ class _Episodes:
         played = list[Played]()
         while rest := seeds[len(played) :]:
             with ExitStack() as stack:
-                first = self.shared.open(stack, self.lender.lend())
+                first = self.shared.open(stack, self.env_cache.acquire())
                 if isinstance(first, VectorAdapter):
                     with self.shared.watching():
                         of_vector = self._vector_side_by_side(first, seeds)
                     return None if self.shared.may_change else of_vector
-                worlds = {rest[0]: first}
-                new = b"" if self.lender.forgets else fingerprint(first)
+                adapters = {rest[0]: first}
+                new = b"" if self.env_cache.forgets else fingerprint(first)
                 for seed in rest[1:_MOST_WORLDS_AT_ONCE] if new is not None else ():
-                    worlds[seed] = self.shared.open(stack, self.lender.lend())
-                    if new and fingerprint(worlds[seed]) != new:
+                    adapters[seed] = self.shared.open(stack, self.env_cache.acquire())
+                    if new and fingerprint(adapters[seed]) != new:
                         return None
-                if new is None or not (batch := self._without_a_trace(worlds)):
+                if new is None or not (batch := self._without_a_trace(adapters)):
                     return None
                 played += batch
         return played
 
-    def _without_a_trace(self, worlds: dict[int, World]) -> list[Played] | None:
+    def _without_a_trace(self, adapters: dict[int, EnvAdapter]) -> list[Played] | None:
         """An env has forgotten its episode if the same reset brings it to the same state again."""
         shared = self.shared
         with shared.watching():
-            for seed, world in worlds.items():
-                world.reset(seed)
-            if self.lender.forgets:
-                return self._finish(worlds)
-            starts = {seed: fingerprint(world) for seed, world in worlds.items()}
+            for seed, adapter in adapters.items():
+                adapter.reset(seed)
+            if self.env_cache.forgets:
+                return self._finish(adapters)
+            starts = {seed: fingerprint(adapter) for seed, adapter in adapters.items()}
             if None in starts.values():
                 return None
             position = position_of(shared.generators)
-            played = self._finish(worlds)
+            played = self._finish(adapters)
             if position_of(shared.generators) != position:  # they have taken each other's draws
                 return None
-            for seed, world in worlds.items():
-                world.reset(seed)
-                if fingerprint(world) != starts[seed]:
+            for seed, adapter in adapters.items():
+                adapter.reset(seed)
+                if fingerprint(adapter) != starts[seed]:
                     return None
         return None if shared.may_change else played
 
-    def _finish(self, worlds: dict[int, World]) -> list[Played]:
+    def _finish(self, adapters: dict[int, EnvAdapter]) -> list[Played]:
         """The episodes that they have begun, by seed."""
-        returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in worlds}
-        limit, played = self._limit(next(iter(worlds.values()))), {}
-        playing, player = dict(worlds), Player(self.policy)
+        returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in adapters}
+        limit, played = self._limit(next(iter(adapters.values()))), {}
+        playing, player = dict(adapters), Player(self.policy)
         for tick in count(1):
             moved = player.step(list(playing.values()))
-            for (seed, world), streams in zip(list(playing.items()), moved, strict=True):
+            for (seed, adapter), streams in zip(list(playing.items()), moved, strict=True):
                 own = returns[seed]
                 for stream in streams:
-                    own[stream] += world.columns["reward"].item(stream)
-                if world.is_over or tick >= limit:
+                    own[stream] += adapter.columns["reward"].item(stream)
+                if adapter.is_over or tick >= limit:
                     score = sum(own.values()) / max(len(own), 1)
-                    played[seed] = Played(seed, score, tick, world.metrics, not world.is_over)
+                    played[seed] = Played(seed, score, tick, adapter.metrics, not adapter.is_over)
                     del playing[seed]
             if not playing:
                 break
-        return [played[seed] for seed in worlds]
+        return [played[seed] for seed in adapters]
 
     def _vector_side_by_side(
-        self, world: VectorAdapter, seeds: Sequence[int]
+        self, adapter: VectorAdapter, seeds: Sequence[int]
     ) -> list[Played] | None:
         """Its copies may be out of sight, so the first episodes are played twice to check."""
-        groups = [seeds[n : n + world.n_streams] for n in range(0, len(seeds), world.n_streams)]
-        forgets = self.lender.forgets or is_envpool(world.layers[0])
+        groups = [seeds[n : n + adapter.n_streams] for n in range(0, len(seeds), adapter.n_streams)]
+        forgets = self.env_cache.forgets or is_envpool(adapter.layers[0])
         with self._policy_kept():
-            trial = None if forgets else self._first_episodes(world, groups[0])
-        played = self._first_episodes(world, groups[0])
+            trial = None if forgets else self._first_episodes(adapter, groups[0])
+        played = self._first_episodes(adapter, groups[0])
         if trial and [one[:3] for one in trial] != [one[:3] for one in played]:
             return None
-        return played + [one for group in groups[1:] for one in self._first_episodes(world, group)]
+        return played + [
+            one for group in groups[1:] for one in self._first_episodes(adapter, group)
+        ]
 
-    def _first_episodes(self, world: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
+    def _first_episodes(self, adapter: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
         """Only each copy's first episode after a reset counts, or short ones would be favored."""
-        world.reset(seeds[0])
+        adapter.reset(seeds[0])
         player, firsts = Player(self.policy), dict[int, Episode]()
-        for _ in range(self._limit(world)):
-            player.step([world])
-            firsts = {one.env: one for one in world.ended if one.env < len(seeds)} | firsts
+        for _ in range(self._limit(adapter)):
+            player.step([adapter])
+            firsts = {one.env: one for one in adapter.ended if one.env < len(seeds)} | firsts
             if len(firsts) == len(seeds):
                 break
-        return [_of_stream(world, n, seed, firsts.get(n)) for n, seed in enumerate(seeds)]
+        return [_of_stream(adapter, n, seed, firsts.get(n)) for n, seed in enumerate(seeds)]
 
-    def _vector_in_a_row(self, world: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
+    def _vector_in_a_row(self, adapter: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
         """Every copy plays them all, and the copies take turns to have theirs counted."""
-        played, limit = list[Played](), self._limit(world)
+        played, limit = list[Played](), self._limit(adapter)
         while rest := seeds[len(played) :]:
-            world.reset(rest[0])
+            adapter.reset(rest[0])
             player, ended = Player(self.policy), defaultdict[int, list[Episode]](list)
             for turn, seed in enumerate(rest):
-                stream = len(played) % world.n_streams
-                while len(ended[stream]) <= turn and world.lengths[stream] < limit:
-                    player.step([world])
-                    for episode in world.ended:
+                stream = len(played) % adapter.n_streams
+                while len(ended[stream]) <= turn and adapter.lengths[stream] < limit:
+                    player.step([adapter])
+                    for episode in adapter.ended:
                         ended[episode.env].append(episode)
-                played.append(_of_stream(world, stream, seed, *ended[stream][turn : turn + 1]))
+                played.append(_of_stream(adapter, stream, seed, *ended[stream][turn : turn + 1]))
                 if played[-1].is_cut:
                     break
         return played
 
-    def _limit(self, world: World) -> int:
+    def _limit(self, adapter: EnvAdapter) -> int:
         """A better policy may last longer than any in training has, so there is room to spare."""
-        limit = world.time_limit or self.max_steps
+        limit = adapter.time_limit or self.max_steps
         return limit if self.longest <= limit else 2 * self.longest
 
     def _policy_kept(self) -> AbstractContextManager[None]:
@@ -330,7 +336,7 @@ class _Episodes:
 
 
 def _of_stream(
-    world: VectorAdapter, stream: int, seed: int, ended: Episode | None = None
+    adapter: VectorAdapter, stream: int, seed: int, ended: Episode | None = None
 ) -> Played:
-    episode = ended or world.end_episode(stream, {})
+    episode = ended or adapter.end_episode(stream, {})
     return Played(seed, episode.score, episode.length, episode.metrics, not ended)

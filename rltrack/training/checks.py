@@ -10,9 +10,9 @@ from rltrack.config.env_names import find_spec, is_unity
 from rltrack.config.schema import EnvConfig
 from rltrack.core.options import OnPolicyConfig
 from rltrack.engines.devices import process_set_up, usable_gpus, why_unusable
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.errors import EnvError
-from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.envs.factory import blaming_the_env, make_adapter
 from rltrack.errors import InputError
 from rltrack.replay.buffer import ReplayBuffer
 from rltrack.seeding import global_generators, kept
@@ -89,10 +89,10 @@ def exclusive_if_needed(plan: Plan) -> Plan:
 
 
 def _collision(config: EnvConfig) -> str | None:
-    with closing(make_world(config)) as first:
+    with closing(make_adapter(config)) as first:
         alone = _opening(first)
         try:
-            with closing(make_world(config)) as second:
+            with closing(make_adapter(config)) as second:
                 is_disturbed = all(
                     _opening(first, second) != alone and _opening(first) == alone
                     for _ in range(_REPEATS)
@@ -102,15 +102,15 @@ def _collision(config: EnvConfig) -> str | None:
     return "stepping a second one changes the first." if is_disturbed else None
 
 
-def _opening(world: World, meddler: World | None = None) -> list[bytes]:
+def _opening(adapter: EnvAdapter, meddler: EnvAdapter | None = None) -> list[bytes]:
     """What the first step of an episode gives."""
-    world.reset(seed=0)
+    adapter.reset(seed=0)
     if meddler:
         with kept(global_generators()):  # an env that draws from them still has its own state
             meddler.reset(seed=1)
             meddler.step(meddler.plain_actions())
-    world.step(world.plain_actions())
-    return [world.columns[name].tobytes() for name in ("next_obs", "reward", "terminated")]
+    adapter.step(adapter.plain_actions())
+    return [adapter.columns[name].tobytes() for name in ("next_obs", "reward", "terminated")]
 
 
 # About where a GPU draws level with one core. See docs/how-it-works/performance.md.

@@ -22,9 +22,9 @@ from rltrack.core.options import OnPolicyConfig
 from rltrack.core.registry import ComponentKind, load_component, registry
 from rltrack.core.task import Task
 from rltrack.engines.devices import choose_device, process_set_up
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import note_first_check
-from rltrack.envs.factory import blaming_the_env, make_world
+from rltrack.envs.factory import blaming_the_env, make_adapter
 from rltrack.envs.spaces import space_to_data
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
@@ -35,8 +35,8 @@ from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 MOST_COMBINATIONS = 1024
 
 
-def task_of(world: World, config: RunConfig, agent: type[Agent], noise: type[Noise]) -> Task:
-    actions = world.actions
+def task_of(adapter: EnvAdapter, config: RunConfig, agent: type[Agent], noise: type[Noise]) -> Task:
+    actions = adapter.actions
     branches = actions.branches if agent.uses_branches and not noise.changes_actions else ()
     is_combined = actions.branches and not branches and "discrete" in agent.actions
     if is_combined and actions.size > MOST_COMBINATIONS:
@@ -47,25 +47,27 @@ def task_of(world: World, config: RunConfig, agent: type[Agent], noise: type[Noi
             f"{MOST_COMBINATIONS:,} are supported. Use ppo, or a2c with the noise none."
         )
     return Task(
-        obs_shape=world.observations.shape,
+        obs_shape=adapter.observations.shape,
         action_kind=actions.kind,
         action_size=sum(branches) or actions.size,
-        n_streams=world.n_streams * config.env.n_envs,
+        n_streams=adapter.n_streams * config.env.n_envs,
         horizon=config.horizon or config.steps,
-        stacked_frames=world.stacked_frames,
-        image_parts=world.observations.image_parts,
-        part_shapes=world.observations.part_shapes,
+        stacked_frames=adapter.stacked_frames,
+        image_parts=adapter.observations.image_parts,
+        part_shapes=adapter.observations.part_shapes,
         action_branches=branches,
-        has_masks=world.has_masks and _takes_masks(agent),
-        observation_space=world.observations.space,
+        has_masks=adapter.has_masks and _takes_masks(agent),
+        observation_space=adapter.observations.space,
         action_space=actions.space,
     )
 
 
-def what_is_ignored(world: World, config: RunConfig, task: Task, buffer: type[Buffer]) -> list[str]:
+def what_is_ignored(
+    adapter: EnvAdapter, config: RunConfig, task: Task, buffer: type[Buffer]
+) -> list[str]:
     """A sentence for each thing that the env gives and the components will not get."""
     env, notes = short_name(config.env.id), []
-    if world.has_masks and not task.has_masks:
+    if adapter.has_masks and not task.has_masks:
         notes.append(
             f"{env} has action masks, but the agent {short_name(config.agent.name)} knows none, "
             "and may take illegal actions. Give it `uses_masks`, and a `mask` argument in `act` "
@@ -77,7 +79,7 @@ def what_is_ignored(world: World, config: RunConfig, task: Task, buffer: type[Bu
             "Actions stay legal, but updates may count illegal ones. Have it return the columns "
             "action_mask and next_action_mask, and give it `uses_masks`."
         )
-    if texts := world.observations.left_out:
+    if texts := adapter.observations.left_out:
         notes.append(
             f"the agent will not see the text in {env}'s observation: {', '.join(texts)}. If it "
             "matters, turn it into numbers with a wrapper."
@@ -119,24 +121,24 @@ class Plan:
         self.encoder: type[Encoder] | None = encoder.load("encoder")[0] if encoder else None
         self.callbacks = [callback.load("callback") for callback in config.callbacks]
         self.env_name = short_name(config.env.id)
-        with watched(config.env, _log.warning), closing(make_world(config.env)) as world:
+        with watched(config.env, _log.warning), closing(make_adapter(config.env)) as adapter:
             with blaming_the_env(config.env, "failed as it began"):
-                world.check()
-            note_first_check(world)
-            self.is_vector = world.ended is not None
-            self.n_agents = 1 if self.is_vector else world.n_streams
-            self.task = task_of(world, config, self.agent, self.noise)
-            self.ignored = what_is_ignored(world, config, self.task, self.buffer)
-            self.actions = world.actions
-            self._shapes = world.observations.shape, world.actions.kind, world.actions.size
-            lacking = [name for name in self.buffer.env_methods if not world.method(name)]
+                adapter.check()
+            note_first_check(adapter)
+            self.is_vector = adapter.ended is not None
+            self.n_agents = 1 if self.is_vector else adapter.n_streams
+            self.task = task_of(adapter, config, self.agent, self.noise)
+            self.ignored = what_is_ignored(adapter, config, self.task, self.buffer)
+            self.actions = adapter.actions
+            self._shapes = adapter.observations.shape, adapter.actions.kind, adapter.actions.size
+            lacking = [name for name in self.buffer.env_methods if not adapter.method(name)]
             self.spaces = {
-                "observation": space_to_data(world.observations.space),
-                "action": space_to_data(world.actions.space),
-                "mask_part": world.masks.part,
+                "observation": space_to_data(adapter.observations.space),
+                "action": space_to_data(adapter.actions.space),
+                "mask_part": adapter.masks.part,
             }
             own = config.stop.threshold
-            self.threshold = world.threshold if own is None else own
+            self.threshold = adapter.threshold if own is None else own
         if config.env.normalize_obs == "auto":
             env = config.env.model_copy(update={"normalize_obs": self._may_standardize()})
             self.config = config = config.model_copy(update={"env": env})
@@ -226,8 +228,8 @@ class Plan:
                 "After training, use `rltrack eval NAME --set env.kwargs.KEY=VALUE`."
             )
         try:
-            with closing(make_world(env)) as world:
-                spaces = world.observations.shape, world.actions.kind, world.actions.size
+            with closing(make_adapter(env)) as adapter:
+                spaces = adapter.observations.shape, adapter.actions.kind, adapter.actions.size
         except InputError as error:
             raise InputError(f"With eval.env_kwargs: {error}") from error.__cause__
         if spaces != self._shapes:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rltrack import InputError
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from support import config_of, plan_of
 from support.worlds import collect, env_config
 
@@ -15,7 +15,7 @@ PONG = "ALE/Pong-v5"
 
 
 def test_atari_is_preprocessed_in_the_standard_way(capfd):
-    world = make_world(env_config(PONG))
+    world = make_adapter(env_config(PONG))
     world.reset(0)
     emulator, first = world._env.unwrapped.ale, world.obs.copy()
     before = emulator.getEpisodeFrameNumber()
@@ -32,7 +32,7 @@ def test_atari_is_preprocessed_in_the_standard_way(capfd):
     [({"atari_preprocessing": False}, (3, 210, 160)), ({"kwargs": {"obs_type": "ram"}}, (128,))],
 )
 def test_atari_can_be_had_raw(options, shape):
-    assert make_world(env_config(PONG, **options)).observations.shape == shape
+    assert make_adapter(env_config(PONG, **options)).observations.shape == shape
 
 
 def test_a_million_atari_transitions_fit_in_8_gb():
@@ -67,9 +67,9 @@ def test_a_walker_repeats_an_episode_whatever_came_before():
         return world.obs.copy()
 
     config = env_config("BipedalWalker-v3", kwargs={"max_episode_steps": 150})
-    used = make_world(config)
+    used = make_adapter(config)
     for seed in range(10):
-        np.testing.assert_array_equal(last_obs(used, seed), last_obs(make_world(config), seed))
+        np.testing.assert_array_equal(last_obs(used, seed), last_obs(make_adapter(config), seed))
 
 
 @pytest.mark.parametrize(

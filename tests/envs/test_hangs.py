@@ -16,7 +16,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 import rltrack
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from support import quick_flags, subprocess_env, train
 from support.processes import wait_until
 
@@ -101,7 +101,7 @@ def test_a_run_finds_its_files_from_another_folder(monkeypatch, tmp_path):
 
 
 def test_breakout_ends_for_a_policy_that_never_fires():
-    world = make_world(EnvConfig(id="ALE/Breakout-v5", atari_fire=True))
+    world = make_adapter(EnvConfig(id="ALE/Breakout-v5", atari_fire=True))
     world.reset(0)
     for _ in range(400):
         if not world.is_over:

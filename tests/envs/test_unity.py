@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from rltrack import InputError, RunFailedError
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from rltrack.envs.unity import build
 from rltrack.errors import CannotRenderError
 from rltrack.training import trainer
@@ -135,11 +135,11 @@ def test_otherwise_resume_says_that_it_is_not_exact(python, crash_and_resume):
 @pytest.mark.slow
 def test_a_camera_is_an_image_and_the_video(python):
     config = env_config(QUIZ, python=python, kwargs={"args": ["camera"]})
-    with closing(make_world(config, render=True)) as world:
+    with closing(make_adapter(config, render=True)) as world:
         world.reset(0)
         assert world.observations.image_parts == ((3, (8, 8, 3)),)
         np.testing.assert_array_equal(world.render(), np.full((8, 8, 3), [255, 128, 0]))
-    with closing(make_world(env_config(QUIZ, python=python), render=True)) as world:
+    with closing(make_adapter(env_config(QUIZ, python=python), render=True)) as world:
         world.reset(0)
         with pytest.raises(CannotRenderError, match="no camera"):
             world.render()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from support import config_of
 
 STACK = {"name": "FrameStackObservation", "stack_size": 3}
@@ -50,7 +50,7 @@ class History(gymnasium.ObservationWrapper):
 
 def world_of(env, wrappers=(), **kwargs):
     config = config_of("ppo", env, **{"env.wrappers": list(wrappers), "env.kwargs": kwargs})
-    return closing(make_world(config.env))
+    return closing(make_adapter(config.env))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.reuse import Lender
+from rltrack.envs.reuse import EnvCache
 from rltrack.policies.playing import play
 from rltrack.policies.policy import CompiledPolicy, Policy
 from support import plan_of
@@ -27,10 +27,10 @@ MASKED = "support.masked:Gates"
 )
 def test_only_an_env_that_is_known_to_forget_is_lent_again(env, reuse, is_kept):
     with ExitStack() as cleanup:
-        lender = Lender(EnvConfig(**env), reuse, cleanup)
-        with lender.lend() as first, lender.lend() as second:
+        env_cache = EnvCache(EnvConfig(**env), reuse, cleanup)
+        with env_cache.acquire() as first, env_cache.acquire() as second:
             assert first is not second
-        with lender.lend() as third:
+        with env_cache.acquire() as third:
             assert (third is first) == is_kept
 
 
@@ -39,9 +39,9 @@ def test_a_kept_env_plays_as_a_new_one(env):
     member = Seed(plan_of("ppo", env, **{"env.kwargs.max_episode_steps": 30}))
     policy, config = Policy(member.snapshot()), member.plan.config
     with ExitStack() as cleanup:
-        lender = Lender(config.env, "auto", cleanup)
-        play(policy, config, [1, 2], lender=lender)
-        assert play(policy, config, [3, 4], lender=lender) == play(policy, config, [3, 4])
+        env_cache = EnvCache(config.env, "auto", cleanup)
+        play(policy, config, [1, 2], env_cache=env_cache)
+        assert play(policy, config, [3, 4], env_cache=env_cache) == play(policy, config, [3, 4])
 
 
 @pytest.mark.parametrize(("agent", "env"), [("sac", "Pendulum-v1"), ("ppo", MASKED)])

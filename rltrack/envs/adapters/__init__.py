@@ -1,1 +1,1 @@
-"""Each kind of env behind the one interface, `World`. Unity has a package of its own."""
+"""Each kind of env behind the one interface, `EnvAdapter`. Unity has a package of its own."""

@@ -75,7 +75,7 @@ def mean_metrics(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
     }
 
 
-class World(ABC):
+class EnvAdapter(ABC):
     """An env that writes what happens into `columns`, a row for each stream that acts in it.
 
     `obs` is what a stream sees now, and `action_mask` what it may do. The others are the outcome of

@@ -12,7 +12,7 @@ from rltrack.config.env_names import OLD_GYM_ADVICE, short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.envs import atari, exclusive
 from rltrack.envs.actions import Actions
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.calls import decode_calls
 from rltrack.envs.errors import EnvError, explain_failure
 from rltrack.envs.masks import KEY, METHOD
@@ -24,7 +24,7 @@ Remake: TypeAlias = Callable[[int], Any] | None
 """Makes the env anew, for an episode with this seed."""
 
 
-class PythonAdapter(World):
+class PythonAdapter(EnvAdapter):
     """With `remake`, each episode gets a new env, for one that would remember the last."""
 
     _mujoco_failure: ClassVar[str | None] = None

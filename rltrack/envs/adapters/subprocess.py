@@ -15,7 +15,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.config.user_code import Shipment, pack
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
-from rltrack.envs.factory import make_world
+from rltrack.envs.factory import make_adapter
 from rltrack.errors import InputError
 from rltrack.system import interrupts
 from rltrack.system.child import Child
@@ -85,7 +85,7 @@ class Served:
     def __init__(self, config: EnvConfig, shipment: Shipment) -> None:
         interrupts.allow_closing()
         shipment.unpack()
-        self._adapter = make_world(config)
+        self._adapter = make_adapter(config)
 
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:
         adapter = self._adapter

@@ -8,7 +8,7 @@ import numpy as np
 from rltrack.config.schema import EnvConfig
 from rltrack.core.task import channels_first
 from rltrack.envs.actions import Actions
-from rltrack.envs.adapters.base import World
+from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.errors import BadOutputError, EnvError
 from rltrack.envs.spaces import Observations
 from rltrack.envs.unity.build import Build
@@ -18,7 +18,7 @@ from rltrack.system.child import Child
 _MOST_SILENT_STEPS = 10_000
 
 
-class UnityAdapter(World):
+class UnityAdapter(EnvAdapter):
     """An episode lasts until each agent has ended once.
 
     Unity restarts an agent by itself. Until the others have ended too, the policy still steers it,

@@ -173,7 +173,7 @@ def _launch(title: str, python: str, target: str, options: UnityOptions, seed: i
     return bridge
 
 
-@cache  # a launch takes seconds, and every evaluation makes new worlds
+@cache  # a launch takes seconds, and every evaluation makes new adapters
 def _survey(title: str, python: str, target: str, options: UnityOptions, version: float) -> Any:
     bridge = _launch(title, python, target, options, seed=0)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from rltrack.core.callback import Observer
 from rltrack.core.episode import CUT, Episode
 from rltrack.engines.engine import Engine
-from rltrack.envs.reuse import Lender
+from rltrack.envs.reuse import EnvCache
 from rltrack.policies.playing import NotFiniteError, Played, count_cut, info_metrics, play
 from rltrack.policies.policy import CompiledPolicy, Policy
 from rltrack.seeding import Purpose, episode_seeds, global_generators, kept
@@ -23,7 +23,7 @@ class Evaluator:
 
     def __init__(self, plan: Plan, engine: Engine, cleanup: ExitStack) -> None:
         self._plan, self._engine = plan, engine
-        self._lender = Lender(plan.config.eval_env, plan.config.eval.reuse_envs, cleanup)
+        self._env_cache = EnvCache(plan.config.eval_env, plan.config.eval.reuse_envs, cleanup)
         self._policy: CompiledPolicy | None = None
 
     def play(self, member: Member, snapshot: dict[str, Any]) -> list[Played]:
@@ -35,7 +35,7 @@ class Evaluator:
                 episode_seeds(member.seed, Purpose.EVALUATION, config.eval.episodes),
                 run_seed=member.seed,
                 longest=member.episode_log.longest,
-                lender=self._lender,
+                env_cache=self._env_cache,
             )
         if self._policy:  # the trainer takes compiling out of the run's times
             self._engine.setup_seconds += self._policy.engine.setup_seconds

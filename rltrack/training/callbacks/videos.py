@@ -17,7 +17,7 @@ import torch
 from rltrack.config.user_code import Shipment, pack
 from rltrack.core.callback import Observer
 from rltrack.core.registry import names_as_held
-from rltrack.envs.carryover import isolated_world
+from rltrack.envs.carryover import isolated_adapter
 from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.media.files import drafting
 from rltrack.policies.playing import film_in, play
@@ -109,8 +109,8 @@ class Served:
         seeds = episode_seeds(seed, Purpose.EVALUATION, config.video.episodes)
         episodes = play(policy, config, seeds, run_seed=seed, longest=longest)
         try:
-            with isolated_world(config.eval_env, seed, render=True) as world:
-                film_in(world, policy, config, episodes, video)
+            with isolated_adapter(config.eval_env, seed, render=True) as adapter:
+                film_in(adapter, policy, config, episodes, video)
         except CannotRenderError as error:
             return error.reason
         return None
