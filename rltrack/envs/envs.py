@@ -22,7 +22,7 @@ MOST_TICKS_KEPT = 120_000
 
 
 @dataclass
-class Playthrough:
+class EpisodeLog:
     """All that is needed to play it again, since envs cannot be trusted to pickle."""
 
     seed: int | None = None
@@ -80,7 +80,7 @@ class Envs:
         self._config, self._seed = config, seed
         self._resets_at_once = not (expects_calls or config.exclusive)
         self._rngs = rng.spawn(config.n_envs)
-        self._playthroughs = [Playthrough() for _ in self._rngs]
+        self._episode_logs = [EpisodeLog() for _ in self._rngs]
         self._calls = bytearray()
         self._pending: Arrays = {}
         self._obs: np.ndarray | None
@@ -156,8 +156,8 @@ class Envs:
         call = encode_call(method, args)
         results = [adapter.call(call) for adapter in self._adapters]
         self._calls += call
-        for playthrough in self._playthroughs:
-            playthrough.calls_after[playthrough.ticks] = len(self._calls)
+        for episode_log in self._episode_logs:
+            episode_log.calls_after[episode_log.ticks] = len(self._calls)
         return results
 
     def query(self, name: str) -> Callable[..., Any] | None:
@@ -222,17 +222,17 @@ class Envs:
 
     def _begin_episode(self, copy: int) -> None:
         seed = int(self._rngs[copy].integers(2**31))
-        self._playthroughs[copy] = Playthrough(seed, calls_before=len(self._calls))
+        self._episode_logs[copy] = EpisodeLog(seed, calls_before=len(self._calls))
         self._adapters[copy].reset(seed)
 
     def _advance(self, copy: int, actions: np.ndarray) -> Sequence[int]:
         adapter = self._adapters[copy]
         streams = adapter.step(actions)
-        self._playthroughs[copy].add(actions, streams, adapter.columns["reward"])
+        self._episode_logs[copy].add(actions, streams, adapter.columns["reward"])
         return streams
 
     def _end_episode(self, copy: int) -> Episode:
-        played, adapter = self._playthroughs[copy], self._adapters[copy]
+        played, adapter = self._episode_logs[copy], self._adapters[copy]
         returns = list(played.returns.values())
         episode = Episode(returns, played.length, copy, dict(adapter.info), adapter.metrics)
         if self._resets_at_once:
@@ -248,7 +248,7 @@ class Envs:
         return self._pending
 
     def _state_of(self, copy: int) -> dict[str, Any]:
-        played, adapter = self._playthroughs[copy], self._adapters[copy]
+        played, adapter = self._episode_logs[copy], self._adapters[copy]
         return {
             "rng": self._rngs[copy].bit_generator.state,
             "seed": played.seed,
@@ -268,8 +268,8 @@ class Envs:
         self._rngs[copy].bit_generator.state = saved["rng"]
         if not saved.get("can_replay", True):
             return self._start_afresh(copy, saved)
-        played = Playthrough(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
-        self._playthroughs[copy], adapter = played, self._adapters[copy]
+        played = EpisodeLog(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
+        self._episode_logs[copy], adapter = played, self._adapters[copy]
         done = 0
 
         def call_up_to(end: int) -> None:

@@ -17,13 +17,13 @@ from rltrack.errors import InputError
 class _Instance:
     env: Any
     config: EnvConfig
-    borrowers: int = 0
+    users: int = 0
 
 
 _open: dict[str, _Instance] = {}
 
 
-def borrow(config: EnvConfig, make: Callable[[], Any]) -> Any:
+def acquire(config: EnvConfig, make: Callable[[], Any]) -> Any:
     if config.id not in _open:
         _open[config.id] = _Instance(make(), config)
     instance = _open[config.id]
@@ -32,11 +32,11 @@ def borrow(config: EnvConfig, make: Callable[[], Any]) -> Any:
             f"Under env.exclusive there is one {short_name(config.id)}, and it is in use with "
             "other kwargs or wrappers."
         )
-    instance.borrowers += 1
+    instance.users += 1
     return instance.env
 
 
-def give_back(config: EnvConfig) -> None:
-    _open[config.id].borrowers -= 1
-    if not _open[config.id].borrowers:
+def release(config: EnvConfig) -> None:
+    _open[config.id].users -= 1
+    if not _open[config.id].users:
         _open.pop(config.id).env.close()

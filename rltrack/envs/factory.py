@@ -53,7 +53,7 @@ def make_adapter(config: EnvConfig, *, render: bool = False) -> EnvAdapter:
         render = "render_mode" not in config.kwargs
     make = partial(_make_wrapped, config, render)
     with blaming_the_env(config, "could not be made"), ExitStack() as if_refused:
-        env = exclusive.borrow(config, make) if config.exclusive else make()
+        env = exclusive.acquire(config, make) if config.exclusive else make()
         if_refused.callback(close_env, env, config)
         adapter = _adapter_for(env)(config, env, _remake_for(env, config, render))
         if_refused.pop_all()

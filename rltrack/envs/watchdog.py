@@ -62,7 +62,9 @@ def watched(config: EnvConfig, say: Callable[[str], None]) -> Iterator[None]:
             # Signals ring here even while native code keeps their handlers from running.
             bell.setblocking(False)
             stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(bell.fileno()))
-            stack.callback(signal.signal, _ALARM, signal.signal(_ALARM, watchdog.raise_verdict))
+            stack.callback(
+                signal.signal, _ALARM, signal.signal(_ALARM, watchdog.raise_timeout_error)
+            )
             watchdog.can_interrupt = True
         watchdog.start()
         stack.callback(watchdog.join)
@@ -83,7 +85,7 @@ class _Watchdog(threading.Thread):
         self._began = self._longest = 0.0
         self._signalled_at = math.inf
         self._has_told = False
-        self._verdict: tuple[BaseException, float] | None = None
+        self._timeout_error: tuple[BaseException, float] | None = None
 
     def run(self) -> None:
         self._ear.settimeout(_SECONDS_BETWEEN_LOOKS)
@@ -95,11 +97,11 @@ class _Watchdog(threading.Thread):
                     self._signalled_at = min(self._signalled_at, time.monotonic())
             self._look()
 
-    def raise_verdict(self, *_: object) -> None:
-        verdict, self._verdict = self._verdict, None
-        if verdict:
+    def raise_timeout_error(self, *_: object) -> None:
+        timeout_error, self._timeout_error = self._timeout_error, None
+        if timeout_error:
             self._began = time.monotonic()
-            raise verdict[0]
+            raise timeout_error[0]
 
     def _look(self) -> None:
         stack, now = (
@@ -140,11 +142,14 @@ class _Watchdog(threading.Thread):
 
     def _interrupt(self, error: BaseException, what: str, exit_code: int) -> None:
         assert _ALARM
-        if not (verdict := self._verdict):
+        if not (timeout_error := self._timeout_error):
             if isinstance(error, KeyboardInterrupt):
                 self._say(what)
-            self._verdict = error, time.monotonic()
+            self._timeout_error = error, time.monotonic()
             signal.pthread_kill(self._watched, _ALARM)
-        elif time.monotonic() > verdict[1] + _SECONDS_TO_STOP and "ipykernel" not in sys.modules:
+        elif (
+            time.monotonic() > timeout_error[1] + _SECONDS_TO_STOP
+            and "ipykernel" not in sys.modules
+        ):
             os.write(2, f"{what} Its native code cannot be interrupted. Exiting.\n".encode())
             os._exit(exit_code)

@@ -175,7 +175,7 @@ class PythonAdapter(EnvAdapter):
 def close_env(env: Any, config: EnvConfig) -> None:
     try:
         if config.exclusive:
-            exclusive.give_back(config)
+            exclusive.release(config)
         else:
             env.close()
     except SystemExit as error:

@@ -35,7 +35,7 @@ class SubprocessAdapter:
         self.metrics: Mapping[str, float] = {}
         self.ended: list[Episode] | None = None
         title, arguments = f"A copy of {short_name(config.id)}", (config, pack(config))
-        self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served", *arguments)
+        self._child = Child(title, sys.executable, sys.path, f"{__name__}:ChildSide", *arguments)
         self._child.send("look")
         self._answers_owed = 2
         self._is_stepping = False
@@ -79,7 +79,7 @@ class SubprocessAdapter:
         self._answers_owed += 1
 
 
-class Served:
+class ChildSide:
     """The subprocess's side."""
 
     def __init__(self, config: EnvConfig, shipment: Shipment) -> None:
