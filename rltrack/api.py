@@ -10,7 +10,7 @@ from rltrack.config.python_objects import Objects, recall
 from rltrack.config.settings import Setting, from_arguments, from_values
 from rltrack.config.zoo import with_zoo
 from rltrack.core.objects import objects_in
-from rltrack.core.registry import names_as_held
+from rltrack.core.registry import using_plugin_names
 from rltrack.errors import InputError
 from rltrack.experiments import train as runs
 from rltrack.experiments.fork import origin
@@ -153,7 +153,7 @@ def resume(
     with (
         code_in(place.find(name), place, stored=stored_code),
         working_folder_of(place.find(name)),
-        names_as_held(manifest.get("plugins")),
+        using_plugin_names(manifest.get("plugins")),
     ):
         go_on()
     return read_result(after_resume(name, place), place)
@@ -176,7 +176,10 @@ def ablate(
     if not trust:
         check_folder(place.find(name))
     _recall(name, place, objects)
-    with working_folder_of(place.find(name)), names_as_held(place.manifest(name).get("plugins")):
+    with (
+        working_folder_of(place.find(name)),
+        using_plugin_names(place.manifest(name).get("plugins")),
+    ):
         return ablate_study(name, place, n_seeds, workers, scheduler)
 
 

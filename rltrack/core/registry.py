@@ -24,10 +24,10 @@ from rltrack.errors import InputError, describe, explain, suggest
 
 OWN_PACKAGE = "rltrack"
 
-Holders: TypeAlias = Mapping[str, str]
+PluginNames: TypeAlias = Mapping[str, str]
 """The package behind each name that is a plugin's, as in `{"noise pink": "rltrack-example"}`."""
 
-# 0.1.0 stored no holders, but it refused a name that a plugin shared with one of these.
+# 0.1.0 stored no plugin_names, but it refused a name that a plugin shared with one of these.
 _OWN_IN_0_1_0 = {
     "agent": "a2c ddpg ddqn dqn gac ppo sac td3",
     "buffer": "prioritized rollout uniform",
@@ -38,26 +38,26 @@ _OWN_IN_0_1_0 = {
     "pruner": "halving hyperband median none",
 }
 
-_in_force: list[Holders | None] = []
+_in_force: list[PluginNames | None] = []
 
 
 @contextmanager
-def names_as_held(holders: Holders | None) -> Iterator[None]:
+def using_plugin_names(plugin_names: PluginNames | None) -> Iterator[None]:
     """For the whole process, loggers' threads included. None is for what 0.1.0 stored."""
-    _in_force.append(holders)
+    _in_force.append(plugin_names)
     try:
         yield
     finally:
         _in_force.pop()
 
 
-def holder_then(kind: str, name: str) -> str | None:
+def _stored_package(kind: str, name: str) -> str | None:
     """None if no stored run is at hand, or if it does not say."""
     if not _in_force:
         return None
-    if (holders := _in_force[-1]) is None:
+    if (plugin_names := _in_force[-1]) is None:
         return OWN_PACKAGE if name in _OWN_IN_0_1_0.get(kind, "").split() else None
-    return holders.get(f"{kind} {name}", OWN_PACKAGE)
+    return plugin_names.get(f"{kind} {name}", OWN_PACKAGE)
 
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
@@ -163,18 +163,18 @@ class Registry:
     def has(self, kind: ComponentKind | ExtensionKind, name: str) -> bool:
         """Also if a stored run had it from a plugin that is gone, which `find` then says."""
         is_registered = any(entry.kind == kind for entry in _called(name, self.everything))
-        return is_registered or holder_then(kind, name.lower()) not in (None, OWN_PACKAGE)
+        return is_registered or _stored_package(kind, name.lower()) not in (None, OWN_PACKAGE)
 
     def find(self, kind: ComponentKind | ExtensionKind, name: str) -> Entry[Any]:
         """A plugin's goes before a built-in, so that a new built-in changes no one's config."""
         of_kind = [entry for entry in self.everything if entry.kind == kind]
         namesakes = _called(name, of_kind)
-        holder = None if name.startswith(BUILT_IN) else holder_then(kind, name.lower())
-        held = [entry for entry in namesakes if entry.package == holder]
+        package = None if name.startswith(BUILT_IN) else _stored_package(kind, name.lower())
+        held = [entry for entry in namesakes if entry.package == package]
         theirs = [entry for entry in namesakes if not entry.is_built_in]
-        if holder not in (None, OWN_PACKAGE) and not theirs:
-            reason = self.failures.get(holder, "it is not installed, or no longer has that")
-            raise InputError(f"The {kind} {name!r} came from the plugin {holder}, but: {reason}.")
+        if package not in (None, OWN_PACKAGE) and not theirs:
+            reason = self.failures.get(package, "it is not installed, or no longer has that")
+            raise InputError(f"The {kind} {name!r} came from the plugin {package}, but: {reason}.")
         match held or theirs or namesakes:
             case [entry]:
                 return entry
@@ -193,7 +193,7 @@ class Registry:
         is_taken = entry.is_built_in and not all(one.is_built_in for one in namesakes)
         return BUILT_IN * is_taken + entry.name
 
-    def holders(self) -> Holders:
+    def plugin_names(self) -> PluginNames:
         """What a run stores, so that its names keep their meaning."""
         found = {}
         for entry in self.everything:

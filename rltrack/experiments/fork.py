@@ -16,7 +16,7 @@ from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, dotted, from_file, from_values, latest, merge
 from rltrack.config.variables import has_reference, is_pinned, write_secrets
 from rltrack.core.options import parse_number
-from rltrack.core.registry import names_as_held, registry
+from rltrack.core.registry import registry, using_plugin_names
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.experiments.train import (
@@ -71,7 +71,7 @@ def create_fork(
     name = name or home.make_up_name(f"{source.info.name} fork")
     with home.drafting(name) as folder:
         write_json(
-            folder / MANIFEST, manifest_of(config) | facts | {"plugins": registry().holders()}
+            folder / MANIFEST, manifest_of(config) | facts | {"plugins": registry().plugin_names()}
         )
         write_secrets(folder, config.references.secrets)
         store_code(folder, config)
@@ -186,7 +186,7 @@ def origin(
         stack.enter_context(code_of(source, home, stored=stored_code))
         stack.enter_context(in_folder_of(source, given))
         if fork or (stored_code and manifest):
-            stack.enter_context(names_as_held(manifest.get("plugins")))
+            stack.enter_context(using_plugin_names(manifest.get("plugins")))
         yield Origin(settings, partial(create, **facts))
 
 

@@ -23,7 +23,7 @@ from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.variables import read_secrets
 from rltrack.config.yaml_io import read_yaml
 from rltrack.core.episode import CUT, SUCCESS
-from rltrack.core.registry import names_as_held
+from rltrack.core.registry import using_plugin_names
 from rltrack.envs.adapters.base import mean_metrics
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.rendering import STUDIO
@@ -241,7 +241,7 @@ class _Scorer:
         needed = [stored.get(key) for key in ("agent", "env", "eval")]
         recall(needed, self.objects, found.run.info.tags)
         policy = Policy.load(found.path)
-        with names_as_held(policy.snapshot.get("plugins")):
+        with using_plugin_names(policy.snapshot.get("plugins")):
             config = RunConfig.from_stored(
                 stored,
                 read_secrets(config_path),

@@ -14,7 +14,7 @@ from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.variables import Secrets, fill, read_secrets
 from rltrack.core.agent import Agent
-from rltrack.core.registry import names_as_held, registry
+from rltrack.core.registry import registry, using_plugin_names
 from rltrack.core.task import Arrays, Task
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import to_tensors
@@ -41,7 +41,7 @@ class Policy:
         component: Component | None = None,
     ) -> None:
         self._device = device or torch.device("cpu")
-        with names_as_held(snapshot.get("plugins")), torch.random.fork_rng(devices=[]):
+        with using_plugin_names(snapshot.get("plugins")), torch.random.fork_rng(devices=[]):
             agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
             torch.default_generator.manual_seed(0)
             self.agent: Agent = agent_class(options, _task_of(snapshot))
@@ -105,7 +105,7 @@ def take_snapshot(
         "format": FORMAT,
         "step": step,
         **config_in_snapshot(config),
-        "plugins": dict(registry().holders()),
+        "plugins": dict(registry().plugin_names()),
         "task": {name: value for name, value in vars(agent.task).items() if "_space" not in name},
         "weights": {name: _copy(value) for name, value in agent.state_dict().items()},
         "moments": {

@@ -82,7 +82,7 @@ class Home:
                 name = name or self.make_up_name(stem)
                 self.check_unused(name)
                 write_json(
-                    self.folder(name) / MANIFEST, {**manifest, "plugins": registry().holders()}
+                    self.folder(name) / MANIFEST, {**manifest, "plugins": registry().plugin_names()}
                 )
         except OSError as error:
             raise self._unwritable(error) from error

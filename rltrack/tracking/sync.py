@@ -11,7 +11,7 @@ from rltrack.config.python_objects import import_paths_in, modules_named
 from rltrack.config.schema import Component
 from rltrack.config.variables import fill, read_secrets
 from rltrack.core.objects import is_at_hand, is_object
-from rltrack.core.registry import names_as_held
+from rltrack.core.registry import using_plugin_names
 from rltrack.errors import InputError, explain
 from rltrack.integrations.mlflow.labels import Inventory
 from rltrack.integrations.mlflow.store import forget_link
@@ -75,19 +75,19 @@ class _Sync:
     def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
         recipients = []
         manifest = read_json(folder / MANIFEST)
-        holders, loggers = manifest.get("plugins"), _loggers_of(manifest, folder)
+        plugin_names, loggers = manifest.get("plugins"), _loggers_of(manifest, folder)
         if any(modules_named(loggers, ("loggers",))):
             extend_import_path(import_paths_in(manifest))
         for index, stored in enumerate(loggers):
             if is_object(name := stored.get("name", "")) and not is_at_hand(name):
                 outcome.state = f"up to date, unless {name} is behind: only Python can send to it"
                 continue
-            text = repr((stored, holders))
+            text = repr((stored, plugin_names))
             key = text, folder if "${" in text or STARS in text else None  # secrets are a run's own
             try:
                 if key not in self._known:
                     logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
-                    with names_as_held(holders):
+                    with using_plugin_names(plugin_names):
                         self._known[key] = Recipient(Component(**logger), self._home.path)
                 recipients.append(self._known[key])
             except InputError as error:

@@ -12,7 +12,7 @@ from rltrack.config.settings import dotted
 from rltrack.config.typed_values import readable
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
-from rltrack.core.registry import Holders, registry
+from rltrack.core.registry import PluginNames, registry
 from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.storage.record import RECORD, RunReader
 from rltrack.tracking.code import log_code
@@ -69,7 +69,7 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     """Whether the state for resuming stays once the job has ended, so that it can be extended."""
     keeps_pruned: bool = True
     """Whether its policies are saved, tested, filmed and plotted even if it is pruned."""
-    plugins: Holders = Field(default_factory=lambda: registry().holders())
+    plugins: PluginNames = Field(default_factory=lambda: registry().plugin_names())
     """So that its names mean in a worker what they meant where it was made."""
 
     @field_serializer("config", when_used="json")

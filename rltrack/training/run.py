@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from rltrack.core.logger import Status
-from rltrack.core.registry import names_as_held
+from rltrack.core.registry import using_plugin_names
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.rendering import STUDIO
 from rltrack.envs.watchdog import watched
@@ -46,7 +46,7 @@ def process_for(job: Job, say: Callable[[str], None]) -> Iterator[str]:
     """Set the process up to train `job`. Gives the device that it is dealt."""
     device = choose_device(job.device or job.config.device, job.slot)
     with (
-        names_as_held(job.plugins),
+        using_plugin_names(job.plugins),
         process_set_up(device, job.config.threads),
         watched(job.config.env, say),
     ):

@@ -16,7 +16,7 @@ import torch
 
 from rltrack.config.user_code import Shipment, pack
 from rltrack.core.callback import Observer
-from rltrack.core.registry import names_as_held
+from rltrack.core.registry import using_plugin_names
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.media.files import drafting
@@ -104,7 +104,7 @@ class Served:
     def film(self, snapshot: Path, seed: int, longest: int, video: Path) -> str | None:
         """Returns the reason if the env cannot render."""
         config = self._job.config
-        with names_as_held(self._job.plugins):
+        with using_plugin_names(self._job.plugins):
             policy = Policy(read_snapshot(snapshot), component=config.agent)
         seeds = episode_seeds(seed, Purpose.EVALUATION, config.video.episodes)
         episodes = play(policy, config, seeds, run_seed=seed, longest=longest)
