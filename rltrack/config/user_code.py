@@ -28,7 +28,7 @@ _SCRIPT = "__main__"
 
 
 @dataclass(frozen=True, repr=False)
-class Shipment:
+class UserCode:
     needed: bytes
     other_envs: list[bytes]
     """Those that are registered, since a lambda may make any."""
@@ -49,7 +49,7 @@ class Shipment:
         _load(self.needed)
 
 
-def pack(config: RunConfig | EnvConfig) -> Shipment:
+def pack(config: RunConfig | EnvConfig) -> UserCode:
     """Raises InputError if something cannot leave this process. Loggers need not."""
     env = config.env if isinstance(config, RunConfig) else config
     data = config.model_dump(exclude={"loggers"})
@@ -74,7 +74,7 @@ def pack(config: RunConfig | EnvConfig) -> Shipment:
         ) from error
     own = sorted({name.partition(".")[0] for name in modules} - sys.stdlib_module_names)
     folders = folders_of(name for name in own if not name.startswith(("rltrack", _SCRIPT)))
-    return Shipment(content, other_envs, list(dict.fromkeys([*env.import_paths, *folders])))
+    return UserCode(content, other_envs, list(dict.fromkeys([*env.import_paths, *folders])))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -9,7 +9,7 @@ import numpy as np
 
 from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.config.user_code import Shipment, pack
+from rltrack.config.user_code import UserCode, pack
 from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import isolated_adapter
@@ -47,7 +47,7 @@ class Studio:
     def _remote(self, config: EnvConfig, seed: int) -> Iterator["FilmedEnv | None"]:
         """None for an env that only this process can make, as one whose script holds a socket."""
         try:
-            shipment = pack(config)
+            user_code = pack(config)
         except InputError:
             yield None
             return
@@ -56,7 +56,7 @@ class Studio:
                 title = f"The filming of {short_name(config.id)}"
                 self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
                 self._child.receive()
-            fps = self._child.call("make", config, shipment, seed)
+            fps = self._child.call("make", config, user_code, seed)
             yield None if fps is None else FilmedEnv(self._child, fps)
             self._child.call("close")
         except CannotRenderError:
@@ -107,11 +107,11 @@ class Served:
     def __init__(self) -> None:
         self._cleanup = ExitStack()
 
-    def make(self, config: EnvConfig, shipment: Shipment, seed: int) -> float | None:
+    def make(self, config: EnvConfig, user_code: UserCode, seed: int) -> float | None:
         """The env's frame rate, or None if it cannot be made here."""
         self.close()
         try:
-            shipment.unpack()
+            user_code.unpack()
             self._adapter = self._cleanup.enter_context(isolated_adapter(config, seed, render=True))
         except Exception:
             return None

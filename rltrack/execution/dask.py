@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
-from rltrack.config.user_code import Shipment, pack
+from rltrack.config.user_code import UserCode, pack
 from rltrack.core.references import COPIES, load_module
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
 from rltrack.execution.pool import Message, Pool
@@ -141,7 +141,7 @@ class Parcel:
     reports: bool
     history: Files
     sources: dict[str, dict[str, bytes]]
-    shipment: Shipment
+    user_code: UserCode
 
 
 def run_parcel(parcel: Parcel) -> None:
@@ -160,7 +160,9 @@ def run_parcel(parcel: Parcel) -> None:
         use = (parcel.study_uid, copies)
         worker = _take_worker(parcel.job.config.threads, use)
         job = parcel.job.model_copy(update={"folder": folder, "slot": slot})
-        worker.submit(job, reports=parcel.reports, shipment=replace(parcel.shipment, copies=copies))
+        worker.submit(
+            job, reports=parcel.reports, user_code=replace(parcel.user_code, copies=copies)
+        )
         try:
             result = _relay(worker, original, parcel.channel)
         except BaseException:
@@ -235,7 +237,7 @@ class ClusterPool(Pool):
 
     def submit(self, job: Job, *, reports: bool) -> None:
         self._check_scheduler()
-        shipment = pack(job.config)
+        user_code = pack(job.config)
         study = RunReader.read(job.folder.parent).info
         study = study.parent or study  # a race adds seeds to a trial
         parcel = Parcel(
@@ -245,8 +247,8 @@ class ClusterPool(Pool):
             job=job,
             reports=reports,
             history=history(job.folder),
-            sources=gather(job.config, shipment.folders),
-            shipment=shipment,
+            sources=gather(job.config, user_code.folders),
+            user_code=user_code,
         )
         self._orders[job.folder] = queue.SimpleQueue()
         follower = threading.Thread(target=self._follow, args=[parcel], daemon=True)

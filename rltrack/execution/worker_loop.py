@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rltrack.config.user_code import Shipment
+from rltrack.config.user_code import UserCode
 from rltrack.engines.devices import is_out_of_memory
 from rltrack.envs.rendering import STUDIO
 from rltrack.errors import RunFailedError, describe, explain
@@ -71,7 +71,7 @@ class Work:
     def _receive(self) -> None:
         for order in self._line.delivery():
             try:
-                Shipment(**order["shipment"]).unpack()
+                UserCode(**order["user_code"]).unpack()
             except Exception as error:  # as for a module that this machine lacks
                 reason = f"It could not be sent: {describe(error)}"
                 result = JobResult(outcome="failed", error=reason)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rltrack.config.user_code import Shipment, pack
+from rltrack.config.user_code import UserCode, pack
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import Message
 from rltrack.system.child import Child
@@ -29,13 +29,13 @@ def _limits(threads: int) -> dict[str, str]:
 class Order(NamedTuple):
     job: Job
     reports: bool
-    shipment: Shipment | None = None
+    user_code: UserCode | None = None
     """For a job that was made in another process."""
 
     def as_data(self) -> dict[str, Any]:
-        shipment = vars(self.shipment or pack(self.job.config))
+        user_code = vars(self.user_code or pack(self.job.config))
         job = self.job.model_dump(mode="json")
-        return {"job": job, "reports": self.reports, "shipment": shipment}
+        return {"job": job, "reports": self.reports, "user_code": user_code}
 
 
 class WorkerProcess:
@@ -61,8 +61,8 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return not self._last_word and self._child.is_alive
 
-    def submit(self, job: Job, *, reports: bool, shipment: Shipment | None = None) -> None:
-        self.submit_all([Order(job, reports, shipment)])
+    def submit(self, job: Job, *, reports: bool, user_code: UserCode | None = None) -> None:
+        self.submit_all([Order(job, reports, user_code)])
 
     def submit_all(self, orders: Sequence[Order]) -> None:
         """After a result the worker waits for this, so call it even with none."""

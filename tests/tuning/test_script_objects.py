@@ -118,8 +118,8 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
     config = config_of(
         "dqn", lambda: Dial(level=levels.LEVEL), steps=5, callbacks=["./watch.py:Watch"], **QUICK
     )
-    shipment = pack(config)
-    copies = dask.unpack(dask.gather(config, shipment.folders), tmp_path / "far")
+    user_code = pack(config)
+    copies = dask.unpack(dask.gather(config, user_code.folders), tmp_path / "far")
     shutil.rmtree(tmp_path / "code")
     (tmp_path / "watch.py").unlink()
     del sys.modules["my_levels"]
@@ -128,7 +128,7 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
     job = Job(config=config, folder=folder, title="a", kind="seed", total_steps=5, tags={})
     worker = WorkerProcess(SimpleQueue(), threads=1)
     try:
-        worker.submit(job, reports=False, shipment=replace(shipment, copies=copies))
+        worker.submit(job, reports=False, user_code=replace(user_code, copies=copies))
         assert worker.inbox.get().news.error is None
     finally:
         worker.kill()

@@ -12,7 +12,7 @@ import numpy as np
 
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import EnvConfig
-from rltrack.config.user_code import Shipment, pack
+from rltrack.config.user_code import UserCode, pack
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
 from rltrack.envs.factory import make_adapter
@@ -82,9 +82,9 @@ class SubprocessAdapter:
 class ChildSide:
     """The subprocess's side."""
 
-    def __init__(self, config: EnvConfig, shipment: Shipment) -> None:
+    def __init__(self, config: EnvConfig, user_code: UserCode) -> None:
         interrupts.allow_closing()
-        shipment.unpack()
+        user_code.unpack()
         self._adapter = make_adapter(config)
 
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:

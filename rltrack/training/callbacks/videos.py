@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import torch
 
-from rltrack.config.user_code import Shipment, pack
+from rltrack.config.user_code import UserCode, pack
 from rltrack.core.callback import Observer
 from rltrack.core.registry import using_plugin_names
 from rltrack.envs.carryover import isolated_adapter
@@ -96,9 +96,9 @@ class Filmer:
 class Served:
     """The other process's side."""
 
-    def prepare(self, shipment: Shipment, job: dict[str, Any]) -> None:
+    def prepare(self, user_code: UserCode, job: dict[str, Any]) -> None:
         torch.set_num_threads(1)
-        shipment.unpack()
+        user_code.unpack()
         self._job = Job.model_validate(job)
 
     def film(self, snapshot: Path, seed: int, longest: int, video: Path) -> str | None:
