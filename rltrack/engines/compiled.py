@@ -13,7 +13,7 @@ from rltrack.core.task import Arrays
 from rltrack.engines.cpu.kernel import NativeKernel, Turn
 from rltrack.engines.devices import is_out_of_memory
 from rltrack.engines.engine import EagerEngine, Inputs, Notify, T, Work, run_in_step, to_tensors
-from rltrack.engines.gpu.batched import BatchedKernel, Seats
+from rltrack.engines.gpu.batched import BatchedKernel, Slots
 from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.tape import TracingError
 from rltrack.engines.tracing import Trace, trace
@@ -30,17 +30,17 @@ def batches_members(device: torch.device) -> bool:
 
 
 class GraphSet:
-    def __init__(self, device: torch.device, n_seats: int) -> None:
+    def __init__(self, device: torch.device, n_slots: int) -> None:
         self.is_batched = batches_members(device)
         self._device = device
         self._traces: dict[Hashable, Trace] = {}
         self.constants: dict[str, object] | None = None
         """What the traces freeze, as a `Watch` lists it."""
-        self.resize(n_seats)
+        self.resize(n_slots)
 
-    def resize(self, n_seats: int) -> None:
+    def resize(self, n_slots: int) -> None:
         """A batched kernel has a fixed size, so its members have to be bound again."""
-        self._n_seats = n_seats
+        self._n_slots = n_slots
         self._batched: dict[Hashable, BatchedKernel] = {}
         self._stacks: Tensors = {}
 
@@ -49,7 +49,7 @@ class GraphSet:
         method: Method,
         example: Inputs,
         learners: Sequence[Learner],
-        first_seat: int,
+        first_slot: int,
         notify: Notify,
     ) -> Kernel:
         """The kernel of `method` for these learners. Only the first of its kind is traced."""
@@ -66,9 +66,9 @@ class GraphSet:
         if not self.is_batched:
             return NativeKernel(learners, traced, notify)
         if key not in self._batched:
-            kernel = BatchedKernel(traced, self._n_seats, self._device, notify, self._stacks)
+            kernel = BatchedKernel(traced, self._n_slots, self._device, notify, self._stacks)
             self._batched[key] = kernel
-        return Seats(self._batched[key], first_seat, learners)
+        return Slots(self._batched[key], first_slot, learners)
 
 
 def _give_own_memory(learner: Learner) -> None:
@@ -103,14 +103,14 @@ class CompiledEngine:
         self._kernels: dict[Method, Kernel] = {}
         self._turns: list[dict[Method, Turn]] = [{} for _ in learners]
         self._graphs = GraphSet(learners[0].device, len(learners))
-        self._first_seat, self._is_shared = 0, False
+        self._first_slot, self._is_shared = 0, False
         self._takes_turns = not self._graphs.is_batched
         if self._takes_turns and not compiler.find_compiler():
             notify(f"No C compiler was found, so training is slower. {compiler.ADVICE}")
 
-    def share(self, graphs: GraphSet, first_seat: int) -> None:
+    def share(self, graphs: GraphSet, first_slot: int) -> None:
         """Run on other jobs' graphs from now on. Each is checked on this job's members too."""
-        self._graphs, self._first_seat, self._is_shared = graphs, first_seat, True
+        self._graphs, self._first_slot, self._is_shared = graphs, first_slot, True
         self._forget_kernels()
 
     def call(self, method: Method, inputs: Sequence[Inputs | None]) -> Sequence[Arrays]:
@@ -207,7 +207,7 @@ class CompiledEngine:
 
     def _build(self, method: Method, inputs: Sequence[Inputs | None]) -> None:
         example = next(arrays for arrays in inputs if arrays is not None)
-        kernel = self._graphs.bind(method, example, self.learners, self._first_seat, self._notify)
+        kernel = self._graphs.bind(method, example, self.learners, self._first_slot, self._notify)
         self._check(kernel, method, [arrays or example for arrays in inputs])
         self._watches = [Watch(learner) for learner in self.learners]  # binding may move tensors
         self._kernels[method] = kernel

@@ -15,7 +15,7 @@ from xxhash import xxh3_128_hexdigest as digest
 from rltrack.engines.learner import Learner
 
 
-def likeness(learner: Learner) -> str | None:
+def batching_key(learner: Learner) -> str | None:
     """Equal for learners of this process that can share graphs. None if that cannot be told."""
     agent, content = learner.agent, io.BytesIO()
     inputs = {name for name, value in agent.config if isinstance(value, float)}

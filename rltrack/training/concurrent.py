@@ -14,7 +14,7 @@ import torch
 from rltrack.engines.compiled import CompiledEngine, GraphSet
 from rltrack.engines.devices import is_device_fault
 from rltrack.engines.gpu.joint import JointEngine
-from rltrack.engines.signature import likeness
+from rltrack.engines.signature import batching_key
 from rltrack.envs.errors import EnvError, HungError
 from rltrack.errors import describe
 from rltrack.system import interrupts
@@ -97,7 +97,7 @@ class Attempt:
 
 
 class Ensemble:
-    """A place has a seat for each of a job's seeds. One that is left is given to the next job."""
+    """A place has a slot for each of a job's seeds. One that is left is given to the next job."""
 
     def __init__(self, first: Attempt) -> None:
         plan = first.training.group.plan
@@ -211,7 +211,7 @@ class Company:
 
     def take_turns(self) -> None:
         """Train each job for some steps, and end those that have stopped."""
-        self._seat_newcomers()
+        self._slot_newcomers()
         alone = [one for one in self._attempts if one.is_running]
         for ensemble in self._ensembles.values():
             if party := ensemble.party():
@@ -229,13 +229,13 @@ class Company:
             self._end(attempt)
             _heed_interrupts()
 
-    def _seat_newcomers(self) -> None:
+    def _slot_newcomers(self) -> None:
         """All at once, so that a graph is made in the size that they need."""
         alike = defaultdict(list)
         for attempt in self._newcomers:
             if attempt.is_running and attempt.training.group.engine.name == "compiled":
                 members = attempt.training.members
-                alike[likeness(members[0].learner) or attempt, len(members)].append(attempt)
+                alike[batching_key(members[0].learner) or attempt, len(members)].append(attempt)
         self._newcomers.clear()
         self._ensembles = {key: one for key, one in self._ensembles.items() if one or key in alike}
         for key, attempts in alike.items():

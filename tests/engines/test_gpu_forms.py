@@ -30,22 +30,22 @@ def test_the_mask_spares_a_seed_that_sits_out():
     assert [run.agent.total for run in runs] == [2 * 8, 4 * 8]
 
 
-def test_members_change_seats_on_a_device_that_is_not_the_cpu():
+def test_members_change_slots_on_a_device_that_is_not_the_cpu():
     runs, engine = start("ddpg", False, [0, 1, 2])
     runs[0].buffer.take_due_updates = lambda: 0
     advance(runs, engine, 8)
     batch, stacks = runs[0].sample(), {}
     traced = trace(runs[0].learner, "update", to_tensors(batch, torch.device("cpu")))
     kernel = BatchedKernel(traced, 2, torch.device("meta"), print, stacks)
-    for seat, run in zip([0, 1, 0], runs, strict=True):
+    for slot, run in zip([0, 1, 0], runs, strict=True):
         learner = _on_meta(run.agent, wants_priority=False)
         learner.tally(*traced.tallies)
-        kernel.seat(seat, learner)
-        kernel({seat: batch})
+        kernel.assign(slot, learner)
+        kernel({slot: batch})
         for name, stack in stacks.items():
             own = learner.tensors()[name]
             assert own.untyped_storage() is stack.untyped_storage(), name
-            assert (own.device.type, own.storage_offset()) == ("meta", seat * own.numel())
+            assert (own.device.type, own.storage_offset()) == ("meta", slot * own.numel())
 
 
 def test_no_form_returns_a_tensor_on_the_cpu():

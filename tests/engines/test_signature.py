@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rltrack.engines.learner import Learner
-from rltrack.engines.signature import likeness
+from rltrack.engines.signature import batching_key
 from support import plan_of
 from support.engines import CASES, DISCRETE, start
 
@@ -23,7 +23,7 @@ def test_seeds_and_the_floats_that_are_searched_make_no_difference(case):
     floats = [key for key in config.search_ranges() if isinstance(getattr(config, key), float)]
     changed = {key: getattr(config, key) * 0.9 or 0.01 for key in floats}
     [other], _ = start(case, False, [1], **changed)
-    assert likeness(one.learner) == likeness(other.learner) is not None
+    assert batching_key(one.learner) == batching_key(other.learner) is not None
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,11 @@ def test_seeds_and_the_floats_that_are_searched_make_no_difference(case):
     ],
 )
 def test_whatever_a_graph_would_freeze_does(agent, ours, theirs):
-    first, again, other = (likeness(learner_of(agent, **one)) for one in (ours, ours, theirs))
+    first, again, other = (batching_key(learner_of(agent, **one)) for one in (ours, ours, theirs))
     assert first == again != other
 
 
 def test_an_agent_that_cannot_be_described_is_like_no_other():
     learner = learner_of()
     learner.agent.lock = threading.Lock()
-    assert likeness(learner) is None
+    assert batching_key(learner) is None

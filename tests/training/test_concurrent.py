@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_plots", "no_compiler")
 
 @pytest.fixture
 def batched(as_for_a_gpu, monkeypatch):
-    """The active seats of each update, by its kernel. Policies play eagerly, as on a GPU."""
+    """The active slots of each update, by its kernel. Policies play eagerly, as on a GPU."""
     monkeypatch.setattr(CompiledPolicy, "_act", Policy._act)
     calls, call = {}, BatchedKernel.__call__
 
@@ -119,7 +119,7 @@ def test_an_interrupt_saves_every_job(form, request, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_job_that_ends_gives_its_seats_to_the_next(batched):
+def test_a_job_that_ends_gives_its_slots_to_the_next(batched):
     steps = [20, 60, 25, 20]
     changes = [{"agent.lr": n / 1e4, "agent.tau": 1 / n, "steps": n, "seeds": "0-1"} for n in steps]
     jobs = Jobs(changes, env="CartPole-v1")
@@ -144,7 +144,7 @@ def test_a_graph_grows_for_more_jobs_and_a_newcomer_waits_for_the_others_updates
 @pytest.mark.slow
 def test_a_job_that_fails_the_start_up_check_goes_on_eagerly_by_itself(batched, monkeypatch):
     """Here because a frozen float has been overlooked."""
-    monkeypatch.setattr("rltrack.training.concurrent.likeness", lambda _: "all alike")
+    monkeypatch.setattr("rltrack.training.concurrent.batching_key", lambda _: "all alike")
     changes = [{"agent.gamma": gamma, "agent.optimizer": "sgd"} for gamma in (1.0, 0.0)]
     jobs = Jobs([one | {"agent.lr": 0.1} for one in changes], "support.company:FreezesAFloat")
     assert jobs.train_together(2) == ["finished"] * 2

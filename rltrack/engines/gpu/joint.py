@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from rltrack.core.task import Arrays
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import Inputs, T, Work, run_in_step
-from rltrack.engines.gpu.batched import BatchedKernel, Seats
+from rltrack.engines.gpu.batched import BatchedKernel, Slots
 from rltrack.engines.learner import Method
 
 Guard: TypeAlias = Callable[[], AbstractContextManager[None]]
@@ -38,14 +38,14 @@ class JointEngine:
             if any(own):
                 with guard():  # a first or an eager call runs the agent's code, which may raise
                     kernel = engine.kernel(method, own)
-                    if isinstance(kernel, Seats):
-                        calls[kernel.kernel] |= kernel.by_seat(own)
+                    if isinstance(kernel, Slots):
+                        calls[kernel.kernel] |= kernel.by_slot(own)
                         results = kernel.outputs
                     else:
                         results = kernel(own)
             outputs += results
-        for batched, by_seat in calls.items():
-            batched(by_seat)
+        for batched, by_slot in calls.items():
+            batched(by_slot)
         return outputs
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
