@@ -92,15 +92,15 @@ def recall(stored: Any, given: Objects | None, tags: Mapping[str, str]) -> None:
     extend_import_path(import_paths_in(stored))
     needed = objects.objects_in(stored)
     chosen = _matched(needed, given)
-    if missing := [one for one in needed if one not in chosen and not objects.is_at_hand(one)]:
-        raise objects.not_at_hand(missing, tags)
+    if missing := [one for one in needed if one not in chosen and not objects.is_available(one)]:
+        raise objects.missing_objects_error(missing, tags)
     for reference in needed:
         if reference in chosen:
-            held = objects.HELD[objects.hold(chosen[reference], "given again")]
+            held = objects.KNOWN_OBJECTS[objects.hold(chosen[reference], "given again")]
         else:  # it may have been changed in place, or read a variable that has been
-            held = objects.HELD[reference]
+            held = objects.KNOWN_OBJECTS[reference]
             held = held._replace(fingerprint=fingerprint(held.value))
-        objects.HELD[reference] = held
+        objects.KNOWN_OBJECTS[reference] = held
 
 
 def _matched(needed: list[str], given: Objects | None) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets import as_fingerprint
 from rltrack.config.variables import has_reference
-from rltrack.core.objects import HELD, Held, objects_in
+from rltrack.core.objects import KNOWN_OBJECTS, KnownObject, objects_in
 from rltrack.core.references import COPIES, UNITY, is_reference
 from rltrack.core.registry import ComponentKind, registry
 from rltrack.errors import InputError
@@ -100,10 +100,10 @@ def _sources(config: RunConfig) -> list[str]:
     ]
 
 
-def _passed(config: RunConfig) -> dict[str, Held]:
+def _passed(config: RunConfig) -> dict[str, KnownObject]:
     """The objects from Python that shape its results."""
     references = objects_in(config.model_dump(exclude={"loggers"}))
-    return {one: HELD[one] for one in references if one in HELD}
+    return {one: KNOWN_OBJECTS[one] for one in references if one in KNOWN_OBJECTS}
 
 
 def _named(source: str) -> list[OwnFile]:

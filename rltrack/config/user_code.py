@@ -54,9 +54,9 @@ def pack(config: RunConfig | EnvConfig) -> UserCode:
     env = config.env if isinstance(config, RunConfig) else config
     data = config.model_dump(exclude={"loggers"})
     needed = objects.objects_in(data)
-    if missing := [one for one in needed if not objects.is_at_hand(one)]:
-        raise objects.not_at_hand(missing, {})
-    held = {reference: objects.HELD[reference] for reference in needed}
+    if missing := [one for one in needed if not objects.is_available(one)]:
+        raise objects.missing_objects_error(missing, {})
+    held = {reference: objects.KNOWN_OBJECTS[reference] for reference in needed}
     is_from_module = env.id.rpartition(":")[0] not in ("", _SCRIPT)  # which registers it again
     spec = None if is_from_module else find_spec(env.id)
 
@@ -115,13 +115,13 @@ def _dump(held: Any, spec: EnvSpec | None, data: Any, modules: set[str]) -> byte
 def _load(content: bytes) -> None:
     unpickler = pickle.Unpickler(io.BytesIO(content))
     held, spec, named = unpickler.load()
-    objects.HELD.update(held)
+    objects.KNOWN_OBJECTS.update(held)
     vars(sys.modules[_SCRIPT]).update(unpickler.load() | named)
     if spec:
         gymnasium.registry[spec.id] = spec
 
 
-def _culprit(held: dict[str, objects.Held]) -> str | None:
+def _culprit(held: dict[str, objects.KnownObject]) -> str | None:
     for reference, one in held.items():
         try:
             _dump(one, None, {}, set())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rltrack.config.yaml_io import KeyPath
-from rltrack.core.references import is_quarantined
+from rltrack.core.references import is_from_archive
 from rltrack.errors import InputError
 from rltrack.redaction import (
     REFERENCE,
@@ -209,10 +209,10 @@ def read_secrets(path: Path) -> Secrets:
     places = (path.resolve(), Path(os.path.normpath(path.absolute())))
     for folder in (one for place in places for one in (place, *place.parents)):
         is_run = folder.parent.name in ("runs", "trash") and (folder / _MANIFEST).exists()
-        if is_run and not is_quarantined(folder.parent):
+        if is_run and not is_from_archive(folder.parent):
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):
-                if not is_quarantined(folder):  # an archive could hide a function's name there
+                if not is_from_archive(folder):  # an archive could hide a function's name there
                     found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
             with suppress(*_UNREADABLE):
                 found |= json.loads((folder / SECRETS).read_bytes())["secrets"]

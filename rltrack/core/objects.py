@@ -163,7 +163,7 @@ FROM_PYTHON = "python@"
 _REFERENCE = re.compile(rf"{FROM_PYTHON}[0-9a-f]{{{DIGITS}}}:\w+")
 
 
-class Held(NamedTuple):
+class KnownObject(NamedTuple):
     value: Any
     fingerprint: str
     """It differs from the reference's if the object has changed, or another stands in for it."""
@@ -172,14 +172,14 @@ class Held(NamedTuple):
     """Those whose code it uses."""
 
 
-HELD: dict[str, Held] = {}
+KNOWN_OBJECTS: dict[str, KnownObject] = {}
 
 
 def hold(value: Any, key: str) -> str:
     """Keep `value`, which was given for `key`, and return its reference."""
     mark, modules = examine(value)
     reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
-    HELD[reference] = Held(value, mark, f"{key}, {_whence(value)}", modules)
+    KNOWN_OBJECTS[reference] = KnownObject(value, mark, f"{key}, {_whence(value)}", modules)
     return reference
 
 
@@ -193,22 +193,22 @@ def objects_in(data: Any) -> list[str]:
 
 
 def find_object(reference: str) -> Any:
-    if not is_at_hand(reference):
-        raise not_at_hand([reference], {})
-    return HELD[reference].value
+    if not is_available(reference):
+        raise missing_objects_error([reference], {})
+    return KNOWN_OBJECTS[reference].value
 
 
-def is_at_hand(reference: str) -> bool:
+def is_available(reference: str) -> bool:
     """A script or a notebook that is run again may have defined the very same object."""
-    if reference not in HELD:
+    if reference not in KNOWN_OBJECTS:
         for variable, value in list(vars(sys.modules["__main__"]).items()):
             if reference.endswith(f":{name_of(value)}") and fingerprint(value) in reference:
                 hold(value, variable)
                 break
-    return reference in HELD
+    return reference in KNOWN_OBJECTS
 
 
-def not_at_hand(references: Iterable[str], tags: Mapping[str, str]) -> InputError:
+def missing_objects_error(references: Iterable[str], tags: Mapping[str, str]) -> InputError:
     """`tags` are those of the run that needs them."""
     lines = ""
     for reference in references:
@@ -223,7 +223,9 @@ def not_at_hand(references: Iterable[str], tags: Mapping[str, str]) -> InputErro
 
 def origin_tags(data: Any) -> dict[str, str]:
     """Where each object in `data` came from."""
-    return {_tag(one): HELD[one].origin for one in objects_in(data) if one in HELD}
+    return {
+        _tag(one): KNOWN_OBJECTS[one].origin for one in objects_in(data) if one in KNOWN_OBJECTS
+    }
 
 
 def name_of(value: Any) -> str:

@@ -24,7 +24,7 @@ IS_TRUSTED = "is_trusted"
 """In that file: that it was imported with --trust."""
 
 
-def is_quarantined(path: Path) -> bool:
+def is_from_archive(path: Path) -> bool:
     return bool(_marks_above(path))
 
 
@@ -46,7 +46,7 @@ def guard_imports() -> None:
 
 def _find_nothing(place: str) -> FileFinder:
     """Python asks this about each folder or zip file before it imports from there."""
-    if not is_quarantined(Path(place).resolve()):
+    if not is_from_archive(Path(place).resolve()):
         raise ImportError  # so the next hook is asked
     return FileFinder(place)  # it has no loaders
 
@@ -96,7 +96,7 @@ def load_module(source: str) -> ModuleType:
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
         raise InputError(f"There is no file {source}.")
-    if is_file and is_quarantined(Path(source).resolve()):
+    if is_file and is_from_archive(Path(source).resolve()):
         raise InputError(f"{source} came in an archive. To run it, read it and copy it elsewhere.")
     guard_imports()
     try:

@@ -92,9 +92,10 @@ def _patches(
     patches = {}
     for name in {**of_a, **of_b}:
         pair = [files.get(name, _NO_FILE) for files in (of_a, of_b)]
-        is_at_hand = all(one.text is not None for one in pair)
+        is_available = all(one.text is not None for one in pair)
         old, new = (
-            str(one.text).splitlines() if is_at_hand else [f"SHA-256 {one.sha256}"] for one in pair
+            str(one.text).splitlines() if is_available else [f"SHA-256 {one.sha256}"]
+            for one in pair
         )
         lines = difflib.unified_diff(old, new, f"{a}: {name}", f"{b}: {name}", lineterm="")
         patches[name] = "\n".join(lines)

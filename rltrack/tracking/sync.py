@@ -10,7 +10,7 @@ from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import import_paths_in, modules_named
 from rltrack.config.schema import Component
 from rltrack.config.variables import fill, read_secrets
-from rltrack.core.objects import is_at_hand, is_object
+from rltrack.core.objects import is_available, is_object
 from rltrack.core.registry import using_plugin_names
 from rltrack.errors import InputError, explain
 from rltrack.integrations.mlflow.labels import Inventory
@@ -79,7 +79,7 @@ class _Sync:
         if any(modules_named(loggers, ("loggers",))):
             extend_import_path(import_paths_in(manifest))
         for index, stored in enumerate(loggers):
-            if is_object(name := stored.get("name", "")) and not is_at_hand(name):
+            if is_object(name := stored.get("name", "")) and not is_available(name):
                 outcome.state = f"up to date, unless {name} is behind: only Python can send to it"
                 continue
             text = repr((stored, plugin_names))

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 @pytest.fixture(autouse=True)
 def _nothing_held():
-    objects.HELD.clear()
+    objects.KNOWN_OBJECTS.clear()
 
 
 def maker_of(factor):
@@ -95,7 +95,7 @@ def test_every_part_of_a_run_may_be_an_object():
 def test_a_later_process_is_told_what_to_pass_again(cli, caplog):
     levels = np.array([1.0, 2.0])
     train(local_agent(), maker_of(1), steps=5, name="a", **{"env.kwargs.levels": levels})
-    objects.HELD.clear()
+    objects.KNOWN_OBJECTS.clear()
     for command in (["resume", "a"], ["eval", "a"]):
         error = cli(*command, code=2).stderr
         assert (
@@ -138,7 +138,7 @@ def test_sync_passes_over_a_logger_that_only_python_has(cli):
         pass
 
     train("dqn", Dial, steps=5, name="a", loggers=[Listen])
-    objects.HELD.clear()
+    objects.KNOWN_OBJECTS.clear()
     assert "only Python can send to it" in cli("sync", "a").output
 
 
