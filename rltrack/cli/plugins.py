@@ -113,14 +113,14 @@ def check(name: str, only: tuple[str, ...], steps: str | None, options: tuple[st
 
     settings = from_values({} if steps is None else {"steps": steps}, "--steps")
     settings += [setting for text in options for setting in from_assignment(text, "--set")]
-    verdicts = run_checks(name, only, settings)
-    errors = [verdict.error for verdict in verdicts if verdict.error]
+    outcomes = run_checks(name, only, settings)
+    errors = [outcome.error for outcome in outcomes if outcome.error]
     if click.get_current_context().meta["debug"]:
         for error in errors:
             click.echo(printable(redact("".join(traceback.format_exception(error)))), err=True)
     checks = [
         {"name": one.check, "status": one.status, "message": redact(one.message)}
-        for one in verdicts
+        for one in outcomes
     ]
     data = {"name": name, "kind": find_component(name)[0], "passed": not errors, "checks": checks}
     lines = ["{name:<10}  {status:<7}  {message}".format(**one).rstrip() for one in checks]

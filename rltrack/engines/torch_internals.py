@@ -100,3 +100,14 @@ def fuse(graph: GraphModule, arguments: Sequence[Tensor]) -> Callable[..., objec
         program: Any = compile(graph, list(copies), settings)
         program(*copies)  # which builds and loads the kernels
     return program
+
+
+_MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """`vars`, with a module's parameters, buffers and children in place of torch's bookkeeping."""
+    if not isinstance(value, torch.nn.Module):
+        return dict(vars(value))
+    plain = {name: field for name, field in vars(value).items() if name not in _MODULE_BOOKKEEPING}
+    return {**value._parameters, **value._buffers, **value._modules, **plain}

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from rltrack.core.task import ActionKind
-from rltrack.engines.inventory import Item, changes, inventory
 from rltrack.storage.journal import Journal
+from rltrack.testing.inventory import Item, changes, inventory
 from rltrack.testing.subject import Subject, require, train, train_halfway
 from rltrack.training.assembly import Training
 from rltrack.training.member import Member

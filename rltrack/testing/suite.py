@@ -45,7 +45,7 @@ class _Budget(Options):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     check: str
     status: Literal["passed", "failed", "skipped"]
     message: str = ""
@@ -62,14 +62,14 @@ def check(component: str | type, *, only: str | Collection[str] = (), **config: 
     __tracebackhide__ = True  # pytest then points at the caller
     name = component if isinstance(component, str) else _reference_to(component)
     chosen = [only] if isinstance(only, str) else only
-    verdicts = run_checks(name, chosen, from_values(config, "", "keyword"))
-    if failed := [verdict for verdict in verdicts if verdict.status == "failed"]:
-        report = "".join(f"\n  {verdict.check}: {verdict.message}" for verdict in failed)
+    outcomes = run_checks(name, chosen, from_values(config, "", "keyword"))
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        report = "".join(f"\n  {outcome.check}: {outcome.message}" for outcome in failed)
         raise AssertionError(f"{name} failed:{report}") from failed[0].error
 
 
-def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) -> list[Verdict]:
-    """Raises InputError for a fault in the request. A fault in the component is a verdict."""
+def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) -> list[CheckResult]:
+    """Raises InputError for a fault in the request. A fault in the component is an outcome."""
     kind, component = find_component(name)
     given = merge(settings)
     options = given.pop(kind, {})
@@ -84,7 +84,7 @@ def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) ->
     with TemporaryDirectory(prefix="rltrack-check-", ignore_cleanup_errors=True) as scratch:
         subject = Subject(kind, name, component, options, steps, Path(scratch), env)
         with process_set_up(torch.device("cpu")):
-            return list(_verdicts(subject, _choose(_checks_for(subject), only)))
+            return list(_outcomes(subject, _choose(_checks_for(subject), only)))
 
 
 def _checks_for(subject: Subject) -> dict[str, Check]:
@@ -109,23 +109,23 @@ def _choose(checks: dict[str, Check], only: Collection[str]) -> dict[str, Check]
     return {name: one for name, one in checks.items() if name in only or not only}
 
 
-def _verdicts(subject: Subject, checks: dict[str, Check]) -> Iterator[Verdict]:
+def _outcomes(subject: Subject, checks: dict[str, Check]) -> Iterator[CheckResult]:
     obstacle = None
     for name, one in checks.items():
         if obstacle:
-            yield Verdict(name, "skipped", f"It must first pass {obstacle}.")
+            yield CheckResult(name, "skipped", f"It must first pass {obstacle}.")
         elif name == "engines" and not subject.component.traceable:
-            yield Verdict(name, "skipped", "It is not traceable.")
+            yield CheckResult(name, "skipped", "It is not traceable.")
         elif name == "learning" and subject.env:
-            yield Verdict(name, "skipped", "Only the check's own env has a known best return.")
+            yield CheckResult(name, "skipped", "Only the check's own env has a known best return.")
         else:
             try:
                 one(subject)
             except Exception as error:
                 obstacle = name if name in _PREREQUISITES else None
-                yield Verdict(name, "failed", _explain(error, subject), error)
+                yield CheckResult(name, "failed", _explain(error, subject), error)
             else:
-                yield Verdict(name, "passed")
+                yield CheckResult(name, "passed")
 
 
 def _for_each_action_kind(one: Callable[[Subject, ActionKind], None], subject: Subject) -> None:

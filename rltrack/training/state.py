@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from rltrack.core.callback import Run
 from rltrack.core.saving import saved_names
 from rltrack.core.task import Task
-from rltrack.engines.inventory import attributes_of
+from rltrack.engines.torch_internals import attributes_of
 from rltrack.redaction import holds_secret, join_with_variables, split_at_variables
 
 TAG = "$"

@@ -17,9 +17,10 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from rltrack.engines.torch_internals import attributes_of
+
 _LIBRARIES = {"abc", "builtins", "rltrack", "torch", "typing"}
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, itertools.count)
-_MODULE_PLUMBING = frozenset(vars(nn.Module()))
 
 
 class Item(NamedTuple):
@@ -55,14 +56,6 @@ def inventory(component: object, leave_out: Iterable[object] = ()) -> dict[str, 
 
 def changes(before: dict[str, Item], after: dict[str, Item]) -> dict[str, Item]:
     return {place: item for place, item in after.items() if before.get(place) != item}
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """A module's include its parameters, buffers and children, but not torch's bookkeeping."""
-    if not isinstance(value, nn.Module):
-        return dict(vars(value))
-    plain = {name: field for name, field in vars(value).items() if name not in _MODULE_PLUMBING}
-    return {**value._parameters, **value._buffers, **value._modules, **plain}
 
 
 def _as_item(value: Any, is_saved: bool) -> Item | None:
