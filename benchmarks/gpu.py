@@ -11,7 +11,7 @@ from workloads import WORKLOADS
 import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_values
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.checks import work_of_a_step
 from rltrack.training.plan import Plan
 
@@ -77,8 +77,8 @@ def _time_study(name: str, **search: Any) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as home:
         began = time.monotonic()
         study = rltrack.tune(**config, home=home, tune=search)
-        trials = RunReader.read(study.folder).children()
-        return time.monotonic() - began, max(one.seeds()[0].summary["seconds"] for one in trials)
+        trials = RunRecord.read(study.folder).children()
+        return time.monotonic() - began, max(one.seeds()[0].summary.seconds for one in trials)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from rltrack.manage.sync import after_resume
 from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
 from rltrack.policies.trust import check_folder
 from rltrack.storage.home import Home
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 
 
 def train(
@@ -185,8 +185,8 @@ def ablate(
 
 def _recall(name: str, home: Home, objects: Objects | None) -> None:
     manifest = home.manifest(name)
-    is_recorded = objects_in(manifest) and (home.find(name) / RECORD).exists()
-    recall(manifest, objects, RunReader.named(home, name).info.tags if is_recorded else {})
+    is_recorded = objects_in(manifest) and is_started(home.find(name))
+    recall(manifest, objects, RunRecord.named(home, name).info.tags if is_recorded else {})
 
 
 def _settings(

@@ -19,7 +19,7 @@ from rltrack.engines import torch_internals
 from rltrack.engines.devices import choose_device, n_cores, usable_gpus, why_unusable
 from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import MlflowStore, external_uri
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.system import compiler
 from rltrack.tracking.code import versions
 
@@ -133,7 +133,7 @@ class _Runs:
 
     def film(self) -> str:
         run = self._train(device="cpu", engine="eager", **{"video.episodes": 1})
-        if not RunReader.read(run.folder).file("videos/final.mp4"):
+        if not RunRecord.read(run.folder).file("videos/final.mp4"):
             raise ProblemError(f"no video was made: {_last_warning(run)}")
         return "an episode of CartPole was filmed"
 
@@ -156,18 +156,18 @@ class _Runs:
         search = {"trials": 2, "workers": 1, "confirm": {"top": 0}}
         search |= {"space": {"agent.lr": "log(1e-4, 1e-2)"}}
         study = api.tune(**self._config(tune=search))
-        trials = RunReader.read(study.folder).children()
+        trials = RunRecord.read(study.folder).children()
         for trial in trials:
             if trial.status != "FINISHED":
                 raise ProblemError(f"{trial.info.name} is {trial.status}: {trial.error}")
-        return f"{len(trials)} trials ran in a worker on {trials[0].summary['device']}"
+        return f"{len(trials)} trials ran in a worker on {trials[0].summary.device}"
 
     def time(self) -> str:
         rates = []
         for device in dict.fromkeys([self.device, "cpu"]):
             run = self._train(device=device, steps=_WARM_UP + _TIMED_UPDATES)
-            summary = RunReader.read(run.folder).summary
-            rates.append(f"{summary['steps'] / summary['seconds']:,.0f} on {device}")
+            summary = RunRecord.read(run.folder).summary
+            rates.append(f"{summary.steps / (summary.seconds or 1):,.0f} on {device}")
         return f"steps a second, of one seed of dqn with 256×256 networks: {', '.join(rates)}"
 
     @cached_property

@@ -103,7 +103,7 @@ def _describe_env(scored: Sequence[Scored]) -> list[dict[str, Any]]:
 def _describe(scored: Scored) -> dict[str, Any]:
     values, seeds = scored.values, list(scored.by_seed)
     unscored = [seed for seed in scored.source.seeds if seed not in scored.by_seed]
-    solved = [seed.facts["solved"]["step"] for seed in seeds if seed.facts.get("solved")]
+    solved = [seed.summary.solved["step"] for seed in seeds if seed.summary.solved]
     rates = [rate for seed in seeds if (rate := success_rate(seed, scored.measure)) is not None]
 
     threshold = scored.source.threshold if scored.measure in ("final", "best") else None
@@ -133,7 +133,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
 
 
 def _total(seed: Seed, fact: str, column: str) -> float:
-    return seed.facts.get(fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
+    return getattr(seed.summary, fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
 
 
 def _on_one_measure(a: Scored, b: Scored) -> tuple[Scored, Scored]:

@@ -6,24 +6,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from rltrack.analysis.lookup import find_parts
 from rltrack.analysis.trials import (
     cell_folder,
-    current_ablation,
     read_cells,
     read_trials,
     trial_folder,
     trials_frame,
 )
-from rltrack.core.episode import CUT
 from rltrack.core.logger import Status
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.models import MODEL
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.integrations.mlflow.store import read_link
 from rltrack.media.files import Media
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted, labels_of
-from rltrack.storage.lookup import find_parts
-from rltrack.storage.record import EPISODES, RunReader, child_folders
+from rltrack.storage.record import EPISODES, RunRecord, child_folders
 from rltrack.tracking.external import ORIGIN
 
 if TYPE_CHECKING:
@@ -32,28 +31,32 @@ if TYPE_CHECKING:
     from rltrack.analysis.api import Plot
 
 
-def score_of(run: RunReader, seeds: Iterable[RunReader] | None = None) -> float | None:
+def score_of(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> float | None:
     """A run's mean `final_return`, or a study's held-out value. `seeds` spares reading them again.
 
     A study that was not confirmed has its winner's value in the search, and a run that rltrack did
     not train has its last rolling return.
     """
     if run.info.kind == "study":
-        winner = run.summary.get("winner") or {}
+        winner = run.summary.winner
         return winner.get("test_value" if winner.get("test_seeds") else "search_value")
     if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
         return None
     key = "rolling_return" if ORIGIN in run.info.tags else "final_return"
-    scores = [seed.summary.get(key) for seed in counted(run.seeds() if seeds is None else seeds)]
+    scores = [
+        getattr(seed.summary, key) for seed in counted(run.seeds() if seeds is None else seeds)
+    ]
     known = [score for score in scores if score is not None]
     return fmean(known) if known else None
 
 
-def is_cut(run: RunReader, seeds: Iterable[RunReader] | None = None) -> bool:
+def is_cut(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> bool:
     """Whether that score comes from any episode that was cut before the env ended it."""
     if run.info.kind == "study":
-        return (run.summary.get("winner") or {}).get("is_cut", False)
-    return any(seed.summary.get(CUT) for seed in counted(run.seeds() if seeds is None else seeds))
+        return run.summary.winner.get("is_cut", False)
+    return any(
+        seed.summary.cut_episodes for seed in counted(run.seeds() if seeds is None else seeds)
+    )
 
 
 _SEED_FACTS = (
@@ -74,7 +77,7 @@ _SEED_FACTS = (
 
 @dataclass(frozen=True, repr=False)
 class _Result:
-    _run: RunReader
+    _run: RunRecord
     _is_alive: bool
 
     @property
@@ -94,7 +97,7 @@ class _Result:
     @property
     def run_id(self) -> str | None:
         """In MLflow; None until it has arrived there."""
-        return self._run.run_id
+        return run_id_of(self._run)
 
     @property
     def score(self) -> float | None:
@@ -154,7 +157,7 @@ class _Result:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.status}>"
 
-    def _seeds(self) -> list[RunReader]:
+    def _seeds(self) -> list[RunRecord]:
         """Those that count. One that is asked for by name is given even if it is deleted."""
         return [self._run] if self._run.info.kind == "seed" else counted(self._run.seeds())
 
@@ -164,12 +167,12 @@ class _Result:
             return {}
         link, uuid = (
             read_link(self.folder, self._run.info.home),
-            self._run.summary.get("model_uuid"),
+            self._run.summary.model_uuid,
         )
         return link if uuid in (None, link.get("model_uuid")) else {}
 
-    def _status_of(self, run: RunReader) -> Status:
-        return "KILLED" if run.status == "RUNNING" and not self._is_alive else run.status
+    def _status_of(self, run: RunRecord) -> Status:
+        return "KILLED" if not run.has_ended and not self._is_alive else run.status
 
     def _header(self) -> dict[str, Any]:
         params, labels = self._run.info.params, labels_of(self._run.info)
@@ -207,10 +210,10 @@ class RunResult(_Result):
         runs = [
             {
                 "seed": seed.seed,
-                "run_id": header["run_id"] if seed is self._run else seed.run_id,
+                "run_id": header["run_id"] if seed is self._run else run_id_of(seed),
                 "status": self._status_of(seed),
-                "steps": seed.summary.get("steps", 0),
-                **{name: seed.summary.get(name) for name in _SEED_FACTS},
+                "steps": seed.summary.steps,
+                **{name: getattr(seed.summary, name) for name in _SEED_FACTS},
                 "error": seed.error,
             }
             for seed in seeds
@@ -230,7 +233,7 @@ class StudyResult(_Result):
     @property
     def winner(self) -> dict[str, Any] | None:
         """None until the study has finished."""
-        return self._run.summary.get("winner")
+        return self._run.summary.winner or None
 
     @property
     def model_uri(self) -> str | None:
@@ -244,10 +247,10 @@ class StudyResult(_Result):
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
         result |= {"score": self.score, "is_cut": is_cut(self._run), "model_uri": self.model_uri}
         summary = self._run.summary
-        result |= {"race": summary.get("race"), "amendments": summary.get("amendments", [])}
-        result["importances"] = summary.get("importances", {})
-        result["ablation"] = current_ablation(summary)
-        if front := self._run.summary.get("pareto"):
+        result |= {"race": summary.race or None, "amendments": summary.amendments}
+        result["importances"] = summary.importances
+        result["ablation"] = summary.current_ablation
+        if front := self._run.summary.pareto:
             result["pareto"] = [trial for trial in trials if trial["number"] in front]
         return result
 
@@ -287,9 +290,9 @@ class SweepResult(_Result):
             "error": None,
         }
 
-        def facts(run: RunReader) -> dict[str, Any]:
+        def facts(run: RunRecord) -> dict[str, Any]:
             state = {"status": self._status_of(run), "score": score_of(run), "is_cut": is_cut(run)}
-            return state | {"run_id": run.run_id, "error": run.error}
+            return state | {"run_id": run_id_of(run), "error": run.error}
 
         deleted = started.keys() - {run.folder.name for run in counted(started.values())}
         return [
@@ -308,12 +311,12 @@ def read_result(name: str, home: Home) -> Result:
     if not (part and home.has(top)):
         top, part = name, ""
 
-    def read() -> RunReader:
-        return find_parts(top, part, home)[0] if part else RunReader.named(home, top)
+    def read() -> RunRecord:
+        return find_parts(top, part, home)[0] if part else RunRecord.named(home, top)
 
     run = read()
-    is_alive = run.status == "RUNNING" and home.is_held(top)
-    if run.status == "RUNNING" and not is_alive:
+    is_alive = not run.has_ended and home.is_held(top)
+    if not run.has_ended and not is_alive:
         run = read()  # it may have ended meanwhile
     if run.info.kind == "sweep":
         return SweepResult(run, is_alive)

@@ -105,7 +105,7 @@ def ranked(scored: Sequence[Scored]) -> list[Scored]:
 def success_rate(seed: Seed, measure: Score) -> float | None:
     """Over the last training episodes if those are what is scored, or else the final test."""
     if measure != "train":
-        return seed.facts.get("success_rate")
+        return seed.summary.success_rate
     if SUCCESS not in seed.episodes:
         return None
     return float(pd.to_numeric(seed.episodes[SUCCESS].tail(WINDOW), "coerce").fillna(0).mean())
@@ -116,7 +116,7 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
         if measure == "train":
             return last_rolling_return(seed.episodes)
         if measure in _MEANINGS:
-            return seed.facts.get(f"{measure}_return")
+            return seed.summary.final_return if measure == "final" else seed.summary.best_return
         values = seed.run.metric(measure) if seed.run else ()
         return float(pd.Series(values).iloc[-1]) if len(values) else None
 
@@ -126,9 +126,8 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
 def _cut_episodes(seed: Seed, measure: Score) -> float:
     """A metric has its count beside it, as `eval/cost` has `eval/cut_episodes`."""
     if measure in _MEANINGS:
-        return {"final": seed.facts.get(CUT), "best": seed.facts.get(f"best_{CUT}")}.get(
-            measure
-        ) or 0
+        summary = seed.summary
+        return {"final": summary.cut_episodes, "best": summary.best_cut_episodes}.get(measure) or 0
     beside = re.match(r"eval/|test/(best_)?|variants/[^/]+/(best|final)_", measure)
     counts = seed.run.metric(beside[0] + CUT) if beside and seed.run else ()
     return pd.Series(counts).iloc[-1] if len(counts) else 0

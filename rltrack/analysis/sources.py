@@ -18,6 +18,7 @@ from rltrack.analysis.differences import (
     settings_of,
     what_sets_apart,
 )
+from rltrack.analysis.lookup import find_parts_of_any, find_run, not_found
 from rltrack.analysis.trials import (
     LABEL,
     METHOD,
@@ -31,10 +32,10 @@ from rltrack.config.env_names import short_name
 from rltrack.errors import InputError
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
-from rltrack.storage.lookup import find_parts_of_any, find_run, not_found
 from rltrack.storage.monitor import distinct, files_of, read_monitor, read_monitor_runs
 from rltrack.storage.monitor_parser import SkippedRow
-from rltrack.storage.record import EPISODES, RECORD, RunReader, StoredRun, uids_of
+from rltrack.storage.record import EPISODES, RunRecord, is_started, uids_of
+from rltrack.storage.summary import Summary
 from rltrack.text import cell, count
 from rltrack.tracking.external import ORIGIN
 
@@ -46,10 +47,10 @@ def registered_threshold(env_id: str | None) -> float | None:
     return spec.reward_threshold if spec else None
 
 
-def threshold_of(seed: StoredRun) -> float | None:
+def threshold_of(seed: RunRecord) -> float | None:
     """MLflow has no summary of a run, so one that is read from there falls back on its params."""
     params = seed.info.params
-    known = [seed.summary.get("threshold"), params.get("stop.threshold")]
+    known = [seed.summary.threshold, params.get("stop.threshold")]
     registered = registered_threshold(short_name(str(params.get("env.id"))))
     return next((one for one in known if one is not None), registered)
 
@@ -78,9 +79,8 @@ class Seed:
     name: str
     files: frozenset[Path]
     episodes: pd.DataFrame
-    facts: Mapping[str, Any]
-    """Whichever of final_return, best_return, solved and seconds are known."""
-    run: StoredRun | None = None
+    summary: Summary
+    run: RunRecord | None = None
     """None for monitor files."""
 
     def metrics(self) -> dict[str, pd.Series]:
@@ -112,7 +112,7 @@ class Source:
 
     @property
     def is_baseline(self) -> bool:
-        return all(seed.run and seed.run.summary.get("is_baseline") for seed in self.seeds)
+        return all(seed.run and seed.run.summary.is_baseline for seed in self.seeds)
 
     @property
     def was_trained_here(self) -> bool:
@@ -132,7 +132,7 @@ def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source],
     return sources, list(dict.fromkeys(map(cell, notes)))
 
 
-def sources_of_run(run: StoredRun, notes: list[str], name: str | None = None) -> list[Source]:
+def sources_of_run(run: RunRecord, notes: list[str], name: str | None = None) -> list[Source]:
     """One source, unless its seeds were imported from several envs. `name` is for the notes."""
     parts, seeds = [], run.seeds()
     kept = counted(seeds)
@@ -145,7 +145,7 @@ def sources_of_run(run: StoredRun, notes: list[str], name: str | None = None) ->
             notes.append(f"Left out {who}: it has logged no episodes.")
             continue
         log, params = read_monitor(path), seed.info.params
-        if seed.status != "RUNNING":  # whose last row may be on its way
+        if seed.has_ended:  # whose last row may be on its way
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
         own = Seed(who, files_of(path), log.episodes, seed.summary, seed)
@@ -168,16 +168,16 @@ def describe_skips(skipped: Sequence[SkippedRow]) -> list[str]:
     return lines
 
 
-def _health_notes(name: str, seeds: Sequence[StoredRun]) -> list[str]:
+def _health_notes(name: str, seeds: Sequence[RunRecord]) -> list[str]:
     """A warning holds for the seeds that gave it, and its numbers for the first of those."""
-    by_kind: dict[str, list[StoredRun]] = {}
+    by_kind: dict[str, list[RunRecord]] = {}
     for seed in seeds:
-        for kind in seed.summary.get("health", {}):
+        for kind in seed.summary.health:
             by_kind.setdefault(kind, []).append(seed)
     notes = []
     for kind, (first, *others) in by_kind.items():
         where = name if len(seeds) == 1 else f"seed {first.seed} of {name}"
-        note = f"In {where}, {first.summary['health'][kind]}"
+        note = f"In {where}, {first.summary.health[kind]}"
         if others:
             note += f" {len(others) + 1} of its {len(seeds)} seeds have this warning."
         elif len(seeds) > 1:
@@ -221,7 +221,7 @@ def _find_unlabelled(text: str, home: Home, notes: list[str]) -> list[Source] | 
     return _from_run(run, notes) if run else None
 
 
-def _from_run(run: StoredRun, notes: list[str]) -> list[Source]:
+def _from_run(run: RunRecord, notes: list[str]) -> list[Source]:
     if run.info.kind != "sweep":
         return _from_leading_trial(run, notes) or sources_of_run(run, notes)
     sources = []
@@ -249,7 +249,7 @@ def _tell_sweeps_apart(parts: Sequence[Source]) -> list[Source]:
     ]
 
 
-def _matches(text: str, home: Home) -> list[RunReader]:
+def _matches(text: str, home: Home) -> list[RunRecord]:
     """Of a glob, or of a path into a run."""
     pattern, _, part = text.partition("/")
     if not (is_glob(pattern) or (part and home.has(pattern))):
@@ -257,7 +257,7 @@ def _matches(text: str, home: Home) -> list[RunReader]:
     names = home.matching(pattern, may_be_empty=True)
     if part:
         return find_parts_of_any(names, part, home)
-    return [RunReader.named(home, name) for name in names if (home.folder(name) / RECORD).exists()]
+    return [RunRecord.named(home, name) for name in names if is_started(home.folder(name))]
 
 
 def _label_by_differences(parts: Sequence[Source]) -> list[Source]:
@@ -274,9 +274,9 @@ def _label_by_differences(parts: Sequence[Source]) -> list[Source]:
     return [replace(part, label=labels.get(part, part.label)) for part in parts]
 
 
-def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
+def _from_leading_trial(run: RunRecord, notes: list[str]) -> list[Source]:
     """What stands for a study that has complete trials but no winner yet. Otherwise nothing."""
-    if run.info.kind != "study" or run.summary.get("winner"):
+    if run.info.kind != "study" or run.summary.winner:
         return []
     if not (ranking := rank(read_trials(run), minimize=is_minimized(run))):
         return []
@@ -285,7 +285,7 @@ def _from_leading_trial(run: StoredRun, notes: list[str]) -> list[Source]:
         f"The study {name} has no winner yet. Its best trial so far, {number}, stands for it, on "
         "the seeds that chose it and so flatter it."
     )
-    trial = RunReader.read(run.info.folder / trial_folder(number), run.info)
+    trial = RunRecord.read(run.info.folder / trial_folder(number), run.info)
     label = cell(f"{name} (trial {number}, best so far)")
     return [replace(source, label=label) for source in sources_of_run(trial, notes)]
 
@@ -304,8 +304,8 @@ def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
     for place, log in logs.items():
         notes += describe_skips(log.skipped)
         threshold = registered_threshold(log.env_id)
-        facts = {"solved": first_solved(log.episodes, threshold)}
-        seed = Seed(str(place), files_of(place), log.episodes, facts)
+        summary = Summary(solved=first_solved(log.episodes, threshold))
+        seed = Seed(str(place), files_of(place), log.episodes, summary)
         parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
     return parts
 

@@ -17,10 +17,8 @@ from rltrack.analysis.study_tables import (
 )
 from rltrack.analysis.tables import INTERVALS, Table
 from rltrack.analysis.trials import (
-    current_ablation,
     folder_on_env,
     is_minimized,
-    name_score,
     name_winner,
     objective_heading,
     read_evaluations,
@@ -29,7 +27,8 @@ from rltrack.errors import InputError
 from rltrack.media.figures import png_of
 from rltrack.media.files import Media
 from rltrack.media.study_figures import draw_test
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.summary import Summary
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 
 _PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
@@ -37,8 +36,8 @@ _PRESET = "test-preset"
 _ABLATION = "plots/ablation.png"
 
 
-def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
-    winner, objectives = study.summary["winner"], study.info.params["tune.objective"]
+def study_page(study: RunRecord, trials: Sequence[Mapping[str, Any]]) -> str:
+    winner, objectives = study.summary.winner, study.info.params["tune.objective"]
     warnings: list[str] = []
     if not winner["test_seeds"]:
         warnings.append(
@@ -49,7 +48,7 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
         comparison = compare_sources(_finalists(study, warnings), warnings, score=score)
         warnings = comparison.data["warnings"]
         returns = f"{score or 'final'} return"
-        is_objective = name_score(study.summary).removeprefix("scaled ") == returns
+        is_objective = study.summary.score_name.removeprefix("scaled ") == returns
         sections = [
             replace(one, tables=[_of_returns(t, returns, is_objective) for t in one.tables])
             for one in comparison_sections(comparison, warnings)
@@ -59,7 +58,7 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
         sections, warnings = [], [str(error)]
     paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
     figures = [Media.read(path.stem, path) for path in paths]
-    if ablation := current_ablation(study.summary):
+    if ablation := study.summary.current_ablation:
         drawn = [Media.read("ablation", path) for path in filter(None, [study.file(_ABLATION)])]
         sections.append(Section("Ablation", [ablation_table(ablation)], drawn))
     tables = [*search_tables(study.summary), _trials_table(study, trials)]
@@ -70,9 +69,9 @@ def study_page(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> str:
     return render_page(study.info.name, sections, warnings, describe_study(study))
 
 
-def describe_study(study: RunReader) -> str:
+def describe_study(study: RunRecord) -> str:
     """What it tuned, and what came of it."""
-    winner, objective = study.summary["winner"], study.info.params["tune.objective"][0]
+    winner, objective = study.summary.winner, study.info.params["tune.objective"][0]
     who, objective = name_winner(winner), objective_heading(objective)
     lower = ", of which less is better," if is_minimized(study) else ""
     text = f"{study.info.description} The winner by the objective “{objective}”{lower} is {who}."
@@ -82,7 +81,7 @@ def describe_study(study: RunReader) -> str:
         bounds = (
             f", 95% interval {span(winner['test_interval'])}" if winner["test_interval"] else ""
         )
-        text += f" On {seeds} it scores {score} ({name_score(study.summary)}{bounds})."
+        text += f" On {seeds} it scores {score} ({study.summary.score_name}{bounds})."
     elif winner["test_seeds"]:
         text += " It failed on fresh seeds."
     if interval := winner["difference_interval"]:
@@ -94,24 +93,24 @@ def describe_study(study: RunReader) -> str:
     return text
 
 
-def _finalists(study: RunReader, notes: list[str]) -> list[Source]:
-    winner = study.summary["winner"]
-    labels = {study.summary["representative"]: f"Winner: {name_winner(winner)}"}
-    if winner["test_seeds"] and (study.folder / _PRESET / RECORD).exists():
+def _finalists(study: RunRecord, notes: list[str]) -> list[Source]:
+    winner = study.summary.winner
+    labels = {study.summary.representative: f"Winner: {name_winner(winner)}"}
+    if winner["test_seeds"] and is_started(study.folder / _PRESET):
         labels.setdefault(_PRESET, "Untuned config")
     envs = range(len(study.info.params.get("tune.envs") or [None]))
     return [
         replace(source, label=label)
         for folder, label in ((folder_on_env(one, i), labels[one]) for one in labels for i in envs)
-        for source in sources_of_run(RunReader.read(study.folder / folder), notes)
+        for source in sources_of_run(RunRecord.read(study.folder / folder), notes)
     ]
 
 
-def _test_figure(summary: Mapping[str, Any]) -> list[Media]:
+def _test_figure(summary: Summary) -> list[Media]:
     tested = tested_configs(summary).items()
     if not (rows := {who: (one.scores, one.interval) for who, one in tested if one.scores}):
         return []
-    return [Media("The test", "image/png", png_of(draw_test(rows, cell(name_score(summary)))))]
+    return [Media("The test", "image/png", png_of(draw_test(rows, cell(summary.score_name))))]
 
 
 def _of_returns(table: Table, returns: str, is_objective: bool) -> Table:
@@ -133,7 +132,7 @@ def _winner_table(winner: Mapping[str, Any]) -> Table:
     return Table("The winner's params", ["param", "value"], rows, "best.yaml is its whole config.")
 
 
-def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Table:
+def _trials_table(study: RunRecord, trials: Sequence[Mapping[str, Any]]) -> Table:
     _, *others = study.info.params["tune.objective"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
     rows = []
@@ -151,7 +150,7 @@ def _trials_table(study: RunReader, trials: Sequence[Mapping[str, Any]]) -> Tabl
                 cell(trial["failure"] or "")[:200],
             ]
         )
-    objectives = [cell(name_score(study.summary)), *map(objective_heading, others)]
+    objectives = [cell(study.summary.score_name), *map(objective_heading, others)]
     headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys, "failure"]
     if not any(trial["failure"] for trial in trials):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
@@ -168,13 +167,13 @@ _LINKS = {
 }
 
 
-def study_markdown(study: RunReader) -> str:
+def study_markdown(study: RunRecord) -> str:
     """Links begin with `./`, and name its artifacts."""
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if study.file(name)]
-    winner = study.summary["winner"]
+    winner = study.summary.winner
     params = [f"{key} = {param(value)}" for key, value in winner["params"].items()]
     paragraphs = [  # MLflow folds away all but the first few lines
-        _verdict(winner, markdown(name_score(study.summary))),
+        _verdict(winner, markdown(study.summary.score_name)),
         *([CUT_NOTE] if winner.get("is_cut") or winner.get("preset_is_cut") else []),
         " · ".join(links),
         f"The winner has {markdown(', '.join(params))}.",

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
-from rltrack.analysis.trials import name_score, name_winner
+from rltrack.analysis.trials import name_winner
+from rltrack.storage.summary import Summary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 
@@ -16,21 +17,21 @@ class Tested(NamedTuple):
     is_cut: bool | None
 
 
-def search_tables(summary: Mapping[str, Any]) -> list[Table]:
+def search_tables(summary: Summary) -> list[Table]:
     """Those that the study has something for."""
-    race, envs = summary.get("race"), summary["winner"].get("envs")
-    finalists, name = summary.get("finalists"), cell(name_score(summary))
+    race, envs = summary.race, summary.winner.get("envs")
+    finalists, name = summary.finalists, cell(summary.score_name)
     return [
         *([envs_table(envs)] if envs else []),
         *([leaders_table(race)] if race else []),
         *([finalists_table(finalists, name)] if finalists else []),
-        *([amendments_table(summary["amendments"])] if summary.get("amendments") else []),
+        *([amendments_table(summary.amendments)] if summary.amendments else []),
     ]
 
 
-def tested_configs(summary: Mapping[str, Any]) -> dict[str, Tested]:
+def tested_configs(summary: Summary) -> dict[str, Tested]:
     """The winner and the untuned config, as far as the test has scored them."""
-    winner = summary["winner"]
+    winner = summary.winner
     own = Tested(
         winner["test_value"],
         winner["test_interval"],
@@ -39,7 +40,7 @@ def tested_configs(summary: Mapping[str, Any]) -> dict[str, Tested]:
     )
     untuned = Tested(
         winner["preset_value"],
-        summary.get("preset_interval"),
+        summary.preset_interval,
         winner.get("preset_scores", []),
         winner.get("preset_is_cut"),
     )
@@ -51,9 +52,9 @@ def tested_configs(summary: Mapping[str, Any]) -> dict[str, Tested]:
     return {name: one for name, one in configs.items() if one.mean is not None}
 
 
-def objective_table(summary: Mapping[str, Any]) -> Table:
+def objective_table(summary: Summary) -> Table:
     """The test, or for want of one the winner's score in the search."""
-    winner, name = summary["winner"], cell(name_score(summary))
+    winner, name = summary.winner, cell(summary.score_name)
     if not (tested := tested_configs(summary)):
         row = ["Winner, in the search", marked(winner["search_value"], winner.get("is_cut"))]
         caption = "The seeds of the search chose the winner, and flatter it."

@@ -53,7 +53,7 @@ def solving_window(scored: Sequence[Scored]) -> int | None:
     """
     seeds = [seed for one in scored for seed in one.by_seed]
     is_untested = any(one.measure == "train" and one.source.threshold is not None for one in scored)
-    if not (is_untested or any(seed.facts.get("solved") for seed in seeds)):
+    if not (is_untested or any(seed.summary.solved for seed in seeds)):
         return None
     return max(one.source.params.get("stop.window", WINDOW) for one in scored)
 

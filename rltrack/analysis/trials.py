@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rltrack.config.ranges import label
 from rltrack.storage.files import read_json
 from rltrack.storage.home import MANIFEST
-from rltrack.storage.record import RECORD, TRIALS, RunReader, StoredRun
+from rltrack.storage.record import TRIALS, RunRecord, is_started
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,22 +16,22 @@ if TYPE_CHECKING:
 Row: TypeAlias = dict[str, Any]
 
 
-def read_trials(study: StoredRun) -> list[Row]:
+def read_trials(study: RunRecord) -> list[Row]:
     path = study.file(TRIALS)
     return read_json(path)["trials"] if path else []
 
 
-def read_evaluations(study: RunReader, number: int) -> "pd.Series":
+def read_evaluations(study: RunRecord, number: int) -> "pd.Series":
     """A trial's mean evaluation return on the seeds of the search, by step."""
     import pandas as pd
 
     folder = study.folder / trial_folder(number)
-    if not (folder / RECORD).exists():  # its values clashed
+    if not is_started(folder):  # its values clashed
         return pd.Series()
-    return RunReader.read(folder, study.info).metric("eval/return_mean")
+    return RunRecord.read(folder, study.info).metric("eval/return_mean")
 
 
-def is_minimized(study: StoredRun) -> bool:
+def is_minimized(study: RunRecord) -> bool:
     """Of its first objective, whose code is not loaded for this. 0.1.0 did not write it down."""
     path = study.file(TRIALS)
     by_name = study.info.params["tune.objective"][0] in ("steps_to_solve", "seconds")
@@ -69,17 +69,6 @@ def name_winner(winner: Mapping[str, Any]) -> str:
     return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
 
 
-def name_score(summary: Mapping[str, Any]) -> str:
-    """What a study's scores are, such as `final return`."""
-    return summary.get("score_name", "objective")
-
-
-def current_ablation(summary: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None if there is none, or if the study has gone on to another winner."""
-    ablation = summary.get("ablation")
-    return ablation if ablation and ablation["number"] == summary["winner"]["number"] else None
-
-
 def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFrame":
     import pandas as pd
 
@@ -107,13 +96,13 @@ def cell_folder(number: int) -> str:
     return f"cell-{number}"
 
 
-def cell_number(cell: StoredRun) -> int | None:
+def cell_number(cell: RunRecord) -> int | None:
     """None for one that is read from MLflow, without its folder."""
     kind, _, number = cell.info.folder.name.partition("-")
     return int(number) if kind == "cell" else None
 
 
-def read_cells(sweep: RunReader) -> list[dict[str, Any]]:
+def read_cells(sweep: RunRecord) -> list[dict[str, Any]]:
     """Also those that have not started."""
     return [
         {

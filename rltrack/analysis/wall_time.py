@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import StoredRun
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.external import ORIGIN
 
 
 def seconds_of_points(
-    seed: StoredRun, episodes: pd.DataFrame, metrics: Mapping[str, pd.Series]
+    seed: RunRecord, episodes: pd.DataFrame, metrics: Mapping[str, pd.Series]
 ) -> dict[str, np.ndarray]:
     """For each metric, the seconds since training began. NaN until an episode has ended."""
     if seed.info.tags.get(ORIGIN) == "track" and (logged := _journal_times(seed)):
@@ -24,10 +24,10 @@ def seconds_of_points(
             for key, series in metrics.items()
         }
     steps, seconds = np.r_[0, episodes["step"]].astype(float), np.r_[0, episodes["t"]].astype(float)
-    if seed.summary.get("seconds") and seed.summary.get("steps", 0) > steps[-1]:
+    if seed.summary.seconds and seed.summary.steps > steps[-1]:
         steps, seconds = (
-            np.r_[steps, seed.summary["steps"]],
-            np.r_[seconds, seed.summary["seconds"]],
+            np.r_[steps, seed.summary.steps],
+            np.r_[seconds, seed.summary.seconds],
         )
     pace = seconds[-1] / steps[-1] if steps[-1] else np.nan
 
@@ -37,7 +37,7 @@ def seconds_of_points(
     return {key: at(series.index.to_numpy(float)) for key, series in metrics.items()}
 
 
-def _journal_times(seed: StoredRun) -> dict[tuple[str, int], float]:
+def _journal_times(seed: RunRecord) -> dict[tuple[str, int], float]:
     return {
         (key, event["step"]): event["time"] - seed.info.start_time
         for event, _ in Journal(seed.info.folder).read()

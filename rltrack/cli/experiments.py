@@ -36,7 +36,7 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     from rltrack.core.references import anchor
     from rltrack.experiments import train as launch
     from rltrack.experiments.fork import in_folder_of, origin
-    from rltrack.storage.record import RunReader
+    from rltrack.storage.record import RunRecord
 
     home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code", "trust")}
     has_source = bool(source["like"] or source["fork"])
@@ -50,7 +50,7 @@ def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flag
     given = with_flags(own, flags | {"logger": ()})
     given, loggers = with_zoo(given, zoo_file), [anchor(one, Path.cwd()) for one in flags["logger"]]
     with (
-        in_folder_of(RunReader.named(home, from_study), given) if from_study else nullcontext(),
+        in_folder_of(RunRecord.named(home, from_study), given) if from_study else nullcontext(),
         origin(given, home, **source) as (settings, create),
     ):
         settings = with_flags(settings, {"callback": (), "logger": loggers})  # one more

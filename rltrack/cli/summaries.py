@@ -10,6 +10,7 @@ from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
 from rltrack.storage.home import quote
+from rltrack.storage.summary import Summary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 _MOST_TRIALS_SHOWN = 20
@@ -35,7 +36,12 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
         from rltrack.analysis.study_tables import edge_warnings, search_tables
 
         lines = _describe_trials(data)
-        named = data | {"score_name": objective_heading(data["objective"][0])}
+        named = Summary(
+            winner=data["winner"] or {},
+            race=data["race"] or {},
+            amendments=data["amendments"],
+            score_name=objective_heading(data["objective"][0]),
+        )
         for one in search_tables(named) if data["winner"] else ():
             lines += ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
         lines += _describe_winner(data["winner"])

@@ -68,7 +68,7 @@ def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
     from rltrack.analysis.trials import is_minimized
     from rltrack.integrations.mlflow.pages import page, save_runs_view, save_trials_view
     from rltrack.integrations.mlflow.store import MlflowStore, read_link
-    from rltrack.storage.record import RunReader
+    from rltrack.storage.record import RunRecord
 
     if not (ids := read_link(folder, home.path)):
         return {"url": page(None)}
@@ -76,9 +76,9 @@ def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
     try:
         if not is_named:
             pages["url"] = save_runs_view(MlflowStore(home.path).client, ids["experiment_id"])
-        elif (run := RunReader.read(folder)).info.kind == "study":
+        elif (run := RunRecord.read(folder)).info.kind == "study":
             client, minimize = MlflowStore(home.path).client, is_minimized(run)
-            first = run.summary.get("first_in_rank")
+            first = run.summary.first_in_rank
             pages["trials_url"] = save_trials_view(
                 client, ids["run_id"], minimize=minimize, first=first
             )

@@ -27,7 +27,7 @@ from rltrack.execution.pool import Message, Pool
 from rltrack.execution.worker_process import WorkerProcess
 from rltrack.storage.files import write_atomically
 from rltrack.storage.journal import JOURNAL
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RECORD, RunRecord
 from rltrack.training.job import Job, JobResult
 
 Files: TypeAlias = dict[str, bytes]
@@ -238,7 +238,7 @@ class ClusterPool(Pool):
     def submit(self, job: Job, *, reports: bool) -> None:
         self._check_scheduler()
         user_code = pack(job.config)
-        study = RunReader.read(job.folder.parent).info
+        study = RunRecord.read(job.folder.parent).info
         study = study.parent or study  # a race adds seeds to a trial
         parcel = Parcel(
             channel=f"rltrack-{uuid.uuid4().hex}",

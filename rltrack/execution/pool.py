@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import BaseModel, TypeAdapter
 
 from rltrack.errors import DiskFullError
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.system import interrupts
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.checkpoints import Checkpoints
@@ -123,8 +123,8 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
 
 def _conclude(assignment: Assignment, result: JobResult) -> None:
     folder = assignment.job.folder
-    if result.is_cut_short and (folder / RECORD).exists():
-        close_abandoned(RunReader.read(folder), "FAILED", str(result.error))
+    if result.is_cut_short and is_started(folder):
+        close_abandoned(RunRecord.read(folder), "FAILED", str(result.error))
     assignment.on_end(result)
     if result.is_cut_short and not assignment.is_retried:
         Checkpoints(folder).discard()

@@ -19,7 +19,7 @@ from rltrack.media.files import write_text
 from rltrack.media.study_figures import draw_effects
 from rltrack.storage.home import Home, quote
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.system import crashes, interrupts
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
@@ -56,7 +56,7 @@ def ablate_study(
     check_count("--n-seeds", n_seeds, MAX_SEEDS)
     seeds = seeds_after(definition.test_seeds, n_seeds)
     with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
-        winner = _winner_of(RunReader.named(home, name), definition)
+        winner = _winner_of(RunRecord.named(home, name), definition)
         check_search_loads(definition)
         largest = definition.config_for(winner["params"]).model_copy(update={"seeds": seeds})
         Plan(largest, device_for_resuming(largest.device))
@@ -82,10 +82,10 @@ def ablate_study(
                 writer.finish("FINISHED", at=ended_at)
 
 
-def _winner_of(study: RunReader, definition: Definition) -> dict[str, Any]:
+def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:
     """In 0.2.0 an ablation that was killed left its study open, with all else as it was."""
-    name, winner = study.info.name, study.summary.get("winner")
-    if not (winner and (study.status == "FINISHED" or study.summary.get("is_ablating"))):
+    name, winner = study.info.name, study.summary.winner
+    if not (winner and (study.is_finished or study.summary.is_ablating)):
         raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")
     if not definition.tuned(winner["params"]):
         raise InputError(f"The untuned config has won {name!r}, so there is no value to revert.")
@@ -159,5 +159,5 @@ def _part(folder: str, config: RunConfig, seeds: list[int], description: str) ->
 
 
 def _failure_in(folders: list[Path]) -> str:
-    errors = (RunReader.read(folder).error for folder in folders if folder.exists())
+    errors = (RunRecord.read(folder).error for folder in folders if folder.exists())
     return next(filter(None, errors), "The objective gave no score.").strip().splitlines()[-1]

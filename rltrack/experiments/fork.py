@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rltrack.analysis.lookup import find_run, not_found, top_of
 from rltrack.config.env_names import extend_import_path, folders_of
 from rltrack.config.python_objects import Objects, modules_named, recall
 from rltrack.config.resolve import resolve
@@ -37,8 +38,7 @@ from rltrack.policies.variants import VARIANTS
 from rltrack.storage.files import write_json
 from rltrack.storage.home import MANIFEST, Home, quote
 from rltrack.storage.journal import Journal
-from rltrack.storage.lookup import find_run, not_found, top_of
-from rltrack.storage.record import EPISODES, RunReader, StoredRun
+from rltrack.storage.record import EPISODES, RunRecord
 from rltrack.tracking.code import store_code
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.adapting import MisfitError, adapt, check_key
@@ -50,7 +50,7 @@ FORKED_FROM, FORKED_AT = "rltrack.forked_from", "rltrack.forked_at"
 
 
 def create_fork(
-    source: RunReader, config: RunConfig, name: str | None, home: Home, **facts: Any
+    source: RunRecord, config: RunConfig, name: str | None, home: Home, **facts: Any
 ) -> str:
     """Nothing is created unless the state can take `config`. `facts` go into the manifest."""
     old, device = stored_config(source.folder.name, home), device_for_resuming(config.device)
@@ -161,7 +161,7 @@ def origin(
         return
     if fork and "/" in fork:
         raise InputError(f"Only a whole run keeps a state to fork. Use --like {quote(name)}.")
-    if not (source := RunReader.named(home, name) if fork else find_run(name, home)):
+    if not (source := RunRecord.named(home, name) if fork else find_run(name, home)):
         raise not_found("run", name, home)
     manifest = home.manifest(name) if home.has(name) else {}
     theirs = _settings_of(source, name)
@@ -173,7 +173,7 @@ def origin(
     changes: dict[str, Any] = {"init": None, "init_keeps": []} if fork else {}
     total = manifest.get("total_steps", source.info.params["steps"])
     changes |= _length(inherited, given, total)
-    if not isinstance(source, RunReader):  # nobody else decides that this user's diff is sent
+    if not source.is_local:  # nobody else decides that this user's diff is sent
         changes["log_code"] = False
     settings = [*inherited, *from_values(changes, name, "file"), *given]
     recall(merge(settings, as_written=True), objects, source.info.tags)
@@ -181,7 +181,7 @@ def origin(
     # A fork goes on with the code that it has; a rerun takes today's unless it is told otherwise.
     stored_code = stored_code or bool(fork and is_on_stored_code(source))
     facts: dict[str, Any] = {ON_STORED_CODE: True} if stored_code else {}
-    create = partial(create_fork, source) if isinstance(source, RunReader) and fork else create_run
+    create = partial(create_fork, source) if source.is_local and fork else create_run
     with ExitStack() as stack:
         stack.enter_context(code_of(source, home, stored=stored_code))
         stack.enter_context(in_folder_of(source, given))
@@ -190,7 +190,7 @@ def origin(
         yield Origin(settings, partial(create, **facts))
 
 
-def in_folder_of(source: StoredRun, given: Sequence[Setting]) -> AbstractContextManager[None]:
+def in_folder_of(source: RunRecord, given: Sequence[Setting]) -> AbstractContextManager[None]:
     """The other run's working folder. The modules in `given` are still found from this one."""
     modules = (module for one in given for module in modules_named(one.written, one.path))
     extend_import_path(folders_of(modules))
@@ -207,7 +207,7 @@ def _length(inherited: Sequence[Setting], given: Sequence[Setting], total: int) 
     return {"steps": total, "horizon": horizon_when_extended(planned.get("horizon"), int(steps))}
 
 
-def _settings_of(source: StoredRun, name: str) -> list[Setting]:
+def _settings_of(source: RunRecord, name: str) -> list[Setting]:
     if source.info.kind == "sweep":
         raise InputError(f"{name!r} is a sweep, not a run. Use --like {quote(name)}/cell-0.")
     if source.info.kind == "study":

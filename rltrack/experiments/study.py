@@ -15,7 +15,7 @@ from rltrack.execution.pool import Pool
 from rltrack.experiments.lifecycle import ending, pool_at
 from rltrack.experiments.train import given_name
 from rltrack.storage.home import Home
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.system import crashes, interrupts
 from rltrack.tracking.background import shipping
 from rltrack.tracking.code import log_code, provenance, store_code
@@ -95,8 +95,8 @@ def continue_study(
             definition = amend(definition, changes, name, home) if changes else definition
             workers = choose_workers(definition, workers, scheduler)
             together = choose_together(definition, workers, scheduler)
-        if (folder / RECORD).exists() and not has_ended:
-            check_stored_study(home, storage, RunReader.read(folder))
+        if is_started(folder) and not has_ended:
+            check_stored_study(home, storage, RunRecord.read(folder))
             Plan(definition.base, device_for_resuming(definition.base.device))
             open_pool(definition, workers, scheduler).close()
         with (
@@ -123,10 +123,10 @@ def continue_study(
 
 
 def _has_ended(folder: Path) -> bool:
-    if not (folder / RECORD).exists():
+    if not is_started(folder):
         return False
-    study = RunReader.read(folder)
-    return study.status == "FINISHED" and not lacks_its_score(study)
+    study = RunRecord.read(folder)
+    return study.is_finished and not lacks_its_score(study)
 
 
 def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
@@ -163,7 +163,7 @@ def _open_writer(
     name: str, folder: Path, definition: Definition, tags: dict[str, str]
 ) -> RunWriter:
     params = params_of(definition.as_params())
-    is_new = not (folder / RECORD).exists()
+    is_new = not is_started(folder)
     writer = RunWriter.open(
         folder,
         name=name,

@@ -23,7 +23,7 @@ from rltrack.integrations.mlflow.pages import DESCRIPTION
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import counted
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_finished, is_started
 from rltrack.system import crashes, interrupts
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 from rltrack.tracking.artifacts import optional
@@ -40,7 +40,7 @@ _MOST_ENVS = 10
 class _Scored(NamedTuple):
     score: float
     returns: list[float]
-    run: RunReader
+    run: RunRecord
 
     @property
     def name(self) -> str:
@@ -60,7 +60,7 @@ def log_outputs(writer: RunWriter) -> None:
     writer.tags({DESCRIPTION: _describe(writer.reader())})
 
 
-def _describe(sweep: RunReader) -> str:
+def _describe(sweep: RunRecord) -> str:
     """For MLflow's page, which folds away all but the first few lines."""
     by_env = _rank_on_each_env(sweep)
     if len(by_env) > 1 and all(len(ranked) == 1 for ranked in by_env):
@@ -79,12 +79,12 @@ def _describe(sweep: RunReader) -> str:
     )
 
 
-def _rank_on_each_env(sweep: RunReader) -> list[list[_Scored]]:
+def _rank_on_each_env(sweep: RunRecord) -> list[list[_Scored]]:
     """The best first. A cell that has failed would be flattered by the seeds that are left."""
     cells = []
     for run in counted(sweep.children()):
-        returns = [seed.summary.get("final_return") for seed in counted(run.seeds())]
-        if run.status == "FINISHED" and (known := [one for one in returns if one is not None]):
+        returns = [seed.summary.final_return for seed in counted(run.seeds())]
+        if run.is_finished and (known := [one for one in returns if one is not None]):
             cells.append(_Scored(fmean(known), known, run))
     by_env = defaultdict(list)
     for one in sorted(cells, key=lambda one: -one.score):
@@ -151,11 +151,11 @@ def continue_sweep(
     with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
         tags = {"rltrack.name": name, **provenance()}
         jobs = _jobs(manifest["cells"], folder, tags)
-        has_ended = (folder / RECORD).exists() and RunReader.read(folder).status == "FINISHED"
+        has_ended = is_finished(folder)
         address = fill(scheduler or config.scheduler, ("sweep", "scheduler"), secrets)
         together = 1 if config.together == "auto" else config.together  # it was settled, if local
         pool = partial(pool_at, address, jobs[0].config, workers or config.workers, together)
-        if (folder / RECORD).exists() and not has_ended:
+        if is_started(folder) and not has_ended:
             pool().close()  # a resume that is refused changes nothing
         with crashes.logged(folder), shipping(folder, loggers), interrupts.deferred():
             if has_ended:
@@ -180,7 +180,7 @@ def _train(jobs: Sequence[Job], pool: Pool, writer: RunWriter) -> None:
             failures.append(f"{job.folder.name}, {job.tags[LABEL]}: {reason}")
             outcome = f"failed. {reason}"
         else:
-            outcome = f"scores {cell(_log_score(RunReader.read(job.folder)))}."
+            outcome = f"scores {cell(_log_score(RunRecord.read(job.folder)))}."
         writer.say(f"{len(ended)}/{len(jobs)} {job.tags[LABEL]} {outcome}")
 
     if pool.together > 1:
@@ -191,11 +191,11 @@ def _train(jobs: Sequence[Job], pool: Pool, writer: RunWriter) -> None:
         raise _CellsFailedError("\n".join(failures))
 
 
-def _log_score(run: RunReader) -> float | None:
+def _log_score(run: RunRecord) -> float | None:
     """So that MLflow can sort the cells."""
     score = score_of(run)
     if score is not None and Journal(run.folder).last("score") is None:
-        add_result(run, run.summary["ended_at"], {"score": score}, ())
+        add_result(run, run.summary.ended_at or 0, {"score": score}, ())
     return score
 
 
@@ -215,8 +215,8 @@ def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -
     # MLflow nests runs only within one experiment.
     experiment = configs[0].experiment
     if len({experiment_of(config) for config in configs}) > 1:
-        is_started = (folder / RECORD).exists()
-        experiment = RunReader.read(folder).info.experiment if is_started else folder.name
+        has_started = is_started(folder)
+        experiment = RunRecord.read(folder).info.experiment if has_started else folder.name
     names = _names(cells)
     return [
         Job(
@@ -260,7 +260,7 @@ def _open_writer(folder: Path, jobs: Sequence[Job], tags: dict[str, str]) -> Run
     for key in ("agent.name", "env.id"):
         params[key] = ", ".join(dict.fromkeys(short_name(own[key]) for own in each))
     size = f"{count(len(jobs), 'cell')} of {count(len(jobs[0].config.seeds), 'seed')}"
-    is_new = not (folder / RECORD).exists()
+    is_new = not is_started(folder)
     writer = RunWriter.open(
         folder,
         name=folder.name,

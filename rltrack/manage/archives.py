@@ -25,7 +25,7 @@ from rltrack.storage.files import FORMAT, check_format, read_json, write_atomica
 from rltrack.storage.home import MANIFEST, Home
 from rltrack.storage.journal import JOURNAL, Journal
 from rltrack.storage.labels import LABELS, Labels
-from rltrack.storage.record import CODE, TRIALS, RunReader
+from rltrack.storage.record import CODE, TRIALS, RunRecord
 from rltrack.tracking.code import DIFF, INDEX, IS_LOGGED, PACKAGES
 from rltrack.tracking.repair import make_independent
 from rltrack.tracking.shipping import Cursor, Recipient
@@ -52,7 +52,7 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
     """
     place, output = Home(home), Path(output)
     check_output_path(output, "run", [".zip"])
-    run = RunReader.named(place, name)
+    run = RunRecord.named(place, name)
     _check_for_old_secrets(run)
     with place.hold(name), _scratch_beside(output, run.folder) as scratch:
         draft = scratch / "archive"
@@ -107,7 +107,7 @@ def _scratch_beside(output: Path, folder: Path) -> Iterator[Path]:
         yield scratch
 
 
-def _check_for_old_secrets(run: RunReader) -> None:
+def _check_for_old_secrets(run: RunRecord) -> None:
     """rltrack 0.1.0 left them in the manifest and in checkpoints, which cannot be rewritten."""
     references = References()
     references.conceal(json.loads((run.folder / MANIFEST).read_bytes()), ())
@@ -138,8 +138,8 @@ def disarm(folder: Path) -> None:
     for journal in folder.rglob(JOURNAL):  # or a logger would send whatever file it names
         for event, _ in Journal(journal.parent).read():
             check_inside(str(event.get("name", "")))
-    for run in RunReader.read(folder).family():
-        check_inside(run.summary.get("representative") or "")
+    for run in RunRecord.read(folder).family():
+        check_inside(run.summary.representative or "")
     index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
     for stored_file in index["files"].values():
         check_inside(stored_file)
@@ -268,7 +268,7 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
             shutil.copyfileobj(source, file)
 
 
-def _pass_over_messages(run: RunReader, home: Home) -> None:
+def _pass_over_messages(run: RunRecord, home: Home) -> None:
     """Or the console would print its whole history again."""
     console = Recipient(Component(name="console"), home.path)
     for part in run.family():
@@ -276,7 +276,7 @@ def _pass_over_messages(run: RunReader, home: Home) -> None:
         Cursor(size, size).write(console.cursor_in(part.folder))
 
 
-def _bring_study(run: RunReader, home: Home) -> list[Any]:
+def _bring_study(run: RunRecord, home: Home) -> list[Any]:
     """Returns the params of its trials, which a resume may train."""
     labels, database = Labels.read(run.folder), run.folder.with_name(f".{STUDY}")
     labels.agreed, labels.optuna_is_behind = {}, database.exists()

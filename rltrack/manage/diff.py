@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rltrack.analysis.differences import differing_keys
+from rltrack.analysis.lookup import find_run, not_found, top_of
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
-from rltrack.storage.lookup import find_run, not_found, top_of
-from rltrack.storage.record import StoredRun
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.code import DIFF, INDEX, PACKAGES
 
 _VERSION = "rltrack.version."
@@ -74,7 +74,7 @@ def _read(name: str, home: Home) -> _Side:
     return _Side(config, versions, files)
 
 
-def _file(run: StoredRun, name: str, hashes: Mapping[str, str]) -> _File:
+def _file(run: RunRecord, name: str, hashes: Mapping[str, str]) -> _File:
     if not (path := run.file(name)):
         return _File(None, hashes[name]) if name in hashes else _NO_FILE
     content = path.read_bytes()

@@ -32,7 +32,7 @@ from rltrack.manage.sync import links_under, tell_stores
 from rltrack.storage.files import DamagedFileError, share_file
 from rltrack.storage.home import DRAFTS, MANIFEST, TRASH, Home
 from rltrack.storage.labels import TOP, Labels
-from rltrack.storage.record import CODE, RECORD, TRIALS, RunReader
+from rltrack.storage.record import CODE, RECORD, TRIALS, is_finished
 from rltrack.training.checkpoints import Checkpoints
 
 _DOOMED = ".doomed-"
@@ -254,7 +254,7 @@ def _share(name: str, home: Home) -> None:
 
 def _has_finished(folder: Path) -> bool:
     with suppress(InputError):
-        return (folder / RECORD).exists() and RunReader.read(folder).status == "FINISHED"
+        return is_finished(folder)
     return False
 
 

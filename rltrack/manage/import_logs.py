@@ -22,12 +22,13 @@ from rltrack.analysis.sources import (
 )
 from rltrack.core.logger import Kind
 from rltrack.errors import InputError
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.files import write_atomically
 from rltrack.storage.home import Home
 from rltrack.storage.monitor import read_monitor_runs
 from rltrack.storage.monitor_parser import MonitorLog
-from rltrack.storage.record import EPISODES, RECORD, RunReader
+from rltrack.storage.record import EPISODES, RunRecord, is_finished
 from rltrack.system import interrupts
 from rltrack.text import cell, count, csv_text
 from rltrack.tracking.artifacts import log_plots
@@ -60,13 +61,13 @@ def import_monitors(
         raise InputError(f"The name {name!r} is taken by other episodes. Choose another --name.")
 
     with home.hold(name), shipping(folder, loggers), interrupts.deferred(), interrupts.immediate():
-        is_new = not (folder / RECORD).exists() or RunReader.read(folder).status != "FINISHED"
+        is_new = not is_finished(folder)
         if is_new:
             _Import(folder, logs, envs, experiment).write()
-    run = RunReader.read(folder)
+    run = RunRecord.read(folder)
     return {
         "name": folder.name,
-        "run_id": run.run_id,
+        "run_id": run_id_of(run),
         "is_new": is_new,
         "runs": [
             _describe(seed, path, log)
@@ -190,12 +191,12 @@ def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
     return digest.hexdigest()
 
 
-def _describe(seed: RunReader, path: Path, log: MonitorLog) -> dict[str, Any]:
+def _describe(seed: RunRecord, path: Path, log: MonitorLog) -> dict[str, Any]:
     return {
-        "run_id": seed.run_id,
+        "run_id": run_id_of(seed),
         "path": str(path),
         "env": seed.info.params["env.id"],
-        **{fact: seed.summary[fact] for fact in ("episodes", "steps", "rolling_return")},
+        **{fact: getattr(seed.summary, fact) for fact in ("episodes", "steps", "rolling_return")},
         "skipped_rows": len(log.skipped),
         "skipped": [
             {"file": str(row.path), "line": row.line, "reason": row.reason} for row in log.skipped

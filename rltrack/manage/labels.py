@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from rltrack.analysis.lookup import find_parts
 from rltrack.errors import InputError, suggest
 from rltrack.integrations.mlflow.labels import OWN_PREFIXES
 from rltrack.manage import moves
@@ -12,7 +13,6 @@ from rltrack.manage.sync import tell_stores
 from rltrack.redaction import redact
 from rltrack.storage.home import Home, quote
 from rltrack.storage.labels import TOP, Labels, PartLabels
-from rltrack.storage.lookup import find_parts
 from rltrack.tracking.sync import sync_runs
 
 # Within what MLflow accepts.

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rltrack.analysis.lookup import find_parts_of_any
 from rltrack.analysis.results import Result, read_result
 from rltrack.analysis.trials import is_minimized
 from rltrack.config.env_names import short_name
@@ -21,8 +22,7 @@ from rltrack.errors import InputError, explain, suggest
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import Labels, counted
-from rltrack.storage.lookup import find_parts_of_any
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,8 +59,8 @@ class Found:
     above: "Found | None" = None
 
     @cached_property
-    def run(self) -> RunReader:
-        return RunReader.read(self.folder)
+    def run(self) -> RunRecord:
+        return RunRecord.read(self.folder)
 
     def has(self, key: str, pattern: str) -> bool:
         """Whether its `env` or `agent` is that one; or, of a sweep, any cell's."""
@@ -183,7 +183,7 @@ def _read_all(names: Sequence[str], home: Home) -> Iterator[Found]:
         try:
             top, _, part = name.partition("/")
             folder = home.folder(top) / part
-            if (folder / RECORD).exists() or Journal(folder).size():  # or it has not started
+            if is_started(folder) or Journal(folder).size():  # or it has not started
                 yield Found(read_result(name, home).as_json(), folder)
         except Exception as error:  # whatever its files hold, one run hides no other
             logging.getLogger("rltrack").warning(

@@ -15,7 +15,7 @@ from rltrack.integrations.mlflow.store import LINKS, read_links
 from rltrack.storage.files import read_json
 from rltrack.storage.home import MANIFEST, TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
-from rltrack.storage.record import RECORD, TRIALS, RunReader, read_identity
+from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started, read_identity
 from rltrack.tracking.repair import counts_as_copy, settle_identity, twins_of
 
 SHARES_STORES = ".shares-stores"
@@ -115,7 +115,7 @@ def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
 
 
 def _settle(folder: Path) -> None:
-    if (folder / RECORD).exists():
+    if is_started(folder):
         with suppress(InputError):  # a damaged run can still be removed
             settle_identity(folder)
 
@@ -135,7 +135,7 @@ def _flag_without_room(folder: Path) -> None:
     uid = read_identity(folder).uid
     is_shared = any(read_identity(twin).uid == uid for twin in twins_of(folder, uid))
     with suppress(InputError, FileNotFoundError):  # it is damaged, or has not started
-        is_shared |= counts_as_copy(RunReader.read(folder))
+        is_shared |= counts_as_copy(RunRecord.read(folder))
     if is_shared:
         (folder / SHARES_STORES).touch()
         for record in folder.rglob(RECORD):

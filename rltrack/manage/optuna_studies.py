@@ -16,7 +16,7 @@ from rltrack.integrations.mlflow.embedded import sqlite_uri
 from rltrack.manage.moves import is_trashed, name_of
 from rltrack.storage.files import read_json
 from rltrack.storage.home import MANIFEST, Home
-from rltrack.storage.record import RunReader, read_identity
+from rltrack.storage.record import RunRecord, read_identity
 from rltrack.tuning.storage import OWNER, connect_at_home, names_by_owner, stored_trials
 
 _PACKED, _ARRIVING = "study", "import/"
@@ -49,7 +49,7 @@ def storage_of(folder: Path, home: Home) -> Iterator[RDBStorage]:
         yield storage
 
 
-def export_study(study: RunReader, home: Home, database: Path) -> None:
+def export_study(study: RunRecord, home: Home, database: Path) -> None:
     with storage_of(study.folder, home) as source:
         owners = names_by_owner(source)
         if not (name := next(filter(None, map(owners.get, study.uids)), None)):
@@ -59,7 +59,7 @@ def export_study(study: RunReader, home: Home, database: Path) -> None:
             _copy(original, stored_trials(source, study), target, _PACKED)
 
 
-def import_study(database: Path, study: RunReader, home: Home) -> list[Any]:
+def import_study(database: Path, study: RunRecord, home: Home) -> list[Any]:
     """Under a name of its own, until its folder is in place. Returns each trial's params."""
     with connect_at_home(home, sqlite_uri(database)) as source, connect_at_home(home) as target:
         packed, uid = optuna.load_study(study_name=_PACKED, storage=source), study.info.uid

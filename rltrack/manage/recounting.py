@@ -13,17 +13,14 @@ from rltrack.integrations.mlflow.store import external_uri
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Event, Journal, Points
 from rltrack.storage.labels import Labels, counted
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.text import count, markdown
 from rltrack.tracking.artifacts import log_median_videos, log_plots
 from rltrack.tracking.writer import RunWriter
 
-_COUNTED = "counted_without"
-"""In a summary: the parts that its logged figures leave out, and the attempt that they are of."""
-
 
 def needs_recount(folder: Path) -> bool:
-    return _is_stale(RunReader.read(folder), Labels.read(folder).deleted_parts)
+    return _is_stale(RunRecord.read(folder), Labels.read(folder).deleted_parts)
 
 
 def recount(folder: Path, home: Home) -> bool:
@@ -31,7 +28,7 @@ def recount(folder: Path, home: Home) -> bool:
     if not needs_recount(folder) or home.is_held(folder.name):
         return False
     with home.hold(folder.name):
-        top, deleted = RunReader.read(folder), Labels.read(folder).deleted_parts
+        top, deleted = RunRecord.read(folder), Labels.read(folder).deleted_parts
         if top.info.kind != "sweep":
             _recount(top, deleted)
             return True
@@ -43,14 +40,14 @@ def recount(folder: Path, home: Home) -> bool:
     return True
 
 
-def _is_stale(run: RunReader, deleted: Sequence[str]) -> bool:
-    if run.info.kind == "study" or run.status == "RUNNING":
+def _is_stale(run: RunRecord, deleted: Sequence[str]) -> bool:
+    if run.info.kind == "study" or not run.has_ended:
         return False
-    last = run.summary.get(_COUNTED, {"parts": []})
+    last = run.summary.counted_without or {"parts": []}
     return last["parts"] != deleted or bool(deleted and last["attempt"] != run.attempts)
 
 
-def _recount(run: RunReader, deleted: Sequence[str]) -> None:
+def _recount(run: RunRecord, deleted: Sequence[str]) -> None:
     ended_at, writer = Journal(run.folder).last_time(), RunWriter(run.folder, reopens=False)
     if run.info.kind == "sweep":
         from rltrack.experiments.sweep import log_outputs
@@ -63,12 +60,12 @@ def _recount(run: RunReader, deleted: Sequence[str]) -> None:
         log_median_videos(writer, seeds)
         if seeds and run.file("plots/rolling_reward.png"):
             window = run.info.params.get("stop.window", 100)
-            log_plots(writer, seeds, window, seeds[0].summary.get("threshold"))
+            log_plots(writer, seeds, window, seeds[0].summary.threshold)
     writer.finish(run.status, run.error, ended_at)
-    writer.summarize(**{_COUNTED: {"parts": deleted, "attempt": run.attempts}})
+    writer.summarize(counted_without={"parts": deleted, "attempt": run.attempts})
 
 
-def _describe(run: RunReader, seeds: Sequence[RunReader]) -> str:
+def _describe(run: RunRecord, seeds: Sequence[RunRecord]) -> str:
     every, text = run.seeds(), run.info.description
     if not (gone := [seed.folder.name for seed in every if seed not in seeds]):
         return text
@@ -77,7 +74,7 @@ def _describe(run: RunReader, seeds: Sequence[RunReader]) -> str:
     return f"{text} Deleted, and left out{where}: {markdown(', '.join(gone))}.".strip()
 
 
-def _corrections(run: RunReader, seeds: Sequence[RunReader]) -> Iterator[Event]:
+def _corrections(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Event]:
     """The parent's means again, at the steps and times that they had."""
     steps, times = defaultdict[str, set[int]](set), dict[int, float]()
     for event, _ in Journal(run.folder).read():
@@ -104,7 +101,7 @@ def _corrections(run: RunReader, seeds: Sequence[RunReader]) -> Iterator[Event]:
             yield {"event": "metrics", "step": step, "time": times[step], "values": values}
 
 
-def _held(seed: RunReader, points: Points, key: str, steps: Sequence[int]) -> dict[int, float]:
+def _held(seed: RunRecord, points: Points, key: str, steps: Sequence[int]) -> dict[int, float]:
     """Its latest value at each step. One that has failed counts only as far as it came."""
     if not (own := sorted(points.get(key, ()))):
         return {}

@@ -18,7 +18,7 @@ from rltrack.manage.recounting import needs_recount, recount
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import TOP, Agreed, Labels
-from rltrack.storage.record import RECORD, TRIALS, RunReader, child_folders
+from rltrack.storage.record import TRIALS, RunRecord, child_folders, is_started
 from rltrack.tracking.repair import is_settled, settle_identity
 from rltrack.tracking.shipping import Cursor, Recipient
 from rltrack.tracking.sync import Outcome, sync_runs
@@ -211,7 +211,7 @@ class Exchange:
                 yield f"renamed in MLflow from {top.name}"
         for part in reversed(self._active_parts()):  # the top last
             if (shown := self.shown[part]).name != self.folder.name:
-                run = RunReader.read(self.folder / part).info
+                run = RunRecord.read(self.folder / part).info
                 show_name(self._client, shown, run, self.folder.name)
 
     def _moved(self, folder: Path) -> None:
@@ -226,8 +226,8 @@ class Exchange:
 
 def exchange(folder: Path, home: Home, *, is_just_labelled: bool = False) -> tuple[Path, list[str]]:
     """Where the folder now is, and what MLflow has changed of it. Call it while `editing`."""
-    is_started = not moves.is_trashed(folder) and (folder / RECORD).exists()
-    if is_started and not is_settled(RunReader.read(folder)) and not home.is_held(folder.name):
+    has_started = not moves.is_trashed(folder) and is_started(folder)
+    if has_started and not is_settled(RunRecord.read(folder)) and not home.is_held(folder.name):
         with home.hold(folder.name):  # or a copy would speak for its original
             settle_identity(folder)
     links = links_under(folder, destination_in_use(home.path))

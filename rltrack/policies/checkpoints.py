@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
+from rltrack.analysis.lookup import find_run, not_found
 from rltrack.errors import InputError, suggest
 from rltrack.storage.home import Home, quote
 from rltrack.storage.labels import counted
-from rltrack.storage.lookup import find_run, not_found
-from rltrack.storage.record import StoredRun
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.external import ORIGIN
 
 Which: TypeAlias = Literal["best", "final"]
@@ -18,7 +18,7 @@ Which: TypeAlias = Literal["best", "final"]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    run: StoredRun
+    run: RunRecord
     """The seed that it comes from."""
     path: Path
 
@@ -36,7 +36,7 @@ def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Ch
     return choose_checkpoint(run, which, seed)
 
 
-def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> Checkpoint:
+def choose_checkpoint(run: RunRecord, which: Which, seed: int | None = None) -> Checkpoint:
     """By default that of the seed which evaluated best. Test episodes choose nothing."""
     name = run.info.name
     if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
@@ -56,7 +56,7 @@ def choose_checkpoint(run: StoredRun, which: Which, seed: int | None = None) -> 
     raise InputError(f"{name!r} has no {which} checkpoint. {_why_none(chosen, which)}")
 
 
-def every_seed(run: StoredRun, which: Which) -> list[Checkpoint]:
+def every_seed(run: RunRecord, which: Which) -> list[Checkpoint]:
     """A seed that has no such checkpoint is left out, with a warning."""
     found = []
     for seed in counted(run.seeds()):
@@ -69,17 +69,17 @@ def every_seed(run: StoredRun, which: Which) -> list[Checkpoint]:
     return found
 
 
-def _why_none(seeds: Sequence[StoredRun], which: Which) -> str:
-    if which == "final" and not any(seed.status == "FINISHED" for seed in seeds):
+def _why_none(seeds: Sequence[RunRecord], which: Which) -> str:
+    if which == "final" and not any(seed.is_finished for seed in seeds):
         return "One is saved when a seed finishes."
     if all(seed.metric("eval/return_mean").empty for seed in seeds):
         return "One is saved after the first evaluation, which it has not had yet."
-    if any(seed.status == "RUNNING" for seed in seeds):
+    if any(not seed.has_ended for seed in seeds):
         return "One is on its way."
     return "It was never saved, has not been delivered, or has been deleted."
 
 
-def _evaluation(seed: StoredRun, which: Which) -> float:
+def _evaluation(seed: RunRecord, which: Which) -> float:
     scores = seed.metric("eval/return_mean")
     if scores.empty:
         return float("-inf")

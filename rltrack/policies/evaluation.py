@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from rltrack.analysis.lookup import find_run, top_of
 from rltrack.analysis.sources import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.python_objects import Objects, recall
@@ -42,7 +43,6 @@ from rltrack.policies.variants import VARIANTS, Variant, record_variant
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.storage.home import Home
-from rltrack.storage.lookup import find_run, top_of
 from rltrack.storage.monitor import read_monitor
 from rltrack.storage.record import EPISODES
 from rltrack.text import cell, count, marked, param

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rltrack.analysis.lookup import top_of
 from rltrack.config.env_names import short_name
 from rltrack.config.python_objects import Objects
 from rltrack.envs.spaces import Leaf
@@ -18,7 +19,6 @@ from rltrack.policies.policy import Policy
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.trust import check_checkpoint, check_policy_file
 from rltrack.storage.home import Home
-from rltrack.storage.lookup import top_of
 
 
 class LoadedPolicy:

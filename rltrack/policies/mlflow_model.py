@@ -19,7 +19,7 @@ from rltrack.tracking.writer import RunWriter
 def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
     """Weights that are logged again make no second model. No server is asked."""
     uuid, folder = sha256(checkpoint.path.read_bytes()).hexdigest()[:32], writer.folder / MODEL
-    if writer.reader().summary.get("model_uuid") != uuid or not folder.exists():
+    if writer.reader().summary.model_uuid != uuid or not folder.exists():
         with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:
             _save(checkpoint, uuid, Path(scratch, MODEL))
             shutil.rmtree(folder, ignore_errors=True)  # from before it was extended
@@ -41,8 +41,8 @@ def _save(checkpoint: Checkpoint, uuid: str, folder: Path) -> None:
     example = named if len(named) > 1 else named[inputs[0]["name"]]
     actions = served_policy.ServedPolicy(str(program)).predict(example)
     metrics = {
-        "test_return": seed.summary.get("best_return"),
-        "eval_return": seed.summary.get("best_evaluation"),
+        "test_return": seed.summary.best_return,
+        "eval_return": seed.summary.best_evaluation,
         "step": loaded.snapshot["step"],
     }
     mlflow.pyfunc.save_model(

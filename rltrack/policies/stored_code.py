@@ -21,12 +21,12 @@ from uuid import uuid4
 import gymnasium
 from filelock import FileLock
 
+from rltrack.analysis.lookup import top_of
 from rltrack.core.references import COPIES, IMPORTED
 from rltrack.errors import InputError
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import MANIFEST, Home
-from rltrack.storage.lookup import top_of
-from rltrack.storage.record import CODE, RunReader, StoredRun
+from rltrack.storage.record import CODE, RunRecord
 from rltrack.tracking.code import INDEX
 
 ON_STORED_CODE = "stored_code"
@@ -35,19 +35,19 @@ ON_STORED_CODE = "stored_code"
 _MISSING_CODE = re.compile(r"There is no file \S.*\.py\b|No module named|came in an archive")
 
 
-def is_on_stored_code(run: StoredRun) -> bool:
+def is_on_stored_code(run: RunRecord) -> bool:
     path = top_of(run).info.folder / MANIFEST
     return path.exists() and bool(read_json(path).get(ON_STORED_CODE))
 
 
-def code_of(run: StoredRun, home: Home, *, stored: bool) -> AbstractContextManager[None]:
+def code_of(run: RunRecord, home: Home, *, stored: bool) -> AbstractContextManager[None]:
     """The block imports the run's stored files if that is asked for."""
     top = top_of(run)
     if stored and (
         path := top.file(INDEX)
     ):  # a run in MLflow has only the files that are asked for
         for name in filter(_is_stored_file, read_json(path)["files"].values()):
-            if not (top.file(name) or isinstance(top, RunReader)):
+            if not (top.file(name) or top.is_local):
                 raise InputError(
                     f"MLflow has only the names and hashes of the files of {top.info.name!r}, as "
                     "it was trained without log_code. Ask for its archive, from `rltrack pack`."

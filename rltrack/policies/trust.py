@@ -17,7 +17,7 @@ from rltrack.errors import InputError
 from rltrack.policies.policy import read_snapshot
 from rltrack.storage.files import read_json
 from rltrack.storage.home import MANIFEST
-from rltrack.storage.record import RECORD, TRIALS, RunReader, StoredRun
+from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started
 
 _REMEDY = "add --trust, or --stored-code to run the copies of its files"
 _CUT_ON_IMPORT = ("loggers", "tune.storage", "tune.scheduler")
@@ -29,13 +29,13 @@ def check_folder(folder: Path) -> None:
         refuse(calls_in_folder(folder), f"{folder.name!r} came in an archive", _REMEDY)
 
 
-def check_config(run: StoredRun, config: Any) -> None:
+def check_config(run: RunRecord, config: Any) -> None:
     """`config` is what has been taken from the run."""
     if origin := _origin_of(run):
         refuse(calls_in(config), origin, _REMEDY)
 
 
-def check_checkpoint(run: StoredRun, path: Path, *, with_env: bool) -> None:
+def check_checkpoint(run: RunRecord, path: Path, *, with_env: bool) -> None:
     """Loading a policy builds only its agent, and evaluating it reads the run's whole config."""
     if origin := _origin_of(run):
         config = run.file("config.yaml") if with_env else None
@@ -46,7 +46,7 @@ def check_checkpoint(run: StoredRun, path: Path, *, with_env: bool) -> None:
 def check_policy_file(path: Path) -> None:
     """One that lies in no run's folder may be from anywhere, and nobody has read it."""
     above = (*path.absolute().parents, *path.resolve().parents)
-    runs = [folder for folder in above if (folder / RECORD).exists()]
+    runs = [folder for folder in above if is_started(folder)]
     if is_untrusted(path) or not any(folder.parent.name == "runs" for folder in runs):
         refuse(calls_in(_agent_in(path)), f"{path} is from no run of yours", "add --trust")
 
@@ -64,13 +64,13 @@ def _calls_of(documents: Iterable[Any]) -> list[str]:
     return list(dict.fromkeys(call for one in documents for call in calls_in(one)))
 
 
-def _origin_of(run: StoredRun) -> str | None:
-    if not isinstance(run, RunReader):
+def _origin_of(run: RunRecord) -> str | None:
+    if not run.is_local:
         return f"{run.info.name!r} is read from MLflow"
     return f"{run.info.name!r} came in an archive" if is_untrusted(run.folder) else None
 
 
-def _as_it_began(config: Any, run: StoredRun) -> Any:
+def _as_it_began(config: Any, run: RunRecord) -> Any:
     """With the values that a run keeps in place of their references, as `from_stored` has it."""
 
     def settle(path: KeyPath, leaf: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from xxhash import xxh32_hexdigest
 
+from rltrack.analysis.lookup import top_of
 from rltrack.config.secrets import References
 from rltrack.config.settings import Setting, dotted, merge
 from rltrack.config.variables import map_leaves
@@ -20,8 +21,7 @@ from rltrack.errors import InputError
 from rltrack.media.files import drafting, write_text
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted
-from rltrack.storage.lookup import top_of
-from rltrack.storage.record import RunReader, StoredRun
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.sync import sync_runs
 from rltrack.tracking.writer import add_result
 
@@ -58,12 +58,12 @@ class Variant:
 
 
 def record_variant(
-    run: StoredRun, seeds: Sequence[StoredRun], data: Mapping[str, Any], home: Home
+    run: RunRecord, seeds: Sequence[RunRecord], data: Mapping[str, Any], home: Home
 ) -> bool:
     """Whether it could be. `data` is the evaluation's, and has an entry for each of `seeds`."""
     stem, top = f"{VARIANTS}/{data['variant']}/{data['checkpoint']}", top_of(run).info.name
     try:
-        if not isinstance(run, RunReader):
+        if not run.is_local:
             raise InputError("Its folder is in another home.")
         with home.hold(top, patience=0):
             for seed, own in zip(seeds, data["seeds"], strict=True):
@@ -90,7 +90,7 @@ def _log(folder: Path, stem: str, result: Mapping[str, Any], video: str | None) 
     if result[CUT]:
         values[CUT] = result[CUT]
     metrics = {f"{stem}_{key}": one for key, one in values.items()}
-    add_result(RunReader.read(folder), result["step"], metrics, files)
+    add_result(RunRecord.read(folder), result["step"], metrics, files)
 
 
 def _video(stem: str, source: str) -> str:

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ValidationError
 
 from rltrack.core.logger import RunInfo
 from rltrack.storage.files import DamagedFileError, read_json, write_json
-from rltrack.storage.record import StoredRun
+from rltrack.storage.record import RunRecord
 
-Run = TypeVar("Run", bound=StoredRun)
+Run = TypeVar("Run", bound=RunRecord)
 
 LABELS = "labels.json"
 OPTUNA_IS_BEHIND = ".optuna-is-behind"

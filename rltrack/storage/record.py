@@ -1,21 +1,20 @@
-"""Reading a study, trial, group or seed from its folder."""
+"""The record of a seed, group, trial, sweep or study: what everything that reads a run gets."""
 
 import os
 import re
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 
 from pydantic import TypeAdapter, ValidationError
 
 from rltrack.core.logger import RunInfo, Status
 from rltrack.errors import InputError
-from rltrack.integrations.mlflow.store import read_link
 from rltrack.storage.files import DamagedFileError, read_json
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
+from rltrack.storage.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,13 +34,16 @@ COPIED_FROM = "rltrack.copied_from"
 
 
 @dataclass(frozen=True)
-class RunReader:
-    """What its record said when it was read. A run that has died still says RUNNING."""
+class RunRecord:
+    """A run as it was when it was read. One whose process has died still says RUNNING."""
+
+    is_local: ClassVar[bool] = True
+    """False if it was read from MLflow. Its folder then has only what `file` has fetched."""
 
     info: RunInfo
     status: Status
     error: str | None
-    summary: dict[str, Any]
+    summary: Summary
     _: KW_ONLY
     attempts: int = 0
     """How often it has been started."""
@@ -54,7 +56,7 @@ class RunReader:
 
     @classmethod
     def read(cls, folder: Path, parent: RunInfo | None = None) -> Self:
-        if parent is None and (folder.parent / RECORD).exists():
+        if parent is None and is_started(folder.parent):
             parent = cls.read(folder.parent).info
         data = read_json(folder / RECORD)
         home = parent.home if parent else folder.parent.parent
@@ -69,8 +71,13 @@ class RunReader:
         return cast(Self, run)
 
     @classmethod
+    def find(cls, folder: Path, parent: RunInfo | None = None) -> Self | None:
+        """As `read`, but None if the run has not started."""
+        return cls.read(folder, parent) if is_started(folder) else None
+
+    @classmethod
     def named(cls, home: Home, name: str) -> Self:
-        if not (home.find(name) / RECORD).exists():
+        if not is_started(home.find(name)):
             raise InputError(f"{name!r} has not started. `rltrack resume` starts it.")
         return cls.read(home.find(name))
 
@@ -79,13 +86,18 @@ class RunReader:
         return self.info.folder
 
     @property
-    def seed(self) -> int | None:
-        return seed_of(self.info)
+    def has_ended(self) -> bool:
+        """Whether it has finished, failed or been stopped."""
+        return self.status != "RUNNING"
 
     @property
-    def run_id(self) -> str | None:
-        """In the MLflow store in use; None until it has arrived there."""
-        return None if self.is_copy else read_link(self.folder, self.info.home).get("run_id")
+    def is_finished(self) -> bool:
+        return self.status == "FINISHED"
+
+    @property
+    def seed(self) -> int | None:
+        """Its number. A parent has none, and nor has a tracked run."""
+        return seed_of(self.info)
 
     @property
     def uids(self) -> list[str]:
@@ -107,11 +119,12 @@ class RunReader:
             return [seed for cell in self.children() for seed in cell.seeds()]
         if self.info.kind != "study":
             return self.children()
-        if not (representative := self.summary.get("representative")):
+        if not (representative := self.summary.representative):
             raise InputError(f"The study {self.info.name!r} has no winner yet.")
         return self.read(self.folder / representative, self.info).seeds()
 
     def file(self, name: str) -> Path | None:
+        """An artifact, such as `videos/best.mp4`, if the run has it."""
         return self.folder / name if (self.folder / name).is_file() else None
 
     def metrics(self) -> dict[str, "pd.Series"]:
@@ -122,6 +135,7 @@ class RunReader:
         return {key: pd.Series(values, dtype=float) for key, values in points.items()}
 
     def metric(self, key: str) -> "pd.Series":
+        """Indexed by step, and empty if it was never logged."""
         import pandas as pd
 
         return self.metrics().get(key, pd.Series())
@@ -130,10 +144,18 @@ class RunReader:
         """A seed's training episodes: return r, length l, seconds t, and the step at their end."""
         from rltrack.storage.monitor import read_monitor
 
-        return read_monitor(self.folder / EPISODES).episodes
+        return read_monitor(self.file(EPISODES) or self.folder / EPISODES).episodes
 
 
-_SHAPE = TypeAdapter(RunReader)
+_SHAPE = TypeAdapter(RunRecord)
+
+
+def is_started(folder: Path) -> bool:
+    return folder.joinpath(RECORD).exists()
+
+
+def is_finished(folder: Path) -> bool:
+    return is_started(folder) and RunRecord.read(folder).is_finished
 
 
 def seed_of(run: RunInfo) -> int | None:
@@ -185,38 +207,10 @@ def child_folders(folder: Path) -> list[Path]:
     """In the order of the numbers in their names."""
     with os.scandir(folder) if folder.is_dir() else nullcontext(()) as entries:
         folders = [folder / entry.name for entry in entries if entry.is_dir()]
-    children = (child for child in folders if (child / RECORD).exists())
+    children = (child for child in folders if is_started(child))
     return sorted(children, key=lambda child: re.sub(r"\d+", lambda n: n[0].zfill(12), child.name))
 
 
-class StoredRun(Protocol):
-    @property
-    def info(self) -> RunInfo: ...
-
-    @property
-    def status(self) -> Status: ...
-
-    @property
-    def summary(self) -> dict[str, Any]: ...
-
-    @property
-    def seed(self) -> int | None:
-        """Its number. A parent has none, and nor has a tracked run."""
-
-    def children(self) -> Sequence["StoredRun"]: ...
-
-    def seeds(self) -> Sequence["StoredRun"]:
-        """The seeds that stand for it. For a study they are those of its winner."""
-
-    def file(self, name: str) -> Path | None:
-        """An artifact, such as `videos/best.mp4`, if the run has it."""
-
-    def metrics(self) -> dict[str, "pd.Series"]: ...
-
-    def metric(self, key: str) -> "pd.Series":
-        """Indexed by step, and empty if it was never logged."""
-
-
-def was_stopped(seed: StoredRun | None) -> bool:
+def was_stopped(seed: RunRecord | None) -> bool:
     """Whether a rule or a callback has ended its training early, as when it solved the env."""
-    return bool(seed and seed.summary.get("stop_reason"))
+    return bool(seed and seed.summary.stop_reason)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rltrack.errors import CannotRenderError, describe, is_disk_full
 from rltrack.media.files import drafting
-from rltrack.storage.record import RunReader, was_stopped
+from rltrack.storage.record import RunRecord, was_stopped
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
 
@@ -25,7 +25,7 @@ def optional(writer: RunWriter, what: str) -> Iterator[None]:
 
 
 def log_plots(
-    writer: RunWriter, seeds: Sequence[RunReader], window: int, threshold: float | None
+    writer: RunWriter, seeds: Sequence[RunRecord], window: int, threshold: float | None
 ) -> None:
     """`window` is the most episodes to average. A short run gets fewer."""
     with optional(writer, "the plots"):
@@ -62,16 +62,16 @@ def step_video(step: int, suffix: str = "mp4") -> str:
     return f"videos/step-{step:09}.{suffix}"
 
 
-def log_median_videos(writer: RunWriter, seeds: Sequence[RunReader]) -> None:
+def log_median_videos(writer: RunWriter, seeds: Sequence[RunRecord]) -> None:
     """A parent gets those of its median seed, since its best would flatter it."""
     filmed = [
         seed
         for seed in seeds
-        if seed.summary.get("final_return") is not None and any(seed.folder.glob(_PATTERNS[1]))
+        if seed.summary.final_return is not None and any(seed.folder.glob(_PATTERNS[1]))
     ]
     if not filmed:
         return
-    filmed.sort(key=lambda seed: seed.summary["final_return"])
+    filmed.sort(key=lambda seed: seed.summary.final_return or 0)
     median = filmed[(len(filmed) - 1) // 2]
     for path in (path for pattern in _PATTERNS for path in median.folder.glob(pattern)):
         with drafting(writer.folder / "videos" / path.name) as draft:

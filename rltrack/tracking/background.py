@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rltrack.config.schema import Component
 from rltrack.storage.home import quote
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.repair import mend_journal, note_attempts, settle_identity
 from rltrack.tracking.shipping import Recipient, Shipper
 
@@ -16,7 +16,7 @@ from rltrack.tracking.shipping import Recipient, Shipper
 @contextmanager
 def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     """While the block runs, a thread for each logger follows the journals under `root`."""
-    if (root / RECORD).exists():
+    if is_started(root):
         for problem in filter(None, map(mend_journal, settle_identity(root).family())):
             logging.getLogger("rltrack").warning("Warning: %s", problem)
     shippers = [Shipper(root, Recipient(logger, root.parent.parent)) for logger in loggers]
@@ -38,7 +38,7 @@ def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
         for thread in threads:
             thread.join()
         with suppress(OSError):  # it never started, or the disk is full
-            note_attempts(RunReader.read(root))
+            note_attempts(RunRecord.read(root))
         for shipper in shippers:
             if shipper.deleted:
                 logging.getLogger("rltrack").warning(

@@ -16,10 +16,10 @@ from rltrack.integrations.mlflow.store import LINKS, external_uri
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import MANIFEST
 from rltrack.storage.journal import Event, Journal
-from rltrack.storage.record import COPIED_FROM, EPISODES, RECORD, RunReader, is_twin, read_identity
+from rltrack.storage.record import COPIED_FROM, EPISODES, RECORD, RunRecord, is_twin, read_identity
 from rltrack.tracking.episodes import MOST_POINTS
 from rltrack.tracking.shipping import CURSORS, Cursor
-from rltrack.tracking.writer import JOURNAL_CUT, amend_record
+from rltrack.tracking.writer import amend_record, amend_summary
 
 _ARTIFACTS = (
     *("config.yaml", "run.log", EPISODES, "best.yaml", "trials.csv", "report.html"),
@@ -28,9 +28,9 @@ _ARTIFACTS = (
 )
 
 
-def mend_journal(run: RunReader) -> str | None:
+def mend_journal(run: RunRecord) -> str | None:
     """Says what was wrong, if anything. The run must be held."""
-    journal, has_ended = Journal(run.folder), run.status != "RUNNING"
+    journal, has_ended = Journal(run.folder), run.has_ended
     size, cursors = journal.size(), run.folder / CURSORS
     paths = cursors.iterdir() if cursors.is_dir() else ()
     ahead = [path for path in paths if Cursor.read(path).reached > size]
@@ -42,8 +42,8 @@ def mend_journal(run: RunReader) -> str | None:
         journal.append(event)
     for path in ahead:  # these loggers have the originals, and would now pass over new events
         Cursor(journal.size(), journal.size()).write(path)
-    amend_record(run.folder, summary=run.summary | {JOURNAL_CUT: True})
-    journal.append({"event": "tags", "tags": {f"rltrack.{JOURNAL_CUT}": "true"}})
+    amend_summary(run.folder, journal_cut=True)
+    journal.append({"event": "tags", "tags": {"rltrack.journal_cut": "true"}})
     for path in (path for pattern in _ARTIFACTS for path in run.folder.glob(pattern)):
         if path.is_file():
             journal.append({"event": "artifact", "name": path.relative_to(run.folder).as_posix()})
@@ -55,7 +55,7 @@ def mend_journal(run: RunReader) -> str | None:
     )
 
 
-def _lost_metrics(run: RunReader) -> Iterator[Event]:
+def _lost_metrics(run: RunRecord) -> Iterator[Event]:
     last = {key: max(curve) for key, curve in Journal(run.folder).points().items()}
     for step, values in _known_elsewhere(run):
         lost = {k: v for k, v in values.items() if step > last.get(k, -1) and math.isfinite(v)}
@@ -64,7 +64,7 @@ def _lost_metrics(run: RunReader) -> Iterator[Event]:
             yield {"event": "metrics", "step": step, "time": run.info.start_time, "values": lost}
 
 
-def _known_elsewhere(run: RunReader) -> Iterator[tuple[int, dict[str, float]]]:
+def _known_elsewhere(run: RunRecord) -> Iterator[tuple[int, dict[str, float]]]:
     with suppress(InputError, OSError):  # a parent has no monitor file
         episodes = run.episodes()
         rolling = episodes["r"].rolling(run.info.params.get("stop.window", 100), 1).mean()
@@ -72,11 +72,11 @@ def _known_elsewhere(run: RunReader) -> Iterator[tuple[int, dict[str, float]]]:
         keys = ("train/episode_return", "train/episode_length", "train/rolling_return")
         for step, *values in rows[:: len(rows) // MOST_POINTS + 1]:
             yield int(step), dict(zip(keys, map(float, values), strict=True))
-    for step, score in run.summary.get("evaluations", []):
+    for step, score in run.summary.evaluations:
         yield step, {"eval/return_mean": score}
     for name in ("final_return", "best_return"):
-        if run.summary.get(name) is not None:
-            yield run.summary.get("steps", 0), {f"test/{name}": run.summary[name]}
+        if (value := getattr(run.summary, name)) is not None:
+            yield run.summary.steps, {f"test/{name}": value}
 
 
 # Telling a folder that was copied from one that was only moved or renamed. A copy has its
@@ -84,15 +84,15 @@ def _known_elsewhere(run: RunReader) -> Iterator[tuple[int, dict[str, float]]]:
 # it gets new ones before anything is delivered.
 
 
-def is_settled(run: RunReader) -> bool:
+def is_settled(run: RunRecord) -> bool:
     return run.attempts == _known_attempts(run) and not (run.is_renamed or _has_moved(run))
 
 
-def settle_identity(folder: Path) -> RunReader:
+def settle_identity(folder: Path) -> RunRecord:
     """Make the records under `folder`, which must be held, say who they are now."""
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         folder = folder.resolve()  # a second name is no new name
-    run = RunReader.read(folder)
+    run = RunRecord.read(folder)
     is_copy = counts_as_copy(run)
     if is_copy or run.is_renamed or _has_moved(run):
         for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
@@ -102,18 +102,18 @@ def settle_identity(folder: Path) -> RunReader:
             "%s is a copy of another run's folder, so it is logged as a run of its own.",
             folder.name,
         )
-    note_attempts(run := RunReader.read(folder))
+    note_attempts(run := RunRecord.read(folder))
     return run
 
 
-def make_independent(folder: Path) -> RunReader:
+def make_independent(folder: Path) -> RunRecord:
     """Give the records under `folder` uids of their own, and its name."""
-    for member in reversed(RunReader.read(folder).family()):
+    for member in reversed(RunRecord.read(folder).family()):
         _rewrite(member, as_copy=True)
-    return RunReader.read(folder)
+    return RunRecord.read(folder)
 
 
-def note_attempts(run: RunReader) -> None:
+def note_attempts(run: RunRecord) -> None:
     """Keep count outside the folder, so that a backup which takes its place shows as older."""
     if run.attempts > _known_attempts(run):
         write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
@@ -125,7 +125,7 @@ def twins_of(folder: Path, uid: str | None) -> list[Path]:
     return [one for one in by_uid.get(uid, []) if uid and not one.samefile(folder)]
 
 
-def counts_as_copy(run: RunReader) -> bool:
+def counts_as_copy(run: RunRecord) -> bool:
     return (
         run.is_copy
         or run.attempts < _known_attempts(run)
@@ -134,24 +134,24 @@ def counts_as_copy(run: RunReader) -> bool:
     )
 
 
-def _has_moved(run: RunReader) -> bool:
+def _has_moved(run: RunRecord) -> bool:
     """A home's own stores are copied with it, so only a server can be shared with another home."""
     has_server = external_uri(run.info.home) or run.info.params.get("tune.storage")
     return bool(has_server) and run.place != str(run.folder)
 
 
-def _known_attempts(run: RunReader) -> int:
+def _known_attempts(run: RunRecord) -> int:
     try:
         return int(_count_of(run).read_bytes())
     except (FileNotFoundError, ValueError):
         return 0
 
 
-def _count_of(run: RunReader) -> Path:
+def _count_of(run: RunRecord) -> Path:
     return run.info.home.joinpath("attempts", Path(run.info.uid).name)
 
 
-def _has_older_twin(run: RunReader) -> bool:
+def _has_older_twin(run: RunRecord) -> bool:
     """Where the original has been renamed too. Renaming leaves its files' times alone."""
 
     def seniority(folder: Path) -> tuple[bool, int]:
@@ -169,7 +169,7 @@ def _folders_by_uid(runs: Path, version: int) -> dict[str | None, list[Path]]:
     return folders
 
 
-def _rewrite(run: RunReader, *, as_copy: bool) -> None:
+def _rewrite(run: RunRecord, *, as_copy: bool) -> None:
     info = read_json(run.folder / RECORD)["info"] | {"name": run.info.name, "tags": run.info.tags}
     if as_copy:
         (run.folder / LINKS).unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import is_about_deleted_run
 from rltrack.storage.files import read_json
 from rltrack.storage.journal import Event, Journal
-from rltrack.storage.record import RECORD, RunReader, child_folders
+from rltrack.storage.record import RECORD, RunRecord, child_folders, is_started
 from rltrack.tracking.code import is_private
 
 CURSORS = "delivered"
@@ -86,7 +86,7 @@ class Shipper:
     def catch_up(self) -> None:
         """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
         failures: list[str] = []
-        if (self._root / RECORD).exists():
+        if is_started(self._root):
             self._visit(self._root, failures)
         failures += self._refused.values()
         if failures and not self.failure:
@@ -148,7 +148,7 @@ class Shipper:
         )
         for event, offset in _join_metrics(events):
             if folder not in self._loggers:
-                self._loggers[folder] = self.recipient.start_logger(RunReader.read(folder).info)
+                self._loggers[folder] = self.recipient.start_logger(RunRecord.read(folder).info)
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:

@@ -19,10 +19,10 @@ from rltrack.redaction import STARS, redact
 from rltrack.storage.files import DamagedFileError, read_json
 from rltrack.storage.home import MANIFEST, Home
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RECORD, RunRecord
 from rltrack.tracking.repair import is_settled, mend_journal, settle_identity
 from rltrack.tracking.shipping import Cursor, Recipient, Shipper
-from rltrack.tracking.writer import JOURNAL_CUT, close_abandoned
+from rltrack.tracking.writer import close_abandoned
 
 
 @dataclass
@@ -53,13 +53,13 @@ class _Sync:
 
     def visit(self, folder: Path, outcome: Outcome) -> None:
         try:
-            family = RunReader.read(folder).family()
+            family = RunRecord.read(folder).family()
         except FileNotFoundError:
             if Journal(folder).size():
                 raise InputError(f"{folder / RECORD} is missing.") from None
             outcome.state = "not started"
             return
-        if any(run.summary.get(JOURNAL_CUT) for run in family):
+        if any(run.summary.journal_cut for run in family):
             outcome.state = "up to date with what is left of a journal that was cut short"
         recipients = self._recipients(folder, outcome)
         if is_settled(family[0]) and self._has_arrived(family, recipients):
@@ -94,10 +94,10 @@ class _Sync:
                 outcome.problems.append(str(error))
         return recipients
 
-    def _has_arrived(self, family: Sequence[RunReader], recipients: Sequence[Recipient]) -> bool:
+    def _has_arrived(self, family: Sequence[RunRecord], recipients: Sequence[Recipient]) -> bool:
         for run in family:
             journal = Journal(run.folder)
-            if run.status == "RUNNING" or not journal.has_ended():
+            if not run.has_ended or not journal.has_ended():
                 return False
             size = journal.size()
             if any(Cursor.read(one.cursor_in(run.folder)) != (size, size) for one in recipients):
@@ -124,10 +124,10 @@ class _Sync:
             if shipper.failure:
                 outcome.problems.append(f"the {recipient.name} logger failed: {shipper.failure}")
 
-    def _lost(self, family: Sequence[RunReader], recipient: Recipient) -> list[RunReader]:
+    def _lost(self, family: Sequence[RunRecord], recipient: Recipient) -> list[RunRecord]:
         """Those that MLflow lacks, or lacks the end of, as when it was restored from a backup."""
 
-        def was_sent(run: RunReader) -> bool:
+        def was_sent(run: RunRecord) -> bool:
             cursor = Cursor.read(recipient.cursor_in(run.folder))
             return cursor.complete == Journal(run.folder).size()
 

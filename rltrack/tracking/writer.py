@@ -19,7 +19,8 @@ from rltrack.media.files import drafting
 from rltrack.redaction import redact
 from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.journal import Event, Journal, Points
-from rltrack.storage.record import RECORD, SUMMARY, RunReader
+from rltrack.storage.record import RECORD, SUMMARY, RunRecord, is_started
+from rltrack.storage.summary import Summary
 from rltrack.tracking.media import as_histogram, as_png, check_name
 
 _CLOCK = "time/"  # no two attempts agree on these
@@ -63,9 +64,6 @@ class Repeat:
         }
 
 
-JOURNAL_CUT = "journal_cut"
-"""In a summary: that the journal once lost its end."""
-
 _LOG = "run.log"
 _TOTALS = ("steps", "horizon", "tune.trials", "tune.budget")  # the params that an extension changes
 
@@ -100,7 +98,7 @@ class RunWriter:
         tags: Mapping[str, str],
     ) -> Self:
         """Create the record, unless an earlier attempt at this run already has."""
-        if not (folder / RECORD).exists():
+        if not is_started(folder):
             info = {
                 "uid": uuid.uuid4().hex,
                 "name": name,
@@ -119,12 +117,12 @@ class RunWriter:
             amend_record(folder, info=info)
         return cls(folder)
 
-    def reader(self) -> RunReader:
-        return RunReader.read(self.folder)
+    def reader(self) -> RunRecord:
+        return RunRecord.read(self.folder)
 
     def resume_from(self, step: int) -> None:
         """Earlier points past this checkpoint stand only as long as the new ones repeat them."""
-        if self._last_steps and read_json(self.folder / RECORD)["summary"].get(JOURNAL_CUT):
+        if self._last_steps and self.reader().summary.journal_cut:
             self._retract(dict.fromkeys(self._last_steps, step + 1))  # loggers may hold lost ones
         self._repeat = Repeat(self._journal.points(), step)
         if later := [event for event in self._journal.media() if event["step"] > step]:
@@ -197,7 +195,7 @@ class RunWriter:
 
     def summarize(self, **facts: Any) -> None:
         """Keep results where they can be read without going through the journal."""
-        amend_record(self.folder, summary=read_json(self.folder / RECORD)["summary"] | facts)
+        amend_summary(self.folder, **facts)
 
     def finish(self, status: Status, error: str | None = None, at: float | None = None) -> None:
         """`at` is when it ended, if that was not just now."""
@@ -244,8 +242,15 @@ def amend_record(folder: Path, **changes: Any) -> None:
     write_json(folder / RECORD, read_json(folder / RECORD) | changes)
 
 
+def amend_summary(folder: Path, **facts: Any) -> None:
+    """`facts` are fields of Summary."""
+    if unknown := facts.keys() - Summary.model_fields.keys():
+        raise TypeError(f"Summary has no field {min(unknown)!r}.")
+    amend_record(folder, summary=read_json(folder / RECORD)["summary"] | facts)
+
+
 def add_to_ended(
-    run: RunReader, metrics: Mapping[str, float], tags: Mapping[str, str], facts: Mapping[str, Any]
+    run: RunRecord, metrics: Mapping[str, float], tags: Mapping[str, str], facts: Mapping[str, Any]
 ) -> None:
     """Log what became known after the run's end. Its status and its duration stay."""
     journal = Journal(run.folder)
@@ -254,11 +259,11 @@ def add_to_ended(
         journal.append({"event": "metrics", "step": 0, "time": time.time(), "values": metrics})
     journal.append({"event": "tags", "tags": tags})
     journal.append(_finish_event(run.status, run.error, ended_at))
-    amend_record(run.folder, summary=run.summary | dict(facts))
+    amend_summary(run.folder, **facts)
 
 
 def add_result(
-    run: RunReader, step: int, metrics: Mapping[str, float], files: Iterable[str]
+    run: RunRecord, step: int, metrics: Mapping[str, float], files: Iterable[str]
 ) -> None:
     """Log a later measurement of a run that is not running, in place of any earlier one."""
     journal = Journal(run.folder)
@@ -271,17 +276,17 @@ def add_result(
     if fresh:
         events.append({"event": "metrics", "step": step, "time": ended_at, "values": fresh})
     events += [{"event": "artifact", "name": name} for name in files]
-    if run.status != "RUNNING":  # a logger takes the run up again, so it must end it again
+    if run.has_ended:  # a logger takes the run up again, so it must end it again
         events.append(_finish_event(run.status, run.error, ended_at))
     journal.end_torn_line()
     journal.append(*events)
 
 
-def close_abandoned(run: RunReader, status: Status, reason: str) -> None:
+def close_abandoned(run: RunRecord, status: Status, reason: str) -> None:
     """End the records, at and under `run`, whose process died before it could."""
     for child in run.children():
         close_abandoned(child, status, reason)
-    if run.status == "RUNNING":
+    if not run.has_ended:
         last_sign_of_life = max(Journal(one.folder).last_time() for one in run.family())
         RunWriter(run.folder).finish(status, reason, last_sign_of_life or run.info.start_time)
 

@@ -14,7 +14,7 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
 from rltrack.errors import DiskFullError, InputError, RunFailedError
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.code import log_code
 from rltrack.tracking.writer import RunWriter, Writers
 from rltrack.training.checkpoints import Checkpoints
@@ -35,11 +35,11 @@ class JobResult(BaseModel, frozen=True):
         return self.outcome not in ("finished", "pruned", "diverged")
 
     @classmethod
-    def of(cls, run: RunReader) -> Self:
+    def of(cls, run: RunRecord) -> Self:
         """Of a job that has ended."""
         if run.error:
             return cls(outcome="diverged", error=run.error)
-        return cls(outcome="pruned" if run.summary.get("pruned") else "finished")
+        return cls(outcome="pruned" if run.summary.pruned else "finished")
 
     @classmethod
     def of_failure(cls, error: RunFailedError) -> Self:
@@ -95,19 +95,19 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
 
     def has_ended(self) -> bool:
         """Whether it has run its course, as opposed to being interrupted or hitting an error."""
-        if not (self.folder / RECORD).exists():
+        if not is_started(self.folder):
             return False
-        return RunReader.read(self.folder).summary.get("ended_at") == self.total_steps
+        return RunRecord.read(self.folder).summary.ended_at == self.total_steps
 
     def result(self) -> JobResult | None:
         """None until it has run its course."""
-        return JobResult.of(RunReader.read(self.folder)) if self.has_ended() else None
+        return JobResult.of(RunRecord.read(self.folder)) if self.has_ended() else None
 
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""
-        started = [folder for folder in self.seed_folders() if (folder / RECORD).exists()]
+        started = [folder for folder in self.seed_folders() if is_started(folder)]
         return Checkpoints(self.folder).exist() or any(
-            "steps" in RunReader.read(folder).summary for folder in started
+            "steps" in RunRecord.read(folder).summary.model_fields_set for folder in started
         )
 
     def has_best_weights(self) -> bool:
@@ -132,7 +132,7 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     def _open(self, folder: Path, name: str, kind: Kind, seeds: list[int]) -> RunWriter:
         config = self.config.model_copy(update={"seeds": seeds})
         whose = f"seed {seeds[0]}" if len(seeds) == 1 else f"mean of {len(seeds)} seeds"
-        is_new = not (folder / RECORD).exists()
+        is_new = not is_started(folder)
         writer = RunWriter.open(
             folder,
             name=name,

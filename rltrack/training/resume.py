@@ -10,7 +10,7 @@ from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, RunFailedError, explain
 from rltrack.storage.home import quote
 from rltrack.storage.monitor_writer import check_length
-from rltrack.storage.record import EPISODES, RECORD
+from rltrack.storage.record import EPISODES, is_started
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import Job
 from rltrack.training.member import Member
@@ -20,7 +20,7 @@ from rltrack.training.state import LEFT_OUT, restore
 
 def check_resumable(job: Job) -> None:
     """Rehearse the resume in memory, and raise what would stop it."""
-    if not ((job.folder / RECORD).exists() or job.has_saved()):
+    if not (is_started(job.folder) or job.has_saved()):
         return
     try:
         plan = Plan(job.config, job.device)

@@ -19,7 +19,7 @@ from rltrack.errors import InputError
 from rltrack.policies.policy import read_snapshot
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.plan import Plan
 
 
@@ -102,7 +102,7 @@ def shaped_like_init(settings: Sequence[Setting], home: Home) -> list[Setting]:
     init = latest(settings, "init")
     with suppress(InputError):  # the checks say what is wrong
         if init and init.value and (preset := preset_for(settings)) and preset.fallback:
-            params = RunReader.named(home, str(init.value)).info.params
+            params = RunRecord.named(home, str(init.value)).info.params
             keys = [one.key for one in preset.settings() if one.key in _BOUND_TO_WEIGHTS]
             theirs = {key: params.get(key, False) for key in keys}
             return [*from_values(theirs, init.origin, "preset"), *settings]
@@ -125,12 +125,12 @@ def warm_start(
     Returns the names of the tensors that stay as the given options have set them.
     """
     name = str(plan.config.init)
-    seeds = counted(RunReader.named(home, name).seeds())
+    seeds = counted(RunRecord.named(home, name).seeds())
     runs = [run for run in seeds if (run.folder / BEST).exists()]
     if not runs:
         raise InputError(f"{name!r} has no checkpoint to start from yet.")
     same = [run for run in runs if run.seed == seed]
-    source = max(same or runs, key=lambda run: run.summary["best_evaluation"])
+    source = max(same or runs, key=lambda run: run.summary.best_evaluation or 0)
     snapshot = read_snapshot(source.folder / BEST)
 
     theirs, ours = (

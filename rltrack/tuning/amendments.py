@@ -14,7 +14,7 @@ from rltrack.config.variables import read_secrets, write_secrets
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.plan import Plan
 from rltrack.tuning.checks import with_totals
 from rltrack.tuning.cost import check_footprint
@@ -44,7 +44,7 @@ class Changes:
 
 def amend(definition: Definition, changes: Changes, name: str, home: Home) -> Definition:
     """Raises InputError unless every change can be applied. Nothing is stored."""
-    study = RunReader.read(home.find(name)) if (home.find(name) / RECORD).exists() else None
+    study = RunRecord.find(home.find(name))
     rows = read_trials(study) if study else []
     new = _with_space(definition, _settings_of(changes.space))
     new = with_tries(new, _listed(changes.tries))
@@ -58,7 +58,7 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
 
     if changes.has_total:
         new = _with_new_totals(new, changes, name, study)
-    elif study and study.status == "FINISHED" and not _ran_out_of_points(definition, rows):
+    elif study and study.is_finished and not _ran_out_of_points(definition, rows):
         if added:
             new = new.with_tune(trials=len(rows) + len(added), budget=None)
         if changes.space:
@@ -94,13 +94,13 @@ def store_amended(definition: Definition, name: str, home: Home) -> None:
 
 
 def _with_new_totals(
-    definition: Definition, changes: Changes, name: str, study: RunReader | None
+    definition: Definition, changes: Changes, name: str, study: RunRecord | None
 ) -> Definition:
     """A total that is given alone is the only limit from then on."""
     given = validate(
         TuneConfig, {"trials": changes.trials, "budget": changes.budget}, [], ("tune",)
     )
-    tune, spent = definition.tune, study.summary.get("race", {}).get("runs") if study else None
+    tune, spent = definition.tune, study.summary.race.get("runs") if study else None
     n_trials = tune.trials or (len(read_trials(study)) if study else 0)
     if given.trials and given.trials < n_trials:
         raise InputError(f"--trials is the new total, and {name!r} is already set to {n_trials}.")

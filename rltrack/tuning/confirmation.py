@@ -16,7 +16,7 @@ from rltrack.config.ranges import Choice, Range
 from rltrack.config.schema import RunConfig
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.tuning.candidates import Candidate, Selection, copies_among, train_parts
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.racing import Racing
@@ -91,11 +91,11 @@ def choose_winner(study: Study, rows: Sequence[Row], *, is_out_of_time: bool = F
     return Verdict(_describe(study, winner), winner.config, trial_folder(winner.number))
 
 
-def lacks_its_score(study: RunReader) -> bool:
+def lacks_its_score(study: RunRecord) -> bool:
     """0.1.0 called a study finished even if an error had cut its winner's test short."""
-    winner = study.summary.get("winner", {})
+    winner = study.summary.winner
     is_unscored = bool(winner.get("test_seeds")) and winner["test_value"] is None
-    return is_unscored and not _ran_its_course(study.folder / study.summary["representative"])
+    return is_unscored and not _ran_its_course(study.folder / study.summary.representative)
 
 
 def _is_judged(row: Row) -> bool:
@@ -171,7 +171,7 @@ def _on_each_env(study: Study, choice: Selection, preset: Candidate | None) -> l
 
 def _ran_its_course(folder: Path) -> bool:
     """To diverge is a result, which another attempt would only repeat. An error is none."""
-    return (folder / RECORD).exists() and "ended_at" in RunReader.read(folder).summary
+    return is_started(folder) and RunRecord.read(folder).summary.ended_at is not None
 
 
 def _describe(study: Study, candidate: Candidate) -> dict[str, Any]:

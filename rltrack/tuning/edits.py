@@ -32,7 +32,7 @@ def note_edits(
     writer: RunWriter, configs: Sequence[RunConfig], parts: str, more: Iterable[str] = ()
 ) -> None:
     sources = checksums(*configs, more=more)
-    if changed := changed_files(writer.reader().summary.get("sources", {}), sources):
+    if changed := changed_files(writer.reader().summary.sources, sources):
         change = f"{', '.join(changed)} changed"
         writer.say(
             f"Warning: this resume is not exact: {change}. {parts} from before and after may not "

@@ -14,7 +14,7 @@ from rltrack.core.references import is_reference
 from rltrack.core.registry import load_extension, registry
 from rltrack.errors import InputError, RunFailedError, explain
 from rltrack.stats import iqm
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 
 
 def split_direction(text: str) -> tuple[str, str]:
@@ -48,7 +48,7 @@ def aggregate(values: Sequence[float], how: Aggregate) -> float:
     )
 
 
-def score(seed: RunReader, objective: Objective) -> float:
+def score(seed: RunRecord, objective: Objective) -> float:
     """Raises RunFailedError if the objective does not give a finite number."""
     result = _result_of(seed)
     try:
@@ -69,18 +69,20 @@ def score_so_far(evaluations: Evaluations, objective: Objective) -> float:
     return evaluations[-1][1] * (-1 if objective.minimize else 1)
 
 
-def _result_of(seed: RunReader) -> SeedResult:
+def _result_of(seed: RunRecord) -> SeedResult:
     summary = seed.summary
-    assert seed.seed is not None  # rltrack has trained it
+    assert seed.seed is not None  # rltrack has trained and tested it
+    assert summary.final_return is not None
+    assert summary.best_return is not None
     return SeedResult(
         seed=seed.seed,
         params=seed.info.params,
         folder=seed.folder,
-        final_return=summary["final_return"],
-        best_return=summary["best_return"],
-        evaluations=[(step, value) for step, value in summary["evaluations"]],
-        solved_at=summary["solved"]["step"] if summary["solved"] else None,
-        seconds=summary["seconds"],
+        final_return=summary.final_return,
+        best_return=summary.best_return,
+        evaluations=summary.evaluations,
+        solved_at=summary.solved["step"] if summary.solved else None,
+        seconds=summary.seconds or 0.0,
         metrics=seed.metrics(),
     )
 

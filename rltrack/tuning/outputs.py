@@ -10,7 +10,7 @@ import pandas as pd
 from rltrack.analysis.importance import Importance, importances, places
 from rltrack.analysis.results import score_of
 from rltrack.analysis.study_report import study_markdown, study_page
-from rltrack.analysis.trials import Row, name_score, read_evaluations, trial_folder, trials_frame
+from rltrack.analysis.trials import Row, read_evaluations, trial_folder, trials_frame
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
@@ -22,7 +22,7 @@ from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.mlflow_model import log_model
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional
 from rltrack.tracking.writer import RunWriter
@@ -42,7 +42,7 @@ def log_search_plots(
     threshold: float | None,
 ) -> None:
     definition, reader = study.definition, study.writer.reader()
-    space, label = definition.space, name_score(reader.summary)
+    space, label = definition.space, reader.summary.score_name
     axis = label.capitalize() if " " in label or label.isalpha() else label  # not a metric's key
     table = trials_frame(rows, definition.tune.objective)
     trials = table[["number", "state", *(key for key in space if key in table)]]
@@ -132,11 +132,11 @@ def log_outputs(
     log_ranks(study, rows)
     _log_scores(writer, rows, verdict.winner)
 
-    representative = RunReader.read(writer.folder / verdict.folder)
+    representative = RunRecord.read(writer.folder / verdict.folder)
     writer.tags({REPRESENTATIVE: representative.info.uid})
     seeds = representative.seeds()
     log_median_videos(writer, seeds)
-    threshold = seeds[0].summary.get("threshold") if seeds else None
+    threshold = seeds[0].summary.threshold if seeds else None
     log_plots(writer, seeds, study.definition.base.stop.window, threshold)
     with optional(writer, "the study's plots"):
         log_search_plots(study, backend, rows, verdict.winner, threshold)
@@ -156,14 +156,14 @@ def _mark_cut_scores(study: Study, verdict: Verdict) -> None:
     folders = zip(study.folders(verdict.folder), study.folders("test-preset"), strict=True)
     for env, (own, untuned) in zip(winner.get("envs", ()), folders, strict=False):
         env |= mark_of_cut([own]) | mark_of_cut([untuned], "preset_is_cut")
-    leaders = (summary.get("race") or {}).get("leaders", ())
-    for stage, configs in (("", leaders), ("confirm-", summary.get("finalists") or ())):
+    leaders = summary.race.get("leaders", ())
+    for stage, configs in (("", leaders), ("confirm-", summary.finalists)):
         for one in configs:
             is_untuned = one["number"] is None
             folder = "confirm-preset" if is_untuned else stage + trial_folder(one["number"])
             one |= study.cut_mark(folder)
-    study.writer.summarize(**{key: summary[key] for key in ("race", "finalists") if key in summary})
-    if winner.get("is_cut") or (summary.get("winner") or {}).get("is_cut"):
+    study.writer.summarize(**summary.model_dump(include={"race", "finalists"}, exclude_unset=True))
+    if winner.get("is_cut") or summary.winner.get("is_cut"):
         study.writer.tags(cut_tag("is_cut" in winner))
 
 

@@ -13,7 +13,7 @@ from rltrack.analysis.trials import Row, trial_folder
 from rltrack.core.objective import Evaluations
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import Assignment, dispatch
-from rltrack.storage.record import RECORD, RunReader, child_folders
+from rltrack.storage.record import RunRecord, child_folders, is_started
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import JobResult
 from rltrack.tuning.candidates import Candidate, Selection, copies_among
@@ -29,7 +29,7 @@ _MOST_STANDINGS = 10
 
 def has_raced_preset(study: Path) -> bool:
     """Whether the untuned config has entered the race without being a trial."""
-    return (study / _PRESET / RECORD).exists()
+    return is_started(study / _PRESET)
 
 
 class Racing:
@@ -68,11 +68,11 @@ class Racing:
         name = trial_folder(row["number"])
         runs = self._runs(name, 0)
         if self._study.definition.tune.pruner == RACE:
-            curve = list(self._curve(runs[0].summary.get("evaluations", []) if runs else []))
+            curve = list(self._curve(runs[0].summary.evaluations if runs else []))
             if row["state"] == "COMPLETE":  # one that has stopped itself keeps its last score
                 curve += curve[-1:] * (self._study.definition.n_evaluations - len(curve))
             self.race.note(name, curve)
-        steps = sum(run.summary.get("steps", 0) for run in runs)
+        steps = sum(run.summary.steps for run in runs)
         cost = steps / self._base.steps / self._study.definition.n_envs
         is_rival = row["state"] == "COMPLETE" and not is_copy
         self.race.end(name, 0, self._score(name, 0) if is_rival else Result(min(cost, 1)))
@@ -148,7 +148,7 @@ class Racing:
     def _close(self, standing: Standing[str]) -> None:
         """Also a record that a kill has left open."""
         for folder in self._study.folders(standing.name):
-            if folder in self._reopened or RunReader.read(folder).status != "FINISHED":
+            if folder in self._reopened or RunRecord.read(folder).status != "FINISHED":
                 writer = self._reopened.pop(folder, None) or RunWriter(folder)
                 writer.metrics(len(standing.seeds), {"race/score": self._sign * standing.score})
                 writer.finish("FINISHED")
@@ -179,8 +179,8 @@ class Racing:
     def _read_end(self, name: str, seed: int) -> None:
         """A run that was interrupted or hit an error has none, and is taken up again."""
         folders = self._study.folders(self._folder(name, seed) if seed else name)
-        tops = [RunReader.read(folder) for folder in folders if (folder / RECORD).exists()]
-        if len(tops) == len(folders) and all("ended_at" in top.summary for top in tops):
+        tops = [RunRecord.read(folder) for folder in folders if is_started(folder)]
+        if len(tops) == len(folders) and all(top.summary.ended_at is not None for top in tops):
             has_diverged = any(run.error for run in self._runs(name, seed))
             ending = Result(1, has_failed=True) if has_diverged else self._score(name, seed)
             self.race.end(name, seed, ending)
@@ -194,7 +194,7 @@ class Racing:
             except RunFailedError:
                 return Result(1, has_failed=True)
             if self.race.rules.is_smoothed and self.race.rules.most_seeds > 1:
-                *earlier, (end, _) = self._curve(run.summary["evaluations"]) or [(1, final)]
+                *earlier, (end, _) = self._curve(run.summary.evaluations) or [(1, final)]
                 final = smoothed([*earlier, (end, final)])
             by_env.append(self._sign * final)
         return Result(1, self._sign * self._study.scale.combine(by_env))
@@ -211,6 +211,6 @@ class Racing:
     def _folder(self, name: str, seed: int) -> str:
         return f"{name}/seed-{self._base.seeds[0] + seed}"
 
-    def _runs(self, name: str, seed: int) -> list[RunReader]:
+    def _runs(self, name: str, seed: int) -> list[RunRecord]:
         folders = self._study.folders(self._folder(name, seed))
-        return [RunReader.read(folder) for folder in folders if (folder / RECORD).exists()]
+        return [RunRecord.read(folder) for folder in folders if is_started(folder)]

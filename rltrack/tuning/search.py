@@ -13,7 +13,7 @@ from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.pool import Assignment, Report, dispatch
 from rltrack.storage.files import write_json
-from rltrack.storage.record import TRIALS, RunReader
+from rltrack.storage.record import TRIALS, RunRecord
 from rltrack.training.job import JobResult
 from rltrack.tuning.cost import state_time
 from rltrack.tuning.objectives import Scale, score_so_far
@@ -36,7 +36,7 @@ class Search:
         self._study = study
         self._backend = backend
         self._tune = study.definition.tune
-        self._began = time.monotonic() - study.writer.reader().summary.get("search_seconds", 0)
+        self._began = time.monotonic() - study.writer.reader().summary.search_seconds
         self._failures: list[str] = []
         self._timings: list[float] = []
         self._has_stated_time = False
@@ -189,7 +189,7 @@ class Search:
 
     def _state_time(self, row: Row, n_ended: int) -> None:
         study, definition = self._study, self._study.definition
-        last = RunReader.read(study.folders(trial_folder(row["number"]))[-1])
+        last = RunRecord.read(study.folders(trial_folder(row["number"]))[-1])
         n_seeds = len(definition.base.seeds)
         seconds = max(time.time() - last.info.start_time, 0) / n_seeds
         done = self._racing.spent if self._racing else n_ended * n_seeds * definition.n_envs

@@ -18,7 +18,7 @@ from rltrack.errors import InputError, describe
 from rltrack.integrations.mlflow.embedded import sqlite_uri
 from rltrack.redaction import redact
 from rltrack.storage.home import Home
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import load_objective
 from rltrack.tuning.sampler_view import OUTCOME
@@ -27,7 +27,7 @@ from rltrack.tuning.sampling import pruner_for
 OWNER = "rltrack.uid"
 
 
-def stored_trials(storage: BaseStorage, study: RunReader) -> list[FrozenTrial]:
+def stored_trials(storage: BaseStorage, study: RunRecord) -> list[FrozenTrial]:
     """Its own. A copy that has none yet has its original's, as they stood when it was copied."""
     owners = names_by_owner(storage)
     if (owner := next(filter(owners.__contains__, study.uids), None)) is None:
@@ -45,7 +45,7 @@ def stored_trials(storage: BaseStorage, study: RunReader) -> list[FrozenTrial]:
     return inherited
 
 
-def own_study(storage: BaseStorage, study: RunReader, objectives: Sequence[Objective]) -> str:
+def own_study(storage: BaseStorage, study: RunRecord, objectives: Sequence[Objective]) -> str:
     """The name of its Optuna study, which is made if need be. No two folders share one."""
     uid, name = study.info.uid, study.info.name
     if own := names_by_owner(storage).get(uid):
@@ -108,7 +108,7 @@ def check_storage(home: Home, url: str | None, name: str | None) -> None:
             raise InputError(f"{place} already has a study {name!r}. Choose another --name.")
 
 
-def check_stored_study(home: Home, url: str | None, study: RunReader) -> None:
+def check_stored_study(home: Home, url: str | None, study: RunRecord) -> None:
     """Refuse a database that is damaged, or lacks what the study put there. It is only read."""
     url = url or sqlite_uri(home.path / _DATABASE)
     name, n_trials = study.info.name, len(read_trials(study))
@@ -127,7 +127,7 @@ def check_stored_study(home: Home, url: str | None, study: RunReader) -> None:
     raise InputError(redact(f"{name!r} cannot be resumed. {problem}. {advice}"))
 
 
-def _count_trials(url: str, study: RunReader, *, read_only: bool) -> int:
+def _count_trials(url: str, study: RunRecord, *, read_only: bool) -> int:
     parsed = make_url(url)
     is_file = parsed.get_backend_name() == "sqlite"
     if is_file and not ((path := Path(str(parsed.database))).exists() and path.stat().st_size):
@@ -143,7 +143,7 @@ def _count_trials(url: str, study: RunReader, *, read_only: bool) -> int:
 
 @contextmanager
 def open_study(
-    home: Home, url: str | None, stored: RunReader, definition: Definition
+    home: Home, url: str | None, stored: RunRecord, definition: Definition
 ) -> Iterator[optuna.Study]:
     objectives = definition.tune.objective * definition.n_envs  # several envs have one objective
     with connect_at_home(home, url) as storage:

@@ -9,10 +9,9 @@ from typing import Any, Literal
 from rltrack.analysis.trials import Row, folder_on_env, in_words, rank, trial_folder
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
-from rltrack.core.episode import CUT
 from rltrack.core.objective import Objective
 from rltrack.execution.pool import Assignment, Pool, Report
-from rltrack.storage.record import RECORD, RunReader
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.writer import RunWriter, add_to_ended
 from rltrack.training.job import Job, JobResult
 from rltrack.tuning.definition import Definition
@@ -85,7 +84,7 @@ class Study:
 
     def scores_by_env(self, folder: str, objective: Objective | None = None) -> list[list[float]]:
         """Of each seed of a finished part. Raises RunFailedError if one has none."""
-        runs = map(RunReader.read, self.folders(folder))
+        runs = map(RunRecord.read, self.folders(folder))
         return [[score(seed, objective or self.objective) for seed in run.seeds()] for run in runs]
 
     def scores(self, folder: str) -> list[float]:
@@ -102,9 +101,9 @@ class Study:
 
 def mark_of_cut(folders: Sequence[Path], key: str = "is_cut") -> dict[str, bool]:
     """The objective may read either policy's test."""
-    runs = (RunReader.read(folder) for folder in folders if (folder / RECORD).exists())
+    runs = (RunRecord.read(folder) for folder in folders if is_started(folder))
     seeds = (seed for run in runs for seed in run.seeds())
-    counts = (seed.summary.get(name) for seed in seeds for name in (CUT, f"best_{CUT}"))
+    counts = (seed.summary.cut_episodes or seed.summary.best_cut_episodes for seed in seeds)
     return {key: True} if any(counts) else {}
 
 
@@ -134,23 +133,23 @@ def log_ranks(study: Study, rows: Sequence[Row]) -> None:
     complete = rank(rows, minimize=study.objective.minimize)
     values = {trial_folder(row["number"]): row["value"] for row in complete}
     as_trial = (row["number"] for row in complete if not study.definition.tuned(row["params"]))
-    as_part = (name for name in _UNTUNED if (folder / name / RECORD).exists())
+    as_part = (name for name in _UNTUNED if is_started(folder / name))
     untuned = next(map(trial_folder, as_trial), None) or next(as_part, None)
 
     finalists = sorted(
-        summary.get("finalists", []),
+        summary.finalists,
         key=lambda one: one["score"],
         reverse=not study.objective.minimize,
     )
-    leaders = [summary["winner"], *summary.get("race", {}).get("leaders", finalists)]
+    leaders = [summary.winner, *summary.race.get("leaders", finalists)]
     names = (untuned if one["number"] is None else trial_folder(one["number"]) for one in leaders)
     order = list(dict.fromkeys([*filter(None, names), *values]))
     for place, name in enumerate(order, 1):
         state = "winner" if place == 1 else "complete"
         _log(folder / name, state, objective=values.get(name), rank=place)
     for name in _UNTUNED:  # it may have won before the study was extended
-        is_behind = name not in order and (folder / name / RECORD).exists()
-        if is_behind and "rank" in RunReader.read(folder / name).summary:
+        is_behind = name not in order and is_started(folder / name)
+        if is_behind and RunRecord.read(folder / name).summary.rank is not None:
             _log(folder / name, "complete", rank=len(order) + 1)
     for row in rows:
         if row["state"] != "COMPLETE":
@@ -160,9 +159,9 @@ def log_ranks(study: Study, rows: Sequence[Row]) -> None:
 
 def _log(folder: Path, state: str, **figures: float | None) -> None:
     """Facts that it has already are not logged again."""
-    if not (folder / RECORD).exists():
+    if not is_started(folder):
         return
-    run, facts = RunReader.read(folder), {"state": state, **figures}
-    if run.status != "RUNNING" and not facts.items() <= run.summary.items():
-        new = {k: v for k, v in figures.items() if v is not None and v != run.summary.get(k)}
+    run, facts = RunRecord.read(folder), {"state": state, **figures}
+    if run.has_ended and not facts.items() <= run.summary.model_dump(exclude_unset=True).items():
+        new = {k: v for k, v in figures.items() if v is not None and v != getattr(run.summary, k)}
         add_to_ended(run, new, {"rltrack.state": state}, facts)

@@ -8,7 +8,7 @@ import pytest
 
 from rltrack import InputError, OffPolicyConfig, Task
 from rltrack.core.buffer import EnvAccess
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack_builtin.buffers.hindsight import Hindsight
 from support import plan_of, train
 from support.engines import Seed
@@ -123,6 +123,6 @@ def test_values_from_hindsight_are_no_trouble_before_the_first_reward(monkeypatc
     monkeypatch.setattr("rltrack.training.callbacks.health._FIRST_STEPS", 0)
     config = {"env.normalize_reward": True, "agent.learning_starts": 20, "agent.lr": 0.03}
     folder = train("dqn", FarGoal, buffer="her", steps=250, engine="eager", **config).folder
-    health = RunReader.read(folder).summary["health"]
+    health = RunRecord.read(folder).summary.health
     assert list(health) == ["no_reward"]
     assert "--buffer her" not in health["no_reward"]

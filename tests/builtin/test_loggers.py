@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 import rltrack
 from rltrack.config.schema import Component
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.testing import check
 from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
@@ -34,7 +34,7 @@ def train_with(logger, **config):
 
 
 def journaled(folder):
-    metrics = RunReader.read(folder).metrics()
+    metrics = RunRecord.read(folder).metrics()
     assert metrics
     return {key: list(series.items()) for key, series in metrics.items()}
 

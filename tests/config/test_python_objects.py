@@ -19,7 +19,7 @@ from rltrack.core import objects
 from rltrack.core.objects import fingerprint
 from rltrack.core.references import load_reference
 from rltrack.envs.arguments import fit_arguments
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import config_of, train
 from support.envs import Dial
 from support.studies import tune
@@ -86,7 +86,7 @@ def test_every_part_of_a_run_may_be_an_object():
     assert seen == {"buffer", "noise", "encoder", "callback", "logger"}
     assert list(run.runs.final_return) == [4 * 2 * 3]
     origins = [
-        text for key, text in RunReader.read(run.folder).info.tags.items() if "object" in key
+        text for key, text in RunRecord.read(run.folder).info.tags.items() if "object" in key
     ]
     assert len(origins) == 10
     assert sum(f"defined in {__file__}" in origin for origin in origins) == 9
@@ -129,7 +129,7 @@ def test_edited_namesakes_are_passed_by_reference():
     run = train("dqn", maker_of(1), steps=5, name="a", **config)
     with pytest.raises(InputError, match="unclear which lambda is which"):
         rltrack.evaluate("a", objects=[maker_of(2)])
-    reference = RunReader.read(run.folder).info.params["env.id"]
+    reference = RunRecord.read(run.folder).info.params["env.id"]
     assert rltrack.evaluate("a", objects={reference: maker_of(2)}).mean == 10
 
 
@@ -149,7 +149,7 @@ def test_what_is_in_a_module_is_found_from_any_folder(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path / "code")
     run = train(__import__("my_agents").Mine, Dial, steps=5, name="a")
-    params = RunReader.read(run.folder).info.params
+    params = RunRecord.read(run.folder).info.params
     assert (params["agent.name"], params["env.id"]) == ("my_agents:Mine", "support.envs:Dial")
     for later in (rltrack.load, rltrack.evaluate, functools.partial(rltrack.resume, steps=10)):
         sys.path.remove(str(tmp_path / "code"))

@@ -6,7 +6,7 @@ import pytest
 
 import rltrack
 from rltrack.config.yaml_io import read_yaml
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import QUICK, config_of, quick_flags, train
 from support.studies import DIAL_STUDY
 
@@ -148,7 +148,7 @@ def test_a_name_in_a_variable_is_found_as_if_written_out(verb, monkeypatch, work
     study = DIAL_STUDY | {"tune.trials": 1, "tune.space": {"agent.lr": "log(1e-4, 1e-2)"}}
     config = study if verb == "tune" else QUICK | {"steps": 10}
     result = getattr(rltrack, verb)("project/run.yaml", **config)
-    params = RunReader.read(result.folder).info.params
+    params = RunRecord.read(result.folder).info.params
     assert (result.status, params["agent.name"]) == ("FINISHED", "dqn")
     assert params["env.id"] == f"{Path('project/sim.py').resolve()}:Dial"
     assert read_yaml(result.folder / "config.yaml").data["env"]["id"] == "${env:GAME}"

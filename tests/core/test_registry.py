@@ -4,7 +4,7 @@ import rltrack
 from rltrack import InputError
 from rltrack.core.registry import Registry
 from rltrack.policies.policy import Policy
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import config_of, train, weights_of
 from support.studies import tune
 
@@ -122,7 +122,7 @@ def test_a_file_derives_from_a_built_in(tmp_path, no_plots):
     )
     options = {"agent.learning_starts": 5, "agent.hidden": 4, "agent.batch_size": 4}
     run = train("./mine.py:Mine", "Pendulum-v1", steps=10, **options)
-    assert RunReader.read(run.folder).metric("mine/reward").iloc[-1] < 0
+    assert RunRecord.read(run.folder).metric("mine/reward").iloc[-1] < 0
     with pytest.raises(InputError, match="Did you mean 'agent'"):
         rltrack.component("agents", "sac")
 
@@ -168,7 +168,7 @@ def test_a_run_records_its_plugins_versions(install, home, no_plots):
     install("parts", HOOK.format("rltrack_noises", "mine"))
     install("only_presets", "import rltrack\n@rltrack.hookimpl\ndef rltrack_presets(): return []")
     train("dqn", "support.envs:Dial", name="first", steps=5)
-    tags = RunReader.read(home / "runs/first").info.tags
+    tags = RunRecord.read(home / "runs/first").info.tags
     assert tags["rltrack.version.parts"] == tags["rltrack.version.only_presets"] == "1.2"
 
 

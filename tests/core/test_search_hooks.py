@@ -4,7 +4,7 @@ import pytest
 
 import rltrack
 from rltrack.analysis.trials import is_minimized
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support.studies import LEVEL, study_flags, tune
 
 MINE = """
@@ -118,7 +118,7 @@ def test_they_work_with_several_workers_and_on_resume(cli, tmp_path, monkeypatch
     assert list(trials.value.dropna()) == pytest.approx([5, 0, 15])
     assert "None, which is not a number" in trials.failure[3]
     assert study.winner["number"] == 1
-    assert is_minimized(RunReader.read(study.folder))
+    assert is_minimized(RunRecord.read(study.folder))
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import torch
 import rltrack
 from rltrack.engines.devices import process_set_up
 from rltrack.engines.gpu import cuda
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import QUICK, train, weights_of
 from support.company import Jobs
 from support.engines import CASES, advance, assert_engines_agree, start
@@ -145,11 +145,9 @@ def test_workers_share_the_gpu_and_score_as_one_does(workers_skip_plots):
             "space": {"agent.actor_lr": "log(1e-4, 1e-2)"},
         }
         study = rltrack.tune("ddpg", "Pendulum-v1", steps=30, seeds=0, tune=search, **QUICK | SMALL)
-        trials = RunReader.read(study.folder).children()
-        assert {(t.summary["engine"], t.summary["device"][:4]) for t in trials} == {
-            ("compiled", "cuda")
-        }
-        return [trial.seeds()[0].summary["final_return"] for trial in trials]
+        trials = RunRecord.read(study.folder).children()
+        assert {(t.summary.engine, t.summary.device[:4]) for t in trials} == {("compiled", "cuda")}
+        return [trial.seeds()[0].summary.final_return for trial in trials]
 
     together = scores(3)
     assert len(set(together)) == 3

@@ -22,7 +22,7 @@ import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_assignment, from_file
 from rltrack.envs.arguments import fit_arguments
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.job import Job
 from support import QUICK, config_of, plan_of, train
 from support.worlds import Counter
@@ -152,7 +152,7 @@ def test_values_from_python_keep_their_types_in_every_command(no_plots):
     assert rltrack.resume("run", steps=4).status == "FINISHED"
     rltrack.evaluate("run")
     exact(**fit_arguments(exact, resolve(from_file(folder / "config.yaml")).env.kwargs))
-    params = RunReader.read(folder).info.params
+    params = RunRecord.read(folder).info.params
     assert params["env.kwargs.fees.17"] == 5
     assert params["env.kwargs.nested"][0] == ["a.csv", [1, 3]]
 

@@ -8,7 +8,7 @@ import pytest
 import rltrack
 from rltrack.execution.local import together_for
 from rltrack.storage.home import Home
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import config_of, weights_of
 from support.company import SMALL
 from support.processes import finish, start, wait_until
@@ -96,7 +96,7 @@ def test_out_of_memory_makes_the_group_smaller_and_fails_only_what_cannot_fit_al
     assert "Going on with 1 worker, and 2 at a time" in log_of(result)
     assert "failed. OutOfMemoryError: CUDA out of memory" in log_of(result)
     assert "Resuming from step 20" in log_of(result, "trial-0")
-    statuses = sorted(run.status for run in RunReader.read(result.folder).children())
+    statuses = sorted(run.status for run in RunRecord.read(result.folder).children())
     assert statuses == ["FAILED", "FINISHED", "FINISHED", "FINISHED"]
 
 
@@ -114,7 +114,7 @@ def test_an_interrupted_study_loses_no_trial(home):
     assert resumed.trials.value.tolist() == pytest.approx((5 * resumed.trials[LEVEL]).tolist())
     assert len(resumed.trials) == 3
     assert "Resuming from step" in log_of(resumed, "trial-1")
-    assert {run.status for run in RunReader.read(resumed.folder).children()} == {"FINISHED"}
+    assert {run.status for run in RunRecord.read(resumed.folder).children()} == {"FINISHED"}
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_a_sweep_trains_together_the_cells_that_can(home):
     result = rltrack.sweep(agents, envs, workers=1, together=4, **config)
     assert (result.status, Home(home).manifest("mixed")["sweep"]["together"]) == ("FINISHED", 4)
 
-    cells = RunReader.read(result.folder).children()
+    cells = RunRecord.read(result.folder).children()
     saved_at = [(cell.folder / "seed-0/checkpoints/final.pt").stat().st_mtime for cell in cells]
     overlaps = [cell.info.start_time < end for end, cell in zip(saved_at, cells[1:], strict=False)]
     assert overlaps == [True, False, True, False, False, False, False]

@@ -14,7 +14,7 @@ import rltrack
 from rltrack.integrations.mlflow import ui
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import quick_flags, train
 from support.ports import free_port
 from support.processes import finish, start, wait_until
@@ -51,7 +51,7 @@ def history(client, run_id, key):
 
 
 def assert_all_arrived(client, result):
-    for run_id, seed in zip(result.runs.run_id, RunReader.read(result.folder).seeds(), strict=True):
+    for run_id, seed in zip(result.runs.run_id, RunRecord.read(result.folder).seeds(), strict=True):
         assert client.get_run(run_id).info.status == "FINISHED"
         assert "checkpoints/final.pt" in artifacts(client, run_id)
         for key, series in seed.metrics().items():
@@ -263,7 +263,7 @@ def test_everything_arrives_after_outages_and_no_password_does(home, tmp_path, m
         cli("sync")
         run = client.get_run(cli("runs", "long", "--json").data["run_id"])
         assert run.info.status == "KILLED"
-        for key, series in RunReader.read(home / "runs/long").metrics().items():
+        for key, series in RunRecord.read(home / "runs/long").metrics().items():
             assert len(client.get_metric_history(run.info.run_id, key)) == len(series)
         assert "config.yaml" in artifacts(client, run.info.run_id)
     logged = [path for path in [*folder.rglob("*"), *home.rglob("*")] if path.is_file()]

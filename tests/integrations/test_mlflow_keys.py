@@ -4,7 +4,8 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.integrations.mlflow.reader import run_id_of
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter
 from support.records import store_run
 
@@ -35,7 +36,7 @@ def test_a_key_keeps_its_name_from_one_attempt_to_the_next(keys, mlflow, cli):
             record.tags({key: f"key {keys.index(key)}"})
         record.finish("FINISHED")
         cli("sync")
-    run = mlflow.get_run(RunReader.read(folder).run_id)
+    run = mlflow.get_run(run_id_of(RunRecord.read(folder)))
     curves = [mlflow.get_metric_history(run.info.run_id, name) for name in run.data.metrics]
     assert sorted([point.value for point in curve] for curve in curves) == [[0, 0], [1]]
     assert sorted(tag for tag in run.data.tags.values() if "key " in tag) == ["key 0", "key 1"]

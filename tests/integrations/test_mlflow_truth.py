@@ -14,8 +14,9 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETR
 import rltrack
 from rltrack.config.schema import Component
 from rltrack.integrations.mlflow.pages import DESCRIPTION, renewed
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.policies.mlflow_model import log_model
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.study import log_trial_facts
@@ -62,7 +63,7 @@ def test_deleted_seeds_hold_up_no_other_and_get_the_rest_once_restored(mlflow, c
 def test_a_crashed_run_that_was_deleted_fails_no_sync(mlflow, cli):
     writer = RunWriter(store_run("crashed", [1.0]))
     ship(writer.folder)
-    mlflow.delete_run(writer.reader().run_id)
+    mlflow.delete_run(run_id_of(writer.reader()))
     writer.metrics(99, {"loss/td": 1})
     for _ in range(2):
         assert "sync" not in cli("sync").stderr
@@ -72,7 +73,7 @@ def test_best_weights_arrive_on_ctrl_c_and_a_resume_is_no_longer_interrupted(mlf
     config = SMALL | {"eval.every": 20, "callbacks": [f"{__file__}:Interrupts"]}
     with pytest.raises(KeyboardInterrupt):
         train("dqn", "support.envs:Dial", **config)
-    run = RunReader.read(home / "runs/run")
+    run = RunRecord.read(home / "runs/run")
     assert [one.path for one in mlflow.list_artifacts(run.run_id, "checkpoints")] == [
         "checkpoints/best.pt"
     ]
@@ -93,7 +94,7 @@ def test_a_late_sync_does_not_lengthen_a_run(mlflow, cli, monkeypatch, has_died)
         if not has_died:
             writer.finish("FINISHED")
     cli("sync")
-    info = mlflow.get_run(writer.reader().run_id).info
+    info = mlflow.get_run(run_id_of(writer.reader())).info
     assert info.end_time - info.start_time == 60_000
 
 
@@ -110,7 +111,7 @@ def test_only_rltracks_own_part_of_a_description_is_replaced(mlflow, edited, exp
     writer = RunWriter(store_run("run", [1.0]))
     writer.tags({DESCRIPTION: "See [it](./report.html)."})
     ship(writer.folder)
-    run_id = writer.reader().run_id
+    run_id = run_id_of(writer.reader())
     first = mlflow.get_run(run_id).data.tags[DESCRIPTION]
     assert f"/runs/{run_id}/artifacts/report.html" in first
     mlflow.set_tag(run_id, DESCRIPTION, edited.format(first))
@@ -154,7 +155,7 @@ def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlf
         log_trial_facts(study, {"number": 0, "state": "COMPLETE", "value": 3.5})
         log_trial_facts(study, {"number": 1, "state": "PRUNED", "value": None})
     ship(study)
-    runs = [mlflow.get_run(trial.run_id) for trial in RunReader.read(study).children()]
+    runs = [mlflow.get_run(trial.run_id) for trial in RunRecord.read(study).children()]
     assert [
         (one.info.status, one.data.tags["rltrack.state"], one.data.metrics) for one in runs
     ] == [
@@ -168,7 +169,7 @@ def test_a_running_run_gets_system_metrics(mlflow, monkeypatch):
     monkeypatch.setattr("rltrack_builtin.loggers.mlflow_system.SECONDS_BETWEEN_SAMPLES", 0)
     writer = RunWriter(store_run("run", []))
     ship(writer.folder).sample()
-    metrics = mlflow.get_run(writer.reader().run_id).data.metrics
+    metrics = mlflow.get_run(run_id_of(writer.reader())).data.metrics
     assert 0 < metrics["system/system_memory_usage_percentage"] < 100
     assert "system/cpu_utilization_percentage" in metrics
 
@@ -184,7 +185,7 @@ def test_system_metrics_outlast_an_outage(mlflow, monkeypatch):
         shipper.sample()
     ship(writer.folder)
     key = "system/cpu_utilization_percentage"
-    assert len(mlflow.get_metric_history(writer.reader().run_id, key)) == 2
+    assert len(mlflow.get_metric_history(run_id_of(writer.reader()), key)) == 2
 
 
 def test_only_rltracks_own_calls_go_without_retries(mlflow, monkeypatch):

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rltrack
 from rltrack.integrations.mlflow import ui
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import train
 from support.envs import Dial
 from support.ports import free_port
@@ -67,7 +67,7 @@ def test_all_agree_with_the_monitor_file_and_a_users_additions_stay(client, cli,
         client.log_metric(run_id, "mine", 7, step=50)
         client.log_param(run_id, "reviewer", "Ann")
         client.log_text(run_id, "My file", "notes/mine.txt")
-    group = RunReader.read(rltrack.resume("moody").folder)
+    group = RunRecord.read(rltrack.resume("moody").folder)
     seeds = group.seeds()
 
     for seed in seeds:

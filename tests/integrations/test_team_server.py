@@ -10,7 +10,7 @@ import requests
 import rltrack
 from rltrack.integrations.mlflow import ui
 from rltrack.integrations.mlflow.pages import DESCRIPTION
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import QUICK
 from support.ports import free_port
 from support.postgres import postgresql
@@ -100,7 +100,7 @@ def test_a_study_through_an_outage_to_a_registered_model_and_an_empty_home(
     with server():
         cli("sync")
         study = rltrack.get("study")
-        for run in RunReader.read(study.folder).family():
+        for run in RunRecord.read(study.folder).family():
             shown = client.get_run(run.run_id)
             assert shown.info.status == "FINISHED"
             for key, series in run.metrics().items():

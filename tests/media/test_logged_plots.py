@@ -4,7 +4,7 @@ import pytest
 
 import rltrack
 from rltrack.media import figures
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.artifacts import log_plots
 from rltrack.tracking.writer import RunWriter
 from support import train
@@ -49,14 +49,14 @@ def test_means_do_not_fall_when_a_good_seed_stops(no_plots):
     quits = f"{__file__}:Quits"
     result = train("dqn", "CartPole-v1", seeds="0-1", steps=100, callbacks=[quits], engine="eager")
     assert list(result.runs.steps) == [50, 100]
-    means = RunReader.read(result.folder).metric("train/level")
+    means = RunRecord.read(result.folder).metric("train/level")
     assert (means.index[-1], set(means)) == (100, {5})
     assert set(result.plot(metric="train/level").data["value"]) == {5}
 
 
 @pytest.mark.parametrize(("seeds", "band"), [(1, []), (2, [0, 1])])
 def test_the_band_of_a_yes_or_no_metric_stays_a_share(seeds, band):
-    for number, seed in enumerate(RunReader.read(store_run("run", [0.0] * seeds)).seeds()):
+    for number, seed in enumerate(RunRecord.read(store_run("run", [0.0] * seeds)).seeds()):
         writer = RunWriter(seed.folder)
         for step in range(6):
             writer.metrics(step, {"train/won": (step + number) % 2})

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rltrack import Callback, Options, option
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.concurrent import Company
 from rltrack.training.job import Job
 from rltrack.training.run import run_job
@@ -68,7 +68,9 @@ class Jobs:
                 torch.testing.assert_close(
                     weights_of(got), weights_of(wanted), rtol=0, atol=tolerance
                 )
-                summaries = [RunReader.read(folder).summary for folder in (got, wanted)]
+                summaries = [
+                    RunRecord.read(folder).summary.model_dump() for folder in (got, wanted)
+                ]
                 for key in ("engine", "updates", *(() if tolerance else ("evaluations",))):
                     assert summaries[0][key] == summaries[1][key]
 

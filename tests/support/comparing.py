@@ -3,7 +3,7 @@
 import torch
 
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import weights_of
 
 
@@ -19,7 +19,7 @@ def points_of(folder):
 
 
 def assert_same_run(folder, other):
-    runs = RunReader.read(folder), RunReader.read(other)
+    runs = RunRecord.read(folder), RunRecord.read(other)
     assert runs[0].status == runs[1].status == "FINISHED"
     assert points_of(folder) == points_of(other)
     for ours, theirs in zip(runs[0].seeds(), runs[1].seeds(), strict=True):

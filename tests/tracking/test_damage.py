@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import train
 from support.processes import finish, start
 from support.records import store_run
@@ -97,7 +97,7 @@ def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
         assert list(listed(cli)) == ["damaged", "sound"]
         cli("sync")
         assert listed(cli) == before
-    seed = RunReader.read(delivered / "seed-0")
+    seed = RunRecord.read(delivered / "seed-0")
     assert curve(mlflow, seed, "loss/td") == list(seed.metric("loss/td").items())
     assert len(mlflow.search_runs([mlflow.get_run(seed.run_id).info.experiment_id])) == 4
 
@@ -114,7 +114,7 @@ def test_a_journal_cut_short_is_reported_and_mended(loggers, mlflow, cli):
 
     assert "journal.jsonl was cut short" in problems(cli, code=1)["cut"][0]
     assert "cut short" in cli("sync").stdout
-    run = RunReader.read(folder)
+    run = RunRecord.read(folder)
     arrived = mlflow.get_run(run.run_id)
     assert (arrived.info.status, arrived.data.tags["rltrack.journal_cut"]) == ("FINISHED", "true")
     assert arrived.data.metrics["test/final_return"] == 5
@@ -140,7 +140,7 @@ def test_runs_that_the_store_has_lost_arrive_again(is_server, mlflow, home, cli,
         backup.backup(store)
 
     cli("sync")
-    group, seed = RunReader.read(folder).family()
+    group, seed = RunRecord.read(folder).family()
     assert client.get_run(seed.run_id).data.tags["mlflow.parentRunId"] == group.run_id
     assert curve(client, seed, "test/final_return") == [(30, 1.0)]
     client.delete_run(seed.run_id)  # which is the user's choice, and no loss
@@ -163,4 +163,4 @@ def test_an_empty_file_for_a_store_is_filled_again(delivered, home):
     with closing(sqlite3.connect(home / "mlflow.db")) as store:
         arrived = dict(store.execute("SELECT run_uuid, status FROM runs"))
     assert len(arrived) == 4
-    assert {arrived[run.run_id] for run in RunReader.read(delivered).family()} == {"FINISHED"}
+    assert {arrived[run.run_id] for run in RunRecord.read(delivered).family()} == {"FINISHED"}

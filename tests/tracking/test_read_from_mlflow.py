@@ -34,7 +34,7 @@ def test_stopped_seeds_and_all_other_facts(mlflow, home, tmp_path, monkeypatch, 
     assert rest == [stopped, pytest.approx(curve)]
     assert (remote.is_baseline, remote.threshold) == (True, 99)
     for ours, theirs in zip(remote.seeds, local.seeds, strict=True):
-        assert ours.facts == {k: v for k, v in theirs.facts.items() if k != "evaluations"}
+        assert ours.summary == theirs.summary.model_copy(update={"evaluations": []})
 
     for seed in remote.seeds:  # as 0.2.0 logged them
         mlflow.delete_tag(seed.run.run_id, SUMMARY)

@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import quick_flags, train
 from support.locked import MAP, MARK, holders, new_secret, url_with_secrets
 
@@ -151,7 +151,7 @@ def test_a_tracked_run_keeps_its_secrets_too(run, home, monkeypatch):
     Path("down").unlink()
     run("sync")
     assert Path("delivered.txt").read_text() == "a FINISHED\n"
-    assert innocent.items() <= RunReader.read(home / "runs/a").info.params.items()
+    assert innocent.items() <= RunRecord.read(home / "runs/a").info.params.items()
     assert holders(home) == ["runs/a/secrets.json"]
 
 

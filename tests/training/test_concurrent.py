@@ -7,7 +7,7 @@ import pytest
 from rltrack.engines import compiled as graph_set
 from rltrack.engines.gpu.batched import BatchedKernel
 from rltrack.policies.policy import CompiledPolicy, Policy
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.system import interrupts
 from rltrack.training.member import Member
 from support import QUICK
@@ -69,7 +69,7 @@ def test_a_job_that_goes_wrong_fails_alone(form, request):
     jobs = Jobs([one | {"agent.learning_starts": 27} for one in FAULTS], env="support.envs:Dial")
     assert jobs.train_together(5) == ["failed", "diverged", "failed", "invalid", "finished"]
     assert "on fire" in jobs.errors[0]
-    records = [RunReader.read(job.folder) for job in jobs.under("together")]
+    records = [RunRecord.read(job.folder) for job in jobs.under("together")]
     assert [run.status for run in records] == ["FAILED"] * 4 + ["FINISHED"]
     assert "changed the shape" in records[2].error
     jobs.assert_as_apart(1e-4 if form == "batched" else 0, numbers=[4])
@@ -111,9 +111,9 @@ def test_an_interrupt_saves_every_job(form, request, monkeypatch):
     with pytest.raises(KeyboardInterrupt), interrupts.deferred():
         jobs.train_together(2)
     monkeypatch.setattr(Member, "act", act)
-    seeds = [RunReader.read(job.seed_folders()[0]) for job in jobs.under("together")]
+    seeds = [RunRecord.read(job.seed_folders()[0]) for job in jobs.under("together")]
     assert [seed.status for seed in seeds] == ["KILLED"] * 2
-    assert [seed.summary["steps"] for seed in seeds] == [16, 16 if form == "batched" else 0]
+    assert [seed.summary.steps for seed in seeds] == [16, 16 if form == "batched" else 0]
     assert jobs.train_together(2) == ["finished"] * 2
     jobs.assert_as_apart(1e-4 if form == "batched" else 0)
 
@@ -148,5 +148,5 @@ def test_a_job_that_fails_the_start_up_check_goes_on_eagerly_by_itself(batched, 
     changes = [{"agent.gamma": gamma, "agent.optimizer": "sgd"} for gamma in (1.0, 0.0)]
     jobs = Jobs([one | {"agent.lr": 0.1} for one in changes], "support.company:FreezesAFloat")
     assert jobs.train_together(2) == ["finished"] * 2
-    engines = [RunReader.read(job.folder).summary["engine"] for job in jobs.under("together")]
+    engines = [RunRecord.read(job.folder).summary.engine for job in jobs.under("together")]
     assert engines == ["compiled", "eager"]

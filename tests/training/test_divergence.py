@@ -2,7 +2,7 @@
 
 import pytest
 
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import train
 
 pytestmark = pytest.mark.usefixtures("no_plots", "no_compiler")
@@ -48,7 +48,7 @@ def run(agent, tmp_path, **config):
 def test_a_diagnostic_is_logged_without_its_gaps_and_named_once(engine, tmp_path):
     result = run("Diagnoses", tmp_path, steps=200, engine=engine)
     assert (result.status, result.runs.engine[0]) == ("FINISHED", engine)
-    metrics = RunReader.read(result.folder).metrics()
+    metrics = RunRecord.read(result.folder).metrics()
     assert set(metrics["debug/odd"]) == {3}
     assert "debug/loss_ratio" not in metrics
     assert (result.folder / "run.log").read_text().count("the metric debug/odd of seed 0") == 1

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import rltrack
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.home import Home
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support import train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -42,7 +43,7 @@ class Meddling(rltrack.Callback):
 def troubles(env=(), **config):
     config = {"env.kwargs": dict(env), "agent.lr": 0.01, "agent.hidden": [4], "steps": 200} | config
     folder = train("a2c", Bandit, **config).folder
-    return RunReader.read(folder).summary.get("health", {})
+    return RunRecord.read(folder).summary.health
 
 
 def test_a_run_that_learns_hears_nothing():
@@ -80,7 +81,7 @@ def test_it_is_said_once_for_all_seeds_and_resumes_and_again_in_a_report(capfd, 
     troubles({"pays": (0, 0)}, seeds="0-1", name="run", loggers=["console", "mlflow"])
     rltrack.resume("run", steps=300)
     assert capfd.readouterr().err.count("no episode has had a return") == 1
-    parent = mlflow.get_run(RunReader.named(Home(), "run").run_id)
+    parent = mlflow.get_run(run_id_of(RunRecord.named(Home(), "run")))
     assert "rnd" in parent.data.tags["rltrack.health.no_reward"]
     assert "In seed 0 of run, no episode" in str(rltrack.compare("run").data["warnings"])
 
@@ -95,7 +96,7 @@ def test_a_trouble_that_the_run_outgrows_is_withdrawn():
 
     folder = train("a2c", PaysLate, steps=200).folder
     assert "no episode has had" in (folder / "run.log").read_text()
-    assert RunReader.read(folder).summary["health"] == {}
+    assert RunRecord.read(folder).summary.health == {}
 
 
 def test_a_lucky_start_does_not_hide_progress():
@@ -106,4 +107,4 @@ def test_a_lucky_start_does_not_hide_progress():
             self.count += 1
             return self.shown, 1.0 + (not 20 < self.count <= 200), True, False, {}
 
-    assert RunReader.read(train("a2c", Lucky, steps=400).folder).summary.get("health", {}) == {}
+    assert RunRecord.read(train("a2c", Lucky, steps=400).folder).summary.health == {}

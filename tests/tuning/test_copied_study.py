@@ -4,8 +4,8 @@ import optuna
 import pytest
 
 import rltrack
-from rltrack.integrations.mlflow.reader import MlflowRun
-from rltrack.storage.record import RunReader
+from rltrack.integrations.mlflow.reader import find_in_mlflow, run_id_of
+from rltrack.storage.record import RunRecord
 from rltrack.tuning.search import Search
 from support.studies import tune
 
@@ -40,12 +40,12 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
     stored = {one.study_name: one.n_trials for one in optuna.get_all_study_summaries(storage)}
     assert stored == {"a": 3, "b": 2}
     ours, theirs = (
-        {run.run_id for run in RunReader.read(study.folder).family()} for study in (copy, original)
+        {run.run_id for run in RunRecord.read(study.folder).family()} for study in (copy, original)
     )
     assert not ours & theirs
     assert len(mlflow.search_runs([mlflow.get_run(run_id).info.experiment_id])) == 5 + 7
 
     shutil.copytree(copy.folder, home / "runs/c")
     cli("sync", "c")
-    (winner,) = MlflowRun.find(rltrack.MlflowStore(), "c").seeds()
-    assert winner.run_id == RunReader.read(home / "runs/c").seeds()[0].run_id
+    (winner,) = find_in_mlflow(rltrack.MlflowStore(), "c").seeds()
+    assert winner.run_id == run_id_of(RunRecord.read(home / "runs/c").seeds()[0])

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support.processes import start, wait_until
 from support.studies import LEVEL, tune
 
@@ -25,4 +25,4 @@ def test_a_killed_ablation_leaves_its_study_finished(mlflow, cli, monkeypatch):
         assert rltrack.get("s").status == shown.status == "FINISHED"
         assert shown.end_time == before.end_time
         cli("sync")
-    assert RunReader.read(next(study.folder.glob("ablate-*"))).status == "KILLED"
+    assert RunRecord.read(next(study.folder.glob("ablate-*"))).status == "KILLED"

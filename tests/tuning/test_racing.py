@@ -6,7 +6,7 @@ import optuna
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support.envs import Dial
 from support.folders import unchanged
 from support.processes import finish, start, wait_until
@@ -37,7 +37,7 @@ def summarize_only(study, backend, rows, verdict):
 
 
 def search_runs(folder):
-    runs = [run for run in RunReader.read(folder).family() if run.info.kind == "seed"]
+    runs = [run for run in RunRecord.read(folder).family() if run.info.kind == "seed"]
     return [run for run in runs if run.info.tags.get("rltrack.stage") in (None, "confirm")]
 
 
@@ -50,9 +50,7 @@ def test_a_race_from_its_start_to_its_ablation(mlflow, home, cli):
     assert trials[LEVEL][:2].tolist() == [1, 0.1]
     assert trials.state[1] == "COMPLETE"  # the user's own is never stopped
     assert len(trials) > 12 > (trials.state == "COMPLETE").sum()
-    assert (
-        11 < sum(run.summary["steps"] for run in runs) / 60 == pytest.approx(data["race"]["runs"])
-    )
+    assert 11 < sum(run.summary.steps for run in runs) / 60 == pytest.approx(data["race"]["runs"])
     assert data["race"]["runs"] <= 12
     best = trials.loc[trials[LEVEL].idxmax()]
     assert study.winner["number"] == data["race"]["leaders"][0]["number"] == best.number
@@ -111,7 +109,7 @@ def test_a_race_that_is_killed_in_each_stage_ends_as_it_would_have(home, cli, no
     resumed = cli(*arguments, "--json").data
     for key in ("trials", "race", "winner"):
         assert resumed[key] == whole[key]
-    statuses = {run.status for run in RunReader.read(home / "runs/killed").family()}
+    statuses = {run.status for run in RunRecord.read(home / "runs/killed").family()}
     assert "RUNNING" not in statuses
 
 

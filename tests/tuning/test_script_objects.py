@@ -11,7 +11,7 @@ import pytest
 from rltrack.config.user_code import pack
 from rltrack.execution import dask
 from rltrack.execution.worker_process import WorkerProcess
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from rltrack.training.job import Job
 from support import QUICK, config_of, subprocess_env
 from support.envs import Dial
@@ -71,8 +71,8 @@ def run_script(folder, text):
 
 
 def values_of(home, name, count):
-    trials = [RunReader.read(home / f"runs/{name}/trial-{n}/seed-0") for n in range(count)]
-    return [one.summary["final_return"] / one.info.params["env.kwargs.level"] for one in trials]
+    trials = [RunRecord.read(home / f"runs/{name}/trial-{n}/seed-0") for n in range(count)]
+    return [one.summary.final_return / one.info.params["env.kwargs.level"] for one in trials]
 
 
 def test_a_scripts_study_runs_on_workers_and_resumes_when_it_is_run_again(tmp_path, home):
@@ -132,4 +132,4 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
         assert worker.inbox.get().news.error is None
     finally:
         worker.kill()
-    assert RunReader.read(folder).summary["final_return"] == 20
+    assert RunRecord.read(folder).summary.final_return == 20

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import rltrack
-from rltrack.storage.record import RunReader
+from rltrack.storage.record import RunRecord
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, study_flags, tune
 
@@ -172,7 +172,7 @@ def test_a_killed_study_resumes_to_what_it_would_have_been(number, code, home, c
 
     resumed = cli("resume", "killed", "--json").data
     assert (resumed["trials"], resumed["winner"]) == (whole["trials"], whole["winner"])
-    statuses = {run.status for run in RunReader.read(home / "runs/killed").children()}
+    statuses = {run.status for run in RunRecord.read(home / "runs/killed").children()}
     assert "RUNNING" not in statuses
 
 

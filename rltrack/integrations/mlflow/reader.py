@@ -4,20 +4,23 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, cached_property
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import ValidationError
+
 from rltrack.core.episode import SUCCESS
-from rltrack.core.logger import RunInfo, Status
+from rltrack.core.logger import RunInfo
 from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.integrations.mlflow.replace import PARENT, UID, search_all
-from rltrack.integrations.mlflow.store import MlflowStore
+from rltrack.integrations.mlflow.store import MlflowStore, read_link
 from rltrack.redaction import redact
-from rltrack.storage.record import NAME, SUMMARY, seed_of, uids_of
+from rltrack.storage.record import NAME, SUMMARY, RunRecord, uids_of
+from rltrack.storage.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,57 +31,17 @@ REPRESENTATIVE = "rltrack.representative"
 """A study's tag: the uid of the child whose seeds stand for it."""
 
 
-@dataclass(frozen=True)
-class MlflowRun:
-    """A StoredRun whose folder is temporary, and holds only the files that have been asked for."""
+@dataclass(frozen=True, kw_only=True)
+class MlflowRecord(RunRecord):
+    """Its folder is temporary, and holds only the files that have been asked for."""
 
-    info: RunInfo
-    status: Status
+    is_local = False
     store: MlflowStore
     run: "Run"
-
-    @classmethod
-    def find(cls, store: MlflowStore, name_or_id: str) -> Self | None:
-        if RUN_ID.fullmatch(name_or_id):
-            found = _search(store, f"attributes.run_id = '{name_or_id}'")
-        elif "'" in name_or_id:  # no name holds one
-            found = []
-        else:
-            found = _named(store, name_or_id)
-        if len(found) > 1:
-            ids = ", ".join(run.info.run_id for run in found)
-            raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
-        return cls._of(store, found[0]) if found else None
 
     @property
     def run_id(self) -> str:
         return self.run.info.run_id
-
-    @property
-    def seed(self) -> int | None:
-        return seed_of(self.info)
-
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """A seed's own, or else what its metrics and tags show, as for one that 0.2.0 logged."""
-        tags, metrics = self.info.tags, self.run.data.metrics
-        if isinstance(logged := _typed(tags.get(SUMMARY, "")), dict):
-            return logged
-        summary: dict[str, Any] = {
-            key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")
-        }
-        summary["success_rate"] = metrics.get(f"test/{SUCCESS}")
-        if step := tags.get("rltrack.solved_step"):
-            summary["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
-        if (
-            self.info.kind == "seed"
-            and self.status == "FINISHED"
-            and "test/final_return" in metrics
-        ):
-            summary["steps"] = int(self.metric("test/final_return").index[-1])
-            if summary["steps"] < int(tags.get("rltrack.total_steps", 0)):
-                summary["stop_reason"] = "It ended before its last step."
-        return summary
 
     def children(self, *, with_deleted: bool = False) -> list[Self]:
         belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
@@ -91,7 +54,7 @@ class MlflowRun:
         ]
         runs.sort(key=lambda run: run.info.start_time)
         # Seeds may start within one millisecond.
-        return sorted((self._of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
+        return sorted((self.of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
 
     def seeds(self) -> list[Self]:
         if self.info.kind == "sweep":
@@ -129,7 +92,7 @@ class MlflowRun:
         return path if path.is_file() else None
 
     @classmethod
-    def _of(cls, store: MlflowStore, run: "Run") -> Self:
+    def of(cls, store: MlflowStore, run: "Run") -> Self:
         tags: dict[str, Any] = run.data.tags
         params = {key: _typed(text) for key, text in run.data.params.items()}
         if "rltrack.total_steps" in tags:  # a server keeps the param from before an extension
@@ -148,7 +111,46 @@ class MlflowRun:
             home=downloads,
             parent=None,
         )
-        return cls(info, run.info.status, store, run)
+        error = tags.get("rltrack.error") or None
+        record = cls(info, run.info.status, error, Summary(), store=store, run=run)
+        return replace(record, summary=record._read_summary())
+
+    def _read_summary(self) -> Summary:
+        """A seed that has ended has it in a tag. Of any other, the metrics and tags show a part."""
+        tags, metrics = self.info.tags, self.run.data.metrics
+        with suppress(ValidationError):
+            return Summary.model_validate(_typed(tags.get(SUMMARY, "")))
+        facts: dict[str, Any] = {
+            key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")
+        }
+        facts["success_rate"] = metrics.get(f"test/{SUCCESS}")
+        if step := tags.get("rltrack.solved_step"):
+            facts["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
+        if self.info.kind == "seed" and self.is_finished and "test/final_return" in metrics:
+            facts["steps"] = int(self.metric("test/final_return").index[-1])
+            if facts["steps"] < int(tags.get("rltrack.total_steps", 0)):
+                facts["stop_reason"] = "It ended before its last step."
+        return Summary(**facts)
+
+
+def find_in_mlflow(store: MlflowStore, name_or_id: str) -> MlflowRecord | None:
+    if RUN_ID.fullmatch(name_or_id):
+        found = _search(store, f"attributes.run_id = '{name_or_id}'")
+    elif "'" in name_or_id:  # no name holds one
+        found = []
+    else:
+        found = _named(store, name_or_id)
+    if len(found) > 1:
+        ids = ", ".join(run.info.run_id for run in found)
+        raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
+    return MlflowRecord.of(store, found[0]) if found else None
+
+
+def run_id_of(run: RunRecord) -> str | None:
+    """Its id in the MLflow store in use. None until it has arrived there."""
+    if isinstance(run, MlflowRecord):
+        return run.run_id
+    return None if run.is_copy else read_link(run.folder, run.info.home).get("run_id")
 
 
 def _named(store: MlflowStore, name: str) -> list["Run"]:

@@ -33,7 +33,7 @@ class Health(Observer[Member]):
     def on_start(self, run: Member) -> None:
         if run.n_episodes:
             reader = run.writer.reader()
-            self._found = reader.summary.get("health", {})
+            self._found = reader.summary.health
             self._told.update(self._found)
             for score, length in reader.episodes()[["r", "l"]].to_numpy().tolist():
                 self._count(score, length)

@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 
 from rltrack.errors import InputError, suggest
 from rltrack.integrations.mlflow.embedded import DATABASE
-from rltrack.integrations.mlflow.reader import RUN_ID, MlflowRun
+from rltrack.integrations.mlflow.reader import RUN_ID, find_in_mlflow
 from rltrack.integrations.mlflow.store import MlflowStore, external_uri, read_link
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted
-from rltrack.storage.record import RECORD, RunReader, StoredRun
+from rltrack.storage.record import RECORD, RunRecord
 
 
-def find_run(name_or_id: str, home: Home) -> StoredRun | None:
+def find_run(name_or_id: str, home: Home) -> RunRecord | None:
     if home.has(name_or_id):
-        return RunReader.named(home, name_or_id)
+        return RunRecord.named(home, name_or_id)
     name, _, part = name_or_id.partition("/")
     if part and home.has(name):
         return find_parts(name, part, home)[0]
@@ -22,16 +22,16 @@ def find_run(name_or_id: str, home: Home) -> StoredRun | None:
     if is_id:
         for record in home.path.glob(f"runs/**/{RECORD}"):
             is_linked = read_link(record.parent, home.path).get("run_id") == name_or_id
-            if is_linked and not (run := RunReader.read(record.parent)).is_copy:
+            if is_linked and not (run := RunRecord.read(record.parent)).is_copy:
                 return run
     if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
-        return MlflowRun.find(MlflowStore(home.path), name_or_id)
+        return find_in_mlflow(MlflowStore(home.path), name_or_id)
     return None
 
 
-def find_parts(name: str, pattern: str, home: Home) -> list[RunReader]:
+def find_parts(name: str, pattern: str, home: Home) -> list[RunRecord]:
     """Those of a run's parts that a path such as `trial-3/seed-0` names, or a glob matches."""
-    parts = [RunReader.named(home, name)]
+    parts = [RunRecord.named(home, name)]
     for step in pattern.strip("/").split("/"):
         children = [child for part in parts for child in part.children()]
         if not (parts := [one for one in children if fnmatchcase(one.folder.name, step)]):
@@ -40,7 +40,7 @@ def find_parts(name: str, pattern: str, home: Home) -> list[RunReader]:
     return parts
 
 
-def find_parts_of_any(names: Sequence[str], pattern: str, home: Home) -> list[RunReader]:
+def find_parts_of_any(names: Sequence[str], pattern: str, home: Home) -> list[RunRecord]:
     """Of those runs that have such a part, without the parts deleted in MLflow."""
     parts, refusals = [], []
     for name in names:
@@ -53,12 +53,12 @@ def find_parts_of_any(names: Sequence[str], pattern: str, home: Home) -> list[Ru
     return parts
 
 
-def top_of(run: StoredRun) -> StoredRun:
+def top_of(run: RunRecord) -> RunRecord:
     """The run, study or sweep that it is part of, or else itself."""
     top = run.info
     while top.parent:
         top = top.parent
-    return run if top is run.info else RunReader.read(top.folder)
+    return run if top is run.info else RunRecord.read(top.folder)
 
 
 def not_found(what: str, text: str, home: Home) -> InputError:

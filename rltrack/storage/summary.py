@@ -1,0 +1,84 @@
+"""A run's results, as its record keeps them, so that they can be read without its journal."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Summary(BaseModel):
+    """Written by `RunWriter.summarize`. Each field has a default, for runs that do not store it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    # A seed's training
+    steps: int = 0
+    episodes: int | None = None
+    updates: int | None = None
+    seconds: float | None = None
+    threshold: float | None = None
+    """The return at which the env counts as solved."""
+    solved: dict[str, int] | None = None
+    """The `episode` and the `step` at which it was first solved."""
+    stop_reason: str | None = None
+    """Why a rule or a callback ended training early."""
+    health: dict[str, str] = Field(default_factory=dict)
+    """The warning of each health check that failed."""
+    rolling_return: float | None = None
+    """The mean of the last training episodes. Only tracked and imported runs store it."""
+
+    # A seed's evaluations and final test
+    evaluations: list[tuple[int, float]] = Field(default_factory=list)
+    """The step and the mean return of each."""
+    best_evaluation: float | None = None
+    final_return: float | None = None
+    best_return: float | None = None
+    success_rate: float | None = None
+    cut_episodes: int | None = None
+    """Test episodes of the final policy that rltrack ended before the env did."""
+    best_cut_episodes: int | None = None
+
+    # A job: a run, a trial or a sweep's cell
+    engine: str | None = None
+    device: str | None = None
+    is_baseline: bool = False
+    pruned: bool = False
+    ended_at: int | None = None
+    """The steps that it was given, once it has ended without an interruption or an error."""
+    model_uuid: str | None = None
+
+    # A trial
+    state: str | None = None
+    objective: float | None = None
+    rank: int | None = None
+
+    # A study. The mappings are those that `rltrack show --json` prints.
+    winner: dict[str, Any] = Field(default_factory=dict)
+    """Empty until the study has finished."""
+    representative: str = ""
+    """The folder of the child whose seeds stand for the winner."""
+    first_in_rank: str | None = None
+    """The folder of the winning trial."""
+    score_name: str = "objective"
+    preset_interval: list[float] | None = None
+    race: dict[str, Any] = Field(default_factory=dict)
+    finalists: list[dict[str, Any]] = Field(default_factory=list)
+    pareto: list[int] = Field(default_factory=list)
+    importances: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    amendments: list[dict[str, Any]] = Field(default_factory=list)
+    ablation: dict[str, Any] | None = None
+    is_ablating: bool = False
+    search_seconds: float = 0
+    sources: dict[str, str] = Field(default_factory=dict)
+    """The hash of each of the user's source files."""
+
+    # Repairs
+    journal_cut: bool = False
+    """Whether the journal once lost its end."""
+    counted_without: dict[str, Any] | None = None
+    """The deleted `parts` that the logged figures leave out, and the `attempt` that they are of."""
+
+    @property
+    def current_ablation(self) -> dict[str, Any] | None:
+        """None if the study has since been extended and has another winner."""
+        is_current = self.ablation and self.ablation["number"] == self.winner["number"]
+        return self.ablation if is_current else None
