@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import import_paths_in, modules_named
@@ -16,9 +15,10 @@ from rltrack.errors import InputError, explain
 from rltrack.integrations.mlflow.labels import Inventory
 from rltrack.integrations.mlflow.store import forget_link
 from rltrack.redaction import STARS, redact
-from rltrack.storage.files import DamagedFileError, read_json
+from rltrack.storage.files import DamagedFileError
 from rltrack.storage.home import MANIFEST, Home
 from rltrack.storage.journal import Journal
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RECORD, RunRecord
 from rltrack.tracking.repair import is_settled, mend_journal, settle_identity
 from rltrack.tracking.shipping import Cursor, Recipient, Shipper
@@ -74,10 +74,12 @@ class _Sync:
 
     def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
         recipients = []
-        manifest = read_json(folder / MANIFEST)
-        plugin_names, loggers = manifest.get("plugins"), _loggers_of(manifest, folder)
+        manifest = Manifest.read(folder)
+        plugin_names, loggers = manifest.plugins, manifest.loggers
+        if loggers is None:
+            raise DamagedFileError(folder / MANIFEST, "it lists no loggers.")
         if any(modules_named(loggers, ("loggers",))):
-            extend_import_path(import_paths_in(manifest))
+            extend_import_path(import_paths_in(manifest.as_data()))
         for index, stored in enumerate(loggers):
             if is_object(name := stored.get("name", "")) and not is_available(name):
                 outcome.state = f"up to date, unless {name} is behind: only Python can send to it"
@@ -139,10 +141,3 @@ class _Sync:
             for run, status in zip(family, statuses, strict=True)
             if status is None or (status == "RUNNING" and was_sent(run))
         ]
-
-
-def _loggers_of(manifest: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
-    match manifest.get("definition", manifest):
-        case {"config": {"loggers": list(loggers)}} | {"base": {"loggers": list(loggers)}}:
-            return loggers
-    raise DamagedFileError(folder / MANIFEST, "it lists no loggers.")
