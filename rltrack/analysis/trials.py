@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.config.ranges import label
 from rltrack.storage.files import read_json
-from rltrack.storage.home import MANIFEST
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import TRIALS, RunRecord, is_started
 
 if TYPE_CHECKING:
@@ -107,10 +107,10 @@ def read_cells(sweep: RunRecord) -> list[dict[str, Any]]:
     return [
         {
             "name": f"{sweep.info.name}/{cell_folder(number)}",
-            "label": cell["label"],
-            "agent": cell["config"]["agent"]["name"],
-            "env": cell["config"]["env"]["id"],
-            "params": cell["varied"],
+            "label": cell.label,
+            "agent": cell.config["agent"]["name"],
+            "env": cell.config["env"]["id"],
+            "params": cell.varied,
         }
-        for number, cell in enumerate(read_json(sweep.folder / MANIFEST)["cells"])
+        for number, cell in enumerate(Manifest.read(sweep.folder).cells)
     ]
