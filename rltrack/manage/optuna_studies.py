@@ -14,8 +14,8 @@ from rltrack.config.variables import fill, read_secrets
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.embedded import sqlite_uri
 from rltrack.manage.moves import is_trashed, name_of
-from rltrack.storage.files import read_json
-from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord, read_identity
 from rltrack.tuning.storage import OWNER, connect_at_home, names_by_owner, stored_trials
 
@@ -44,7 +44,7 @@ def delete_study(folder: Path, home: Home) -> None:
 
 @contextmanager
 def storage_of(folder: Path, home: Home) -> Iterator[RDBStorage]:
-    stored = read_json(folder / MANIFEST)["definition"]["tune"].get("storage")
+    stored = Manifest.read(folder).definition.tune.get("storage")
     with connect_at_home(home, fill(stored, ("tune", "storage"), read_secrets(folder))) as storage:
         yield storage
 
