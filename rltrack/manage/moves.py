@@ -15,6 +15,7 @@ from rltrack.integrations.mlflow.store import LINKS, read_links
 from rltrack.storage.files import read_json
 from rltrack.storage.home import MANIFEST, TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started, read_identity
 from rltrack.tracking.repair import counts_as_copy, settle_identity, twins_of
 
@@ -104,7 +105,7 @@ def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
     """Studies and sweeps, which look up their `init` again for each job."""
     for other in home.names():
         with suppress(InputError):  # a damaged one holds up nothing
-            definition = home.manifest(other).get("definition", {})
+            definition = Manifest.read(home.find(other)).definition.model_dump()
             if any(
                 path[-1:] == ("init",) and "agent" not in path and value == name
                 for path, value in leaves(definition)
