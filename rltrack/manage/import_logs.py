@@ -26,6 +26,7 @@ from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.files import write_atomically
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.monitor import read_monitor_runs
 from rltrack.storage.monitor_parser import MonitorLog
 from rltrack.storage.record import EPISODES, RunRecord, is_finished
@@ -57,7 +58,7 @@ def import_monitors(
     loggers = checked_loggers()
     if not home.has(name):
         home.create(name, name, manifest_of("import", loggers, digest=digest))
-    elif home.manifest(name).get("digest") != digest:
+    elif Manifest.read(folder).digest != digest:
         raise InputError(f"The name {name!r} is taken by other episodes. Choose another --name.")
 
     with home.hold(name), shipping(folder, loggers), interrupts.deferred(), interrupts.immediate():
