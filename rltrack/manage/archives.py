@@ -20,11 +20,11 @@ from rltrack.core.references import IMPORTED, IS_TRUSTED
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.manage.sync import sync
 from rltrack.media.files import check_output_path
-from rltrack.policies.stored_code import ON_STORED_CODE
 from rltrack.storage.files import FORMAT, check_format, read_json, write_atomically, write_json
 from rltrack.storage.home import MANIFEST, Home
 from rltrack.storage.journal import JOURNAL, Journal
 from rltrack.storage.labels import LABELS, Labels
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import CODE, TRIALS, RunRecord
 from rltrack.tracking.code import DIFF, INDEX, IS_LOGGED, PACKAGES
 from rltrack.tracking.repair import make_independent
@@ -122,12 +122,12 @@ _HARMLESS_LOGGERS = ("mlflow", "console")
 
 
 def disarm(folder: Path) -> None:
-    manifest = read_json(folder / MANIFEST)
-    if not manifest.keys() & {"config", "definition"}:
+    stored = read_json(folder / MANIFEST)
+    _cut_ties(stored)
+    manifest = Manifest.model_validate(stored)
+    if not (manifest.config or manifest.definition.base):
         raise LookupError("its manifest has no config")
-    manifest.pop(ON_STORED_CODE, None)
-    _cut_ties(manifest)
-    write_json(folder / MANIFEST, manifest)
+    manifest.model_copy(update={"stored_code": False}).write(folder)
     for path in [*folder.rglob("config.yaml"), *folder.rglob("best.yaml")]:
         config = read_yaml(path).data
         before = deepcopy(config)
