@@ -148,9 +148,9 @@ class Agent(nn.Module, ABC):
         """As `act`, with the memory for the next step. With `uses_masks`, a `mask` may follow."""
         return self.act(obs), memory
 
-    def explore(self, obs: Tensor) -> dict[str, Tensor]:
+    def explore(self, obs: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """The `action` to train with, before noise, and any extras that `update` will need."""
-        return {"action": self.act(obs)}
+        return {"action": self.act(obs, *args, **kwargs)}
 
     def prepare(self, rollout: Batch) -> dict[str, Tensor]:
         """Columns to add to a rollout before it is dealt into batches, such as advantages.

@@ -24,9 +24,6 @@ class Baseline(Agent):
     uses_masks = True
     uses_branches = True
 
-    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        return {"action": self.act(obs, mask)}  # type: ignore[call-arg]
-
     def update(self, batch: Batch) -> Update:
         return Update()
 

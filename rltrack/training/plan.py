@@ -94,7 +94,7 @@ def warn_of(notes: list[str]) -> None:
 
 def _takes_masks(agent: type[Agent]) -> bool:
     """A subclass inherits the flag, but may have replaced the methods."""
-    methods = (agent.act, agent.explore)
+    methods = {agent.act, agent.explore} - {Agent.explore}  # which passes the mask on
     return agent.uses_masks and all("mask" in signature(one).parameters for one in methods)
 
 

@@ -40,9 +40,6 @@ class DQN(Agent):
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         return masked(self.q(obs), mask).argmax(-1)
 
-    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        return {"action": self.act(obs) if mask is None else self.act(obs, mask)}
-
     def update(self, batch: Batch) -> Update:
         config = self.config
         elapsed = self.clock.steps if config.target_update_unit == "steps" else self.clock.episodes

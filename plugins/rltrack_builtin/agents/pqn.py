@@ -37,9 +37,6 @@ class PQN(Agent):
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         return masked(self.q(obs), mask).argmax(-1)
 
-    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        return {"action": self.act(obs, mask)}
-
     def prepare(self, rollout: Batch) -> dict[str, Tensor]:
         return {"goal": self.td_target(rollout)}
 

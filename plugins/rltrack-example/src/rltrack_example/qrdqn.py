@@ -36,9 +36,6 @@ class QRDQN(Agent):
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         return masked(self.quantiles(obs).mean(1), mask).argmax(-1)
 
-    def explore(self, obs: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        return {"action": self.act(obs, mask)}
-
     def update(self, batch: Batch) -> Update:
         with torch.no_grad():
             following = self.target(batch.next_obs)
