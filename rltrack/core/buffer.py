@@ -1,8 +1,7 @@
 """The base class of buffers, and the batch of rows that they can hand out without copying."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +9,42 @@ import numpy as np
 from rltrack.core.options import AgentConfig, Options
 from rltrack.core.saving import saves
 from rltrack.core.task import Arrays, Task
+
+
+class Rows(MutableMapping[str, np.ndarray]):
+    """A batch whose rows are copied out of the buffer only when they are read."""
+
+    __slots__ = ("columns", "given", "places")
+
+    def __init__(self, columns: Arrays, places: np.ndarray, given: Arrays) -> None:
+        self.columns, self.places, self.given = columns, places, given
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.given:  # kept, since the caller may change it in place
+            self[name] = self.columns[name].take(self.places, axis=0)
+        return self.given[name]
+
+    def __setitem__(self, name: str, column: np.ndarray) -> None:
+        self.given = self.given | {name: column}  # the buffer may still use the dict it gave
+
+    def __delitem__(self, name: str) -> None:
+        self.columns = {key: one for key, one in self.columns.items() if key != name}
+        self.given = {key: one for key, one in self.given.items() if key != name}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.given or name in self.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns | self.given)
+
+    def __len__(self) -> int:
+        return len(self.columns | self.given)
+
+    def __or__(self, other: Mapping[str, np.ndarray]) -> Arrays:
+        return {**self, **other}
+
+    def copy(self) -> Arrays:
+        return dict(self)
 
 
 class EnvAccess(NamedTuple):
@@ -32,8 +67,6 @@ class Buffer(ABC):
     uses_priorities: ClassVar[bool] = False
     uses_masks: ClassVar[bool] = False
     """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
-    samples_rows: ClassVar[bool] = False
-    """Whether the class that sets it has `sample_rows`, which gives its `sample` as `Rows`."""
     keeps_sequences: ClassVar[bool] = False
     """Whether it deals rollouts as the agent's `rows_in_sequence` asks."""
     env_methods: ClassVar[tuple[str, ...]] = ()
@@ -87,38 +120,9 @@ class Buffer(ABC):
         """How many batches to `sample` now. Asked once after each step."""
 
     @abstractmethod
-    def sample(self) -> Arrays:
+    def sample(self) -> Arrays | Rows:
         """The columns of a `Batch`, always in the same shapes."""
 
     def reprioritize(self, errors: np.ndarray) -> None:
         """With `uses_priorities`, take the absolute errors of the latest sample's rows."""
         return
-
-
-class Rows(Mapping[str, np.ndarray]):
-    """The rows of `columns` at `places`, and the whole arrays in `given`, which come first.
-
-    The compiled engine copies the rows straight into its inputs. To others it is a mapping.
-    """
-
-    __slots__ = ("columns", "given", "places")
-
-    def __init__(self, columns: Arrays, places: np.ndarray, given: Arrays) -> None:
-        self.columns, self.places, self.given = columns, places, given
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name in self.given:
-            return self.given[name]
-        return self.columns[name].take(self.places, axis=0)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.columns | self.given)
-
-    def __len__(self) -> int:
-        return len(self.columns | self.given)
-
-
-def sampler_of(buffer: Buffer) -> Callable[[], Rows | Arrays]:
-    """`sample_rows`, only if it belongs with `sample`, which a subclass may replace."""
-    owner = next(vars(one) for one in (buffer, *type(buffer).__mro__) if "sample" in vars(one))
-    return partial(owner["sample_rows"], buffer) if owner.get("samples_rows") else buffer.sample

@@ -23,7 +23,6 @@ class ReplayBuffer(Buffer):
     """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
 
     uses_masks = True
-    samples_rows = True
 
     class Config(Options):
         capacity: int = option(100_000, "Transitions kept", gt=0)
@@ -110,10 +109,7 @@ class ReplayBuffer(Buffer):
             return 0
         return (self._bursts - before) * schedule.gradient_steps
 
-    def sample(self) -> Arrays:
-        return dict(ReplayBuffer.sample_rows(self))
-
-    def sample_rows(self) -> Rows:
+    def sample(self) -> Arrays | Rows:
         slots, weight = self.choose(self.agent_config.batch_size)
         rows = Rows({**self._columns, "discount": self._discount}, slots, {"weight": weight})
         if self.config.n_step > 1:

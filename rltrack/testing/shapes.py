@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rltrack.core.agent import Batch, Update
+from rltrack.core.buffer import Rows
 from rltrack.core.task import ActionKind, Arrays, Task
 from rltrack.testing.subject import Subject, require, train
 from rltrack.training.plan import Plan
@@ -152,7 +153,9 @@ def _require_metrics(method: str, metrics: Any) -> None:
 
 
 def _require_batch(batch: Any, task: Task) -> None:
-    require(isinstance(batch, dict), f"sample gave {_kind_of(batch)}, not a dict of columns.")
+    require(
+        isinstance(batch, dict | Rows), f"sample gave {_kind_of(batch)}, not a dict of columns."
+    )
     for name in Batch.__annotations__:
         require(name in batch, f"sample gave no `{name}`.")
     rows = len(batch["obs"])

@@ -1,8 +1,7 @@
 """A member: one seed of one config, with all that its training depends on."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rltrack.core.agent import Agent
-from rltrack.core.buffer import EnvAccess, Rows, sampler_of
+from rltrack.core.buffer import EnvAccess, Rows
 from rltrack.core.callback import Callback, Run
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
@@ -174,7 +173,7 @@ class Member(Run):
         return episodes
 
     def sample(self) -> Rows | Arrays:
-        batch = self._sample_buffer()
+        batch = self.buffer.sample()
         self.n_updates += 1
         if self._change_batch:
             before, batch = batch, self._change_batch(dict(batch))
@@ -262,10 +261,6 @@ class Member(Run):
         self.is_running = self.step < self.total_steps and not has_ended
         if self.best:  # one from 0.1.0 may hold secrets
             self.best |= config_in_snapshot(self.plan.config)
-
-    @cached_property
-    def _sample_buffer(self) -> Callable[[], Rows | Arrays]:
-        return sampler_of(self.buffer)
 
     def _decide(self, choice: Arrays) -> Arrays | None:
         """None if an action is not finite."""

@@ -53,13 +53,22 @@ def test_a_place_beyond_the_columns_raises():
         feeder.feed(Rows(columns(0), np.array([0, 9]), {}))
 
 
+def test_changes_to_a_batch_reach_the_inputs_and_not_the_buffer():
+    stored, places = {"a": np.arange(9.0), "b": np.arange(9.0)}, np.array([4, 2])
+    feeder, inputs = feeder_for(Rows(stored, places, {}))
+    rows = Rows(stored | {"extra": np.arange(9)}, places, {})
+    rows["a"][0] = -1
+    del rows["extra"]
+    feeder.feed(rows)
+    assert (inputs["a"].tolist(), inputs["b"].tolist()) == ([-1, 2], [4, 2])
+    assert stored["a"][4] == 4
+    assert (rows | {"c": places}).keys() == {"a", "b", "c"}
+
+
 class SamplesItself(Uniform):
     def sample(self):
         self.n_samples = getattr(self, "n_samples", 0) + 1
         return super().sample()
-
-    def sample_rows(self):
-        raise AssertionError("a plugin's own method of this name is none of the core's business")
 
 
 def test_a_buffer_with_its_own_sample_is_asked_and_learns_the_same():

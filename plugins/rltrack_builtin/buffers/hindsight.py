@@ -79,7 +79,7 @@ class Hindsight(Uniform):
         return self._chosen, weights
 
     def sample(self) -> Arrays:
-        batch = super().sample()
+        batch = dict(super().sample())
         rows, goals = self._new_goals(self._chosen)
         if not len(rows):
             return batch

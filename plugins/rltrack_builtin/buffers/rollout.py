@@ -9,7 +9,6 @@ class Rollout(Buffer):
 
     on_policy = True
     uses_masks = True
-    samples_rows = True
     keeps_sequences = True
 
     agent_config: OnPolicyConfig
@@ -92,10 +91,7 @@ class Rollout(Buffer):
     def take_due_updates(self) -> int:
         return len(self.undealt)
 
-    def sample(self) -> Arrays:
-        return dict(Rollout.sample_rows(self))
-
-    def sample_rows(self) -> Rows:
+    def sample(self) -> Arrays | Rows:
         return Rows(self.finished, self.undealt.pop(), {})
 
     def _shuffled_batches(self) -> list[np.ndarray]:
