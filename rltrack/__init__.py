@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from rltrack.core.hooks import hookimpl
     from rltrack.core.logger import (
         Histogram,
-        LiveLogger,
         Logger,
         MediaLogger,
         Picture,
@@ -62,7 +61,6 @@ _EXPORTS = {
     "core.hooks": ["hookimpl"],
     "core.logger": [
         "Histogram",
-        "LiveLogger",
         "Logger",
         "MediaLogger",
         "Picture",
@@ -103,7 +101,6 @@ __all__ = [
     "Evaluations",
     "Histogram",
     "InputError",
-    "LiveLogger",
     "Logger",
     "MediaLogger",
     "MlflowStore",

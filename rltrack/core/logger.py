@@ -101,6 +101,9 @@ class Logger:
     def artifact(self, path: Path, name: str) -> None:
         """A new or changed file, with its name in the run, such as `videos/best.mp4`."""
 
+    def sample_system_metrics(self) -> None:
+        """Measure the machine's load. Called every `interval` in a live run, never by `sync`."""
+
     def finish(self, status: Status, error: str | None) -> None:
         """The run has ended. If it is resumed, a new instance is started."""
 
@@ -116,10 +119,3 @@ class MediaLogger(Logger):
 
     def retract_media(self, step: int) -> None:
         """Forget pictures and histograms from this step on: a resumed run will log them anew."""
-
-
-class LiveLogger(Logger):
-    """Also measures something itself, such as the machine's load, which no journal holds."""
-
-    def sample(self) -> None:
-        """Called every `interval` while a top-level run or study goes on, and never by `sync`."""

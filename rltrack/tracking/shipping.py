@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rltrack.config.schema import Component
-from rltrack.core.logger import Histogram, LiveLogger, Logger, MediaLogger, Picture, Point, RunInfo
+from rltrack.core.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
 from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import is_about_deleted_run
 from rltrack.storage.files import read_json
@@ -100,9 +100,9 @@ class Shipper:
     def sample(self) -> None:
         """During an outage, by the last logger that could be started."""
         self._sampler = self._loggers.get(self._root, self._sampler if self.failure else None)
-        if isinstance(self._sampler, LiveLogger):
+        if self._sampler:
             with suppress(Exception):  # an outage is reported by the next delivery
-                self._sampler.sample()
+                self._sampler.sample_system_metrics()
 
     def finish(self) -> None:
         """Catch up for the last time, offering once more the artifacts that were refused."""

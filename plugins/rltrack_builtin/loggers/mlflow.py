@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from rltrack import Histogram, LiveLogger, MediaLogger, MlflowStore, Picture, Point
+from rltrack import Histogram, MediaLogger, MlflowStore, Picture, Point
 from rltrack_builtin.loggers import mlflow_images
 from rltrack_builtin.loggers.mlflow_keys import Names
 from rltrack_builtin.loggers.mlflow_system import SystemMonitor
@@ -18,7 +18,7 @@ _SAMPLES = "mlflow.unsent.jsonl"
 _SOLVED = ("rltrack.solved_episode", "rltrack.solved_step")
 
 
-class MlflowLogger(MediaLogger, LiveLogger):
+class MlflowLogger(MediaLogger):
     """Logs to the home folder's MLflow store, or to the server in MLFLOW_TRACKING_URI."""
 
     takes_models = True
@@ -42,7 +42,7 @@ class MlflowLogger(MediaLogger, LiveLogger):
             self.client.delete_tag(self.run_id, _ERROR)
         self._send_samples()
 
-    def sample(self) -> None:
+    def sample_system_metrics(self) -> None:
         """No journal holds these, so they wait in a file of their own through an outage."""
         if points := self._system.due_points():
             with (self.run.folder / _SAMPLES).open("a") as file:
