@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from rltrack.diagnostics import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
-    from rltrack.integrations.mlflow.store import MlflowStore
     from rltrack.manage.archives import import_, pack
     from rltrack.manage.diff import diff
     from rltrack.manage.gc import gc
@@ -76,7 +75,6 @@ _EXPORTS = {
     "diagnostics": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
-    "integrations.mlflow.store": ["MlflowStore"],
     "manage.archives": ["import_", "pack"],
     "manage.diff": ["diff"],
     "manage.gc": ["gc"],
@@ -103,7 +101,6 @@ __all__ = [
     "InputError",
     "Logger",
     "MediaLogger",
-    "MlflowStore",
     "Noise",
     "Objective",
     "OffPolicyConfig",

@@ -18,7 +18,7 @@ from rltrack.analysis.results import RunResult
 from rltrack.engines import torch_internals
 from rltrack.engines.devices import choose_device, n_cores, usable_gpus, why_unusable
 from rltrack.errors import describe
-from rltrack.integrations.mlflow.store import MlflowStore, external_uri
+from rltrack.integrations.mlflow.store import check_store, external_uri
 from rltrack.storage.record import RunRecord
 from rltrack.system import compiler
 from rltrack.tracking.code import versions
@@ -61,7 +61,7 @@ def survey(scratch: Path) -> Iterator[Finding]:
         if external_uri(scratch)
         else "Reinstall it: pip install --force-reinstall mlflow"
     )
-    yield examine("mlflow", lambda: _mlflow(scratch), advice)
+    yield examine("mlflow", lambda: check_store(scratch), advice)
     yield Finding("cpu", "ok", f"{n_cores()} cores, {torch.backends.cpu.get_cpu_capability()}")
     yield from _gpus()
 
@@ -69,13 +69,6 @@ def survey(scratch: Path) -> Iterator[Finding]:
 def _version(command: list[str]) -> str:
     output = subprocess.check_output([*command, "--version"], text=True, timeout=30)
     return output.partition("\n")[0]
-
-
-def _mlflow(scratch: Path) -> str:
-    MlflowStore(scratch).client.search_experiments(max_results=1)  # a server is only read
-    if external_uri(scratch):
-        return f"{MlflowStore.destination(scratch)} answers"
-    return "a new store opens"
 
 
 def _gpus() -> Iterator[Finding]:

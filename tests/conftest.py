@@ -10,9 +10,9 @@ import torch
 from click.testing import CliRunner
 from hypothesis import settings
 
-from rltrack import MlflowStore
 from rltrack.cli.main import main
 from rltrack.engines.gpu import cuda
+from rltrack.integrations.mlflow.store import open_client
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -52,7 +52,7 @@ def _no_known_secrets(monkeypatch):
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("template")
-    MlflowStore(folder)
+    open_client(folder)
     return folder
 
 
@@ -60,7 +60,7 @@ def empty_store(tmp_path_factory):
 def mlflow(home, empty_store):
     """A client of the home's real MLflow store. Copying a store is faster than creating one."""
     shutil.copytree(empty_store, home)
-    return MlflowStore(home).client
+    return open_client(home)
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def rltrack_noises() -> dict[str, str]:
 def rltrack_loggers() -> dict[str, str]:
     return {
         "console": "rltrack_builtin.loggers.console:ConsoleLogger",
-        "mlflow": "rltrack_builtin.loggers.mlflow:MlflowLogger",
+        "mlflow": "rltrack.integrations.mlflow.logger:MlflowLogger",
         "tensorboard": "rltrack_builtin.loggers.tensorboard:TensorBoardLogger",
         "visdom": "rltrack_builtin.loggers.visdom:VisdomLogger",
     }

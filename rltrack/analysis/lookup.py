@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from rltrack.errors import InputError, suggest
 from rltrack.integrations.mlflow.embedded import DATABASE
 from rltrack.integrations.mlflow.reader import RUN_ID, find_in_mlflow
-from rltrack.integrations.mlflow.store import MlflowStore, external_uri, read_link
+from rltrack.integrations.mlflow.store import external_uri, open_client, read_link, store_name
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RECORD, RunRecord
@@ -25,7 +25,7 @@ def find_run(name_or_id: str, home: Home) -> RunRecord | None:
             if is_linked and not (run := RunRecord.read(record.parent)).is_copy:
                 return run
     if external_uri(home.path) or (is_id and (home.path / DATABASE).exists()):
-        return find_in_mlflow(MlflowStore(home.path), name_or_id)
+        return find_in_mlflow(open_client(home.path), name_or_id)
     return None
 
 
@@ -62,6 +62,6 @@ def top_of(run: RunRecord) -> RunRecord:
 
 
 def not_found(what: str, text: str, home: Home) -> InputError:
-    server = f" or at {MlflowStore.destination(home.path)}" if external_uri(home.path) else ""
+    server = f" or at {store_name(home.path)}" if external_uri(home.path) else ""
     hint = suggest(text, home.names(), most=8) or "`rltrack runs` lists the names."
     return InputError(f"There is no {what} {text!r} in {home.path}{server}. {hint}")

@@ -66,8 +66,8 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
 def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
     """Of the run in `folder` if the user named it, or else of all in its experiment."""
     from rltrack.analysis.trials import is_minimized
-    from rltrack.integrations.mlflow.pages import page, save_runs_view, save_trials_view
-    from rltrack.integrations.mlflow.store import MlflowStore, read_link
+    from rltrack.integrations.mlflow.store import read_link
+    from rltrack.integrations.mlflow.ui import page, save_runs_view, save_trials_view
     from rltrack.storage.record import RunRecord
 
     if not (ids := read_link(folder, home.path)):
@@ -75,12 +75,12 @@ def _pages(folder: Path, home: Home, *, is_named: bool) -> dict[str, str]:
     pages = {"url": page(ids["experiment_id"], ids["run_id"] if is_named else "")}
     try:
         if not is_named:
-            pages["url"] = save_runs_view(MlflowStore(home.path).client, ids["experiment_id"])
+            pages["url"] = save_runs_view(home.path, ids["experiment_id"])
         elif (run := RunRecord.read(folder)).info.kind == "study":
-            client, minimize = MlflowStore(home.path).client, is_minimized(run)
+            minimize = is_minimized(run)
             first = run.summary.first_in_rank
             pages["trials_url"] = save_trials_view(
-                client, ids["run_id"], minimize=minimize, first=first
+                home.path, ids["run_id"], minimize=minimize, first=first
             )
     except Exception as error:  # the server is down, or lets this user only read
         logging.getLogger("rltrack").warning(

@@ -19,7 +19,7 @@ from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.experiments.lifecycle import ending, pool_at
 from rltrack.experiments.sweep_grid import Cell, Request, Sweep, SweepConfig, define_sweep
 from rltrack.experiments.train import given_name
-from rltrack.integrations.mlflow.pages import DESCRIPTION
+from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import counted

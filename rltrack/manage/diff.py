@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.differences import differing_keys
 from rltrack.analysis.lookup import find_run, not_found, top_of
+from rltrack.integrations.mlflow.keys import GIT_COMMIT
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
@@ -61,7 +62,7 @@ def _read(name: str, home: Home) -> _Side:
         raise not_found("run or study", name, home)
     top, tags, config = top_of(run), run.info.tags, dict(run.info.params)
     versions = {k.removeprefix(_VERSION): v for k, v in tags.items() if k.startswith(_VERSION)}
-    if commit := tags.get("mlflow.source.git.commit"):
+    if commit := tags.get(GIT_COMMIT):
         versions["git commit"] = commit
     if not (path := top.file(INDEX)):
         return _Side(config, versions, None)

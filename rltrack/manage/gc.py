@@ -22,13 +22,17 @@ from filelock import FileLock, Timeout
 
 from rltrack.config.variables import SECRETS
 from rltrack.errors import DiskFullError, InputError, describe, naming_a_full_disk
-from rltrack.integrations.mlflow.embedded import read_id
-from rltrack.integrations.mlflow.labels import read_shown
-from rltrack.integrations.mlflow.store import LINKS, destination_in_use, shares_disk
+from rltrack.integrations.mlflow.purge import (
+    ModelRegistry,
+    artifact_copies,
+    artifact_folders,
+    purge_run,
+)
+from rltrack.integrations.mlflow.runs import read_logged_runs
+from rltrack.integrations.mlflow.store import LINKS, existing_store_name, links_under
 from rltrack.manage import moves
 from rltrack.manage.archives import PACKING, scratch_of
-from rltrack.manage.mlflow_purge import Purge
-from rltrack.manage.sync import links_under, tell_stores
+from rltrack.manage.sync import tell_stores
 from rltrack.storage.files import DamagedFileError, share_file
 from rltrack.storage.home import DRAFTS, MANIFEST, TRASH, Home
 from rltrack.storage.labels import TOP, Labels
@@ -73,7 +77,7 @@ def gc(
 
 
 def find_garbage(home: Home, *, states: bool) -> Garbage:
-    garbage, purge = Garbage(), Purge(home)
+    garbage, registry = Garbage(), ModelRegistry(home.path)
     for note in home.path.glob(f"*/*/{PACKING}*"):
         if note.is_file() and _is_free(note.with_name("lock")):
             name, size = moves.name_of(note.parent), _size([scratch_of(note)])
@@ -84,10 +88,10 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
             garbage.waste.append(Waste(name, "code", _size([copy]), partial(_drop_code, copy)))
     for folder in [*home.path.glob(f"{TRASH}/{_DOOMED}*"), *moves.trashed(home)]:
         name = re.sub(rf"^{re.escape(_DOOMED)}\w+-", "", moves.name_of(folder))
-        if reason := _reason_to_spare(folder, purge):
+        if reason := _reason_to_spare(folder, registry):
             garbage.spared[name] = reason
         else:
-            size = _size([folder, *purge.folders_of(folder)])
+            size = _size([folder, *artifact_folders(folder, home.path)])
             garbage.waste.append(
                 Waste(name, "trash", size, partial(_destroy, folder, _doomed(folder), home))
             )
@@ -126,9 +130,9 @@ def _lacks_room(waste: Waste, garbage: Garbage, home: Home) -> bool:
     return False
 
 
-def _reason_to_spare(folder: Path, purge: Purge) -> str | None:
+def _reason_to_spare(folder: Path, registry: ModelRegistry) -> str | None:
     try:
-        users = purge.registered_models_of(folder)
+        users = registry.versions_that_use(folder)
     except Exception as error:
         return f"MLflow cannot say whether a registered model uses it. {describe(error):.200}"
     return f"The registered model {users[0]} uses it." if users else None
@@ -146,7 +150,7 @@ def _destroy(folder: Path, doomed: Path, home: Home) -> None:
             tell_stores(folder, home)
         if not folder.exists() or _is_restored_in_mlflow(folder, home):
             raise InputError("It has been restored.")
-        if reason := _reason_to_spare(folder, Purge(home)):
+        if reason := _reason_to_spare(folder, ModelRegistry(home.path)):
             raise InputError(reason)
         if _owns_a_study(folder):
             with _optuna().storage_of(folder, home):  # which refuses if it cannot be reached
@@ -157,11 +161,13 @@ def _destroy(folder: Path, doomed: Path, home: Home) -> None:
 
 def _is_restored_in_mlflow(folder: Path, home: Home) -> bool:
     """Though its folder could not follow, for want of its name or of space."""
-    if link := links_under(folder, destination_in_use(home.path)).get(TOP):
+    if link := links_under(folder, existing_store_name(home.path)).get(TOP):
         with suppress(DamagedFileError):
             agreed = Labels.read(folder).agreed.get(link["run_id"])
             if agreed and agreed.is_deleted:
-                return any(not one.is_deleted for one in read_shown(home.path, [link]).values())
+                return any(
+                    not one.is_deleted for one in read_logged_runs(home.path, [link]).values()
+                )
     return False
 
 
@@ -173,7 +179,7 @@ def _erase(folder: Path, home: Home) -> None:
     is_link = folder.is_symlink()  # what it points to may be another home's
     if not is_link:
         _make_room(folder)
-    Purge(home).erase(folder)
+    purge_run(folder, home.path)
     if _owns_a_study(folder):
         _optuna().delete_study(folder, home)
     if is_link:
@@ -232,18 +238,10 @@ def _discard(draft: Path, home: Home) -> None:
 
 def _duplicates(folder: Path, home: Home) -> Iterator[tuple[Path, Path]]:
     """Each file of a run, with its copy among the artifacts of the home's own store."""
-    for part, link in links_under(folder, read_id(home.path) or "").items():
-        artifacts = home.path / "artifacts" / link["run_id"] / "artifacts"
-        for copy in artifacts.rglob("*"):
-            name = copy.relative_to(artifacts).as_posix()
-            own = folder / part / name
-            could_share = shares_disk(name) and own.is_file() and not own.samefile(copy)
-            if (
-                could_share
-                and own.stat().st_dev == copy.stat().st_dev
-                and filecmp.cmp(own, copy, False)
-            ):
-                yield own, copy
+    for own, copy in artifact_copies(folder, home.path):
+        can_share = own.is_file() and own.stat().st_dev == copy.stat().st_dev
+        if can_share and not own.samefile(copy) and filecmp.cmp(own, copy, False):
+            yield own, copy
 
 
 def _share(name: str, home: Home) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rltrack.analysis.lookup import find_parts
 from rltrack.errors import InputError, suggest
-from rltrack.integrations.mlflow.labels import OWN_PREFIXES
+from rltrack.integrations.mlflow.keys import RESERVED_PREFIXES
 from rltrack.manage import moves
 from rltrack.manage.sync import tell_stores
 from rltrack.redaction import redact
@@ -67,7 +67,7 @@ def _changing(name: str, home: Home) -> Iterator[PartLabels]:
 
 def _parse(text: str) -> tuple[str, str]:
     key, _, value = (part.strip() for part in text.partition("="))
-    if not _KEY.fullmatch(key) or key.lower().startswith(OWN_PREFIXES):
+    if not _KEY.fullmatch(key) or key.lower().startswith(RESERVED_PREFIXES):
         raise InputError(
             f"{key!r} cannot be a tag. Write WORD or WORD=VALUE, where WORD has letters, digits, "
             "spaces and _ - . /, and begins with neither rltrack. nor mlflow."

@@ -12,8 +12,8 @@ from sqlalchemy import text
 
 from rltrack.config.variables import fill, read_secrets
 from rltrack.errors import InputError
-from rltrack.integrations.mlflow.embedded import sqlite_uri
 from rltrack.manage.moves import is_trashed, name_of
+from rltrack.storage.files import sqlite_uri
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord, read_identity

@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from rltrack.config.schema import Component
 from rltrack.errors import InputError, describe, is_disk_full
-from rltrack.integrations.mlflow.labels import Shown, read_shown, show_name, show_note, show_tags
-from rltrack.integrations.mlflow.store import MlflowStore, destination_in_use, read_link, read_links
+from rltrack.integrations.mlflow.runs import LoggedRun, RunEditor, read_logged_runs
+from rltrack.integrations.mlflow.store import (
+    existing_store_name,
+    links_under,
+    read_link,
+)
 from rltrack.manage import moves
 from rltrack.manage.recounting import needs_recount, recount
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import TOP, Agreed, Labels
-from rltrack.storage.record import TRIALS, RunRecord, child_folders, is_started
+from rltrack.storage.record import TRIALS, RunRecord, is_started
 from rltrack.tracking.repair import is_settled, settle_identity
 from rltrack.tracking.shipping import Cursor, Recipient
 from rltrack.tracking.sync import Outcome, sync_runs
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
 
 # Bringing a run's name, tags, note and deletion into step with MLflow's, in both directions. The
 # side that differs from what they last agreed on has changed, and the other follows. The agreement
@@ -33,18 +33,6 @@ if TYPE_CHECKING:
 
 
 _MLFLOW = Component(name="mlflow")
-
-
-def links_under(folder: Path, destination: str) -> dict[str, Mapping[str, str]]:
-    """The MLflow ids of a run and its parts, by their paths in its folder. Parents come first."""
-
-    def walk(place: Path) -> Iterator[Path]:
-        yield place
-        for child in child_folders(place):
-            yield from walk(child)
-
-    links = {place: read_links(place).get(destination) for place in walk(folder)}
-    return {place.relative_to(folder).as_posix(): link for place, link in links.items() if link}
 
 
 def has_unseen_training(folder: Path, home: Home) -> bool:
@@ -66,7 +54,7 @@ class Exchange:
     folder: Path
     home: Home
     labels: Labels
-    shown: dict[str, Shown]
+    shown: dict[str, LoggedRun]
     """By the part's path in the folder."""
     is_first: bool
     """Whether they have yet to agree on anything, as when the run is new to this store."""
@@ -80,7 +68,7 @@ class Exchange:
         folder: Path,
         home: Home,
         links: Mapping[str, Mapping[str, str]],
-        known: Mapping[str, Shown],
+        known: Mapping[str, LoggedRun],
     ) -> Self:
         ids = {part: link["run_id"] for part, link in links.items()}
         shown = {part: known[run_id] for part, run_id in ids.items() if run_id in known}
@@ -122,8 +110,8 @@ class Exchange:
         return self.labels.agreed.setdefault(self.shown[TOP].run_id, Agreed())
 
     @cached_property
-    def _client(self) -> "MlflowClient":
-        return MlflowStore(self.home.path).client
+    def _editor(self) -> RunEditor:
+        return RunEditor(self.home.path)
 
     def _is_in_step(self, part: str) -> bool:
         shown, ours = self.shown[part], self.labels.of(part)
@@ -133,7 +121,7 @@ class Exchange:
             and ours.note == shown.note
         )
 
-    def _exchange_deletion(self, top: Shown) -> Iterator[str]:
+    def _exchange_deletion(self, top: LoggedRun) -> Iterator[str]:
         is_kept = top.is_deleted and not moves.is_trashed(self.folder)
         if is_kept and has_unseen_training(self.folder, self.home):
             self._agreed.is_deleted = self.has_more_to_send = True
@@ -160,10 +148,10 @@ class Exchange:
 
     def _set_deleted(self, part: str, *, is_deleted: bool) -> None:
         if (shown := self.shown.get(part)) and shown.is_deleted != is_deleted:
-            (self._client.delete_run if is_deleted else self._client.restore_run)(shown.run_id)
+            self._editor.set_deleted(shown, is_deleted=is_deleted)
             self.shown[part] = replace(shown, is_deleted=is_deleted)
 
-    def _follow_deletion(self, top: Shown) -> None:
+    def _follow_deletion(self, top: LoggedRun) -> None:
         if top.is_deleted:
             self._moved(moves.move_to_trash(self.folder, self.home))
         else:
@@ -191,9 +179,9 @@ class Exchange:
             if here not in (before, value, None):
                 overruled.append(f"{key}={here}")
         if tags != shown.tags:
-            show_tags(self._client, shown, tags)
+            self._editor.set_user_tags(shown, tags)
         if ours.note != shown.note:
-            show_note(self._client, shown, ours.note)
+            self._editor.set_note(shown, ours.note)
         if tags != ours.tags:
             instead = f", in place of {', '.join(overruled)}" if overruled else ""
             yield f"{whose} tags were changed in MLflow{instead}"
@@ -201,7 +189,7 @@ class Exchange:
         if tags or part == TOP:
             self.labels.agreed[shown.run_id] = agreed
 
-    def _exchange_name(self, top: Shown) -> Iterator[str]:
+    def _exchange_name(self, top: LoggedRun) -> Iterator[str]:
         if self.folder.name == top.name != top.title:
             try:
                 self._moved(moves.move_to_name(self.folder, top.title, self.home))
@@ -212,7 +200,7 @@ class Exchange:
         for part in reversed(self._active_parts()):  # the top last
             if (shown := self.shown[part]).name != self.folder.name:
                 run = RunRecord.read(self.folder / part).info
-                show_name(self._client, shown, run, self.folder.name)
+                self._editor.set_name(shown, run, self.folder.name)
 
     def _moved(self, folder: Path) -> None:
         self.folder, self.labels = folder, Labels.read(folder)
@@ -230,8 +218,8 @@ def exchange(folder: Path, home: Home, *, is_just_labelled: bool = False) -> tup
     if has_started and not is_settled(RunRecord.read(folder)) and not home.is_held(folder.name):
         with home.hold(folder.name):  # or a copy would speak for its original
             settle_identity(folder)
-    links = links_under(folder, destination_in_use(home.path))
-    made = Exchange.of(folder, home, links, read_shown(home.path, list(links.values())))
+    links = links_under(folder, existing_store_name(home.path))
+    made = Exchange.of(folder, home, links, read_logged_runs(home.path, list(links.values())))
     made.is_just_labelled = is_just_labelled
     news = list(made.carry_out()) if made.is_needed() else []
     if made.has_more_to_send:
@@ -285,11 +273,13 @@ def after_resume(name: str, home: Home) -> str:
 
 def _exchange_all(folders: Sequence[Path], home: Home) -> dict[Path, tuple[Path, Outcome]]:
     """For each that needed it, where it now is and what came of it."""
-    destination = destination_in_use(home.path)
+    destination = existing_store_name(home.path)
     links = {folder: links_under(folder, destination) for folder in folders}
     known = {}
     with suppress(Exception):  # sending has the same trouble, and reports it for each run
-        known = read_shown(home.path, [link for own in links.values() for link in own.values()])
+        known = read_logged_runs(
+            home.path, [link for own in links.values() for link in own.values()]
+        )
     results = {}
     for folder, own in links.items():
         try:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pydantic_core import from_json
 
@@ -67,3 +68,7 @@ def check_format(found: int, path: Path) -> None:
         raise InputError(
             f"{path} is in format {found}, and this rltrack reads up to {FORMAT}. Upgrade rltrack."
         )
+
+
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(database.as_posix(), safe='/:')}"

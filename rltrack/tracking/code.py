@@ -18,6 +18,7 @@ from rltrack.config.source_files import OwnFile, own_files
 from rltrack.core.objects import objects_in
 from rltrack.core.references import COPIES
 from rltrack.core.registry import registry
+from rltrack.integrations.mlflow.keys import GIT_COMMIT, SOURCE_NAME, USER
 from rltrack.redaction import redact_arguments, star_known
 from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.record import CODE
@@ -37,11 +38,11 @@ def provenance() -> dict[str, str]:
     program = script.parent.name if script.name == "__main__.py" else script.name
     tags = {f"rltrack.version.{name}": number for name, number in versions().items()}
     command = shlex.join([program, *redact_arguments(sys.argv[1:])])
-    tags |= {"rltrack.command": command, "mlflow.source.name": program}
+    tags |= {"rltrack.command": command, SOURCE_NAME: program}
     with suppress(OSError, KeyError):
-        tags["mlflow.user"] = getpass.getuser()
+        tags[USER] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):
-        tags["mlflow.source.git.commit"] = git("rev-parse", "HEAD").strip()
+        tags[GIT_COMMIT] = git("rev-parse", "HEAD").strip()
         tags["rltrack.git.dirty"] = str(bool(git("status", "--porcelain", "-uno"))).lower()
     return tags
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from rltrack.config.schema import Component
 from rltrack.core.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
 from rltrack.errors import describe
-from rltrack.integrations.mlflow.store import is_about_deleted_run
+from rltrack.integrations.mlflow.store import is_deleted_run_error
 from rltrack.storage.files import read_json
 from rltrack.storage.journal import Event, Journal
 from rltrack.storage.record import RECORD, RunRecord, child_folders, is_started
@@ -128,7 +128,7 @@ class Shipper:
                 self._deliver(folder)
         except Exception as error:
             self._rewind(folder)
-            if not is_about_deleted_run(error):
+            if not is_deleted_run_error(error):
                 failures.append(describe(error))
                 return
             self.deleted.add(folder)
@@ -152,7 +152,7 @@ class Shipper:
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:
-                if event["event"] not in _UPLOADS or is_about_deleted_run(error):
+                if event["event"] not in _UPLOADS or is_deleted_run_error(error):
                     raise
                 # Metrics and the status need not wait for it.
                 self._refused.setdefault(folder, describe(error))

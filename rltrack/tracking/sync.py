@@ -12,8 +12,8 @@ from rltrack.config.variables import fill, read_secrets
 from rltrack.core.objects import is_available, is_object
 from rltrack.core.registry import using_plugin_names
 from rltrack.errors import InputError, explain
-from rltrack.integrations.mlflow.labels import Inventory
-from rltrack.integrations.mlflow.store import forget_link
+from rltrack.integrations.mlflow.runs import StatusReader
+from rltrack.integrations.mlflow.store import remove_link
 from rltrack.redaction import STARS, redact
 from rltrack.storage.files import DamagedFileError
 from rltrack.storage.home import MANIFEST, Home
@@ -48,7 +48,7 @@ class _Sync:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._inventory = Inventory(home.path)
+        self._mlflow = StatusReader(home.path)
         self._known: dict[tuple[str, Path | None], Recipient] = {}
 
     def visit(self, folder: Path, outcome: Outcome) -> None:
@@ -118,7 +118,7 @@ class _Sync:
             try:
                 for run in self._lost(family, recipient):
                     recipient.cursor_in(run.folder).unlink(missing_ok=True)
-                    forget_link(run.folder, recipient.destination)
+                    remove_link(run.folder, recipient.destination)
             except InputError as error:
                 shipper.failure = str(error)
             else:
@@ -133,9 +133,9 @@ class _Sync:
             cursor = Cursor.read(recipient.cursor_in(run.folder))
             return cursor.complete == Journal(run.folder).size()
 
-        if not self._inventory.is_at(recipient.destination):
+        if not self._mlflow.covers(recipient.destination):
             return []
-        statuses = self._inventory.statuses([run.folder for run in family])
+        statuses = self._mlflow.statuses([run.folder for run in family])
         return [
             run
             for run, status in zip(family, statuses, strict=True)

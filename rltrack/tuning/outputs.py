@@ -14,14 +14,14 @@ from rltrack.analysis.trials import Row, read_evaluations, trial_folder, trials_
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
-from rltrack.integrations.mlflow.pages import DESCRIPTION
+from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import REPRESENTATIVE
 from rltrack.media import study_figures
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
-from rltrack.policies.mlflow_model import log_model
+from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional

@@ -15,8 +15,8 @@ from sqlalchemy.exc import ArgumentError
 from rltrack.analysis.trials import read_trials
 from rltrack.core.objective import Objective
 from rltrack.errors import InputError, describe
-from rltrack.integrations.mlflow.embedded import sqlite_uri
 from rltrack.redaction import redact
+from rltrack.storage.files import sqlite_uri
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
 from rltrack.tuning.definition import Definition

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import rltrack
-from rltrack.integrations.mlflow.pages import save_runs_view
+from rltrack.integrations.mlflow.ui import save_runs_view
 from rltrack.media import layout
+from rltrack.storage.home import Home
 from support import QUICK
 from support.browser import chromium
 from support.ports import free_port
@@ -158,7 +159,7 @@ def test_a_study_in_a_real_browser(mlflow, tmp_path, no_plots, workers_skip_plot
         config |= {"steps": 300, "eval.every": 100, "seeds": "0-1", "engine": "eager"}
         config |= {"agent.n_steps": 64, "agent.n_epochs": 1}
         study = rltrack.tune("ppo", "CartPole-v1", name="study", tune=search, **config)
-        runs_view = save_runs_view(mlflow, mlflow.get_run(study.run_id).info.experiment_id)
+        runs_view = save_runs_view(Home().path, mlflow.get_run(study.run_id).info.experiment_id)
         server, tour = start("ui", "study", "--port", free_port()), Tour(browser, tmp_path)
         try:
             url, trials_url = (re.search(r"http\S+", server.stdout.readline())[0] for _ in range(2))

@@ -15,6 +15,7 @@ import torch
 
 import rltrack
 from rltrack.analysis.results import read_result
+from rltrack.integrations.mlflow.store import open_client
 from rltrack.storage.home import Home
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import LEFT_OUT, TAG
@@ -82,7 +83,7 @@ def test_it_is_listed_with_its_artifacts(expected, cli, home):
         **dict.fromkeys(expected.get("of_many_jobs", []), "KILLED"),
     }
     seed = runs["finished"]["runs"][0]
-    artifacts = rltrack.MlflowStore(home).client.list_artifacts(seed["run_id"], "checkpoints")
+    artifacts = open_client(home).list_artifacts(seed["run_id"], "checkpoints")
     assert {one.path for one in artifacts} == {"checkpoints/best.pt", "checkpoints/final.pt"}
 
 
@@ -106,7 +107,7 @@ def test_it_is_plotted_and_compared(expected, cli):
 
 @pytest.mark.slow
 def test_its_runs_resume_with_all_their_state(expected, home):
-    client = rltrack.MlflowStore(home).client
+    client = open_client(home)
     for name in expected["interrupted"]:
         old = read_result(name, Home())
         run_id, episodes, stored = old.run_id, old.episodes(), stored_attributes(old)

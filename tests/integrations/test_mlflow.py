@@ -12,6 +12,7 @@ from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 import rltrack
 from rltrack.integrations.mlflow import ui
+from rltrack.integrations.mlflow.store import open_client, store_name
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import RunRecord
@@ -114,7 +115,7 @@ def test_a_failed_run_says_why_until_it_is_resumed(mlflow, no_plots, tmp_path, c
 def test_delivering_a_journal_again_doubles_nothing(mlflow, no_plots, cli):
     result = small()
     shutil.rmtree(result.folder / "delivered")
-    died_while_creating = {rltrack.MlflowStore.destination(): {}}
+    died_while_creating = {store_name(): {}}
     write_json(result.folder / "mlflow.json", {"stores": died_while_creating})
     cli("sync")
     assert len(mlflow.search_runs([mlflow.get_run(result.run_id).info.experiment_id])) == 1
@@ -154,7 +155,7 @@ def test_a_home_that_is_moved_or_copied_keeps_working(
     before = sorted(home.rglob("*"))
     _artifact_repos_cache.clear()  # as in a new process
     monkeypatch.setenv("RLTRACK_HOME", str(elsewhere))
-    extended, client = rltrack.resume("mine", steps=250), rltrack.MlflowStore().client
+    extended, client = rltrack.resume("mine", steps=250), open_client()
     assert extended.run_id == run_id
     assert_all_arrived(client, extended)
     assert_all_arrived(client, small())
@@ -170,7 +171,7 @@ def test_a_run_that_is_copied_to_another_home_arrives_in_its_store(
     monkeypatch.setenv("RLTRACK_HOME", str(elsewhere))
     assert cli("runs", "mine", "--json").data["run_id"] is None
     extended = rltrack.resume("mine", steps=250)
-    assert_all_arrived(rltrack.MlflowStore().client, extended)
+    assert_all_arrived(open_client(), extended)
 
 
 @pytest.mark.slow
@@ -189,7 +190,7 @@ def test_sync_rebuilds_a_store_that_was_deleted(lost, mlflow, home, no_plots, cl
 def test_the_store_is_backed_up_before_another_mlflow_opens_it(mlflow, home):
     stamp = home / "mlflow.stamp.json"
     write_json(stamp, read_json(stamp) | {"mlflow": "3.0.0"})
-    assert rltrack.MlflowStore().client.search_experiments()
+    assert open_client().search_experiments()
     with closing(sqlite3.connect(home / "mlflow-3.0.0.backup.db")) as backup:
         assert backup.execute("SELECT count(*) FROM experiments").fetchone() == (1,)
 
@@ -222,7 +223,7 @@ def test_the_homes_own_store_is_no_new_one_under_its_uri(mlflow, home, cli, monk
     assert cli("runs", "ours", "--json").data["run_id"] == run.run_id
     assert len(mlflow.search_runs([run.experiment_id])) == 2  # the group and its seed
     assert len(list((home / "runs/ours/delivered").iterdir())) == 1
-    assert rltrack.MlflowStore.destination("another home") == uri.format(home)
+    assert store_name("another home") == uri.format(home)
 
 
 def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog):
@@ -278,6 +279,6 @@ def test_eight_commands_started_together_on_a_new_home_all_succeed(home):
     commands = [["train"]] * 6 + [["tune", *study]] * 2
     processes = [start(*command, "dqn", "CartPole-v1", *flags) for command in commands]
     results = [json.loads(finish(process)[0]) for process in processes]
-    client = rltrack.MlflowStore().client
+    client = open_client()
     assert len({result["name"] for result in results}) == 8
     assert {client.get_run(result["run_id"]).info.status for result in results} == {"FINISHED"}

@@ -13,9 +13,10 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETR
 
 import rltrack
 from rltrack.config.schema import Component
-from rltrack.integrations.mlflow.pages import DESCRIPTION, renewed
+from rltrack.integrations.mlflow.description import replace_ours
+from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import run_id_of
-from rltrack.policies.mlflow_model import log_model
+from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
@@ -140,7 +141,7 @@ OLD, NEW = WON.format(3, 301.1, 0.01), WON.format(12, 455.5, 0.002)
     ids=range(9),
 )
 def test_what_is_typed_into_rltracks_text_outlasts_it(shown, expected):
-    assert renewed(shown, ["Tunes dqn over lr.", OLD, NEW], NEW) == expected
+    assert replace_ours(shown, ["Tunes dqn over lr.", OLD, NEW], NEW) == expected
 
 
 def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlflow):
@@ -166,7 +167,7 @@ def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlf
 
 
 def test_a_running_run_gets_system_metrics(mlflow, monkeypatch):
-    monkeypatch.setattr("rltrack_builtin.loggers.mlflow_system.SECONDS_BETWEEN_SAMPLES", 0)
+    monkeypatch.setattr("rltrack.integrations.mlflow.logger.SECONDS_BETWEEN_SAMPLES", 0)
     writer = RunWriter(store_run("run", []))
     ship(writer.folder).sample()
     metrics = mlflow.get_run(run_id_of(writer.reader())).data.metrics
@@ -175,7 +176,7 @@ def test_a_running_run_gets_system_metrics(mlflow, monkeypatch):
 
 
 def test_system_metrics_outlast_an_outage(mlflow, monkeypatch):
-    monkeypatch.setattr("rltrack_builtin.loggers.mlflow_system.SECONDS_BETWEEN_SAMPLES", 0)
+    monkeypatch.setattr("rltrack.integrations.mlflow.logger.SECONDS_BETWEEN_SAMPLES", 0)
     writer = RunWriter(store_run("run", []))
     (shipper := ship(writer.folder)).sample()
     with monkeypatch.context() as outage:

@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rltrack
 from rltrack.integrations.mlflow import ui
+from rltrack.integrations.mlflow.store import open_client
 from rltrack.storage.record import RunRecord
 from support import train
 from support.envs import Dial
@@ -38,11 +39,11 @@ def client(request, mlflow, empty_store, tmp_path, monkeypatch):
     if request.param == "server":
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
         with ui.serve(uri, port, tmp_path):
-            yield rltrack.MlflowStore().client
+            yield open_client()
         return
     if request.param == "database":
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    yield rltrack.MlflowStore().client
+    yield open_client()
 
 
 def crash(cli, monkeypatch, *, then_mood, **config):

@@ -9,7 +9,7 @@ import requests
 
 import rltrack
 from rltrack.integrations.mlflow import ui
-from rltrack.integrations.mlflow.pages import DESCRIPTION
+from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.storage.record import RunRecord
 from support import QUICK
 from support.ports import free_port

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 import rltrack
-from rltrack.integrations.mlflow.embedded import sqlite_uri
+from rltrack.storage.files import sqlite_uri
 from rltrack.storage.home import Home
 from support import train
 from support.processes import finish, start, wait_until

@@ -37,7 +37,7 @@ def test_changes_on_both_sides_are_merged(mlflow, logged, monkeypatch):
     mlflow.delete_tag(logged[0], "old")
     mlflow.set_tag(logged[0], "theirs", "1")
     with monkeypatch.context() as outage:
-        outage.setattr("rltrack.manage.sync.read_shown", lambda *_: 1 / 0)
+        outage.setattr("rltrack.manage.sync.read_logged_runs", lambda *_: 1 / 0)
         rltrack.tag("a", "ours")
     mlflow.update_run(logged[0], name="b")
     assert "renamed in MLflow from a" in rltrack.sync()["b"].state
@@ -122,7 +122,7 @@ def test_a_part_takes_tags_and_a_note_from_either_side(cli, mlflow, logged):
 
 def test_a_tag_typed_in_mlflow_gives_way_only_to_a_later_one(mlflow, logged, monkeypatch):
     with monkeypatch.context() as outage:
-        outage.setattr("rltrack.manage.sync.read_shown", lambda *_: 1 / 0)
+        outage.setattr("rltrack.manage.sync.read_logged_runs", lambda *_: 1 / 0)
         rltrack.tag("a", "paper=icml")
     mlflow.set_tag(logged[0], "paper", "iclr")
     assert "in place of paper=icml" in rltrack.sync()["a"].state

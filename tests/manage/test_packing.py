@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 import rltrack
-from rltrack.integrations.mlflow.embedded import sqlite_uri
+from rltrack.storage.files import sqlite_uri
 from rltrack.storage.home import Home
 from support import train, weights_of
 from support.own_env import forget_modules, write_env

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 import rltrack
+from rltrack.integrations.mlflow.store import open_client, store_name
 from rltrack.storage.record import RunRecord
 from support import train
 from support.processes import finish, start
@@ -84,7 +85,7 @@ def test_odd_results_and_odd_folders_stop_no_listing_and_no_ui(delivered, cli, m
 def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
     before, (cursor,) = listed(cli), (delivered / "seed-0/delivered").iterdir()
     link = delivered / "seed-0/mlflow.json"
-    store = rltrack.MlflowStore.destination()
+    store = store_name()
     for path, content in [
         (link, b"{"),
         (link, b'{"format": 99}'),
@@ -132,7 +133,7 @@ def test_runs_that_the_store_has_lost_arrive_again(is_server, mlflow, home, cli,
     if is_server:
         database = shutil.copy(database, home.with_name("shared.db"))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{database}")
-    client, empty = rltrack.MlflowStore().client, home.with_name("backup.db")
+    client, empty = open_client(), home.with_name("backup.db")
     shutil.copy(database, empty)
     folder = store_run("mine", [1.0])
     cli("sync")

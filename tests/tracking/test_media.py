@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rltrack import MlflowStore
 from rltrack.config.schema import Component
+from rltrack.integrations.mlflow.store import read_link
 from rltrack.storage.journal import Journal
 from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
@@ -67,7 +67,7 @@ def test_a_resume_leaves_each_once_in_mlflow_and_tensorboard(home, mlflow):
         (10, 1, 2, 2),
         (20, 2, 4, 2),
     ]
-    run_id = MlflowStore(home).run_id(writer.reader().info)
+    run_id = read_link(writer.folder, home)["run_id"]
     shown = sorted(Path(mlflow.download_artifacts(run_id, "images")).glob("*.png"))
     assert [path.name.partition("+timestamp")[0] for path in shown] == [
         f"{key}+step+{step}" for key in ("maps~a_b", "td~histogram") for step in (10, 20)

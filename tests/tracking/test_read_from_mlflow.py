@@ -4,6 +4,7 @@ import pytest
 
 import rltrack
 from rltrack.analysis.sources import find_sources
+from rltrack.integrations.mlflow.store import store_uri
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.home import Home
 from rltrack.storage.record import SUMMARY, was_stopped
@@ -29,7 +30,7 @@ def test_stopped_seeds_and_all_other_facts(mlflow, home, tmp_path, monkeypatch, 
     local, stopped, curve = read(home)
     assert stopped == [True, False]
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", rltrack.MlflowStore(home).uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store_uri(home))
     remote, *rest = read(tmp_path / "other")
     assert rest == [stopped, pytest.approx(curve)]
     assert (remote.is_baseline, remote.threshold) == (True, 99)

@@ -5,6 +5,7 @@ import pytest
 
 import rltrack
 from rltrack.integrations.mlflow.reader import find_in_mlflow, run_id_of
+from rltrack.integrations.mlflow.store import open_client
 from rltrack.storage.record import RunRecord
 from rltrack.tuning.search import Search
 from support.studies import tune
@@ -47,5 +48,5 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
 
     shutil.copytree(copy.folder, home / "runs/c")
     cli("sync", "c")
-    (winner,) = find_in_mlflow(rltrack.MlflowStore(), "c").seeds()
+    (winner,) = find_in_mlflow(open_client(), "c").seeds()
     assert winner.run_id == run_id_of(RunRecord.read(home / "runs/c").seeds()[0])

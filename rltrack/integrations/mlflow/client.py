@@ -1,7 +1,7 @@
 """A client of MLflow that gives up at once on a server that is down.
 
-MLflow would try for minutes, while the journal lets us try again later. It reads its patience from
-variables of the whole process, and the user's own calls must not lose theirs.
+MLflow would retry for minutes, while the journal lets us try again later. It reads its retries and
+timeout from environment variables, so those are patched: the user's own calls keep their defaults.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from mlflow.environment_variables import (
 _is_our_call = ContextVar("is_our_call", default=False)
 
 
-class ImpatientClient(MlflowClient):
+class FailFastClient(MlflowClient):
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
         return _our_call()(found) if ismethod(found) else found

@@ -1,21 +1,26 @@
-"""The home folder's SQLite store: created safely, and kept working after moves and upgrades."""
+"""The home folder's SQLite store: created safely, and kept working after moves and upgrades.
+
+All SQL on MLflow's tables is here. It does what MLflow's API cannot, or spares importing MLflow.
+"""
 
 import shutil
 import sqlite3
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from filelock import FileLock
 
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
-from rltrack.storage.files import DamagedFileError, read_json, write_json
+from rltrack.integrations.mlflow.keys import RESERVED_PREFIXES
+from rltrack.storage.files import DamagedFileError, read_json, sqlite_uri, write_json
 
-DATABASE = "mlflow.db"
+DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
 _STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
 _LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -28,7 +33,7 @@ _LOCATIONS = (
 
 def open_embedded(home: Path) -> str:
     """The store's URI, once it is ready for this home and this version of MLflow."""
-    database, artifacts = home / DATABASE, (home / "artifacts").as_uri()
+    database, artifacts = home / DATABASE, (home / ARTIFACTS).as_uri()
     current = {"id": claim_id(home), "artifacts": artifacts, "mlflow": version("mlflow")}
     with FileLock(home / _LOCK):
         stamped = read_json(home / _STAMP)
@@ -67,25 +72,41 @@ def is_embedded(uri: str, home: Path) -> bool:
     return scheme.partition("+")[0] == "sqlite" and path.resolve() == (home / DATABASE).resolve()
 
 
-def sqlite_uri(database: Path) -> str:
-    return f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+def artifacts_of(home: Path, run_id: str) -> Path:
+    return home / ARTIFACTS / run_id / "artifacts"
 
 
 def read_statuses(home: Path) -> dict[str, str]:
     """Of every run in the store, by id."""
-    return dict(select(home, "SELECT run_uuid, status FROM runs"))
+    return dict(_select(home, "SELECT run_uuid, status FROM runs"))
 
 
-def select(home: Path, query: str) -> list[Any]:
-    """Reading the store directly spares the seconds that importing MLflow takes."""
-    if _is_gone(home / DATABASE):
-        return []
-    with _connect(home / DATABASE) as connection:
-        return connection.execute(query).fetchall()
+def read_runs(home: Path) -> list[tuple[str, str, str, dict[str, str]]]:
+    """Each run's id, name, lifecycle stage and tags: the user's, and our name and note."""
+    is_users = " AND ".join(f"key NOT LIKE '{prefix}%'" for prefix in RESERVED_PREFIXES)
+    wanted = f"key IN ('{Tag.NAME}', '{Tag.NOTE}') OR ({is_users})"
+    tags: dict[str, dict[str, str]] = {}
+    for run_id, key, value in _select(
+        home, f"SELECT run_uuid, key, value FROM tags WHERE {wanted}"
+    ):
+        tags.setdefault(run_id, {})[key] = value or ""
+    runs = _select(home, "SELECT run_uuid, name, lifecycle_stage FROM runs")
+    return [(run_id, name, stage, tags.get(run_id, {})) for run_id, name, stage in runs]
+
+
+def read_logged_models(home: Path) -> dict[str, str]:
+    """The id of the run that logged each model, by the model's id."""
+    return dict(_select(home, "SELECT model_id, source_run_id FROM logged_models"))
+
+
+def read_model_versions(home: Path) -> list[tuple[str, int, str | None, str]]:
+    """The name, number, run id and source of each registered version."""
+    query = "SELECT name, version, run_id, source FROM model_versions"
+    return _select(home, f"{query} WHERE current_stage != 'Deleted_Internal'")
 
 
 def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
-    """Each key's, from its step on. MLflow's API has no such call."""
+    """Each key's, from its step on."""
     columns, own = "key, value, timestamp, step, is_nan, run_uuid", "run_uuid = :run AND key = :key"
     with _connect(home / DATABASE) as connection:
         for statement in (
@@ -99,12 +120,29 @@ def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
 
 
 def update_params(home: Path, run_id: str, params: Mapping[str, str]) -> None:
-    """MLflow's API has no such call."""
     with _connect(home / DATABASE) as connection:
         connection.executemany(
             "UPDATE params SET value = ? WHERE key = ? AND run_uuid = ?",
             [(value, key, run_id) for key, value in params.items()],
         )
+
+
+def hard_delete(home: Path, run_ids: Sequence[str], model_ids: Sequence[str]) -> None:
+    """With the private calls that `mlflow gc` makes."""
+    from mlflow import MlflowClient
+
+    store = MlflowClient(open_embedded(home))._tracking_client.store
+    for model_id in model_ids:
+        store._hard_delete_logged_model(model_id)
+    for run_id in run_ids:
+        store._hard_delete_run(run_id)
+
+
+def _select(home: Path, query: str) -> list[Any]:
+    if _is_gone(home / DATABASE):
+        return []
+    with _connect(home / DATABASE) as connection:
+        return connection.execute(query).fetchall()
 
 
 @contextmanager

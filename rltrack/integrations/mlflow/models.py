@@ -1,13 +1,16 @@
-"""Putting a run's model into MLflow, where it never changes: a user may have registered it."""
+"""A policy as an MLflow model. Once uploaded it never changes: a user may have registered it."""
 
 import json
 import re
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rltrack.integrations.mlflow.pages import DESCRIPTION
+from rltrack.core.tags import Tag
+from rltrack.integrations.mlflow.keys import DESCRIPTION, MODEL_HISTORY
+from rltrack.integrations.mlflow.store import configure_mlflow
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -18,7 +21,6 @@ MODEL = "model"
 """The folder, in a run's, with its present model."""
 MODEL_FILE = f"{MODEL}/MLmodel"
 
-_UUID, _HISTORY = "rltrack.model_uuid", "mlflow.log-model.history"
 _HOW_TO_LOAD = """```python
 import mlflow  # with this server's address in MLFLOW_TRACKING_URI
 model = mlflow.pyfunc.load_model("models:/{}")
@@ -26,16 +28,55 @@ model.predict(model.input_example)  # an action for each row
 ```"""
 
 
-def log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
+def save_model(
+    folder: Path, program: Path, *, uuid: str, example: Any, metadata: dict[str, Any]
+) -> None:
+    """`program` is an exported policy, and `example` a batch of its inputs. No store is opened.
+
+    The logged model is named after the metadata's `source`, and shows its `metrics` and `params`.
+    """
+    configure_mlflow()
+    import mlflow.pyfunc
+    from mlflow.models import Model, infer_signature
+
+    from rltrack.integrations.mlflow import served_policy
+
+    actions = served_policy.ServedPolicy(str(program)).predict(example)
+    mlflow.pyfunc.save_model(
+        folder,
+        loader_module="served_policy",
+        data_path=str(program),
+        code_paths=[served_policy.__file__],
+        mlflow_model=Model(model_uuid=uuid),
+        # Left to MLflow, finding these takes seconds. A suffix such as +cpu is not on PyPI.
+        pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("numpy", "torch")],
+        input_example=example,
+        signature=False,  # it would refuse lists and float64, so only the logged model gets it
+        metadata=metadata | {"signature": infer_signature(example, actions).to_dict()},
+    )
+
+
+def upload_model(
+    client: "MlflowClient", run_id: str, folder: Path, *, as_artifact: bool
+) -> dict[str, str]:
+    """As a logged model, and perhaps as an artifact too, unless it is there. Returns its ids."""
+    ids = {"model_uuid": str(_read_model(folder).model_uuid)}
+    if as_artifact:
+        ids["model_path"] = _log_as_artifact(client, run_id, folder)
+        _mark_as_model(client, run_id, ids["model_path"], folder)
+    return ids | {"model_id": _log_as_model(client, run_id, folder)}
+
+
+def _log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
     """Returns its path: `model` for a run's first, then `model-2` and so on."""
-    uuid = read_model(folder).model_uuid
+    uuid = _read_model(folder).model_uuid
     for number in count(1):
         path = MODEL if number == 1 else f"{MODEL}-{number}"
         if f"{path}/MLmodel" not in (file.path for file in client.list_artifacts(run_id, path)):
             break
         with TemporaryDirectory() as scratch:
             held = client.download_artifacts(run_id, f"{path}/MLmodel", scratch)
-            if read_model(Path(held)).model_uuid == uuid:
+            if _read_model(Path(held)).model_uuid == uuid:
                 return path
     # MLmodel goes last, so that a model which has one is whole.
     for file in sorted(folder.rglob("*"), key=lambda file: file.name == "MLmodel"):
@@ -46,20 +87,20 @@ def log_as_artifact(client: "MlflowClient", run_id: str, folder: Path) -> str:
     return path
 
 
-def mark_as_model(client: "MlflowClient", run_id: str, path: str, folder: Path) -> None:
+def _mark_as_model(client: "MlflowClient", run_id: str, path: str, folder: Path) -> None:
     """The page of that artifact then offers code to load it, and a button to register it."""
-    history = json.loads(client.get_run(run_id).data.tags.get(_HISTORY, "[]"))
+    history = json.loads(client.get_run(run_id).data.tags.get(MODEL_HISTORY, "[]"))
     if all(one.get("artifact_path") != path for one in history):
-        entry = read_model(folder).get_tags_dict() | {"run_id": run_id, "artifact_path": path}
-        client.set_tag(run_id, _HISTORY, json.dumps([*history, entry]), synchronous=True)
+        entry = _read_model(folder).get_tags_dict() | {"run_id": run_id, "artifact_path": path}
+        client.set_tag(run_id, MODEL_HISTORY, json.dumps([*history, entry]), synchronous=True)
 
 
-def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
+def _log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
     """Returns its id. `folder` is a copy, which gets that id and a signature."""
     from mlflow.entities import LoggedModelOutput, Metric
     from mlflow.models import ModelSignature
 
-    model, run = read_model(folder), client.get_run(run_id)
+    model, run = _read_model(folder), client.get_run(run_id)
     logged = _find_or_create(client, run, model)
     if logged.status == "READY":
         return logged.model_id
@@ -87,7 +128,7 @@ def log_as_model(client: "MlflowClient", run_id: str, folder: Path) -> str:
     return logged.model_id
 
 
-def read_model(path: Path) -> "Model":
+def _read_model(path: Path) -> "Model":
     from mlflow.models import Model
 
     return Model.load(str(path))
@@ -95,12 +136,14 @@ def read_model(path: Path) -> "Model":
 
 def _find_or_create(client: "MlflowClient", run: "Run", model: "Model") -> "LoggedModel":
     experiment_id, run_id = run.info.experiment_id, run.info.run_id
-    alike = client.search_logged_models([experiment_id], f"tags.`{_UUID}` = '{model.model_uuid}'")
+    alike = client.search_logged_models(
+        [experiment_id], f"tags.`{Tag.MODEL_UUID}` = '{model.model_uuid}'"
+    )
     if found := [one for one in alike if one.source_run_id == run_id]:
         return found[0]
     metadata = model.metadata or {}
     # The source names a seed, so this is never `model`, which would shadow the run's artifact.
     name = re.sub(r"""[/:.%"']""", "-", f"{metadata['source']} best")
-    tags = {_UUID: str(model.model_uuid)}
+    tags = {Tag.MODEL_UUID: str(model.model_uuid)}
     params = metadata.get("params")
     return client.create_logged_model(experiment_id, name, run_id, tags, params, "policy")

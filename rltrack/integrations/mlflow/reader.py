@@ -15,15 +15,17 @@ from pydantic import ValidationError
 
 from rltrack.core.episode import SUCCESS
 from rltrack.core.logger import RunInfo
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, describe
-from rltrack.integrations.mlflow.replace import PARENT, UID, search_all
-from rltrack.integrations.mlflow.store import MlflowStore, read_link
+from rltrack.integrations.mlflow.keys import DESCRIPTION, PARENT
+from rltrack.integrations.mlflow.store import read_link, search_all
 from rltrack.redaction import redact
 from rltrack.storage.record import NAME, SUMMARY, RunRecord, uids_of
 from rltrack.storage.summary import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
+    from mlflow import MlflowClient
     from mlflow.entities import Run
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -36,7 +38,7 @@ class MlflowRecord(RunRecord):
     """Its folder is temporary, and holds only the files that have been asked for."""
 
     is_local = False
-    store: MlflowStore
+    client: "MlflowClient"
     run: "Run"
 
     @property
@@ -44,17 +46,19 @@ class MlflowRecord(RunRecord):
         return self.run.info.run_id
 
     def children(self, *, with_deleted: bool = False) -> list[Self]:
-        belongs = f"tags.`mlflow.parentRunId` = '{self.run_id}'"
-        runs = _search(self.store, belongs, self.run.info.experiment_id, with_deleted=with_deleted)
-        active = {run.data.tags.get(UID) for run in runs if run.info.lifecycle_stage == "active"}
+        belongs = f"tags.`{PARENT}` = '{self.run_id}'"
+        runs = _search(self.client, belongs, self.run.info.experiment_id, with_deleted=with_deleted)
+        active = {
+            run.data.tags.get(Tag.UID) for run in runs if run.info.lifecycle_stage == "active"
+        }
         runs = [  # without those that a copy has replaced
             run
             for run in runs
-            if run.info.lifecycle_stage == "active" or run.data.tags.get(UID) not in active
+            if run.info.lifecycle_stage == "active" or run.data.tags.get(Tag.UID) not in active
         ]
         runs.sort(key=lambda run: run.info.start_time)
         # Seeds may start within one millisecond.
-        return sorted((self.of(self.store, run) for run in runs), key=lambda one: one.seed or 0)
+        return sorted((self.of(self.client, run) for run in runs), key=lambda one: one.seed or 0)
 
     def seeds(self) -> list[Self]:
         if self.info.kind == "sweep":
@@ -72,8 +76,8 @@ class MlflowRecord(RunRecord):
     def metric(self, key: str) -> "pd.Series":
         import pandas as pd
 
-        with _asking(self.store):
-            history = self.store.client.get_metric_history(self.run_id, key)
+        with _asking(self.client):
+            history = self.client.get_metric_history(self.run_id, key)
         values = pd.Series({point.step: point.value for point in history}, dtype=float).sort_index()
         is_infinite = values.abs() == sys.float_info.max  # as MLflow's database stores it
         return values.mask(is_infinite, values * float("inf"))
@@ -81,8 +85,8 @@ class MlflowRecord(RunRecord):
     def file(self, name: str) -> Path | None:
         path = self.info.folder / name
         if not path.exists():
-            client, run_id = self.store.client, self.run_id
-            with _asking(self.store):
+            client, run_id = self.client, self.run_id
+            with _asking(self.client):
                 listed = client.list_artifacts(run_id, name.rpartition("/")[0] or None)
                 if name in (artifact.path for artifact in listed):
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +96,7 @@ class MlflowRecord(RunRecord):
         return path if path.is_file() else None
 
     @classmethod
-    def of(cls, store: MlflowStore, run: "Run") -> Self:
+    def of(cls, client: "MlflowClient", run: "Run") -> Self:
         tags: dict[str, Any] = run.data.tags
         params = {key: _typed(text) for key, text in run.data.params.items()}
         if "rltrack.total_steps" in tags:  # a server keeps the param from before an extension
@@ -103,7 +107,7 @@ class MlflowRecord(RunRecord):
             name=run.info.run_name or run.info.run_id,
             kind=tags.get("rltrack.kind", "seed"),
             experiment=run.info.experiment_id,
-            description=tags.get("mlflow.note.content", ""),
+            description=tags.get(DESCRIPTION, ""),
             start_time=run.info.start_time / 1000,
             params=params,
             tags=tags,
@@ -112,7 +116,7 @@ class MlflowRecord(RunRecord):
             parent=None,
         )
         error = tags.get("rltrack.error") or None
-        record = cls(info, run.info.status, error, Summary(), store=store, run=run)
+        record = cls(info, run.info.status, error, Summary(), client=client, run=run)
         return replace(record, summary=record._read_summary())
 
     def _read_summary(self) -> Summary:
@@ -133,17 +137,17 @@ class MlflowRecord(RunRecord):
         return Summary(**facts)
 
 
-def find_in_mlflow(store: MlflowStore, name_or_id: str) -> MlflowRecord | None:
+def find_in_mlflow(client: "MlflowClient", name_or_id: str) -> MlflowRecord | None:
     if RUN_ID.fullmatch(name_or_id):
-        found = _search(store, f"attributes.run_id = '{name_or_id}'")
+        found = _search(client, f"attributes.run_id = '{name_or_id}'")
     elif "'" in name_or_id:  # no name holds one
         found = []
     else:
-        found = _named(store, name_or_id)
+        found = _named(client, name_or_id)
     if len(found) > 1:
         ids = ", ".join(run.info.run_id for run in found)
         raise InputError(f"MLflow has several runs called {name_or_id!r}. Give one id: {ids}.")
-    return MlflowRecord.of(store, found[0]) if found else None
+    return MlflowRecord.of(client, found[0]) if found else None
 
 
 def run_id_of(run: RunRecord) -> str | None:
@@ -153,39 +157,39 @@ def run_id_of(run: RunRecord) -> str | None:
     return None if run.is_copy else read_link(run.folder, run.info.home).get("run_id")
 
 
-def _named(store: MlflowStore, name: str) -> list["Run"]:
+def _named(client: "MlflowClient", name: str) -> list["Run"]:
     """The top-level runs with that title; or else those that had it until the UI renamed them."""
     for field in ("attributes.run_name", f"tags.`{NAME}`"):
-        runs = _search(store, f"{field} = '{name}'")
+        runs = _search(client, f"{field} = '{name}'")
         if found := [one for one in runs if NAME in one.data.tags and PARENT not in one.data.tags]:
             return found
     return []
 
 
 def _search(
-    store: MlflowStore,
+    client: "MlflowClient",
     condition: str,
     experiment_id: str | None = None,
     *,
     with_deleted: bool = False,
 ) -> list["Run"]:
-    with _asking(store):
-        ids = [experiment_id] if experiment_id else _experiment_ids(store)
-        return search_all(store.client, ids, condition, with_deleted=with_deleted)
+    with _asking(client):
+        ids = [experiment_id] if experiment_id else _experiment_ids(client)
+        return search_all(client, ids, condition, with_deleted=with_deleted)
 
 
-def _experiment_ids(store: MlflowStore) -> list[str]:
-    return [one.experiment_id for one in store.client.search_experiments(max_results=50_000)]
+def _experiment_ids(client: "MlflowClient") -> list[str]:
+    return [one.experiment_id for one in client.search_experiments(max_results=50_000)]
 
 
 @contextmanager
-def _asking(store: MlflowStore) -> Iterator[None]:
+def _asking(client: "MlflowClient") -> Iterator[None]:
     from mlflow.exceptions import MlflowException
 
     try:
         yield
     except MlflowException as error:
-        place = redact(store.uri)
+        place = redact(client.tracking_uri)
         raise RunFailedError(
             f"Cannot read from MLflow ({place}). {describe(error):.200}"
         ) from error

@@ -1,5 +1,6 @@
-"""MLflow's UI, served on loopback."""
+"""MLflow's UI: its server on loopback, links to its pages, and saved views of its table of runs."""
 
+import json
 import os
 import signal
 import socket
@@ -10,14 +11,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
-from rltrack.integrations.mlflow.store import MLFLOW_DEFAULTS
+from rltrack.integrations.mlflow.keys import PARENT, SAVED_VIEW_PREFIX
+from rltrack.integrations.mlflow.store import MLFLOW_DEFAULTS, open_client
 from rltrack.redaction import redact
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 HOST = "127.0.0.1"
 _USUAL_PORT = 5000
 _SECONDS_TO_START = 180
+_RUNS_ON_A_PAGE = 100
 _SERVER_DEFAULTS = {
     # None of this serves our runs. It is slow to start, or fetches from other hosts.
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -65,12 +73,64 @@ def serve(
         deadline = time.monotonic() + _SECONDS_TO_START
         while not _is_healthy(port):
             if server.poll() is not None or time.monotonic() > deadline:
-                last_words = redact(log_path.read_text(errors="replace")[-1000:])
-                raise RunFailedError(f"MLflow's server did not start.\n{last_words}")
+                log_tail = redact(log_path.read_text(errors="replace")[-1000:])
+                raise RunFailedError(f"MLflow's server did not start.\n{log_tail}")
             time.sleep(0.25)
         yield server
     finally:
         _stop(server)
+
+
+def page(experiment_id: str | None, rest: str = "", view: str | None = None) -> str:
+    """The part of a link from its # on."""
+    place = f"/{experiment_id}/runs{rest and f'/{rest}'}" if experiment_id else ""
+    # Without the workflow type, the UI opens on an empty page for generative AI.
+    query = "workflowType=machine_learning" + (f"&viewStateShareKey={view}" if view else "")
+    return f"#/experiments{place}?{query}"
+
+
+def save_runs_view(home: Path, experiment_id: str) -> str:
+    """Top-level runs with their scores. Returns its page."""
+    client = open_client(home)
+    # Without a filter their children unfold under them, but also fill the first page.
+    is_crowded = (
+        len(client.search_runs([experiment_id], max_results=_RUNS_ON_A_PAGE)) == _RUNS_ON_A_PAGE
+    )
+    columns = ["attributes.`Models`", "metrics.`score`", "params.`agent.name`", "params.`steps`"]
+    cut = f"tags.`{Tag.CUT_EPISODES}`"
+    if client.search_runs([experiment_id], f"{cut} = 'true'", max_results=1):
+        columns.append(cut)
+    view = {"searchFilter": f"tags.`{PARENT}` IS NULL" if is_crowded else ""}
+    return _save_view(client, experiment_id, "rltrack", view, columns)
+
+
+def save_trials_view(home: Path, study_id: str, *, minimize: bool, first: str | None) -> str:
+    """A study's trials alone, the winner first, with what was searched. Returns its page.
+
+    `first` is the winner's folder. A study that has yet to rank its trials has none.
+    """
+    client = open_client(home)
+    study = client.get_run(study_id)
+    ranges = [key for key in study.data.params if key.startswith("tune.space.")]
+    keys = [key.removeprefix("tune.space.") for key in ranges]
+    is_trial = not first or first.startswith("trial-")
+    which = f"tags.`{Tag.KIND}` = 'trial'" if is_trial else f"tags.`{Tag.STATE}` LIKE '%'"
+    view = {
+        "searchFilter": f"tags.`{PARENT}` = '{study_id}' AND {which}",
+        "orderByKey": "metrics.`rank`" if first else "metrics.`objective`",
+        "orderByAsc": bool(first) or minimize,
+    }
+    scores = ["metrics.`rank`", "metrics.`objective`", "metrics.`race/score`"]
+    columns = [*scores, *(f"params.`{key}`" for key in keys), f"tags.`{Tag.STATE}`"]
+    return _save_view(client, study.info.experiment_id, f"rltrack-{study_id}", view, columns)
+
+
+def _save_view(
+    client: "MlflowClient", experiment_id: str, key: str, view: dict[str, Any], columns: list[str]
+) -> str:
+    state = json.dumps(view | {"selectedColumns": columns})
+    client.set_experiment_tag(experiment_id, SAVED_VIEW_PREFIX + key, state)
+    return page(experiment_id, view=key)
 
 
 def _is_healthy(port: int) -> bool:

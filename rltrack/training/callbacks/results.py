@@ -10,7 +10,7 @@ from rltrack.analysis.results import is_cut, score_of
 from rltrack.core.callback import Observer
 from rltrack.core.episode import CUT, SUCCESS, cut_tag
 from rltrack.policies.checkpoints import choose_checkpoint
-from rltrack.policies.mlflow_model import log_model
+from rltrack.policies.logged_model import log_model
 from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds

@@ -1,15 +1,12 @@
-"""A policy as an MLflow model: a folder in the run's, which its journal names like an artifact."""
+"""Logging a run's best policy as a model: a folder in the run's, which loggers then get."""
 
 import json
 import shutil
 from hashlib import sha256
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE
-from rltrack.integrations.mlflow.store import configure_mlflow
-from rltrack.policies import served_policy
+from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE, save_model
 from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.export import Standalone, describe_inputs, export_policy
 from rltrack.policies.policy import Policy
@@ -29,36 +26,25 @@ def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
 
 
 def _save(checkpoint: Checkpoint, uuid: str, folder: Path) -> None:
-    configure_mlflow()
-    import mlflow.pyfunc
-    from mlflow.models import Model, infer_signature
-
     loaded, seed = Policy.load(checkpoint.path), checkpoint.run
     policy, program = Standalone(loaded), folder.with_name("policy.pt2")
     export_policy(policy, program)
     inputs = describe_inputs(policy)
     named = {one["name"]: x.numpy() for one, x in zip(inputs, policy.examples(2), strict=True)}
     example = named if len(named) > 1 else named[inputs[0]["name"]]
-    actions = served_policy.ServedPolicy(str(program)).predict(example)
     metrics = {
         "test_return": seed.summary.best_return,
         "eval_return": seed.summary.best_evaluation,
         "step": loaded.snapshot["step"],
     }
-    mlflow.pyfunc.save_model(
+    save_model(
         folder,
-        loader_module="served_policy",
-        data_path=str(program),
-        code_paths=[served_policy.__file__],
-        mlflow_model=Model(model_uuid=uuid),
-        # Left to MLflow, finding these takes seconds. A suffix such as +cpu is not on PyPI.
-        pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("numpy", "torch")],
-        input_example=example,
-        signature=False,  # it would refuse lists and float64, so only the logged model gets it
+        program,
+        uuid=uuid,
+        example=example,
         metadata={
             "inputs": inputs,
             "source": seed.info.name,
-            "signature": infer_signature(example, actions).to_dict(),
             "metrics": {key: value for key, value in metrics.items() if value is not None},
             "params": {
                 key: value if isinstance(value, str) else json.dumps(value)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from rltrack import Histogram
+from rltrack.core.logger import Histogram
 
 FOLDER = "images"
 _PREVIEW = (256, 256)
@@ -12,7 +12,7 @@ _WIDTH, _HEIGHT, _MARGIN = 256, 160, 16
 
 
 def save(picture: Image.Image, key: str, step: int, start_time: float, folder: Path) -> None:
-    """`log_image` puts a random id in these names, so a repeated delivery would double them."""
+    """`log_image` puts a random id in these names, so sending one again would double it."""
     stem = f"{key.replace('/', '~')}+step+{step}+timestamp+{round(start_time * 1000)}+rltrack"
     picture.save(folder / f"{stem}.png")
     scale = min(limit / size for limit, size in zip(_PREVIEW, picture.size, strict=True))

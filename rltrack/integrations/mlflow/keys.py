@@ -1,4 +1,4 @@
-"""Names that MLflow accepts, and that keep a run's keys apart."""
+"""The keys that MLflow reserves, and those that it accepts. rltrack's tags are in core/tags.py."""
 
 import hashlib
 import json
@@ -6,11 +6,26 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rltrack.core.tags import Tag
+
+RUN_NAME = "mlflow.runName"
+PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
+USER = "mlflow.user"
+SOURCE_NAME = "mlflow.source.name"
+GIT_COMMIT = "mlflow.source.git.commit"
+LOGGED_IMAGES = "mlflow.loggedImages"
+MODEL_HISTORY = "mlflow.log-model.history"
+SAVED_VIEW_PREFIX = "mlflow.sharedViewState."
+
+RESERVED_PREFIXES = (Tag.PREFIX, "mlflow.")
+"""Tags that begin otherwise are the user's."""
+
 _LONGEST = 250
 
 
-class Names:
-    """The first key to want a name gets it. A later one gets a checksum added to its own."""
+class ValidKeys:
+    """Gives each key a name that MLflow accepts. If that is taken, a checksum is added to it."""
 
     def __init__(self, file: Path | None = None) -> None:
         """`file` keeps the names for the run's next logger."""
