@@ -65,11 +65,11 @@ def seed_all(generators: Sequence[Any], seed: int) -> None:
 
 def position_of(generators: Sequence[Any]) -> bytes:
     """It changes with any draw."""
-    states = _states_of(generators)
+    states = states_of(generators)
     return pickle.dumps([one.numpy() if hasattr(one, "numpy") else one for one in states])
 
 
-def _states_of(generators: Sequence[Any]) -> list[Any]:
+def states_of(generators: Sequence[Any]) -> list[Any]:
     return [
         one.bit_generator.state
         if isinstance(one, np.random.Generator)
@@ -78,17 +78,21 @@ def _states_of(generators: Sequence[Any]) -> list[Any]:
     ]
 
 
+def set_states(generators: Sequence[Any], states: Sequence[Any]) -> None:
+    for one, state in zip(generators, states, strict=True):
+        if isinstance(one, np.random.Generator):
+            one.bit_generator.state = state
+        else:
+            (one.setstate if hasattr(one, "setstate") else one.set_state)(state)
+
+
 @contextmanager
 def kept(generators: Sequence[Any], *, seed: int | None = None) -> Iterator[None]:
     """What is drawn or seeded inside is undone. With `seed`, they start from it there."""
-    states = _states_of(generators)
+    states = states_of(generators)
     try:
         if seed is not None:
             seed_all(generators, seed)
         yield
     finally:
-        for one, state in zip(generators, states, strict=True):
-            if isinstance(one, np.random.Generator):
-                one.bit_generator.state = state
-            else:
-                (one.setstate if hasattr(one, "setstate") else one.set_state)(state)
+        set_states(generators, states)

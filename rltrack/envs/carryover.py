@@ -6,7 +6,7 @@ import pickle
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.core.references import is_reference, load_reference
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.factory import blaming_the_env, make_adapter
-from rltrack.seeding import global_generators, is_generator, kept, seed_all
+from rltrack.seeding import global_generators, is_generator, kept, seed_all, set_states, states_of
 
 _KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")
 _MOST_BYTES = 2**23  # an env that holds more is better made once than compared
@@ -191,7 +191,7 @@ class SharedState:
                 self._history.start.get(key, self._values[key]).restore()
 
     def open(self, stack: ExitStack, adapter: AbstractContextManager[EnvAdapter]) -> EnvAdapter:
-        """Enter `adapter`, a context that makes one. Each of its resets will seed the generators."""
+        """Enter `adapter`, a context that makes one. Each of its resets seeds the generators."""
         seed_all(self.generators, self._seed)
         made = stack.enter_context(adapter)
         made.generators = self.generators
@@ -243,6 +243,38 @@ def isolated_adapter(config: EnvConfig, seed: int, *, render: bool = False) -> I
 def opened(config: EnvConfig, *, render: bool = False) -> Iterator[EnvAdapter]:
     with closing(make_adapter(config, render=render)) as adapter:
         yield adapter
+
+
+def save_shared(config: EnvConfig) -> dict[str, Any]:
+    """For a checkpoint: the generators and the counters in the env's classes and modules."""
+    history = _known_history(config)
+    generators, counters = _generators_and_counters(history)
+    now = {
+        label: _own_value(one.owner, one.name)
+        for label, one in counters.items()
+        if (id(one.owner), one.name) in history.changing
+    }
+    numbers = {label: one for label, one in now.items() if isinstance(one, int | float)}
+    return {"generators": states_of(generators), "counters": numbers}
+
+
+def restore_shared(config: EnvConfig, saved: dict[str, Any]) -> None:
+    generators, counters = _generators_and_counters(_known_history(config))
+    with suppress(TypeError, ValueError):  # the code has been edited, of which a resume warns
+        set_states(generators, saved["generators"])
+    for label in counters.keys() & saved["counters"].keys():
+        counters[label]._replace(value=saved["counters"][label]).restore()
+
+
+def _known_history(config: EnvConfig) -> _History:
+    return _histories.get(tuple(map(id, _makers(config))), _History([], {}))
+
+
+def _generators_and_counters(history: _History) -> tuple[list[Any], dict[str, _Variable]]:
+    variables = (one for one in history.start.values() if isinstance(one, _Variable))
+    numbers = (one for one in variables if isinstance(one.value, int | float))
+    labelled = {f"{index} {one.name}": one for index, one in enumerate(numbers)}
+    return _Search(history.code).generators, labelled
 
 
 def _history_of(config: EnvConfig) -> _History:
@@ -337,12 +369,16 @@ class _Search:
                 self._queue.append(value)
 
     def _is_own(self, module: str) -> bool:
-        """Whether it is in the env's package, or in no installed one."""
-        package = module.partition(".")[0]
-        if package in ("rltrack", "gymnasium", "pettingzoo", *sys.stdlib_module_names):
-            return False
-        file = getattr(sys.modules.get(module), "__file__", None)
-        return package in self._packages or bool(file and not file.startswith(_LIBRARIES))
+        return is_own_module(module, self._packages)
+
+
+def is_own_module(module: str, packages: Collection[str]) -> bool:
+    """Whether it is in one of the env's packages, or in no installed one."""
+    package = module.partition(".")[0]
+    if package in ("rltrack", "gymnasium", "pettingzoo") or package in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return package in packages or bool(file and not file.startswith(_LIBRARIES))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

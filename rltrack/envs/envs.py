@@ -1,24 +1,30 @@
 """All the envs of one seed, stepped together as one batch."""
 
 import zlib
+from array import array
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from rltrack.config.env_names import is_unity
 from rltrack.config.schema import EnvConfig
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
 from rltrack.envs.calls import encode_call
+from rltrack.envs.carryover import is_known_to_forget, restore_shared, save_shared
+from rltrack.envs.env_state import Changes, EnvState, without_secrets
 from rltrack.envs.factory import make_adapter
 from rltrack.seeding import global_generators, kept, nth_seed
 
 MOST_TICKS_KEPT = 120_000
 """An episode may never end. This holds the longest game of Atari, frame by frame."""
+_TICKS_BETWEEN_SAVES = 1000  # of an env's attributes, which take too long to read at each reset
 
 
 @dataclass
@@ -59,6 +65,44 @@ class EpisodeLog:
             self.returns[stream] = self.returns.get(stream, 0.0) + rewards.item(stream)
 
 
+@dataclass
+class _EarlierEpisodes:
+    """How a copy came to its current episode: its saved attributes, and the episodes since."""
+
+    first_reset: tuple[int, int] = (0, 0)
+    """Its seed and `calls_before`. Changes count from there."""
+    changes: Changes | None = None
+    """None if those episodes are all since its constructor."""
+    calls_before: int = 0
+    ticks: int = 0
+    episodes: "array[int]" = field(default_factory=lambda: array("q"))
+    """The seed, `calls_before` and `ticks` of each."""
+    actions: bytearray = field(default_factory=bytearray)
+    dtype: str = "i8"
+    shape: tuple[int, ...] = ()
+
+    def add(self, log: EpisodeLog) -> None:
+        assert log.seed is not None
+        actions = log.actions
+        self.episodes.extend((log.seed, log.calls_before, len(actions)))
+        self.actions += actions.tobytes()
+        self.ticks += log.ticks
+        if len(actions):
+            self.dtype, self.shape = actions.dtype.str, actions.shape[1:]
+
+    def as_data(self) -> dict[str, Any]:
+        return vars(self) | {
+            "changes": self.changes and without_secrets(self.changes),
+            "episodes": np.array(self.episodes, np.int64),
+            "actions": np.frombuffer(self.actions.copy(), np.uint8),
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "_EarlierEpisodes":
+        episodes, actions = array("q", data["episodes"].tolist()), bytearray(data["actions"])
+        return cls(**data | {"episodes": episodes, "actions": actions})
+
+
 class Envs:
     """It owns arrays with a row for each stream, and each copy's adapter fills its own rows.
 
@@ -80,7 +124,12 @@ class Envs:
         self._config, self._seed = config, seed
         self._resets_at_once = not (expects_calls or config.exclusive)
         self._rngs = rng.spawn(config.n_envs)
-        self._episode_logs = [EpisodeLog() for _ in self._rngs]
+        self._may_remember = not (
+            config.exclusive
+            or config.fresh_episodes
+            or is_unity(config.id)
+            or is_known_to_forget(config)
+        )
         self._calls = bytearray()
         self._pending: Arrays = {}
         self._obs: np.ndarray | None
@@ -169,7 +218,16 @@ class Envs:
 
     def state_dict(self) -> dict[str, Any]:
         self._wait()
+        carried = (
+            {
+                "copies": [self._earlier_of(copy).as_data() for copy in range(len(self._adapters))],
+                "shared": save_shared(self._config),
+            }
+            if self._may_remember
+            else None
+        )
         return {
+            "carried": carried,
             "copies": [self._state_of(copy) for copy in range(len(self._adapters))],
             "pending": self._pending,
             "calls": np.frombuffer(zlib.compress(self._calls, level=1), np.uint8),
@@ -180,10 +238,15 @@ class Envs:
         if self._calls:  # the state has them too, and an env must not get them twice
             self.close()
             self._open()
+        carried = state.get("carried") if self._may_remember else None
+        for copy, earlier in enumerate(carried["copies"] if carried else ()):
+            self._earlier[copy] = _EarlierEpisodes.from_data(earlier)
         self._calls = bytearray(zlib.decompress(state["calls"]))
         self._pending, self._obs = state["pending"], None
         exact = [self._replay(copy, saved) for copy, saved in enumerate(state["copies"])]
         self.replayed_exactly = all(exact)
+        if carried:
+            restore_shared(self._config, carried["shared"])
 
     def close(self) -> None:
         with ExitStack() as stack:  # all of them, even if one fails or is interrupted
@@ -195,10 +258,13 @@ class Envs:
         self._local_copy = None
         self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
         self._adapters: list[EnvAdapter | SubprocessAdapter] = []
+        self._states: list[EnvState | SubprocessAdapter] = []
+        self._episode_logs = [EpisodeLog() for _ in self._rngs]
+        self._earlier = [_EarlierEpisodes() for _ in self._rngs]
         for copy in range(config.n_envs):
-            self._adapters.append(
-                self._subprocesses[copy] if config.subprocesses else self._make(copy)
-            )
+            adapter = self._subprocesses[copy] if config.subprocesses else self._make(copy)
+            self._adapters.append(adapter)
+            self._states.append(EnvState(adapter) if isinstance(adapter, EnvAdapter) else adapter)
             if self._resets_at_once:
                 self._begin_episode(copy)
         self._wait()
@@ -222,8 +288,20 @@ class Envs:
 
     def _begin_episode(self, copy: int) -> None:
         seed = int(self._rngs[copy].integers(2**31))
+        last, earlier, state = self._episode_logs[copy], self._earlier[copy], self._states[copy]
         self._episode_logs[copy] = EpisodeLog(seed, calls_before=len(self._calls))
-        self._adapters[copy].reset(seed)
+        if not self._may_remember:
+            self._adapters[copy].reset(seed)
+            return
+        if last.seed is not None:
+            earlier.add(last)
+        elif earlier.changes is None:
+            earlier.first_reset = seed, len(self._calls)
+        has_had_calls = last.seed is not None and last.calls_before < len(self._calls)
+        if earlier.ticks < _TICKS_BETWEEN_SAVES and not has_had_calls:
+            state.reset(seed)
+        elif (changes := state.save_and_reset(seed)) is not None:
+            self._earlier[copy] = _EarlierEpisodes(earlier.first_reset, changes, len(self._calls))
 
     def _advance(self, copy: int, actions: np.ndarray) -> Sequence[int]:
         adapter = self._adapters[copy]
@@ -247,6 +325,14 @@ class Envs:
             self._pending[name][busy] = column[busy]
         return self._pending
 
+    def _earlier_of(self, copy: int) -> _EarlierEpisodes:
+        earlier = self._earlier[copy]
+        if self._is_vector or not self._episode_logs[copy].is_whole:  # it starts a new episode
+            return _EarlierEpisodes(
+                earlier.first_reset, self._states[copy].save(), len(self._calls)
+            )
+        return earlier
+
     def _state_of(self, copy: int) -> dict[str, Any]:
         played, adapter = self._episode_logs[copy], self._adapters[copy]
         return {
@@ -264,13 +350,10 @@ class Envs:
         }
 
     def _replay(self, copy: int, saved: dict[str, Any]) -> bool:
-        """Repeat the earlier calls, then the episode with its own. True if it goes as it did."""
-        self._rngs[copy].bit_generator.state = saved["rng"]
-        if not saved.get("can_replay", True):
-            return self._start_afresh(copy, saved)
-        played = EpisodeLog(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
-        self._episode_logs[copy], adapter = played, self._adapters[copy]
-        done = 0
+        """Repeat what led to the episode, then the episode itself. True if it goes as it did."""
+        adapter, state, earlier = self._adapters[copy], self._states[copy], self._earlier[copy]
+        begun, done = self._episode_logs[copy], 0
+        first_seed = None if begun.ticks else begun.seed
 
         def call_up_to(end: int) -> None:
             nonlocal done
@@ -278,9 +361,38 @@ class Envs:
                 adapter.call(bytes(self._calls[done:end]))
                 done = end
 
+        def reset(seed: int, calls_before: int) -> None:
+            nonlocal first_seed
+            call_up_to(calls_before)
+            if seed != first_seed or calls_before or not self._may_remember:  # or it is there now
+                (state if self._may_remember else adapter).reset(seed)
+            first_seed = None
+
+        if earlier.changes is not None:
+            if first_seed is None:
+                reset(*earlier.first_reset)
+            first_seed = None
+            call_up_to(earlier.calls_before)
+            state.restore(earlier.changes)
+        self._rngs[copy].bit_generator.state = saved["rng"]
+        if not saved.get("can_replay", True):
+            call_up_to(len(self._calls))
+            self._episode_logs[copy] = EpisodeLog()
+            if self._resets_at_once or earlier.changes is not None:
+                self._begin_episode(copy)
+            return bool(saved["is_over"])  # if so, no episode is lost
+
+        flat = np.frombuffer(bytes(earlier.actions), earlier.dtype)
+        rows = iter(flat.reshape(sum(earlier.episodes[2::3]), *earlier.shape) if flat.size else ())
+        for seed, calls_before, ticks in np.reshape(earlier.episodes, (-1, 3)).tolist():
+            reset(seed, calls_before)
+            for actions in islice(rows, ticks):
+                if not adapter.is_over:
+                    adapter.step(actions.copy())
+        played = EpisodeLog(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
+        self._episode_logs[copy] = played
         if played.seed is not None:
-            call_up_to(played.calls_before)
-            adapter.reset(played.seed)
+            reset(played.seed, played.calls_before)
         for count, actions in enumerate(saved["actions"]):
             call_up_to(played.calls_after.get(count, 0))
             if not adapter.is_over:
@@ -292,14 +404,6 @@ class Envs:
             and np.array_equal(adapter.columns["obs"].astype(saved["obs"].dtype), saved["obs"])
             and played.returns == saved["returns"]
         )
-
-    def _start_afresh(self, copy: int, saved: dict[str, Any]) -> bool:
-        """True if no episode is lost by that."""
-        if self._calls:
-            self._adapters[copy].call(bytes(self._calls))
-        if self._resets_at_once:
-            self._begin_episode(copy)
-        return saved["is_over"]
 
 
 def _with_no_calls(state: dict[str, Any]) -> dict[str, Any]:

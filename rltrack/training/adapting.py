@@ -19,7 +19,7 @@ from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
 from rltrack.seeding import Purpose, generator
 from rltrack.training.plan import Plan
-from rltrack.training.state import LEFT_OUT, capture
+from rltrack.training.state import LEFT_OUT, capture, restore
 
 _ALWAYS_FIXED = {
     "seeds": "each seed has a state of its own",
@@ -67,6 +67,9 @@ def adapt(saved: dict[str, Any], old: Plan, new: Plan, seed: int) -> dict[str, A
         state = _carried_over(stretch(saved, old, seed), old, new, seed, strict=True)
     if _differ(old.config, new.config, "stop", "callbacks", "env"):
         state["stop_reason"] = None
+    if _trained_on(old.config) != _trained_on(new.config):  # its cursor may fit no other data
+        envs = restore(None, state["envs"]["state"]) | {"carried": None}
+        state["envs"] = state["envs"] | {"state": capture(envs)}
     if _scored_on(old.config) != _scored_on(new.config):  # old scores would always win, or lose
         state |= {"best": None, "evaluations": capture([])}
     return state
@@ -102,6 +105,10 @@ def _horizons_in(saved: Any) -> Iterator[float]:
 
 def _scored_on(config: RunConfig) -> tuple[Any, ...]:
     return config.env.id, config.eval_env.kwargs, config.env.wrappers
+
+
+def _trained_on(config: RunConfig) -> tuple[Any, ...]:
+    return config.env.id, config.env.kwargs, config.env.wrappers
 
 
 def _differ(a: RunConfig, b: RunConfig, *fields: str) -> bool:

@@ -15,6 +15,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.config.user_code import UserCode, pack
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
+from rltrack.envs.env_state import Changes, EnvState
 from rltrack.envs.factory import make_adapter
 from rltrack.errors import InputError
 from rltrack.system import interrupts
@@ -52,6 +53,21 @@ class SubprocessAdapter:
         self._request("reset", seed)
         self.is_over = False
 
+    def save_and_reset(self, seed: int) -> Changes | None:
+        self.wait()
+        changes: Changes | None = self._child.call("save_and_reset", seed)
+        self._request("look", ())
+        self.is_over = False
+        return changes
+
+    def save(self) -> Changes:
+        self.wait()
+        changes: Changes = self._child.call("save")
+        return changes
+
+    def restore(self, changes: Changes) -> None:
+        self._request("restore", changes)
+
     def start_step(self, actions: np.ndarray) -> None:
         self._request("step", actions)
         self._is_stepping = True
@@ -86,6 +102,8 @@ class ChildSide:
         interrupts.allow_closing()
         user_code.unpack()
         self._adapter = make_adapter(config)
+        state = self._state = EnvState(self._adapter)
+        self.save, self.restore = state.save, state.restore
 
     def look(self, streams: Sequence[int] = ()) -> tuple[Any, ...]:
         adapter = self._adapter
@@ -94,11 +112,13 @@ class ChildSide:
         return streams, adapter.columns, adapter.is_over, ending, ended
 
     def reset(self, seed: int) -> tuple[Any, ...]:
-        # The process is this env's alone, so one that draws from the global generators repeats too.
-        random.seed(seed)
-        np.random.seed(seed)
-        self._adapter.reset(seed)
+        _seed_globals(seed)
+        self._state.reset(seed)
         return self.look()
+
+    def save_and_reset(self, seed: int) -> Changes | None:
+        _seed_globals(seed)
+        return self._state.save_and_reset(seed)
 
     def step(self, actions: np.ndarray) -> tuple[Any, ...]:
         return self.look(self._adapter.step(actions))
@@ -111,6 +131,12 @@ class ChildSide:
 
     def close(self) -> None:
         self._adapter.close()
+
+
+def _seed_globals(seed: int) -> None:
+    """The process is this env's alone, so one that draws from the global generators repeats too."""
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _sendable(info: Mapping[str, Any]) -> dict[str, Any]:
