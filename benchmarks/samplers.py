@@ -18,9 +18,9 @@ from unittest.mock import patch
 import click
 
 import rltrack
-from rltrack.execution.pool import Message, Pool, Report
-from rltrack.training.job import Job, JobResult
-from rltrack.training.run import run_job
+from rltrack.execution.job import IntermediateResult, Job, JobResult
+from rltrack.execution.pool import Pool
+from rltrack.execution.worker import Message
 
 SAMPLERS = ("tpe", "gp", "random")
 TASKS = {
@@ -38,14 +38,13 @@ class OneThread(Pool):
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     def submit(self, job: Job, *, reports: bool) -> None:
-        def judge(number: int, seeds: Any) -> bool:
-            report = Report(number=number, evaluations=[seed.evaluations for seed in seeds])
+        def ask(report: IntermediateResult) -> bool:
             self.inbox.put(Message(job.folder, report))
             return self._answers.get()
 
         def run() -> None:
             try:
-                result = run_job(job, judge if reports else None)
+                result = job.run(ask if reports else None)
             except rltrack.RunFailedError as error:
                 result = JobResult(outcome="failed", error=str(error))
             self.inbox.put(Message(job.folder, result))

@@ -1,1 +1,1 @@
-"""Where jobs run: in this process, on local workers or on a Dask cluster."""
+"""Where jobs run: a pool of workers on this machine or on a Dask cluster."""

@@ -1,4 +1,8 @@
-"""Workers on a Dask cluster, with no shared disk."""
+"""Workers on a Dask cluster, with no shared disk.
+
+Each attempt at a job is a Dask task, which runs the job in a `WorkerProcess` on its machine. About
+once a second it sends what is new in the job's folder, and the pool writes that to its own copy.
+"""
 
 import hashlib
 import queue
@@ -13,22 +17,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from distributed import Client, Event, Queue, get_worker
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
-from rltrack.config.python_objects import modules_named
-from rltrack.config.schema import RunConfig
-from rltrack.config.user_code import UserCode, pack
+from rltrack.config.user_code import UserCode
 from rltrack.core.references import COPIES, load_module
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
-from rltrack.execution.pool import Message, Pool
-from rltrack.execution.worker_process import WorkerProcess
+from rltrack.execution.job import IntermediateResult, Job, JobResult
+from rltrack.execution.pool import Pool
+from rltrack.execution.worker import Message, Submission, WorkerProcess, worker_variables
 from rltrack.storage.files import write_atomically
 from rltrack.storage.journal import JOURNAL
 from rltrack.storage.record import RECORD, RunRecord
-from rltrack.training.job import Job, JobResult
 
 Files: TypeAlias = dict[str, bytes]
 """Contents, by path within the folder. For a journal, only the lines that are new."""
@@ -58,8 +61,8 @@ def apply(changes: Files, folder: Path) -> None:
             write_atomically(path, changes[name], durable=False)
 
 
-class Original:
-    """The worker's folder. Its checkpoint is kept if it continues the coordinator's history."""
+class _WorkerFolder:
+    """A job's folder on its worker. Its checkpoint is kept if it continues the pool's history."""
 
     def __init__(self, folder: Path, known: Files) -> None:
         self._folder = folder
@@ -71,7 +74,7 @@ class Original:
             apply(known, folder)
 
     def changes(self) -> Files:
-        # Records first, then journals, then the rest: each vouches only for what is read after it.
+        # Records first, then journals, then the rest: what a file names is read after it.
         paths = sorted(self._folder.rglob("*"), key=lambda p: (p.name != RECORD, p.name != JOURNAL))
         changes = {}
         for path in paths:
@@ -92,10 +95,10 @@ class Original:
         return news
 
 
-def gather(config: RunConfig, folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
-    """The imported modules of each folder, and of the folder of each file that the config names."""
+def gather(modules: Iterable[str], folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
+    """The imported modules of each folder, and of the folder of each file among `modules`."""
     sources = {folder: _imported_from(Path(COPIES.get(folder, folder))) for folder in folders}
-    for name in modules_named(config.model_dump(exclude={"loggers"})):
+    for name in modules:
         if (file := Path(COPIES.get(name, name))).suffix == ".py":
             load_module(name)
             sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
@@ -124,47 +127,47 @@ def _imported_from(folder: Path) -> dict[str, bytes]:
     return files
 
 
-_SECONDS_OF_SILENCE = 30  # after which the coordinator is taken for dead
+_SECONDS_OF_SILENCE = 30  # after which the coordinator counts as dead
 _idle: list[tuple[WorkerProcess, object]] = []
 """Each with what it was used for, since it keeps the modules that it has imported."""
 
 
 @dataclass(frozen=True)
-class Parcel:
+class _Attempt:
     """One attempt at a job. Its `channel` names the queues between the two sides."""
 
     channel: str
-    study_uid: str
+    experiment_uid: str
     place: str
-    """Tells its folder from the others of its study."""
+    """Tells its folder from the others of its study or sweep."""
     job: Job = field(repr=False)  # Dask logs the arguments of a task that fails
     reports: bool
     history: Files
     sources: dict[str, dict[str, bytes]]
-    user_code: UserCode
+    user_code: UserCode | None
+    variables: dict[str, str]
 
 
-def run_parcel(parcel: Parcel) -> None:
+def _run_task(attempt: _Attempt) -> None:
     # Dask repeats a dead worker's task, but its history is stale: the coordinator sends a new one.
-    started = Event(parcel.channel)
+    started = Event(attempt.channel)
     if started.is_set():
         return
     started.set()
 
     scratch = Path(get_worker().local_directory) / "rltrack"
-    folder = scratch / parcel.study_uid / parcel.place
+    folder = scratch / attempt.experiment_uid / attempt.place
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), _free_slot() as slot:
-        original = Original(folder, parcel.history)
-        copies = unpack(parcel.sources, scratch)
-        use = (parcel.study_uid, copies)
-        worker = _take_worker(parcel.job.config.threads, use)
-        job = parcel.job.model_copy(update={"folder": folder, "slot": slot})
-        worker.submit(
-            job, reports=parcel.reports, user_code=replace(parcel.user_code, copies=copies)
-        )
+        own = _WorkerFolder(folder, attempt.history)
+        copies = unpack(attempt.sources, scratch)
+        use = (attempt.experiment_uid, copies)
+        worker = _take_worker(attempt.variables, use)
+        job = attempt.job.model_copy(update={"folder": folder, "slot": slot})
+        user_code = attempt.user_code and replace(attempt.user_code, copies=copies)
+        worker.submit([Submission(job, attempt.reports, user_code)])
         try:
-            result = _relay(worker, original, parcel.channel)
+            result = _relay(worker, own, attempt.channel)
         except BaseException:
             worker.kill()
             raise
@@ -186,37 +189,41 @@ def _free_slot() -> Iterator[int]:
         yield slot
 
 
-def _take_worker(threads: int, use: object) -> WorkerProcess:
+def _take_worker(variables: dict[str, str], use: object) -> WorkerProcess:
     with suppress(IndexError):
         while True:
             worker, last_use = _idle.pop()
             if worker.is_alive and last_use == use:
                 return worker
             worker.kill()
-    return WorkerProcess(queue.SimpleQueue(), threads)
+    return WorkerProcess(queue.SimpleQueue(), variables)
 
 
-def _relay(worker: WorkerProcess, original: Original, channel: str) -> JobResult:
-    """Send news and take orders, in turns, until the job has ended."""
+def _relay(worker: WorkerProcess, folder: _WorkerFolder, channel: str) -> JobResult:
+    """Exchange messages with the pool until the job has ended."""
     up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
     awaits_answer = False
     while True:
         news = None
         with suppress(queue.Empty):
             news = worker.inbox.get(timeout=0.02 if awaits_answer else 1).news
-        up.put({"changes": original.changes(), "message": news.model_dump() if news else None})
+        up.put({"changes": folder.changes(), "message": news.model_dump() if news else None})
         orders = down.get(timeout=_SECONDS_OF_SILENCE)
         if isinstance(news, JobResult):
             return news
         for order in orders:
-            worker.send(**order)
+            if order is None:
+                worker.stop()
+            else:
+                worker.answer(go_on=order)
         awaits_answer = (awaits_answer or bool(news)) and not orders
 
 
 _SECONDS_TO_STOP = 20
+_NEWS: TypeAdapter[IntermediateResult | JobResult] = TypeAdapter(IntermediateResult | JobResult)
 
 
-class ClusterPool(Pool):
+class DaskPool(Pool):
     """Runs a job on each of the cluster's threads, or on at most `most` of them."""
 
     def __init__(self, address: str, most: int | None) -> None:
@@ -226,8 +233,9 @@ class ClusterPool(Pool):
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach the scheduler {address}: {describe(error)}") from None
         self._most = most
-        self._orders: dict[Path, queue.SimpleQueue[dict[str, Any]]] = {}
-        self._followers: list[threading.Thread] = []
+        self._orders: dict[Path, queue.SimpleQueue[bool | None]] = {}
+        """For each job: the answers to its intermediate results, or None to stop it."""
+        self._threads: list[threading.Thread] = []
 
     @property
     def size(self) -> int:
@@ -237,33 +245,34 @@ class ClusterPool(Pool):
 
     def submit(self, job: Job, *, reports: bool) -> None:
         self._check_scheduler()
-        user_code = pack(job.config)
-        study = RunRecord.read(job.folder.parent).info
-        study = study.parent or study  # a race adds seeds to a trial
-        parcel = Parcel(
+        user_code = job.user_code()
+        top = RunRecord.read(job.folder.parent).info
+        top = top.parent or top  # a seed's job may lie two levels down
+        attempt = _Attempt(
             channel=f"rltrack-{uuid.uuid4().hex}",
-            study_uid=study.uid,
-            place="_".join(job.folder.relative_to(study.folder).parts),
+            experiment_uid=top.uid,
+            place="_".join(job.folder.relative_to(top.folder).parts),
             job=job,
             reports=reports,
             history=history(job.folder),
-            sources=gather(job.config, user_code.folders),
+            sources=gather(job.user_modules(), user_code.folders if user_code else []),
             user_code=user_code,
+            variables=worker_variables(job),
         )
         self._orders[job.folder] = queue.SimpleQueue()
-        follower = threading.Thread(target=self._follow, args=[parcel], daemon=True)
-        self._followers = [follower, *(one for one in self._followers if one.is_alive())]
-        follower.start()
+        thread = threading.Thread(target=self._watch, args=[attempt], daemon=True)
+        self._threads = [thread, *(one for one in self._threads if one.is_alive())]
+        thread.start()
 
     def answer(self, folder: Path, *, go_on: bool) -> None:
-        self._orders[folder].put({"go_on": go_on})
+        self._orders[folder].put(bool(go_on))
 
     def close(self) -> None:
         for orders in self._orders.values():
-            orders.put({})
+            orders.put(None)
         deadline = time.monotonic() + _SECONDS_TO_STOP
-        for follower in self._followers:
-            follower.join(max(deadline - time.monotonic(), 0))
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
         self._client.close()
 
     def _check_scheduler(self) -> None:
@@ -272,21 +281,21 @@ class ClusterPool(Pool):
                 "The scheduler is gone. Resume with --scheduler and a new address."
             )
 
-    def _follow(self, parcel: Parcel) -> None:
+    def _watch(self, attempt: _Attempt) -> None:
         try:
-            result = self._relay(parcel)
+            result = self._relay(attempt)
         except Exception as error:
             result = JobResult(
                 outcome="disk full" if is_disk_full(error) else "lost",
                 error=f"The cluster failed: {describe(error)}",
             )
-        self.inbox.put(Message(parcel.job.folder, result))
+        self.inbox.put(Message(attempt.job.folder, result))
 
-    def _relay(self, parcel: Parcel) -> JobResult:
-        """Mirror the job's folder and pass orders on, until the job has ended."""
-        folder, orders = parcel.job.folder, self._orders[parcel.job.folder]
-        up, down = (Queue(f"{parcel.channel}-{way}", self._client) for way in ("up", "down"))
-        task = self._client.submit(run_parcel, parcel, key=parcel.channel)
+    def _relay(self, attempt: _Attempt) -> JobResult:
+        """Copy the job's folder and pass messages on, until the job has ended."""
+        folder, orders = attempt.job.folder, self._orders[attempt.job.folder]
+        up, down = (Queue(f"{attempt.channel}-{way}", self._client) for way in ("up", "down"))
+        task = self._client.submit(_run_task, attempt, key=attempt.channel)
         while True:
             try:
                 news = up.get(timeout=1)
@@ -298,7 +307,7 @@ class ClusterPool(Pool):
             apply(news["changes"], folder)
             down.put([orders.get() for _ in range(orders.qsize())])
             if news["message"]:
-                message = Message.from_data(folder, news["message"])
+                message = Message(folder, _NEWS.validate_python(news["message"]))
                 if isinstance(message.news, JobResult):
                     task.result()  # the task must be over before its queues go
                     return message.news

@@ -1,49 +1,31 @@
-"""The interface of a pool of workers, and keeping one busy with jobs."""
+"""The interface of a pool of workers, the choice of one, and keeping it busy with jobs.
+
+A new kind of worker is a `Pool` in a file beside this one, and a branch in `open_pool`.
+"""
 
 import queue
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, TypeAdapter
-
-from rltrack.errors import DiskFullError
+from rltrack.errors import DiskFullError, InputError
+from rltrack.execution.job import IntermediateResult, Job, JobResult, ShouldContinue
+from rltrack.execution.worker import Message
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.system import interrupts
 from rltrack.tracking.writer import RunWriter, close_abandoned
-from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.job import Job, JobResult
 
-
-class Report(BaseModel, frozen=True):
-    """Each seed's evaluations so far. The job waits to be told whether to go on."""
-
-    number: int
-    evaluations: list[list[tuple[int, float]]]
-
-
-_NEWS: TypeAdapter[Report | JobResult] = TypeAdapter(Report | JobResult)
-
-
-class Message(NamedTuple):
-    """A job sends any number of reports, and then its result."""
-
-    folder: Path
-    news: Report | JobResult
-
-    @classmethod
-    def from_data(cls, folder: Path, news: dict[str, Any]) -> Self:
-        return cls(folder, _NEWS.validate_python(news))
+MOST_ATTEMPTS = 3
 
 
 class Pool(ABC):
-    """Runs up to `size` jobs at once. A job is known by its folder."""
+    """Runs up to `size` jobs at once, and puts their messages in `inbox`."""
 
     together = 1
-    """How many of them share a worker."""
+    """How many jobs share a worker."""
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -53,10 +35,11 @@ class Pool(ABC):
     def size(self) -> int: ...
 
     @abstractmethod
-    def submit(self, job: Job, *, reports: bool) -> None: ...
+    def submit(self, job: Job, *, reports: bool) -> None:
+        """A job that `reports` sends intermediate results, and waits for the `answer` to each."""
 
     def receive(self, say: Callable[[str], None]) -> Message | None:
-        """None if there is no news for a moment. `say` is for the pool's own."""
+        """None if nothing arrives for a moment. `say` tells the user about the pool itself."""
         try:
             return self.inbox.get(timeout=0.2)
         except queue.Empty:
@@ -70,29 +53,48 @@ class Pool(ABC):
         """Stop the running jobs at a checkpoint, and wait for that."""
 
 
-MOST_ATTEMPTS = 3
+def is_remote(scheduler: str | None) -> bool:
+    return scheduler not in (None, "none")
+
+
+def open_pool(
+    scheduler: str | None, workers: int | None, *, device: str = "cpu", together: int = 1
+) -> Pool:
+    """Workers on this machine, or those of the Dask scheduler at that address.
+
+    `workers=None` is one on this machine, and all of a cluster's.
+    """
+    if not is_remote(scheduler):
+        from rltrack.execution.local import LocalPool
+
+        return LocalPool(workers or 1, device, together)
+    if not find_spec("distributed"):
+        raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
+    from rltrack.execution.dask import DaskPool
+
+    return DaskPool(str(scheduler), workers)
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A job, and what to do with its results."""
+
     job: Job
     on_end: Callable[[JobResult], None]
-    on_report: Callable[[Report], bool] | None = None
-    """Says whether the job should go on."""
+    on_report: ShouldContinue | None = None
     is_retried: bool = False
-    """Whether a job that raises is run again, as one whose process dies always is."""
+    """Whether a job that fails is run again. One whose process dies always is."""
 
 
 def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWriter) -> None:
-    """Take an assignment only when a worker is free, so that it can build on all that has ended.
+    """Run the jobs. Each is taken only when a worker is free, so it can depend on earlier results.
 
     None among them means that there is nothing to start until a running job ends.
     """
     running: dict[Path, Assignment] = {}
     attempts: Counter[Path] = Counter()
     while True:
-        if interrupts.requested():
-            raise KeyboardInterrupt
+        interrupts.raise_if_requested()
         while len(running) < pool.size and (assignment := next(assignments, None)):
             if result := assignment.job.result():
                 assignment.on_end(result)
@@ -106,15 +108,15 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
 
         folder, news = message
         assignment = running[folder]
-        if isinstance(news, Report):
+        if isinstance(news, IntermediateResult):
             assert assignment.on_report
             pool.answer(folder, go_on=assignment.on_report(news))
             continue
         if news.outcome == "disk full":
             raise DiskFullError
         attempts[folder] += 1
-        is_passing = news.outcome == "lost" or (news.is_cut_short and assignment.is_retried)
-        if is_passing and attempts[folder] < MOST_ATTEMPTS:
+        may_retry = news.outcome == "lost" or (news.is_cut_short and assignment.is_retried)
+        if may_retry and attempts[folder] < MOST_ATTEMPTS:
             writer.say(f"{assignment.job.title} is run again. {news.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
         else:
@@ -127,4 +129,4 @@ def _conclude(assignment: Assignment, result: JobResult) -> None:
         close_abandoned(RunRecord.read(folder), "FAILED", str(result.error))
     assignment.on_end(result)
     if result.is_cut_short and not assignment.is_retried:
-        Checkpoints(folder).discard()
+        assignment.job.discard_state()

@@ -3,26 +3,12 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 
-from rltrack.config.schema import RunConfig
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
-from rltrack.execution.local import LocalPool
-from rltrack.execution.pool import Pool
 from rltrack.tracking.writer import RunWriter, close_abandoned
+from rltrack.training.workers import pool_for
 
-
-def pool_at(address: str | None, config: RunConfig, size: int | None, together: int = 1) -> Pool:
-    """`address` is a Dask scheduler's."""
-    if address in (None, "none"):
-        return LocalPool(config, size, together)
-    if not find_spec("distributed"):
-        raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
-    if config.init:
-        raise InputError("--init needs the home folder, which a cluster's workers do not have.")
-    from rltrack.execution.dask import ClusterPool
-
-    return ClusterPool(str(address), size)
+pool_at = pool_for
 
 
 @contextmanager

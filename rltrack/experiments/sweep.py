@@ -15,6 +15,7 @@ from rltrack.config.env_names import short_name
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.variables import fill, read_secrets, write_secrets
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.experiments.lifecycle import ending, pool_at
 from rltrack.experiments.sweep_grid import Cell, Request, Sweep, SweepConfig, define_sweep
@@ -30,7 +31,7 @@ from rltrack.tracking.artifacts import optional
 from rltrack.tracking.background import shipping
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.writer import RunWriter, add_result
-from rltrack.training.job import Job, JobResult, experiment_of, params_of
+from rltrack.training.job import TrainingJob, experiment_of, params_of
 from rltrack.tuning.edits import note_edits
 
 _LINKS = {"report.html": "The report", "table.csv": "All cells"}
@@ -170,10 +171,10 @@ class _CellsFailedError(RunFailedError):
     """The sweep has run its course, so its result says which."""
 
 
-def _train(jobs: Sequence[Job], pool: Pool, writer: RunWriter) -> None:
+def _train(jobs: Sequence[TrainingJob], pool: Pool, writer: RunWriter) -> None:
     ended, failures = [], []
 
-    def on_end(job: Job, result: JobResult) -> None:
+    def on_end(job: TrainingJob, result: JobResult) -> None:
         ended.append(job)
         if result.error:
             reason = result.error.strip().splitlines()[-1]
@@ -209,7 +210,7 @@ def _as_stored(made: Cell) -> dict[str, Any]:
     }
 
 
-def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -> list[Job]:
+def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -> list[TrainingJob]:
     secrets = read_secrets(folder)
     configs = [RunConfig.from_stored(one["config"], secrets, one["pinned"]) for one in cells]
     # MLflow nests runs only within one experiment.
@@ -219,7 +220,7 @@ def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -
         experiment = RunRecord.read(folder).info.experiment if has_started else folder.name
     names = _names(cells)
     return [
-        Job(
+        TrainingJob(
             config=config.model_copy(update={"experiment": experiment}),
             folder=folder / cell_folder(number),
             title=f"{folder.name} {names[number]}",
@@ -228,6 +229,7 @@ def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -
             tags=tags | {LABEL: stored["label"], METHOD: stored["method"]},
             description=f"Cell {number}: {markdown(stored['label'])}.",
             keeps_state=False,
+            is_standalone=False,
         )
         for number, (stored, config) in enumerate(zip(cells, configs, strict=True))
     ]
@@ -252,7 +254,7 @@ def _names(cells: Sequence[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _open_writer(folder: Path, jobs: Sequence[Job], tags: dict[str, str]) -> RunWriter:
+def _open_writer(folder: Path, jobs: Sequence[TrainingJob], tags: dict[str, str]) -> RunWriter:
     """Its params are those that all cells share, and the lists of its agents and envs."""
     each = [params_of(job.config.as_params()) for job in jobs]
     differing = set(differing_keys(each))

@@ -34,20 +34,15 @@ from rltrack.config.yaml_io import KeyPath, read_yaml
 from rltrack.core.options import option
 from rltrack.engines.devices import gpus_for
 from rltrack.errors import InputError
-from rltrack.execution.local import (
-    default_workers,
-    most_that_fit,
-    shape_of,
-    together_for,
-    warn_if_remote,
-)
 from rltrack.redaction import redact_arguments
 from rltrack.storage.home import Home
 from rltrack.text import cell, param
 from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update, work_of_a_step
+from rltrack.training.job import shape_of
 from rltrack.training.memory import Load, check_memory
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
+from rltrack.training.workers import default_workers, most_that_fit, together_for, warn_if_remote
 
 Axis: TypeAlias = list[list[Setting]]
 """The settings that each of its values stands for."""

@@ -16,10 +16,10 @@ from rltrack.system import crashes, interrupts
 from rltrack.tracking.background import shipping
 from rltrack.tracking.code import provenance, store_code
 from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update
-from rltrack.training.job import Job, headline
+from rltrack.training.job import TrainingJob, headline
 from rltrack.training.plan import Plan, warn_of
 from rltrack.training.resume import check_resumable
-from rltrack.training.run import run_job
+from rltrack.training.runner import run_job
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
 
 
@@ -72,11 +72,11 @@ def horizon_when_extended(horizon: int | None, total_steps: int) -> int | None:
     return horizon if horizon and horizon >= total_steps else None
 
 
-def job_of(config: RunConfig, folder: Path, total_steps: int) -> Job:
+def job_of(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
     if total_steps > config.steps:
         horizon = horizon_when_extended(config.horizon, total_steps)
         config = config.model_copy(update={"steps": total_steps, "horizon": horizon})
-    return Job(
+    return TrainingJob(
         config=config,
         folder=folder,
         title=folder.name,

@@ -13,7 +13,7 @@ _STDERR = 2  # sys.stderr may have been replaced by something with no descriptor
 _FRAMES_NAMED = 3  # the innermost is often only a library's way into native code
 
 # A crashing process writes to one descriptor, so another passes it on to the log and the user.
-_WITNESS = """
+_RELAY = """
 import sys
 if stacks := sys.stdin.buffer.read():
     with open(sys.argv[1], "ab") as log:
@@ -33,15 +33,15 @@ def show() -> None:
 @contextmanager
 def logged(folder: Path) -> Iterator[None]:
     """A crash inside is printed, and added to the run.log in `folder`."""
-    command = [sys.executable, "-I", "-S", "-c", _WITNESS, str(folder.absolute() / "run.log")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as witness:
-        assert witness.stdin
-        faulthandler.enable(witness.stdin)
+    command = [sys.executable, "-I", "-S", "-c", _RELAY, str(folder.absolute() / "run.log")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as relay:
+        assert relay.stdin
+        faulthandler.enable(relay.stdin)
         try:
             yield
         finally:
             faulthandler.enable(_STDERR)
-            witness.kill()
+            relay.kill()
 
 
 def cause_of_death(exit_code: int, stacks: str) -> str:

@@ -1,6 +1,5 @@
 """Children that are forked from one process, and so share the time and memory of its imports."""
 
-import gc
 import os
 import signal
 import socket
@@ -8,10 +7,9 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import ClassVar
 
 from rltrack.system import serve
 from rltrack.system.child import Child, Process
@@ -25,9 +23,12 @@ _UNKNOWN_EXIT = 255
 
 
 class ForkServer:
-    """Runs the `Template` that `reference` names. Pass it to `Child` in place of an interpreter."""
+    """Pass it to `Child` in place of an interpreter.
 
-    def __init__(self, reference: str, variables: Mapping[str, str]) -> None:
+    It imports `modules`, which must start no thread and touch no GPU as they load.
+    """
+
+    def __init__(self, modules: Sequence[str], variables: Mapping[str, str]) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             end = theirs.fileno()
@@ -35,8 +36,9 @@ class ForkServer:
                 "The fork server",
                 sys.executable,
                 sys.path,
-                reference,
+                f"{__name__}:_Server",
                 end,
+                modules,
                 variables=variables,
                 descriptors=[end],
             )
@@ -100,22 +102,19 @@ def _read_number(pipe: int) -> int | None:
     return int(_NUMBER.unpack(data)[0]) if data else None
 
 
-class Template:
-    """The server's side. Its `modules` must start no thread and touch no GPU as they load."""
+class _Server:
+    """The server's side."""
 
-    modules: ClassVar[tuple[str, ...]]
-
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, modules: Sequence[str]) -> None:
+        self._modules = modules
         self._socket = socket.socket(fileno=descriptor)
         self._statuses: dict[int, int] = {}
 
     def take_over(self, _: serve.Parent) -> None:
-        gc.disable()
-        for module in self.modules:
-            with suppress(Exception):  # a fork that needs it will report that
-                import_module(module)
-        gc.freeze()  # or each fork's collector would write to these objects, and copy their pages
-        gc.enable()
+        with serve.importing():
+            for module in self._modules:
+                with suppress(Exception):  # a fork that needs it will report that
+                    import_module(module)
         signal.signal(signal.SIGCHLD, self._report_exits)
         while True:
             reference, ends, *_rest = socket.recv_fds(self._socket, _LONGEST_REFERENCE, 3)

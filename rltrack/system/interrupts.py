@@ -20,6 +20,11 @@ def requested() -> bool:
     return _requested
 
 
+def raise_if_requested() -> None:
+    if _requested:
+        raise KeyboardInterrupt
+
+
 @contextmanager
 def deferred() -> Iterator[None]:
     """The first signal only sets `requested()`; a second raises KeyboardInterrupt."""
@@ -45,8 +50,7 @@ def deferred() -> Iterator[None]:
 def immediate() -> Iterator[None]:
     """Inside `deferred`, marks slow work that can simply be done again: signals raise at once."""
     global _may_wait
-    if _requested:
-        raise KeyboardInterrupt
+    raise_if_requested()
     before, _may_wait = _may_wait, False
     try:
         yield
@@ -62,7 +66,7 @@ def _handle(*_: object) -> None:
 
 
 def _handle_hangup(*_: object) -> None:
-    # A closing terminal sends one through the shell and one of its own, which is not impatience.
+    # A closing terminal sends one through the shell and one of its own. They count as one.
     if not _requested:
         _handle()
 
@@ -102,7 +106,7 @@ def may_close() -> Iterator[None]:
 
 def allow_closing() -> None:
     """For the rest of a process of our own, which shares the terminal but gets no SIGHUP."""
-    sys.stdout, sys.stderr = (one and _Forgiving(one) for one in (sys.stdout, sys.stderr))
+    sys.stdout, sys.stderr = (one and _MayClose(one) for one in (sys.stdout, sys.stderr))
 
 
 def reserve_stdout() -> TextIO:
@@ -111,10 +115,12 @@ def reserve_stdout() -> TextIO:
         return sys.stdout
     own = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
-    return cast(TextIO, _Forgiving(own))
+    return cast(TextIO, _MayClose(own))
 
 
-class _Forgiving:
+class _MayClose:
+    """A stream that discards what is written once its terminal or pipe has closed."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 

@@ -7,6 +7,7 @@ The script imports nothing from rltrack, so that any interpreter can run it.
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -16,7 +17,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,21 @@ class Parent:
         self._answers.flush()
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Large libraries load faster without the garbage collector, and their objects last anyway.
+
+    Later collections skip all that exists by the end, so they are quick, and write to no page that
+    forks share. Garbage that is made afterwards is collected as usual.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _end_as_an_orphan(parent: int) -> None:
     """A call that hangs would never find the channel closed."""
     while os.getppid() == parent:
@@ -61,8 +77,10 @@ def main(module: str, name: str) -> None:
     threading.Thread(target=_end_as_an_orphan, args=[os.getppid()], daemon=True).start()
     sys.path[:1] = parent.receive()  # in place of this file's folder
     try:
-        arguments = parent.receive()
-        served = getattr(importlib.import_module(module), name)(*arguments)
+        with importing():
+            arguments = parent.receive()
+            kind = getattr(importlib.import_module(module), name)
+        served = kind(*arguments)
         if hasattr(served, "take_over"):
             served.take_over(parent)
             return

@@ -17,7 +17,7 @@ from rltrack.nn.encoders import Encoder
 from rltrack.replay.buffer import ReplayBuffer
 from rltrack.testing.envs import Wander, WithGoals
 from rltrack.training.assembly import Training
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 
 _BRIEF_STEPS = 48
@@ -121,7 +121,7 @@ class Subject:
     @contextmanager
     def run(self, config: RunConfig, folder: Path | None = None) -> Iterator[Training]:
         """A run that has yet to be trained. It resumes from `folder`, if that has a checkpoint."""
-        job = Job(
+        job = TrainingJob(
             config=config,
             folder=folder or self.new_folder(),
             title="check",
@@ -129,6 +129,7 @@ class Subject:
             total_steps=config.steps,
             tags={},
             keeps_state=False,  # so that its only checkpoint is one that a check makes
+            is_standalone=False,
         )
         with ExitStack() as cleanup:
             if not self.env:  # a tiny env has none of the methods that a callback may call

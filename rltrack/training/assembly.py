@@ -10,6 +10,7 @@ import numpy as np
 from rltrack.core.callback import Observer
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import EagerEngine, Engine
+from rltrack.execution.job import ShouldContinue
 from rltrack.tracking.writer import Writers
 from rltrack.training.callbacks.checkpointing import (
     Checkpointing,
@@ -27,11 +28,11 @@ from rltrack.training.callbacks.metrics import (
     Metrics,
 )
 from rltrack.training.callbacks.results import BestWeights, FinalTest, Plots, Results, Video
-from rltrack.training.callbacks.stopping import Judge, Pruning, Stopping
+from rltrack.training.callbacks.stopping import Pruning, Stopping
 from rltrack.training.callbacks.videos import ProgressVideos, VideoCollection
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.group import Group
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 from rltrack.training.plan import Plan
 from rltrack.training.trainer import Schedule, Trainer, TurnTakingTrainer
@@ -41,7 +42,11 @@ class Training:
     """A job that has started, from its latest checkpoint if any. `cleanup` closes what it opens."""
 
     def __init__(
-        self, job: Job, writers: Writers, cleanup: ExitStack, judge: Judge | None = None
+        self,
+        job: TrainingJob,
+        writers: Writers,
+        cleanup: ExitStack,
+        should_continue: ShouldContinue | None = None,
     ) -> None:
         config, checkpoints = job.config, Checkpoints(job.folder)
         plan = Plan(config, job.device)
@@ -62,7 +67,7 @@ class Training:
 
         saved = state["members"] if state else [None] * len(members)
         evaluator = Evaluator(plan, engine, cleanup)
-        health = partial(Health, writers, set[str](), is_quiet=not job.keeps_state)
+        health = partial(Health, writers, set[str](), is_quiet=not job.is_standalone)
         of_members = [
             _schedule(*pair, evaluator, health(), writers, cleanup)
             for pair in zip(members, saved, strict=True)
@@ -73,7 +78,7 @@ class Training:
             EngineFacts(),
             MeanMetrics(),
             MeanEvaluation(config.eval.every),
-            *([Pruning(judge, config.eval.every)] if judge else []),
+            *([Pruning(should_continue, config.eval.every)] if should_continue else []),
             self.checkpointing,
             self._best_weights,
             *([videos, VideoCollection(videos)] if config.video.episodes else []),
@@ -89,7 +94,9 @@ class Training:
         self._best_weights.log(self.group)
 
 
-def _new_members(job: Job, plan: Plan, writers: Writers, cleanup: ExitStack) -> list[Member]:
+def _new_members(
+    job: TrainingJob, plan: Plan, writers: Writers, cleanup: ExitStack
+) -> list[Member]:
     # For envs and plugins that draw from the global generators.
     random.seed(job.config.seeds[0])
     np.random.seed(job.config.seeds[0])

@@ -5,13 +5,13 @@ from statistics import fmean
 
 from rltrack.engines.engine import Engine
 from rltrack.tracking.writer import Writers
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 
 
 class Group:
     def __init__(
-        self, job: Job, writers: Writers, members: Sequence[Member], engine: Engine
+        self, job: TrainingJob, writers: Writers, members: Sequence[Member], engine: Engine
     ) -> None:
         self.job, self.writers, self.members, self.engine = job, writers, members, engine
         self.plan = members[0].plan

@@ -1,76 +1,55 @@
-"""A job: one config to train for all its seeds, the records that it writes, and how it ended."""
+"""A training job: one config to train for all its seeds, and the records that it writes."""
 
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter, field_serializer, field_validator
+from pydantic import Field, TypeAdapter, field_serializer, field_validator
 
+from rltrack.analysis.results import score_of
 from rltrack.config.env_names import short_name
+from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.secrets import References
 from rltrack.config.settings import dotted
 from rltrack.config.typed_values import readable
+from rltrack.config.user_code import UserCode, pack
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
-from rltrack.errors import DiskFullError, InputError, RunFailedError
+from rltrack.engines.devices import is_out_of_memory
+from rltrack.envs.rendering import STUDIO
+from rltrack.errors import InputError, explain
+from rltrack.execution.job import Job, JobQueue, JobResult, OutOfGpuMemoryError, ShouldContinue
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.code import log_code
 from rltrack.tracking.writer import RunWriter, Writers
 from rltrack.training.checkpoints import Checkpoints
 
+_RUNNER = "rltrack.training.runner"
 _REFERENCES = TypeAdapter(References)
 
 
-class JobResult(BaseModel, frozen=True):
-    outcome: Literal[
-        "finished", "pruned", "diverged", "invalid", "failed", "out of memory", "disk full", "lost"
-    ]
-    """It is `invalid` if its config was refused, and `lost` if its process has died."""
-    error: str | None = None
-
-    @property
-    def is_cut_short(self) -> bool:
-        """Whether another attempt could take the job further."""
-        return self.outcome not in ("finished", "pruned", "diverged")
-
-    @classmethod
-    def of(cls, run: RunRecord) -> Self:
-        """Of a job that has ended."""
-        if run.error:
-            return cls(outcome="diverged", error=run.error)
-        return cls(outcome="pruned" if run.summary.pruned else "finished")
-
-    @classmethod
-    def of_failure(cls, error: RunFailedError) -> Self:
-        if isinstance(error, DiskFullError):
-            return cls(outcome="disk full", error=str(error))
-        is_invalid = isinstance(error.__cause__, InputError)
-        return cls(outcome="invalid" if is_invalid else "failed", error=str(error))
-
-
-class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
+class TrainingJob(Job, frozen=True):
     config: RunConfig
-    folder: Path
-    title: str
     kind: Literal["seed", "group", "trial"]
     """A `seed` job has one seed and no parent record above it."""
     total_steps: int
     """Where to stop."""
     tags: dict[str, str]
     description: str = ""
-    device: str | None = None
-    """The device that it has been dealt, in place of the config's."""
-    slot: int = 0
-    """Its worker's number on that machine, by which the GPUs are dealt."""
-    together: int = 1
-    """How many jobs its worker may train at once."""
+    is_standalone: bool = True
+    """False in a study or a sweep, which logs its own score and model, and tells the user less."""
     keeps_state: bool = True
-    """Whether the state for resuming stays once the job has ended, so that it can be extended."""
+    """Whether its checkpoint stays once it has ended, so that it can be extended."""
     keeps_pruned: bool = True
     """Whether its policies are saved, tested, filmed and plotted even if it is pruned."""
     plugins: PluginNames = Field(default_factory=lambda: registry().plugin_names())
     """So that its names mean in a worker what they meant where it was made."""
+
+    preload = (_RUNNER, "rltrack.media.figures", "matplotlib.backends.backend_agg")
 
     @field_serializer("config", when_used="json")
     def _pack(self, config: RunConfig) -> list[Any]:
@@ -85,13 +64,46 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
             return config
         return RunConfig(**config[0]).with_references(_REFERENCES.validate_python(config[1]))
 
-    def can_join(self, other: "Job") -> bool:
-        """Whether one process may train both at once. Its watchdog and threads are set once."""
-        ours, theirs = (
-            (config.env.id, config.env.step_timeout, config.threads)
-            for config in (self.config, other.config)
-        )
-        return self.together > 1 and other.together > 1 and ours == theirs
+    def run(self, should_continue: ShouldContinue | None = None) -> JobResult:
+        from rltrack.training.runner import run_job
+
+        with _naming_a_full_gpu():
+            return run_job(self, should_continue)
+
+    def run_together(self, queue: JobQueue) -> None:
+        from rltrack.training.concurrent import run_jobs
+
+        with _naming_a_full_gpu():
+            run_jobs(self, queue)
+
+    @classmethod
+    def worker_context(cls) -> AbstractContextManager[object]:
+        """A worker's jobs share one process for filming."""
+        import_module(_RUNNER)
+        return STUDIO.kept_open()
+
+    @property
+    def threads(self) -> int:
+        return self.config.threads
+
+    def user_code(self) -> UserCode:
+        return pack(self.config)
+
+    def user_modules(self) -> list[str]:
+        return list(modules_named(self.config.model_dump(exclude={"loggers"})))
+
+    def can_share_a_worker(self) -> bool:
+        return can_share_a_worker(self.config)
+
+    def sharing_key(self) -> Hashable:
+        """A process sets its watchdog and its threads once."""
+        return self.config.env.id, self.config.env.step_timeout, self.config.threads
+
+    def affinity(self) -> object:
+        return shape_of(self.config)
+
+    def discard_state(self) -> None:
+        Checkpoints(self.folder).discard()
 
     def has_ended(self) -> bool:
         """Whether it has run its course, as opposed to being interrupted or hitting an error."""
@@ -100,8 +112,7 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         return RunRecord.read(self.folder).summary.ended_at == self.total_steps
 
     def result(self) -> JobResult | None:
-        """None until it has run its course."""
-        return JobResult.of(RunRecord.read(self.folder)) if self.has_ended() else None
+        return result_of(RunRecord.read(self.folder)) if self.has_ended() else None
 
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""
@@ -148,6 +159,40 @@ class Job(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         if is_new:
             log_code(writer)
         return writer
+
+
+def result_of(run: RunRecord) -> JobResult:
+    """Of a job that has run its course."""
+    if run.error:
+        return JobResult(outcome="diverged", error=run.error, score=score_of(run))
+    return JobResult(outcome="pruned" if run.summary.pruned else "finished", score=score_of(run))
+
+
+def can_share_a_worker(config: RunConfig) -> bool:
+    """Not if its env allows one instance, or its agent has no graph to share."""
+    try:
+        parts = [config.agent.load("agent")[0]]
+        if encoder := config.agent.chosen_encoder():
+            parts.append(encoder.load("encoder")[0])
+    except InputError:  # which is for the job to report
+        return False
+    return not config.env.exclusive and all(part.traceable for part in parts)
+
+
+def shape_of(config: RunConfig) -> tuple[object, ...]:
+    """Jobs that agree in this are likely to share graphs. Only their worker can be sure."""
+    options = config.agent.model_dump().items()
+    return config.env.id, *((key, value) for key, value in options if not isinstance(value, float))
+
+
+@contextmanager
+def _naming_a_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise OutOfGpuMemoryError(explain(error)) from error
+        raise
 
 
 def headline(config: RunConfig) -> str:

@@ -12,13 +12,13 @@ from rltrack.storage.home import quote
 from rltrack.storage.monitor_writer import check_length
 from rltrack.storage.record import EPISODES, is_started
 from rltrack.training.checkpoints import Checkpoints
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 from rltrack.training.plan import Plan
 from rltrack.training.state import LEFT_OUT, restore
 
 
-def check_resumable(job: Job) -> None:
+def check_resumable(job: TrainingJob) -> None:
     """Rehearse the resume in memory, and raise what would stop it."""
     if not (is_started(job.folder) or job.has_saved()):
         return
@@ -35,7 +35,7 @@ def check_resumable(job: Job) -> None:
         raise RunFailedError(explain(error)) from error
 
 
-def _rehearse(job: Job, plan: Plan, states: list[dict[str, Any]]) -> None:
+def _rehearse(job: TrainingJob, plan: Plan, states: list[dict[str, Any]]) -> None:
     for folder, state in zip(job.seed_folders(), states, strict=True):
         check_length(folder / EPISODES, restore(None, state["episode_log"]["state"])["bytes"])
     with process_set_up(plan.device, job.config.threads), TemporaryDirectory() as scratch:
@@ -46,7 +46,7 @@ def _rehearse(job: Job, plan: Plan, states: list[dict[str, Any]]) -> None:
             member.load_state_dict(states[0] | {"callbacks": LEFT_OUT})
 
 
-def _state_is_lost(job: Job, how: str) -> InputError:
+def _state_is_lost(job: TrainingJob, how: str) -> InputError:
     command = f"rltrack train {shlex.quote(str(job.folder / 'config.yaml'))}"
     advice = (
         f"start a new run from its best weights:\n  {command} --init {quote(job.folder.name)}"

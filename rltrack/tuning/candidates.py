@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 from rltrack.analysis.trials import Row, in_words, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
+from rltrack.execution.job import JobResult
 from rltrack.execution.pool import dispatch
-from rltrack.training.job import JobResult
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.study import Part, Study, show_params
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
-from rltrack.execution.local import default_workers, most_that_fit, together_for, warn_if_remote
 from rltrack.execution.pool import Pool
 from rltrack.text import count
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
+from rltrack.training.workers import default_workers, most_that_fit, together_for, warn_if_remote
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import split_direction
 from rltrack.tuning.race import SEARCH_SHARE

@@ -12,10 +12,10 @@ from pathlib import Path
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.core.objective import Evaluations
 from rltrack.errors import RunFailedError
+from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.record import RunRecord, child_folders, is_started
 from rltrack.tracking.writer import RunWriter
-from rltrack.training.job import JobResult
 from rltrack.tuning.candidates import Candidate, Selection, copies_among
 from rltrack.tuning.objectives import score, score_so_far
 from rltrack.tuning.race import Curve, Race, Result, Rules, Standing, smoothed

@@ -11,10 +11,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.errors import InputError, RunFailedError
-from rltrack.execution.pool import Assignment, Report, dispatch
+from rltrack.execution.job import IntermediateResult, JobResult
+from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.files import write_json
 from rltrack.storage.record import TRIALS, RunRecord
-from rltrack.training.job import JobResult
 from rltrack.tuning.cost import state_time
 from rltrack.tuning.objectives import Scale, score_so_far
 from rltrack.tuning.racing import Racing
@@ -115,7 +115,7 @@ class Search:
         judge = partial(self._judge, trial, is_spared)
         yield from self._study.assign(part, partial(self._end, trial), judge)
 
-    def _judge(self, trial: optuna.Trial, is_spared: bool, report: Report) -> bool:
+    def _judge(self, trial: optuna.Trial, is_spared: bool, report: IntermediateResult) -> bool:
         if len(self._backend.directions) > 1:
             return True
         scores = [score_so_far(seed, self._study.objective) for seed in report.evaluations]

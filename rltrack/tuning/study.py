@@ -10,10 +10,11 @@ from rltrack.analysis.trials import Row, folder_on_env, in_words, rank, trial_fo
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.core.objective import Objective
-from rltrack.execution.pool import Assignment, Pool, Report
+from rltrack.execution.job import IntermediateResult, JobResult
+from rltrack.execution.pool import Assignment, Pool
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.writer import RunWriter, add_to_ended
-from rltrack.training.job import Job, JobResult
+from rltrack.training.job import TrainingJob
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import Scale, aggregate, load_objective, score
 
@@ -56,7 +57,7 @@ class Study:
         self,
         part: Part,
         on_end: Callable[[JobResult], None],
-        on_report: Callable[[Report], bool] | None = None,
+        on_report: Callable[[IntermediateResult], bool] | None = None,
     ) -> Iterator[Assignment]:
         """A job for each env. The part ends with the last of them, and fails with any."""
         results: list[JobResult] = []
@@ -69,7 +70,7 @@ class Study:
         configs = self.definition.on_each_env(part.config)
         for folder, config in zip(self.folders(part.folder), configs, strict=True):
             words = in_words(folder.relative_to(self.writer.folder).as_posix())
-            job = Job(
+            job = TrainingJob(
                 config=config,
                 folder=folder,
                 title=f"{self.name} {words}",
@@ -78,6 +79,7 @@ class Study:
                 tags=self.tags | dict(part.tags),
                 description=part.description,
                 keeps_state=False,
+                is_standalone=False,
                 keeps_pruned=not self.definition.tune.race,
             )
             yield Assignment(job, end, on_report, is_retried=part.kind != "trial")

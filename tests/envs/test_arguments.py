@@ -23,7 +23,7 @@ from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_assignment, from_file
 from rltrack.envs.arguments import fit_arguments
 from rltrack.storage.record import RunRecord
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from support import QUICK, config_of, plan_of, train
 from support.worlds import Counter
 
@@ -106,8 +106,8 @@ def test_infinite_arguments_stay_infinite_in_training_in_a_worker_and_in_eval(no
     assert set(given) == {math.inf, -math.inf}
 
     config = config_of("dqn", make, **env)
-    job = Job(config=config, folder=folder, title="", kind="seed", total_steps=2, tags={})
-    assert Job.model_validate(job.model_dump(mode="json")).config.env == config.env
+    job = TrainingJob(config=config, folder=folder, title="", kind="seed", total_steps=2, tags={})
+    assert TrainingJob.model_validate(job.model_dump(mode="json")).config.env == config.env
 
 
 class Shift(enum.StrEnum):

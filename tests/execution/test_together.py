@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import rltrack
-from rltrack.execution.local import together_for
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
+from rltrack.training.workers import together_for
 from support import config_of, weights_of
 from support.company import SMALL
 from support.processes import finish, start, wait_until

@@ -8,9 +8,9 @@ import torch
 
 from rltrack import Callback, Options, option
 from rltrack.storage.record import RunRecord
-from rltrack.training.concurrent import Company
-from rltrack.training.job import Job
-from rltrack.training.run import run_job
+from rltrack.training.concurrent import run_jobs
+from rltrack.training.job import TrainingJob
+from rltrack.training.runner import run_job
 from rltrack_builtin.agents.dqn import DQN
 from support import QUICK, config_of, weights_of
 from support.envs import Dial
@@ -27,6 +27,21 @@ SMALL = QUICK | {
 _alive, _held = set(), {}  # of the whole process, and in no checkpoint
 
 
+class Queue:
+    def __init__(self, jobs, at_once):
+        self.waiting, self.room, self.results = list(jobs), at_once, {}
+
+    def take(self, like):
+        if not (self.waiting and self.room):
+            return None
+        self.room -= 1
+        return self.waiting.pop(0), None
+
+    def finish(self, job, result):
+        self.room += 1
+        self.results[job.folder] = result
+
+
 class Jobs:
     """One for each set of changes to a small config."""
 
@@ -35,7 +50,7 @@ class Jobs:
 
     def under(self, folder):
         return [
-            Job(
+            TrainingJob(
                 config=config,
                 folder=Path(f"home/runs/{folder}-{number}").absolute(),
                 title=f"job {number}",
@@ -43,22 +58,18 @@ class Jobs:
                 total_steps=config.steps,
                 tags={},
                 keeps_state=False,
+                is_standalone=False,
             )
             for number, config in enumerate(self.configs)
         ]
 
     def train_together(self, at_once):
         """As a worker does. Returns the outcome of each."""
-        jobs, results = self.under("together"), {}
-        waiting = list(jobs)
-        company = Company(lambda job, result: results.update({job.folder: result}))
-        with company.in_process_for(jobs[0]):
-            while waiting or company:
-                while waiting and len(jobs) - len(waiting) - len(results) < at_once:
-                    company.admit(waiting.pop(0))
-                company.take_turns()
-        self.errors = [results[job.folder].error for job in jobs]
-        return [results[job.folder].outcome for job in jobs]
+        jobs = self.under("together")
+        queue = Queue(jobs, at_once)
+        run_jobs(jobs[0], queue)
+        self.errors = [queue.results[job.folder].error for job in jobs]
+        return [queue.results[job.folder].outcome for job in jobs]
 
     def assert_as_apart(self, tolerance=0, numbers=None):
         for number in numbers or range(len(self.configs)):

@@ -16,10 +16,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CAN_FORK, reason="needs L
 
 SERVED = """
 import ctypes, os
-from rltrack.system.forks import Template
-
-class Loaded(Template):
-    modules = ("heavy", "missing")
 
 class Served:
     def ids(self):
@@ -39,7 +35,7 @@ def fork(monkeypatch, tmp_path):
     Path("served.py").write_text(SERVED)
     Path("heavy.py").write_text("import os; IMPORTED_BY = os.getpid()")
     monkeypatch.syspath_prepend(tmp_path)
-    server, children = ForkServer("served:Loaded", {}), []
+    server, children = ForkServer(["heavy", "missing"], {}), []
 
     def new_child():
         children.append(child := Child("It", server, sys.path, "served:Served"))

@@ -10,9 +10,9 @@ import pytest
 
 from rltrack.config.user_code import pack
 from rltrack.execution import dask
-from rltrack.execution.worker_process import WorkerProcess
+from rltrack.execution.worker import Submission, WorkerProcess
 from rltrack.storage.record import RunRecord
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from support import QUICK, config_of, subprocess_env
 from support.envs import Dial
 from support.studies import DIAL_STUDY
@@ -119,16 +119,16 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
         "dqn", lambda: Dial(level=levels.LEVEL), steps=5, callbacks=["./watch.py:Watch"], **QUICK
     )
     user_code = pack(config)
-    copies = dask.unpack(dask.gather(config, user_code.folders), tmp_path / "far")
+    folder = tmp_path / "home/runs/a"
+    job = TrainingJob(config=config, folder=folder, title="a", kind="seed", total_steps=5, tags={})
+    copies = dask.unpack(dask.gather(job.user_modules(), user_code.folders), tmp_path / "far")
     shutil.rmtree(tmp_path / "code")
     (tmp_path / "watch.py").unlink()
     del sys.modules["my_levels"]
 
-    folder = tmp_path / "home/runs/a"
-    job = Job(config=config, folder=folder, title="a", kind="seed", total_steps=5, tags={})
-    worker = WorkerProcess(SimpleQueue(), threads=1)
+    worker = WorkerProcess(SimpleQueue(), {})
     try:
-        worker.submit(job, reports=False, user_code=replace(user_code, copies=copies))
+        worker.submit([Submission(job, False, replace(user_code, copies=copies))])
         assert worker.inbox.get().news.error is None
     finally:
         worker.kill()

@@ -34,7 +34,7 @@ class BestWeights(Observer[Group]):
 
     def on_interval(self, run: Group) -> None:
         is_due = time.monotonic() > self._logged_at + _SECONDS_APART_IN_A_STUDY
-        if run.is_running and (run.job.keeps_state or is_due):
+        if run.is_running and (run.job.is_standalone or is_due):
             self.log(run)
 
     on_start = on_interval
@@ -55,7 +55,7 @@ class Results(Observer[Group]):
             log_median_videos(run.writers.parent, top.children())
             if any(member.episode_log.was_evaluation_cut for member in run.members):
                 run.writers.parent.tags(cut_tag(is_cut(top)))
-        if run.job.keeps_state and (score := score_of(top)) is not None:  # not a study's part
+        if run.job.is_standalone and (score := score_of(top)) is not None:
             run.writers.top.metrics(run.step, {"score": score})
             with optional(run.writers.top, "the MLflow model"):
                 # Exporting takes seconds, so it is done only for a logger that has a use for it.

@@ -1,16 +1,11 @@
 """Ending early: by the rules under `stop`, or by a study's pruner."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
-
 from rltrack.config.schema import StopConfig
 from rltrack.core.callback import Observer
 from rltrack.core.episode import Episode
+from rltrack.execution.job import IntermediateResult, ShouldContinue
 from rltrack.training.group import Group
 from rltrack.training.member import Member
-
-Judge: TypeAlias = Callable[[int, Sequence[Member]], bool]
-"""Asked after each evaluation, with its number, whether training should go on."""
 
 
 class Stopping(Observer[Member]):
@@ -28,10 +23,12 @@ class Stopping(Observer[Member]):
 
 
 class Pruning(Observer[Group]):
+    """Asks after each evaluation whether training should go on."""
+
     interval: int
 
-    def __init__(self, judge: Judge, every: int) -> None:
-        self._judge = judge
+    def __init__(self, should_continue: ShouldContinue, every: int) -> None:
+        self._should_continue = should_continue
         self.interval = every
 
     def on_start(self, run: Group) -> None:
@@ -40,7 +37,10 @@ class Pruning(Observer[Group]):
     def on_interval(self, run: Group) -> None:
         if self._number(run) > self._asked:
             self._asked = self._number(run)
-            if not self._judge(self._asked, run.members):
+            evaluations = [member.evaluations for member in run.members]
+            report = IntermediateResult(number=self._asked, evaluations=evaluations)
+            # One failed seed fails the job, whatever the others go on to do.
+            if any(member.failure for member in run.members) or not self._should_continue(report):
                 run.prune()
 
     def _number(self, run: Group) -> int:

@@ -28,14 +28,14 @@ from rltrack.system.child import Child
 from rltrack.tracking.artifacts import one_notice, optional, step_video
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.group import Group
-from rltrack.training.job import Job
+from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 
 
 class Filmer:
     """Films one video after another. Raises InputError if the job cannot leave this process."""
 
-    def __init__(self, job: Job, *, rests: bool) -> None:
+    def __init__(self, job: TrainingJob, *, rests: bool) -> None:
         """One that `rests` ends its process after each video, which frees the memory."""
         self._arguments = pack(job.config), job.model_dump(mode="json")
         self._suffix, self._rests = f".{job.config.video.format}", rests
@@ -99,7 +99,7 @@ class Served:
     def prepare(self, user_code: UserCode, job: dict[str, Any]) -> None:
         torch.set_num_threads(1)
         user_code.unpack()
-        self._job = Job.model_validate(job)
+        self._job = TrainingJob.model_validate(job)
 
     def film(self, snapshot: Path, seed: int, longest: int, video: Path) -> str | None:
         """Returns the reason if the env cannot render."""
@@ -134,7 +134,7 @@ class _Order(NamedTuple):
 class ProgressVideos(Observer[Group]):
     """Orders videos: of every seed on `video.every`, or else of the median one now and then."""
 
-    def __init__(self, job: Job, cleanup: ExitStack) -> None:
+    def __init__(self, job: TrainingJob, cleanup: ExitStack) -> None:
         self._every, self._cleanup = job.config.video.every, cleanup
         self.interval = max(job.total_steps // _PARTS, 1) if self._every is None else self._every
         self._filmer: Filmer | None = None

@@ -1,0 +1,73 @@
+"""How many workers training gets, and how many jobs each of them trains at once."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+from rltrack.config.schema import RunConfig
+from rltrack.config.tune_schema import Together
+from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
+from rltrack.errors import InputError
+from rltrack.execution.pool import Pool, is_remote, open_pool
+from rltrack.training.job import can_share_a_worker
+from rltrack.training.memory import TooLargeError
+
+# A worker leaves its GPU idle while it steps envs, evaluates, plots and films.
+_WORKERS_A_GPU = 4
+# By then a worker spends longer on its members' envs than a GPU does on their updates.
+_MEMBERS_A_WORKER = 32
+
+
+def pool_for(
+    scheduler: str | None, config: RunConfig, workers: int | None, together: int = 1
+) -> Pool:
+    """A pool for jobs that train configs like this one."""
+    if not is_remote(scheduler):
+        workers = workers or default_workers(config)
+    elif config.init:
+        raise InputError("--init needs the home folder, which a cluster's workers do not have.")
+    device = device_for_resuming(config.device)
+    return open_pool(scheduler, workers, device=device, together=together)
+
+
+def default_workers(config: RunConfig) -> int:
+    """One a core, but only a few for each GPU."""
+    if config.env.exclusive:
+        return 1
+    on_cores = max(n_cores() // config.threads, 1)
+    gpus = gpus_for(device_for_resuming(config.device))
+    return max(min(on_cores, _WORKERS_A_GPU * gpus), gpus) if gpus else on_cores
+
+
+def together_for(asked: Together, config: RunConfig, n_jobs: int, n_workers: int) -> int:
+    """`auto` spreads `n_jobs` over the workers of a GPU. A CPU gains nothing by it."""
+    if asked != "auto":
+        return asked if asked > 1 and can_share_a_worker(config) else 1
+    has_batches = config.engine != "eager" and gpus_for(device_for_resuming(config.device))
+    if not (has_batches and can_share_a_worker(config)):
+        return 1
+    return max(min(_MEMBERS_A_WORKER // len(config.seeds), math.ceil(n_jobs / n_workers)), 1)
+
+
+def most_that_fit(wanted: int, check: Callable[[int], None], what: str) -> int:
+    """The most for which `check` raises no TooLargeError, down to one. Fewer get a warning."""
+
+    def fits(count: int) -> bool:
+        with suppress(TooLargeError):
+            check(count)
+            return True
+        return False
+
+    if (fitting := next(filter(fits, range(wanted, 1, -1)), 1)) < wanted:
+        logging.getLogger("rltrack").warning(
+            "Warning: there is memory for only %d of %d %s.", fitting, wanted, what
+        )
+    return fitting
+
+
+def warn_if_remote(asked: Together) -> None:
+    if asked not in ("auto", 1):
+        logging.getLogger("rltrack").warning(
+            "Warning: `together` is for this machine. On a cluster each job trains apart."
+        )
