@@ -15,7 +15,16 @@ class _RedactedError(Exception):
 
 
 class InputError(_RedactedError, ValueError):
-    """Something the user gave cannot be used. The message says what, and how to mend it."""
+    """Raised when an argument, a config or a file cannot be used. The message says what to do.
+
+    It is a `ValueError`. On the command line, it prints its message and exits with 2.
+
+    Example:
+        try:
+            rltrack.component("agent", "no-such-agent")
+        except rltrack.InputError as error:
+            print(error)
+    """
 
 
 class CannotRenderError(InputError):
@@ -25,7 +34,16 @@ class CannotRenderError(InputError):
 
 
 class RunFailedError(_RedactedError, RuntimeError):
-    """A run or a study stopped on an error. What it had done is kept, and it can be resumed."""
+    """Raised when a run or a study stops on an error. Its progress is kept for `resume`.
+
+    It is a `RuntimeError`.
+
+    Example:
+        try:
+            rltrack.train("dqn", "CartPole-v1", steps=5000)
+        except rltrack.RunFailedError as error:
+            print(error)
+    """
 
 
 class DiskFullError(RunFailedError):

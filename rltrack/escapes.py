@@ -14,7 +14,14 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and 
 
 
 def printable(text: str) -> str:
-    """`text`, with a space for each character that a terminal would take for an instruction."""
+    r"""Return text with each terminal control character replaced by a space.
+
+    Args:
+        text: Text from a run, such as its name or a message.
+
+    Example:
+        assert "\x1b" not in rltrack.printable("\x1b[2J my run")
+    """
     return _CONTROLS.sub(" ", text)
 
 

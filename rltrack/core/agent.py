@@ -53,17 +53,32 @@ random_of_update: ContextVar[Random | None] = ContextVar("random_of_update", def
 
 
 class Batch:
-    """Transitions, a row each. Extras of `explore`, the noise and `prepare` are attributes."""
+    """The transitions that an agent learns from, as tensors with one row each.
+
+    Args:
+        **columns: The tensors, by name. Extra columns from `explore`, the noise and `prepare` are
+            attributes too.
+
+    Attributes:
+        obs: The observation.
+        action: The action that was taken.
+        reward: The discounted sum of the rewards between `obs` and `next_obs`.
+        next_obs: The observation to bootstrap from.
+        discount: The factor for the value of `next_obs`: a power of γ, or 0 after termination.
+        weight: The row's importance weight in the loss.
+
+    Example:
+        batch = rltrack.Batch(reward=torch.ones(2), discount=torch.tensor([0.5, 0.0]))
+        target = batch.reward + batch.discount * torch.tensor([4.0, 4.0])
+        assert target.tolist() == [3, 1]
+    """
 
     obs: Tensor
     action: Tensor
     reward: Tensor
-    """The discounted sum of the rewards between `obs` and `next_obs`."""
     next_obs: Tensor
     discount: Tensor
-    """What to multiply the value of `next_obs` by: a power of γ, or zero after termination."""
     weight: Tensor
-    """Each row's importance weight in the loss."""
 
     def __init__(self, **columns: Tensor) -> None:
         vars(self).update(columns)
@@ -77,7 +92,16 @@ class Batch:
 
 @dataclass
 class Update:
-    """What an update reports: scalars to log, and each row's error for prioritized replay."""
+    """What an agent's `update` returns.
+
+    Attributes:
+        metrics: Scalars to log, by name. They are averaged between logs.
+        priority: Each row's absolute error. Prioritized replay needs it.
+
+    Example:
+        error = torch.tensor([0.5, -2.0])
+        rltrack.Update({"loss/td": error.square().mean()}, priority=error.abs())
+    """
 
     metrics: Mapping[str, Tensor | float] = field(default_factory=dict)
     priority: Tensor | None = None
@@ -109,29 +133,63 @@ class Clock(nn.Module):
 
 
 class Agent(nn.Module, ABC):
-    """A learning algorithm, written for one seed. Everything it holds is checkpointed.
+    """A learning algorithm, written for one seed. Everything on `self` is checkpointed.
 
-    Its `Config` derives from `OffPolicyConfig` or `OnPolicyConfig`, which decides its buffers.
+    Define `Config`, `act` and `update`. The constructor should only build networks, because rltrack
+    calls it several times.
+
+    Attributes:
+        Config: Its options, derived from `OffPolicyConfig` or `OnPolicyConfig`.
+        actions: The kinds of action that it supports: "discrete", "continuous" or both.
+        default_noise: The name of the noise that explores for it. The default is "none".
+        traceable: Set it if the agent follows the tracing rules, so that it can be compiled.
+        uses_masks: Set it if `act` takes a second argument, `mask`, with the legal actions.
+        uses_branches: Set it if it picks one index for each of `task.action_branches`.
+        update_delay: If set to n, `delayed_update` follows every n-th `update`.
+        memory_per_stream: The size of a recurrent state. rltrack keeps one for each stream, and
+            zeroes it when an episode starts.
+        config: The values of its options.
+        task: The `Task`, with the sizes of observations and actions.
+        clock: The tensors `steps`, `episodes` and `progress`, which rises from 0 to 1.
+        random: The seed's random numbers: `normal(*shape)`, `uniform(*shape)` and
+            `categorical(logits)`.
+
+    Example:
+        class TinyQ(rltrack.Agent):
+            actions = ("discrete",)
+            default_noise = "epsilon"
+
+            class Config(nn.NetworkConfig, rltrack.OffPolicyConfig):
+                lr: float = rltrack.option(1e-3, "Learning rate", gt=0)
+
+            def __init__(self, config, task):
+                super().__init__(config, task)
+                self.q = nn.Network(task, task.action_size, config)
+                self.optimizer = nn.Optimizer(self.q.parameters(), config.lr, config, self.clock)
+
+            def act(self, obs):
+                return self.q(obs).argmax(-1)
+
+            def update(self, batch):
+                goal = batch.reward + batch.discount * self.q(batch.next_obs).amax(-1).detach()
+                error = nn.pick(self.q(batch.obs), batch.action) - goal
+                loss = (batch.weight * error.square()).mean()
+                self.optimizer.minimize(loss)
+                return rltrack.Update({"loss/td": loss}, priority=error.abs())
     """
 
     Config: ClassVar[type[AgentConfig]]
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
     default_noise: ClassVar[str] = "none"
     traceable: ClassVar[bool] = False
-    """Whether it keeps the tracing rules in docs/how-to/plugins.md, and so can be compiled."""
     uses_masks: ClassVar[bool] = False
-    """Whether `act` and `explore` take a second argument, `mask`, where the env has masks."""
     uses_branches: ClassVar[bool] = False
-    """Whether it chooses in each of `task.action_branches`, not among their combinations."""
     is_baseline: ClassVar[bool] = False
     """Whether it learns nothing. See `Baseline`."""
 
     config: Any
     update_delay: int | None = None
-    """If set, `delayed_update` follows every this-many-th `update`."""
     memory_per_stream: int = 0
-    """If set, the core keeps so many numbers for each stream, zeroed as its episode starts. It
-    plays with `act_with_memory`, and gives `explore` a `memory`, which gives a `next_memory`."""
 
     def __init__(self, config: AgentConfig, task: Task) -> None:
         super().__init__()
@@ -142,30 +200,82 @@ class Agent(nn.Module, ABC):
 
     @abstractmethod
     def act(self, obs: Tensor) -> Tensor:
-        """The best known action for each row of `obs`. This is the policy that is evaluated."""
+        """Return the best known action for each row. This is the policy that is evaluated.
+
+        Args:
+            obs: A batch of observations, of any size.
+        """
 
     def act_with_memory(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """As `act`, with the memory for the next step. With `uses_masks`, a `mask` may follow."""
+        """Return the actions and the next memory. It replaces `act` if `memory_per_stream` is set.
+
+        Args:
+            obs: A batch of observations.
+            memory: The recurrent state of each row. With `uses_masks`, a `mask` may follow it.
+
+        Example:
+            def act_with_memory(self, obs, memory):
+                features, memory = self.recurrent(obs, memory)
+                return self.head(features).argmax(-1), memory
+        """
         return self.act(obs), memory
 
     def explore(self, obs: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        """The `action` to train with, before noise, and any extras that `update` will need."""
+        """Return the `action` to train with, before noise. By default, it is that of `act`.
+
+        Any other columns that it returns are stored, and reach `update` in the batch.
+
+        Args:
+            obs: One observation for each stream.
+            *args: Passed on to `act`.
+            **kwargs: `mask` if the agent has `uses_masks`, and `memory` if it has
+                `memory_per_stream`. An agent with memory must also return `next_memory`.
+
+        Example:
+            def explore(self, obs):
+                policy = self.actor(obs)
+                action = policy.sample(self.random)
+                return {"action": action, "log_prob": policy.log_prob(action)}
+        """
         return {"action": self.act(obs, *args, **kwargs)}
 
     def prepare(self, rollout: Batch) -> dict[str, Tensor]:
-        """Columns to add to a rollout before it is dealt into batches, such as advantages.
+        """Return columns to add to a rollout before it is split into batches, such as advantages.
 
-        Rows run through each stream in time order. `episode_end` marks every row whose successor
-        is not the next row.
+        Args:
+            rollout: Each stream's rows, in time order. Its column `episode_end` marks the rows that
+                the next row does not follow from.
+
+        Example:
+            def prepare(self, rollout):
+                return {
+                    "returns": nn.advantages(
+                        rollout.reward, rollout.discount * ~rollout.episode_end
+                    )
+                }
         """
         return {}
 
     @abstractmethod
     def update(self, batch: Batch) -> Update:
-        """Learn from one batch."""
+        """Learn from one batch, and return an `Update`.
+
+        Args:
+            batch: The transitions to learn from.
+        """
 
     def delayed_update(self, batch: Batch) -> Update:
-        """The rarer part of learning, such as TD3's actor. It gets the batch that `update` had."""
+        """Do the less frequent part of learning, such as TD3's actor step. See `update_delay`.
+
+        Args:
+            batch: The batch that `update` has just had.
+
+        Example:
+            def delayed_update(self, batch):
+                loss = -self.critic(batch.obs, self.act(batch.obs)).mean()
+                self.actor_optimizer.minimize(loss)
+                return rltrack.Update({"loss/actor": loss})
+        """
         return Update()
 
     @classmethod
@@ -174,5 +284,16 @@ class Agent(nn.Module, ABC):
 
     @classmethod
     def accepts_noise(cls, noise: type[Noise]) -> bool:
-        """Whether learning stays sound when `noise` changes the actions."""
+        """Return whether the agent can train with a noise.
+
+        By default, an on-policy agent refuses noise that changes its actions.
+
+        Args:
+            noise: A subclass of `Noise`.
+
+        Example:
+            @classmethod
+            def accepts_noise(cls, noise):
+                return not noise.changes_actions
+        """
         return not (cls.is_on_policy() and noise.changes_actions)

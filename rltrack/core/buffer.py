@@ -12,7 +12,20 @@ from rltrack.core.task import Arrays, Task
 
 
 class Rows(MutableMapping[str, np.ndarray]):
-    """A batch whose rows are copied out of the buffer only when they are read."""
+    """A batch whose rows are copied out of the buffer only when they are read.
+
+    It can be read and changed like a dict. The compiled engine copies the unread columns straight
+    into its inputs, which saves a copy.
+
+    Attributes:
+        columns: The buffer's whole arrays, by name.
+        places: The indices of the rows in the batch.
+        given: Columns that are already the batch's size. They take precedence over `columns`.
+
+    Example:
+        rows = rltrack.Rows({"reward": np.arange(9.0)}, np.array([7, 2]), {"weight": np.ones(2)})
+        assert rows["reward"].tolist() == [7, 2]
+    """
 
     __slots__ = ("columns", "given", "places")
 
@@ -56,21 +69,46 @@ class EnvAccess(NamedTuple):
 
 @saves("rng")
 class Buffer(ABC):
-    """One seed's experience, and the schedule of its updates. Everything it holds is checkpointed.
+    """Stores one seed's experience, and decides when to update. All of it is checkpointed.
 
     To change only which transitions are replayed, derive from `ReplayBuffer` instead.
+
+    Attributes:
+        Config: Its options, derived from `Options`.
+        on_policy: Set it if the buffer is for on-policy agents.
+        uses_priorities: Set it to have `reprioritize` called after each update.
+        uses_masks: Set it if its batches have `action_mask` and `next_action_mask`.
+        keeps_sequences: Set it if its batches keep the agent's `rows_in_sequence()` rows together.
+        env_methods: The names of methods that the env must have.
+        env: Set only if there are `env_methods`. `env.method(name)` returns one, which must not
+            change the env. `env.shape_rewards(array)` clips and scales as the config says.
+        config: The values of its options.
+        agent_config: The values of the agent's options.
+        task: The `Task`.
+        rng: The NumPy generator to draw from.
+
+    Example:
+        class Online(rltrack.Buffer):
+            '''Learns from each step once, on an env whose streams all act at every step.'''
+
+            def add(self, transitions):
+                self.latest = transitions
+
+            def take_due_updates(self):
+                return 1
+
+            def sample(self):
+                batch = {key: self.latest[key] for key in ("obs", "action", "reward", "next_obs")}
+                discount = np.float32(self.agent_config.gamma) * ~self.latest["terminated"]
+                return batch | {"discount": discount, "weight": np.ones_like(discount)}
     """
 
     Config: ClassVar[type[Options]] = Options
     on_policy: ClassVar[bool] = False
-    """Whether it serves on-policy agents rather than off-policy ones."""
     uses_priorities: ClassVar[bool] = False
     uses_masks: ClassVar[bool] = False
-    """Whether its batches have `action_mask` for `obs`, and `next_action_mask` for `next_obs`."""
     keeps_sequences: ClassVar[bool] = False
-    """Whether it deals rollouts as the agent's `rows_in_sequence` asks."""
     env_methods: ClassVar[tuple[str, ...]] = ()
-    """Methods that the env must have. If there are any, the core sets `env` before training."""
 
     config: Any
     agent_config: Any
@@ -96,33 +134,62 @@ class Buffer(ABC):
 
     @abstractmethod
     def add(self, transitions: Arrays) -> None:
-        """Store one step of some streams.
+        """Store one step of the streams that have acted.
 
-        The columns are `stream`, `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`
-        and the extras of the agent and the noise. With `task.has_masks`, there are also
-        `action_mask` and `next_action_mask`.
+        Args:
+            transitions: The columns `stream`, `obs`, `action`, `reward`, `next_obs`, `terminated`
+                and `truncated`, and any from the agent and the noise. With `task.has_masks`, there
+                are also `action_mask` and `next_action_mask`.
         """
 
     def cut_episodes(self) -> None:
-        """What is added next does not follow on from what was, as after an inexact resume."""
+        """End all n-step returns and advantages here, because the next rows start new episodes.
+
+        It is called after a resume in which an env could not replay its episode.
+
+        Example:
+            def cut_episodes(self):
+                self.unfinished.clear()
+        """
         return
 
     def rollout(self) -> Arrays | None:
-        """A finished rollout for the agent to `prepare`, if there is one. Asked after each step."""
+        """Return a finished rollout for the agent to `prepare`, or None. Called after each step.
+
+        Example:
+            def rollout(self):
+                return dict(self.columns) if self.is_full else None
+        """
         return None
 
     def annotate(self, columns: Arrays) -> None:
-        """Take the columns that the agent made for the latest `rollout`."""
+        """Add the agent's columns to the latest rollout.
+
+        Args:
+            columns: What the agent's `prepare` returned, as arrays.
+
+        Example:
+            def annotate(self, columns):
+                self.columns |= columns
+        """
         return
 
     @abstractmethod
     def take_due_updates(self) -> int:
-        """How many batches to `sample` now. Asked once after each step."""
+        """Return the number of batches to train on now. Called once after each step."""
 
     @abstractmethod
     def sample(self) -> Arrays | Rows:
-        """The columns of a `Batch`, always in the same shapes."""
+        """Return the columns of a `Batch`, as a dict or as `Rows`. Their shapes must not change."""
 
     def reprioritize(self, errors: np.ndarray) -> None:
-        """With `uses_priorities`, take the absolute errors of the latest sample's rows."""
+        """Update the priorities of the latest batch. It needs `uses_priorities`.
+
+        Args:
+            errors: The absolute error of each row.
+
+        Example:
+            def reprioritize(self, errors):
+                self.priorities[self.latest_slots] = errors
+        """
         return

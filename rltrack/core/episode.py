@@ -19,16 +19,25 @@ _OWN_METRICS = {
 
 @dataclass(frozen=True)
 class Episode:
+    """A training episode that has ended, as `Callback.on_episode` gets it.
+
+    Attributes:
+        returns: The raw return of each stream that took part.
+        length: The number of transitions, over all streams.
+        env: The index of the env copy that played it.
+        info: The `info` of its last step. In a PettingZoo env, each agent's last, by name.
+        metrics: The numbers in `info`, combined over the episode as `env.info` says.
+        score: The mean of `returns`. With one stream, that is the episode's return.
+
+    Example:
+        assert rltrack.Episode(returns=[1.0, 3.0], length=20).score == 2
+    """
+
     returns: list[float]
-    """The raw return of each stream that took part."""
     length: int
-    """Transitions, over all streams."""
     env: int = 0
-    """Which of the seed's copies of the env played it."""
     info: Mapping[str, Any] = field(default_factory=dict)
-    """The `info` of its last step. In a PettingZoo env, each agent's last, by the agent's name."""
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """The numbers in `info`, each summed up over the episode as `env.info` says."""
 
     @property
     def score(self) -> float:

@@ -13,7 +13,27 @@ Status: TypeAlias = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 
 @dataclass(frozen=True)
 class RunInfo:
-    """A study, a trial, a group of seeds or one seed."""
+    """What a logger knows about its run, as `self.run`.
+
+    Attributes:
+        uid: An id that never changes.
+        name: The run's name.
+        kind: "seed", "group" (of seeds), "trial", "study" or "sweep".
+        experiment: The name of its experiment.
+        description: A summary, in Markdown.
+        start_time: In seconds since the epoch.
+        params: Its config, by dotted keys.
+        tags: The tags that it started with.
+        folder: Its folder.
+        home: The home folder.
+        parent: The `RunInfo` of the run that it is part of, or None.
+
+    Example:
+        class Announcer(rltrack.Logger):
+            def start(self):
+                if self.run.parent is None:
+                    print(self.run.kind, self.run.name, "is in", self.run.folder)
+    """
 
     uid: str
     name: str
@@ -29,7 +49,17 @@ class RunInfo:
 
 
 class Point(NamedTuple):
-    """One value of one metric. `time` is in seconds since the epoch."""
+    """One value of one metric, as `Logger.metrics` gets it.
+
+    Attributes:
+        key: The metric's name.
+        value: The number.
+        step: The step that it was logged at.
+        time: In seconds since the epoch.
+
+    Example:
+        key, value, step, time = rltrack.Point("loss/td", 0.25, 1000, 1.7e9)
+    """
 
     key: str
     value: float
@@ -38,7 +68,18 @@ class Point(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """A PNG file, logged under a key at a step."""
+    """An image, as `MediaLogger.picture` gets it.
+
+    Attributes:
+        key: The name that it was logged under.
+        path: The PNG file.
+        step: The step that it was logged at.
+        time: In seconds since the epoch.
+
+    Example:
+        def picture(self, picture):
+            self.images[picture.key, picture.step] = picture.path.read_bytes()
+    """
 
     key: str
     path: Path
@@ -47,7 +88,23 @@ class Picture(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """Values logged under a key at a step, counted in equal bins from the lowest to the highest."""
+    """Values counted in equal bins, as `MediaLogger.histogram` gets them.
+
+    Attributes:
+        key: The name that they were logged under.
+        counts: The number of values in each bin.
+        low: The lowest value.
+        high: The highest value.
+        mean: Their mean.
+        std: Their standard deviation.
+        step: The step that they were logged at.
+        time: In seconds since the epoch.
+
+    Example:
+        def histogram(self, histogram):
+            edges = np.linspace(histogram.low, histogram.high, len(histogram.counts) + 1)
+            print(edges, histogram.counts)
+    """
 
     key: str
     counts: Sequence[int]
@@ -60,15 +117,43 @@ class Histogram(NamedTuple):
 
 
 class Logger:
-    """Receives one run's journal, off the training thread, parents before their children.
+    """Sends one run's metrics and files somewhere. It is called off the training thread.
 
-    A call that raises is made again later, on a new instance, and after a crash the latest calls
-    may be repeated. So `start` must accept a run that it has seen before.
+    A parent run is started before its children. A call that raises is retried later on a new
+    instance, and after a crash the latest calls may be repeated.
+
+    Attributes:
+        Config: Its options, derived from `Options`.
+        interval: Seconds between deliveries of new data.
+        config: The values of its options.
+        run: The `RunInfo` of the run that it logs.
+
+    Example:
+        class Printer(rltrack.Logger):
+            def start(self):
+                print("Started", self.run.name)
+
+            def metrics(self, points):
+                print({point.key: point.value for point in points})
+
+            def retract(self, steps):
+                print("Ignore the points from", steps)
+
+            def tags(self, tags):
+                print(tags)
+
+            def message(self, text):
+                print(rltrack.printable(text))
+
+            def artifact(self, path, name):
+                print(name, "is at", path)
+
+            def finish(self, status, error):
+                print(status, error or "")
     """
 
     Config: ClassVar[type[Options]] = Options
     interval: ClassVar[float] = 5.0
-    """Seconds between deliveries."""
     takes_models: ClassVar[bool] = False
     """Whether a finished run should export its best policy, as the artifact `model/MLmodel`."""
 
@@ -80,42 +165,109 @@ class Logger:
 
     @classmethod
     def destination(cls, config: Any, home: Path) -> str:
-        """Where the data goes, if that can change. A new destination gets the whole journal."""
+        """Return where the data goes, if that can change. A new destination gets the whole run.
+
+        Args:
+            config: The values of the logger's options.
+            home: The home folder.
+
+        Example:
+            @classmethod
+            def destination(cls, config, home):
+                return config.url
+        """
         return ""
 
     def start(self) -> None:
-        """Called before anything else."""
+        """Called first. It must also accept a run that it has seen before."""
 
     def metrics(self, points: Sequence[Point]) -> None:
-        """Metrics, in the order they were measured. Each key's steps rise, except in a repeat."""
+        """Log metrics.
+
+        Args:
+            points: `Point`s in the order they were measured. Each key's steps rise, unless a call
+                is repeated.
+        """
 
     def retract(self, steps: Mapping[str, int]) -> None:
-        """Forget each key's points from its step on: a resumed run has gone another way."""
+        """Delete points that a resumed run will log again.
+
+        Args:
+            steps: For each key, the first step to delete.
+        """
 
     def tags(self, tags: Mapping[str, str]) -> None:
-        """Facts about the run that are new or have changed."""
+        """Set tags.
+
+        Args:
+            tags: Those that are new or have changed.
+        """
 
     def message(self, text: str) -> None:
-        """Something that the user should read."""
+        """Show a message to the user.
+
+        Args:
+            text: The message.
+        """
 
     def artifact(self, path: Path, name: str) -> None:
-        """A new or changed file, with its name in the run, such as `videos/best.mp4`."""
+        """Log a file that is new or has changed.
+
+        Args:
+            path: Where it is on disk.
+            name: Its name in the run, such as `videos/best.mp4`.
+        """
 
     def sample_system_metrics(self) -> None:
         """Measure the machine's load. Called every `interval` in a live run, never by `sync`."""
 
     def finish(self, status: Status, error: str | None) -> None:
-        """The run has ended. If it is resumed, a new instance is started."""
+        """Called when the run has ended. If it is resumed, a new instance is started.
+
+        Args:
+            status: "FINISHED", "FAILED" or "KILLED".
+            error: What went wrong, or None.
+        """
 
 
 class MediaLogger(Logger):
-    """Also shows what callbacks draw. Others get pictures as artifacts, and no histograms."""
+    """A `Logger` that shows the images and histograms that callbacks log.
+
+    Other loggers get the images as artifacts, and no histograms.
+
+    Attributes:
+        config: The values of its options.
+        run: The `RunInfo` of the run that it logs.
+
+    Example:
+        class Gallery(rltrack.MediaLogger):
+            def picture(self, picture):
+                print(picture.key, picture.step, picture.path)
+
+            def histogram(self, histogram):
+                print(histogram.key, histogram.step, histogram.counts)
+
+            def retract_media(self, step):
+                print("Ignore those from step", step)
+    """
 
     def picture(self, picture: Picture) -> None:
-        """Each key's steps rise, except in a repeat."""
+        """Log an image.
+
+        Args:
+            picture: A `Picture`.
+        """
 
     def histogram(self, histogram: Histogram) -> None:
-        """Each key's steps rise, except in a repeat."""
+        """Log a histogram.
+
+        Args:
+            histogram: A `Histogram`.
+        """
 
     def retract_media(self, step: int) -> None:
-        """Forget pictures and histograms from this step on: a resumed run will log them anew."""
+        """Delete the images and histograms that a resumed run will log again.
+
+        Args:
+            step: The first step to delete.
+        """

@@ -16,25 +16,40 @@ Evaluations: TypeAlias = Sequence[tuple[int, float]]
 
 @dataclass(frozen=True, kw_only=True)
 class SeedResult:
-    """One seed of a trial that has finished."""
+    """One finished seed of a trial, as an objective gets it.
+
+    Attributes:
+        seed: The seed.
+        params: Its config by dotted keys, such as `agent.lr`.
+        folder: Its folder.
+        final_return: The last policy's mean return on the test episodes.
+        best_return: The same for the policy that evaluated best.
+        evaluations: The step and the mean return of each evaluation.
+        solved_at: The step at which it solved the env, or None.
+        seconds: How long it trained.
+        metrics: Everything that it logged, as pandas Series indexed by step.
+
+    Example:
+        def short_and_good(seed: rltrack.SeedResult):
+            return seed.final_return - 0.1 * seed.last("episode_length")
+    """
 
     seed: int
     params: Mapping[str, Any]
-    """Its config by dotted keys, such as `agent.lr`."""
     folder: Path
     final_return: float
-    """Of the last policy, on the test episodes."""
     best_return: float
-    """Of the policy that evaluated best, on the test episodes."""
     evaluations: Evaluations
     solved_at: int | None
-    """The step at which it solved the env."""
     seconds: float
     metrics: Mapping[str, "pd.Series"] = field(repr=False)
-    """All that it logged, each indexed by step."""
 
     def last(self, key: str) -> float:
-        """The last value of a metric."""
+        """Return the last value of a metric.
+
+        Args:
+            key: The metric's name.
+        """
         if key not in self.metrics:
             raise InputError(f"No metric {key!r} was logged. {suggest(key, self.metrics, most=60)}")
         return float(self.metrics[key].iloc[-1])
@@ -42,19 +57,31 @@ class SeedResult:
 
 @dataclass(frozen=True)
 class Objective:
-    """A function of a seed's result, with what else a study should know about it.
+    """What a study optimizes, where a plain function is not enough.
 
-    A bare function serves too: it is maximized, and by default not pruned on.
+    A plain function of a `SeedResult` is maximized, and is not pruned by default.
+
+    Attributes:
+        score: A function from a `SeedResult` to a number.
+        minimize: Whether lower is better.
+        label: The text for the axes of plots.
+        so_far: For pruning: a function from the (step, mean return) of each evaluation so far to a
+            number, in the same direction as `score`.
+        is_smoothed: Set it if `so_far` is one noisy reading. A race then averages the latest ones.
+        check: A function that raises `InputError` if a study cannot use this objective. It may take
+            `env`, `threshold` and `pruner`.
+
+    Example:
+        def worst_of(evaluations):
+            return min(mean for _, mean in evaluations[-3:])
+
+        steady = rltrack.Objective(lambda seed: worst_of(seed.evaluations), so_far=worst_of)
     """
 
     score: Callable[[SeedResult], float]
     _: KW_ONLY
     minimize: bool = False
     label: str = ""
-    """For the axes of plots."""
     so_far: Callable[[Evaluations], float] | None = None
-    """What a pruner compares while a seed trains, in the objective's direction."""
     is_smoothed: bool = False
-    """Whether `so_far` is one noisy reading, so that a race goes by a mean of the latest ones."""
     check: Callable[..., None] | None = None
-    """Raises InputError if a study cannot use it. It may take `env`, `threshold` and `pruner`."""

@@ -24,9 +24,18 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
 def option(
     default: Any, help: str, *, search: str | None = None, secret: bool = False, **bounds: Any
 ) -> Any:
-    """Declare an option. `bounds` are pydantic's (`gt`, `le`, ...); `search` is a range.
+    """Declare an option in a component's `Config`.
 
-    The value of a `secret` option reaches its component, and nothing that is logged or printed.
+    Args:
+        default: Its default, or `...` if it is required.
+        help: One line that says what it does.
+        search: The range that a study searches by default, such as "log(1e-4, 1e-2)".
+        secret: Keep its value out of everything that is logged or printed.
+        **bounds: Pydantic's constraints, such as `gt=0` or `le=1`.
+
+    Example:
+        class Config(rltrack.Options):
+            lr: float = rltrack.option(1e-3, "Learning rate", gt=0, search="log(1e-4, 1e-2)")
     """
     extra: dict[str, Any] = {"search": search, "secret": secret}
     bounds.setdefault("repr", not secret)
@@ -34,7 +43,14 @@ def option(
 
 
 class Options(BaseModel):
-    """A set of options. Unknown names are refused, and values are taken as people type them."""
+    """The base of a component's `Config`: a frozen pydantic model that refuses unknown names.
+
+    Example:
+        class Config(rltrack.Options):
+            capacity: int = rltrack.option(1000, "Transitions kept", gt=0)
+
+        assert Config(capacity="50k").capacity == 50_000
+    """
 
     model_config = ConfigDict(
         extra="forbid",
@@ -65,7 +81,12 @@ class Options(BaseModel):
         return next((one.json_schema_extra for one in alike if one.json_schema_extra), None)
 
     def unsearched_options(self) -> set[str]:
-        """Of an agent: those whose ranges a study leaves out, as their feature is off."""
+        """Return the names of an agent's options that a study should not search.
+
+        Example:
+            def unsearched_options(self):
+                return set() if self.use_bonus else {"bonus_scale"}
+        """
         return set()
 
     @field_validator("*", mode="before")
@@ -126,7 +147,13 @@ class AgentConfig(Options):
 
 
 class OffPolicyConfig(AgentConfig):
-    """Base for the Config of an agent that learns from a replay buffer."""
+    """The base of the `Config` of an agent that learns from a replay buffer.
+
+    Example:
+        class Config(rltrack.OffPolicyConfig):
+            batch_size: int = 256
+            tau: float = rltrack.option(0.005, "How far the target moves", gt=0, le=1)
+    """
 
     batch_size: int = option(
         64, "Transitions in each update", gt=0, search="choice(32, 64, 128, 256)"
@@ -138,14 +165,22 @@ class OffPolicyConfig(AgentConfig):
 
 
 class OnPolicyConfig(AgentConfig):
-    """Base for the Config of an agent that learns from its latest rollout."""
+    """The base of the `Config` of an agent that learns from its latest rollout.
+
+    Example:
+        class Config(rltrack.OnPolicyConfig):
+            n_steps: int = 256
+
+            def rows_in_sequence(self):
+                return 16
+    """
 
     n_steps: int = option(128, "Steps per env copy in a rollout", gt=0)
     n_epochs: int = option(1, "Passes over each rollout", gt=0)
     batch_size: int | None = option(None, "Transitions in each update; null takes them all", gt=0)
 
     def rows_in_sequence(self) -> int:
-        """How many consecutive rows of the rollout stay together in a batch."""
+        """Return how many consecutive rows of the rollout stay together in a batch."""
         return 1
 
 

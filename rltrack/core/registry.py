@@ -276,7 +276,17 @@ def load_component(kind: ComponentKind, name: str) -> Any:
 
 
 def component(kind: ComponentKind, name: str) -> Any:
-    """The class behind a name, to derive from: `class Mine(rltrack.component("agent", "sac"))`."""
+    """Return the class of a registered component, to derive from.
+
+    Args:
+        kind: "agent", "buffer", "noise", "logger", "callback" or "encoder".
+        name: Its name, as in a config.
+
+    Example:
+        class Squared(rltrack.component("agent", "dqn")):
+            def td_loss(self, batch, value, target):
+                return (batch.weight * (value - target).square()).mean()
+    """
     if kind not in KINDS:
         raise InputError(f"There is no kind of component {kind!r}. {suggest(str(kind), KINDS)}")
     is_first_use = not registry.cache_info().currsize

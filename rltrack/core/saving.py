@@ -10,10 +10,20 @@ _declared: WeakKeyDictionary[type, dict[str, str]] = WeakKeyDictionary()
 
 
 def saves(*attributes: str, **renamed: str) -> Callable[[ClassT], ClassT]:
-    """A checkpoint keeps only these attributes, and those that the class's bases declare.
+    """Make a class decorator that limits what a checkpoint keeps of the class.
 
-    After renaming one, `@saves(count="n_steps")` keeps `n_steps` under its old name, so that
-    earlier checkpoints still load.
+    Without it, every attribute is kept. What the class's bases declare is always kept.
+
+    Args:
+        *attributes: The names of the attributes to keep.
+        **renamed: `old="new"` keeps the attribute `new` under the name `old`, so that earlier
+            checkpoints still load after a rename.
+
+    Example:
+        @rltrack.saves("best", count="n_episodes")
+        class Counter(rltrack.Callback):
+            def on_start(self, run):
+                self.best, self.n_episodes, self.cache = 0.0, 0, {}
     """
 
     def declare(kind: ClassT) -> ClassT:

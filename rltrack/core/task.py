@@ -29,11 +29,32 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """An env as components see it, whatever its own spaces are.
+    """An env's observations and actions, in the form that components get them.
 
-    An observation is a float32 vector, or a uint8 image of the shape (channels, height, width).
-    A discrete action is an int64 in [0, action_size); a continuous one is a float32 vector of
-    that size in [-1, 1]. A stream is one acting entity, such as one copy of the env.
+    An observation is a float32 vector, or a uint8 image of shape (channels, height, width). A
+    discrete action is an int64 below `action_size`. A continuous action is a float32 vector of that
+    size in [-1, 1].
+
+    Attributes:
+        obs_shape: The shape of one observation.
+        action_kind: "discrete" or "continuous".
+        action_size: The number of choices, or the length of a continuous action.
+        n_streams: How many act at each step: the copies of the env, times the agents in each.
+        horizon: The number of steps that schedules last.
+        action_branches: For an agent with `uses_branches`, the number of choices in each branch of
+            a MultiDiscrete or MultiBinary action. `action_size` is their sum.
+        has_masks: Whether an agent with `uses_masks` gets `action_size` booleans with each row.
+        observation_space: The env's own Gymnasium space.
+        action_space: The env's own Gymnasium space.
+        obs_size: The number of values in one observation.
+        discrete: Whether actions are discrete.
+        parts: The parts of a Dict or Tuple observation by name, such as "goal" or "arms.0". Each
+            has `start`, `stop`, `shape` and `is_image`.
+
+    Example:
+        task = rltrack.Task((4,), "discrete", 2, n_streams=3)
+        assert task.random_actions(np.random.default_rng(0)).shape == (3,)
+        assert task.split(torch.zeros(5, 4))["obs"].shape == (5, 4)
     """
 
     obs_shape: tuple[int, ...]
@@ -42,7 +63,6 @@ class Task:
     _: KW_ONLY
     n_streams: int = 1
     horizon: int = 1
-    """The number of steps that schedules stretch over."""
     stacked_frames: int = 1
     """How many consecutive frames make up an image's channels."""
     image_parts: ImageParts = ()
@@ -50,13 +70,9 @@ class Task:
     part_shapes: PartShapes = ()
     """What `parts` is made from."""
     action_branches: tuple[int, ...] = ()
-    """For an agent with `uses_branches`, the choices in each branch of a MultiDiscrete or
-    MultiBinary action. An action is then an index for each, and `action_size` is their sum."""
     has_masks: bool = False
-    """For an agent with `uses_masks`, whether it is given `action_size` booleans with each row."""
     observation_space: Any = field(default=None, compare=False, repr=False)
     action_space: Any = field(default=None, compare=False, repr=False)
-    """The env's own Gymnasium spaces."""
 
     @property
     def obs_size(self) -> int:
@@ -94,7 +110,11 @@ class Task:
         return parts
 
     def split(self, obs: Any) -> dict[str, Any]:
-        """Views of each part in its own shape, from an array or tensor with any batch axes."""
+        """Return the parts of observations by name, each as a view in its own shape.
+
+        Args:
+            obs: An array or a tensor, with any batch axes.
+        """
         batch = tuple(obs.shape[: -len(self.obs_shape)])
         if tuple(obs.shape[len(batch) :]) != tuple(self.obs_shape):
             raise ValueError(
@@ -108,7 +128,11 @@ class Task:
         }
 
     def random_actions(self, rng: np.random.Generator) -> np.ndarray:
-        """A uniformly random action for each stream."""
+        """Return a uniformly random action for each stream.
+
+        Args:
+            rng: The generator to draw from.
+        """
         if branches := self.action_branches:
             return rng.integers(branches, size=(self.n_streams, len(branches)))
         if self.discrete:

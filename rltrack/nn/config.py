@@ -16,6 +16,13 @@ DecayRate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 
 
 class NetworkConfig(Options):
+    """The options that `Network` and `Optimizer` read. Mix it into an agent's `Config`.
+
+    Example:
+        class Config(nn.NetworkConfig, rltrack.OffPolicyConfig):
+            hidden: nn.Sizes = (256, 256)
+    """
+
     hidden: Sizes = option((64, 64), "Sizes of the hidden layers", min_length=1)
     activation: Activation = option("relu", "Follows each hidden layer")
     init: Initialization = option("torch", "Weight initialization")
@@ -37,7 +44,14 @@ class NetworkConfig(Options):
 
 
 class ArchitectureConfig(NetworkConfig):
-    """With more options for `Network`. They are apart because plugins may use their names."""
+    """A `NetworkConfig` that also lets users choose an encoder, layer norm and dropout.
+
+    Use `NetworkConfig` instead if your agent gives those options a meaning of its own.
+
+    Example:
+        class Config(nn.ArchitectureConfig, rltrack.OffPolicyConfig):
+            layer_norm: bool = True
+    """
 
     encoder: EncoderChoice | None = option(
         None, "Feature extractor; null is `cnn` for images, else `flat`"

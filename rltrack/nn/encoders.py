@@ -18,18 +18,32 @@ from rltrack.nn.layers import initialize
 
 
 class Encoder(nn.Module, ABC):
-    """Maps observations to features, in front of a network's hidden layers.
+    """Turns observations into features, in front of a network's hidden layers.
 
     Each network of an agent builds its own. It is in training mode only during an update.
+
+    Attributes:
+        Config: Its options, derived from `Options`.
+        n_out: The number of features. Set it in the constructor.
+        traceable: Set it to False if it does not follow the tracing rules.
+        config: The values of its options.
+        task: The `Task`.
+
+    Example:
+        class Fourier(nn.Encoder):
+            def __init__(self, config, task):
+                super().__init__(config, task)
+                self.n_out = 2 * task.obs_size
+
+            def forward(self, obs):
+                return torch.cat([obs.sin(), obs.cos()], -1)
     """
 
     Config: ClassVar[type[Options]] = Options
     traceable: ClassVar[bool] = True
-    """Whether it keeps the tracing rules in docs/how-to/plugins.md, and so can be compiled."""
 
     config: Any
     n_out: int
-    """The number of features. The constructor sets it."""
 
     def __init__(self, config: Options, task: Task) -> None:
         super().__init__()
@@ -38,7 +52,11 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, obs: Tensor) -> Tensor:
-        """From (rows, *task.obs_shape) to (rows, n_out). `task.split(obs)` gives the parts."""
+        """Return float32 features of shape (rows, n_out).
+
+        Args:
+            obs: A batch of observations. `task.split(obs)` returns its parts.
+        """
 
 
 # Each convolution's filters, kernel size and stride.
@@ -48,7 +66,16 @@ _SMALLEST_LARGE_SIDE = 36  # of which the large ones leave one pixel
 
 
 class Flat(Encoder):
-    """The observation as it is, with any pixels scaled to [0, 1]."""
+    """The observation as it is, with any pixels scaled to [0, 1].
+
+    Args:
+        config: An empty `Flat.Config`.
+        task: The `Task`.
+
+    Example:
+        encoder = nn.Flat(nn.Flat.Config(), rltrack.Task((3, 8, 8), "discrete", 2))
+        assert encoder.n_out == 192
+    """
 
     divisors: Tensor
 
@@ -65,7 +92,16 @@ class Flat(Encoder):
 
 
 class CNN(Encoder):
-    """Convolutions for each image. The other parts of an observation pass as they are."""
+    """Convolutions for each image. The other parts of an observation pass as they are.
+
+    Args:
+        config: A `CNN.Config`, with `init` and `init_scale`.
+        task: The `Task`.
+
+    Example:
+        encoder = nn.CNN(nn.CNN.Config(), rltrack.Task((4, 84, 84), "discrete", 6))
+        assert encoder(torch.zeros(1, 4, 84, 84, dtype=torch.uint8)).shape == (1, encoder.n_out)
+    """
 
     class Config(Options):
         init: Initialization | None = option(None, "Weight initialization; null is the agent's")

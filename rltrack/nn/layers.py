@@ -10,7 +10,17 @@ from rltrack.nn.config import Initialization, NetworkConfig
 
 
 def linear(n_in: int, n_out: int, config: NetworkConfig, gain: float = sqrt(2)) -> nn.Linear:
-    """An affine layer. `gain` scales orthogonal weights only."""
+    """Return a `torch.nn.Linear` that is initialized as the config says.
+
+    Args:
+        n_in: The number of inputs.
+        n_out: The number of outputs.
+        config: A `NetworkConfig`.
+        gain: The gain of orthogonal initialization.
+
+    Example:
+        layer = nn.linear(64, 2, nn.NetworkConfig(init="orthogonal"), gain=0.01)
+    """
     layer = nn.Linear(n_in, n_out)
     initialize(layer, config.init, config.init_scale, gain)
     return layer
@@ -37,7 +47,14 @@ def initialize(
 
 
 class Dropout(nn.Module):
-    """Dropout that can be traced: it draws from the seed's generator, and only in an update."""
+    """Dropout that can be compiled. It is active only during an agent's update.
+
+    Args:
+        rate: The share of features to drop, from 0 to below 1.
+
+    Example:
+        layers = torch.nn.Sequential(torch.nn.Linear(4, 64), nn.Dropout(0.1), torch.nn.ReLU())
+    """
 
     rate: Tensor
 

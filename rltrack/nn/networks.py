@@ -23,9 +23,20 @@ _ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
 
 
 class Network(nn.Module):
-    """Maps observations, and actions too if it `takes_action`, to `n_out` numbers.
+    """A multilayer perceptron for a task's observations, behind an encoder if they need one.
 
-    With `n_out=None` there is no output layer: it gives the last hidden layer's features.
+    Args:
+        task: The `Task`.
+        n_out: The number of outputs. With None, it returns the last hidden layer's features.
+        config: A `NetworkConfig`.
+        hidden: The sizes of the hidden layers, instead of `config.hidden`.
+        takes_action: Whether it also takes an action, as a critic does.
+        output_gain: The gain of the last layer's orthogonal initialization.
+
+    Example:
+        task = rltrack.Task((3,), "continuous", 2)
+        critic = nn.Network(task, 1, nn.NetworkConfig(), takes_action=True)
+        assert critic(torch.zeros(5, 3), torch.zeros(5, 2)).shape == (5, 1)
     """
 
     def __init__(
@@ -54,7 +65,13 @@ class Network(nn.Module):
             self.layers.append(linear(sizes[-1], n_out, config, output_gain))
 
     def forward(self, obs: Tensor, action: Tensor | None = None) -> Tensor:
-        """`action` may have leading axes that `obs` lacks: several actions for each state."""
+        """Return the outputs for each row.
+
+        Args:
+            obs: A batch of observations.
+            action: With `takes_action`, their actions. Extra leading axes give several actions for
+                each observation.
+        """
         if (encoder := getattr(self, self._encoder_name)) is not None:
             is_updating = random_of_update.get() is not None
             if encoder.training == is_updating:

@@ -10,7 +10,24 @@ from rltrack.nn.config import NetworkConfig
 
 
 class Optimizer(nn.Module):
-    """Minimizes losses over `parameters`, by the rule and the constants in `config`."""
+    """Adam, AdamW, SGD, Adagrad or RMSprop, in a form that can be compiled.
+
+    Args:
+        parameters: The weights to train.
+        lr: The learning rate.
+        config: A `NetworkConfig`, which chooses the algorithm and its constants.
+        clock: The agent's `clock`, for `lr_decay`.
+
+    Example:
+        def __init__(self, config, task):
+            super().__init__(config, task)
+            self.q = nn.Network(task, task.action_size, config)
+            self.optimizer = nn.Optimizer(self.q.parameters(), config.lr, config, self.clock)
+
+        def update(self, batch):
+            self.optimizer.minimize(self.loss(batch))
+            return rltrack.Update()
+    """
 
     constants: Tensor
     corrections: Tensor
@@ -36,7 +53,11 @@ class Optimizer(nn.Module):
         self.register_buffer("square", torch.zeros(size), persistent=False)
 
     def minimize(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
+        """Compute the gradients and take one step. There is no need for `backward` or `zero_grad`.
+
+        Args:
+            loss: A scalar.
+        """
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         with torch.no_grad():
             lr, mean_rate, square_rate, eps, weight_decay, max_norm = self.constants.unbind()

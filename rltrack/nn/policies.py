@@ -16,21 +16,45 @@ _HALF_LOG_TWO_PI = log(2 * pi) / 2
 
 
 class Categorical:
-    """A choice among the entries of the last axis."""
+    """A distribution over discrete actions that can be compiled.
+
+    Args:
+        logits: Unnormalized log probabilities, along the last axis.
+
+    Example:
+        policy = nn.Categorical(torch.tensor([[0.0, 2.0]]))
+        loss = -policy.log_prob(policy.mode()) - 0.01 * policy.entropy()
+    """
 
     def __init__(self, logits: Tensor) -> None:
         self.log_probs = logits.log_softmax(-1)
 
     def mode(self) -> Tensor:
+        """Return the most likely action of each row."""
         return self.log_probs.argmax(-1)
 
     def sample(self, random: Random) -> Tensor:
+        """Draw an action for each row.
+
+        Args:
+            random: The agent's `self.random`.
+
+        Example:
+            def explore(self, obs):
+                return {"action": nn.Categorical(self.logits(obs)).sample(self.random)}
+        """
         return random.categorical(self.log_probs)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Return the log probability of each row's action.
+
+        Args:
+            action: One action for each row.
+        """
         return pick(self.log_probs, action)
 
     def entropy(self) -> Tensor:
+        """Return the entropy of each row."""
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
@@ -60,28 +84,64 @@ class MultiCategorical:
 
 
 class Gaussian:
-    """Independent normal distributions along the last axis. Samples carry gradients."""
+    """Independent normal distributions along the last axis, which can be compiled.
+
+    Args:
+        mean: The means.
+        log_std: The log standard deviations. They are broadcast to the means.
+
+    Example:
+        policy = nn.Gaussian(torch.zeros(5, 2), torch.zeros(2))
+        loss = -policy.log_prob(policy.mode()) - 0.01 * policy.entropy()
+    """
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean = mean
         self.log_std = log_std.expand_as(mean)
 
     def mode(self) -> Tensor:
+        """Return the most likely action of each row."""
         return self.mean
 
     def sample(self, random: Random) -> Tensor:
+        """Draw an action for each row. Gradients flow through it.
+
+        Args:
+            random: The agent's `self.random`.
+
+        Example:
+            def explore(self, obs):
+                return {"action": nn.Gaussian(self.mean(obs), self.log_std).sample(self.random)}
+        """
         return self.mean + self.log_std.exp() * random.normal(*self.mean.shape)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Return the log probability of each row's action.
+
+        Args:
+            action: One action for each row.
+        """
         distance = (action - self.mean) / self.log_std.exp()
         return -(distance.square() / 2 + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
 
     def entropy(self) -> Tensor:
+        """Return the entropy of each row."""
         return (0.5 + _HALF_LOG_TWO_PI + self.log_std).sum(-1)
 
 
 class StochasticActor(nn.Module):
-    """A policy for any kind of action. A Gaussian's spread is learned apart from the state."""
+    """A policy network for any kind of action. A Gaussian's spread does not depend on the state.
+
+    Args:
+        task: The `Task`.
+        config: A `NetworkConfig`.
+        log_std_init: The initial log standard deviation of continuous actions.
+
+    Example:
+        actor = nn.StochasticActor(rltrack.Task((4,), "discrete", 2), nn.NetworkConfig())
+        policy = actor(torch.zeros(1, 4), torch.tensor([[False, True]]))
+        assert policy.mode().item() == 1
+    """
 
     def __init__(self, task: Task, config: NetworkConfig, log_std_init: float = 0.0) -> None:
         super().__init__()
@@ -94,6 +154,12 @@ class StochasticActor(nn.Module):
     def forward(
         self, obs: Tensor, mask: Tensor | None = None
     ) -> Categorical | MultiCategorical | Gaussian:
+        """Return a `Categorical` or a `Gaussian`, or for branches an object with the same methods.
+
+        Args:
+            obs: A batch of observations.
+            mask: Which actions are legal in each row, if the env has masks.
+        """
         output = masked(self.network(obs), mask)
         if self.branches:
             return MultiCategorical(output, self.branches)

@@ -12,7 +12,23 @@ from rltrack.nn.networks import Network
 
 
 class Recurrent(nn.Module):
-    """Gives `width` features of an episode so far. Its memory is `memory_size` numbers a row."""
+    """A GRU or an LSTM behind an encoder, for an agent with `memory_per_stream`.
+
+    Args:
+        task: The `Task`.
+        config: A `NetworkConfig`.
+        cell: "gru" or "lstm".
+        width: The number of features that it returns.
+
+    Attributes:
+        memory_size: The size of its state. Set the agent's `memory_per_stream` to it.
+
+    Example:
+        gru = nn.Recurrent(rltrack.Task((4,), "discrete", 2), nn.NetworkConfig(), "gru", 32)
+        obs, memory = torch.zeros(8, 4), torch.zeros(8, gru.memory_size)
+        features, next_memory = gru(obs, memory)
+        features = gru.unroll(obs, memory, torch.zeros(8, dtype=torch.bool), length=4)
+    """
 
     def __init__(
         self, task: Task, config: NetworkConfig, cell: Literal["gru", "lstm"], width: int
@@ -27,14 +43,24 @@ class Recurrent(nn.Module):
         self.from_memory = linear(width, n_gates * width, config, gain=1.0)
 
     def forward(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and the memory for the next step."""
+        """Take one step, and return the features and the next memory.
+
+        Args:
+            obs: A batch of observations.
+            memory: The state of each row.
+        """
         memory = self._advance(self.from_input(self.encoder(obs)), memory)
         return memory[:, : self.width], memory
 
     def unroll(self, obs: Tensor, stored: Tensor, ends: Tensor, length: int) -> Tensor:
-        """The features of rows that lie in sequences of `length`, with gradients through time.
+        """Return the features of sequences of rows, with gradients through time.
 
-        A sequence, and a row after one that `ends` an episode, starts from the `stored` memory.
+        Args:
+            obs: The observations, one sequence after another.
+            stored: The memory that each row had when it was played. It is used at the start of a
+                sequence and of an episode.
+            ends: Whether each row ends an episode.
+            length: The number of rows in each sequence.
         """
         inputs, memories, has_ended = (
             rows.unflatten(0, (-1, length)).unbind(1)

@@ -20,7 +20,24 @@ _TRANSITIONS_BETWEEN_SWEEPS = 256
     "added", "frames", "_episodes", "_bursts", "_columns", "_discount", "_successor", "_unfinished"
 )
 class ReplayBuffer(Buffer):
-    """A ring of the latest transitions. A subclass says which slots to replay, in `choose`."""
+    """A ring of the latest transitions, with n-step returns. Define `choose` to pick from it.
+
+    `len(buffer)` is the number of slots in use.
+
+    Attributes:
+        Config: The options `capacity` and `n_step`. Derive yours from it.
+        added: The number of transitions stored so far. The n-th is in slot `n % capacity`.
+        config: The values of its options.
+        agent_config: The values of the agent's options.
+        task: The `Task`.
+        rng: The NumPy generator to draw from.
+
+    Example:
+        class Recent(rltrack.ReplayBuffer):
+            def choose(self, count):
+                ages = self.rng.integers(min(len(self), 1000), size=count)
+                return (self.added - 1 - ages) % self.config.capacity, np.ones(count, np.float32)
+    """
 
     uses_masks = True
 
@@ -48,10 +65,22 @@ class ReplayBuffer(Buffer):
 
     @abstractmethod
     def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """`count` slots below `len(self)`, and their float32 importance weights."""
+        """Return the slots to replay, each below `len(self)`, and their float32 weights.
+
+        Args:
+            count: The batch size.
+        """
 
     def stored(self, slot: int) -> None:
-        """Called when a new transition has taken `slot`."""
+        """Called after each new transition is stored.
+
+        Args:
+            slot: Where it was stored.
+
+        Example:
+            def stored(self, slot):
+                self.priorities[slot] = self.priorities.max()
+        """
 
     def __len__(self) -> int:
         return min(self.added, self.config.capacity)

@@ -53,11 +53,17 @@ class CheckResult:
 
 
 def check(component: str | type, *, only: str | Collection[str] = (), **config: Any) -> None:
-    """Raise AssertionError unless a component passes the checks of `rltrack plugins check`.
+    """Run the checks of `rltrack plugins check`, and raise `AssertionError` if one fails.
 
-    `component` is a class, a registered name or a reference. `only` names the checks to run.
-    Keywords give its options and the most steps it may take to learn: `agent={"lr": 0.01},
-    steps=5e4`. A callback or an encoder that needs an env of its own takes `env`.
+    Args:
+        component: A class, a registered name, or a reference such as "./my_agent.py:TinyQ".
+        only: The names of the checks to run. The default is all of them.
+        **config: The component's options, as in `agent={"lr": 0.01}`, and `steps`, the most that
+            learning may take. A callback or an encoder that needs its own env takes `env`.
+
+    Example:
+        def test_my_agent():
+            rltrack.testing.check("dqn", only=["shapes", "checkpoint"], agent={"lr": 0.01})
     """
     __tracebackhide__ = True  # pytest then points at the caller
     name = component if isinstance(component, str) else _reference_to(component)
