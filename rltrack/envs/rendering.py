@@ -1,7 +1,8 @@
 """Envs that are filmed in a process of their own, so that a crash there costs only a video."""
 
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,15 +14,52 @@ from rltrack.config.user_code import UserCode, pack
 from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import isolated_adapter
-from rltrack.errors import CannotRenderError, InputError
+from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.system.child import Child
 
 
-class Studio:
-    """Its process starts with the first video and is reused, so only that one waits for imports."""
+class FilmingProcess:
+    """The child process for videos. It starts with the first call, and again after `close`."""
 
     def __init__(self) -> None:
+        self.title = "The filming"
         self._child: Child | None = None
+        self._lock, self._is_killed = threading.Lock(), False
+
+    @property
+    def has_started(self) -> bool:
+        return self._child is not None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Call that method of its `FilmingServer`."""
+        with self._lock:
+            if self._is_killed:
+                raise RunFailedError("The filming was cancelled.")
+            is_new, server = not self._child, f"{__name__}:FilmingServer"
+            child = self._child = self._child or Child(self.title, sys.executable, sys.path, server)
+        if is_new:
+            child.receive()
+        return child.call(method, *arguments)
+
+    def close(self) -> None:
+        with self._lock:
+            child, self._child = self._child, None
+        if child:
+            child.close()
+
+    def kill(self) -> None:
+        """For good. Another thread may be in a call, which then raises."""
+        with self._lock:
+            self._is_killed = True
+            if self._child:
+                self._child.kill()
+
+
+class Renderer:
+    """Makes envs in a filming process. It is reused, so only one video waits for imports."""
+
+    def __init__(self) -> None:
+        self._process = FilmingProcess()
         self._users = 0
 
     @contextmanager
@@ -33,7 +71,7 @@ class Studio:
         finally:
             self._users -= 1
             if not self._users:
-                self._close()
+                self._process.close()
 
     @contextmanager
     def adapter(self, config: EnvConfig, seed: int) -> Iterator["EnvAdapter | FilmedEnv"]:
@@ -52,26 +90,18 @@ class Studio:
             yield None
             return
         try:
-            if not self._child:
-                title = f"The filming of {short_name(config.id)}"
-                self._child = Child(title, sys.executable, sys.path, f"{__name__}:Served")
-                self._child.receive()
-            fps = self._child.call("make", config, user_code, seed)
-            yield None if fps is None else FilmedEnv(self._child, fps)
-            self._child.call("close")
+            self._process.title = f"The filming of {short_name(config.id)}"
+            fps = self._process.call("make", config, user_code, seed)
+            yield None if fps is None else FilmedEnv(self._process, fps)
+            self._process.call("close")
         except CannotRenderError:
             raise
         except BaseException:  # it is dead, or may owe an answer
-            self._close()
+            self._process.close()
             raise
 
-    def _close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            child.close()
 
-
-STUDIO = Studio()
+RENDERER = Renderer()
 
 
 class FilmedEnv:
@@ -81,31 +111,35 @@ class FilmedEnv:
     has_masks: bool
     is_over: bool
 
-    def __init__(self, child: Child, fps: float) -> None:
-        self._child = child
+    def __init__(self, process: FilmingProcess, fps: float) -> None:
+        self._process = process
         self.fps = fps
 
     def reset(self, seed: int) -> None:
-        self.columns, self.has_masks, self.is_over = self._child.call("reset", seed)
+        self.columns, self.has_masks, self.is_over = self._process.call("reset", seed)
 
     def step(self, actions: np.ndarray) -> Sequence[int]:
-        streams, self.columns, self.has_masks, self.is_over = self._child.call("step", actions)
+        streams, self.columns, self.has_masks, self.is_over = self._process.call("step", actions)
         return streams
 
     def render(self) -> np.ndarray:
-        frame = self._child.call("render")
+        frame = self._process.call("render")
         if isinstance(frame, str):
             raise CannotRenderError(frame)
         return frame
 
 
-class Served:
-    """The other process's side. It imports no torch, unless the env does."""
+class FilmingServer:
+    """The filming process's side. It imports torch only if the env, or a call of `run`, does."""
 
     _adapter: EnvAdapter
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For a video that is made here from start to end, by a saved policy."""
+        return function(*arguments)
 
     def make(self, config: EnvConfig, user_code: UserCode, seed: int) -> float | None:
         """The env's frame rate, or None if it cannot be made here."""

@@ -27,7 +27,7 @@ from rltrack.core.episode import CUT, SUCCESS
 from rltrack.core.registry import using_plugin_names
 from rltrack.envs.adapters.base import mean_metrics
 from rltrack.envs.carryover import isolated_adapter
-from rltrack.envs.rendering import STUDIO
+from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError, RunFailedError
 from rltrack.media.curves import metric_curve
@@ -179,7 +179,7 @@ class _Scorer:
         assert run
         assert self.variant
         chosen = every_seed(run, self.which) if seed is None else [leader]
-        with TemporaryDirectory() as scratch, STUDIO.kept_open():
+        with TemporaryDirectory() as scratch, RENDERER.kept_open():
             each = [self.score(one, Path(scratch)) for one in chosen]
             data = _over_seeds(each) | {"variant": self.variant.name, "seeds": each, "video": None}
             data["metric"] = f"{VARIANTS}/{self.variant.name}/{self.which}_return"

@@ -19,7 +19,7 @@ from rltrack.core.saving import saves
 from rltrack.envs.adapters.base import EnvAdapter, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
 from rltrack.envs.carryover import SharedState, fingerprint, isolated
-from rltrack.envs.rendering import STUDIO, FilmedEnv
+from rltrack.envs.rendering import RENDERER, FilmedEnv
 from rltrack.envs.reuse import EnvCache
 from rltrack.media.video import write_video
 from rltrack.policies.policy import Policy
@@ -139,7 +139,7 @@ def film(
     policy: Actor, config: RunConfig, episodes: Sequence[Played], path: Path, run_seed: int
 ) -> None:
     """Play the first episodes again into one video, skipping frames evenly if they are long."""
-    with STUDIO.adapter(config.eval_env, run_seed) as adapter:
+    with RENDERER.adapter(config.eval_env, run_seed) as adapter:
         film_in(adapter, policy, config, episodes, path)
 
 

@@ -20,7 +20,7 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
 from rltrack.engines.devices import is_out_of_memory
-from rltrack.envs.rendering import STUDIO
+from rltrack.envs.rendering import RENDERER
 from rltrack.errors import InputError, explain
 from rltrack.execution.job import Job, JobQueue, JobResult, OutOfGpuMemoryError, ShouldContinue
 from rltrack.storage.record import RunRecord, is_started
@@ -80,7 +80,7 @@ class TrainingJob(Job, frozen=True):
     def worker_context(cls) -> AbstractContextManager[object]:
         """A worker's jobs share one process for filming."""
         import_module(_RUNNER)
-        return STUDIO.kept_open()
+        return RENDERER.kept_open()
 
     @property
     def threads(self) -> int:

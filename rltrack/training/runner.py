@@ -1,4 +1,4 @@
-"""The job runner: it starts and ends a training job, and leaves its records with the true status."""
+"""The job runner: it starts and ends a training job, and gives its records their true status."""
 
 import traceback
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from rltrack.core.logger import Status
 from rltrack.core.registry import using_plugin_names
 from rltrack.engines.devices import choose_device, process_set_up
-from rltrack.envs.rendering import STUDIO
+from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
 from rltrack.execution.job import JobResult, ShouldContinue
@@ -74,7 +74,7 @@ class JobRunner:
 
     def finish(self) -> JobResult:
         """Once training has stopped: test, film and plot, and write how each seed has ended."""
-        with self.cleanup, STUDIO.kept_open():
+        with self.cleanup, RENDERER.kept_open():
             self.training.trainer.end()
         group, writers = self.training.group, self.training.group.writers
         failures = [f"Seed {one.seed}: {one.failure}" for one in group.members if one.failure]

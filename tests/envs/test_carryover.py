@@ -11,7 +11,7 @@ import torch
 from gymnasium.utils import EzPickle
 
 import rltrack
-from rltrack.envs.rendering import STUDIO
+from rltrack.envs.rendering import RENDERER
 from rltrack.policies.playing import play
 from support import config_of, train
 
@@ -252,9 +252,9 @@ def test_no_episode_is_cut_at_a_length_that_training_has_seen_end():
 def test_each_video_shows_the_episodes_that_were_scored(name):
     env = f"{__file__}:{name}"
     scores, _ = played(env)
-    with STUDIO.kept_open():
+    with RENDERER.kept_open():
         for _ in range(2):
-            with STUDIO.world(config_of("dqn", env).eval_env, seed=0) as world:
+            with RENDERER.world(config_of("dqn", env).eval_env, seed=0) as world:
                 for seed, score in zip(SEEDS, scores, strict=True):
                     world.reset(seed)
                     world.step(np.zeros(1, int))

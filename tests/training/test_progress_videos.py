@@ -35,15 +35,15 @@ class Ticks(rltrack.Callback):
         progress_videos.time.now = run.step * progress_videos.time.pace
 
 
-class InstantFilmer:
+class InstantQueue:
     """Says that each video took 8 seconds."""
 
     failure = None
 
-    def __init__(self, job, rests):
+    def __init__(self, job, keeps_process):
         self.seconds = []
 
-    def order(self, snapshot, seed, longest):
+    def submit(self, snapshot, seed, longest):
         self.seconds.append(8)
         video, path = Future(), Path(f"{seed}-{snapshot['step']}.mp4")
         path.write_text(path.stem)
@@ -56,7 +56,7 @@ class InstantFilmer:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(progress_videos, "Filmer", InstantFilmer)
+    monkeypatch.setattr(progress_videos, "VideoQueue", InstantQueue)
     monkeypatch.setattr(progress_videos, "time", Clock())
     monkeypatch.setattr("rltrack.training.callbacks.results.Video.on_end", lambda *_: None)
     return progress_videos.time
@@ -95,7 +95,7 @@ def test_filming_can_be_turned_off(clock, config):
 
 @pytest.mark.parametrize(("exclusive", "reason"), [(False, "no lens"), (True, "only instance")])
 def test_filming_that_cannot_be_done_costs_one_warning(clock, monkeypatch, exclusive, reason):
-    monkeypatch.setattr(InstantFilmer, "failure", RunFailedError("There is no lens."))
+    monkeypatch.setattr(InstantQueue, "failure", RunFailedError("There is no lens."))
     config = SMALL | {"video.every": 10, "env.exclusive": exclusive}
     result = train("dqn", "support.envs:Dial", **config)
     assert (result.status, filmed_steps(result.folder)) == ("FINISHED", [])
