@@ -3,7 +3,6 @@ import json
 import logging
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -21,18 +20,12 @@ torch.set_num_threads(1)
 logging.getLogger("torch.__trace").propagate = True
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-STARTUP = Path(__file__).parent / "support/startup"
 
 
 def pytest_collection_finish():
     """Spare the garbage collector all that is imported by now."""
     gc.freeze()
     gc.set_threshold(50_000)
-
-
-@pytest.fixture(autouse=True)
-def _quick_processes(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
 
 
 @pytest.fixture(autouse=True)
@@ -80,15 +73,15 @@ def as_for_a_gpu(monkeypatch):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    """For tests that train in this process and look at no plot or model, which are slow."""
-    monkeypatch.setattr("rltrack.training.callbacks.results.log_model", lambda *_: None)
-    monkeypatch.setattr("rltrack.training.callbacks.results.log_plots", lambda *_: None)
+    """For tests that look at no run's plots and at no model, which are slow to make."""
+    monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
+    monkeypatch.setenv("RLTRACK_LOG_MODEL", "false")
 
 
 @pytest.fixture
 def workers_skip_plots(monkeypatch):
-    """`no_plots`, for the worker processes of a study."""
-    monkeypatch.setenv("WORKERS_SKIP_PLOTS", "1")
+    """For a study that should still log its model."""
+    monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from rltrack.core.references import COPIES, load_module
 from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
 from rltrack.execution.job import IntermediateResult, Job, JobResult
 from rltrack.execution.pool import Pool
-from rltrack.execution.worker import Message, Submission, WorkerProcess, worker_variables
+from rltrack.execution.worker import Message, Submission, WorkerProcess
 from rltrack.storage.files import write_atomically
 from rltrack.storage.journal import JOURNAL
 from rltrack.storage.record import RECORD, RunRecord
@@ -257,7 +257,7 @@ class DaskPool(Pool):
             history=history(job.folder),
             sources=gather(job.user_modules(), user_code.folders if user_code else []),
             user_code=user_code,
-            variables=worker_variables(job),
+            variables=job.variables(),
         )
         self._orders[job.folder] = queue.SimpleQueue()
         thread = threading.Thread(target=self._watch, args=[attempt], daemon=True)

@@ -48,6 +48,12 @@ class IntermediateResult(BaseModel, frozen=True):
 ShouldContinue: TypeAlias = Callable[[IntermediateResult], bool]
 
 
+def thread_limits(threads: int) -> dict[str, str]:
+    """The environment variables that numerical libraries read."""
+    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    return dict.fromkeys(names, str(threads))
+
+
 class OutOfGpuMemoryError(Exception):
     """A job raises it to end its worker. The pool then tries again with fewer jobs at once."""
 
@@ -85,10 +91,9 @@ class Job(BaseModel, ABC, frozen=True, ser_json_inf_nan="constants"):
     def discard_state(self) -> None:
         """Delete what only another attempt would need."""
 
-    @property
-    def threads(self) -> int:
-        """The most that numerical libraries may use in its worker."""
-        return 1
+    def variables(self) -> dict[str, str]:
+        """Environment variables for its worker, which keeps those of its first job."""
+        return thread_limits(1)
 
     def user_code(self) -> "UserCode | None":
         """What its worker needs and cannot import."""

@@ -13,7 +13,6 @@ from rltrack.execution.worker import (
     Submission,
     WorkerProcess,
     new_fork_server,
-    worker_variables,
 )
 from rltrack.system.forks import CAN_FORK, ForkServer
 from rltrack.text import count
@@ -171,4 +170,4 @@ class LocalPool(Pool):
             self._forks = None
         if CAN_FORK and len(self._slots) > 1 and not self._forks:
             self._forks = new_fork_server(job)
-        return WorkerProcess(self.inbox, worker_variables(job), self._forks)
+        return WorkerProcess(self.inbox, job.variables(), self._forks)

@@ -37,7 +37,6 @@ from rltrack.system.serve import Parent, importing
 if TYPE_CHECKING:
     from rltrack.config.user_code import UserCode
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SECONDS_TO_STOP = 60
 
 
@@ -63,14 +62,9 @@ class Message(NamedTuple):
     news: IntermediateResult | JobResult
 
 
-def worker_variables(job: Job) -> dict[str, str]:
-    """The environment variables of a worker for such jobs."""
-    return dict.fromkeys(_THREAD_LIMITS, str(job.threads))
-
-
 def new_fork_server(job: Job) -> ForkServer:
     """Workers that are forked from it share the imports that such jobs need."""
-    return ForkServer((__name__, *job.preload), worker_variables(job))
+    return ForkServer((__name__, *job.preload), job.variables())
 
 
 class WorkerProcess:

@@ -10,11 +10,14 @@ from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE, save_model
 from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.export import Standalone, describe_inputs, export_policy
 from rltrack.policies.policy import Policy
+from rltrack.tracking.artifacts import LOG_MODEL, is_switched_on
 from rltrack.tracking.writer import RunWriter
 
 
 def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
     """Weights that are logged again make no second model. No server is asked."""
+    if not is_switched_on(LOG_MODEL):
+        return
     uuid, folder = sha256(checkpoint.path.read_bytes()).hexdigest()[:32], writer.folder / MODEL
     if writer.reader().summary.model_uuid != uuid or not folder.exists():
         with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:

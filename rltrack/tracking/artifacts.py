@@ -1,16 +1,32 @@
 """The plots and videos that every run logs."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rltrack.errors import CannotRenderError, describe, is_disk_full
+from rltrack.errors import CannotRenderError, InputError, describe, is_disk_full
 from rltrack.media.files import drafting
 from rltrack.storage.record import RunRecord, was_stopped
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
 
 _EVALUATION = "eval/return_mean"
+
+LOG_PLOTS, LOG_MODEL = "RLTRACK_LOG_PLOTS", "RLTRACK_LOG_MODEL"
+"""Environment variables that switch these off."""
+
+
+def is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower() or "true"
+    if value not in ("true", "1", "false", "0"):
+        raise InputError(f"{variable} should be true or false, not {os.environ[variable]!r}.")
+    return value in ("true", "1")
+
+
+def switches() -> dict[str, str]:
+    """Both variables, checked, for a worker that may be on another machine."""
+    return {name: str(is_switched_on(name)).lower() for name in (LOG_PLOTS, LOG_MODEL)}
 
 
 @contextmanager
@@ -29,6 +45,8 @@ def log_plots(
 ) -> None:
     """`window` is the most episodes to average. A short run gets fewer."""
     with optional(writer, "the plots"):
+        if not (is_switched_on(LOG_PLOTS) or writer.reader().info.kind == "study"):
+            return
         # Importing these takes a second or two, which a run should not spend before it starts.
         import pandas as pd
 

@@ -22,8 +22,16 @@ from rltrack.core.registry import PluginNames, registry
 from rltrack.engines.devices import is_out_of_memory
 from rltrack.envs.rendering import RENDERER
 from rltrack.errors import InputError, explain
-from rltrack.execution.job import Job, JobQueue, JobResult, OutOfGpuMemoryError, ShouldContinue
+from rltrack.execution.job import (
+    Job,
+    JobQueue,
+    JobResult,
+    OutOfGpuMemoryError,
+    ShouldContinue,
+    thread_limits,
+)
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.tracking.artifacts import switches
 from rltrack.tracking.code import log_code
 from rltrack.tracking.writer import RunWriter, Writers
 from rltrack.training.checkpoints import Checkpoints
@@ -82,9 +90,8 @@ class TrainingJob(Job, frozen=True):
         import_module(_RUNNER)
         return RENDERER.kept_open()
 
-    @property
-    def threads(self) -> int:
-        return self.config.threads
+    def variables(self) -> dict[str, str]:
+        return thread_limits(self.config.threads) | switches()
 
     def user_code(self) -> UserCode:
         return pack(self.config)

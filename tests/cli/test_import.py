@@ -14,7 +14,7 @@ from support.records import store_run, write_monitor
 @pytest.fixture(autouse=True)
 def quick(mlflow, monkeypatch, request):
     if "with_plots" not in request.node.name:
-        monkeypatch.setattr("rltrack.manage.import_logs.log_plots", lambda *_: None)
+        monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
 
 
 def history(mlflow, run_id, key):

@@ -19,7 +19,7 @@ from support.processes import finish, start
 FILMED = {"video.episodes": 1, "video.max_frames": 3}
 # The compiled engine imports Triton, which pip's default torch comes with, as it first traces.
 TRACED = FILMED | {"engine": "compiled", "agent.learning_starts": 0, "agent.train_freq": 100}
-NO_PLOTS = "from rltrack.training.callbacks import plots; plots.log_plots = lambda *_: None"
+NO_PLOTS = "import os; os.environ['RLTRACK_LOG_PLOTS'] = 'false'"
 needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 
 STAGE = """

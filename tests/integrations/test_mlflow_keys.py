@@ -15,7 +15,7 @@ NUMBERS = {key: float(number) for number, key in enumerate(KEYS)}
 
 
 def test_every_param_and_metric_arrives(mlflow, cli, monkeypatch):
-    monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)  # they are slow
+    monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")  # they are slow
     with rltrack.track(gymnasium.make("CartPole-v1"), "odd", params=NUMBERS, videos=False) as env:
         env.log_metrics(NUMBERS, step=1)
     run = mlflow.get_run(cli("runs", "odd", "--json").data["run_id"])

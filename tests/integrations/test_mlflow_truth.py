@@ -16,7 +16,6 @@ from rltrack.config.schema import Component
 from rltrack.integrations.mlflow.description import replace_ours
 from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import run_id_of
-from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.shipping import Recipient, Shipper
 from rltrack.tracking.writer import RunWriter
@@ -197,7 +196,7 @@ def test_only_rltracks_own_calls_go_without_retries(mlflow, monkeypatch):
 
 
 def test_a_finished_run_has_a_logged_model_which_an_extension_leaves_alone(mlflow, monkeypatch):
-    monkeypatch.setattr("rltrack.training.callbacks.results.log_model", log_model)
+    monkeypatch.delenv("RLTRACK_LOG_MODEL")
     first = train("dqn", "CartPole-v1", **SMALL, **{"agent.learning_starts": 0})
     uri = first.logged_model_uri
     logged = mlflow.get_logged_model(uri.removeprefix("models:/"))

@@ -98,7 +98,7 @@ def test_sync_keeps_back_the_code_of_an_older_run(home, mlflow, uncommitted):
 def test_a_tracked_script_is_kept_and_sent_only_on_request(home, monkeypatch):
     Path("script.py").write_text("# made-up-4")
     monkeypatch.setattr(sys.modules["__main__"], "__file__", "script.py", raising=False)
-    monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)
+    monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
     rltrack.track(Dial(), "a").close()
     assert (home / "runs/a/code/0/script.py").read_text() == "# made-up-4"
     assert logged_code(home).keys() == {"index.json", "packages.txt"}

@@ -70,7 +70,7 @@ def test_a_loaded_policy_drives_the_env_and_explains_misuse(run):
     ],
 )
 def test_bad_input(cli, run, monkeypatch, arguments, message):
-    monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)
+    monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
     rltrack.track(gymnasium.make("CartPole-v1"), "mine", loggers=[]).close()
     (run.folder / "seed-1/checkpoints/final.pt").unlink()
     (run.folder / "seed-1/checkpoints/best.pt").write_bytes(b"junk")

@@ -15,7 +15,7 @@ def start(*arguments, **popen):
 
 
 def env_that_first_runs(source, folder):
-    """The environment for a process that runs `source` as it starts, in place of `startup/`."""
+    """The environment for a process that runs `source` as it starts."""
     folder.mkdir()
     (folder / "sitecustomize.py").write_text(source)
     env = subprocess_env()

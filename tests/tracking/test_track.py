@@ -39,7 +39,7 @@ class Countdown(gymnasium.Env):
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, request):
     if "mlflow" not in request.fixturenames:
-        monkeypatch.setattr("rltrack.tracking.external.log_plots", lambda *_: None)
+        monkeypatch.setenv("RLTRACK_LOG_PLOTS", "false")
 
 
 def play(env, episodes):

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 from support.locked import MARK, holders, new_secret, url_with_secrets
 from support.studies import study_flags, tune
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots", "no_plots")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots")]
 
 ENV = "support.locked:Locked"
 
