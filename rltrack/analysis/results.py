@@ -15,6 +15,7 @@ from rltrack.analysis.trials import (
     trials_frame,
 )
 from rltrack.core.logger import Status
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.models import MODEL
 from rltrack.integrations.mlflow.reader import run_id_of
@@ -23,7 +24,6 @@ from rltrack.media.files import Media
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted, labels_of
 from rltrack.storage.record import EPISODES, RunRecord, child_folders
-from rltrack.tracking.external import ORIGIN
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ def score_of(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> float 
         return winner.get("test_value" if winner.get("test_seeds") else "search_value")
     if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
         return None
-    key = "rolling_return" if ORIGIN in run.info.tags else "final_return"
+    key = "rolling_return" if Tag.ORIGIN in run.info.tags else "final_return"
     scores = [
         getattr(seed.summary, key) for seed in counted(run.seeds() if seeds is None else seeds)
     ]
@@ -180,7 +180,7 @@ class _Result:
             "name": self.name,
             "kind": kind if (kind := self._run.info.kind) in ("study", "sweep") else "run",
             "status": self.status,
-            "origin": self._run.info.tags.get(ORIGIN, "train"),
+            "origin": self._run.info.tags.get(Tag.ORIGIN, "train"),
             "agent": params.get("agent.name"),
             "env": params.get("env.id"),
             "start_time": self._run.info.start_time,

@@ -19,16 +19,9 @@ from rltrack.analysis.differences import (
     what_sets_apart,
 )
 from rltrack.analysis.lookup import find_parts_of_any, find_run, not_found
-from rltrack.analysis.trials import (
-    LABEL,
-    METHOD,
-    cell_number,
-    is_minimized,
-    rank,
-    read_trials,
-    trial_folder,
-)
+from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
@@ -37,7 +30,6 @@ from rltrack.storage.monitor_parser import SkippedRow
 from rltrack.storage.record import EPISODES, RunRecord, is_started, uids_of
 from rltrack.storage.summary import Summary
 from rltrack.text import cell, count
-from rltrack.tracking.external import ORIGIN
 
 WINDOW = 100
 
@@ -117,7 +109,7 @@ class Source:
     @property
     def was_trained_here(self) -> bool:
         """If so, its params say all there is to say about its env."""
-        return all(seed.run and ORIGIN not in seed.run.info.tags for seed in self.seeds)
+        return all(seed.run and Tag.ORIGIN not in seed.run.info.tags for seed in self.seeds)
 
 
 def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source], list[str]]:
@@ -226,11 +218,11 @@ def _from_run(run: RunRecord, notes: list[str]) -> list[Source]:
         return _from_leading_trial(run, notes) or sources_of_run(run, notes)
     sources = []
     for part in counted(run.children()):
-        number, label = cell_number(part), part.info.tags[LABEL]
+        number, label = cell_number(part), part.info.tags[Tag.CELL]
         name = label if number is None else f"cell {number} ({label})"
         if not (own := sources_of_run(part, notes, name)):
             notes.append(f"Left out {name}: none of its seeds has trained.")
-        method = part.info.tags[METHOD]
+        method = part.info.tags[Tag.METHOD]
         sources += [replace(o, label=method, sweep=run.info.name, cell_number=number) for o in own]
     return sources
 

@@ -88,10 +88,6 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
     return pd.DataFrame(map(flatten, rows))
 
 
-LABEL, METHOD = "rltrack.cell", "rltrack.method"
-"""A cell's tags: `dqn agent.lr=0.001 on CartPole-v1`, and that without its env."""
-
-
 def cell_folder(number: int) -> str:
     return f"cell-{number}"
 

@@ -8,16 +8,16 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from rltrack.core.tags import Tag
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import RunRecord
-from rltrack.tracking.external import ORIGIN
 
 
 def seconds_of_points(
     seed: RunRecord, episodes: pd.DataFrame, metrics: Mapping[str, pd.Series]
 ) -> dict[str, np.ndarray]:
     """For each metric, the seconds since training began. NaN until an episode has ended."""
-    if seed.info.tags.get(ORIGIN) == "track" and (logged := _journal_times(seed)):
+    if seed.info.tags.get(Tag.ORIGIN) == "track" and (logged := _journal_times(seed)):
         # The user's own loop may count its steps in any way.
         return {
             key: np.array([logged.get((key, step), np.nan) for step in series.index])

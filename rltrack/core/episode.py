@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rltrack.core.tags import Tag
+
 SUCCESS = "is_success"
 """The key of `info` that the success rate is taken from."""
 
@@ -47,7 +49,7 @@ class Episode:
 
 def cut_tag(is_cut: bool) -> dict[str, str]:
     """Marks a run's score in its loggers. Only a run that has had an episode cut needs one."""
-    return {f"rltrack.{CUT}": str(is_cut).lower()}
+    return {Tag.CUT_EPISODES: str(is_cut).lower()}
 
 
 def named_for_logging(metrics: Mapping[str, float], prefix: str = "") -> dict[str, float]:

@@ -16,6 +16,7 @@ from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 
 # A checksum of an object from Python, the same in every process that makes the object alike. A
@@ -235,7 +236,7 @@ def name_of(value: Any) -> str:
 
 def _tag(reference: str) -> str:
     mark, name = reference.removeprefix(FROM_PYTHON).split(":")
-    return f"rltrack.object.{name}.{mark}"
+    return f"{Tag.OBJECT_PREFIX}{name}.{mark}"
 
 
 def _unwrapped(value: Any) -> Any:

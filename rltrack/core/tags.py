@@ -3,6 +3,8 @@
 To add a tag, name it here, and call `writer.tags({Tag.NEW: text})` where its value is known.
 """
 
+from collections.abc import Mapping
+
 
 class Tag:
     """Runs store these names, so they never change. A tag's value is always text."""
@@ -56,3 +58,7 @@ class Tag:
     EARLIER_TITLE = "rltrack.earlier_title"  # its name in the UI, if both sides renamed it
     REPLACES = "rltrack.replaces"  # on an unfinished copy of a run: the original's id
     MODEL_UUID = "rltrack.model_uuid"  # on a logged model
+
+
+def solved_tags(solved: Mapping[str, int]) -> dict[str, str]:
+    return {Tag.SOLVED_EPISODE: str(solved["episode"]), Tag.SOLVED_STEP: str(solved["step"])}

@@ -11,6 +11,7 @@ from rltrack.analysis.study_report import study_page
 from rltrack.analysis.trials import read_trials
 from rltrack.config.schema import MAX_SEEDS, RunConfig, check_count
 from rltrack.config.variables import fill
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.experiments.study import open_pool
@@ -74,7 +75,7 @@ def ablate_study(
                     writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
                 )
                 with closing(open_pool(definition, workers, scheduler, together)) as pool:
-                    tags = {"rltrack.name": name, **provenance()}
+                    tags = {Tag.NAME: name, **provenance()}
                     return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)
             finally:
                 for child in writer.reader().children():
@@ -155,7 +156,7 @@ def _reverted(definition: Definition, params: dict[str, Any], key: str) -> RunCo
 
 def _part(folder: str, config: RunConfig, seeds: list[int], description: str) -> Part:
     config = config.model_copy(update={"seeds": seeds})
-    return Part(folder, "group", config, description, {"rltrack.stage": "ablate"})
+    return Part(folder, "group", config, description, {Tag.STAGE: "ablate"})
 
 
 def _failure_in(folders: list[Path]) -> str:

@@ -18,6 +18,7 @@ from rltrack.config.settings import Setting, dotted, from_file, from_values, lat
 from rltrack.config.variables import has_reference, is_pinned, write_secrets
 from rltrack.core.options import parse_number
 from rltrack.core.registry import registry, using_plugin_names
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.experiments.train import (
@@ -45,8 +46,6 @@ from rltrack.training.adapting import MisfitError, adapt, check_key
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.plan import Plan
 from rltrack.training.resume import check_resumable
-
-FORKED_FROM, FORKED_AT = "rltrack.forked_from", "rltrack.forked_at"
 
 
 def create_fork(
@@ -76,7 +75,7 @@ def create_fork(
         write_secrets(folder, config.references.secrets)
         store_code(folder, config)
         job = job_of(config, folder, config.steps)
-        lineage = {FORKED_FROM: source.info.name, FORKED_AT: str(max(steps))}
+        lineage = {Tag.FORKED_FROM: source.info.name, Tag.FORKED_AT: str(max(steps))}
         writers = job.model_copy(update={"tags": job.tags | lineage}).open_writers()
         for writer, step in zip(writers, [*steps, max(steps)], strict=False):
             _inherit(source.folder / writer.folder.relative_to(folder), writer, step)

@@ -9,6 +9,7 @@ from rltrack.config.settings import Setting
 from rltrack.config.variables import could_stand_for, fill, write_secrets
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.references import is_untrusted
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.execution.pool import Pool
@@ -106,7 +107,7 @@ def continue_study(
         ):
             if has_ended:
                 return
-            tags = {"rltrack.name": name, **provenance()}
+            tags = {Tag.NAME: name, **provenance()}
             writer = _open_writer(name, folder, definition, tags)
             if changes:  # once the record is open, so that no kill leaves it amended and finished
                 store_amended(definition, name, home)
@@ -173,8 +174,8 @@ def _open_writer(
         params={key: value for key, value in params.items() if key not in definition.space},
         tags=tags,
     )
-    totals = {"total_trials": definition.tune.trials, "budget": definition.tune.budget}
-    writer.tags({f"rltrack.{name}": str(total or "none") for name, total in totals.items()})
+    totals = {Tag.TOTAL_TRIALS: definition.tune.trials, Tag.BUDGET: definition.tune.budget}
+    writer.tags({name: str(total or "none") for name, total in totals.items()})
     amendments = [one.model_dump() for one in definition.amendments]
     writer.summarize(amendments=amendments, is_ablating=False)
     writer.artifact("config.yaml", dump_yaml(definition.as_data()))

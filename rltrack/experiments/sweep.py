@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.differences import differing_keys
 from rltrack.analysis.results import is_cut, score_of
-from rltrack.analysis.trials import LABEL, METHOD, cell_folder
+from rltrack.analysis.trials import cell_folder
 from rltrack.config.env_names import short_name
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.variables import fill, read_secrets, write_secrets
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
@@ -45,7 +46,7 @@ class _Scored(NamedTuple):
 
     @property
     def name(self) -> str:
-        return markdown(f"{self.run.info.tags[LABEL]} ({self.run.folder.name})")
+        return markdown(f"{self.run.info.tags[Tag.CELL]} ({self.run.folder.name})")
 
 
 def log_outputs(writer: RunWriter) -> None:
@@ -89,7 +90,7 @@ def _rank_on_each_env(sweep: RunRecord) -> list[list[_Scored]]:
             cells.append(_Scored(fmean(known), known, run))
     by_env = defaultdict(list)
     for one in sorted(cells, key=lambda one: -one.score):
-        by_env[one.run.info.tags[LABEL].removeprefix(one.run.info.tags[METHOD])].append(one)
+        by_env[one.run.info.tags[Tag.CELL].removeprefix(one.run.info.tags[Tag.METHOD])].append(one)
     return list(by_env.values())
 
 
@@ -150,7 +151,7 @@ def continue_sweep(
         Component(**one) for one in fill(manifest["config"]["loggers"], ("loggers",), secrets)
     ]
     with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
-        tags = {"rltrack.name": name, **provenance()}
+        tags = {Tag.NAME: name, **provenance()}
         jobs = _jobs(manifest["cells"], folder, tags)
         has_ended = is_finished(folder)
         address = fill(scheduler or config.scheduler, ("sweep", "scheduler"), secrets)
@@ -178,11 +179,11 @@ def _train(jobs: Sequence[TrainingJob], pool: Pool, writer: RunWriter) -> None:
         ended.append(job)
         if result.error:
             reason = result.error.strip().splitlines()[-1]
-            failures.append(f"{job.folder.name}, {job.tags[LABEL]}: {reason}")
+            failures.append(f"{job.folder.name}, {job.tags[Tag.CELL]}: {reason}")
             outcome = f"failed. {reason}"
         else:
             outcome = f"scores {cell(_log_score(RunRecord.read(job.folder)))}."
-        writer.say(f"{len(ended)}/{len(jobs)} {job.tags[LABEL]} {outcome}")
+        writer.say(f"{len(ended)}/{len(jobs)} {job.tags[Tag.CELL]} {outcome}")
 
     if pool.together > 1:
         writer.say(f"Each worker trains up to {pool.together} cells together.")
@@ -226,7 +227,7 @@ def _jobs(cells: Sequence[dict[str, Any]], folder: Path, tags: dict[str, str]) -
             title=f"{folder.name} {names[number]}",
             kind="group",
             total_steps=config.steps,
-            tags=tags | {LABEL: stored["label"], METHOD: stored["method"]},
+            tags=tags | {Tag.CELL: stored["label"], Tag.METHOD: stored["method"]},
             description=f"Cell {number}: {markdown(stored['label'])}.",
             keeps_state=False,
             is_standalone=False,

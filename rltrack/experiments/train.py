@@ -9,6 +9,7 @@ from rltrack.config.schema import RunConfig, check_counts
 from rltrack.config.settings import Setting, latest
 from rltrack.config.user_code import pack
 from rltrack.config.variables import read_secrets, write_secrets
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.storage.home import Home
@@ -83,7 +84,7 @@ def job_of(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
         kind="seed" if len(config.seeds) == 1 else "group",
         total_steps=total_steps,
         device=device_for_resuming(config.device),
-        tags={"rltrack.name": folder.name, **provenance()},
+        tags={Tag.NAME: folder.name, **provenance()},
     )
 
 

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.differences import differing_keys
 from rltrack.analysis.lookup import find_run, not_found, top_of
+from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.keys import GIT_COMMIT
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.code import DIFF, INDEX, PACKAGES
-
-_VERSION = "rltrack.version."
 
 
 class _File(NamedTuple):
@@ -61,7 +60,11 @@ def _read(name: str, home: Home) -> _Side:
     if not (run := find_run(name, home)):
         raise not_found("run or study", name, home)
     top, tags, config = top_of(run), run.info.tags, dict(run.info.params)
-    versions = {k.removeprefix(_VERSION): v for k, v in tags.items() if k.startswith(_VERSION)}
+    versions = {
+        k.removeprefix(Tag.VERSION_PREFIX): v
+        for k, v in tags.items()
+        if k.startswith(Tag.VERSION_PREFIX)
+    }
     if commit := tags.get(GIT_COMMIT):
         versions["git commit"] = commit
     if not (path := top.file(INDEX)):

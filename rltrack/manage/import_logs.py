@@ -21,6 +21,7 @@ from rltrack.analysis.sources import (
     registered_threshold,
 )
 from rltrack.core.logger import Kind
+from rltrack.core.tags import Tag, solved_tags
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.media.curves import rolling_curve
@@ -35,7 +36,7 @@ from rltrack.text import cell, count, csv_text
 from rltrack.tracking.artifacts import log_plots
 from rltrack.tracking.background import shipping
 from rltrack.tracking.code import provenance
-from rltrack.tracking.external import ORIGIN, checked_loggers, manifest_of
+from rltrack.tracking.external import checked_loggers, manifest_of
 from rltrack.tracking.writer import RunWriter
 
 _METRICS = {"r": "episode_return", "l": "episode_length"}
@@ -93,7 +94,7 @@ class _Import:
         self._envs = envs
         self._shared_env = min(envs.values()) if len(set(envs.values())) == 1 else None
         self._experiment = (experiment or self._shared_env or "Imported")[:250]
-        self._tags = {"rltrack.name": folder.name, ORIGIN: "import", **provenance()}
+        self._tags = {Tag.NAME: folder.name, Tag.ORIGIN: "import", **provenance()}
 
     def write(self) -> None:
         name, env = self._folder.name, self._shared_env
@@ -118,7 +119,7 @@ class _Import:
         episodes, threshold = log.episodes, registered_threshold(env)
         about = f"{count(len(episodes), 'episode')} from monitor files."
         params = {"env.id": env, "import.path": cell(path.resolve())}
-        tags = {"rltrack.seed": str(number)}
+        tags = {Tag.SEED: str(number)}
         with self._writer(folder, name, "seed", about, params, tags) as writer:
             # A comma in this line would start a cell, and a spreadsheet might run it.
             env_id = json.dumps(env).replace(",", "\\u002c").replace(";", "\\u003b")
@@ -129,7 +130,7 @@ class _Import:
                 writer.note(cell(f"Skipped {row}"))
             _log_episodes(writer, episodes)
             if solved := first_solved(episodes, threshold):
-                writer.tags({f"rltrack.solved_{key}": str(value) for key, value in solved.items()})
+                writer.tags(solved_tags(solved))
             writer.summarize(
                 steps=int(episodes["step"].max()) if len(episodes) else 0,
                 episodes=len(episodes),

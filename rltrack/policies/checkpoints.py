@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from rltrack.analysis.lookup import find_run, not_found
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, suggest
 from rltrack.storage.home import Home, quote
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RunRecord
-from rltrack.tracking.external import ORIGIN
 
 Which: TypeAlias = Literal["best", "final"]
 
@@ -39,7 +39,7 @@ def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Ch
 def choose_checkpoint(run: RunRecord, which: Which, seed: int | None = None) -> Checkpoint:
     """By default that of the seed which evaluated best. Test episodes choose nothing."""
     name = run.info.name
-    if ORIGIN in run.info.tags or "rltrack.name" not in run.info.tags:
+    if Tag.ORIGIN in run.info.tags or Tag.NAME not in run.info.tags:
         raise InputError(f"rltrack did not train {name!r}, so it has no policy of it to load.")
     if run.info.kind == "sweep":
         raise InputError(f"{name!r} is a sweep. Name one of its cells, as in {quote(name)}/cell-0.")

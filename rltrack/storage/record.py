@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 from pydantic import TypeAdapter, ValidationError
 
 from rltrack.core.logger import RunInfo, Status
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.files import DamagedFileError, read_json
 from rltrack.storage.home import Home
@@ -24,13 +25,6 @@ RECORD = "record.json"
 TRIALS = "trials.json"
 EPISODES = "episodes.monitor.csv"
 CODE = "code"
-
-NAME = "rltrack.name"
-"""The tag with the name of the run or study that a record is, or is part of."""
-SUMMARY = "rltrack.summary"
-"""The tag with a seed's summary as JSON, once it has ended."""
-COPIED_FROM = "rltrack.copied_from"
-"""The tag with the uids that a copied record had before, the latest first."""
 
 
 @dataclass(frozen=True)
@@ -159,13 +153,13 @@ def is_finished(folder: Path) -> bool:
 
 
 def seed_of(run: RunInfo) -> int | None:
-    tag = run.tags.get("rltrack.seed")
+    tag = run.tags.get(Tag.SEED)
     return None if tag is None else int(tag)
 
 
 def uids_of(run: RunInfo) -> list[str]:
     """Its own, and then those of the runs that it is a copy of."""
-    return [run.uid, *run.tags.get(COPIED_FROM, "").split()]
+    return [run.uid, *run.tags.get(Tag.COPIED_FROM, "").split()]
 
 
 def is_twin(folder: Path, run: RunInfo) -> bool:
@@ -189,18 +183,18 @@ def read_identity(folder: Path) -> Identity:
 
 def _named_after_folder(info: RunInfo) -> RunInfo:
     """Users rename and copy folders, and the folder's name is the one that they type."""
-    old = info.tags.get(NAME, "")
+    old = info.tags.get(Tag.NAME, "")
     own = info.folder.name if info.name == old else old
-    new = info.parent.tags.get(NAME, old) if info.parent else own
+    new = info.parent.tags.get(Tag.NAME, old) if info.parent else own
     if new == old or not old:
         return info
-    return replace(info, name=new + info.name.removeprefix(old), tags={**info.tags, NAME: new})
+    return replace(info, name=new + info.name.removeprefix(old), tags={**info.tags, Tag.NAME: new})
 
 
 def _place_of(info: RunInfo) -> Path:
     """Where its record says that it is."""
     within = info.folder.relative_to(info.home).parts[2:]
-    return info.home.joinpath("runs", info.tags[NAME], *within)
+    return info.home.joinpath("runs", info.tags[Tag.NAME], *within)
 
 
 def child_folders(folder: Path) -> list[Path]:

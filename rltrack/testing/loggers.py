@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.image import imsave
 
 from rltrack.core.logger import Kind, Logger, Point, RunInfo, Status
+from rltrack.core.tags import Tag
 from rltrack.media.video import write_video
 from rltrack.testing.subject import Subject, require
 
@@ -50,7 +51,7 @@ def _new_run(home: Path, kind: Kind, parent: RunInfo | None) -> RunInfo:
     uid = uuid.uuid4().hex
     folder = (parent.folder if parent else home / "runs") / f"{kind}-{uid}"
     folder.mkdir(parents=True)
-    own_tags = {"seed": {"rltrack.seed": "0"}, "trial": {"rltrack.trial": "0"}}
+    own_tags = {"seed": {Tag.SEED: "0"}, "trial": {Tag.TRIAL: "0"}}
     return RunInfo(
         uid=uid,
         name=f"{parent.name} {kind} 0" if parent else f"{_NAME}-{uid[:8]}",
@@ -59,7 +60,7 @@ def _new_run(home: Path, kind: Kind, parent: RunInfo | None) -> RunInfo:
         description="Made up by `rltrack plugins check`.",
         start_time=time.time(),
         params={"agent.name": "dqn", "agent.lr": 1e-3, "agent.hidden": [64, 64], "init": None},
-        tags={"rltrack.name": _NAME, **own_tags.get(kind, {})},
+        tags={Tag.NAME: _NAME, **own_tags.get(kind, {})},
         folder=folder,
         home=home,
         parent=parent,
@@ -77,7 +78,7 @@ def _start(subject: Subject, run: RunInfo) -> Logger:
 
 def _send_news(logger: Logger, step: int) -> None:
     keys = ("train/episode_return", "eval/return_mean", "loss/td")
-    logger.tags({"rltrack.engine": "eager"})
+    logger.tags({Tag.ENGINE: "eager"})
     logger.metrics([Point(key, -1.5, at, time.time()) for at in (step - 1, step) for key in keys])
     logger.message(f"Checking {type(logger).__name__}: a message with γ in it.")
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from rltrack.core.tags import Tag
 from rltrack.errors import CannotRenderError, InputError, describe, is_disk_full
 from rltrack.media.files import drafting
 from rltrack.storage.record import RunRecord, was_stopped
@@ -95,7 +96,7 @@ def log_median_videos(writer: RunWriter, seeds: Sequence[RunRecord]) -> None:
         with drafting(writer.folder / "videos" / path.name) as draft:
             shutil.copyfile(path, draft)
         writer.artifact(f"videos/{path.name}")
-    writer.tags({"rltrack.video_seed": str(median.seed)})
+    writer.tags({Tag.VIDEO_SEED: str(median.seed)})
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from rltrack.config.source_files import OwnFile, own_files
 from rltrack.core.objects import objects_in
 from rltrack.core.references import COPIES
 from rltrack.core.registry import registry
+from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.keys import GIT_COMMIT, SOURCE_NAME, USER
 from rltrack.redaction import redact_arguments, star_known
 from rltrack.storage.files import read_json, write_atomically, write_json
@@ -36,14 +37,14 @@ def versions() -> dict[str, str]:
 def provenance() -> dict[str, str]:
     script = Path(sys.argv[0])
     program = script.parent.name if script.name == "__main__.py" else script.name
-    tags = {f"rltrack.version.{name}": number for name, number in versions().items()}
+    tags = {Tag.VERSION_PREFIX + name: number for name, number in versions().items()}
     command = shlex.join([program, *redact_arguments(sys.argv[1:])])
-    tags |= {"rltrack.command": command, SOURCE_NAME: program}
+    tags |= {Tag.COMMAND: command, SOURCE_NAME: program}
     with suppress(OSError, KeyError):
         tags[USER] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):
         tags[GIT_COMMIT] = git("rev-parse", "HEAD").strip()
-        tags["rltrack.git.dirty"] = str(bool(git("status", "--porcelain", "-uno"))).lower()
+        tags[Tag.GIT_DIRTY] = str(bool(git("status", "--porcelain", "-uno"))).lower()
     return tags
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrack.config.schema import StopConfig
 from rltrack.core.episode import SUCCESS, named_for_logging
+from rltrack.core.tags import solved_tags
 from rltrack.storage.monitor_writer import MonitorWriter, check_length
 from rltrack.storage.record import EPISODES
 from rltrack.tracking.writer import RunWriter
@@ -128,7 +129,7 @@ class EpisodeLog:
 
     def _tag_solved(self) -> None:
         if self.solved:
-            self._writer.tags({f"rltrack.solved_{k}": str(n) for k, n in self.solved.items()})
+            self._writer.tags(solved_tags(self.solved))
 
     def _solves(self, rolling: float, latest: float) -> bool:
         if self._threshold is None or len(self._window) < self._stop.window:

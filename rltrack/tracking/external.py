@@ -16,6 +16,7 @@ from rltrack.config.schema import Component, RunConfig, StopConfig
 from rltrack.config.secrets import References
 from rltrack.config.variables import fill, write_secrets
 from rltrack.core.logger import Status
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.system import crashes
@@ -28,8 +29,6 @@ from rltrack.tracking.writer import RunWriter
 
 Origin: TypeAlias = Literal["import", "track"]
 
-ORIGIN = "rltrack.origin"
-"""The tag that marks such a run."""
 
 _LOGGERS = ("loggers",)
 
@@ -131,7 +130,7 @@ class ThinnedMetrics:
         self._troubles[key] = f"{key} became {value} at step {step:,}."
         self._writer.say(f"Warning: {self._troubles[key]}")
         text = " ".join(self._troubles.values())
-        self._writer.tags({"rltrack.health.not_finite": text})
+        self._writer.tags({f"{Tag.HEALTH_PREFIX}not_finite": text})
         self._writer.summarize(health={"not_finite": text})
 
 
@@ -180,7 +179,7 @@ class OwnRun:
             experiment=experiment,
             description=f"{Path(sys.argv[0]).name or 'Python'} on {env_id}, by rltrack.track.",
             params={**params, "env.id": env_id},
-            tags={"rltrack.name": self.name, ORIGIN: "track", **provenance()},
+            tags={Tag.NAME: self.name, Tag.ORIGIN: "track", **provenance()},
         )
         log_code(self.writer)
         self._cleanup.enter_context(shipping(self.writer.folder, components))

@@ -10,13 +10,14 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.models import MODEL_FILE
 from rltrack.integrations.mlflow.store import LINKS, external_uri
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import MANIFEST
 from rltrack.storage.journal import Event, Journal
-from rltrack.storage.record import COPIED_FROM, EPISODES, RECORD, RunRecord, is_twin, read_identity
+from rltrack.storage.record import EPISODES, RECORD, RunRecord, is_twin, read_identity
 from rltrack.tracking.episodes import MOST_POINTS
 from rltrack.tracking.shipping import CURSORS, Cursor
 from rltrack.tracking.writer import amend_record, amend_summary
@@ -43,7 +44,7 @@ def mend_journal(run: RunRecord) -> str | None:
     for path in ahead:  # these loggers have the originals, and would now pass over new events
         Cursor(journal.size(), journal.size()).write(path)
     amend_summary(run.folder, journal_cut=True)
-    journal.append({"event": "tags", "tags": {"rltrack.journal_cut": "true"}})
+    journal.append({"event": "tags", "tags": {Tag.JOURNAL_CUT: "true"}})
     for path in (path for pattern in _ARTIFACTS for path in run.folder.glob(pattern)):
         if path.is_file():
             journal.append({"event": "artifact", "name": path.relative_to(run.folder).as_posix()})
@@ -174,6 +175,6 @@ def _rewrite(run: RunRecord, *, as_copy: bool) -> None:
     if as_copy:
         (run.folder / LINKS).unlink(missing_ok=True)
         shutil.rmtree(run.folder / CURSORS, ignore_errors=True)
-        tags = {**run.info.tags, COPIED_FROM: " ".join(run.uids)}
+        tags = {**run.info.tags, Tag.COPIED_FROM: " ".join(run.uids)}
         info |= {"uid": uuid.uuid4().hex, "tags": tags}
     amend_record(run.folder, info=info, place=str(run.folder))

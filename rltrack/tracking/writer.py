@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 
 from rltrack.core.logger import Kind, Status
 from rltrack.core.objects import origin_tags
+from rltrack.core.tags import Tag
 from rltrack.media.files import drafting
 from rltrack.redaction import redact
 from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.journal import Event, Journal, Points
-from rltrack.storage.record import RECORD, SUMMARY, RunRecord, is_started
+from rltrack.storage.record import RECORD, RunRecord, is_started
 from rltrack.storage.summary import Summary
 from rltrack.tracking.media import as_histogram, as_png, check_name
 
@@ -213,7 +214,7 @@ class RunWriter:
         record = read_json(self.folder / RECORD)
         if record["info"]["kind"] == "seed":
             facts = {key: one for key, one in record["summary"].items() if key != "evaluations"}
-            self.tags({SUMMARY: redact(json.dumps(facts))})
+            self.tags({Tag.SUMMARY: redact(json.dumps(facts))})
 
     def _new_media(self, kind: str, key: str, step: int) -> Event | None:
         """The beginning of its event. None if it is a repeat: as with metrics, the first stands."""

@@ -19,6 +19,7 @@ from rltrack.config.user_code import UserCode, pack
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import is_out_of_memory
 from rltrack.envs.rendering import RENDERER
 from rltrack.errors import InputError, explain
@@ -159,9 +160,9 @@ class TrainingJob(Job, frozen=True):
             description=f"{headline(config)}, {whose}. {self.description}".strip(),
             params=params_of(config.as_params() | {"steps": self.total_steps})
             | dotted(config.references.fingerprints(), "variables."),
-            tags=self.tags | ({"rltrack.seed": str(seeds[0])} if kind == "seed" else {}),
+            tags=self.tags | ({Tag.SEED: str(seeds[0])} if kind == "seed" else {}),
         )
-        writer.tags({"rltrack.total_steps": str(self.total_steps)})
+        writer.tags({Tag.TOTAL_STEPS: str(self.total_steps)})
         writer.artifact("config.yaml", dump_yaml(config.as_data()))
         if is_new:
             log_code(writer)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from rltrack.core.logger import Status
 from rltrack.core.registry import using_plugin_names
+from rltrack.core.tags import Tag
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
@@ -82,7 +83,7 @@ class JobRunner:
         if writers.parent:
             endings.append((writers.parent, "\n".join(failures)))
         if group.is_pruned and not failures:
-            writers.tags({"rltrack.pruned": "true"})
+            writers.tags({Tag.PRUNED: "true"})
             writers.summarize(pruned=True)
         status: Status = "KILLED" if group.is_pruned else "FINISHED"
         for writer, failure in endings:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from rltrack.analysis.trials import Row, in_words, trial_folder
 from rltrack.config.schema import RunConfig
+from rltrack.core.tags import Tag
 from rltrack.errors import RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import dispatch
@@ -42,7 +43,7 @@ class Candidate:
     def part(self, stage: str, seeds: list[int]) -> Part:
         config = self.config.model_copy(update={"seeds": seeds})
         description = f"Fresh seeds to {stage} {show_params(self.params)}."
-        return Part(self.folder(stage), "group", config, description, {"rltrack.stage": stage})
+        return Part(self.folder(stage), "group", config, description, {Tag.STAGE: stage})
 
 
 class Selection(NamedTuple):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import changed_files, checksums
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
@@ -38,5 +39,5 @@ def note_edits(
             f"Warning: this resume is not exact: {change}. {parts} from before and after may not "
             "be comparable."
         )
-        writer.tags({"rltrack.inexact_resume": change})
+        writer.tags({Tag.INEXACT_RESUME: change})
     writer.summarize(sources=sources)

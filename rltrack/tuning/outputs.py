@@ -14,8 +14,8 @@ from rltrack.analysis.trials import Row, read_evaluations, trial_folder, trials_
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
+from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.keys import DESCRIPTION
-from rltrack.integrations.mlflow.reader import REPRESENTATIVE
 from rltrack.media import study_figures
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import save_figure
@@ -128,12 +128,12 @@ def log_outputs(
     writer.artifact("trials.csv", csv_text(trials))
 
     number = verdict.winner["number"]
-    writer.tags({"rltrack.winner": "preset" if number is None else f"trial {number}"})
+    writer.tags({Tag.WINNER: "preset" if number is None else f"trial {number}"})
     log_ranks(study, rows)
     _log_scores(writer, rows, verdict.winner)
 
     representative = RunRecord.read(writer.folder / verdict.folder)
-    writer.tags({REPRESENTATIVE: representative.info.uid})
+    writer.tags({Tag.REPRESENTATIVE: representative.info.uid})
     seeds = representative.seeds()
     log_median_videos(writer, seeds)
     threshold = seeds[0].summary.threshold if seeds else None

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.core.objective import Evaluations
+from rltrack.core.tags import Tag
 from rltrack.errors import RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
@@ -22,7 +23,7 @@ from rltrack.tuning.race import Curve, Race, Result, Rules, Standing, smoothed
 from rltrack.tuning.sampling import RACE
 from rltrack.tuning.study import Part, Study, show_params
 
-_STAGE = {"rltrack.stage": "confirm"}
+_STAGE = {Tag.STAGE: "confirm"}
 _PRESET = "confirm-preset"
 _MOST_STANDINGS = 10
 
@@ -120,7 +121,7 @@ class Racing:
         for folder in self._study.folders(name):
             if folder not in self._reopened:  # a parent is open for as long as its children are
                 self._reopened[folder] = RunWriter(folder)
-        tags = {} if candidate.number is None else {"rltrack.trial": str(candidate.number)}
+        tags = {} if candidate.number is None else {Tag.TRIAL: str(candidate.number)}
         return replace(part, folder=self._folder(name, seed), kind="seed", tags=_STAGE | tags)
 
     def _end(self, name: str, seed: int, result: JobResult) -> None:

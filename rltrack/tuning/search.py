@@ -10,6 +10,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.analysis.trials import Row, rank, trial_folder
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import IntermediateResult, JobResult
 from rltrack.execution.pool import Assignment, dispatch
@@ -106,7 +107,7 @@ class Search:
         except InputError as error:  # values that are each fine may not go together
             self._end(trial, JobResult(outcome="invalid", error=str(error)))
             return
-        tags = {"rltrack.trial": str(trial.number)}
+        tags = {Tag.TRIAL: str(trial.number)}
         part = Part(folder, "trial", config, f"Tries {show_params(params)}.", tags)
         # The user wants to know how these end.
         is_spared = bool(self._racing) and (

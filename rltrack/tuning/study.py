@@ -10,6 +10,7 @@ from rltrack.analysis.trials import Row, folder_on_env, in_words, rank, trial_fo
 from rltrack.config.ranges import label
 from rltrack.config.schema import RunConfig
 from rltrack.core.objective import Objective
+from rltrack.core.tags import Tag
 from rltrack.execution.job import IntermediateResult, JobResult
 from rltrack.execution.pool import Assignment, Pool
 from rltrack.storage.record import RunRecord, is_started
@@ -166,4 +167,4 @@ def _log(folder: Path, state: str, **figures: float | None) -> None:
     run, facts = RunRecord.read(folder), {"state": state, **figures}
     if run.has_ended and not facts.items() <= run.summary.model_dump(exclude_unset=True).items():
         new = {k: v for k, v in figures.items() if v is not None and v != getattr(run.summary, k)}
-        add_to_ended(run, new, {"rltrack.state": state}, facts)
+        add_to_ended(run, new, {Tag.STATE: state}, facts)

@@ -7,7 +7,7 @@ from rltrack.analysis import report
 from rltrack.analysis.paper_table import as_markdown
 from rltrack.analysis.report import render_page
 from rltrack.analysis.tables import env_tables
-from rltrack.analysis.trials import LABEL, METHOD
+from rltrack.core.tags import Tag
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
 from rltrack.storage.record import RECORD
@@ -58,7 +58,7 @@ def test_a_sweep_names_itself_its_cells_and_the_seed_that_warns(panels):
     RunWriter.open(folder, name="grid", kind="sweep", **about)
     for number in (0, 3):
         cell = store_run("one", [number + 1.0, number + 2.0]).rename(folder / f"cell-{number}")
-        tags = dict.fromkeys([LABEL, METHOD], f"dqn lr={number}")
+        tags = dict.fromkeys([Tag.CELL, Tag.METHOD], f"dqn lr={number}")
         amend_record(cell, info=read_json(cell / RECORD)["info"] | {"tags": tags})
     amend_record(cell / "seed-1", summary={"final_return": 5.0, "health": {"a": "it is stuck."}})
 

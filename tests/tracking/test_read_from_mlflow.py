@@ -4,10 +4,11 @@ import pytest
 
 import rltrack
 from rltrack.analysis.sources import find_sources
+from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.store import store_uri
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.home import Home
-from rltrack.storage.record import SUMMARY, was_stopped
+from rltrack.storage.record import was_stopped
 from support import train
 
 
@@ -38,5 +39,5 @@ def test_stopped_seeds_and_all_other_facts(mlflow, home, tmp_path, monkeypatch, 
         assert ours.summary == theirs.summary.model_copy(update={"evaluations": []})
 
     for seed in remote.seeds:  # as 0.2.0 logged them
-        mlflow.delete_tag(seed.run.run_id, SUMMARY)
+        mlflow.delete_tag(seed.run.run_id, Tag.SUMMARY)
     assert list(read(tmp_path / "other")[1:]) == [stopped, pytest.approx(curve)]

@@ -20,7 +20,7 @@ from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.integrations.mlflow.keys import DESCRIPTION, PARENT
 from rltrack.integrations.mlflow.store import read_link, search_all
 from rltrack.redaction import redact
-from rltrack.storage.record import NAME, SUMMARY, RunRecord, uids_of
+from rltrack.storage.record import RunRecord, uids_of
 from rltrack.storage.summary import Summary
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
-REPRESENTATIVE = "rltrack.representative"
-"""A study's tag: the uid of the child whose seeds stand for it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +64,7 @@ class MlflowRecord(RunRecord):
         if self.info.kind != "study":
             return [self] if self.info.kind == "seed" else self.children()
         for child in self.children(with_deleted=True):  # a study's result stands, as in its folder
-            if self.info.tags.get(REPRESENTATIVE) in uids_of(child.info):
+            if self.info.tags.get(Tag.REPRESENTATIVE) in uids_of(child.info):
                 return child.children(with_deleted=True)
         raise InputError(f"The study {self.info.name!r} has no winner in MLflow yet.")
 
@@ -99,13 +97,13 @@ class MlflowRecord(RunRecord):
     def of(cls, client: "MlflowClient", run: "Run") -> Self:
         tags: dict[str, Any] = run.data.tags
         params = {key: _typed(text) for key, text in run.data.params.items()}
-        if "rltrack.total_steps" in tags:  # a server keeps the param from before an extension
-            params["steps"] = int(tags["rltrack.total_steps"])
+        if Tag.TOTAL_STEPS in tags:  # a server keeps the param from before an extension
+            params["steps"] = int(tags[Tag.TOTAL_STEPS])
         downloads = Path(_downloads().name)
         info = RunInfo(
-            uid=tags.get("rltrack.uid", ""),
+            uid=tags.get(Tag.UID, ""),
             name=run.info.run_name or run.info.run_id,
-            kind=tags.get("rltrack.kind", "seed"),
+            kind=tags.get(Tag.KIND, "seed"),
             experiment=run.info.experiment_id,
             description=tags.get(DESCRIPTION, ""),
             start_time=run.info.start_time / 1000,
@@ -115,7 +113,7 @@ class MlflowRecord(RunRecord):
             home=downloads,
             parent=None,
         )
-        error = tags.get("rltrack.error") or None
+        error = tags.get(Tag.ERROR) or None
         record = cls(info, run.info.status, error, Summary(), client=client, run=run)
         return replace(record, summary=record._read_summary())
 
@@ -123,16 +121,16 @@ class MlflowRecord(RunRecord):
         """A seed that has ended has it in a tag. Of any other, the metrics and tags show a part."""
         tags, metrics = self.info.tags, self.run.data.metrics
         with suppress(ValidationError):
-            return Summary.model_validate(_typed(tags.get(SUMMARY, "")))
+            return Summary.model_validate(_typed(tags.get(Tag.SUMMARY, "")))
         facts: dict[str, Any] = {
             key: metrics.get(f"test/{key}") for key in ("final_return", "best_return")
         }
         facts["success_rate"] = metrics.get(f"test/{SUCCESS}")
-        if step := tags.get("rltrack.solved_step"):
-            facts["solved"] = {"episode": int(tags["rltrack.solved_episode"]), "step": int(step)}
+        if step := tags.get(Tag.SOLVED_STEP):
+            facts["solved"] = {"episode": int(tags[Tag.SOLVED_EPISODE]), "step": int(step)}
         if self.info.kind == "seed" and self.is_finished and "test/final_return" in metrics:
             facts["steps"] = int(self.metric("test/final_return").index[-1])
-            if facts["steps"] < int(tags.get("rltrack.total_steps", 0)):
+            if facts["steps"] < int(tags.get(Tag.TOTAL_STEPS, 0)):
                 facts["stop_reason"] = "It ended before its last step."
         return Summary(**facts)
 
@@ -159,9 +157,11 @@ def run_id_of(run: RunRecord) -> str | None:
 
 def _named(client: "MlflowClient", name: str) -> list["Run"]:
     """The top-level runs with that title; or else those that had it until the UI renamed them."""
-    for field in ("attributes.run_name", f"tags.`{NAME}`"):
+    for field in ("attributes.run_name", f"tags.`{Tag.NAME}`"):
         runs = _search(client, f"{field} = '{name}'")
-        if found := [one for one in runs if NAME in one.data.tags and PARENT not in one.data.tags]:
+        if found := [
+            one for one in runs if Tag.NAME in one.data.tags and PARENT not in one.data.tags
+        ]:
             return found
     return []
 

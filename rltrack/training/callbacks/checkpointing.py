@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rltrack.core.callback import Observer
+from rltrack.core.tags import Tag
 from rltrack.engines.torch_internals import has_triton
 from rltrack.policies.policy import save_snapshot
 from rltrack.storage.home import Home
@@ -161,4 +162,4 @@ class RestoreGroup(Observer[Group]):
 
 def _warn_inexact(group: Group, changes: list[str]) -> None:
     group.writers.say(f"Warning: this resume is not exact: {'; '.join(changes)}.")
-    group.writers.tags({"rltrack.inexact_resume": "; ".join(changes)})
+    group.writers.tags({Tag.INEXACT_RESUME: "; ".join(changes)})

@@ -9,6 +9,7 @@ import numpy as np
 
 from rltrack.core.callback import Observer
 from rltrack.core.episode import Episode
+from rltrack.core.tags import Tag
 from rltrack.tracking.writer import Writers
 from rltrack.training.member import Member
 
@@ -57,7 +58,7 @@ class Health(Observer[Member]):
         is_news = kind not in self._told
         self._told.add(kind)
         for writer in filter(None, [run.writer, self._writers.parent]):
-            writer.tags({f"rltrack.health.{kind}": advice})
+            writer.tags({Tag.HEALTH_PREFIX + kind: advice})
         tell = run.writer.say if is_news and not self._is_quiet else run.writer.note
         tell(f"Warning: at step {run.step:,} of seed {run.seed}, {advice}")
 
@@ -66,7 +67,7 @@ class Health(Observer[Member]):
             if self._found.pop(kind, None):
                 run.writer.summarize(health=self._found)
                 for writer in filter(None, [run.writer, self._writers.parent]):
-                    writer.tags({f"rltrack.health.{kind}": f"Over by step {run.step:,}."})
+                    writer.tags({Tag.HEALTH_PREFIX + kind: f"Over by step {run.step:,}."})
 
     def _count(self, score: float, length: float) -> None:
         if len(self._first_scores) < _MANY_EPISODES:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 from rltrack.core.callback import Observer
 from rltrack.core.episode import Episode
+from rltrack.core.tags import Tag
 from rltrack.storage.journal import Journal
 from rltrack.training.group import Group
 from rltrack.training.member import Member
@@ -90,7 +91,7 @@ class EngineFacts(Observer[Group]):
 
     def on_start(self, run: Group) -> None:
         facts = {"engine": run.engine.name, "device": str(run.plan.device)}
-        run.writers.tags({f"rltrack.{name}": value for name, value in facts.items()})
+        run.writers.tags({Tag.ENGINE: facts["engine"], Tag.DEVICE: facts["device"]})
         run.writers.summarize(**facts)
         if run.plan.agent.is_baseline:
             run.writers.summarize(is_baseline=True)
