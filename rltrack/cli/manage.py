@@ -105,12 +105,12 @@ def gc(states: bool, yes: bool) -> Output:
     garbage = find_garbage(Home(), states=states)
 
     def listing() -> list[str]:
-        return [f"{one.name}: {decimal(one.size)}, {_WASTE[one.what]}" for one in garbage.waste]
+        return [f"{one.name}: {decimal(one.size)}, {_WASTE[one.what]}" for one in garbage.items]
 
     def total() -> str:
         return decimal(garbage.as_json()["bytes"])
 
-    if not garbage.waste:
+    if not garbage.items:
         frees, lines = False, ["There is nothing to free."]
     elif frees := yes or _confirm(listing(), f"Free {total()} for good?"):
         collect(garbage, Home())

@@ -25,12 +25,12 @@ def ui(name: str | None, port: int | None, opens: bool | None) -> Output | None:
     """Browse the runs in MLflow's UI, served on this machine only."""
     from rltrack.integrations.mlflow import ui as mlflow_ui
     from rltrack.integrations.mlflow.store import external_uri, store_uri
-    from rltrack.tracking.sync import sync_runs
+    from rltrack.tracking.backfill import backfill
 
     home = Home()
     if not (names := [home.find(name).name] if name else home.names()):
         raise InputError(f"There are no runs in {home.path}. Try `rltrack train dqn CartPole-v1`.")
-    for one, outcome in sync_runs(names, home).items():  # or a dead run would show as running
+    for one, outcome in backfill(names, home).items():  # or a dead run would show as running
         for problem in outcome.problems:
             logging.getLogger("rltrack").warning("Warning: %s: %s", one, problem)
     pages = cache(lambda: _pages(home.path / "runs" / names[-1], home, is_named=bool(name)))

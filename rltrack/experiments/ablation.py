@@ -24,8 +24,8 @@ from rltrack.storage.record import RunRecord
 from rltrack.system import crashes, interrupts
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import provenance
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.plan import Plan
 from rltrack.tuning.candidates import train_parts

@@ -18,8 +18,8 @@ from rltrack.experiments.train import given_name
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.system import crashes, interrupts
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import log_code, provenance, store_code
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.plan import Plan

@@ -29,8 +29,8 @@ from rltrack.storage.record import RunRecord, is_finished, is_started
 from rltrack.system import crashes, interrupts
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 from rltrack.tracking.artifacts import optional
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import log_code, provenance, store_code
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, add_result
 from rltrack.training.job import TrainingJob, experiment_of, params_of
 from rltrack.tuning.edits import note_edits

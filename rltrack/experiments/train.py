@@ -14,8 +14,8 @@ from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, naming_a_full_disk
 from rltrack.storage.home import Home
 from rltrack.system import crashes, interrupts
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import provenance, store_code
+from rltrack.tracking.shipping import shipping
 from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update
 from rltrack.training.job import TrainingJob, headline
 from rltrack.training.plan import Plan, warn_of

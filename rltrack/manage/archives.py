@@ -22,13 +22,13 @@ from rltrack.manage.sync import sync
 from rltrack.media.files import check_output_path
 from rltrack.storage.files import FORMAT, check_format, read_json, write_atomically, write_json
 from rltrack.storage.home import MANIFEST, Home
-from rltrack.storage.journal import JOURNAL, Journal
+from rltrack.storage.journal import JOURNAL, Cursor, Journal
 from rltrack.storage.labels import LABELS, Labels
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import CODE, TRIALS, RunRecord
 from rltrack.tracking.code import DIFF, INDEX, IS_LOGGED, PACKAGES
 from rltrack.tracking.repair import make_independent
-from rltrack.tracking.shipping import Cursor, Recipient
+from rltrack.tracking.shipping import LoggerTarget
 
 HEADER, RUN, STUDY = "archive.json", "run", "optuna.db"
 """An archive's entries: what it is, the run's folder, and a study's trials."""
@@ -36,13 +36,13 @@ HEADER, RUN, STUDY = "archive.json", "run", "optuna.db"
 PACKING = ".packing-"
 """Begins the name of a pack's scratch folder, and of the run's file that says where that is."""
 
-_LOCAL = ("secrets.json", "lock", "delivered", "mlflow.json", "mlflow.*.json", ".*")
-
-
-def is_local(path: Path) -> bool:
-    """Of a path in a run's folder. What a callback has logged may have any name."""
-    is_users = "artifacts" in path.parts[:-1] or path.parts[0] == CODE
-    return not is_users and any(fnmatch(part, one) for part in path.parts for one in _LOCAL)
+_NEVER_PACKED = ("secrets.json", "lock", "delivered", "mlflow.json", "mlflow.*.json", ".*")
+_HARMLESS_LOGGERS = ("mlflow", "console")
+MAX_GB = 10
+_MOST_FILES = 1_000_000
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_ODD_CONTENT = (LookupError, TypeError, ValueError, AttributeError)
+_ODD_PATHS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 
 
 def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
         files = {
             f"{RUN}/{path.as_posix()}": run.folder / path
             for path in inner
-            if (run.folder / path).is_file() and not is_local(path) and path != Path(DIFF)
+            if (run.folder / path).is_file() and not _is_never_packed(path) and path != Path(DIFF)
         }
         Labels.read(run.folder).model_copy(update={"agreed": {}}).write(scratch)
         files[f"{RUN}/{LABELS}"] = scratch / LABELS
@@ -84,96 +84,6 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
         "source_files": code,
         "not_included": ["data files", "uncommitted diff", "secrets.json"],
     }
-
-
-def scratch_of(note: Path) -> Path:
-    return Path(os.fsdecode(note.read_bytes()), f"{note.name}.tmp")
-
-
-@contextmanager
-def _scratch_beside(output: Path, folder: Path) -> Iterator[Path]:
-    """A note in the run's `folder` lets `gc` find what a kill leaves."""
-    note = folder / f"{PACKING}{uuid.uuid4().hex}"
-    scratch = output.absolute().with_name(f"{note.name}.tmp")
-    with ExitStack() as cleanup:
-        cleanup.callback(note.unlink, missing_ok=True)
-        with suppress(OSError):  # packing to another disk is a way out of a full one
-            note.write_bytes(bytes(scratch.parent))
-        try:
-            scratch.mkdir(parents=True)
-        except OSError as error:
-            raise InputError(f"Cannot write in {output.parent}: {error.strerror}.") from error
-        cleanup.callback(shutil.rmtree, scratch)
-        yield scratch
-
-
-def _check_for_old_secrets(run: RunRecord) -> None:
-    """rltrack 0.1.0 left them in the manifest and in checkpoints, which cannot be rewritten."""
-    references = References()
-    references.conceal(json.loads((run.folder / MANIFEST).read_bytes()), ())
-    if secrets := [key for key in references.secrets if "tune.space" not in key]:
-        raise InputError(
-            f"{run.info.name!r} is from an earlier release, whose files hold the secret "
-            f"{secrets[0]}. Hand over its policy with `rltrack export`, or train it again."
-        )
-
-
-_HARMLESS_LOGGERS = ("mlflow", "console")
-
-
-def disarm(folder: Path) -> None:
-    stored = read_json(folder / MANIFEST)
-    _cut_ties(stored)
-    manifest = Manifest.model_validate(stored)
-    if not (manifest.config or manifest.definition.base):
-        raise LookupError("its manifest has no config")
-    manifest.model_copy(update={"stored_code": False}).write(folder)
-    for path in [*folder.rglob("config.yaml"), *folder.rglob("best.yaml")]:
-        config = read_yaml(path).data
-        before = deepcopy(config)
-        _cut_ties(config)
-        if config != before:
-            write_atomically(path, dump_yaml(config).encode())
-
-    for journal in folder.rglob(JOURNAL):  # or a logger would send whatever file it names
-        for event, _ in Journal(journal.parent).read():
-            check_inside(str(event.get("name", "")))
-    for run in RunRecord.read(folder).family():
-        check_inside(run.summary.representative or "")
-    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
-    for stored_file in index["files"].values():
-        check_inside(stored_file)
-    if index.get(IS_LOGGED):
-        write_json(folder / INDEX, index | {IS_LOGGED: False})
-
-
-def check_inside(name: str) -> None:
-    if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
-        raise InputError(f"The archive is refused: {name!r} lies outside its run's folder.")
-
-
-def _cut_ties(data: Any) -> None:
-    """At any depth and in any spelling, so that no second layout can hide one."""
-    for item in data if isinstance(data, list) else ():
-        _cut_ties(item)
-    for key, value in data.items() if isinstance(data, dict) else ():
-        words = [word.strip().lower() for word in str(key).split(".")]
-        if words[0] == "loggers":
-            names = [one.get("name") if isinstance(one, dict) else one for one in value]
-            data[key] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
-        elif words == ["log_code"]:  # a rerun would send the diff of this user's repository
-            data[key] = False
-        elif words[-1] in ("storage", "scheduler") and words[0] != "agent":
-            data[key] = None
-        elif words[0] not in ("env", "eval", "agent", "buffer", "noise", "callbacks", "space"):
-            _cut_ties(value)
-
-
-MAX_GB = 10
-_MOST_FILES = 1_000_000
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
-_ODD_CONTENT = (LookupError, TypeError, ValueError, AttributeError)
-_ODD_PATHS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 
 
 def import_(
@@ -204,6 +114,33 @@ def import_(
     return import_monitors(given, name, Home(home), env=env, experiment=experiment)
 
 
+def scratch_of(note: Path) -> Path:
+    return Path(os.fsdecode(note.read_bytes()), f"{note.name}.tmp")
+
+
+@contextmanager
+def _scratch_beside(output: Path, folder: Path) -> Iterator[Path]:
+    """A note in the run's `folder` lets `gc` find what a kill leaves."""
+    note = folder / f"{PACKING}{uuid.uuid4().hex}"
+    scratch = output.absolute().with_name(f"{note.name}.tmp")
+    with ExitStack() as cleanup:
+        cleanup.callback(note.unlink, missing_ok=True)
+        with suppress(OSError):  # packing to another disk is a way out of a full one
+            note.write_bytes(bytes(scratch.parent))
+        try:
+            scratch.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"Cannot write in {output.parent}: {error.strerror}.") from error
+        cleanup.callback(shutil.rmtree, scratch)
+        yield scratch
+
+
+def _is_never_packed(path: Path) -> bool:
+    """Of a path in a run's folder. What a callback has logged may have any name."""
+    is_users = "artifacts" in path.parts[:-1] or path.parts[0] == CODE
+    return not is_users and any(fnmatch(part, one) for part in path.parts for one in _NEVER_PACKED)
+
+
 def _import_archive(
     path: Path, name: str | None, max_gb: float, trust: bool, home: Home
 ) -> dict[str, Any]:
@@ -219,11 +156,11 @@ def _import_archive(
             home.check_unused(name := name or str(header["name"]))
             with naming_a_full_disk(), home.drafting(name) as folder:
                 _extract(archive, folder)
-                disarm(folder)
-                trials = _bring_study(run := make_independent(folder), home)
+                _sanitize(folder)
+                trials = _import_trials(run := make_independent(folder), home)
                 write_json(folder / IMPORTED, {IS_TRUSTED: trust, "params": trials})
                 code = calls_in_folder(folder)
-                _pass_over_messages(run, home)
+                _skip_old_messages(run, home)
                 name = home.adopt(folder, name).name
     except (InputError, RunFailedError):
         raise
@@ -243,7 +180,7 @@ def _check_entries(archive: zipfile.ZipFile, max_gb: float) -> None:
     """No entry yields more than its stated size, and each is written as a plain file."""
     entries = archive.infolist()
     for entry in entries:
-        check_inside(entry.filename)
+        _check_inside(entry.filename)
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("it is compressed in another way.")  # with no bound on memory
     size = sum(entry.file_size for entry in entries) / 1e9
@@ -259,7 +196,7 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
         top, *inner = PurePosixPath(entry.filename).parts
         if entry.filename == STUDY:
             target = folder.with_name(f".{STUDY}")
-        elif top == RUN and inner and not (entry.is_dir() or is_local(Path(*inner))):
+        elif top == RUN and inner and not (entry.is_dir() or _is_never_packed(Path(*inner))):
             target = folder.joinpath(*inner)
         else:
             continue
@@ -268,15 +205,56 @@ def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
             shutil.copyfileobj(source, file)
 
 
-def _pass_over_messages(run: RunRecord, home: Home) -> None:
-    """Or the console would print its whole history again."""
-    console = Recipient(Component(name="console"), home.path)
-    for part in run.family():
-        size = Journal(part.folder).size()
-        Cursor(size, size).write(console.cursor_in(part.folder))
+def _sanitize(folder: Path) -> None:
+    """Make sure that an imported run contacts no host, and names no file outside its folder."""
+    stored = read_json(folder / MANIFEST)
+    _remove_destinations(stored)
+    manifest = Manifest.model_validate(stored)
+    if not (manifest.config or manifest.definition.base):
+        raise LookupError("its manifest has no config")
+    manifest.model_copy(update={"stored_code": False}).write(folder)
+    for path in [*folder.rglob("config.yaml"), *folder.rglob("best.yaml")]:
+        config = read_yaml(path).data
+        before = deepcopy(config)
+        _remove_destinations(config)
+        if config != before:
+            write_atomically(path, dump_yaml(config).encode())
+
+    for journal in folder.rglob(JOURNAL):  # or a logger would send whatever file it names
+        for event, _ in Journal(journal.parent).read():
+            _check_inside(str(event.get("name", "")))
+    for run in RunRecord.read(folder).family():
+        _check_inside(run.summary.representative or "")
+    index = read_json(folder / INDEX) if (folder / INDEX).exists() else {"files": {}}
+    for stored_file in index["files"].values():
+        _check_inside(stored_file)
+    if index.get(IS_LOGGED):
+        write_json(folder / INDEX, index | {IS_LOGGED: False})
 
 
-def _bring_study(run: RunRecord, home: Home) -> list[Any]:
+def _remove_destinations(data: Any) -> None:
+    """Loggers, storages and schedulers, at any depth and in any spelling."""
+    for item in data if isinstance(data, list) else ():
+        _remove_destinations(item)
+    for key, value in data.items() if isinstance(data, dict) else ():
+        words = [word.strip().lower() for word in str(key).split(".")]
+        if words[0] == "loggers":
+            names = [one.get("name") if isinstance(one, dict) else one for one in value]
+            data[key] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
+        elif words == ["log_code"]:  # a rerun would send the diff of this user's repository
+            data[key] = False
+        elif words[-1] in ("storage", "scheduler") and words[0] != "agent":
+            data[key] = None
+        elif words[0] not in ("env", "eval", "agent", "buffer", "noise", "callbacks", "space"):
+            _remove_destinations(value)
+
+
+def _check_inside(name: str) -> None:
+    if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
+        raise InputError(f"The archive is refused: {name!r} lies outside its run's folder.")
+
+
+def _import_trials(run: RunRecord, home: Home) -> list[Any]:
     """Returns the params of its trials, which a resume may train."""
     labels, database = Labels.read(run.folder), run.folder.with_name(f".{STUDY}")
     labels.agreed, labels.optuna_is_behind = {}, database.exists()
@@ -286,3 +264,22 @@ def _bring_study(run: RunRecord, home: Home) -> list[Any]:
 
         return import_study(database, run, home)
     return []
+
+
+def _skip_old_messages(run: RunRecord, home: Home) -> None:
+    """Or the console would print its whole history again."""
+    console = LoggerTarget(Component(name="console"), home.path)
+    for part in run.family():
+        size = Journal(part.folder).size()
+        Cursor(size, size).write(console.cursor_in(part.folder))
+
+
+def _check_for_old_secrets(run: RunRecord) -> None:
+    """rltrack 0.1.0 left them in the manifest and in checkpoints, which cannot be rewritten."""
+    references = References()
+    references.conceal(json.loads((run.folder / MANIFEST).read_bytes()), ())
+    if secrets := [key for key in references.secrets if "tune.space" not in key]:
+        raise InputError(
+            f"{run.info.name!r} is from an earlier release, whose files hold the secret "
+            f"{secrets[0]}. Hand over its policy with `rltrack export`, or train it again."
+        )

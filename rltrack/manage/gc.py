@@ -32,19 +32,19 @@ from rltrack.integrations.mlflow.runs import read_logged_runs
 from rltrack.integrations.mlflow.store import LINKS, existing_store_name, links_under
 from rltrack.manage import moves
 from rltrack.manage.archives import PACKING, scratch_of
-from rltrack.manage.sync import tell_stores
+from rltrack.manage.sync import update_stores
 from rltrack.storage.files import DamagedFileError, share_file
 from rltrack.storage.home import DRAFTS, MANIFEST, TRASH, Home
 from rltrack.storage.labels import TOP, Labels
 from rltrack.storage.record import CODE, RECORD, TRIALS, is_finished
 from rltrack.training.checkpoints import Checkpoints
 
-_DOOMED = ".doomed-"
+_DELETING = ".doomed-"
 _NEEDED_TO_ERASE = (MANIFEST, RECORD, TRIALS, LINKS, SECRETS, moves.SHARES_STORES)
 
 
 @dataclass(frozen=True)
-class Waste:
+class Item:
     name: str
     what: Literal["trash", "draft", "code", "duplicates", "state"]
     size: int
@@ -53,14 +53,14 @@ class Waste:
 
 @dataclass
 class Garbage:
-    waste: list[Waste] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     spared: dict[str, str] = field(default_factory=dict)
     """Why each of these stays in the trash."""
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "bytes": sum(one.size for one in self.waste),
-            "items": [{"name": o.name, "what": o.what, "bytes": o.size} for o in self.waste],
+            "bytes": sum(one.size for one in self.items),
+            "items": [{"name": o.name, "what": o.what, "bytes": o.size} for o in self.items],
             "spared": [{"name": name, "reason": why} for name, why in self.spared.items()],
         }
 
@@ -81,56 +81,55 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
     for note in home.path.glob(f"*/*/{PACKING}*"):
         if note.is_file() and _is_free(note.with_name("lock")):
             name, size = moves.name_of(note.parent), _size([scratch_of(note)])
-            garbage.waste.append(Waste(name, "draft", size, partial(_discard_scratch, note)))
+            garbage.items.append(Item(name, "draft", size, partial(_discard_scratch, note)))
     for copy in home.path.glob(f"{CODE}/*"):
         if copy.is_dir() and _is_unused(copy):
             name = f"{CODE}/{copy.name}"
-            garbage.waste.append(Waste(name, "code", _size([copy]), partial(_drop_code, copy)))
-    for folder in [*home.path.glob(f"{TRASH}/{_DOOMED}*"), *moves.trashed(home)]:
-        name = re.sub(rf"^{re.escape(_DOOMED)}\w+-", "", moves.name_of(folder))
-        if reason := _reason_to_spare(folder, registry):
+            garbage.items.append(Item(name, "code", _size([copy]), partial(_drop_code, copy)))
+    for folder in [*home.path.glob(f"{TRASH}/{_DELETING}*"), *moves.trashed(home)]:
+        name = re.sub(rf"^{re.escape(_DELETING)}\w+-", "", moves.name_of(folder))
+        if reason := _reason_to_keep(folder, registry):
             garbage.spared[name] = reason
         else:
             size = _size([folder, *artifact_folders(folder, home.path)])
-            garbage.waste.append(
-                Waste(name, "trash", size, partial(_destroy, folder, _doomed(folder), home))
-            )
+            delete = partial(_delete_trashed, folder, _name_while_deleting(folder), home)
+            garbage.items.append(Item(name, "trash", size, delete))
     for draft in filter(_is_abandoned, home.path.glob(f"{DRAFTS}/*")):
         name = next((folder.name for folder in draft.glob("runs/[!.]*")), draft.name)
-        garbage.waste.append(Waste(name, "draft", _size([draft]), partial(_discard, draft, home)))
+        garbage.items.append(Item(name, "draft", _size([draft]), partial(_discard, draft, home)))
     for name in home.names():
         folder = home.path / "runs" / name
         if pairs := list(_duplicates(folder, home)):
             size = sum(copy.stat().st_size for _, copy in pairs)
-            garbage.waste.append(Waste(name, "duplicates", size, partial(_share, name, home)))
+            garbage.items.append(Item(name, "duplicates", size, partial(_share, name, home)))
         if states and (folder / "state").exists() and _has_finished(folder):
             size = _size([folder / "state"])
-            garbage.waste.append(Waste(name, "state", size, partial(_drop_state, name, home)))
+            garbage.items.append(Item(name, "state", size, partial(_drop_state, name, home)))
     return garbage
 
 
 def collect(garbage: Garbage, home: Home) -> None:
     """Only what was found, and only if that still holds: a run may have been resumed since."""
-    pending = list(garbage.waste)
+    pending = list(garbage.items)
     for _ in range(2):  # the rest may have made room for a database's journal
-        pending = [waste for waste in pending if _lacks_room(waste, garbage, home)]
-    for waste in pending:
-        garbage.spared[waste.name] = "The disk is too full to finish. The next gc will."
+        pending = [item for item in pending if _fails_on_full_disk(item, garbage, home)]
+    for item in pending:
+        garbage.spared[item.name] = "The disk is too full to finish. The next gc will."
 
 
-def _lacks_room(waste: Waste, garbage: Garbage, home: Home) -> bool:
+def _fails_on_full_disk(item: Item, garbage: Garbage, home: Home) -> bool:
     try:
         with moves.editing(home), naming_a_full_disk():
-            waste.free()
+            item.free()
     except InputError as error:
-        garbage.waste.remove(waste)
-        garbage.spared[waste.name] = str(error)
+        garbage.items.remove(item)
+        garbage.spared[item.name] = str(error)
     except DiskFullError:
         return True
     return False
 
 
-def _reason_to_spare(folder: Path, registry: ModelRegistry) -> str | None:
+def _reason_to_keep(folder: Path, registry: ModelRegistry) -> str | None:
     try:
         users = registry.versions_that_use(folder)
     except Exception as error:
@@ -138,25 +137,25 @@ def _reason_to_spare(folder: Path, registry: ModelRegistry) -> str | None:
     return f"The registered model {users[0]} uses it." if users else None
 
 
-def _doomed(folder: Path) -> Path:
+def _name_while_deleting(folder: Path) -> Path:
     """Under this name it cannot be restored, and the next `gc` finishes what a kill leaves."""
-    prefix = "" if folder.name.startswith(_DOOMED) else f"{_DOOMED}{uuid4().hex[:8]}-"
+    prefix = "" if folder.name.startswith(_DELETING) else f"{_DELETING}{uuid4().hex[:8]}-"
     return folder.with_name(prefix + folder.name)
 
 
-def _destroy(folder: Path, doomed: Path, home: Home) -> None:
-    if not doomed.exists():
+def _delete_trashed(folder: Path, renamed: Path, home: Home) -> None:
+    if not renamed.exists():
         if folder.exists():
-            tell_stores(folder, home)
+            update_stores(folder, home)
         if not folder.exists() or _is_restored_in_mlflow(folder, home):
             raise InputError("It has been restored.")
-        if reason := _reason_to_spare(folder, ModelRegistry(home.path)):
+        if reason := _reason_to_keep(folder, ModelRegistry(home.path)):
             raise InputError(reason)
         if _owns_a_study(folder):
             with _optuna().storage_of(folder, home):  # which refuses if it cannot be reached
                 pass
-        folder.rename(doomed)
-    _erase(doomed, home)
+        folder.rename(renamed)
+    _erase(renamed, home)
 
 
 def _is_restored_in_mlflow(folder: Path, home: Home) -> bool:

@@ -34,9 +34,9 @@ from rltrack.storage.record import EPISODES, RunRecord, is_finished
 from rltrack.system import interrupts
 from rltrack.text import cell, count, csv_text
 from rltrack.tracking.artifacts import log_plots
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import provenance
 from rltrack.tracking.external import checked_loggers, manifest_of
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 
 _METRICS = {"r": "episode_return", "l": "episode_length"}

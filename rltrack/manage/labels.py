@@ -9,11 +9,11 @@ from rltrack.analysis.lookup import find_parts
 from rltrack.errors import InputError, suggest
 from rltrack.integrations.mlflow.keys import RESERVED_PREFIXES
 from rltrack.manage import moves
-from rltrack.manage.sync import tell_stores
+from rltrack.manage.sync import update_stores
 from rltrack.redaction import redact
 from rltrack.storage.home import Home, quote
 from rltrack.storage.labels import TOP, Labels, PartLabels
-from rltrack.tracking.sync import sync_runs
+from rltrack.tracking.backfill import backfill
 
 # Within what MLflow accepts.
 _KEY = re.compile(r"\w(?:[\w. -]|/(?=\w)){0,249}")
@@ -46,7 +46,44 @@ def rename(old: str, new: str, *, home: str | Path | None = None) -> str:
     """Rename a run, a study or a sweep: here, in MLflow and in Optuna."""
     place = Home(home)
     with moves.editing(place):
-        return tell_stores(moves.move_to_name(place.find(old), new, place), place).name
+        return update_stores(moves.move_to_name(place.find(old), new, place), place).name
+
+
+def rm(*names: str, home: str | Path | None = None) -> list[str]:
+    """Move runs, named or matched by globs, to the trash. Returns their names."""
+    place = Home(home)
+    with moves.editing(place):
+        chosen = removable(names, place)
+        for name in chosen:
+            update_stores(moves.move_to_trash(place.find(name), place), place)
+    return chosen
+
+
+def removable(patterns: Sequence[str], home: Home) -> list[str]:
+    """The names that these names and globs stand for, provided that none is running."""
+    names = list(dict.fromkeys(name for pattern in patterns for name in home.matching(pattern)))
+    if running := [name for name in names if home.is_held(name)]:
+        raise InputError(
+            f"Nothing was removed, as {', '.join(map(repr, running))} is running. Stop that first."
+        )
+    return names
+
+
+def restore(removed: str, *, name: str | None = None, home: str | Path | None = None) -> str:
+    """Bring back the latest run that was removed under this name, perhaps under another `name`."""
+    place = Home(home)
+    with moves.editing(place):
+        latest = {moves.name_of(folder): folder for folder in moves.trashed(place)}
+        if not (folder := latest.get(place.folder(removed).name)):
+            raise InputError(f"The trash has no {removed!r}. {suggest(removed, latest)}".strip())
+        if place.has(name := name or removed):
+            raise InputError(
+                f"The name {name!r} is taken. Choose another: "
+                f"rltrack restore {quote(removed)} --name NEW"
+            )
+        folder = update_stores(moves.move_from_trash(folder, name, place), place)
+    backfill([folder.name], place)  # `mlflow gc` may have deleted its runs meanwhile
+    return folder.name
 
 
 @contextmanager
@@ -62,7 +99,7 @@ def _changing(name: str, home: Home) -> Iterator[PartLabels]:
         labels = Labels.read(folder)
         yield (own := labels.of(part))
         labels.write(folder)
-        own.tags = Labels.read(tell_stores(folder, home, is_just_labelled=True)).of(part).tags
+        own.tags = Labels.read(update_stores(folder, home, prefers_local_tags=True)).of(part).tags
 
 
 def _parse(text: str) -> tuple[str, str]:
@@ -79,40 +116,3 @@ def _checked(text: str) -> str:
     if len(text) > _LONGEST_TEXT:
         raise InputError(f"That is {len(text):,} characters, and at most {_LONGEST_TEXT:,} fit.")
     return redact(text.strip())
-
-
-def removable(patterns: Sequence[str], home: Home) -> list[str]:
-    """The names that these names and globs stand for, provided that none is running."""
-    names = list(dict.fromkeys(name for pattern in patterns for name in home.matching(pattern)))
-    if running := [name for name in names if home.is_held(name)]:
-        raise InputError(
-            f"Nothing was removed, as {', '.join(map(repr, running))} is running. Stop that first."
-        )
-    return names
-
-
-def rm(*names: str, home: str | Path | None = None) -> list[str]:
-    """Move runs, named or matched by globs, to the trash. Returns their names."""
-    place = Home(home)
-    with moves.editing(place):
-        chosen = removable(names, place)
-        for name in chosen:
-            tell_stores(moves.move_to_trash(place.find(name), place), place)
-    return chosen
-
-
-def restore(removed: str, *, name: str | None = None, home: str | Path | None = None) -> str:
-    """Bring back the latest run that was removed under this name, perhaps under another `name`."""
-    place = Home(home)
-    with moves.editing(place):
-        latest = {moves.name_of(folder): folder for folder in moves.trashed(place)}
-        if not (folder := latest.get(place.folder(removed).name)):
-            raise InputError(f"The trash has no {removed!r}. {suggest(removed, latest)}".strip())
-        if place.has(name := name or removed):
-            raise InputError(
-                f"The name {name!r} is taken. Choose another: "
-                f"rltrack restore {quote(removed)} --name NEW"
-            )
-        folder = tell_stores(moves.move_from_trash(folder, name, place), place)
-    sync_runs([folder.name], place)  # MLflow may have emptied its bin meanwhile
-    return folder.name

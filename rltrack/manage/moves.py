@@ -1,6 +1,6 @@
 """Moving a run's folder: to another name, to the trash, and back.
 
-Each is one rename, so a kill leaves it done or undone. MLflow and Optuna follow in `exchange`.
+Each is one rename, so a kill leaves it done or undone. MLflow and Optuna follow in sync.py.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from rltrack.storage.home import MANIFEST, TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started, read_identity
-from rltrack.tracking.repair import counts_as_copy, settle_identity, twins_of
+from rltrack.tracking.repair import counts_as_copy, duplicates_of, update_identity
 
 SHARES_STORES = ".shares-stores"
 """An empty file in a removed run: that its MLflow runs and its Optuna study are another's too."""
@@ -47,11 +47,11 @@ def name_of(folder: Path) -> str:
 
 
 def move_to_name(folder: Path, name: str, home: Home) -> Path:
-    with _taken(folder, home):
-        _settle_with_twins(folder, home)
-        _flag(folder)
+    with _locked(folder, home):
+        _separate_from_duplicates(folder, home)
+        _mark_moved(folder)
         moved = home.adopt(folder, name)
-        _settle(moved)
+        _update_identity(moved)
     return moved
 
 
@@ -59,29 +59,29 @@ def move_to_trash(folder: Path, home: Home) -> Path:
     earlier = [one for one in trashed(home) if name_of(one) == folder.name]
     number = int(earlier[-1].name.partition("~")[2]) + 1 if earlier else 1
     target = home.path / TRASH / f"{folder.name}~{number}"
-    with _taken(folder, home):
+    with _locked(folder, home):
         try:
-            _settle_with_twins(folder, home)
-            _flag(folder, was_deleted=False)
+            _separate_from_duplicates(folder, home)
+            _mark_moved(folder, was_deleted=False)
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            _flag_without_room(folder)
+            _mark_moved_on_full_disk(folder)
         target.parent.mkdir(exist_ok=True)
         return folder.rename(target)
 
 
 def move_from_trash(folder: Path, name: str, home: Home) -> Path:
-    _flag(folder, was_deleted=True)
+    _mark_moved(folder, was_deleted=True)
     (folder / SHARES_STORES).unlink(missing_ok=True)
     with FileLock(folder / "lock"):
         moved = home.adopt(folder, name)
-        _settle(moved)
+        _update_identity(moved)
     return moved
 
 
 @contextmanager
-def _taken(folder: Path, home: Home) -> Iterator[None]:
+def _locked(folder: Path, home: Home) -> Iterator[None]:
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
         raise InputError(f"{folder} is only a link to {folder.resolve().name!r}.")
     if user := next(_unfinished_that_start_from(folder.name, home), None):
@@ -93,12 +93,15 @@ def _taken(folder: Path, home: Home) -> Iterator[None]:
         yield
 
 
-def _settle_with_twins(folder: Path, home: Home) -> None:
-    """So that it no longer shares its MLflow runs with a folder that was copied by hand."""
-    _settle(folder)
-    for twin in twins_of(folder, read_identity(folder).uid):
-        with suppress(InputError), home.hold(twin.name, patience=0):  # a running one is settled
-            _settle(twin)
+def _separate_from_duplicates(folder: Path, home: Home) -> None:
+    """Make sure that it no longer shares its MLflow runs with a folder that was copied by hand."""
+    _update_identity(folder)
+    for duplicate in duplicates_of(folder, read_identity(folder).uid):
+        with (
+            suppress(InputError),
+            home.hold(duplicate.name, patience=0),
+        ):  # a running one has done so
+            _update_identity(duplicate)
 
 
 def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
@@ -115,13 +118,13 @@ def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
                     yield other
 
 
-def _settle(folder: Path) -> None:
+def _update_identity(folder: Path) -> None:
     if is_started(folder):
         with suppress(InputError):  # a damaged run can still be removed
-            settle_identity(folder)
+            update_identity(folder)
 
 
-def _flag(folder: Path, was_deleted: bool | None = None) -> None:
+def _mark_moved(folder: Path, was_deleted: bool | None = None) -> None:
     """Make sure that the move will count as the latest change, whatever was left undone before."""
     labels = Labels.read(folder)
     labels.optuna_is_behind = (folder / TRIALS).exists()
@@ -131,10 +134,10 @@ def _flag(folder: Path, was_deleted: bool | None = None) -> None:
     labels.write(folder)
 
 
-def _flag_without_room(folder: Path) -> None:
+def _mark_moved_on_full_disk(folder: Path) -> None:
     """An empty file needs no space. What a copy still shares stays with the other folder."""
     uid = read_identity(folder).uid
-    is_shared = any(read_identity(twin).uid == uid for twin in twins_of(folder, uid))
+    is_shared = any(read_identity(duplicate).uid == uid for duplicate in duplicates_of(folder, uid))
     with suppress(InputError, FileNotFoundError):  # it is damaged, or has not started
         is_shared |= counts_as_copy(RunRecord.read(folder))
     if is_shared:

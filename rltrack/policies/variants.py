@@ -22,7 +22,7 @@ from rltrack.media.files import drafting, write_text
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RunRecord
-from rltrack.tracking.sync import sync_runs
+from rltrack.tracking.backfill import backfill
 from rltrack.tracking.writer import add_result
 
 VARIANTS = "variants"
@@ -74,7 +74,7 @@ def record_variant(
     except (InputError, OSError) as error:
         logging.getLogger("rltrack").warning("Warning: this is not kept with the run. %s", error)
         return False
-    sync_runs([top], home)
+    backfill([top], home)
     return True
 
 

@@ -2,15 +2,20 @@
 
 import json
 import mmap
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 Event: TypeAlias = dict[str, Any]
 Points: TypeAlias = dict[str, dict[int, float]]
 """Values by key and by step."""
 
 JOURNAL = "journal.jsonl"
+CURSORS = "delivered"
+"""The folder, beside the journal, with a cursor for each logger and destination."""
+
+_CURSOR_WIDTH = 41  # of any two offsets, so that a write covers all of the one before
 _FIELDS: dict[str, dict[str, Any]] = {
     "metrics": {"step": int, "time": int | float, "values": dict},
     "retract": {"steps": dict},
@@ -121,6 +126,28 @@ class Journal:
     def _mapped(self) -> mmap.mmap:
         with self.path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+class Cursor(NamedTuple):
+    """Offsets: a logger has had all up to `complete`, and all but some files up to `reached`."""
+
+    complete: int = 0
+    reached: int = 0
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """One that is missing or damaged is at the start, since loggers accept repeats."""
+        try:
+            complete, reached = map(int, path.read_bytes()[:_CURSOR_WIDTH].split())
+        except (FileNotFoundError, ValueError):
+            return cls()
+        return cls(complete, reached) if 0 <= complete <= reached else cls()
+
+    def write(self, path: Path) -> None:
+        """In place: this is frequent, and ext4 waits for the disk when a file is replaced."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(f"{self.complete} {self.reached}".encode().ljust(_CURSOR_WIDTH))
 
 
 def _parse(line: bytes) -> Event:

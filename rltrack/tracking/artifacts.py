@@ -13,9 +13,10 @@ from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
 
 _EVALUATION = "eval/return_mean"
-
 LOG_PLOTS, LOG_MODEL = "RLTRACK_LOG_PLOTS", "RLTRACK_LOG_MODEL"
 """Environment variables that switch these off."""
+
+_PATTERNS = ("videos/best.*", "videos/final.*")
 
 
 def is_switched_on(variable: str) -> bool:
@@ -71,9 +72,6 @@ def log_plots(
         for name, figure in figures.items():
             save_figure(figure, writer.folder / name)
             writer.artifact(name)
-
-
-_PATTERNS = ("videos/best.*", "videos/final.*")
 
 
 def step_video(step: int, suffix: str = "mp4") -> str:

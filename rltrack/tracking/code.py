@@ -26,6 +26,14 @@ from rltrack.storage.record import CODE
 from rltrack.tracking.writer import RunWriter
 
 _LIBRARIES = ("rltrack", "torch", "gymnasium", "numpy", "mlflow", "optuna")
+INDEX, PACKAGES, DIFF = (f"{CODE}/{name}" for name in ("index.json", "packages.txt", "git.diff"))
+IS_LOGGED = "is_logged"
+"""In the index: that the user has asked for the source files and the diff to be logged."""
+
+_LARGEST_DIFF = 10_000_000
+_NEVER_IN_A_DIFF = ("*.env", "*.env.*", "*.pem", "*.key", "*netrc", "*secret*", "*credential*")
+_IMPORT_BY_NAME = re.compile(rb"\b(import_module|__import__)\b")
+_PACKAGE_FOLDER = re.compile(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info")
 
 
 def versions() -> dict[str, str]:
@@ -52,17 +60,6 @@ def git(*arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
     output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=5)
     return output.decode(errors="surrogateescape")
-
-
-INDEX, PACKAGES, DIFF = (f"{CODE}/{name}" for name in ("index.json", "packages.txt", "git.diff"))
-
-IS_LOGGED = "is_logged"
-"""In the index: that the user has asked for the source files and the diff to be logged."""
-
-_LARGEST_DIFF = 10_000_000
-_NEVER_IN_A_DIFF = ("*.env", "*.env.*", "*.pem", "*.key", "*netrc", "*secret*", "*credential*")
-_IMPORT_BY_NAME = re.compile(rb"\b(import_module|__import__)\b")
-_PACKAGE_FOLDER = re.compile(r"([^-]+)-([^-]+?)(-py[\d.]+)?\.(dist|egg)-info")
 
 
 def store_code(

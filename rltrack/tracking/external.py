@@ -21,16 +21,18 @@ from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.system import crashes
 from rltrack.tracking.artifacts import log_plots
-from rltrack.tracking.background import shipping
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.media import as_numbers
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 
 Origin: TypeAlias = Literal["import", "track"]
-
-
 _LOGGERS = ("loggers",)
+_POINTS_PER_E_FOLD = 700  # keeps a metric near 10,000 points at a billion steps
+_RUNNING_MEANS = ("train/rolling_return", "train/rolling_success")  # the latest includes the rest
+_SECONDS_BETWEEN_FLUSHES = 5
+_SECONDS_BETWEEN_PLOTS = 120
 
 
 def checked_loggers(
@@ -62,10 +64,6 @@ def manifest_of(
 ) -> dict[str, Any]:
     config = {"loggers": [one.model_dump() for one in loggers]}
     return {"kind": origin, "config": (references or References()).put_into(config), **more}
-
-
-_POINTS_PER_E_FOLD = 700  # keeps a metric near 10,000 points at a billion steps
-_RUNNING_MEANS = ("train/rolling_return", "train/rolling_success")  # the latest includes the rest
 
 
 @dataclass
@@ -134,11 +132,7 @@ class ThinnedMetrics:
         self._writer.summarize(health={"not_finite": text})
 
 
-_SECONDS_BETWEEN_FLUSHES = 5
-_SECONDS_BETWEEN_PLOTS = 120
-
-
-class OwnRun:
+class TrackedRun:
     """Begins when it is made, and ends with `finish` or else with the process."""
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Repairing records whose journal has lost its end, or whose folder was copied or moved."""
+"""Repairing records whose journal has lost its end, or whose folder was copied or moved.
+
+A copy has its original's uids and links, with which it would overwrite the original in MLflow and
+in Optuna. So it gets new ones before anything is sent. A folder that was only moved keeps them.
+"""
 
 import logging
 import math
@@ -16,10 +20,9 @@ from rltrack.integrations.mlflow.models import MODEL_FILE
 from rltrack.integrations.mlflow.store import LINKS, external_uri
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import MANIFEST
-from rltrack.storage.journal import Event, Journal
+from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
 from rltrack.storage.record import EPISODES, RECORD, RunRecord, is_twin, read_identity
 from rltrack.tracking.episodes import MOST_POINTS
-from rltrack.tracking.shipping import CURSORS, Cursor
 from rltrack.tracking.writer import amend_record, amend_summary
 
 _ARTIFACTS = (
@@ -29,8 +32,8 @@ _ARTIFACTS = (
 )
 
 
-def mend_journal(run: RunRecord) -> str | None:
-    """Says what was wrong, if anything. The run must be held."""
+def repair_journal(run: RunRecord) -> str | None:
+    """Says what was wrong, if anything. The caller must hold the run's lock."""
     journal, has_ended = Journal(run.folder), run.has_ended
     size, cursors = journal.size(), run.folder / CURSORS
     paths = cursors.iterdir() if cursors.is_dir() else ()
@@ -58,14 +61,14 @@ def mend_journal(run: RunRecord) -> str | None:
 
 def _lost_metrics(run: RunRecord) -> Iterator[Event]:
     last = {key: max(curve) for key, curve in Journal(run.folder).points().items()}
-    for step, values in _known_elsewhere(run):
+    for step, values in _recoverable_metrics(run):
         lost = {k: v for k, v in values.items() if step > last.get(k, -1) and math.isfinite(v)}
         if lost:
             last |= dict.fromkeys(lost, step)
             yield {"event": "metrics", "step": step, "time": run.info.start_time, "values": lost}
 
 
-def _known_elsewhere(run: RunRecord) -> Iterator[tuple[int, dict[str, float]]]:
+def _recoverable_metrics(run: RunRecord) -> Iterator[tuple[int, dict[str, float]]]:
     with suppress(InputError, OSError):  # a parent has no monitor file
         episodes = run.episodes()
         rolling = episodes["r"].rolling(run.info.params.get("stop.window", 100), 1).mean()
@@ -80,30 +83,29 @@ def _known_elsewhere(run: RunRecord) -> Iterator[tuple[int, dict[str, float]]]:
             yield run.summary.steps, {f"test/{name}": value}
 
 
-# Telling a folder that was copied from one that was only moved or renamed. A copy has its
-# original's uids and links, and with them would write over the original in MLflow and in Optuna. So
-# it gets new ones before anything is delivered.
+def has_current_identity(run: RunRecord) -> bool:
+    """Whether `update_identity` has nothing to do."""
+    return run.attempts == _stored_start_count(run) and not (run.is_renamed or _has_moved(run))
 
 
-def is_settled(run: RunRecord) -> bool:
-    return run.attempts == _known_attempts(run) and not (run.is_renamed or _has_moved(run))
+def update_identity(folder: Path) -> RunRecord:
+    """Give the records under `folder` its present name, and new uids if it is a copy.
 
-
-def settle_identity(folder: Path) -> RunRecord:
-    """Make the records under `folder`, which must be held, say who they are now."""
+    The caller must hold the run's lock.
+    """
     if folder.is_symlink() and folder.resolve().parent == folder.parent:
-        folder = folder.resolve()  # a second name is no new name
+        folder = folder.resolve()  # a link to a run does not rename it
     run = RunRecord.read(folder)
     is_copy = counts_as_copy(run)
     if is_copy or run.is_renamed or _has_moved(run):
-        for member in reversed(run.family()):  # the top last, so that a crash leaves it unsettled
+        for member in reversed(run.family()):  # the top last, so that a crash leaves work to find
             _rewrite(member, as_copy=is_copy)
     if is_copy:
         logging.getLogger("rltrack").warning(
             "%s is a copy of another run's folder, so it is logged as a run of its own.",
             folder.name,
         )
-    note_attempts(run := RunRecord.read(folder))
+    store_start_count(run := RunRecord.read(folder))
     return run
 
 
@@ -114,13 +116,13 @@ def make_independent(folder: Path) -> RunRecord:
     return RunRecord.read(folder)
 
 
-def note_attempts(run: RunRecord) -> None:
-    """Keep count outside the folder, so that a backup which takes its place shows as older."""
-    if run.attempts > _known_attempts(run):
-        write_atomically(_count_of(run), str(run.attempts).encode(), durable=False)
+def store_start_count(run: RunRecord) -> None:
+    """Count its starts outside the folder, so that a restored backup shows as an older copy."""
+    if run.attempts > _stored_start_count(run):
+        write_atomically(_count_file(run), str(run.attempts).encode(), durable=False)
 
 
-def twins_of(folder: Path, uid: str | None) -> list[Path]:
+def duplicates_of(folder: Path, uid: str | None) -> list[Path]:
     """The other folders beside it that have, or lately had, this uid."""
     by_uid = _folders_by_uid(folder.parent, folder.parent.stat().st_mtime_ns)
     return [one for one in by_uid.get(uid, []) if uid and not one.samefile(folder)]
@@ -129,9 +131,9 @@ def twins_of(folder: Path, uid: str | None) -> list[Path]:
 def counts_as_copy(run: RunRecord) -> bool:
     return (
         run.is_copy
-        or run.attempts < _known_attempts(run)
+        or run.attempts < _stored_start_count(run)
         or (_has_moved(run) and is_twin(Path(run.place or run.folder), run.info))
-        or (run.is_renamed and _has_older_twin(run))
+        or (run.is_renamed and _has_older_duplicate(run))
     )
 
 
@@ -141,25 +143,25 @@ def _has_moved(run: RunRecord) -> bool:
     return bool(has_server) and run.place != str(run.folder)
 
 
-def _known_attempts(run: RunRecord) -> int:
+def _stored_start_count(run: RunRecord) -> int:
     try:
-        return int(_count_of(run).read_bytes())
+        return int(_count_file(run).read_bytes())
     except (FileNotFoundError, ValueError):
         return 0
 
 
-def _count_of(run: RunRecord) -> Path:
+def _count_file(run: RunRecord) -> Path:
     return run.info.home.joinpath("attempts", Path(run.info.uid).name)
 
 
-def _has_older_twin(run: RunRecord) -> bool:
+def _has_older_duplicate(run: RunRecord) -> bool:
     """Where the original has been renamed too. Renaming leaves its files' times alone."""
 
-    def seniority(folder: Path) -> tuple[bool, int]:
+    def age_order(folder: Path) -> tuple[bool, int]:
         return read_identity(folder).name != folder.name, (folder / MANIFEST).stat().st_ctime_ns
 
-    alike = twins_of(run.folder, run.info.uid)
-    return any(is_twin(one, run.info) and seniority(one) < seniority(run.folder) for one in alike)
+    alike = duplicates_of(run.folder, run.info.uid)
+    return any(is_twin(one, run.info) and age_order(one) < age_order(run.folder) for one in alike)
 
 
 @lru_cache(maxsize=1)

@@ -1,51 +1,74 @@
-"""Sending a run's journals to one logger, from where it last left off."""
+"""Sending a run's journals to its loggers, in threads, so that none can hold up training.
+
+A cursor beside each journal says how far a logger has got, so any process can send the rest.
+"""
 
 import hashlib
 import logging
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
 
 from rltrack.config.schema import Component
 from rltrack.core.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
 from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import is_deleted_run_error
 from rltrack.storage.files import read_json
-from rltrack.storage.journal import Event, Journal
+from rltrack.storage.home import quote
+from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
 from rltrack.storage.record import RECORD, RunRecord, child_folders, is_started
 from rltrack.tracking.code import is_private
+from rltrack.tracking.repair import repair_journal, store_start_count, update_identity
 
-CURSORS = "delivered"
-"""The folder, beside the journal, with a cursor for each logger and destination."""
-
-_WIDTH = 41  # of any two offsets, so that a write covers all of the one before
-
-
-class Cursor(NamedTuple):
-    """The logger has had all up to `complete`, and all but some artifacts up to `reached`."""
-
-    complete: int = 0
-    reached: int = 0
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """One that is missing or damaged is at the start, since loggers accept repeats."""
-        try:
-            complete, reached = map(int, path.read_bytes()[:_WIDTH].split())
-        except (FileNotFoundError, ValueError):
-            return cls()
-        return cls(complete, reached) if 0 <= complete <= reached else cls()
-
-    def write(self, path: Path) -> None:
-        """In place: this is frequent, and ext4 waits for the disk when a file is replaced."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(f"{self.complete} {self.reached}".encode().ljust(_WIDTH))
+_MOST_POINTS = 1000
+_FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
+_UPLOADS = ("artifact", "picture", "histogram", "retract_media")
 
 
-class Recipient:
+@contextmanager
+def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
+    """While the block runs, a thread for each logger follows the journals under `root`."""
+    if is_started(root):
+        for problem in filter(None, map(repair_journal, update_identity(root).family())):
+            logging.getLogger("rltrack").warning("Warning: %s", problem)
+    shippers = [Shipper(root, LoggerTarget(logger, root.parent.parent)) for logger in loggers]
+    done = threading.Event()
+
+    def follow(shipper: Shipper) -> None:
+        while not done.wait(shipper.target.interval):
+            shipper.catch_up()
+            shipper.sample()
+        shipper.finish()
+
+    threads = [threading.Thread(target=follow, args=[one], daemon=True) for one in shippers]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+        with suppress(OSError):  # it never started, or the disk is full
+            store_start_count(RunRecord.read(root))
+        for shipper in shippers:
+            if shipper.deleted:
+                logging.getLogger("rltrack").warning(
+                    "Deleted in MLflow, and logged there only once restored and synced: %s",
+                    ", ".join(sorted(str(one.relative_to(root.parent)) for one in shipper.deleted)),
+                )
+            if shipper.failure:
+                logging.getLogger("rltrack").warning(
+                    "The %s logger is behind. Send it the rest with: rltrack sync %s",
+                    shipper.target.name,
+                    quote(root.name),
+                )
+
+
+class LoggerTarget:
+    """A configured logger, with the place that it writes to."""
+
     def __init__(self, component: Component, home: Path) -> None:
         self._class, self._config = component.load("logger")
         self.name = component.name
@@ -63,69 +86,65 @@ class Recipient:
         return logger
 
 
-_MOST_POINTS = 1000
-_FAILURES_PER_PASS = 3  # more than this looks like an outage, so the rest can wait
-_UPLOADS = ("artifact", "picture", "histogram", "retract_media")
-
-
 class Shipper:
-    """How far each journal has been delivered is kept beside it, so any process can go on."""
+    """Sends the journals of a run and its descendants to one logger."""
 
-    def __init__(self, root: Path, recipient: Recipient) -> None:
-        self.recipient = recipient
+    def __init__(self, root: Path, target: LoggerTarget) -> None:
+        self.target = target
         self.failure: str | None = None
         self.deleted: set[Path] = set()
-        """Runs in MLflow's bin. Their journals wait until they are restored."""
+        """Runs that are deleted in MLflow. Their journals wait until they are restored."""
         self._root = root
         self._offsets: dict[Path, int] = {}
-        self._refused: dict[Path, str] = {}
-        self._settled: dict[Path, int] = {}
+        self._failed_uploads: dict[Path, str] = {}
+        self._finished_sizes: dict[Path, int] = {}
         self._loggers: dict[Path, Logger] = {}
         self._sampler: Logger | None = None
 
     def catch_up(self) -> None:
-        """Deliver what is new. A logger's failure is reported once, and kept in `failure`."""
+        """Send what is new. A logger's failure is reported once, and kept in `failure`."""
         failures: list[str] = []
         if is_started(self._root):
             self._visit(self._root, failures)
-        failures += self._refused.values()
+        failures += self._failed_uploads.values()
         if failures and not self.failure:
             logging.getLogger("rltrack").warning(
                 "Warning: the %s logger failed, and will be tried again. Nothing is lost. (%.200s)",
-                self.recipient.name,
+                self.target.name,
                 failures[0],
             )
         self.failure = failures[0] if failures else None
 
     def sample(self) -> None:
-        """During an outage, by the last logger that could be started."""
+        """Log system metrics: during an outage, with the last logger that could be started."""
         self._sampler = self._loggers.get(self._root, self._sampler if self.failure else None)
         if self._sampler:
-            with suppress(Exception):  # an outage is reported by the next delivery
+            with suppress(Exception):  # an outage is reported by the next `catch_up`
                 self._sampler.sample_system_metrics()
 
     def finish(self) -> None:
-        """Catch up for the last time, offering once more the artifacts that were refused."""
-        for folder in list(self._refused):
+        """Catch up for the last time, trying again the uploads that failed."""
+        for folder in list(self._failed_uploads):
             self._rewind(folder)
-        self._settled.clear()
+        self._finished_sizes.clear()
         self.deleted.clear()
         self.catch_up()
 
     def _rewind(self, folder: Path) -> None:
         """Start again from the stored cursor, with a new logger."""
-        for memory in (self._loggers, self._offsets, self._refused):
-            memory.pop(folder, None)
+        for state in (self._loggers, self._offsets, self._failed_uploads):
+            state.pop(folder, None)
 
     def _visit(self, folder: Path, failures: list[str]) -> None:
-        # A parent ends after its children and reopens before them, so its journal speaks for all.
-        is_settled = self._settled.get(folder) == Journal(folder).size()
-        if is_settled or len(failures) >= _FAILURES_PER_PASS:
+        # A parent ends after its children and reopens before them, so if its journal is
+        # unchanged since it ended, so are theirs.
+        is_unchanged = self._finished_sizes.get(folder) == Journal(folder).size()
+        if is_unchanged or len(failures) >= _FAILURES_PER_PASS:
             return
         try:
             has_ended = read_json(folder / RECORD)["status"] != "RUNNING"
             if folder not in self.deleted:
-                self._deliver(folder)
+                self._send(folder)
         except Exception as error:
             self._rewind(folder)
             if not is_deleted_run_error(error):
@@ -136,10 +155,10 @@ class Shipper:
             self._visit(child, failures)
         # The root may get parts after its end, as from an ablation.
         if has_ended and not failures and folder not in (self._root, *self.deleted):
-            self._settled[folder] = self._offsets[folder]
+            self._finished_sizes[folder] = self._offsets[folder]
 
-    def _deliver(self, folder: Path) -> None:
-        cursor = self.recipient.cursor_in(folder)
+    def _send(self, folder: Path) -> None:
+        cursor = self.target.cursor_in(folder)
         complete, reached = Cursor.read(cursor)
         events = (
             (event, offset)
@@ -148,18 +167,18 @@ class Shipper:
         )
         for event, offset in _join_metrics(events):
             if folder not in self._loggers:
-                self._loggers[folder] = self.recipient.start_logger(RunRecord.read(folder).info)
+                self._loggers[folder] = self.target.start_logger(RunRecord.read(folder).info)
             try:
                 _dispatch(self._loggers[folder], event, folder)
             except Exception as error:
                 if event["event"] not in _UPLOADS or is_deleted_run_error(error):
                     raise
                 # Metrics and the status need not wait for it.
-                self._refused.setdefault(folder, describe(error))
+                self._failed_uploads.setdefault(folder, describe(error))
             if event["event"] == "finish":
                 del self._loggers[folder]
             self._offsets[folder] = offset
-            complete = complete if folder in self._refused else offset
+            complete = complete if folder in self._failed_uploads else offset
             Cursor(complete, max(reached, offset)).write(cursor)
 
 

@@ -23,7 +23,7 @@ from rltrack.errors import InputError
 from rltrack.media.video import FrameReader, write_video
 from rltrack.storage.home import Home
 from rltrack.tracking.artifacts import optional, step_video
-from rltrack.tracking.external import OwnRun
+from rltrack.tracking.external import TrackedRun
 from rltrack.tracking.writer import RunWriter
 
 LATEST = "videos/latest.mp4"
@@ -107,7 +107,7 @@ def track(
     env_id = spec.id if spec else type(env.unwrapped).__name__
     if threshold is None and spec:
         threshold = spec.reward_threshold
-    run = OwnRun(
+    run = TrackedRun(
         Home(home),
         name,
         env_id=env_id,
@@ -127,7 +127,7 @@ class _Tracked:
     """What both wrappers offer."""
 
     env: Any
-    _run: OwnRun
+    _run: TrackedRun
     _ends_run: bool = True
 
     @property
@@ -171,7 +171,7 @@ class _Tracked:
 
 
 class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: AnyEnv, run: OwnRun, *, films: bool) -> None:
+    def __init__(self, env: AnyEnv, run: TrackedRun, *, films: bool) -> None:
         gymnasium.Wrapper.__init__(self, env)
         self._run = run
         self._camera = self._make_camera(env.render) if films else None
@@ -207,7 +207,7 @@ class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):
 class TrackedVectorEnv(_Tracked, VectorWrapper):
     """Videos show the first copy."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], run: OwnRun, *, films: bool) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], run: TrackedRun, *, films: bool) -> None:
         VectorWrapper.__init__(self, env)
         self._run = run
         self._camera = self._make_camera(lambda: self.env.render()[0]) if films else None

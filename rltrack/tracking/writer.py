@@ -24,47 +24,7 @@ from rltrack.storage.record import RECORD, RunRecord, is_started
 from rltrack.storage.summary import Summary
 from rltrack.tracking.media import as_histogram, as_png, check_name
 
-_CLOCK = "time/"  # no two attempts agree on these
-
-
-class Repeat:
-    """An exact resume logs the same points again, so they can stand. Any other departs from them.
-
-    Comparing also catches what no check at the start can, such as an env with a random reward.
-    """
-
-    def __init__(self, points: Points, checkpoint_step: int) -> None:
-        self._checkpoint_step = checkpoint_step
-        self._expected = {
-            key: deque(point for point in curve.items() if point[0] >= checkpoint_step)
-            for key, curve in points.items()
-        }
-        self._reached: dict[str, int] = {}
-
-    def departures(self, step: int, values: Mapping[str, float]) -> dict[str, int]:
-        """For each of `values` that departs, the first step of its key that no longer holds."""
-        departed = {}
-        for key, value in values.items():
-            expected = self._expected.get(key)
-            if expected and expected[0][0] == self._checkpoint_step < step:
-                expected.popleft()  # it was logged before the checkpoint was taken
-            if not expected or step <= self._reached.get(key, -1):
-                continue
-            if step == expected[0][0] and (value == expected[0][1] or key.startswith(_CLOCK)):
-                self._reached[key] = expected.popleft()[0]
-            else:
-                departed[key] = expected[0][0]
-        return departed
-
-    def unconfirmed(self) -> dict[str, int]:
-        """For each key, its first step past the checkpoint that has not been repeated."""
-        return {
-            key: min(steps)
-            for key, expected in self._expected.items()
-            if (steps := [step for step, _ in expected if step > self._checkpoint_step])
-        }
-
-
+_CLOCK = "time/"  # these differ from one start to the next
 _LOG = "run.log"
 _TOTALS = ("steps", "horizon", "tune.trials", "tune.budget")  # the params that an extension changes
 
@@ -80,7 +40,7 @@ class RunWriter:
         self._last_steps = self._read_last_steps()
         self._media_steps: dict[tuple[str, str], int] | None = None
         self._warnings: set[str] = set()
-        self._repeat: Repeat | None = None
+        self._repeat: _RepeatCheck | None = None
         if reopens:
             attempts = read_json(folder / RECORD).get("attempts", 0) + 1
             amend_record(folder, status="RUNNING", error=None, attempts=attempts)
@@ -125,7 +85,7 @@ class RunWriter:
         """Earlier points past this checkpoint stand only as long as the new ones repeat them."""
         if self._last_steps and self.reader().summary.journal_cut:
             self._retract(dict.fromkeys(self._last_steps, step + 1))  # loggers may hold lost ones
-        self._repeat = Repeat(self._journal.points(), step)
+        self._repeat = _RepeatCheck(self._journal.points(), step)
         if later := [event for event in self._journal.media() if event["step"] > step]:
             for name in filter(None, (event.get("name") for event in later)):
                 (self.folder / name).unlink(missing_ok=True)
@@ -139,8 +99,8 @@ class RunWriter:
 
     def points(self, step: int, values: Mapping[str, float]) -> None:
         """As `metrics`, but it keeps what is not finite."""
-        if self._repeat and (departures := self._repeat.departures(step, values)):
-            self._retract(self._repeat.unconfirmed() | departures)
+        if self._repeat and (mismatches := self._repeat.mismatches(step, values)):
+            self._retract(self._repeat.unconfirmed() | mismatches)
         fresh = {key: one for key, one in values.items() if step > self._last_steps.get(key, -1)}
         if fresh:
             self._last_steps |= dict.fromkeys(fresh, step)
@@ -239,6 +199,71 @@ class RunWriter:
         return {key: max(curve) for key, curve in self._journal.points().items()}
 
 
+class Writers:
+    """Of a group of seeds, or of one seed alone."""
+
+    def __init__(self, parent: RunWriter | None, seeds: Sequence[RunWriter]) -> None:
+        self.parent, self.seeds = parent, seeds
+        self.top = parent or seeds[0]
+
+    def __iter__(self) -> Iterator[RunWriter]:
+        """The parent comes last, so that it ends after its seeds."""
+        yield from self.seeds
+        if self.parent:
+            yield self.parent
+
+    def say(self, text: str) -> None:
+        """Tell the user once, and add to every run.log."""
+        for writer in self:
+            (writer.say if writer is self.top else writer.note)(text)
+
+    def tags(self, tags: Mapping[str, str]) -> None:
+        for writer in self:
+            writer.tags(tags)
+
+    def summarize(self, **facts: Any) -> None:
+        for writer in self:
+            writer.summarize(**facts)
+
+
+class _RepeatCheck:
+    """Compares a resumed run's points with those logged before, which stand if they are equal.
+
+    Comparing also catches what no check at the start can, such as an env with a random reward.
+    """
+
+    def __init__(self, points: Points, checkpoint_step: int) -> None:
+        self._checkpoint_step = checkpoint_step
+        self._expected = {
+            key: deque(point for point in curve.items() if point[0] >= checkpoint_step)
+            for key, curve in points.items()
+        }
+        self._reached: dict[str, int] = {}
+
+    def mismatches(self, step: int, values: Mapping[str, float]) -> dict[str, int]:
+        """For each of `values` that differs, the first step of its key that no longer holds."""
+        found = {}
+        for key, value in values.items():
+            expected = self._expected.get(key)
+            if expected and expected[0][0] == self._checkpoint_step < step:
+                expected.popleft()  # it was logged before the checkpoint was taken
+            if not expected or step <= self._reached.get(key, -1):
+                continue
+            if step == expected[0][0] and (value == expected[0][1] or key.startswith(_CLOCK)):
+                self._reached[key] = expected.popleft()[0]
+            else:
+                found[key] = expected[0][0]
+        return found
+
+    def unconfirmed(self) -> dict[str, int]:
+        """For each key, its first step past the checkpoint that has not been repeated."""
+        return {
+            key: min(steps)
+            for key, expected in self._expected.items()
+            if (steps := [step for step, _ in expected if step > self._checkpoint_step])
+        }
+
+
 def amend_record(folder: Path, **changes: Any) -> None:
     write_json(folder / RECORD, read_json(folder / RECORD) | changes)
 
@@ -288,34 +313,9 @@ def close_abandoned(run: RunRecord, status: Status, reason: str) -> None:
     for child in run.children():
         close_abandoned(child, status, reason)
     if not run.has_ended:
-        last_sign_of_life = max(Journal(one.folder).last_time() for one in run.family())
-        RunWriter(run.folder).finish(status, reason, last_sign_of_life or run.info.start_time)
+        last_event_time = max(Journal(one.folder).last_time() for one in run.family())
+        RunWriter(run.folder).finish(status, reason, last_event_time or run.info.start_time)
 
 
 def _finish_event(status: Status, error: str | None, at: float) -> Event:
     return {"event": "finish", "status": status, "error": error, "time": round(at, 3)}
-
-
-class Writers:
-    def __init__(self, parent: RunWriter | None, seeds: Sequence[RunWriter]) -> None:
-        self.parent, self.seeds = parent, seeds
-        self.top = parent or seeds[0]
-
-    def __iter__(self) -> Iterator[RunWriter]:
-        """The parent comes last, so that it ends after its seeds."""
-        yield from self.seeds
-        if self.parent:
-            yield self.parent
-
-    def say(self, text: str) -> None:
-        """Tell the user once, and add to every run.log."""
-        for writer in self:
-            (writer.say if writer is self.top else writer.note)(text)
-
-    def tags(self, tags: Mapping[str, str]) -> None:
-        for writer in self:
-            writer.tags(tags)
-
-    def summarize(self, **facts: Any) -> None:
-        for writer in self:
-            writer.summarize(**facts)

@@ -17,7 +17,7 @@ import rltrack
 from rltrack.config.schema import Component
 from rltrack.storage.record import RunRecord
 from rltrack.testing import check
-from rltrack.tracking.shipping import Recipient, Shipper
+from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter
 from support import train
 from support.ports import free_port
@@ -179,6 +179,8 @@ def test_the_console_follows_a_study_that_has_no_set_number_of_trials(capsys):
     writer = RunWriter(store_run("race", []))
     writer.tags({"rltrack.total_trials": "none"})
     writer.say("Trial 0 scored 5")
-    shipper = Shipper(writer.folder, Recipient(Component(name="console"), writer.folder.parents[1]))
+    shipper = Shipper(
+        writer.folder, LoggerTarget(Component(name="console"), writer.folder.parents[1])
+    )
     shipper.catch_up()
     assert (shipper.failure, capsys.readouterr().err) == (None, "Trial 0 scored 5\n")

@@ -8,7 +8,7 @@ import pytest
 
 from rltrack.config.schema import Component
 from rltrack.storage.home import Home
-from rltrack.tracking.background import shipping
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 from rltrack_builtin.loggers.display import display
 from support import quick_flags

@@ -17,7 +17,7 @@ from rltrack.integrations.mlflow.description import replace_ours
 from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.record import RunRecord
-from rltrack.tracking.shipping import Recipient, Shipper
+from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.study import log_trial_facts
 from support import train
@@ -39,7 +39,7 @@ class Interrupts(rltrack.Callback):
 
 
 def ship(folder):
-    shipper = Shipper(folder, Recipient(Component(name="mlflow"), folder.parent.parent))
+    shipper = Shipper(folder, LoggerTarget(Component(name="mlflow"), folder.parent.parent))
     shipper.catch_up()
     assert not shipper.failure
     return shipper

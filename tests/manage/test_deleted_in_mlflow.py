@@ -6,7 +6,7 @@ import rltrack
 from rltrack.config.schema import Component
 from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.storage.home import Home
-from rltrack.tracking.shipping import Recipient, Shipper
+from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter
 from support import train
 
@@ -69,7 +69,7 @@ def test_a_run_that_is_resumed_leaves_mlflows_bin(mlflow, caplog):
 )
 def test_sync_keeps_what_has_trained_since_it_was_deleted(home, mlflow, logged, since, is_kept):
     writer = RunWriter(home / "runs/a")
-    Shipper(writer.folder, Recipient(Component(name="mlflow"), home)).catch_up()
+    Shipper(writer.folder, LoggerTarget(Component(name="mlflow"), home)).catch_up()
     mlflow.delete_run(logged[0])
     if since == "is resumed and dies":
         writer = RunWriter(writer.folder)

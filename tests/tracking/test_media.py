@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from rltrack.config.schema import Component
 from rltrack.integrations.mlflow.store import read_link
 from rltrack.storage.journal import Journal
-from rltrack.tracking.shipping import Recipient, Shipper
+from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter
 
 RELEASED = """
@@ -36,7 +36,9 @@ def open_writer(home):
 
 def deliver(writer, *loggers):
     for name in loggers:
-        shipper = Shipper(writer.folder, Recipient(Component(name=name), writer.folder.parents[1]))
+        shipper = Shipper(
+            writer.folder, LoggerTarget(Component(name=name), writer.folder.parents[1])
+        )
         shipper.finish()
         assert shipper.failure is None
 

@@ -1,4 +1,4 @@
-"""Renewing what a parent shows of its seeds, once one is deleted or restored in MLflow."""
+"""Computing a group's or a sweep's means again, once a seed is deleted or restored in MLflow."""
 
 import time
 from bisect import bisect_right
@@ -19,24 +19,24 @@ from rltrack.tracking.artifacts import log_median_videos, log_plots
 from rltrack.tracking.writer import RunWriter
 
 
-def needs_recount(folder: Path) -> bool:
+def needs_reaggregating(folder: Path) -> bool:
     return _is_stale(RunRecord.read(folder), Labels.read(folder).deleted_parts)
 
 
-def recount(folder: Path, home: Home) -> bool:
+def reaggregate(folder: Path, home: Home) -> bool:
     """Whether anything was logged. A run that is running waits for the next time."""
-    if not needs_recount(folder) or home.is_held(folder.name):
+    if not needs_reaggregating(folder) or home.is_held(folder.name):
         return False
     with home.hold(folder.name):
         top, deleted = RunRecord.read(folder), Labels.read(folder).deleted_parts
         if top.info.kind != "sweep":
-            _recount(top, deleted)
+            _reaggregate(top, deleted)
             return True
         for cell in counted(top.children()):
             inside = f"{cell.folder.name}/"
             if _is_stale(cell, own := [part for part in deleted if part.startswith(inside)]):
-                _recount(cell, own)
-        _recount(top, deleted)
+                _reaggregate(cell, own)
+        _reaggregate(top, deleted)
     return True
 
 
@@ -47,7 +47,7 @@ def _is_stale(run: RunRecord, deleted: Sequence[str]) -> bool:
     return last["parts"] != deleted or bool(deleted and last["attempt"] != run.attempts)
 
 
-def _recount(run: RunRecord, deleted: Sequence[str]) -> None:
+def _reaggregate(run: RunRecord, deleted: Sequence[str]) -> None:
     ended_at, writer = Journal(run.folder).last_time(), RunWriter(run.folder, reopens=False)
     if run.info.kind == "sweep":
         from rltrack.experiments.sweep import log_outputs
@@ -55,7 +55,7 @@ def _recount(run: RunRecord, deleted: Sequence[str]) -> None:
         log_outputs(writer)
     else:
         seeds = counted(run.seeds())
-        Journal(run.folder).append(*_corrections(run, seeds))
+        Journal(run.folder).append(*_corrected_means(run, seeds))
         writer.tags({DESCRIPTION: _describe(run, seeds)})
         log_median_videos(writer, seeds)
         if seeds and run.file("plots/rolling_reward.png"):
@@ -74,17 +74,19 @@ def _describe(run: RunRecord, seeds: Sequence[RunRecord]) -> str:
     return f"{text} Deleted, and left out{where}: {markdown(', '.join(gone))}.".strip()
 
 
-def _corrections(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Event]:
+def _corrected_means(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Event]:
     """The parent's means again, at the steps and times that they had."""
     steps, times = defaultdict[str, set[int]](set), dict[int, float]()
     for event, _ in Journal(run.folder).read():
-        if event["event"] == "metrics":  # also those that an earlier recount has retracted
+        if event["event"] == "metrics":  # also those that were retracted before
             times.setdefault(event["step"], event["time"])
             for key in event["values"]:
                 steps[key].add(event["step"])
     points = {seed.folder: Journal(seed.folder).points() for seed in run.seeds()}
     means: Points = {
-        key: _means([_held(seed, points[seed.folder], key, sorted(own)) for seed in seeds])
+        key: _means(
+            [_forward_filled(seed, points[seed.folder], key, sorted(own)) for seed in seeds]
+        )
         for key, own in steps.items()
         if any(key in of_seed for of_seed in points.values())
     }
@@ -101,7 +103,9 @@ def _corrections(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Event]:
             yield {"event": "metrics", "step": step, "time": times[step], "values": values}
 
 
-def _held(seed: RunRecord, points: Points, key: str, steps: Sequence[int]) -> dict[int, float]:
+def _forward_filled(
+    seed: RunRecord, points: Points, key: str, steps: Sequence[int]
+) -> dict[int, float]:
     """Its latest value at each step. One that has failed counts only as far as it came."""
     if not (own := sorted(points.get(key, ()))):
         return {}

@@ -1,4 +1,4 @@
-"""Bringing the loggers up to date with runs that are no longer running."""
+"""Sending loggers what they have missed of runs that are no longer running."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -17,11 +17,11 @@ from rltrack.integrations.mlflow.store import remove_link
 from rltrack.redaction import STARS, redact
 from rltrack.storage.files import DamagedFileError
 from rltrack.storage.home import MANIFEST, Home
-from rltrack.storage.journal import Journal
+from rltrack.storage.journal import Cursor, Journal
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RECORD, RunRecord
-from rltrack.tracking.repair import is_settled, mend_journal, settle_identity
-from rltrack.tracking.shipping import Cursor, Recipient, Shipper
+from rltrack.tracking.repair import has_current_identity, repair_journal, update_identity
+from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import close_abandoned
 
 
@@ -29,27 +29,27 @@ from rltrack.tracking.writer import close_abandoned
 class Outcome:
     problems: list[str] = field(default_factory=list)
     state: str = "up to date"
-    """How it stands, if there are no problems."""
+    """What `sync` says of the run, if there are no problems."""
 
 
-def sync_runs(names: Iterable[str], home: Home) -> dict[str, Outcome]:
-    """Whatever is wrong with one run is its own problem, and holds up no other."""
-    sync, outcomes = _Sync(home), {name: Outcome() for name in names}
+def backfill(names: Iterable[str], home: Home) -> dict[str, Outcome]:
+    """An error in one run goes into its outcome, and does not stop the others."""
+    runner, outcomes = _Backfill(home), {name: Outcome() for name in names}
     for name, outcome in outcomes.items():
         try:
-            sync.visit(home.find(name), outcome)
+            runner.visit(home.find(name), outcome)
         except Exception as error:
             outcome.problems.append(redact(explain(error)))
     return outcomes
 
 
-class _Sync:
+class _Backfill:
     """Most runs need nothing, so finding that out takes no lock and reads little."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._mlflow = StatusReader(home.path)
-        self._known: dict[tuple[str, Path | None], Recipient] = {}
+        self._cached_targets: dict[tuple[str, Path | None], LoggerTarget] = {}
 
     def visit(self, folder: Path, outcome: Outcome) -> None:
         try:
@@ -61,8 +61,8 @@ class _Sync:
             return
         if any(run.summary.journal_cut for run in family):
             outcome.state = "up to date with what is left of a journal that was cut short"
-        recipients = self._recipients(folder, outcome)
-        if is_settled(family[0]) and self._has_arrived(family, recipients):
+        targets = self._targets(folder, outcome)
+        if has_current_identity(family[0]) and self._is_all_sent(family, targets):
             return
         with ExitStack() as stack:
             try:
@@ -70,10 +70,10 @@ class _Sync:
             except InputError:
                 outcome.state = "running, and doing its own logging"
             else:
-                self._catch_up(folder, recipients, outcome)
+                self._catch_up(folder, targets, outcome)
 
-    def _recipients(self, folder: Path, outcome: Outcome) -> list[Recipient]:
-        recipients = []
+    def _targets(self, folder: Path, outcome: Outcome) -> list[LoggerTarget]:
+        targets = []
         manifest = Manifest.read(folder)
         plugin_names, loggers = manifest.plugins, manifest.loggers
         if loggers is None:
@@ -87,53 +87,57 @@ class _Sync:
             text = repr((stored, plugin_names))
             key = text, folder if "${" in text or STARS in text else None  # secrets are a run's own
             try:
-                if key not in self._known:
+                if key not in self._cached_targets:
                     logger = fill(stored, ("loggers", str(index)), read_secrets(folder))
                     with using_plugin_names(plugin_names):
-                        self._known[key] = Recipient(Component(**logger), self._home.path)
-                recipients.append(self._known[key])
+                        self._cached_targets[key] = LoggerTarget(
+                            Component(**logger), self._home.path
+                        )
+                targets.append(self._cached_targets[key])
             except InputError as error:
                 outcome.problems.append(str(error))
-        return recipients
+        return targets
 
-    def _has_arrived(self, family: Sequence[RunRecord], recipients: Sequence[Recipient]) -> bool:
+    def _is_all_sent(self, family: Sequence[RunRecord], targets: Sequence[LoggerTarget]) -> bool:
         for run in family:
             journal = Journal(run.folder)
             if not run.has_ended or not journal.has_ended():
                 return False
             size = journal.size()
-            if any(Cursor.read(one.cursor_in(run.folder)) != (size, size) for one in recipients):
+            if any(Cursor.read(one.cursor_in(run.folder)) != (size, size) for one in targets):
                 return False
         try:
-            return not any(self._lost(family, recipient) for recipient in recipients)
+            return not any(self._missing_in_mlflow(family, target) for target in targets)
         except InputError:
             return False
 
-    def _catch_up(self, folder: Path, recipients: Sequence[Recipient], outcome: Outcome) -> None:
-        family = settle_identity(folder).family()
-        outcome.problems += filter(None, map(mend_journal, family))
+    def _catch_up(self, folder: Path, targets: Sequence[LoggerTarget], outcome: Outcome) -> None:
+        family = update_identity(folder).family()
+        outcome.problems += filter(None, map(repair_journal, family))
         close_abandoned(family[0], "KILLED", "Its process died.")
-        for recipient in recipients:
-            shipper = Shipper(folder, recipient)
+        for target in targets:
+            shipper = Shipper(folder, target)
             try:
-                for run in self._lost(family, recipient):
-                    recipient.cursor_in(run.folder).unlink(missing_ok=True)
-                    remove_link(run.folder, recipient.destination)
+                for run in self._missing_in_mlflow(family, target):
+                    target.cursor_in(run.folder).unlink(missing_ok=True)
+                    remove_link(run.folder, target.destination)
             except InputError as error:
                 shipper.failure = str(error)
             else:
                 shipper.catch_up()
             if shipper.failure:
-                outcome.problems.append(f"the {recipient.name} logger failed: {shipper.failure}")
+                outcome.problems.append(f"the {target.name} logger failed: {shipper.failure}")
 
-    def _lost(self, family: Sequence[RunRecord], recipient: Recipient) -> list[RunRecord]:
+    def _missing_in_mlflow(
+        self, family: Sequence[RunRecord], target: LoggerTarget
+    ) -> list[RunRecord]:
         """Those that MLflow lacks, or lacks the end of, as when it was restored from a backup."""
 
         def was_sent(run: RunRecord) -> bool:
-            cursor = Cursor.read(recipient.cursor_in(run.folder))
+            cursor = Cursor.read(target.cursor_in(run.folder))
             return cursor.complete == Journal(run.folder).size()
 
-        if not self._mlflow.covers(recipient.destination):
+        if not self._mlflow.covers(target.destination):
             return []
         statuses = self._mlflow.statuses([run.folder for run in family])
         return [
