@@ -18,6 +18,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rltrack.config.env_names import extend_import_path, find_spec, folders_of, prepare_for_envs
+from rltrack.config.module_edits import Edits, apply_edits, find_edits
+from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import EnvConfig, RunConfig
 from rltrack.config.variables import leaves
 from rltrack.core import objects, references
@@ -34,6 +36,7 @@ class UserCode:
     """Those that are registered, since a lambda may make any."""
     folders: list[str]
     """Where the user's own modules are."""
+    edits: Edits
     copies: dict[str, str] = field(default_factory=lambda: dict(references.COPIES))
 
     def unpack(self) -> None:
@@ -46,6 +49,7 @@ class UserCode:
         for content in self.other_envs:
             with suppress(Exception):  # this machine may lack its package
                 _load(content)
+        apply_edits(self.edits)
         _load(self.needed)
 
 
@@ -64,17 +68,22 @@ def pack(config: RunConfig | EnvConfig) -> UserCode:
     for other in list(gymnasium.registry.values()) if held else ():
         with suppress(Exception):  # pickling someone's objects can raise anything
             other_envs.append(_dump({}, other, {}, modules))
+    named = set(modules_named(data, () if isinstance(config, RunConfig) else ("env",)))
     try:
-        content = _dump(held, spec, data, modules)
+        content = _dump(held, spec, data, met := set[str]())
     except Exception as error:
         raise InputError(
             f"{_culprit(held) or 'What the script defines'} cannot be sent to another process "
             f"({describe(error)}). Open files, sockets and locks inside the env or the component, "
             "or move it to a module."
         ) from error
+    modules |= met
+    if spec and isinstance(spec.entry_point, str):
+        named.add(spec.entry_point.partition(":")[0])
+    edits = find_edits(named, met)
     own = sorted({name.partition(".")[0] for name in modules} - sys.stdlib_module_names)
     folders = folders_of(name for name in own if not name.startswith(("rltrack", _SCRIPT)))
-    return UserCode(content, other_envs, list(dict.fromkeys([*env.import_paths, *folders])))
+    return UserCode(content, other_envs, list(dict.fromkeys([*env.import_paths, *folders])), edits)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
