@@ -22,6 +22,7 @@ from rltrack.config.variables import (
     leaves,
     map_leaves,
     read_json_or_text,
+    read_variable,
     remember_secrets,
 )
 from rltrack.config.yaml_io import KeyPath
@@ -62,8 +63,12 @@ class References:
             for _, source, name in REFERENCE.findall(text):
                 if source.lower() == "secret" and name in kept:
                     self.secrets[name] = kept[name]
-                elif source.lower() == "env" and name in os.environ and not is_pinned(place):
-                    self.variables[name] = os.environ[name]
+                elif (
+                    source.lower() == "env"
+                    and not is_pinned(place)
+                    and (found := read_variable(name)) is not None
+                ):
+                    self.variables[name] = found
 
         def visit(inner: Any, place: KeyPath) -> None:
             # A pinned list may have been rearranged, as seeds are, so its items stay values.

@@ -14,9 +14,9 @@ from rltrack.config.variables import (
     Secrets,
     fill,
     has_reference,
-    read_json_or_text,
     read_secrets,
     remember_secrets,
+    spread,
 )
 from rltrack.config.yaml_io import KeyPath, parse_yaml, read_yaml
 from rltrack.core.references import anchor, is_untrusted
@@ -188,9 +188,8 @@ def _flatten(
     if path in _SHORTHANDS:
         path = (*path, _SHORTHANDS[path])
     if path in (("loggers",), ("callbacks",), ("env", "wrappers")):
-        if has_reference(value):  # a list is taken apart here, so it cannot stay a reference
-            value = fill(value, path, secrets)
-            value = read_json_or_text(value) if isinstance(value, str) else value
+        if has_reference(value):  # a list is taken apart here, so it cannot stay one reference
+            value = spread(value, path, secrets)
         items = value if isinstance(value, list | tuple) else [value]
         value = [_named(item, path, folder) for item in items]
     remember_secrets(value, path)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
 
 from rltrack.config.yaml_io import KeyPath
 from rltrack.core.references import is_from_archive
@@ -101,6 +102,35 @@ def fill(written: Any, path: KeyPath, secrets: Secrets) -> Any:
     return value
 
 
+def spread(written: str, path: KeyPath, secrets: Secrets) -> Any:
+    """The list that a reference stands for, with references such as `${env:NAME/0/url}` in it.
+
+    Its components' names, its numbers and its switches become values.
+    """
+    value = fill(written, path, secrets)
+    value = read_json_or_text(value) if isinstance(value, str) else value
+    whole = REFERENCE.fullmatch(written)
+    if not whole or whole[2].lower() != "env":
+        return value
+
+    def refer(place: KeyPath, leaf: Any) -> Any:
+        is_name = place[isinstance(value, list) :] in ((), ("name",))
+        if is_name or not isinstance(leaf, str) or has_reference(leaf):
+            return leaf
+        return f"${{env:{'/'.join((whole[3], *(quote(key, safe='') for key in place)))}}}"
+
+    return map_leaves(refer, value)
+
+
+def read_variable(name: str) -> str | None:
+    """`NAME/0/url` is a text inside the JSON that NAME holds."""
+    variable, *keys = name.split("/")
+    if name in os.environ or variable not in os.environ:
+        return os.environ.get(name)
+    found = dict(leaves(read_json_or_text(os.environ[variable]))).get(tuple(map(unquote, keys)))
+    return found if isinstance(found, str) else None
+
+
 def read_json_or_text(text: str) -> Any:
     """For a place that has no type. Unlike YAML, JSON leaves `007`, `no` and `a: b` as text."""
     with suppress(ValueError):
@@ -135,13 +165,14 @@ def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
         return REFERENCE.sub(lambda reference: str(value_of(reference)), text)
     value = value_of(whole)
     has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"), ("eval", "env_kwargs"))
-    if has_no_type and whole[2].lower() == "env" and not is_secret_variable(whole[3], path):
+    is_text = "/" in whole[3] or is_secret_variable(whole[3], path)
+    if has_no_type and whole[2].lower() == "env" and not is_text:
         return read_json_or_text(value)
     return value
 
 
 def _variable(name: str, path: KeyPath) -> str:
-    value = os.environ.get(name)
+    value = read_variable(name)
     is_sensitive = is_secret_variable(name, path)
     if value is None or (is_sensitive and not value):
         state = "not set" if value is None else "empty"
@@ -152,6 +183,11 @@ def _variable(name: str, path: KeyPath) -> str:
         remember(value)
     if not is_pinned(path):
         remember_variable(name, value)
+    elif is_secret_variable(name, ()) or any(secrets_in_urls(value)) or _BEARER.match(value):
+        raise InputError(
+            f"{'.'.join(path)} is stored and logged by its value, and the variable {name} looks "
+            "like a secret. Pass it in env.kwargs, or if it is none, copy it to another variable."
+        )
     return value
 
 
