@@ -1,1 +1,1 @@
-"""The loop, evaluation and checkpoints."""
+"""How one job is trained. Start with `loop.py`, then `trainer.py` and `runner.py`."""

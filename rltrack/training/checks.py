@@ -59,7 +59,7 @@ def _why_no_update(plan: Plan) -> str | None:
     )
 
 
-_KNOWN_TO_BE_APART = ("gymnasium.", "ale_py.")
+_KNOWN_TO_BE_INDEPENDENT = ("gymnasium.", "ale_py.")
 _REPEATS = 8  # so that chance does not make an env that ignores its seed look shared
 
 
@@ -69,7 +69,7 @@ def exclusive_if_needed(plan: Plan) -> Plan:
     if env.exclusive is not None or is_unity(env.id):
         return plan
     spec = find_spec(env.id)
-    if spec and str(spec.entry_point).startswith(_KNOWN_TO_BE_APART):
+    if spec and str(spec.entry_point).startswith(_KNOWN_TO_BE_INDEPENDENT):
         return plan
     with blaming_the_env(env, "failed as it began"):
         evidence = _collision(env)
@@ -90,11 +90,11 @@ def exclusive_if_needed(plan: Plan) -> Plan:
 
 def _collision(config: EnvConfig) -> str | None:
     with closing(make_adapter(config)) as first:
-        alone = _opening(first)
+        alone = _first_step(first)
         try:
             with closing(make_adapter(config)) as second:
                 is_disturbed = all(
-                    _opening(first, second) != alone and _opening(first) == alone
+                    _first_step(first, second) != alone and _first_step(first) == alone
                     for _ in range(_REPEATS)
                 )
         except (InputError, EnvError) as error:
@@ -102,19 +102,19 @@ def _collision(config: EnvConfig) -> str | None:
     return "stepping a second one changes the first." if is_disturbed else None
 
 
-def _opening(adapter: EnvAdapter, meddler: EnvAdapter | None = None) -> list[bytes]:
+def _first_step(adapter: EnvAdapter, other: EnvAdapter | None = None) -> list[bytes]:
     """What the first step of an episode gives."""
     adapter.reset(seed=0)
-    if meddler:
+    if other:
         with kept(global_generators()):  # an env that draws from them still has its own state
-            meddler.reset(seed=1)
-            meddler.step(meddler.plain_actions())
+            other.reset(seed=1)
+            other.step(other.plain_actions())
     adapter.step(adapter.plain_actions())
     return [adapter.columns[name].tobytes() for name in ("next_obs", "reward", "terminated")]
 
 
 # About where a GPU draws level with one core. See docs/how-it-works/performance.md.
-_WORK_THAT_REPAYS_A_GPU = 4e6
+_LEAST_WORK_FOR_A_GPU = 4e6
 
 
 def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: bool = False) -> Plan:
@@ -131,7 +131,7 @@ def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: boo
         say("Using the CPU. %s", why_unusable(0))
         return plan
     cores_a_gpu = 1 if is_remote else max(cpu_workers / len(usable_gpus()), 1)
-    work, needed = work_of_a_step(plan) * together, _WORK_THAT_REPAYS_A_GPU * cores_a_gpu
+    work, needed = work_of_a_step(plan) * together, _LEAST_WORK_FOR_A_GPU * cores_a_gpu
     cores = "one core" if cores_a_gpu == 1 else f"{cores_a_gpu:.0f} cores"
     bar = f"{needed / 1e6:,.0f} MFLOP"
     step = "a step" if together == 1 else f"a step of {together} configs together"

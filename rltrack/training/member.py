@@ -31,55 +31,6 @@ from rltrack.training.state import capture, restore
 Hook: TypeAlias = Literal["transitions", "batch"]
 
 
-class RowHooks:
-    def __init__(self, callbacks: Sequence[Callback], hook: Hook) -> None:
-        self._callbacks = callbacks
-        self._hook = hook
-
-    @classmethod
-    def of(cls, callbacks: Sequence[Callback], hook: Hook) -> Self | None:
-        """None if no callback defines the hook, so that nothing need be copied."""
-        own = [one for one in callbacks if getattr(type(one), hook) is not getattr(Callback, hook)]
-        return cls(own, hook) if own else None
-
-    def __call__(self, rows: Arrays) -> Arrays:
-        """Callbacks see float32 observations. Those that they leave alone keep their precision."""
-        precise = [
-            name for name in ("obs", "next_obs") if name in rows and rows[name].dtype == np.float64
-        ]
-        rounded = {name: rows[name].astype(np.float32) for name in precise}
-        changed = self._through_callbacks(rows | rounded)
-        return changed | {
-            name: np.where(changed[name] == column, rows[name], changed[name])
-            for name, column in rounded.items()
-        }
-
-    def _through_callbacks(self, rows: Arrays) -> Arrays:
-        # The originals belong to envs and buffers.
-        changed = {name: column.copy() for name, column in rows.items()}
-        for callback in self._callbacks:
-            returned = getattr(callback, self._hook)(changed)
-            title = f"{type(callback).__name__}.{self._hook}"
-            changed = _like(rows, changed if returned is None else returned, title)
-        return changed
-
-
-def _like(original: Arrays, changed: Any, title: str) -> Arrays:
-    """NumPy widens types and broadcasts shapes without a word; the agent takes neither."""
-    if not isinstance(changed, Mapping):
-        raise TypeError(f"{title} should return its rows, not a {type(changed).__name__}.")
-    rows = {name: np.asarray(column) for name, column in changed.items()}
-    for name, column in original.items():
-        if name not in rows:
-            raise ValueError(f"{title} dropped the column {name!r}.")
-        if rows[name].shape != column.shape:
-            raise ValueError(
-                f"{title} changed the shape of {name!r} from {column.shape} to {rows[name].shape}."
-            )
-        rows[name] = rows[name].astype(column.dtype, copy=False)
-    return rows
-
-
 _STATE = (
     *("step", "n_episodes", "n_updates", "stop_reason", "failure"),
     *("agent", "learner", "envs", "buffer", "noise", "normalizer", "warm_up_rng", "callbacks"),
@@ -120,8 +71,8 @@ class Member(Run):
         self.memory = Memory(plan.task.n_streams, size) if size else None
         self.warm_up_rng = generator(seed, Purpose.WARM_UP)
         self._warm_up = 0 if plan.buffer.on_policy else plan.agent_options.learning_starts
-        self._change_transitions = RowHooks.of(self.callbacks, "transitions")
-        self._change_batch = RowHooks.of(self.callbacks, "batch")
+        self._change_transitions = _RowHooks.of(self.callbacks, "transitions")
+        self._change_batch = _RowHooks.of(self.callbacks, "batch")
         self.changes_rewards = bool(self._change_transitions or self._change_batch)
         """Whether a callback may."""
         self._prepares_targets = plan.buffer.on_policy and plan.agent.prepare is not Agent.prepare
@@ -294,3 +245,54 @@ class Member(Run):
         self.normalizer.observe(transitions)
         if self.relabels_goals:
             self.normalizer.observe_as_goals(transitions["next_obs"])
+
+
+class _RowHooks:
+    """Passes rows through the `transitions` or the `batch` method of the user's callbacks."""
+
+    def __init__(self, callbacks: Sequence[Callback], hook: Hook) -> None:
+        self._callbacks = callbacks
+        self._hook = hook
+
+    @classmethod
+    def of(cls, callbacks: Sequence[Callback], hook: Hook) -> Self | None:
+        """None if no callback defines the hook, so that nothing need be copied."""
+        own = [one for one in callbacks if getattr(type(one), hook) is not getattr(Callback, hook)]
+        return cls(own, hook) if own else None
+
+    def __call__(self, rows: Arrays) -> Arrays:
+        """Callbacks see float32 observations. Those that they leave alone keep their precision."""
+        precise = [
+            name for name in ("obs", "next_obs") if name in rows and rows[name].dtype == np.float64
+        ]
+        rounded = {name: rows[name].astype(np.float32) for name in precise}
+        changed = self._through_callbacks(rows | rounded)
+        return changed | {
+            name: np.where(changed[name] == column, rows[name], changed[name])
+            for name, column in rounded.items()
+        }
+
+    def _through_callbacks(self, rows: Arrays) -> Arrays:
+        # The originals belong to envs and buffers.
+        changed = {name: column.copy() for name, column in rows.items()}
+        for callback in self._callbacks:
+            returned = getattr(callback, self._hook)(changed)
+            title = f"{type(callback).__name__}.{self._hook}"
+            changed = _like(rows, changed if returned is None else returned, title)
+        return changed
+
+
+def _like(original: Arrays, changed: Any, title: str) -> Arrays:
+    """NumPy widens types and broadcasts shapes without a word; the agent takes neither."""
+    if not isinstance(changed, Mapping):
+        raise TypeError(f"{title} should return its rows, not a {type(changed).__name__}.")
+    rows = {name: np.asarray(column) for name, column in changed.items()}
+    for name, column in original.items():
+        if name not in rows:
+            raise ValueError(f"{title} dropped the column {name!r}.")
+        if rows[name].shape != column.shape:
+            raise ValueError(
+                f"{title} changed the shape of {name!r} from {column.shape} to {rows[name].shape}."
+            )
+        rows[name] = rows[name].astype(column.dtype, copy=False)
+    return rows

@@ -30,72 +30,10 @@ from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
 from rltrack.nn.encoders import CNN, Encoder, Flat, new_encoder
 from rltrack.seeding import Purpose, generator
+from rltrack.tracking.artifacts import switches
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
 
 MOST_COMBINATIONS = 1024
-
-
-def task_of(adapter: EnvAdapter, config: RunConfig, agent: type[Agent], noise: type[Noise]) -> Task:
-    actions = adapter.actions
-    branches = actions.branches if agent.uses_branches and not noise.changes_actions else ()
-    is_combined = actions.branches and not branches and "discrete" in agent.actions
-    if is_combined and actions.size > MOST_COMBINATIONS:
-        kind = "noise" if agent.uses_branches else "agent"
-        raise InputError(
-            f"The {kind} {short_name(getattr(config, kind).name)} makes one choice among all the "
-            f"combinations of {actions.space}. Those are {actions.size:,}, and at most "
-            f"{MOST_COMBINATIONS:,} are supported. Use ppo, or a2c with the noise none."
-        )
-    return Task(
-        obs_shape=adapter.observations.shape,
-        action_kind=actions.kind,
-        action_size=sum(branches) or actions.size,
-        n_streams=adapter.n_streams * config.env.n_envs,
-        horizon=config.horizon or config.steps,
-        stacked_frames=adapter.stacked_frames,
-        image_parts=adapter.observations.image_parts,
-        part_shapes=adapter.observations.part_shapes,
-        action_branches=branches,
-        has_masks=adapter.has_masks and _takes_masks(agent),
-        observation_space=adapter.observations.space,
-        action_space=actions.space,
-    )
-
-
-def what_is_ignored(
-    adapter: EnvAdapter, config: RunConfig, task: Task, buffer: type[Buffer]
-) -> list[str]:
-    """A sentence for each thing that the env gives and the components will not get."""
-    env, notes = short_name(config.env.id), []
-    if adapter.has_masks and not task.has_masks:
-        notes.append(
-            f"{env} has action masks, but the agent {short_name(config.agent.name)} knows none, "
-            "and may take illegal actions. Give it `uses_masks`, and a `mask` argument in `act` "
-            "and `explore`; or set env.action_mask=false."
-        )
-    if task.has_masks and not buffer.uses_masks:
-        notes.append(
-            f"{env} has action masks, but the buffer {short_name(config.buffer.name)} knows none. "
-            "Actions stay legal, but updates may count illegal ones. Have it return the columns "
-            "action_mask and next_action_mask, and give it `uses_masks`."
-        )
-    if texts := adapter.observations.left_out:
-        notes.append(
-            f"the agent will not see the text in {env}'s observation: {', '.join(texts)}. If it "
-            "matters, turn it into numbers with a wrapper."
-        )
-    return notes
-
-
-def warn_of(notes: list[str]) -> None:
-    for note in notes:
-        logging.getLogger("rltrack").warning("Warning: %s", note)
-
-
-def _takes_masks(agent: type[Agent]) -> bool:
-    """A subclass inherits the flag, but may have replaced the methods."""
-    methods = {agent.act, agent.explore} - {Agent.explore}  # which passes the mask on
-    return agent.uses_masks and all("mask" in signature(one).parameters for one in methods)
 
 
 _log = logging.getLogger("rltrack")
@@ -112,6 +50,7 @@ class Plan:
     noise: type[Noise]
 
     def __init__(self, config: RunConfig, device: str | None = None) -> None:
+        switches()  # refuses a misspelt one, which would else be noticed only at the end
         self.config = config
         self.device = choose_device(device or config.device)
         self.agent, self.agent_options = config.agent.load("agent")
@@ -311,3 +250,66 @@ def _names(kind: ComponentKind, fits: Callable[[Any], bool]) -> str:
             if entry.kind == kind and fits(load_component(kind, entry.name)):
                 names.append(entry.name)
     return ", ".join(names)
+
+
+def task_of(adapter: EnvAdapter, config: RunConfig, agent: type[Agent], noise: type[Noise]) -> Task:
+    actions = adapter.actions
+    branches = actions.branches if agent.uses_branches and not noise.changes_actions else ()
+    is_combined = actions.branches and not branches and "discrete" in agent.actions
+    if is_combined and actions.size > MOST_COMBINATIONS:
+        kind = "noise" if agent.uses_branches else "agent"
+        raise InputError(
+            f"The {kind} {short_name(getattr(config, kind).name)} makes one choice among all the "
+            f"combinations of {actions.space}. Those are {actions.size:,}, and at most "
+            f"{MOST_COMBINATIONS:,} are supported. Use ppo, or a2c with the noise none."
+        )
+    return Task(
+        obs_shape=adapter.observations.shape,
+        action_kind=actions.kind,
+        action_size=sum(branches) or actions.size,
+        n_streams=adapter.n_streams * config.env.n_envs,
+        horizon=config.horizon or config.steps,
+        stacked_frames=adapter.stacked_frames,
+        image_parts=adapter.observations.image_parts,
+        part_shapes=adapter.observations.part_shapes,
+        action_branches=branches,
+        has_masks=adapter.has_masks and _takes_masks(agent),
+        observation_space=adapter.observations.space,
+        action_space=actions.space,
+    )
+
+
+def what_is_ignored(
+    adapter: EnvAdapter, config: RunConfig, task: Task, buffer: type[Buffer]
+) -> list[str]:
+    """A sentence for each thing that the env gives and the components will not get."""
+    env, notes = short_name(config.env.id), []
+    if adapter.has_masks and not task.has_masks:
+        notes.append(
+            f"{env} has action masks, but the agent {short_name(config.agent.name)} knows none, "
+            "and may take illegal actions. Give it `uses_masks`, and a `mask` argument in `act` "
+            "and `explore`; or set env.action_mask=false."
+        )
+    if task.has_masks and not buffer.uses_masks:
+        notes.append(
+            f"{env} has action masks, but the buffer {short_name(config.buffer.name)} knows none. "
+            "Actions stay legal, but updates may count illegal ones. Have it return the columns "
+            "action_mask and next_action_mask, and give it `uses_masks`."
+        )
+    if texts := adapter.observations.left_out:
+        notes.append(
+            f"the agent will not see the text in {env}'s observation: {', '.join(texts)}. If it "
+            "matters, turn it into numbers with a wrapper."
+        )
+    return notes
+
+
+def warn_of(notes: list[str]) -> None:
+    for note in notes:
+        _log.warning("Warning: %s", note)
+
+
+def _takes_masks(agent: type[Agent]) -> bool:
+    """A subclass inherits the flag, but may have replaced the methods."""
+    methods = {agent.act, agent.explore} - {Agent.explore}  # which passes the mask on
+    return agent.uses_masks and all("mask" in signature(one).parameters for one in methods)

@@ -19,14 +19,14 @@ from rltrack.training.state import LEFT_OUT, restore
 
 
 def check_resumable(job: TrainingJob) -> None:
-    """Rehearse the resume in memory, and raise what would stop it."""
+    """Try the resume in memory, and raise what would stop it."""
     if not (is_started(job.folder) or job.has_saved()):
         return
     try:
         plan = Plan(job.config, job.device)
         damage: list[str] = []
         if state := Checkpoints(job.folder).load(plan.device, damage.append):
-            _rehearse(job, plan, state["members"])
+            _try_loading(job, plan, state["members"])
         elif job.has_saved():
             raise _state_is_lost(job, "damaged" if damage else "missing")
     except InputError:
@@ -35,7 +35,7 @@ def check_resumable(job: TrainingJob) -> None:
         raise RunFailedError(explain(error)) from error
 
 
-def _rehearse(job: TrainingJob, plan: Plan, states: list[dict[str, Any]]) -> None:
+def _try_loading(job: TrainingJob, plan: Plan, states: list[dict[str, Any]]) -> None:
     for folder, state in zip(job.seed_folders(), states, strict=True):
         check_length(folder / EPISODES, restore(None, state["episode_log"]["state"])["bytes"])
     with process_set_up(plan.device, job.config.threads), TemporaryDirectory() as scratch:

@@ -10,9 +10,9 @@ from rltrack.engines.devices import process_set_up
 from rltrack.engines.gpu import cuda
 from rltrack.storage.record import RunRecord
 from support import QUICK, train, weights_of
-from support.company import Jobs
 from support.engines import CASES, advance, assert_engines_agree, start
 from support.manual import ROOT
+from support.together import Jobs
 
 pytestmark = [
     pytest.mark.cuda,
@@ -173,7 +173,7 @@ def test_jobs_that_follow_each_other_in_one_capture_learn_as_apart(is_fused, req
 def test_a_study_that_fills_the_gpu_goes_on_with_fewer_together(no_triton, workers_skip_plots):
     search = {"trials": 4, "together": 4, "workers": 1, "pruner": "none", "confirm": {"top": 0}}
     search |= {"space": {"agent.lr": "log(1e-4, 1e-2)"}}
-    config = QUICK | SMALL | {"callbacks": ["support.company:TakesAThirdOfTheGpu"]}
+    config = QUICK | SMALL | {"callbacks": ["support.together:TakesAThirdOfTheGpu"]}
     study = rltrack.tune("dqn", "CartPole-v1", steps=30, seeds=0, tune=search, **config)
     assert study.trials.state.tolist() == ["COMPLETE"] * 4
     assert "ran out of memory" in (study.folder / "run.log").read_text()

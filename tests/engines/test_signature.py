@@ -33,8 +33,8 @@ def test_seeds_and_the_floats_that_are_searched_make_no_difference(case):
         ("dqn", {}, {"activation": "tanh"}),
         ("dqn", {}, {"max_grad_norm": 1.0}),
         ("dqn", {}, {"dropout": 0.2}),
-        ("support.company:FreezesAFloat", {"gamma": 0.9}, {"gamma": 0.8}),
-        ("support.company:HidesAFloat", {"gamma": 0.9}, {"gamma": 0.8}),
+        ("support.together:FreezesAFloat", {"gamma": 0.9}, {"gamma": 0.8}),
+        ("support.together:HidesAFloat", {"gamma": 0.9}, {"gamma": 0.8}),
     ],
 )
 def test_whatever_a_graph_would_freeze_does(agent, ours, theirs):

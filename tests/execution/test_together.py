@@ -10,9 +10,9 @@ from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
 from rltrack.training.workers import together_for
 from support import config_of, weights_of
-from support.company import SMALL
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, race, study_flags, tune
+from support.together import SMALL
 
 pytestmark = pytest.mark.usefixtures("workers_skip_plots")
 
@@ -37,7 +37,7 @@ def log_of(result, part=""):
         ("dqn", {}, 4, 4),
         ("dqn", {"device": "cpu"}, "auto", 1),
         ("dqn", {"env.exclusive": True}, 4, 1),
-        ("support.company:Untraceable", {}, 4, 1),
+        ("support.together:Untraceable", {}, 4, 1),
     ],
 )
 def test_some_jobs_train_apart(agent, config, asked, together):
@@ -57,7 +57,7 @@ def test_a_study_scores_the_same_together_as_apart(no_compiler):
     config |= {"eval.every": 0, "checkpoint.every": 0}
     space = {"agent.lr": "log(1e-3, 1e-1)", "agent.tau": "uniform(0.1, 1)"}
     together, apart = (
-        tune(space, "support.company:Gusty", **config, **{"tune.together": n}) for n in (2, 1)
+        tune(space, "support.together:Gusty", **config, **{"tune.together": n}) for n in (2, 1)
     )
     assert "2 trials together" in log_of(together)
     assert together.trials.value.tolist() == apart.trials.value.tolist()
@@ -89,7 +89,7 @@ def test_a_trial_that_kills_its_worker_costs_its_neighbours_nothing():
 @pytest.mark.slow
 def test_out_of_memory_makes_the_group_smaller_and_fails_only_what_cannot_fit_alone():
     config = {"tune.sampler": "grid", "tune.together": 4, "seeds": 0}
-    config |= {"callbacks": ["support.company:NeedsRoom"]}
+    config |= {"callbacks": ["support.together:NeedsRoom"]}
     result = tune({"callbacks.needsroom.room": "choice(2, 3, 4, 0)"}, **config)
     states = dict(zip(result.trials["callbacks.needsroom.room"], result.trials.state, strict=True))
     assert states == {2: "COMPLETE", 3: "COMPLETE", 4: "COMPLETE", 0: "FAIL"}
@@ -119,7 +119,7 @@ def test_an_interrupted_study_loses_no_trial(home):
 
 @pytest.mark.slow
 def test_a_sweep_trains_together_the_cells_that_can(home):
-    agents, envs = ["dqn", "support.company:Untraceable"], ["support.envs:Dial", "CartPole-v1"]
+    agents, envs = ["dqn", "support.together:Untraceable"], ["support.envs:Dial", "CartPole-v1"]
     config = SMALL | {"engine": "auto", "vary": {"agent.lr": [1e-3, 1e-2]}, "name": "mixed"}
     result = rltrack.sweep(agents, envs, workers=1, together=4, **config)
     assert (result.status, Home(home).manifest("mixed")["sweep"]["together"]) == ("FINISHED", 4)

@@ -11,7 +11,7 @@ from rltrack.storage.record import RunRecord
 from rltrack.system import interrupts
 from rltrack.training.member import Member
 from support import QUICK
-from support.company import Jobs
+from support.together import Jobs
 
 pytestmark = pytest.mark.usefixtures("no_plots", "no_compiler")
 
@@ -78,7 +78,7 @@ def test_a_job_that_goes_wrong_fails_alone(form, request):
 @pytest.mark.slow
 def test_an_update_that_raises_in_a_shared_graph_fails_only_its_job(batched):
     changes = [{"agent.gamma": gamma, "steps": 12, "seeds": "0-1"} for gamma in (0.1, 0.9)]
-    jobs = Jobs(changes, "support.company:RaisesIfMyopic")
+    jobs = Jobs(changes, "support.together:RaisesIfMyopic")
     assert jobs.train_together(2) == ["failed", "finished"]
     assert "too myopic" in jobs.errors[0]
 
@@ -146,7 +146,7 @@ def test_a_job_that_fails_the_start_up_check_goes_on_eagerly_by_itself(batched, 
     """Here because a frozen float has been overlooked."""
     monkeypatch.setattr("rltrack.training.concurrent.batching_key", lambda _: "all alike")
     changes = [{"agent.gamma": gamma, "agent.optimizer": "sgd"} for gamma in (1.0, 0.0)]
-    jobs = Jobs([one | {"agent.lr": 0.1} for one in changes], "support.company:FreezesAFloat")
+    jobs = Jobs([one | {"agent.lr": 0.1} for one in changes], "support.together:FreezesAFloat")
     assert jobs.train_together(2) == ["finished"] * 2
     engines = [RunRecord.read(job.folder).summary.engine for job in jobs.under("together")]
     assert engines == ["compiled", "eager"]

@@ -152,8 +152,8 @@ class RestoreGroup(Observer[Group]):
             for name, value in setting_of(group.plan).items()
             if state["setting"].get(name, value) != value
         ]
-        if astray := [member for member in group.members if not member.envs.replayed_exactly]:
-            for member in astray:
+        if inexact := [member for member in group.members if not member.envs.replayed_exactly]:
+            for member in inexact:
                 member.cut_episodes()
             changes.append("the env did not replay its episode")
         if changes:

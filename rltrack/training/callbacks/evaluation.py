@@ -19,7 +19,10 @@ from rltrack.training.plan import Plan
 
 
 class Evaluator:
-    """The final test uses neither, so that `rltrack eval` repeats it and a video shows it."""
+    """Plays evaluation episodes, with envs and a compiled policy that it reuses.
+
+    The final test reuses neither, so that `rltrack eval` repeats it and a video shows it.
+    """
 
     def __init__(self, plan: Plan, engine: Engine, cleanup: ExitStack) -> None:
         self._plan, self._engine = plan, engine

@@ -1,4 +1,4 @@
-"""What a job leaves behind: its best and final policies, their test, and its plots and model."""
+"""A job's results: its best and final policies, their test, and its plots and model."""
 
 import shutil
 import time

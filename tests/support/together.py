@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ class Queue:
 class Jobs:
     """One for each set of changes to a small config."""
 
-    def __init__(self, changes, agent="dqn", env="support.company:Gusty", base=SMALL):
+    def __init__(self, changes, agent="dqn", env="support.together:Gusty", base=SMALL):
         self.configs = [config_of(agent, env, **(base | own)) for own in changes]
 
     def under(self, folder):
@@ -74,7 +75,10 @@ class Jobs:
     def assert_as_apart(self, tolerance=0, numbers=None):
         for number in numbers or range(len(self.configs)):
             ours, apart = self.under("together")[number], self.under("apart")[number]
-            run_job(apart)
+            score = run_job(apart).score
+            assert score == fmean(
+                RunRecord.read(f).summary.final_return for f in apart.seed_folders()
+            )
             for got, wanted in zip(ours.seed_folders(), apart.seed_folders(), strict=True):
                 torch.testing.assert_close(
                     weights_of(got), weights_of(wanted), rtol=0, atol=tolerance
