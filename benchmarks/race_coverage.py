@@ -15,7 +15,7 @@ from interval_coverage import POPULATION, SHAPES
 
 from rltrack import stats
 from rltrack.config.tune_schema import ConfirmConfig
-from rltrack.tuning.race import Rules
+from rltrack.tuning.race_rules import Rules
 from tuning import race, read_task
 
 N_CONFIGS, N_EVALUATIONS = 256, 10

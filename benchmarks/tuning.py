@@ -15,7 +15,7 @@ import click
 import numpy as np
 import pandas as pd
 
-from rltrack.tuning.race import Race, Result, Rules, smoothed
+from rltrack.tuning.race_rules import Race, Result, Rules, smoothed
 
 HELD_OUT = 2
 
@@ -26,7 +26,7 @@ Strategy = Callable[[np.ndarray, int], int]
 def race(returns: np.ndarray, budget: int) -> Race[int]:
     """rltrack's own rules, driven as a study with one worker drives them."""
     n_configs, n_seeds, n_evaluations = returns.shape
-    books: Race[int] = Race(Rules(budget=budget, most_seeds=min(Rules.most_seeds, n_seeds)))
+    state: Race[int] = Race(Rules(budget=budget, most_seeds=min(Rules.most_seeds, n_seeds)))
 
     def train(config: int, seed: int) -> Result:
         curve = []
@@ -35,21 +35,21 @@ def race(returns: np.ndarray, budget: int) -> Race[int]:
             if value != value:
                 return Result(progress, has_failed=True)
             curve.append((progress, value))
-            if seed == 0 and not books.goes_on(config, curve):
+            if seed == 0 and not state.should_continue(config, curve):
                 return Result(progress)
         return Result(1, smoothed(curve))
 
     def runs() -> Iterator[tuple[int, int]]:
         for config in range(n_configs):
-            if not books.has_room():
+            if not state.has_room():
                 break
             yield config, 0
-        yield from iter(books.next_run, None)
+        yield from iter(state.next_run, None)
 
     for run in runs():
-        books.start(*run)
-        books.end(*run, train(*run))
-    return books
+        state.start(*run)
+        state.end(*run, train(*run))
+    return state
 
 
 def default(returns: np.ndarray, budget: int) -> int:

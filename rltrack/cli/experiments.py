@@ -102,7 +102,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     from rltrack.config.settings import from_arguments, from_values, merge
     from rltrack.experiments import study
     from rltrack.experiments.train import given_name
-    from rltrack.tuning.cost import state_cost
+    from rltrack.tuning.resources import state_cost
 
     home = Home()
     settings = with_flags(from_arguments(target), flags)

@@ -28,13 +28,12 @@ from rltrack.tracking.code import provenance
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.plan import Plan
-from rltrack.tuning.candidates import train_parts
-from rltrack.tuning.checks import check_search_loads
-from rltrack.tuning.cost import choose_together, choose_workers
-from rltrack.tuning.definition import Definition, seeds_after
+from rltrack.tuning.context import ChildRun, StudyContext
+from rltrack.tuning.define import check_search_loads
+from rltrack.tuning.definition import Definition, seeds_after, show_params
 from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
-from rltrack.tuning.objectives import Scale
-from rltrack.tuning.study import Part, Study, show_params
+from rltrack.tuning.objectives import ScoreNormalizer
+from rltrack.tuning.resources import choose_together, choose_workers
 
 FIGURE = "plots/ablation.png"
 _UNMEASURED = ("untuned", "value", "effect", "interval", "failure")
@@ -76,7 +75,9 @@ def ablate_study(
                 )
                 with closing(open_pool(definition, workers, scheduler, together)) as pool:
                     tags = {Tag.NAME: name, **provenance()}
-                    return _ablate(Study(name, definition, writer, pool, tags), winner, seeds)
+                    return _ablate(
+                        StudyContext(name, definition, writer, pool, tags), winner, seeds
+                    )
             finally:
                 for child in writer.reader().children():
                     close_abandoned(child, "KILLED", "Interrupted.")
@@ -93,10 +94,10 @@ def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:
     return winner
 
 
-def _ablate(study: Study, winner: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+def _ablate(study: StudyContext, winner: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
     definition, writer, params = study.definition, study.writer, winner["params"]
     rows = read_trials(writer.reader())
-    study.scale = Scale(row["env_values"] for row in rows if "env_values" in row)
+    study.normalizer = ScoreNormalizer(row["env_values"] for row in rows if "env_values" in row)
 
     stem = f"ablate-trial-{winner['number']}-on-{len(seeds)}-seeds"
     parts = {"": _part(stem, definition.config_for(params), seeds, f"Keeps {show_params(params)}.")}
@@ -118,7 +119,7 @@ def _ablate(study: Study, winner: dict[str, Any], seeds: list[int]) -> dict[str,
         f"Reverting {count(len(effects), 'value')} on seeds {', '.join(map(str, seeds))}: "
         f"{count(n_runs, 'run')} of {definition.base.steps:,} steps."
     )
-    scores = train_parts(study, parts)
+    scores = study.train(parts)
     if not (kept := scores.get("")):
         raise RunFailedError(f"The winner failed on these seeds. See {writer.folder / stem}.")
     for effect in effects:
@@ -154,9 +155,9 @@ def _reverted(definition: Definition, params: dict[str, Any], key: str) -> RunCo
     return definition.config_for({k: v for k, v in rest.items() if definition.applies(k, chosen)})
 
 
-def _part(folder: str, config: RunConfig, seeds: list[int], description: str) -> Part:
+def _part(folder: str, config: RunConfig, seeds: list[int], description: str) -> ChildRun:
     config = config.model_copy(update={"seeds": seeds})
-    return Part(folder, "group", config, description, {Tag.STAGE: "ablate"})
+    return ChildRun(folder, "group", config, description, {Tag.STAGE: "ablate"})
 
 
 def _failure_in(folders: list[Path]) -> str:

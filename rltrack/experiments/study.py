@@ -25,16 +25,16 @@ from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import shaped_like_init
 from rltrack.tuning.amendments import Changes, amend, store_amended
-from rltrack.tuning.checks import check_search_loads, define_study
-from rltrack.tuning.confirmation import choose_winner, lacks_its_score
-from rltrack.tuning.cost import choose_together, choose_workers, state_cost
+from rltrack.tuning.context import StudyContext
+from rltrack.tuning.define import check_search_loads, define_study
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
 from rltrack.tuning.outputs import log_outputs
-from rltrack.tuning.sampler_view import Lessons
+from rltrack.tuning.resources import choose_together, choose_workers, state_cost
+from rltrack.tuning.sampling import ImputedStudy
 from rltrack.tuning.search import Search
 from rltrack.tuning.storage import anchor_storage, check_storage, check_stored_study, open_study
-from rltrack.tuning.study import Study
+from rltrack.tuning.winner import choose_winner, lacks_its_score
 
 
 def check_study(settings: Sequence[Setting], home: Home) -> Definition:
@@ -120,7 +120,7 @@ def continue_study(
                 note_edits(
                     writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
                 )
-                _conduct(Study(name, definition, writer, pool, tags), home, storage)
+                _conduct(StudyContext(name, definition, writer, pool, tags), home, storage)
 
 
 def _has_ended(folder: Path) -> bool:
@@ -147,17 +147,17 @@ def open_pool(
     return pool_at(scheduler or definition.tune.scheduler, definition.base, size, together)
 
 
-def _conduct(study: Study, home: Home, storage: str | None) -> None:
-    with open_study(home, storage, study.writer.reader(), study.definition) as backend:
+def _conduct(study: StudyContext, home: Home, storage: str | None) -> None:
+    with open_study(home, storage, study.writer.reader(), study.definition) as optuna_study:
         study.writer.say(state_cost(study.definition))
         if study.pool.together > 1:
             study.writer.say(f"Each worker trains up to {study.pool.together} trials together.")
-        search = Search(study, backend)
+        search = Search(study, optuna_study)
         search.run()
         rows = list(search.rows.values())
-        verdict = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
-        backend.set_user_attr("rltrack.winner", verdict.winner)
-        log_outputs(study, Lessons(backend, study.definition), rows, verdict)
+        winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
+        optuna_study.set_user_attr("rltrack.winner", winner.summary)
+        log_outputs(study, ImputedStudy(optuna_study, study.definition), rows, winner)
 
 
 def _open_writer(

@@ -65,7 +65,7 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
         Labels.read(run.folder).model_copy(update={"agreed": {}}).write(scratch)
         files[f"{RUN}/{LABELS}"] = scratch / LABELS
         if run.file(TRIALS):
-            from rltrack.manage.optuna_studies import export_study
+            from rltrack.tuning.storage import export_study
 
             export_study(run, place, files.setdefault(STUDY, scratch / STUDY))
         with zipfile.ZipFile(
@@ -260,7 +260,7 @@ def _import_trials(run: RunRecord, home: Home) -> list[Any]:
     labels.agreed, labels.optuna_is_behind = {}, database.exists()
     labels.write(run.folder)
     if database.exists():
-        from rltrack.manage.optuna_studies import import_study
+        from rltrack.tuning.storage import import_study
 
         return import_study(database, run, home)
     return []

@@ -196,7 +196,7 @@ def _make_room(folder: Path) -> None:
 
 def _optuna() -> ModuleType:
     """It is slow to import, and only a study needs it."""
-    return import_module("rltrack.manage.optuna_studies")
+    return import_module("rltrack.tuning.storage")
 
 
 def _is_abandoned(draft: Path) -> bool:

@@ -176,9 +176,10 @@ class _Reconciler:
                 yield from self._reconcile_name(self.logged[TOP])
                 self.has_more_to_send |= reaggregate(self.folder, self.home)
         if self.labels.optuna_is_behind:
-            from rltrack.manage.optuna_studies import follow_folder
+            from rltrack.tuning.storage import follow_folder
 
-            follow_folder(self.folder, self.home)
+            name, is_trashed = moves.name_of(self.folder), moves.is_trashed(self.folder)
+            follow_folder(self.folder, self.home, name, is_trashed=is_trashed)
             self.labels.optuna_is_behind = False
             self.labels.write(self.folder)
 

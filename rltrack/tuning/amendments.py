@@ -1,4 +1,4 @@
-"""Changing one's mind about a study: a larger total, other ranges, configs of one's own."""
+"""Changing a study as it is resumed: a larger total, other ranges, more configs to try."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -16,14 +16,12 @@ from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
 from rltrack.training.plan import Plan
-from rltrack.tuning.checks import with_totals
-from rltrack.tuning.cost import check_footprint
-from rltrack.tuning.definition import Amendment, Definition
-from rltrack.tuning.racing import has_raced_preset
+from rltrack.tuning.define import with_ranges
+from rltrack.tuning.definition import Amendment, Definition, show_params
 from rltrack.tuning.ranges import check_range, with_tries
-from rltrack.tuning.request import with_ranges
-from rltrack.tuning.sampling import Proposals
-from rltrack.tuning.study import show_params
+from rltrack.tuning.resources import check_footprint
+from rltrack.tuning.sampling import Suggester
+from rltrack.tuning.strategies import strategy_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +51,7 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
     for one in added:
         if row := tried.get(new.identity(one)):
             raise InputError(f"Trial {row['number']} has tried that: {show_params(row['params'])}.")
-        if study and new.tune.race and has_raced_preset(study.folder) and new.is_untuned(one):
+        if study and strategy_for(new).has_tried_untuned(study.folder) and new.is_untuned(one):
             raise InputError("That is the untuned config, which is in the race already.")
 
     if changes.has_total:
@@ -77,9 +75,9 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
 
 
 def _ran_out_of_points(definition: Definition, rows: Sequence[Row]) -> bool:
-    """Otherwise a study that has finished has spent its totals."""
+    """Whether a finished study ended before its total, because it had tried every config."""
     has_trials_left = not definition.tune.trials or len(rows) < definition.tune.trials
-    return has_trials_left and Proposals(definition, [row["params"] for row in rows]).is_exhausted()
+    return has_trials_left and Suggester(definition, [row["params"] for row in rows]).is_exhausted()
 
 
 def store_amended(definition: Definition, name: str, home: Home) -> None:
@@ -106,7 +104,7 @@ def _with_new_totals(
         raise InputError(f"--trials is the new total, and {name!r} is already set to {n_trials}.")
     if given.budget and given.budget < (least := tune.budget or spent or 0):
         raise InputError(f"--budget is the new total, and {name!r} is already at {least:g} runs.")
-    new = with_totals(definition.with_tune(trials=given.trials, budget=given.budget))
+    new = strategy_for(definition.with_tune(trials=given.trials, budget=given.budget)).fit_budget()
     if given.budget and new.tune.trials and new.tune.trials < n_trials:
         raise InputError(
             f"--budget is the new total. {given.budget} runs pay for {new.tune.trials} trials, and "
@@ -121,7 +119,7 @@ def _with_space(definition: Definition, settings: Sequence[Setting]) -> Definiti
     new = with_ranges(definition, settings)
     task = Plan(new.base, device_for_resuming(new.base.device)).task
     for setting in settings:
-        for plan in check_range(new, setting.path[2], task, setting.origin).values():
+        for plan in check_range(new, setting.path[2], task, setting).values():
             pack(plan.config)  # what cannot reach a worker is refused now
     if not new.is_remote:
         check_footprint(new, None)

@@ -1,4 +1,4 @@
-"""What a study is: its base config, its search space and how it is searched."""
+"""What a study is: its untuned config, its search space and how it is searched."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from rltrack.config.env_names import short_name
-from rltrack.config.ranges import Range, parse_range
+from rltrack.config.ranges import Range, label, parse_range
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_values
@@ -24,10 +24,12 @@ _FIXED = ("agent.name", "env.id")
 
 
 class Amendment(BaseModel, frozen=True):
+    """One change that a resume made to the study."""
+
     trials: int
-    """How many the study had by then."""
+    """The number of trials at the time."""
     key: str
-    """One that is searched; or `try`, `budget` or `trials`."""
+    """A searched key, or `try`, `budget` or `trials`."""
     before: Any
     after: Any
 
@@ -95,7 +97,7 @@ class Definition(BaseModel, frozen=True):
         return len(self.tune.envs) or 1
 
     def on_each_env(self, config: RunConfig) -> list[RunConfig]:
-        """All in the first env's experiment, since they are parts of one study."""
+        """A config for each env, all in the first env's experiment."""
         experiment = config.experiment or short_name(config.env.id)
         envs = [config.env.model_copy(update={"id": env}) for env in self.tune.envs[1:]]
         return [
@@ -120,7 +122,7 @@ class Definition(BaseModel, frozen=True):
         return self.params_in(self.base, self.space)
 
     def tuned(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that differ from the untuned config."""
+        """The params that differ from the untuned config."""
         base = self.params_in(self.base, params)
         return {
             key: value
@@ -218,3 +220,14 @@ def _options_of(kind: Any, name: Any) -> set[str]:
     if kind == "encoder" and name is None:
         return set()
     return set(load_component(kind, "none" if name is None else str(name)).Config.model_fields)
+
+
+def show_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={show_value(value)}" for key, value in params.items())
+
+
+def show_value(value: Any) -> str:
+    """Three digits would make 1 of a discount factor of 0.9996."""
+    if not isinstance(value, float):
+        return str(label(value))
+    return f"{value:.5g}" if 0.9 < value < 1 else f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""What a seed's results are worth, and a trial's."""
+"""Objectives: a seed's score, and combining scores over seeds and envs."""
 
 import math
 import re
@@ -63,7 +63,7 @@ def score(seed: RunRecord, objective: Objective) -> float:
 
 
 def score_so_far(evaluations: Evaluations, objective: Objective) -> float:
-    """What the pruner compares. For want of better, a higher return is taken to be better."""
+    """What the pruner compares. Without `so_far`, a higher last return counts as better."""
     if objective.so_far:
         return objective.so_far(evaluations)
     return evaluations[-1][1] * (-1 if objective.minimize else 1)
@@ -87,8 +87,8 @@ def _result_of(seed: RunRecord) -> SeedResult:
     )
 
 
-class Scale:
-    """On each env, 0 is the lowest value that a trial has had, and 1 the highest.
+class ScoreNormalizer:
+    """Min-max normalizes each env's scores over the complete trials, so that envs weigh the same.
 
     That needs no reference scores, so it serves any env and any objective.
     """

@@ -1,7 +1,8 @@
-"""The artifacts of a study: best.yaml, trials.csv, plots, a report, and the winner as a model."""
+"""What a study logs: its trials' ranks, best.yaml, trials.csv, plots, a report and a model."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -10,7 +11,7 @@ import pandas as pd
 from rltrack.analysis.importance import Importance, importances, places
 from rltrack.analysis.results import score_of
 from rltrack.analysis.study_report import study_markdown, study_page
-from rltrack.analysis.trials import Row, read_evaluations, trial_folder, trials_frame
+from rltrack.analysis.trials import Row, rank, read_evaluations, trial_folder, trials_frame
 from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
@@ -22,21 +23,138 @@ from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
-from rltrack.storage.record import RunRecord
+from rltrack.storage.record import RunRecord, is_started
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional
-from rltrack.tracking.writer import RunWriter
-from rltrack.tuning.confirmation import Verdict
+from rltrack.tracking.writer import RunWriter, add_to_ended
+from rltrack.tuning.context import StudyContext, mark_of_cut
 from rltrack.tuning.objectives import score_so_far
-from rltrack.tuning.sampler_view import was_lost
-from rltrack.tuning.study import Study, log_ranks, mark_of_cut
+from rltrack.tuning.sampling import was_lost
+from rltrack.tuning.winner import Winner
 
 _RETURNS = ("final return", "best return", "mean return over training")
+_STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+_UNTUNED = ("confirm-preset", "test-preset")
+
+
+def log_outputs(
+    study: StudyContext, optuna_study: optuna.Study, rows: Sequence[dict[str, Any]], winner: Winner
+) -> None:
+    writer, objectives = study.writer, study.definition.tune.objective
+    _mark_cut_scores(study, winner)
+    summary: dict[str, Any] = {"winner": winner.summary, "representative": winner.folder}
+    scaled = "scaled " if study.definition.n_envs > 1 else ""
+    summary["score_name"] = f"{scaled}{study.objective.label}"
+    if len(objectives) > 1:
+        summary["pareto"] = [trial.number for trial in optuna_study.best_trials]
+    writer.summarize(**summary)
+    writer.artifact("best.yaml", dump_yaml(winner.config.as_data()))
+    trials = trials_frame(rows, objectives)
+    writer.artifact("trials.csv", csv_text(trials))
+
+    number = winner.summary["number"]
+    writer.tags({Tag.WINNER: "preset" if number is None else f"trial {number}"})
+    _log_ranks(study, rows)
+    _log_scores(writer, rows, winner.summary)
+
+    representative = RunRecord.read(writer.folder / winner.folder)
+    writer.tags({Tag.REPRESENTATIVE: representative.info.uid})
+    seeds = representative.seeds()
+    log_median_videos(writer, seeds)
+    threshold = seeds[0].summary.threshold if seeds else None
+    log_plots(writer, seeds, study.definition.base.stop.window, threshold)
+    with optional(writer, "the study's plots"):
+        log_search_plots(study, optuna_study, rows, winner.summary, threshold)
+    with optional(writer, "the study's report"):
+        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
+        writer.artifact("report.html")
+    with optional(writer, "the winner's MLflow model"):
+        log_model(writer, choose_checkpoint(representative, "best"))
+    writer.tags({DESCRIPTION: study_markdown(writer.reader())})
+
+
+def _mark_cut_scores(study: StudyContext, winner: Winner) -> None:
+    marked, summary = winner.summary, study.writer.reader().summary
+    marked |= study.cut_mark(winner.folder)
+    if marked["preset_value"] is not None:
+        marked |= study.cut_mark("test-preset", "preset_is_cut")
+    folders = zip(study.folders(winner.folder), study.folders("test-preset"), strict=True)
+    for env, (own, untuned) in zip(marked.get("envs", ()), folders, strict=False):
+        env |= mark_of_cut([own]) | mark_of_cut([untuned], "preset_is_cut")
+    leaders = summary.race.get("leaders", ())
+    for stage, configs in (("", leaders), ("confirm-", summary.finalists)):
+        for one in configs:
+            is_untuned = one["number"] is None
+            folder = "confirm-preset" if is_untuned else stage + trial_folder(one["number"])
+            one |= study.cut_mark(folder)
+    study.writer.summarize(**summary.model_dump(include={"race", "finalists"}, exclude_unset=True))
+    if marked.get("is_cut") or summary.winner.get("is_cut"):
+        study.writer.tags(cut_tag("is_cut" in marked))
+
+
+def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:
+    study = writer.reader()
+    figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
+    earlier = study.metrics()
+    if "winner/difference" in earlier and winner["number"] is None:
+        figures["winner/difference"] = 0
+    if (score := score_of(study)) is not None:
+        figures["score"] = score
+    # MLflow shows the value at the highest step, and an extension need not have added a trial.
+    used = [series.index[-1] for key, series in earlier.items() if key in figures]
+    writer.metrics(max(len(rows), max(used, default=0) + 1), figures)
+
+
+def log_trial_state(study: Path, row: Row) -> None:
+    if row["state"] in _STATES:
+        _log_state(
+            study / trial_folder(row["number"]), _STATES[row["state"]], objective=row["value"]
+        )
+
+
+def _log_ranks(study: StudyContext, rows: Sequence[Row]) -> None:
+    """The winner is first, then those that it was chosen over, then the rest by their objective."""
+    folder, summary = study.writer.folder, study.writer.reader().summary
+    complete = rank(rows, minimize=study.objective.minimize)
+    values = {trial_folder(row["number"]): row["value"] for row in complete}
+    as_trial = (row["number"] for row in complete if not study.definition.tuned(row["params"]))
+    as_child = (name for name in _UNTUNED if is_started(folder / name))
+    untuned = next(map(trial_folder, as_trial), None) or next(as_child, None)
+
+    finalists = sorted(
+        summary.finalists,
+        key=lambda one: one["score"],
+        reverse=not study.objective.minimize,
+    )
+    leaders = [summary.winner, *summary.race.get("leaders", finalists)]
+    names = (untuned if one["number"] is None else trial_folder(one["number"]) for one in leaders)
+    order = list(dict.fromkeys([*filter(None, names), *values]))
+    for place, name in enumerate(order, 1):
+        state = "winner" if place == 1 else "complete"
+        _log_state(folder / name, state, objective=values.get(name), rank=place)
+    for name in _UNTUNED:  # it may have won before the study was extended
+        is_behind = name not in order and is_started(folder / name)
+        if is_behind and RunRecord.read(folder / name).summary.rank is not None:
+            _log_state(folder / name, "complete", rank=len(order) + 1)
+    for row in rows:
+        if row["state"] != "COMPLETE":
+            log_trial_state(folder, row)
+    study.writer.summarize(first_in_rank=order[0])
+
+
+def _log_state(folder: Path, state: str, **figures: float | None) -> None:
+    """Facts that it has already are not logged again."""
+    if not is_started(folder):
+        return
+    run, facts = RunRecord.read(folder), {"state": state, **figures}
+    if run.has_ended and not facts.items() <= run.summary.model_dump(exclude_unset=True).items():
+        new = {k: v for k, v in figures.items() if v is not None and v != getattr(run.summary, k)}
+        add_to_ended(run, new, {Tag.STATE: state}, facts)
 
 
 def log_search_plots(
-    study: Study,
-    backend: optuna.Study,
+    study: StudyContext,
+    optuna_study: optuna.Study,
     rows: Sequence[Row],
     winner: Mapping[str, Any],
     threshold: float | None,
@@ -67,12 +185,12 @@ def log_search_plots(
         winner=number,
     )
     # A trial that was lost with its worker, or never evaluated, says nothing of its values.
-    lost = [one.number for one in backend.get_trials(deepcopy=False) if was_lost(one)]
+    lost = [one.number for one in optuna_study.get_trials(deepcopy=False) if was_lost(one)]
     is_blank = (table["state"] == "PRUNED") & ~table["number"].isin(
         [n for n, curve in curves.items() if curve.x[-1]]
     )
-    telling = table[~(table["number"].isin(lost) | is_blank)]
-    found = _importances(study, telling, evaluations)
+    informative = table[~(table["number"].isin(lost) | is_blank)]
+    found = _importances(study, informative, evaluations)
     study.writer.summarize(importances={key: one._asdict() for key, one in found.items()})
     figures = {
         "history": study_figures.draw_history(
@@ -80,7 +198,7 @@ def log_search_plots(
         ),
         "parameters": by_parameter(progress or [objective]),
         **({"parameters_complete": by_parameter([objective])} if progress else {}),
-        "importances": study_figures.draw_importances(found, len(telling)),
+        "importances": study_figures.draw_importances(found, len(informative)),
         "trials": study_figures.draw_trial_curves(
             list(curves.values()),
             f"Trial {number}",
@@ -94,7 +212,7 @@ def log_search_plots(
 
 
 def _importances(
-    study: Study, trials: pd.DataFrame, evaluations: Mapping[int, pd.Series]
+    study: StudyContext, trials: pd.DataFrame, evaluations: Mapping[int, pd.Series]
 ) -> dict[str, Importance]:
     objective = study.objective
     sign = -1 if objective.minimize else 1
@@ -110,71 +228,3 @@ def _importances(
     ]
     params = trials[[key for key in study.definition.space if key in trials]]
     return importances(params, places(list(sign * trials["value"].astype(float)), curves))
-
-
-def log_outputs(
-    study: Study, backend: optuna.Study, rows: Sequence[dict[str, Any]], verdict: Verdict
-) -> None:
-    writer, objectives = study.writer, study.definition.tune.objective
-    _mark_cut_scores(study, verdict)
-    summary: dict[str, Any] = {"winner": verdict.winner, "representative": verdict.folder}
-    scaled = "scaled " if study.definition.n_envs > 1 else ""
-    summary["score_name"] = f"{scaled}{study.objective.label}"
-    if len(objectives) > 1:
-        summary["pareto"] = [trial.number for trial in backend.best_trials]
-    writer.summarize(**summary)
-    writer.artifact("best.yaml", dump_yaml(verdict.config.as_data()))
-    trials = trials_frame(rows, objectives)
-    writer.artifact("trials.csv", csv_text(trials))
-
-    number = verdict.winner["number"]
-    writer.tags({Tag.WINNER: "preset" if number is None else f"trial {number}"})
-    log_ranks(study, rows)
-    _log_scores(writer, rows, verdict.winner)
-
-    representative = RunRecord.read(writer.folder / verdict.folder)
-    writer.tags({Tag.REPRESENTATIVE: representative.info.uid})
-    seeds = representative.seeds()
-    log_median_videos(writer, seeds)
-    threshold = seeds[0].summary.threshold if seeds else None
-    log_plots(writer, seeds, study.definition.base.stop.window, threshold)
-    with optional(writer, "the study's plots"):
-        log_search_plots(study, backend, rows, verdict.winner, threshold)
-    with optional(writer, "the study's report"):
-        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
-        writer.artifact("report.html")
-    with optional(writer, "the winner's MLflow model"):
-        log_model(writer, choose_checkpoint(representative, "best"))
-    writer.tags({DESCRIPTION: study_markdown(writer.reader())})
-
-
-def _mark_cut_scores(study: Study, verdict: Verdict) -> None:
-    winner, summary = verdict.winner, study.writer.reader().summary
-    winner |= study.cut_mark(verdict.folder)
-    if winner["preset_value"] is not None:
-        winner |= study.cut_mark("test-preset", "preset_is_cut")
-    folders = zip(study.folders(verdict.folder), study.folders("test-preset"), strict=True)
-    for env, (own, untuned) in zip(winner.get("envs", ()), folders, strict=False):
-        env |= mark_of_cut([own]) | mark_of_cut([untuned], "preset_is_cut")
-    leaders = summary.race.get("leaders", ())
-    for stage, configs in (("", leaders), ("confirm-", summary.finalists)):
-        for one in configs:
-            is_untuned = one["number"] is None
-            folder = "confirm-preset" if is_untuned else stage + trial_folder(one["number"])
-            one |= study.cut_mark(folder)
-    study.writer.summarize(**summary.model_dump(include={"race", "finalists"}, exclude_unset=True))
-    if winner.get("is_cut") or summary.winner.get("is_cut"):
-        study.writer.tags(cut_tag("is_cut" in winner))
-
-
-def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:
-    study = writer.reader()
-    figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
-    earlier = study.metrics()
-    if "winner/difference" in earlier and winner["number"] is None:
-        figures["winner/difference"] = 0
-    if (score := score_of(study)) is not None:
-        figures["score"] = score
-    # MLflow shows the value at the highest step, and an extension need not have added a trial.
-    used = [series.index[-1] for key, series in earlier.items() if key in figures]
-    writer.metrics(max(len(rows), max(used, default=0) + 1), figures)

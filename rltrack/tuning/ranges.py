@@ -1,14 +1,14 @@
-"""Checking the ranges of a study, and configs given with --try, before they are trained."""
+"""Checking a study's ranges and the configs of --try, and finding values at a range's edge."""
 
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rltrack.config.ranges import Choice, Interval, as_choice, label
+from rltrack.config.ranges import Choice, Interval, Range, as_choice, label
 from rltrack.config.schema import RunConfig, check_counts
 from rltrack.config.secrets import References
-from rltrack.config.settings import from_values
+from rltrack.config.settings import Setting, from_values
 from rltrack.config.variables import has_reference, leaves
 from rltrack.config.yaml_io import parse_yaml
 from rltrack.core.task import Task
@@ -18,6 +18,9 @@ from rltrack.training.memory import TooLargeError
 from rltrack.training.plan import Plan
 from rltrack.tuning.definition import Definition, check_searchable, choosers_of
 from rltrack.tuning.sampling import walks_grid
+
+_BEFORE_A_KEY = re.compile(r",(?=\s*[\w.]+\s*=)")  # a list has commas too
+_EDGE_MARGIN = 0.05  # of the range, on its own scale
 
 
 class _ClashError(InputError):
@@ -31,7 +34,7 @@ def plans_for(definition: Definition, config: RunConfig) -> list[Plan]:
 
 
 def fit_own_choices(definition: Definition, task: Task) -> Definition:
-    """The components' own choices, with the untuned value and without those that clash."""
+    """Add the untuned value to each built-in choice, and remove the values that clash."""
     untuned, space = definition.base_params(), dict(definition.tune.space)
     for key, values in definition.space.items():
         if isinstance(values, Choice) and key in untuned:
@@ -41,11 +44,14 @@ def fit_own_choices(definition: Definition, task: Task) -> Definition:
     return definition.with_tune(space=space)
 
 
-def check_range(definition: Definition, key: str, task: Task, origin: str) -> dict[str, Plan]:
-    """The plans of trials at the ends of the range, each under words that say which.
+def check_range(
+    definition: Definition, key: str, task: Task, setting: Setting | None
+) -> dict[str, Plan]:
+    """The plans of the trials at the ends of the range, by description.
 
-    A value that only clashes with others costs its trials, and not the study.
+    A value that only clashes with other values is a warning, since only its trials will fail.
     """
+    origin = (setting and setting.origin) or f"the range of {key}"  # a keyword has no origin
     plans, clashes = {}, []
     try:
         check_searchable(key)
@@ -71,11 +77,11 @@ def check_range(definition: Definition, key: str, task: Task, origin: str) -> di
 
 
 def _plan_with(definition: Definition, params: Mapping[str, Any], task: Task, origin: str) -> Plan:
-    """In the first company in which the value works. If none does, the first error is raised."""
+    """With the first other params that the value works with, or else the first error is raised."""
     errors = []
-    for company in _companies(definition, *params):
+    for others in _other_params(definition, *params):
         try:
-            config = definition.config_for({**company, **params}, origin)
+            config = definition.config_for({**others, **params}, origin)
             _check_buffer(config, task)
             return plans_for(definition, config)[0]
         except TooLargeError:
@@ -85,7 +91,7 @@ def _plan_with(definition: Definition, params: Mapping[str, Any], task: Task, or
     raise errors[0]
 
 
-def _companies(definition: Definition, key: str) -> Iterator[dict[str, Any]]:
+def _other_params(definition: Definition, key: str) -> Iterator[dict[str, Any]]:
     """The untuned values of the other keys, and then each of their own in turn."""
     space = definition.space
     # An option may belong to a component that is itself one of several choices.
@@ -114,9 +120,6 @@ def _clashes(definition: Definition, params: Mapping[str, Any], task: Task) -> b
     except InputError as error:
         return isinstance(error, _ClashError)
     return False
-
-
-_BEFORE_A_KEY = re.compile(r",(?=\s*[\w.]+\s*=)")  # a list has commas too
 
 
 def with_tries(definition: Definition, tries: Sequence[Any]) -> Definition:
@@ -178,3 +181,36 @@ def _origin(given: Any) -> str:
     if not isinstance(given, str):
         return "tune.tries"
     return f"--try {','.join(redact_arguments(_BEFORE_A_KEY.split(given)))}"
+
+
+def edges_of(params: Mapping[str, Any], definition: Definition) -> dict[str, str]:
+    """`low` or `high` for each key at an edge, unless the option itself allows nothing beyond."""
+    edges = {}
+    for key, values in definition.space.items():
+        if key in params and (found := _edge(values, params[key])):
+            edge, beyond = found
+            try:
+                definition.config_for({**params, key: beyond})
+            except InputError:
+                continue
+            edges[key] = edge
+    return edges
+
+
+def _edge(values: Range, value: Any) -> tuple[str, float] | None:
+    """Which edge, and a value just beyond it. Of two choices, either would be at one."""
+    if value not in values:
+        return None
+    if isinstance(values, Choice):
+        numbers = values.values
+        if len(numbers) < 3 or not all(type(one) in (int, float) for one in numbers):
+            return None
+        low, high = min(numbers), max(numbers)
+        place = 0 if value == low else 1 if value == high else 0.5
+        is_whole = all(type(one) is int for one in numbers)
+    else:
+        low, high, place, is_whole = values.low, values.high, values.place(value), values.is_whole
+    step = 1 if is_whole else (high - low) * 1e-9
+    if place <= _EDGE_MARGIN:
+        return "low", low - step
+    return ("high", high + step) if place >= 1 - _EDGE_MARGIN else None

@@ -1,8 +1,9 @@
 """Which config a study tries next: one from its queue, or else the sampler's choice.
 
-No config is proposed twice, since every trial begins on the same seeds and would only repeat.
+No config is suggested twice, since every trial starts on the same seeds and would only repeat.
 """
 
+import copy
 import math
 import random
 import warnings
@@ -14,128 +15,59 @@ from itertools import chain, count
 from typing import Any, TypeAlias
 
 import numpy as np
-from optuna import Trial
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.exceptions import ExperimentalWarning
-from optuna.pruners import BasePruner, NopPruner
 from optuna.samplers import BaseSampler, CmaEsSampler, GPSampler, RandomSampler, TPESampler
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
 
 from rltrack.config.ranges import Choice, Interval, Range, label
 from rltrack.core.registry import ExtensionKind, call_with, load_extension
 from rltrack.errors import InputError
 from rltrack.tuning.definition import Definition
-from rltrack.tuning.sampler_view import (
-    AMENDMENTS,
-    FailingRegion,
-    Lessons,
-    from_sampled,
-    recorded_distribution,
-    sampled_distribution,
-    to_sampled,
+from rltrack.tuning.objectives import ScoreNormalizer
+from rltrack.tuning.optuna_internals import (
+    StudyView,
+    enqueued_params,
+    live_trial,
+    set_param,
+    stored_trial,
 )
 
-
-def draw_params(
-    trial: Trial,
-    definition: Definition,
-    sampler: BaseSampler,
-    queued: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Nothing is recorded yet. Values that are `queued` are kept."""
-    lessons = Lessons(trial.study, definition)
-    own = lessons.get_trials(deepcopy=False)[trial.number]
-    joint = sampler.sample_relative(lessons, own, sampler.infer_relative_search_space(lessons, own))
-    params: dict[str, Any] = {}
-    for key, values in definition.space.items():
-        if not definition.applies(key, params):
-            continue
-        distribution = sampled_distribution(values)
-        if queued and key in queued:
-            with suppress(LookupError):
-                joint[key] = to_sampled(values, queued[key])
-        if key not in joint and distribution.single():
-            joint[key] = to_sampled(values, values.examples()[0])
-        elif key not in joint:
-            joint[key] = sampler.sample_independent(lessons, own, key, distribution)
-        own.params[key], own.distributions[key] = joint[key], distribution
-        params[key] = from_sampled(values, joint[key])
-    return params
-
-
-def record_params(trial: Trial, params: Mapping[str, Any], definition: Definition) -> Trial:
-    """The trial with its values. It is safe to repeat, as after a kill."""
-    storage, space = trial.study._storage, definition.space
-    trial.set_user_attr(AMENDMENTS, definition.n_changes_of_space)
-    trial.set_user_attr("params", params)
-    for key, value in params.items():
-        distribution = recorded_distribution(space.get(key), value)
-        number = distribution.to_internal_repr(label(value))
-        # Optuna refuses new choices or another scale under a name that it knows.
-        for name in (key if version == 1 else f"{key} ({version})" for version in count(1)):
-            with suppress(ValueError):
-                if name not in trial.params:
-                    storage.set_trial_param(trial._trial_id, name, number, distribution)
-                break
-    return Trial(trial.study, trial._trial_id)
-
-
-RACE = "race"
-"""As a pruner's name: the race's own rule, in place of one of Optuna's."""
-_TRIALS_A_RUN = 2  # about what a race starts for each run of its budget
-
-
-def sampler_for(definition: Definition, number: int) -> BaseSampler:
-    return _make("sampler", BaseSampler, definition, seed_of_trial(definition, number))
-
-
-def seed_of_trial(definition: Definition, number: int) -> int:
-    """Each trial has its own seed: one seeded sampler would repeat itself after a resume."""
-    return int(np.random.SeedSequence([definition.tune.seed, number]).generate_state(1)[0])
-
-
-def pruner_for(definition: Definition) -> BasePruner:
-    if definition.tune.pruner == RACE:
-        return NopPruner()
-    return _make("pruner", BasePruner, definition, definition.tune.seed)
-
-
-def _make(kind: ExtensionKind, base: type, definition: Definition, seed: int) -> Any:
-    tune = definition.tune
-    name = getattr(tune, kind)
-    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-        made = call_with(
-            load_extension(kind, name),
-            f"The {kind} {name}",
-            seed=seed,
-            study_seed=tune.seed,
-            n_trials=tune.trials or _TRIALS_A_RUN * (tune.budget or 1),
-            n_objectives=len(tune.objective),
-            n_evaluations=definition.n_evaluations,
-        )
-    if not isinstance(made, base):
-        raise InputError(f"The {kind} {name} should give an Optuna {kind}, not {made!r:.60}.")
-    return made
-
-
-def walks_grid(definition: Definition) -> bool:
-    """Whether the sampler asks for every point of the space to be queued."""
-    return getattr(load_extension("sampler", definition.tune.sampler), "walks_grid", False)
-
-
 Params: TypeAlias = dict[str, Any]
+
+OUTCOME = "outcome"
+"""The attribute of a failed trial that says how its job ended."""
+AMENDMENTS = "amendments"
+"""The attribute that says after how many changes of the ranges a trial was drawn."""
 
 _LARGEST_GRID = 100_000
 _MOST_GUIDED_DRAWS, _MOST_RANDOM_DRAWS = 16, 200
 _GUIDED = (TPESampler, GPSampler, CmaEsSampler)
-"""The samplers that go by results. The others are meant to cover the space evenly."""
+"""The samplers that learn from results. The others are meant to cover the space evenly."""
+_TRIALS_A_RUN = 2  # about what a race starts for each run of its budget
+_FEWEST_TRIALS, _FEWEST_FAILURES = 10, 2
+_N_TREES = 25
+_DIGITS = 6
 
 
-class Proposals:
+class Suggester:
+    """Suggests the params of each new trial. `tried` are those of the earlier trials."""
+
     def __init__(self, definition: Definition, tried: Sequence[Params]) -> None:
         self._definition = definition
         self._tried = set(map(definition.identity, tried))
-        self._queue = deque(queued_params(definition))
+        # A wider range may now hold the untuned config, which must not take the trial of a --try.
+        first = definition.tune.tries if tried else []
+        self._queue = deque([*first, *queued_params(definition)])
         self._tries = deque(definition.tune.tries)
-        self._has_run_dry = False
+        self._found_nothing_new = False
 
     def has_try_waiting(self) -> bool:
         return self._first_new(self._tries) is not None
@@ -143,21 +75,20 @@ class Proposals:
     def is_exhausted(self) -> bool:
         """Whether every point of a finite space has been tried."""
         if self._points is None:
-            return self._has_run_dry
+            return self._found_nothing_new
         return self._first_new(self._points) is None
 
-    def next(self, trial: Trial) -> Params | None:
+    def suggest(self, trial: optuna.Trial) -> Params | None:
         """None if no new config can be found."""
         params = trial.user_attrs.get("params") or self._first_new(self._queue) or self._draw(trial)
         if params:
             self._tried.add(self._definition.identity(params))
-        self._has_run_dry = not params
+        self._found_nothing_new = not params
         return params
 
-    def _draw(self, trial: Trial) -> Params | None:
+    def _draw(self, trial: optuna.Trial) -> Params | None:
         sampler, seed = trial.study.sampler, seed_of_trial(self._definition, trial.number)
-        # What was queued in Optuna itself, as from its dashboard.
-        queued = trial.study.get_trials(False)[trial.number].system_attrs.get("fixed_params")
+        queued = enqueued_params(trial)
         draws = [draw_params(trial, self._definition, sampler, queued)]
         if isinstance(sampler, _GUIDED) and not queued:
             # TPE is quick and draws at random, where a Gaussian process would repeat itself.
@@ -170,21 +101,21 @@ class Proposals:
         anywhere = self._draws(trial, RandomSampler(seed), _MOST_RANDOM_DRAWS)
         return next(filter(self._is_new, chain(draws, self._points or anywhere)), None)
 
-    def _draws(self, trial: Trial, sampler: BaseSampler, number: int) -> Iterator[Params]:
+    def _draws(self, trial: optuna.Trial, sampler: BaseSampler, number: int) -> Iterator[Params]:
         return (draw_params(trial, self._definition, sampler) for _ in range(number))
 
     def _is_new(self, params: Mapping[str, Any]) -> bool:
         return self._definition.identity(params) not in self._tried
 
     def _first_new(self, queue: deque[Params]) -> Params | None:
-        """Those before it are dropped."""
+        """Configs that have been tried are dropped from the front of the queue."""
         while queue and not self._is_new(queue[0]):
             queue.popleft()
         return queue[0] if queue else None
 
     @cached_property
     def _points(self) -> deque[Params] | None:
-        """None if they are too many to list."""
+        """Every config of the space, or None if there are too many to list."""
         space = self._definition.space.values()
         is_finite = not any(isinstance(one, Interval) and not one.is_whole for one in space)
         is_small = is_finite and math.prod(len(_each(one)) for one in space) <= _LARGEST_GRID
@@ -226,3 +157,252 @@ def _each(values: Range) -> Sequence[Any]:
         return values.values
     low, high = int(values.low), int(values.high)
     return range(low, min(high, low + _LARGEST_GRID) + 1)
+
+
+def sampler_for(definition: Definition, number: int) -> BaseSampler:
+    return make_extension("sampler", BaseSampler, definition, seed_of_trial(definition, number))
+
+
+def seed_of_trial(definition: Definition, number: int) -> int:
+    """Each trial has its own seed: one seeded sampler would repeat itself after a resume."""
+    return int(np.random.SeedSequence([definition.tune.seed, number]).generate_state(1)[0])
+
+
+def make_extension(kind: ExtensionKind, base: type, definition: Definition, seed: int) -> Any:
+    """Call the factory of the study's sampler or pruner with the arguments that it asks for."""
+    tune = definition.tune
+    name = getattr(tune, kind)
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        made = call_with(
+            load_extension(kind, name),
+            f"The {kind} {name}",
+            seed=seed,
+            study_seed=tune.seed,
+            n_trials=tune.trials or _TRIALS_A_RUN * (tune.budget or 1),
+            n_objectives=len(tune.objective),
+            n_evaluations=definition.n_evaluations,
+        )
+    if not isinstance(made, base):
+        raise InputError(f"The {kind} {name} should give an Optuna {kind}, not {made!r:.60}.")
+    return made
+
+
+def walks_grid(definition: Definition) -> bool:
+    """Whether the sampler asks for every point of the space to be queued."""
+    return getattr(load_extension("sampler", definition.tune.sampler), "walks_grid", False)
+
+
+def draw_params(
+    trial: optuna.Trial,
+    definition: Definition,
+    sampler: BaseSampler,
+    queued: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Nothing is recorded yet. Values that are `queued` are kept."""
+    imputed = ImputedStudy(trial.study, definition)
+    own = imputed.get_trials(deepcopy=False)[trial.number]
+    joint = sampler.sample_relative(imputed, own, sampler.infer_relative_search_space(imputed, own))
+    params: dict[str, Any] = {}
+    for key, values in definition.space.items():
+        if not definition.applies(key, params):
+            continue
+        distribution = sampled_distribution(values)
+        if queued and key in queued:
+            with suppress(LookupError):
+                joint[key] = to_sampled(values, queued[key])
+        if key not in joint and distribution.single():
+            joint[key] = to_sampled(values, values.examples()[0])
+        elif key not in joint:
+            joint[key] = sampler.sample_independent(imputed, own, key, distribution)
+        own.params[key], own.distributions[key] = joint[key], distribution
+        params[key] = from_sampled(values, joint[key])
+    return params
+
+
+def record_params(
+    trial: optuna.Trial, params: Mapping[str, Any], definition: Definition
+) -> optuna.Trial:
+    """Store the params, and return the trial as it then is. Safe to repeat after a kill."""
+    space = definition.space
+    trial.set_user_attr(AMENDMENTS, definition.n_changes_of_space)
+    trial.set_user_attr("params", params)
+    for key, value in params.items():
+        distribution = recorded_distribution(space.get(key), value)
+        # Optuna refuses new choices or another scale under a name that it knows.
+        for name in (key if version == 1 else f"{key} ({version})" for version in count(1)):
+            with suppress(ValueError):
+                if name not in trial.params:
+                    set_param(trial, name, label(value), distribution)
+                break
+    return live_trial(trial.study, stored_trial(trial))
+
+
+class ImputedStudy(StudyView):
+    """The study as samplers see it: every ended trial has a value, and params in today's ranges.
+
+    Optuna's samplers ignore failed trials, and so return to where training diverges. Some ignore
+    pruned ones, and none can follow a range that has changed. Here a pruned trial ranks below the
+    complete ones, and a failed one below that. A trial whose worker was lost gets no value.
+    """
+
+    def __init__(self, optuna_study: optuna.Study, definition: Definition) -> None:
+        self._definition, self._space = definition, definition.space
+        self._untuned = definition.base_params()
+        trials = list(map(self._in_current_ranges, optuna_study.get_trials(deepcopy=False)))
+        super().__init__(optuna_study, trials, len(definition.tune.objective))
+        if definition.tune.envs:
+            self._combine_envs()
+        self._impute_values()
+
+    def _in_current_ranges(self, stored: FrozenTrial) -> FrozenTrial:
+        trial = copy.copy(stored)
+        trial.params, trial.distributions = {}, {}
+        if not (drawn := params_of(stored)):
+            return trial
+        values = self._untuned | drawn  # a range that was added later had the untuned value
+        for key, along in self._space.items():
+            if self._definition.applies(key, values):
+                with suppress(LookupError):
+                    trial.params[key] = to_sampled(along, values[key])
+                    trial.distributions[key] = sampled_distribution(along)
+        if trial.user_attrs.get(AMENDMENTS, 0) != self._definition.n_changes_of_space:
+            trial.system_attrs = {}  # a sampler's own state, which is for the old ranges
+        return trial
+
+    def _combine_envs(self) -> None:
+        complete = self.get_trials(False, [TrialState.COMPLETE])
+        normalizer = ScoreNormalizer(trial.values for trial in complete)
+        for trial in complete:
+            trial.values = [normalizer.combine(trial.values)]
+
+    def _impute_values(self) -> None:
+        signs = [1 if one == StudyDirection.MAXIMIZE else -1 for one in self.directions]
+        complete = [trial.values for trial in self.get_trials(False, [TrialState.COMPLETE])]
+        columns = list(zip(*complete, strict=True)) or [(0.0,)] * len(signs)
+
+        def how_far(trial: FrozenTrial) -> tuple[int, float]:
+            step = trial.last_step or 0
+            return step, signs[0] * trial.intermediate_values.get(step, 0)
+
+        pruned = sorted(self.get_trials(False, [TrialState.PRUNED]), key=how_far, reverse=True)
+        failed = [one for one in self.get_trials(False, [TrialState.FAIL]) if not was_lost(one)]
+        shortfalls = [(trial, 0.25 * rank / len(pruned)) for rank, trial in enumerate(pruned, 1)]
+        for trial, shortfall in [*shortfalls, *((trial, 0.5) for trial in failed)]:
+            trial.state = TrialState.COMPLETE
+            trial.values = [_worse(*pair, shortfall) for pair in zip(columns, signs, strict=True)]
+
+
+def _worse(values: Sequence[float], sign: int, shortfall: float) -> float:
+    """A value that is worse than all `values`, by `shortfall` times their spread."""
+    worst = min(values) if sign > 0 else max(values)
+    return worst - sign * shortfall * (max(values) - min(values) or max(abs(worst), 1))
+
+
+class FailingRegion:
+    """The configs that are likelier to fail than not, by a random forest of the trials so far.
+
+    A low value is not enough to keep a sampler out: beside the best trials it goes on drawing on
+    both sides. Trees find the few keys that failures depend on, and take no single one for a rule.
+    """
+
+    def __init__(self, optuna_study: optuna.Study, definition: Definition) -> None:
+        self._space, self._untuned = definition.space, definition.base_params()
+        states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
+        ended = [one for one in optuna_study.get_trials(False, states) if not was_lost(one)]
+        has_failed = [trial.state == TrialState.FAIL for trial in ended]
+        self._forest = None
+        if len(ended) >= _FEWEST_TRIALS and _FEWEST_FAILURES <= sum(has_failed) < len(ended):
+            from sklearn.ensemble import RandomForestClassifier  # slow, and seldom needed
+
+            self._forest = RandomForestClassifier(
+                _N_TREES, max_features=None, min_samples_leaf=_FEWEST_FAILURES, random_state=0
+            ).fit([self._features(params_of(trial)) for trial in ended], has_failed)
+
+    def __contains__(self, params: Mapping[str, Any]) -> bool:
+        return self._forest is not None and self._forest.predict([self._features(params)])[0]
+
+    def _features(self, params: Mapping[str, Any]) -> list[float]:
+        """A number's place in its range, or else -1; and for each choice, whether it was made."""
+        values, features = self._untuned | dict(params), list[float]()
+        for key, along in self._space.items():
+            value = values.get(key)
+            if isinstance(along, Choice):
+                features += [value == one for one in along.values]
+            elif isinstance(value, int | float):
+                features.append(along.place(min(max(value, along.low), along.high)))
+            else:
+                features.append(-1)
+        return features
+
+
+def params_of(trial: FrozenTrial) -> dict[str, Any]:
+    """As a config takes them. Optuna's own hold lists as text."""
+    return trial.user_attrs.get("params", trial.params)
+
+
+def was_lost(trial: FrozenTrial) -> bool:
+    """0.1.0 kept only the reason, of which divergence alone is sure to be the config's fault."""
+    if OUTCOME in trial.user_attrs:
+        return trial.user_attrs[OUTCOME] == "lost"
+    return trial.state == TrialState.FAIL and "Diverged" not in trial.user_attrs.get("failure", "")
+
+
+def sampled_distribution(values: Range) -> BaseDistribution:
+    if isinstance(values, Interval) and values.is_near_one:
+        return FloatDistribution(1 - values.high, 1 - values.low, log=True)
+    return _distribution(values)
+
+
+def to_sampled(values: Range, value: Any) -> Any:
+    """A number outside the range moves to its edge. Other misfits raise LookupError."""
+    if isinstance(values, Choice):
+        return {known: known for known in values.by_label()}[label(value)]
+    if not _is_number(value):
+        raise LookupError(value)
+    value = _clip(values, value)
+    return 1 - value if values.is_near_one else value
+
+
+def from_sampled(values: Range, drawn: Any) -> Any:
+    if isinstance(values, Choice):
+        return values.by_label()[drawn]
+    value = _clip(values, 1 - drawn if values.is_near_one else drawn)
+    return value if values.is_whole else _rounded(values, value)
+
+
+def recorded_distribution(values: Range | None, value: Any) -> BaseDistribution:
+    """In the option's own units, and stretched to hold a value that the user has asked for."""
+    if values and value in values:
+        return _distribution(values)
+    if isinstance(values, Interval) and _is_number(value):
+        low, high = min(values.low, value), max(values.high, value)
+        is_whole = values.is_whole and not value % 1
+        return _distribution(Interval(low, high, values.is_log and low > 0, is_whole))
+    return CategoricalDistribution([label(value)])
+
+
+def _distribution(values: Range) -> BaseDistribution:
+    if isinstance(values, Choice):
+        return CategoricalDistribution(list(values.by_label()))
+    if values.is_whole:
+        return IntDistribution(int(values.low), int(values.high), log=values.is_log)
+    return FloatDistribution(values.low, values.high, log=values.is_log)
+
+
+def _rounded(values: Interval, value: float) -> float:
+    """To about a millionth of the range, so that a sampler's rounding errors make no new config."""
+    width = values.high - values.low
+    if values.is_log or values.is_near_one:
+        width = min(width, 1 - value if values.is_near_one else value)
+    digits = _DIGITS - math.floor(math.log10(width))
+    ends = {round(end, digits): float(end) for end in (values.low, values.high)}
+    return ends.get(rounded := round(value, digits), rounded)
+
+
+def _clip(values: Interval, value: float) -> float:
+    clipped = min(max(value, values.low), values.high)
+    return round(clipped) if values.is_whole else float(clipped)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)

@@ -8,7 +8,7 @@ from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_assignment, from_file
 from rltrack.config.source_files import checksums
-from rltrack.tuning.request import read_request
+from rltrack.tuning.define import read_request
 
 SOURCE = """
 from rltrack import Callback, Options, option

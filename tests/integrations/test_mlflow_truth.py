@@ -19,7 +19,7 @@ from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter
-from rltrack.tuning.study import log_trial_facts
+from rltrack.tuning.outputs import log_trial_state
 from support import train
 from support.records import store_run
 
@@ -152,8 +152,8 @@ def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlf
     pruned.finish("KILLED")
     ship(study)
     for _ in range(2):
-        log_trial_facts(study, {"number": 0, "state": "COMPLETE", "value": 3.5})
-        log_trial_facts(study, {"number": 1, "state": "PRUNED", "value": None})
+        log_trial_state(study, {"number": 0, "state": "COMPLETE", "value": 3.5})
+        log_trial_state(study, {"number": 1, "state": "PRUNED", "value": None})
     ship(study)
     runs = [mlflow.get_run(trial.run_id) for trial in RunRecord.read(study).children()]
     assert [

@@ -5,9 +5,8 @@ import pytest
 from optuna.trial import TrialState
 
 from rltrack.config.settings import from_assignment, from_values
-from rltrack.tuning.request import read_request, with_ranges
-from rltrack.tuning.sampler_view import OUTCOME, Lessons
-from rltrack.tuning.sampling import draw_params, record_params, sampler_for
+from rltrack.tuning.define import read_request, with_ranges
+from rltrack.tuning.sampling import OUTCOME, ImputedStudy, draw_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -72,7 +71,7 @@ def test_pruned_trials_rank_below_complete_ones_and_lost_ones_nowhere(direction)
     )
     definition, study = define(), optuna.create_study(direction=direction)
     search(definition, lambda trial, _: next(endings)(trial), 6, study)
-    *taught, lost = Lessons(study, definition).trials
+    *taught, lost = ImputedStudy(study, definition).trials
     assert [sign * trial.value for trial in taught] == [5, 1, 0.5, 0, -1]
     assert lost.state == study.trials[4].state == TrialState.FAIL
 
@@ -95,7 +94,7 @@ def test_earlier_trials_inform_a_search_whose_ranges_have_changed(sampler):
     study, early = search(before, end, 12)
     changes = [f"{X}=log(0.01, 0.5)", "agent.hidden=choice([8], [32])", "agent.lr=log(1e-4, 1e-2)"]
     after = with_ranges(before, [s for text in changes for s in from_assignment(text, "--space")])
-    for trial, params in zip(Lessons(study, after).trials, early, strict=True):
+    for trial, params in zip(ImputedStudy(study, after).trials, early, strict=True):
         assert (trial.params[X], trial.params["agent.lr"]) == (min(params[X], 0.5), 1e-3)
     _, late = search(after, end, 4, study)
     for params in late:

@@ -7,10 +7,9 @@ from optuna.trial import TrialState
 import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
-from rltrack.tuning.candidates import copies_among
-from rltrack.tuning.request import read_request
-from rltrack.tuning.sampler_view import OUTCOME, from_sampled
-from rltrack.tuning.sampling import Proposals, record_params, sampler_for
+from rltrack.tuning.define import read_request
+from rltrack.tuning.sampling import OUTCOME, Suggester, from_sampled, record_params, sampler_for
+from rltrack.tuning.strategies import copies_among
 from support.studies import LEVEL, race, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -28,11 +27,11 @@ def define(space, trials=12, **tune):
 def search(definition, objective, study=None):
     """An objective of None is a run that diverges."""
     study = study or optuna.create_study(direction="maximize")
-    proposals, drawn = Proposals(definition, []), []
-    while len(drawn) < definition.tune.trials and not proposals.is_exhausted():
+    suggester, drawn = Suggester(definition, []), []
+    while len(drawn) < definition.tune.trials and not suggester.is_exhausted():
         study.sampler = sampler_for(definition, len(drawn))
         trial = study.ask()
-        drawn.append(proposals.next(trial))
+        drawn.append(suggester.suggest(trial))
         trial = record_params(trial, drawn[-1], definition)
         if (value := objective(drawn[-1])) is None:
             trial.set_user_attr(OUTCOME, "diverged")

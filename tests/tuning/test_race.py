@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrack.tuning.race import Race, Result, Rules, smoothed
+from rltrack.tuning.race_rules import Race, Result, Rules, smoothed
 from support.manual import ROOT
 
 REPLAY = runpy.run_path(str(ROOT / "benchmarks/tuning.py"))
@@ -71,11 +71,11 @@ def test_nothing_is_stopped_too_soon_or_on_a_tie():
     race = Race(Rules(budget=None))
     for name in range(9):
         race.start(name, 0)
-        assert race.goes_on(name, [(0.1, 0.1), (0.2, 0.1)])
+        assert race.should_continue(name, [(0.1, 0.1), (0.2, 0.1)])
         race.end(name, 0, Result(1, 0))
     race.start("poor", 0)
-    assert race.goes_on("poor", [(0.1, -1)])
-    assert not race.goes_on("poor", [(0.1, -1), (0.2, -1)])
+    assert race.should_continue("poor", [(0.1, -1)])
+    assert not race.should_continue("poor", [(0.1, -1), (0.2, -1)])
 
 
 def test_neither_one_lucky_seed_nor_a_config_that_diverges_wins():

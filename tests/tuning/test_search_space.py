@@ -6,15 +6,10 @@ import pytest
 from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
 from rltrack.storage.home import Home
-from rltrack.tuning.checks import define_study
+from rltrack.tuning.define import define_study
 from rltrack.tuning.objectives import aggregate, load_objective, score_so_far
-from rltrack.tuning.sampling import (
-    draw_params,
-    pruner_for,
-    queued_params,
-    record_params,
-    sampler_for,
-)
+from rltrack.tuning.pruning import pruner_for
+from rltrack.tuning.sampling import draw_params, queued_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

@@ -1,11 +1,11 @@
 """The rules of a race: many configs on one seed, the weak stopped early, more seeds for the best.
 
-This only keeps the books and decides. A study drives it with real runs, and benchmarks/tuning.py
+This only counts and decides. `strategies.Racing` drives it with real runs, and benchmarks/tuning.py
 with recorded ones. Higher scores are better, costs are in whole runs, and seeds count from 0.
 
     while race.has_room():
         race.start(name := new_config(), seed=0)
-        ...  # train for as long as race.goes_on(name, curve), then race.end(name, 0, result)
+        ...  # train while race.should_continue(name, curve), then race.end(name, 0, result)
     while run := race.next_run():
         race.start(*run)
         ...  # train to the end, then race.end(*run, result)
@@ -24,7 +24,7 @@ Curve: TypeAlias = Sequence[tuple[float, float]]
 """The share of the run that had passed at each evaluation, and the score so far."""
 
 SEARCH_SHARE = 0.8
-"""Of the budget, for first seeds. Finding a good config gains more than ranking the best few."""
+"""The budget's share for first seeds. Finding a good config gains more than ranking a few."""
 _FIRST_CUT = 0.2
 _LEAST_COST = 0.1  # so that configs which fail at once cannot keep a race going for ever
 _ROUNDING = 1e-9
@@ -43,7 +43,7 @@ class Rules:
 
 
 class Result(NamedTuple):
-    """Of one run. One that was stopped early, or lost by no fault of its own, has only a cost."""
+    """How one run ended. A run that was pruned, or whose worker was lost, has only a cost."""
 
     cost: float
     score: float | None = None
@@ -54,7 +54,7 @@ class Standing(NamedTuple, Generic[Name]):
     name: Name
     score: float
     seeds: list[int]
-    """Those that gave it a score."""
+    """The seeds that have a score."""
     failure_rate: float
 
 
@@ -73,7 +73,7 @@ class Race(Generic[Name]):
         return name in self._runs
 
     def has_room(self) -> bool:
-        """For one more config."""
+        """Whether the budget allows one more config."""
         if self.rules.budget is None or not self._runs:
             return True
         share = SEARCH_SHARE if self.rules.most_seeds > 1 else 1
@@ -81,7 +81,7 @@ class Race(Generic[Name]):
         return has_share and self.can_pay()
 
     def can_pay(self) -> bool:
-        """For one more run."""
+        """Whether the budget allows one more run."""
         return self.rules.budget is None or self.spent + 1 <= self.rules.budget + _ROUNDING
 
     def start(self, name: Name, seed: int) -> None:
@@ -91,20 +91,20 @@ class Race(Generic[Name]):
             if seed == 0:
                 self._searching.add(name)
 
-    def note(self, name: Name, curve: Curve) -> None:
-        """Take down the curve of a config's first seed, for others to be measured against."""
+    def record_curve(self, name: Name, curve: Curve) -> None:
+        """Keep the curve of a config's first seed, to compare later configs with."""
         scores = _running_means(curve) if self.rules.is_smoothed else (y for _, y in curve)
         for index, score in enumerate(scores):
             self._at_evaluation[index][name] = score
-        for index in range(len(curve), len(self._at_evaluation)):  # from an attempt that was lost
+        for index in range(len(curve), len(self._at_evaluation)):  # from a worker that was lost
             self._at_evaluation[index].pop(name, None)
 
-    def goes_on(self, name: Name, curve: Curve) -> bool:
+    def should_continue(self, name: Name, curve: Curve) -> bool:
         """Whether a first seed is still among the best. Those that were stopped rank below it.
 
         A tie goes on: where no config has had any reward yet, nothing tells the weak apart.
         """
-        self.note(name, curve)
+        self.record_curve(name, curve)
         progress, peers = curve[-1][0], self._at_evaluation[len(curve) - 1]
         if not _FIRST_CUT - _ROUNDING <= progress < 1:
             return True
@@ -123,10 +123,10 @@ class Race(Generic[Name]):
         return [(name, seed) for name, own in runs for seed in own if own[seed] is None]
 
     def next_run(self, *, is_brief: bool = False) -> tuple[Name, int] | None:
-        """The config that should have one more seed, and which. Seeds go as 1 / rank.
+        """The config that should have one more seed, and which. Lower ranks get fewer.
 
-        Without a budget, or if it `is_brief`, the race ends once the seeds have had their share
-        and the leader has over half of `most_seeds`.
+        Without a budget, or if it `is_brief`, the race ends when later seeds have used 20% of what
+        was spent and the leader has over half of `most_seeds`.
         """
         table, most = self.standings(), self.rules.most_seeds
         if len(table) < 2 or not self.can_pay():
@@ -135,18 +135,18 @@ class Race(Generic[Name]):
             has_had_share = self._spent_on_search <= SEARCH_SHARE * self.spent
             if has_had_share and len(self._runs[table[0].name]) > most / 2:
                 return None
-        claims = {
+        priority = {
             one.name: len(self._runs[one.name]) * max(rank, self.rules.leaders)
             for rank, one in enumerate(table, 1)
             if len(self._runs[one.name]) < most
         }
-        if not claims:
+        if not priority:
             return None
-        name = min(claims, key=claims.__getitem__)
+        name = min(priority, key=priority.__getitem__)
         return name, next(seed for seed in count() if seed not in self._runs[name])
 
     def standings(self) -> list[Standing[Name]]:
-        """The configs whose first seed has a score, best first. To fail less often comes first."""
+        """The configs whose first seed has a score, best first. Fewer failures rank higher."""
         table = []
         for name, runs in self._runs.items():
             if (first := runs[0]) and first.score is not None:
@@ -159,7 +159,7 @@ class Race(Generic[Name]):
         return sorted(table, key=lambda one: (one.failure_rate, -one.score))
 
     def winner(self) -> Standing[Name] | None:
-        """The best of those with at least half the seeds of the best tested."""
+        """The best config among those with at least half as many seeds as any other."""
         table = self.standings()
         sound = [one for one in table if one.failure_rate == table[0].failure_rate]
         most = max((len(one.seeds) for one in sound), default=0)

@@ -1,0 +1,135 @@
+"""What the stages of a running study share: its record, its workers, and its children's scores."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+from statistics import fmean
+from typing import Literal, TypeVar
+
+from rltrack.analysis.trials import folder_on_env, in_words
+from rltrack.config.schema import RunConfig
+from rltrack.core.objective import Objective
+from rltrack.errors import RunFailedError
+from rltrack.execution.job import IntermediateResult, JobResult
+from rltrack.execution.pool import Assignment, Pool, dispatch
+from rltrack.storage.record import RunRecord, is_started
+from rltrack.tracking.writer import RunWriter
+from rltrack.training.job import TrainingJob
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.objectives import ScoreNormalizer, aggregate, load_objective, score
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class ChildRun:
+    """A config that a study trains, as one job on each of its envs."""
+
+    folder: str
+    kind: Literal["trial", "group", "seed"]
+    config: RunConfig
+    description: str
+    tags: Mapping[str, str]
+    keeps_pruned: bool = True
+    """Whether its best policy is still saved and tested if it is pruned."""
+
+
+@dataclass
+class StudyContext:
+    name: str
+    definition: Definition
+    writer: RunWriter
+    pool: Pool
+    tags: dict[str, str]
+    normalizer: ScoreNormalizer = field(default_factory=ScoreNormalizer)
+
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        return [load_objective(text) for text in self.definition.tune.objective]
+
+    @property
+    def objective(self) -> Objective:
+        """The first objective, which decides the winner."""
+        return self.objectives[0]
+
+    def folders(self, folder: str) -> list[Path]:
+        """A child's folder on each env."""
+        envs = range(self.definition.n_envs)
+        return [self.writer.folder / folder_on_env(folder, index) for index in envs]
+
+    def assign(
+        self,
+        child: ChildRun,
+        on_end: Callable[[JobResult], None],
+        on_report: Callable[[IntermediateResult], bool] | None = None,
+    ) -> Iterator[Assignment]:
+        """A job for each env. The child ends with the last of them, and fails with any."""
+        results: list[JobResult] = []
+
+        def end(result: JobResult) -> None:
+            results.append(result)
+            if len(results) == self.definition.n_envs:
+                on_end(next((one for one in results if one.error), result))
+
+        configs = self.definition.on_each_env(child.config)
+        for folder, config in zip(self.folders(child.folder), configs, strict=True):
+            words = in_words(folder.relative_to(self.writer.folder).as_posix())
+            job = TrainingJob(
+                config=config,
+                folder=folder,
+                title=f"{self.name} {words}",
+                kind=child.kind,
+                total_steps=config.steps,
+                tags=self.tags | dict(child.tags),
+                description=child.description,
+                keeps_state=False,
+                is_standalone=False,
+                keeps_pruned=child.keeps_pruned,
+            )
+            yield Assignment(job, end, on_report, is_retried=child.kind != "trial")
+
+    def train(self, children: Mapping[Key, ChildRun]) -> dict[Key, list[float]]:
+        """Each seed's score, for the children that do not fail, in the order given."""
+        scores: dict[Key, list[float]] = {}
+
+        def end(key: Key, result: JobResult) -> None:
+            folder, failure = children[key].folder, result.error
+            if not failure:
+                try:
+                    scores[key] = self.scores(folder)
+                except RunFailedError as error:
+                    failure = str(error)
+            outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[key]):.5g}"
+            if not failure and self.cut_mark(folder):
+                outcome += " from cut episodes"
+            self.writer.say(f"{in_words(folder).capitalize()} {outcome}")
+
+        assignments = (self.assign(child, partial(end, key)) for key, child in children.items())
+        dispatch(chain.from_iterable(assignments), self.pool, self.writer)
+        return {key: scores[key] for key in children if key in scores}
+
+    def scores_by_env(self, folder: str, objective: Objective | None = None) -> list[list[float]]:
+        """The score of each seed of a finished child. Raises RunFailedError if one has none."""
+        runs = map(RunRecord.read, self.folders(folder))
+        return [[score(seed, objective or self.objective) for seed in run.seeds()] for run in runs]
+
+    def scores(self, folder: str) -> list[float]:
+        """The same, with one score for all envs."""
+        return list(map(self.normalizer.combine, zip(*self.scores_by_env(folder), strict=True)))
+
+    def cut_mark(self, folder: str, key: str = "is_cut") -> dict[str, bool]:
+        """To store beside a child's score. It is empty unless a test episode was cut."""
+        return mark_of_cut(self.folders(folder), key)
+
+    def aggregate(self, scores: Sequence[float]) -> float:
+        return aggregate(scores, self.definition.tune.aggregate)
+
+
+def mark_of_cut(folders: Sequence[Path], key: str = "is_cut") -> dict[str, bool]:
+    """Both the final and the best policy count, since the objective may read either."""
+    runs = (RunRecord.read(folder) for folder in folders if is_started(folder))
+    seeds = (seed for run in runs for seed in run.seeds())
+    counts = (seed.summary.cut_episodes or seed.summary.best_cut_episodes for seed in seeds)
+    return {key: True} if any(counts) else {}

@@ -1,0 +1,556 @@
+"""How a study spends its runs: `FixedSeeds` or `Racing`, behind the `Strategy` interface.
+
+A strategy owns the defaults, the cost, pruning, the confirmation of the best trials and the choice
+of the winner. The search loop and the winner's final test are the same for both.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import optuna
+
+from rltrack.analysis.trials import Row, trial_folder
+from rltrack.config.schema import RunConfig
+from rltrack.core.objective import Evaluations
+from rltrack.core.tags import Tag
+from rltrack.errors import InputError, RunFailedError
+from rltrack.execution.job import JobResult
+from rltrack.execution.pool import Assignment, dispatch
+from rltrack.storage.record import RunRecord, child_folders, is_started
+from rltrack.text import count
+from rltrack.tracking.writer import RunWriter
+from rltrack.tuning.context import ChildRun, StudyContext
+from rltrack.tuning.definition import Definition, show_params
+from rltrack.tuning.objectives import score, score_so_far
+from rltrack.tuning.race_rules import SEARCH_SHARE, Curve, Race, Result, Rules, Standing, smoothed
+
+RACE = "race"
+"""The name of the pruner that is the race's own rule, in place of one of Optuna's."""
+_STAGE = {Tag.STAGE: "confirm"}
+_UNTUNED = "confirm-preset"
+_MOST_LEADERS = 10
+
+
+def strategy_class(is_race: bool | None) -> "type[Strategy]":
+    return Racing if is_race else FixedSeeds
+
+
+def strategy_for(definition: Definition) -> "Strategy":
+    return strategy_class(definition.tune.race)(definition)
+
+
+class Cost(NamedTuple):
+    """In whole runs of one seed on one env. Each is an upper bound, unless `is_estimate`."""
+
+    search: int
+    """The trials and the confirmation."""
+    test: int
+    is_estimate: bool
+
+    @property
+    def total(self) -> int:
+        return self.search + self.test
+
+
+class Stage(NamedTuple):
+    seeds_per_job: int
+    key: str
+    """The option that sets `seeds_per_job`."""
+    n_jobs: int
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A config that may win the study."""
+
+    number: int | None
+    """Its trial's number, or None for the untuned config."""
+    params: dict[str, Any]
+    search_value: float | None
+    config: RunConfig
+
+    @classmethod
+    def of_trial(cls, row: Row, definition: Definition) -> Self:
+        return cls(row["number"], row["params"], row["value"], definition.config_for(row["params"]))
+
+    @classmethod
+    def untuned(cls, ranking: Sequence[Row], definition: Definition) -> Self:
+        params = definition.base_params()
+        searched = (row["value"] for row in ranking if definition.is_untuned(row["params"]))
+        return cls(None, params, next(searched, None), definition.base)
+
+    def folder(self, stage: str) -> str:
+        return f"{stage}-{'preset' if self.number is None else trial_folder(self.number)}"
+
+    def child(self, stage: str, seeds: list[int]) -> ChildRun:
+        config = self.config.model_copy(update={"seeds": seeds})
+        description = f"Fresh seeds to {stage} {show_params(self.params)}."
+        return ChildRun(self.folder(stage), "group", config, description, {Tag.STAGE: stage})
+
+
+class Selection(NamedTuple):
+    winner: Candidate
+    value: float | None
+    """Its score on the seeds that chose it, or None if it has had no confirmation."""
+    folders: Sequence[str] = ()
+    """The children that have trained it so far."""
+
+
+class Strategy(ABC):
+    """A search calls `start` first. Planning and `confirm` need only the definition."""
+
+    defaults: ClassVar[dict[str, Any]]
+    default_total: ClassVar[dict[str, int]]
+    """Used if neither a number of trials nor a budget is given."""
+    min_evaluations: ClassVar[int] = 0
+    """The default of `eval.every` is lowered until a run has this many."""
+    own_pruner: ClassVar[str | None] = None
+    keeps_pruned: ClassVar[bool] = True
+    """Whether a pruned trial's best policy is saved and tested."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition, self._tune, self._base = definition, definition.tune, definition.base
+
+    # Planning
+
+    def check_seeds(self) -> None:  # noqa: B027
+        """Raise InputError if `seeds` does not suit the strategy."""
+
+    @abstractmethod
+    def fit_budget(self) -> Definition:
+        """The definition with totals that agree. Raises InputError if the budget is too small."""
+
+    @abstractmethod
+    def cost(self) -> Cost: ...
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Such as `20 trials of 3 seeds`."""
+
+    @abstractmethod
+    def max_parallel_jobs(self) -> int: ...
+
+    def stages(self) -> Iterator[Stage]:
+        """The sizes of the study's jobs, for checking memory."""
+        yield Stage(len(self._base.seeds), "seeds", self.max_parallel_jobs())
+        if (confirm := self._tune.confirm).top:
+            yield from self._confirmation_stages()
+            n_jobs = 2 * self._definition.n_envs
+            yield Stage(confirm.n_test_seeds, "tune.confirm.n_test_seeds", n_jobs)
+
+    def has_tried_untuned(self, study: Path) -> bool:
+        """Whether the untuned config has been trained as if it were a trial, without being one."""
+        return False
+
+    # The search
+
+    def start(self, study: StudyContext, rows: Sequence[Row]) -> None:  # noqa: B027
+        """`rows` are the trials from before a resume."""
+
+    def has_room(self) -> bool:
+        """Whether another trial may start now."""
+        return True
+
+    def start_trial(self, number: int, params: Mapping[str, Any] | None) -> None:  # noqa: B027
+        """`params` is None if no new config was found."""
+
+    def should_prune(self, trial: optuna.Trial, evaluations: Sequence[Evaluations]) -> bool:
+        """`evaluations` are each seed's so far. Their score has been reported to `trial`."""
+        return trial.should_prune()
+
+    def end_trial(self, row: Row) -> None:  # noqa: B027
+        """Called however it has ended."""
+
+    @abstractmethod
+    def runs_spent(self, n_ended: int) -> float: ...
+
+    def progress(self, n_ended: int) -> str:
+        return f"{n_ended}/{self._tune.trials}"
+
+    # After the search
+
+    @abstractmethod
+    def confirm(
+        self,
+        study: StudyContext,
+        rows: Sequence[Row],
+        ranked: Sequence[Row],
+        untuned: Candidate,
+        *,
+        is_out_of_time: bool,
+    ) -> Selection:
+        """Train the best trials on more seeds, and choose the winner.
+
+        `ranked` are the complete trials among `rows`, best first.
+        """
+
+    def _confirmation_stages(self) -> list[Stage]:
+        return []
+
+    def _cost(self, runs_per_env: float, *, is_estimate: bool = False) -> Cost:
+        confirm, n_envs = self._tune.confirm, self._definition.n_envs
+        search = math.ceil(min(runs_per_env * n_envs, self._tune.budget or math.inf))
+        return Cost(search, 2 * confirm.n_test_seeds * n_envs if confirm.top else 0, is_estimate)
+
+    def _check_budget(self, runs_of_one_trial: int, advice: str = "") -> None:
+        if (budget := self._tune.budget) and budget < runs_of_one_trial:
+            raise InputError(
+                f"A budget of {count(budget, 'run')} is too small: one trial takes "
+                f"{runs_of_one_trial}.{advice}"
+            )
+
+
+class FixedSeeds(Strategy):
+    """Every trial trains the same seeds. The best few are then trained on the same fresh ones."""
+
+    defaults: ClassVar = {"seeds": "0-2"}
+    default_total: ClassVar = {"tune.trials": 20}
+
+    def fit_budget(self) -> Definition:
+        """A budget stands for as many trials as it pays for."""
+        if not (budget := self._tune.budget):
+            return self._definition
+
+        def runs(trials: int) -> int:
+            return self._definition.n_envs * self._runs_per_env(trials)
+
+        self._check_budget(runs(1), " Leave out `seeds`, for a race, or lower tune.confirm.")
+        affordable = bisect_right(range(1, (self._tune.trials or budget) + 1), budget, key=runs)
+        return self._definition.with_tune(trials=affordable)
+
+    def cost(self) -> Cost:
+        return self._cost(self._runs_per_env(self._n_trials))
+
+    def describe(self) -> str:
+        return f"{count(self._n_trials, 'trial')} of {count(len(self._base.seeds), 'seed')}"
+
+    def max_parallel_jobs(self) -> int:
+        return self._n_trials * self._definition.n_envs
+
+    def runs_spent(self, n_ended: int) -> float:
+        return n_ended * len(self._base.seeds) * self._definition.n_envs
+
+    def confirm(
+        self,
+        study: StudyContext,
+        rows: Sequence[Row],
+        ranked: Sequence[Row],
+        untuned: Candidate,
+        *,
+        is_out_of_time: bool,
+    ) -> Selection:
+        n_top = self._tune.confirm.top
+        top = [Candidate.of_trial(row, self._definition) for row in ranked[: max(n_top, 1)]]
+        return self._retrain(study, top, untuned) if n_top else Selection(top[0], None)
+
+    def _retrain(
+        self, study: StudyContext, top: Sequence[Candidate], untuned: Candidate
+    ) -> Selection:
+        candidates = [*(one for one in top if not self._definition.is_untuned(one.params)), untuned]
+        if len(candidates) == 1:
+            return Selection(untuned, None)
+        seeds = self._definition.confirm_seeds
+        study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+        confirmed = study.train({one: one.child("confirm", seeds) for one in candidates})
+        values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
+        if not values:
+            raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
+        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
+        finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
+        study.writer.summarize(finalists=finalists)
+        searched = [] if winner.number is None else [trial_folder(winner.number)]
+        return Selection(winner, values[winner], [*searched, winner.folder("confirm")])
+
+    @property
+    def _n_trials(self) -> int:
+        assert self._tune.trials  # `fit_budget` has set it, if the user has not
+        return self._tune.trials
+
+    def _runs_per_env(self, trials: int) -> int:
+        confirm = self._tune.confirm
+        n_confirmed = min(confirm.top, trials) + 1 if confirm.top else 0  # with the untuned config
+        return trials * len(self._base.seeds) + n_confirmed * confirm.n_seeds
+
+    def _confirmation_stages(self) -> list[Stage]:
+        confirm = self._tune.confirm
+        n_jobs = (min(confirm.top, self._n_trials) + 1) * self._definition.n_envs
+        return [Stage(confirm.n_seeds, "tune.confirm.n_seeds", n_jobs)]
+
+
+class Racing(Strategy):
+    """Trials start on one seed, weak ones are stopped, and the leaders get more seeds.
+
+    The rules are in race_rules.py. A config is named by its folder, which has a `seed-N` for each
+    seed. The race's state is rebuilt from those folders, so a kill loses nothing.
+    """
+
+    defaults: ClassVar = {
+        "seeds": 0,
+        "tune.sampler": "gp",
+        "tune.confirm": {"top": Rules.leaders, "n_seeds": Rules.most_seeds - 1},
+    }
+    default_total: ClassVar = {"tune.budget": 60}
+    min_evaluations = 5
+    own_pruner = RACE
+    keeps_pruned = False
+
+    def check_seeds(self) -> None:
+        if len(self._base.seeds) > 1:
+            raise InputError("A race counts its seeds up from one. Name only the first.")
+
+    def fit_budget(self) -> Definition:
+        self._check_budget(self._definition.n_envs)
+        return self._definition
+
+    def cost(self) -> Cost:
+        """Without a budget, the leaders take as many seeds as they need."""
+        confirm, trials = self._tune.confirm, self._tune.trials or math.inf
+        if not confirm.top:
+            return self._cost(trials)
+        most = (trials + 1) * (1 + confirm.n_seeds)
+        if self._tune.budget:
+            return self._cost(most)
+        usual = trials / SEARCH_SHARE + confirm.top * confirm.n_seeds
+        return self._cost(min(most, usual), is_estimate=True)
+
+    def describe(self) -> str:
+        return f"a race of {count(self._tune.trials, 'trial')}" if self._tune.trials else "a race"
+
+    def max_parallel_jobs(self) -> int:
+        return self.cost().search
+
+    def has_tried_untuned(self, study: Path) -> bool:
+        return is_started(study / _UNTUNED)
+
+    def start(self, study: StudyContext, rows: Sequence[Row]) -> None:
+        self._study, definition, tune = study, self._definition, self._tune
+        self._sign = -1 if study.objective.minimize else 1
+        self._race: Race[str] = Race(
+            Rules(
+                budget=tune.budget and tune.budget / definition.n_envs,
+                most_seeds=1 + tune.confirm.n_seeds if tune.confirm.top else 1,
+                leaders=tune.confirm.top,
+                is_smoothed=study.objective.is_smoothed,
+                aggregate=study.aggregate,
+            ),
+            incumbent=_UNTUNED,
+        )
+        self._reopened: dict[Path, RunWriter] = {}
+        self._never_pruned: set[int] = set()
+        copies = copies_among(rows, definition)
+        for row in rows:
+            self._race.start(name := trial_folder(row["number"]), 0)
+            if row["state"] != "RUNNING":
+                self._end_trial(row, is_copy=row["number"] in copies)
+                self._read_more_seeds(name)
+        if self.has_tried_untuned(study.writer.folder):
+            self._race.start(_UNTUNED, 0)
+            self._read_end(_UNTUNED, 0)
+            self._read_more_seeds(_UNTUNED)
+
+    def has_room(self) -> bool:
+        return self._race.has_room()
+
+    def start_trial(self, number: int, params: Mapping[str, Any] | None) -> None:
+        """The user wants to know how the untuned config and those of --try end."""
+        self._race.start(trial_folder(number), 0)
+        identity = self._definition.identity
+        if params is not None and identity(params) in map(identity, [{}, *self._tune.tries]):
+            self._never_pruned.add(number)
+
+    def should_prune(self, trial: optuna.Trial, evaluations: Sequence[Evaluations]) -> bool:
+        if self._tune.pruner != RACE:
+            is_weak = trial.should_prune()
+        else:
+            name, curve = trial_folder(trial.number), self._curve(evaluations[0])
+            is_weak = bool(curve) and not self._race.should_continue(name, curve)
+        return is_weak and trial.number not in self._never_pruned
+
+    def end_trial(self, row: Row) -> None:
+        self._end_trial(row, is_copy=False)
+
+    def runs_spent(self, n_ended: int) -> float:
+        return self._spent
+
+    def progress(self, n_ended: int) -> str:
+        return super().progress(n_ended) if self._tune.trials else self._budget_progress()
+
+    def confirm(
+        self,
+        study: StudyContext,
+        rows: Sequence[Row],
+        ranked: Sequence[Row],
+        untuned: Candidate,
+        *,
+        is_out_of_time: bool,
+    ) -> Selection:
+        self.start(study, rows)
+        candidates = [Candidate.of_trial(row, self._definition) for row in ranked]
+        judged = [row["params"] for row in rows if _is_judged(row)]
+        if _UNTUNED in self._race or not any(map(self._definition.is_untuned, judged)):
+            candidates.append(untuned)
+        by_name = {
+            _UNTUNED if one.number is None else trial_folder(one.number): one for one in candidates
+        }
+        if self._race.rules.most_seeds > 1:
+            study.writer.say("Giving the leaders more seeds.")
+            dispatch(self._assignments(by_name, is_out_of_time), study.pool, study.writer)
+        table = [one for one in self._race.standings() if one.name in by_name]
+        for standing in table:
+            self._close(standing)
+        study.writer.summarize(race=self._summary(table, by_name))
+        winner = self._race.winner()
+        if not winner:
+            raise RunFailedError("The objective no longer gives a score to any trial.")
+        folders = [self._folder(winner.name, seed) for seed in winner.seeds]
+        scores = [study.scores(folder)[0] for folder in folders]
+        value = study.aggregate(scores) if len(scores) > 1 else None
+        return Selection(by_name[winner.name], value, folders)
+
+    def _end_trial(self, row: Row, *, is_copy: bool) -> None:
+        name = trial_folder(row["number"])
+        runs = self._runs(name, 0)
+        if self._tune.pruner == RACE:
+            curve = list(self._curve(runs[0].summary.evaluations if runs else []))
+            if row["state"] == "COMPLETE":  # one that has stopped itself keeps its last score
+                curve += curve[-1:] * (self._definition.n_evaluations - len(curve))
+            self._race.record_curve(name, curve)
+        steps = sum(run.summary.steps for run in runs)
+        cost = steps / self._base.steps / self._definition.n_envs
+        is_rival = row["state"] == "COMPLETE" and not is_copy
+        self._race.end(name, 0, self._score(name, 0) if is_rival else Result(min(cost, 1)))
+
+    def _assignments(
+        self, candidates: Mapping[str, Candidate], is_brief: bool
+    ) -> Iterator[Assignment | None]:
+        waiting = self._race.unfinished()
+        if _UNTUNED in candidates and _UNTUNED not in self._race and self._race.can_pay():
+            waiting.append((_UNTUNED, 0))
+        while True:
+            if run := waiting.pop(0) if waiting else self._race.next_run(is_brief=is_brief):
+                self._race.start(*run)
+                child = self._child(candidates[run[0]], *run)
+                yield from self._study.assign(child, partial(self._end_seed, *run))
+            else:
+                yield None
+
+    def _child(self, candidate: Candidate, name: str, seed: int) -> ChildRun:
+        config = candidate.config.model_copy(update={"seeds": [self._base.seeds[0] + seed]})
+        child = ChildRun(name, "group", config, f"Races {show_params(candidate.params)}.", _STAGE)
+        if seed == 0:
+            return child
+        for folder in self._study.folders(name):
+            if folder not in self._reopened:  # a parent is open for as long as its children are
+                self._reopened[folder] = RunWriter(folder)
+        tags = {} if candidate.number is None else {Tag.TRIAL: str(candidate.number)}
+        return replace(child, folder=self._folder(name, seed), kind="seed", tags=_STAGE | tags)
+
+    def _end_seed(self, name: str, seed: int, result: JobResult) -> None:
+        is_lost = result.outcome == "lost"
+        ending = Result(1, has_failed=not is_lost) if result.error else self._score(name, seed)
+        self._race.end(name, seed, ending)
+        who = "The untuned config" if name == _UNTUNED else name.replace("-", " ").capitalize()
+        outcome = f"failed. {result.error or 'It has no score.'}"
+        if ending.score is not None:
+            folder = self._folder(name, seed)
+            outcome = f"scored {self._study.scores(folder)[0]:.5g}"
+            outcome += " from cut episodes" if self._study.cut_mark(folder) else ""
+        seed += self._base.seeds[0]
+        self._study.writer.say(f"[{self._budget_progress()}] {who}, on seed {seed}, {outcome}")
+
+    @property
+    def _spent(self) -> float:
+        """The cost of the runs that have ended."""
+        return (self._race.spent - len(self._race.unfinished())) * self._definition.n_envs
+
+    def _budget_progress(self) -> str:
+        budget = self._tune.budget
+        return f"{self._spent:.1f}{f'/{budget}' if budget else ''} runs"
+
+    def _close(self, standing: Standing[str]) -> None:
+        """Finish a config's record, also if a kill has left it open."""
+        for folder in self._study.folders(standing.name):
+            if folder in self._reopened or RunRecord.read(folder).status != "FINISHED":
+                writer = self._reopened.pop(folder, None) or RunWriter(folder)
+                writer.metrics(len(standing.seeds), {"race/score": self._sign * standing.score})
+                writer.finish("FINISHED")
+
+    def _summary(
+        self, table: Sequence[Standing[str]], candidates: Mapping[str, Candidate]
+    ) -> dict[str, object]:
+        best_tested = sorted(table, key=lambda one: -len(one.seeds))[:_MOST_LEADERS]
+        leaders = [
+            {
+                "number": candidates[one.name].number,
+                "seeds": [self._base.seeds[0] + seed for seed in one.seeds],
+                "score": self._sign * one.score,
+                "failure_rate": one.failure_rate,
+            }
+            for one in table
+            if one in best_tested
+        ]
+        runs = round(self._spent, 2)
+        return {"budget": self._tune.budget, "runs": runs, "leaders": leaders}
+
+    def _read_more_seeds(self, name: str) -> None:
+        for folder in child_folders(self._study.writer.folder / name):
+            if seed := int(folder.name.removeprefix("seed-")) - self._base.seeds[0]:
+                self._race.start(name, seed)
+                self._read_end(name, seed)
+
+    def _read_end(self, name: str, seed: int) -> None:
+        """A run that was interrupted or hit an error has not ended, and will be resumed."""
+        folders = self._study.folders(self._folder(name, seed) if seed else name)
+        tops = [RunRecord.read(folder) for folder in folders if is_started(folder)]
+        if len(tops) == len(folders) and all(top.summary.ended_at is not None for top in tops):
+            has_diverged = any(run.error for run in self._runs(name, seed))
+            ending = Result(1, has_failed=True) if has_diverged else self._score(name, seed)
+            self._race.end(name, seed, ending)
+
+    def _score(self, name: str, seed: int) -> Result:
+        """The result of a run that has finished."""
+        by_env = []
+        for run in self._runs(name, seed):
+            try:
+                final = self._sign * score(run, self._study.objective)
+            except RunFailedError:
+                return Result(1, has_failed=True)
+            if self._race.rules.is_smoothed and self._race.rules.most_seeds > 1:
+                *earlier, (end, _) = self._curve(run.summary.evaluations) or [(1, final)]
+                final = smoothed([*earlier, (end, final)])
+            by_env.append(self._sign * final)
+        return Result(1, self._sign * self._study.normalizer.combine(by_env))
+
+    def _curve(self, evaluations: Evaluations) -> Curve:
+        """The score at each evaluation after the first step."""
+        objective = self._study.objective
+        return [
+            (step / self._base.steps, self._sign * score_so_far(evaluations[:end], objective))
+            for end, (step, _) in enumerate(evaluations, 1)
+            if step
+        ]
+
+    def _folder(self, name: str, seed: int) -> str:
+        return f"{name}/seed-{self._base.seeds[0] + seed}"
+
+    def _runs(self, name: str, seed: int) -> list[RunRecord]:
+        folders = self._study.folders(self._folder(name, seed))
+        return [RunRecord.read(folder) for folder in folders if is_started(folder)]
+
+
+def copies_among(rows: Sequence[Row], definition: Definition) -> set[int]:
+    """The complete trials that repeat an earlier one, as those of a study from 0.2.0 may."""
+    complete = {row["number"]: row["params"] for row in rows if row["state"] == "COMPLETE"}
+    firsts = {definition.identity(complete[n]): n for n in sorted(complete, reverse=True)}
+    return complete.keys() - firsts.values()
+
+
+def _is_judged(row: Row) -> bool:
+    """An error may be transient, but a trial that has diverged would do so again."""
+    return row["state"] != "FAIL" or "Diverged" in (row["failure"] or "")

@@ -1,0 +1,124 @@
+"""The end of a study: the strategy chooses a winner, which is then tested.
+
+The best of many noisy scores is partly luck. So the winner is scored on fresh seeds that had no
+part in choosing it, beside the untuned config.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rltrack import stats
+from rltrack.analysis.trials import Row, rank, trial_folder
+from rltrack.config.schema import RunConfig
+from rltrack.errors import RunFailedError
+from rltrack.execution.pool import MOST_ATTEMPTS
+from rltrack.storage.record import RunRecord, is_started
+from rltrack.tuning.context import StudyContext
+from rltrack.tuning.ranges import edges_of
+from rltrack.tuning.strategies import Candidate, Selection, copies_among, strategy_for
+
+
+@dataclass(frozen=True)
+class Winner:
+    summary: dict[str, Any]
+    config: RunConfig
+    """With the seeds that it was scored on."""
+    folder: str
+    """The child whose seeds represent the study."""
+
+
+def choose_winner(
+    study: StudyContext, rows: Sequence[Row], *, is_out_of_time: bool = False
+) -> Winner:
+    definition = study.definition
+    copies = copies_among(rows, definition)
+    distinct = [row for row in rows if row["number"] not in copies]
+    ranking = rank(distinct, minimize=study.objective.minimize)
+    untuned = Candidate.untuned(ranking, definition)
+    strategy = strategy_for(definition)
+    choice = strategy.confirm(study, rows, ranking, untuned, is_out_of_time=is_out_of_time)
+    winner = choice.winner
+    if definition.tune.confirm.top:
+        is_untuned = definition.is_untuned(winner.params)
+        return _test(study, choice._replace(winner=untuned) if is_untuned else choice, untuned)
+    assert winner.number is not None
+    return Winner(_describe(study, winner), winner.config, trial_folder(winner.number))
+
+
+def lacks_its_score(study: RunRecord) -> bool:
+    """0.1.0 called a study finished even if an error had cut its winner's test short."""
+    winner = study.summary.winner
+    is_unscored = bool(winner.get("test_seeds")) and winner["test_value"] is None
+    return is_unscored and not _has_ended(study.folder / study.summary.representative)
+
+
+def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
+    winner, value, folders = choice
+    seeds, envs = study.definition.test_seeds, study.definition.env_names
+    study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+    tested = study.train({one: one.child("test", seeds) for one in (winner, untuned)})
+    for test in study.folders(winner.folder("test")):
+        if not _has_ended(test):
+            raise RunFailedError(
+                f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
+                f"See {test / 'run.log'}."
+            )
+    facts = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
+    if scores := tested.get(winner):
+        earlier = [score for folder in folders for score in study.scores(folder)]
+        interval = stats.held_out_interval(scores, earlier)
+        facts |= {"test_value": fmean(scores), "test_interval": interval, "test_scores": scores}
+        if baseline := tested.get(untuned):
+            facts |= {"preset_value": fmean(baseline), "preset_scores": baseline}
+            own = interval if winner is untuned else stats.held_out_interval(baseline)
+            study.writer.summarize(preset_interval=own)
+        if baseline and winner is not untuned:
+            facts["difference"] = fmean(scores) - fmean(baseline)
+            facts["difference_interval"] = stats.difference_interval(scores, baseline)
+        if len(envs) > 1:
+            facts["envs"] = _on_each_env(study, choice, untuned if baseline else None)
+    config = winner.config.model_copy(update={"seeds": seeds})
+    return Winner(facts, config, winner.folder("test"))
+
+
+def _on_each_env(
+    study: StudyContext, choice: Selection, untuned: Candidate | None
+) -> list[dict[str, Any]]:
+    """The test's scores in each env's own units."""
+    own = study.scores_by_env(choice.winner.folder("test"))
+    earlier = [study.scores_by_env(folder) for folder in choice.folders]
+    baseline = study.scores_by_env(untuned.folder("test")) if untuned else None
+    return [
+        {
+            "env": env,
+            "test_value": fmean(own[index]),
+            "test_interval": stats.held_out_interval(
+                own[index], [score for job in earlier for score in job[index]]
+            ),
+            "preset_value": fmean(baseline[index]) if baseline else None,
+            "scale": study.normalizer.ranges[index],
+        }
+        for index, env in enumerate(study.definition.env_names)
+    ]
+
+
+def _has_ended(folder: Path) -> bool:
+    """Divergence counts as an end, since a retry would repeat it. An error does not."""
+    return is_started(folder) and RunRecord.read(folder).summary.ended_at is not None
+
+
+def _describe(study: StudyContext, candidate: Candidate) -> dict[str, Any]:
+    unmeasured = ("confirm_value", "test_value", "test_interval", "preset_value", "difference")
+    return {
+        "number": candidate.number,
+        "params": candidate.params,
+        "search_value": candidate.search_value,
+        **dict.fromkeys([*unmeasured, "difference_interval"]),
+        "test_seeds": [],
+        "test_scores": [],
+        "preset_scores": [],
+        "at_edge": edges_of(candidate.params, study.definition),
+    }
