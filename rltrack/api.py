@@ -32,14 +32,24 @@ def train(
     home: str | Path | None = None,
     **config: Any,
 ) -> RunResult:
-    """Train `train("dqn", "CartPole-v1")` or `train("run.yaml")`.
+    """Train an agent on an env, test it, and return a `RunResult`.
 
-    Keywords are the keys of a config: `steps=5e4, seeds="0-4", agent={"lr": 1e-3}, name="first"`.
-    A class or a function may stand wherever its name could, and any object in the env's arguments.
+    A class or a function can be given wherever its name could.
 
-    `like` takes another run's config, and `fork` its whole state too. `stored_code` runs on its
-    code as it was, and `trust` and `objects` are as for `resume`. `from_zoo` is a file of RL
-    Baselines3 Zoo.
+    Args:
+        *target: An agent and an env, or a config file.
+        like: The name of a run whose config to start from.
+        fork: The name of a run whose config and whole training state to start from.
+        from_zoo: A hyperparameter file of RL Baselines3 Zoo to take the settings from.
+        stored_code: Use the source files that were stored with the run, instead of today's.
+        trust: Allow the code that a config from an archive, a server or a loose file names.
+        objects: The Python objects that the run was given, if this process cannot find them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+        **config: Any keys of a config, such as `steps`, `seeds`, `agent` and `name`.
+
+    Example:
+        run = rltrack.train("dqn", "CartPole-v1", steps=5000, agent={"lr": 1e-3}, name="first")
+        print(run.score)
     """
     if target and (like or fork):
         raise InputError("Give like or fork, or an agent and an env, or a file; not two of them.")
@@ -54,7 +64,19 @@ def train(
 
 
 def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyResult:
-    """Run a study. It takes what `train` does, and `tune={"trials": 20, "space": {...}}`."""
+    """Search for the best hyperparameters, test the winner, and return a `StudyResult`.
+
+    Args:
+        *target: An agent and an env, or a config file.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+        **config: Any keys of a config. The study's own are under `tune`.
+
+    Example:
+        space = {"agent.lr": "log(1e-4, 1e-2)"}
+        rltrack.tune(
+            "dqn", "CartPole-v1", steps=5000, tune={"trials": 8, "space": space}, name="lr"
+        )
+    """
     from rltrack.experiments import study as studies
 
     place, settings = Home(home), _settings(target, config)
@@ -73,9 +95,21 @@ def sweep(
     home: str | Path | None = None,
     **config: Any,
 ) -> SweepResult:
-    """Train `sweep(["dqn", "ppo"], "CartPole-v1", vary={"agent.lr": [1e-3, 3e-4]})`, or a file.
+    """Train every combination of some agents, envs and values, and return a `SweepResult`.
 
-    Other keywords are as for `train`, and hold for every cell.
+    Args:
+        *target: An agent and an env, either of which may be a list. Or a sweep file.
+        vary: The values to try for each config key.
+        workers: The number of worker processes.
+        together: How many jobs each worker trains at once, or "auto".
+        scheduler: The address of a Dask scheduler to run on.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+        **config: Any keys of a config. They apply to every cell.
+
+    Example:
+        rltrack.sweep(
+            "dqn", "CartPole-v1", vary={"agent.lr": [1e-3, 3e-4]}, steps=5000, name="grid"
+        )
     """
     from rltrack.experiments import sweep as sweeps
     from rltrack.experiments.sweep_grid import Request
@@ -106,11 +140,25 @@ def resume(
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Result:
-    """Continue a run, a study or a sweep. `steps`, `trials` and `budget` are new totals.
+    """Continue or extend a run, a study or a sweep, and return its result.
 
-    A study also takes `space={"agent.lr": "log(1e-5, 1e-2)"}` and `tries=[{"agent.lr": 1e-3}]`.
-    `objects` are those that it was given from Python, where this process cannot find them.
-    `trust` runs the code that a config from an archive or a server names.
+    Args:
+        name: Its name.
+        steps: For a run, a new total of steps.
+        trials: For a study, a new total of trials.
+        budget: For a study, a new total budget.
+        space: For a study, new search ranges, such as `{"agent.lr": "log(1e-5, 1e-2)"}`.
+        tries: For a study, configs to try next, such as `[{"agent.lr": 1e-3}]`.
+        workers: The number of worker processes.
+        scheduler: The address of a Dask scheduler to run on.
+        storage: For a study, the URL of its Optuna storage.
+        stored_code: Use the source files that were stored with the run, instead of today's.
+        trust: Allow the code that a config from an archive, a server or a loose file names.
+        objects: The Python objects that the run was given, if this process cannot find them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.resume("first", steps=10_000)
     """
     place = Home(home)
     manifest = place.manifest(name)
@@ -169,7 +217,22 @@ def ablate(
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Revert each of a winner's tuned values in turn, on fresh seeds. See its `effects`."""
+    """Measure how much each of a study's tuned values matters, by reverting one at a time.
+
+    It returns a dict, whose `effects` has the change in score for each value.
+
+    Args:
+        name: The name of a finished study.
+        n_seeds: The number of new seeds to train each config on.
+        workers: The number of worker processes.
+        scheduler: The address of a Dask scheduler to run on.
+        trust: Allow the code that a config from an archive, a server or a loose file names.
+        objects: The Python objects that the run was given, if this process cannot find them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        print(rltrack.ablate("lr", n_seeds=5)["effects"])
+    """
     from rltrack.experiments.ablation import ablate_study
 
     place = Home(home)

@@ -194,9 +194,17 @@ def _last_warning(run: RunResult) -> str:
 
 
 def doctor(device: str = "auto") -> list[Finding]:
-    """Check this machine, and training on `device`: a GPU if there is one, by default.
+    """Check that this machine can train, compile, record videos and log.
 
-    Nothing is written to the home folder or to an MLflow server.
+    It returns a list of findings. Each has a `name`, a `message`, and a `status` of "ok", "warning"
+    or "failed". Nothing is written to the home folder or to an MLflow server.
+
+    Args:
+        device: The device to try training on. "auto" takes a GPU if there is one.
+
+    Example:
+        for finding in rltrack.doctor("cpu"):
+            print(finding.name, finding.status, finding.message)
     """
     return list(findings(device))
 

@@ -22,13 +22,22 @@ from rltrack.text import csv_text
 
 @dataclass(frozen=True, repr=False)
 class Plot:
-    """Shows inline in a notebook."""
+    """What `plot` returns. A notebook shows it inline.
+
+    Attributes:
+        figure: The Matplotlib figure.
+        data: A data frame of the plotted numbers: `source`, `x`, `value`, `low` and `high`.
+        notes: Messages about what was left out or replaced.
+
+    Example:
+        curves = rltrack.plot("first")
+        curves.figure.axes[0].set_ylim(0, 500)
+        curves.figure.savefig("curves.pdf")
+    """
 
     figure: Figure
     data: pd.DataFrame
-    """The plotted numbers: source, x, value, low and high."""
     notes: list[str]
-    """What was left out, or taken in place of something else."""
 
     def __repr__(self) -> str:
         return "\n".join([f"<Plot of {', '.join(self.data['source'].unique())}>", *self.notes])
@@ -50,9 +59,24 @@ def plot(
     size: str | Sequence[float] | None = None,
     home: str | Path | None = None,
 ) -> Plot:
-    """Plot rolling returns, or a `metric`, of names, MLflow run ids and monitor files.
+    """Plot learning curves, with a panel for each env, and return a `Plot`.
 
-    `size` is the figure's width and height in inches.
+    Args:
+        *sources: Names, globs, MLflow run ids or monitor files. "LABEL=SOURCE" labels one, and
+            sources with the same label are merged.
+        output: A .png, .jpg, .svg or .pdf file to write.
+        data: A .csv file to write the plotted numbers to.
+        window: The number of episodes to average over. By default, it is fitted to the run.
+        x: "steps", "episodes" or "time".
+        band: The spread to shade: "ci", "std", "minmax" or "none".
+        metric: A logged metric to plot instead of the return.
+        limit: Where the x axis ends.
+        title: A title to show instead of the env's id.
+        size: The figure's width and height in inches.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.plot("first", "tuned=lr", output="curves.png", band="std")
     """
     inches = None if size is None else parse_size(size)
     if output:
@@ -73,9 +97,21 @@ def plot(
 
 @dataclass(frozen=True, repr=False)
 class Report(Comparison):
-    """A comparison that shows as its page in a notebook."""
+    """What `compare` returns. A notebook shows it as a page.
+
+    Attributes:
+        groups: A data frame with a row for each source on each env.
+        pairs: A data frame with a row for each pair of sources that was compared.
+        data: What `rltrack compare --json` prints.
+
+    Example:
+        report = rltrack.compare("first", "lr")
+        print(report.groups[["name", "mean", "interval"]])
+        page = report.html()
+    """
 
     def html(self) -> str:
+        """Return the report as one self-contained page."""
         from rltrack.analysis.report import comparison_page
 
         return comparison_page(self)
@@ -96,7 +132,20 @@ def compare(
     normalize: Mapping[str, tuple[float, float]] | None = None,
     home: str | Path | None = None,
 ) -> Report:
-    """Compare names, MLflow run ids and monitor files. `output` is a page or a table to write."""
+    """Compare scores over seeds, with confidence intervals, and return a `Report`.
+
+    Args:
+        *sources: Names, globs, MLflow run ids or monitor files. "LABEL=SOURCE" labels one, and
+            sources with the same label are merged.
+        output: A report (.html) or a table (.md, .tex or .csv) to write.
+        score: "final" (the default), "best", "train", or a metric. After "min:", lower is better.
+        normalize: For several envs, the scores that count as 0 and 1 on each. The defaults are the
+            lowest and the highest.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.compare("first", "lr", output="report.html")
+    """
     if output:
         check_output_path(Path(output), "report", [".html", ".htm", *FORMATS])
     found, notes = find_sources(sources, Home(home))

@@ -111,14 +111,14 @@ class _Result:
         return model_id and f"models:/{model_id}"
 
     def episodes(self) -> "pd.DataFrame":
-        """Every training episode of every seed. A study's seeds are its winner's."""
+        """Return a data frame of the training episodes of every seed, or of a study's winner."""
         import pandas as pd
 
         frames = [seed.episodes().assign(seed=seed.seed) for seed in self._seeds()]
         return pd.concat(frames or [pd.DataFrame()], ignore_index=True)
 
     def metrics(self) -> "pd.DataFrame":
-        """Every logged point, in the columns seed, key, step, value and time.
+        """Return a data frame of all logged metrics: `seed`, `key`, `step`, `value` and `time`.
 
         The time is in seconds of training, like the `t` of `episodes`.
         """
@@ -141,13 +141,22 @@ class _Result:
         return pd.DataFrame(points, columns=["seed", "key", "step", "value", "time"])
 
     def plot(self, **options: Any) -> "Plot":
-        """Its learning curve. It takes the options of `rltrack.plot`."""
+        """Return its learning curve as a `Plot`.
+
+        Args:
+            **options: Those of `rltrack.plot`.
+        """
         from rltrack.analysis.api import plot
 
         return plot(self.name, home=self._run.info.home, **options)
 
     def video(self, checkpoint: str = "best", seed: int | None = None) -> Media:
-        """A logged video, by default the first seed's. It plays inline in a notebook."""
+        """Return a logged video, which plays inline in a notebook.
+
+        Args:
+            checkpoint: "best" or "final".
+            seed: The seed whose video to take. The default is the first.
+        """
         names = [f"videos/{checkpoint}.mp4", f"videos/{checkpoint}.gif", "videos/latest.mp4"]
         for run in self._seeds():
             if seed in (None, run.seed) and (paths := list(filter(None, map(run.file, names)))):
@@ -194,7 +203,23 @@ class _Result:
 
 
 class RunResult(_Result):
-    """A run, with all its seeds."""
+    """A run and all its seeds, as `train` and `get` return it.
+
+    Attributes:
+        name: The name that commands take.
+        folder: Its folder.
+        status: "RUNNING", "FINISHED", "FAILED" or "KILLED".
+        score: The final policy's test return, averaged over the seeds.
+        run_id: Its id in MLflow, or None if it has not been logged there.
+        logged_model_uri: The URI of its best policy in MLflow, or None.
+        runs: A data frame with a row for each seed.
+
+    Example:
+        run = rltrack.get("first")
+        print(run.score, run.runs, run.episodes(), run.metrics())
+        run.plot(output="first.png")
+        run.video("final")
+    """
 
     @property
     def runs(self) -> "pd.DataFrame":
@@ -223,7 +248,21 @@ class RunResult(_Result):
 
 
 class StudyResult(_Result):
-    """A study, with its trials and its winner."""
+    """A study, as `tune` and `get` return it.
+
+    It also has the methods of a `RunResult`, and its attributes except `runs`.
+
+    Attributes:
+        score: The winner's score on the test seeds.
+        trials: A data frame with a row for each trial, and a column for each parameter.
+        winner: A dict with `number`, `params`, `test_value`, `test_interval` and more. It is None
+            until the study has finished.
+        model_uri: The winner's policy, for `mlflow.pyfunc.load_model`.
+
+    Example:
+        study = rltrack.get("lr")
+        print(study.winner["params"], study.score, study.trials)
+    """
 
     @property
     def trials(self) -> "pd.DataFrame":
@@ -268,7 +307,16 @@ class StudyResult(_Result):
 
 
 class SweepResult(_Result):
-    """A sweep, with its cells."""
+    """A sweep, as `sweep` and `get` return it.
+
+    It also has the methods of a `RunResult`, and its attributes except `runs`.
+
+    Attributes:
+        cells: A data frame with a row for each cell, and a column for each varied key.
+
+    Example:
+        print(rltrack.get("grid").cells[["agent.lr", "score"]])
+    """
 
     @property
     def cells(self) -> "pd.DataFrame":

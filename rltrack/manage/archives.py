@@ -46,9 +46,18 @@ _ODD_PATHS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirecto
 
 
 def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> dict[str, Any]:
-    """Write a .zip that `import` opens in another home.
+    """Write a run, a study or a sweep to an archive that `import_` opens in another home.
 
-    `source_files` lists the code in it. Data files, the git diff and secrets.json are left out.
+    It returns a dict, whose `source_files` lists the code in the archive. Data files, the git diff
+    and secrets are left out.
+
+    Args:
+        name: Its name.
+        output: The .zip file to write.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.pack("first", "first.zip")
     """
     place, output = Home(home), Path(output)
     check_output_path(output, "run", [".zip"])
@@ -95,10 +104,22 @@ def import_(
     trust: bool = False,
     home: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Make a run of an archive from `pack`, or of monitor files. Nothing in an archive is run.
+    """Add a run from an archive or from monitor files, and return a dict that describes it.
 
-    `code` lists what it names beyond registered envs and installed plugins. Without `trust`, each
-    command that would run that asks for consent.
+    Nothing in an archive is run. The result's `code` lists what its config names, other than
+    registered envs and installed plugins.
+
+    Args:
+        *paths: One archive from `pack`, or monitor files and folders of them.
+        name: The new run's name. Monitor files need one.
+        env: For monitor files, the env's id, instead of the one in the files.
+        experiment: For monitor files, the name of the MLflow experiment.
+        max_gb: The largest size that an archive may unpack to.
+        trust: Let later commands run the code that the archive names, without their own `trust`.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.import_("first.zip", name="from-a-colleague")
     """
     given = [Path(path) for path in paths]
     if any(path.suffix.lower() == ".zip" for path in given):

@@ -35,9 +35,18 @@ class _Side:
 
 
 def diff(a: str, b: str, *, home: str | Path | None = None) -> dict[str, Any]:
-    """`config` and `versions` map each key that differs to its values `a` and `b`.
+    """Return a dict of how two runs differ.
 
-    `code` maps each file that differs to a unified diff.
+    `config` and `versions` map each key that differs to its values `a` and `b`. `code` maps each
+    file that differs to a unified diff.
+
+    Args:
+        a: The name of one run.
+        b: The name of the other.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        print(rltrack.diff("first", "grid/cell-0")["config"])
     """
     one, other = (_read(name, Home(home)) for name in (a, b))
     uncoded = [name for name, side in ((a, one), (b, other)) if side.files is None]

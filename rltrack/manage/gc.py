@@ -68,7 +68,16 @@ class Garbage:
 def gc(
     *, states: bool = False, dry_run: bool = False, home: str | Path | None = None
 ) -> dict[str, Any]:
-    """Empty the trash for good. `states` also drops what finished runs need to be extended."""
+    """Empty the trash for good, and return a dict of what was freed.
+
+    Args:
+        states: Also delete the training state of finished runs. They then cannot be extended.
+        dry_run: Delete nothing, and only return what would be freed.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        print(rltrack.gc(dry_run=True))
+    """
     place = Home(home)
     garbage = find_garbage(place, states=states)
     if not dry_run:

@@ -21,9 +21,16 @@ _LONGEST_TEXT = 2000
 
 
 def tag(name: str, *tags: str, remove: bool = False, home: str | Path | None = None) -> list[str]:
-    """Add or remove tags such as `baseline` or `paper=icml`. Returns all that the run now has.
+    """Add or remove tags, and return all the tags that the run now has.
 
-    `name` may be a part's, such as `study/trial-3`.
+    Args:
+        name: The run's name, or that of a part such as "lr/trial-3".
+        *tags: Words, or KEY=VALUE pairs.
+        remove: Remove them instead of adding them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.tag("first", "baseline", "paper=icml")
     """
     place, given = Home(home), dict(map(_parse, tags))
     with _changing(name, place) as labels:
@@ -36,21 +43,47 @@ def tag(name: str, *tags: str, remove: bool = False, home: str | Path | None = N
 
 
 def note(name: str, text: str, *, home: str | Path | None = None) -> str:
-    """Set a run's note. An empty text removes it."""
+    """Set a run's note, and return it.
+
+    Args:
+        name: The run's name.
+        text: The note. An empty one removes it.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.note("first", "Still improving at the end.")
+    """
     with _changing(name, Home(home)) as labels:
         labels.note = _checked(text)
     return labels.note
 
 
 def rename(old: str, new: str, *, home: str | Path | None = None) -> str:
-    """Rename a run, a study or a sweep: here, in MLflow and in Optuna."""
+    """Rename a run, a study or a sweep, also in MLflow and Optuna. Return the new name.
+
+    Args:
+        old: Its name now.
+        new: Its new name.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.rename("mine", "draft")
+    """
     place = Home(home)
     with moves.editing(place):
         return update_stores(moves.move_to_name(place.find(old), new, place), place).name
 
 
 def rm(*names: str, home: str | Path | None = None) -> list[str]:
-    """Move runs, named or matched by globs, to the trash. Returns their names."""
+    """Move runs to the trash, and return their names.
+
+    Args:
+        *names: Names or globs.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.rm("draft*")
+    """
     place = Home(home)
     with moves.editing(place):
         chosen = removable(names, place)
@@ -70,7 +103,16 @@ def removable(patterns: Sequence[str], home: Home) -> list[str]:
 
 
 def restore(removed: str, *, name: str | None = None, home: str | Path | None = None) -> str:
-    """Bring back the latest run that was removed under this name, perhaps under another `name`."""
+    """Bring a run back from the trash, and return its name.
+
+    Args:
+        removed: The name that it had. If several had it, the latest is restored.
+        name: A new name for it, in case the old one is taken.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        rltrack.restore("draft")
+    """
     place = Home(home)
     with moves.editing(place):
         latest = {moves.name_of(folder): folder for folder in moves.trashed(place)}

@@ -107,7 +107,16 @@ class Found:
 def runs(
     name: str | None = None, *, home: str | Path | None = None, **query: Any
 ) -> "pd.DataFrame":
-    """A row for each run, with a column for each param. The keywords are the flags of `runs`."""
+    """Return a data frame with a row for each run, study and sweep, and a column for each param.
+
+    Args:
+        name: Only those that match this name or glob.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+        **query: The flags of `rltrack runs`: `env`, `agent`, `tag`, `where`, `sort` and `limit`.
+
+    Example:
+        best = rltrack.runs(env="CartPole-v1", where="agent.lr<0.01", sort="score", limit=5)
+    """
     import pandas as pd
 
     entries = find_runs(Home(home), name, **query)
@@ -118,7 +127,15 @@ def runs(
 
 
 def get(name: str, *, home: str | Path | None = None) -> Result:
-    """The result of a past run, as `train` or `tune` returned it."""
+    """Return the `RunResult`, `StudyResult` or `SweepResult` of an earlier run.
+
+    Args:
+        name: Its name, or that of a part such as "lr/trial-3".
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        print(rltrack.get("first").score)
+    """
     return read_result(name, Home(home))
 
 

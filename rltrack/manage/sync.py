@@ -36,7 +36,18 @@ _MLFLOW = Component(name="mlflow")
 
 
 def sync(name: str | None = None, *, home: str | Path | None = None) -> dict[str, Outcome]:
-    """Of one run or of all. Each outcome has a `state` and a list of `problems`."""
+    """Send the loggers what they have missed, and exchange tags, notes and names with MLflow.
+
+    It returns an outcome for each run, by name, with a `state` and a list of `problems`.
+
+    Args:
+        name: The run to sync. The default is all of them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        for name, outcome in rltrack.sync().items():
+            print(name, outcome.problems)
+    """
     place = Home(home)
     removed = [one for one in moves.trashed(place) if name in (None, moves.name_of(one))]
     of_removed = _reconcile_all(removed, place)

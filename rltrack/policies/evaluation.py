@@ -50,10 +50,18 @@ from rltrack.text import cell, count, marked, param
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Shows its plot, and its video if it has one, inline in a notebook."""
+    """What `evaluate` returns. A notebook shows its plot and its video inline.
+
+    Attributes:
+        mean: The mean return.
+        episodes: A data frame with the `return` and `length` of each episode.
+        data: What `rltrack eval --json` prints.
+
+    Example:
+        rltrack.evaluate("first", "final").figure().savefig("returns.png")
+    """
 
     data: dict[str, Any]
-    """What `eval --json` prints."""
 
     @property
     def mean(self) -> float:
@@ -64,6 +72,7 @@ class Evaluation:
         return pd.DataFrame({"return": self.data["returns"], "length": self.data["lengths"]})
 
     def figure(self) -> Figure:
+        """Return a Matplotlib figure of each episode's return, and of the running mean."""
         returns = pd.Series(self.data["returns"], range(1, self.data["episodes"] + 1))
         curves = [
             metric_curve("Each episode", [returns]),
@@ -116,11 +125,24 @@ def evaluate(
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> Evaluation:
-    """Play the run's own test episodes, and more like them. `video` joins them in one file.
+    """Play a trained policy on the run's test episodes, and return an `Evaluation`.
 
-    With `env_kwargs`, such as `{"g": 2}`, every seed plays that variant of the env, and the result
-    is kept with the run. `objects` are those that the run was given from Python, where this
-    process cannot find them. `trust` runs the code that a config from an archive or a server names.
+    Args:
+        name: The name of a run or a study, or an MLflow run id.
+        checkpoint: "best" or "final".
+        episodes: How many to play. The default is the number in the run's own test.
+        seed: The seed whose policy to play. The default is the one that evaluated best.
+        video: A file to record the episodes in.
+        plot: A file to plot their returns in.
+        env_kwargs: Changed env arguments, such as `{"g": 2}`. Every seed then plays that variant,
+            and the result is stored with the run.
+        stored_code: Use the source files that were stored with the run, instead of today's.
+        trust: Allow the code that a config from an archive, a server or a loose file names.
+        objects: The Python objects that the run was given, if this process cannot find them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        print(rltrack.evaluate("first", episodes=20).mean)
     """
     if video:
         check_video_path(Path(video))

@@ -22,7 +22,20 @@ from rltrack.storage.home import Home
 
 
 class LoadedPolicy:
-    """Give it what the env shows, one observation or a batch, and pass the result to the env."""
+    """What `load` returns: a function from the env's own observations to its own actions.
+
+    Attributes:
+        observation_space: The Gymnasium space that it takes.
+        action_space: The Gymnasium space that it returns.
+        step: The training step at which it was saved.
+
+    Example:
+        policy, env = rltrack.load("first"), gymnasium.make("CartPole-v1")
+        obs, _ = env.reset()
+        policy.reset()
+        env.step(policy(obs))
+        policy.export("policy.pt2")
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.module = Standalone(policy)
@@ -35,7 +48,13 @@ class LoadedPolicy:
         self._memory: torch.Tensor | None = None
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        """`action_mask` is for a policy that was trained with masks outside the observation."""
+        """Return the action for one observation, or the actions for a batch.
+
+        Args:
+            obs: What the env returned, or a batch of those.
+            action_mask: The legal actions, if it was trained with masks that are not part of the
+                observation.
+        """
         inputs = self.module.observations.leaves
         parts = [_take(obs, one) for one in inputs]
         is_single = parts[0].shape == inputs[0].shape
@@ -58,14 +77,22 @@ class LoadedPolicy:
         return actions[0] if is_single else actions
 
     def reset(self, rows: Any = None) -> None:
-        """Have a policy with memory forget its episode: in all rows of its batch, or in `rows`."""
+        """Clear a recurrent policy's memory. Call it when an episode starts.
+
+        Args:
+            rows: The rows of the batch to clear. The default is all of them.
+        """
         if rows is None:
             self._memory = None
         elif self._memory is not None:
             self._memory[torch.as_tensor(rows)] = 0
 
     def export(self, path: str | Path) -> None:
-        """Write a .pt2 (torch.export) or .onnx file that acts alike without rltrack."""
+        """Write the policy to a file that runs without rltrack.
+
+        Args:
+            path: A .pt2 (torch.export) or .onnx file.
+        """
         check_export_path(Path(path))
         export_policy(self.module, Path(path))
 
@@ -112,12 +139,20 @@ def load(
     objects: Objects | None = None,
     home: str | Path | None = None,
 ) -> LoadedPolicy:
-    """The policy of a run, of a study's winner, of an MLflow run id, or in a .pt file.
+    """Load a trained policy, and return it as a `LoadedPolicy`.
 
-    A name that the home folder lacks is looked up in MLFLOW_TRACKING_URI. Of several seeds, the
-    one that evaluated best is taken. `objects` are the agent and the encoder, if they were passed
-    from Python and this process cannot find them. `trust` lets a policy from an archive, a server
-    or a loose file name an agent that is no installed plugin.
+    Args:
+        name: The name of a run or a study, an MLflow run id, or a .pt file. A name that is not in
+            the home folder is looked up at `MLFLOW_TRACKING_URI`.
+        checkpoint: "best" or "final".
+        seed: The seed whose policy to load. The default is the one that evaluated best.
+        stored_code: Use the source files that were stored with the run, instead of today's.
+        trust: Allow the code that a config from an archive, a server or a loose file names.
+        objects: The Python objects that the run was given, if this process cannot find them.
+        home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
+
+    Example:
+        policy = rltrack.load("first", "final")
     """
     place = Home(home)
     if Path(name).suffix == ".pt" and not place.has(str(name)):
