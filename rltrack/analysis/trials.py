@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rltrack.config.ranges import label
 from rltrack.storage.files import read_json
 from rltrack.storage.manifest import Manifest
+from rltrack.storage.migrations import migrate_trials
 from rltrack.storage.record import TRIALS, RunRecord, is_started
 
 if TYPE_CHECKING:
@@ -32,10 +33,9 @@ def read_evaluations(study: RunRecord, number: int) -> "pd.Series":
 
 
 def is_minimized(study: RunRecord) -> bool:
-    """Of its first objective, whose code is not loaded for this. 0.1.0 did not write it down."""
+    """Of its first objective, whose code is not loaded for this."""
     path = study.file(TRIALS)
-    by_name = study.info.params["tune.objective"][0] in ("steps_to_solve", "seconds")
-    return read_json(path).get("minimize", by_name) if path else by_name
+    return migrate_trials(read_json(path) if path else {}, study.info.params)["minimize"]
 
 
 def rank(rows: Iterable[Row], *, minimize: bool) -> list[Row]:

@@ -18,7 +18,7 @@ from rltrack.config.variables import leaves
 from rltrack.config.yaml_io import KeyPath
 from rltrack.core import objects
 from rltrack.core.objective import Objective
-from rltrack.core.objects import fingerprint, is_importable
+from rltrack.core.objects import fingerprint, is_importable, stored_module
 from rltrack.core.references import is_reference, load_reference
 from rltrack.errors import InputError
 
@@ -170,7 +170,7 @@ def _stand_in(value: Any, key: str) -> Any:
 
 def _reference(value: Any, key: str) -> str:
     if is_importable(value):
-        return f"{value.__module__}:{value.__name__}"
+        return f"{stored_module(value)}:{value.__name__}"
     return objects.hold(value, key)
 
 

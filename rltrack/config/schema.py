@@ -27,6 +27,7 @@ from rltrack.config.yaml_io import KeyPath
 from rltrack.core.options import Options, option, secret_options, takes_encoder
 from rltrack.core.registry import ComponentKind, load_component
 from rltrack.errors import InputError
+from rltrack.storage.migrations import migrate_config
 
 MAX_SEEDS = 1000
 _MAX_SEED = 2**31 - 1
@@ -61,10 +62,6 @@ def parse_duration(value: Any) -> float | None:
     if _DURATION_PART.sub("", text) or not seconds:
         raise ValueError("should be a length of time, like 90s, 30m or 2h")
     return seconds
-
-
-_ENV_OF_0_1_0 = {"action_mask": False}
-"""What a run that was stored without these keys goes on with."""
 
 
 def path_of(kind: ComponentKind) -> KeyPath:
@@ -276,9 +273,7 @@ class RunConfig(Storable):
     def from_stored(
         cls, data: Any, kept: Secrets, params: Mapping[str, Any], unused: Collection[str] = ()
     ) -> Self:
-        if isinstance(data, dict) and isinstance(data.get("env"), dict):
-            data = data | {"env": _ENV_OF_0_1_0 | data["env"]}
-        return super().from_stored(data, kept, params, unused)
+        return super().from_stored(migrate_config(data), kept, params, unused)
 
     @property
     def eval_env(self) -> EnvConfig:

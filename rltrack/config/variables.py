@@ -21,6 +21,7 @@ from rltrack.redaction import (
     remember_variable,
     secrets_in_urls,
 )
+from rltrack.storage.migrations import secrets_in_manifest
 
 Secrets: TypeAlias = Mapping[str, Any]
 
@@ -249,22 +250,10 @@ def read_secrets(path: Path) -> Secrets:
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):
                 if not is_from_archive(folder):  # an archive could hide a function's name there
-                    found |= _in_manifest(json.loads((folder / _MANIFEST).read_bytes()))
+                    found |= secrets_in_manifest(
+                        json.loads((folder / _MANIFEST).read_bytes()), leaves
+                    )
             with suppress(*_UNREADABLE):
                 found |= json.loads((folder / SECRETS).read_bytes())["secrets"]
             return found
     return {}
-
-
-def _in_manifest(manifest: dict[str, Any]) -> Secrets:
-    """rltrack 0.1.0 left them in the config. Of a searched key, that has only the untuned value."""
-    study = manifest.get("definition")
-    config, searched = (
-        (study["base"], study["tune"]["space"]) if study else (manifest["config"], {})
-    )
-    found = {}
-    for path, value in leaves(config):
-        if (key := ".".join(path)) not in searched and "${" not in str(value):
-            found[key] = value
-            found |= {f"{key}.{name}": value[part] for name, part in secrets_in_urls(str(value))}
-    return found

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
+from rltrack.storage.migrations import fingerprinted_module
 
 # A checksum of an object from Python, the same in every process that makes the object alike. A
 # pickle would not do: its bytes depend on line numbers and on which objects are shared.
@@ -64,6 +65,20 @@ def is_importable(value: Any) -> bool:
     return getattr(sys.modules.get(module), name, None) is value and can_be_imported(module)
 
 
+def public_package(value: Any) -> str | None:
+    """Which of `rltrack` and `rltrack.nn` exports this class or function, if either does."""
+    if not value.__module__.startswith("rltrack."):
+        return None
+    package = sys.modules["rltrack.nn" if value.__module__.startswith("rltrack.nn.") else "rltrack"]
+    is_public = value.__name__ in package.__all__ and getattr(package, value.__name__) is value
+    return package.__name__ if is_public else None
+
+
+def stored_module(value: Any) -> str:
+    """A public class is stored by its public name, which stays when its file moves."""
+    return (isinstance(value, type) and public_package(value)) or value.__module__
+
+
 def can_be_imported(module: str) -> bool:
     """Not the script, nor a module that was made in memory or loaded from a path."""
     package = module.partition(".")[0]
@@ -73,7 +88,11 @@ def can_be_imported(module: str) -> bool:
 def _name_to_import(value: Any) -> list[str]:
     if isinstance(value, ModuleType):
         return [value.__name__]
-    return [value.__module__, value.__name__] if is_importable(value) else []
+    if not is_importable(value):
+        return []
+    if package := public_package(value):
+        return [fingerprinted_module(package, value.__name__), value.__name__]
+    return [value.__module__, value.__name__]
 
 
 def _parts(value: Any) -> Iterable[Any]:

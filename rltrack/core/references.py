@@ -12,6 +12,7 @@ from typing import Any
 
 from rltrack.core.objects import FROM_PYTHON, find_object, is_object
 from rltrack.errors import InputError, describe, suggest
+from rltrack.storage.migrations import migrate_module
 
 # Keeping Python from importing any file of a run that came in an archive. Its config could
 # otherwise name its own files, by path or through `env.import_paths`.
@@ -84,7 +85,7 @@ def load_reference(text: str) -> Any:
     if is_object(text):
         return find_object(text)
     source, _, name = text.removeprefix(FROM_PYTHON).rpartition(":")
-    module = load_module(source)
+    module = load_module(migrate_module(source, name))
     if not hasattr(module, name):
         public = (known for known in vars(module) if not known.startswith("_"))
         raise InputError(f"{source} has no {name!r}. {suggest(name, public)}")

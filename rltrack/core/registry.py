@@ -16,6 +16,7 @@ from rltrack.core import hooks
 from rltrack.core.options import OffPolicyConfig, OnPolicyConfig, Options
 from rltrack.core.references import BUILT_IN, is_reference, load_reference
 from rltrack.errors import InputError, describe, explain, suggest
+from rltrack.storage.migrations import was_built_in
 
 # Who held a name when a run began, since a plugin and a built-in may have the same one. A run
 # stores the names that plugins held. While it is resumed or its policy is loaded, each name means
@@ -27,23 +28,13 @@ OWN_PACKAGE = "rltrack"
 PluginNames: TypeAlias = Mapping[str, str]
 """The package behind each name that is a plugin's, as in `{"noise pink": "rltrack-example"}`."""
 
-# 0.1.0 stored no plugin_names, but it refused a name that a plugin shared with one of these.
-_OWN_IN_0_1_0 = {
-    "agent": "a2c ddpg ddqn dqn gac ppo sac td3",
-    "buffer": "prioritized rollout uniform",
-    "noise": "epsilon none normal ou",
-    "logger": "console mlflow tensorboard visdom",
-    "objective": "auc best final seconds steps_to_solve",
-    "sampler": "cmaes gp grid qmc random tpe",
-    "pruner": "halving hyperband median none",
-}
 
 _in_force: list[PluginNames | None] = []
 
 
 @contextmanager
 def using_plugin_names(plugin_names: PluginNames | None) -> Iterator[None]:
-    """For the whole process, loggers' threads included. None is for what 0.1.0 stored."""
+    """For the whole process, loggers' threads included. None if the run stored no names."""
     _in_force.append(plugin_names)
     try:
         yield
@@ -56,7 +47,7 @@ def _stored_package(kind: str, name: str) -> str | None:
     if not _in_force:
         return None
     if (plugin_names := _in_force[-1]) is None:
-        return OWN_PACKAGE if name in _OWN_IN_0_1_0.get(kind, "").split() else None
+        return OWN_PACKAGE if was_built_in(kind, name) else None
     return plugin_names.get(f"{kind} {name}", OWN_PACKAGE)
 
 

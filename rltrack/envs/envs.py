@@ -234,11 +234,10 @@ class Envs:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = state if "calls" in state else _with_no_calls(state)
         if self._calls:  # the state has them too, and an env must not get them twice
             self.close()
             self._open()
-        carried = state.get("carried") if self._may_remember else None
+        carried = state["carried"] if self._may_remember else None
         for copy, earlier in enumerate(carried["copies"] if carried else ()):
             self._earlier[copy] = _EarlierEpisodes.from_data(earlier)
         self._calls = bytearray(zlib.decompress(state["calls"]))
@@ -375,7 +374,7 @@ class Envs:
             call_up_to(earlier.calls_before)
             state.restore(earlier.changes)
         self._rngs[copy].bit_generator.state = saved["rng"]
-        if not saved.get("can_replay", True):
+        if not saved["can_replay"]:
             call_up_to(len(self._calls))
             self._episode_logs[copy] = EpisodeLog()
             if self._resets_at_once or earlier.changes is not None:
@@ -404,10 +403,3 @@ class Envs:
             and np.array_equal(adapter.columns["obs"].astype(saved["obs"].dtype), saved["obs"])
             and played.returns == saved["returns"]
         )
-
-
-def _with_no_calls(state: dict[str, Any]) -> dict[str, Any]:
-    """A state that 0.1.0 saved, in today's layout."""
-    added = {"calls_before": 0, "calls_after": {}, "is_over": False}
-    copies = [saved | added for saved in state["copies"]]
-    return state | {"copies": copies, "calls": zlib.compress(b"")}

@@ -12,6 +12,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.core.saving import saves
 from rltrack.core.task import Arrays, ImageParts, Task
 from rltrack.envs.spaces import as_float32, unscaled_columns
+from rltrack.storage.migrations import has_prior
 
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
@@ -51,14 +52,6 @@ class RunningMoments:
         self.variance += (spread - len(rows) * self.variance) / self.count
         if len(self._unscaled) and not has_prior(self.count):
             self.mean[self._unscaled], self.variance[self._unscaled] = 0, 1
-
-
-def has_prior(count: float) -> bool:
-    """Statistics from before 0.3.0 began as 1e-4 rows of N(0, 1), and were of float32 numbers.
-
-    They go on as they were, since weights have been fitted to them.
-    """
-    return count % 1 != 0
 
 
 def as_counted(obs: np.ndarray, count: float) -> np.ndarray:

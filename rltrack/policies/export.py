@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from rltrack.envs.masks import KEY, as_seen
-from rltrack.envs.normalization import has_prior, standardize
+from rltrack.envs.normalization import standardize
 from rltrack.envs.spaces import Leaf, Observations, space_from_data
 from rltrack.errors import InputError, describe
 from rltrack.media.files import check_output_path, drafting
 from rltrack.policies.policy import Policy
+from rltrack.storage.migrations import has_prior
 
 
 class Standalone(nn.Module):

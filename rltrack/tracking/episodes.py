@@ -120,10 +120,10 @@ class EpisodeLog:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count, self.solved = state["count"], state["solved"]
-        self.longest = state.get("longest", 0)
-        self.was_evaluation_cut = state.get("was_evaluation_cut", False)
+        self.longest = state["longest"]
+        self.was_evaluation_cut = state["was_evaluation_cut"]
         self._window.extend(state["window"])
-        self._successes.extend(state.get("successes", ()))  # 0.1.0 kept none
+        self._successes.extend(state["successes"])
         self._next_point, self._kept_bytes = state["next_point"], state["bytes"]
         self._began = time.monotonic() - state["seconds"]
 

@@ -17,7 +17,7 @@ from xxhash import xxh3_128_hexdigest as digest
 
 from rltrack.errors import InputError
 from rltrack.storage.files import FORMAT, check_format, write_atomically
-from rltrack.training.migration import migrate
+from rltrack.storage.migrations import migrate_checkpoint
 from rltrack.training.state import TAG
 
 _CHUNK_BYTES = 2**18
@@ -66,7 +66,7 @@ class Checkpoints:
                 )
             else:
                 self._needed = {path: chunks}
-                return migrate(state, saved["format"])
+                return migrate_checkpoint(state, saved["format"])
         return None
 
     def exist(self) -> bool:

@@ -25,10 +25,12 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from rltrack.core.callback import Run
+from rltrack.core.objects import stored_module
 from rltrack.core.saving import saved_names
 from rltrack.core.task import Task
 from rltrack.engines.torch_internals import attributes_of
 from rltrack.redaction import holds_secret, join_with_variables, split_at_variables
+from rltrack.storage.migrations import migrate_module
 
 TAG = "$"
 """The key under which a captured mapping says what it stands for."""
@@ -195,6 +197,7 @@ def _restore_record(current: Any, saved: dict[str, Any]) -> Any:
 def _find_class(current: Any, saved: dict[str, Any]) -> Any:
     """That of a record or an enum. It is looked for only among those already imported."""
     module, *path = saved["class"]
+    module = migrate_module(module, path[0])
     kind: Any = type(current) if current is not None else sys.modules.get(module)
     for name in path if current is None else ():
         kind = getattr(kind, name, None)
@@ -213,7 +216,7 @@ def _record_fields(kind: Any) -> Sequence[str]:
 
 
 def _qualified_name(kind: type) -> list[str]:
-    return [kind.__module__, *kind.__qualname__.split(".")]
+    return [stored_module(kind), *kind.__qualname__.split(".")]
 
 
 def _saves_itself(value: Any) -> bool:

@@ -90,7 +90,7 @@ class Evaluation(Observer[Member]):
         return played
 
     def _score_to_beat(self, run: Member) -> float:
-        if not run.best or "evaluation" not in run.best:  # 0.2.0 did not store it
+        if not run.best:
             return max((score for _, score in run.evaluations), default=-math.inf)
         # A score that was cut sooner than this one would be cannot be compared with it.
         if (run.best["evaluation"]["cut_at"] or math.inf) < run.episode_log.longest:
