@@ -27,7 +27,8 @@ _ENCODINGS = {
     " -c:v libx264 -preset superfast",
     # One palette for the whole video would make ffmpeg hold every frame in memory.
     ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-    f" -fpsmax {_FASTEST_GIF}",
+    # It would store only the pixels whose index has changed, though the palette has changed too.
+    f" -gifflags 0 -fpsmax {_FASTEST_GIF}",
 }
 
 

@@ -1,7 +1,7 @@
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from rltrack.errors import InputError
 from rltrack.media import video
@@ -111,3 +111,12 @@ def test_frames_of_any_kind_become_rgb_bytes(pixel, rgb):
 def test_a_dark_frame_among_bright_ones_stays_dark():
     read = FrameReader()
     assert [read(np.full((2, 2), level)).max() for level in (200.0, 1.0)] == [200, 1]
+
+
+def test_a_gif_frame_never_keeps_the_colour_of_the_one_before(tmp_path):
+    colours = [(200, 0, 0), (0, 200, 0), (200, 0, 0), (0, 0, 200), (0, 200, 0), (200, 0, 0)]
+    write_video(tmp_path / "a.gif", [np.full((16, 16, 3), one, np.uint8) for one in colours], 10)
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert [
+            one.convert("RGB").getpixel((8, 8)) for one in ImageSequence.Iterator(gif)
+        ] == colours
