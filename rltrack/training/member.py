@@ -238,7 +238,9 @@ class Member(Run):
             transitions["next_action_mask"] = as_seen(masks, self.plan.actions, self.task)
         transitions["reward"] = self.normalizer.shape_rewards(transitions["reward"])
         if self._change_transitions:
-            transitions = self._change_transitions(transitions)
+            paid, transitions = transitions["reward"], self._change_transitions(transitions)
+            if self.relabels_goals:  # a new goal replaces only the env's part of a reward
+                transitions["reward_bonus"] = transitions["reward"] - paid
         # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
         on_policy = self.buffer.on_policy
         self.buffer.add(self.normalizer.normalize(transitions) if on_policy else transitions)

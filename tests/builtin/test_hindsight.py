@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from rltrack import InputError, OffPolicyConfig, Task
+from rltrack import Callback, InputError, OffPolicyConfig, Task
 from rltrack.core.buffer import EnvAccess
 from rltrack.storage.record import RunRecord
 from rltrack_builtin.buffers.hindsight import Hindsight
@@ -126,3 +126,20 @@ def test_values_from_hindsight_are_no_trouble_before_the_first_reward(monkeypatc
     health = RunRecord.read(folder).summary.health
     assert list(health) == ["no_reward"]
     assert "--buffer her" not in health["no_reward"]
+
+
+class Bonus(Callback):
+    def transitions(self, rows):
+        rows["reward"] += 10
+
+    def batch(self, rows):
+        self.rewards = set(rows["reward"].tolist())
+
+    def on_end(self, run):
+        run.log({"least": min(self.rewards), "most": max(self.rewards)})
+
+
+def test_a_relabelled_row_keeps_what_a_callback_has_added():
+    config = {"buffer": "her", "callbacks": [Bonus], "agent.learning_starts": 20}
+    metrics = train("dqn", FarGoal, steps=40, **config).metrics().groupby("key").value.last()
+    assert (metrics["least"], metrics["most"]) == (10, 11)

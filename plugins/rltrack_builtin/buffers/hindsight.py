@@ -9,7 +9,7 @@ _GOALS = ("achieved_goal", "desired_goal")
 _NONE = -1
 
 
-@saves("achieved", "previous", "latest", "order", "n_ordered", "spans")
+@saves("achieved", "bonus", "previous", "latest", "order", "n_ordered", "spans")
 class Hindsight(Uniform):
     """Replays episodes as if what they achieved had been the goal (Andrychowicz et al., 2017)."""
 
@@ -30,6 +30,8 @@ class Hindsight(Uniform):
     ) -> None:
         super().__init__(config, agent_config, task, rng)
         self.achieved = np.zeros((config.capacity, *task.parts["achieved_goal"].shape), np.float32)
+        self.bonus = np.zeros(config.capacity, np.float32)
+        """What callbacks have added to each reward."""
         self.previous = np.zeros(config.capacity, np.int64)
         """The number of the transition before each slot's, in its episode."""
         self.latest: dict[int, int] = {}  # stream -> number of its latest transition
@@ -54,16 +56,18 @@ class Hindsight(Uniform):
     @classmethod
     def bytes_needed(cls, config: Uniform.Config, agent_config: OffPolicyConfig, task: Task) -> int:
         goal = task.parts.get("achieved_goal")
-        own = 40 + (4 * (goal.stop - goal.start) if goal else 0)
+        own = 44 + (4 * (goal.stop - goal.start) if goal else 0)
         return super().bytes_needed(config, agent_config, task) + config.capacity * own
 
     def add(self, transitions: Arrays) -> None:
+        transitions = dict(transitions)
+        bonus = transitions.pop("reward_bonus", np.zeros_like(transitions["reward"]))
         achieved = self.task.split(transitions["next_obs"])["achieved_goal"]
         has_ended = transitions["terminated"] | transitions["truncated"]
         for row, stream in enumerate(transitions["stream"].tolist()):
             number = self.added + row
             slot = number % self.config.capacity
-            self.achieved[slot], self.spans[slot] = achieved[row], 0
+            self.achieved[slot], self.bonus[slot], self.spans[slot] = achieved[row], bonus[row], 0
             self.previous[slot], self.latest[stream] = self.latest.get(stream, _NONE), number
             if has_ended[row]:
                 self._close_episode(stream, number + 1)
@@ -86,7 +90,8 @@ class Hindsight(Uniform):
         for name in ("obs", "next_obs"):
             self.task.split(batch[name])["desired_goal"][rows] = goals
         outcome = self.achieved[self._chosen[rows]], goals, np.array([{} for _ in rows])
-        batch["reward"][rows] = self.env.shape_rewards(self._ask("compute_reward", outcome))
+        paid = self.env.shape_rewards(self._ask("compute_reward", outcome))
+        batch["reward"][rows] = paid + self.bonus[self._chosen[rows]]
         if self.env.method("compute_terminated"):
             has_ended = self._ask("compute_terminated", outcome)
             batch["discount"][rows] = np.where(has_ended, 0, self.agent_config.gamma)
