@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -66,6 +67,8 @@ def needs_of_a_seed(plan: "Plan") -> list[Need]:
     shaping = _shaping(options, network.width)
     row_bytes = 2 * task.obs_size * (1 if task.obs_is_image else 4) + 4 * network.width
     buffer_bytes = plan.buffer.bytes_needed(plan.buffer_options, options, task)
+    if plan.obs_dtype == np.float64 and env.normalize_obs:  # a replay stores them as they came
+        buffer_bytes += getattr(plan.buffer_options, "capacity", 0) * 2 * 4 * task.obs_size
     env_bytes = _ENV_PROCESS_BYTES if env.subprocesses else _ENV_BYTES
     return [
         Need("buffers", buffer_bytes, _largest("buffer", plan.buffer_options) or rollout),

@@ -68,7 +68,7 @@ class Plan:
             self.n_agents = 1 if self.is_vector else adapter.n_streams
             self.task = task_of(adapter, config, self.agent, self.noise)
             self.ignored = what_is_ignored(adapter, config, self.task, self.buffer)
-            self.actions = adapter.actions
+            self.actions, self.obs_dtype = adapter.actions, adapter.observations.dtype
             self._shapes = adapter.observations.shape, adapter.actions.kind, adapter.actions.size
             lacking = [name for name in self.buffer.env_methods if not adapter.method(name)]
             self.spaces = {
