@@ -317,6 +317,7 @@ def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
     names: dict[Source, str] = {}
     for env_id in dict.fromkeys(part.env_id for part in parts):
         settings = {part: settings_of(part.params) for part in parts if part.env_id == env_id}
+        settings = _with_known_defaults(settings)
         trained = _unique(own for part, own in settings.items() if part.was_trained_here)
         for part, own in settings.items():
             if not part.was_trained_here:
@@ -334,6 +335,19 @@ def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
                 f"{'; '.join(envs)}."
             )
     return [replace(part, env_name=names[part]) for part in parts]
+
+
+def _with_known_defaults(settings: dict[Source, Settings]) -> dict[Source, Settings]:
+    """A run that leaves a kwarg out has the default, which another run may have spelled out."""
+    completed = dict(settings)
+    for part, own in settings.items():
+        for name in part.seeds[0].summary.default_kwargs:
+            default = {key: one for key, one in own.items() if key.partition(".")[0] == name}
+            for other, theirs in completed.items():
+                lacks_it = all(key.partition(".")[0] != name for key in theirs)
+                if lacks_it and other.was_trained_here and theirs.get("from") == own.get("from"):
+                    completed[other] = {**theirs, **default}
+    return completed
 
 
 def _unique(settings: Iterable[Settings]) -> list[Settings]:

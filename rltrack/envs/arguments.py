@@ -61,6 +61,19 @@ def fit_arguments(maker: Callable[..., Any], arguments: dict[str, Any]) -> dict[
     return fitted
 
 
+def at_their_defaults(
+    maker: Callable[..., Any], arguments: dict[str, Any], registered: dict[str, Any]
+) -> list[str]:
+    """The arguments that could be left out. What is `registered` comes before a default."""
+    defaults = {name: one.default for name, (one, _) in _parameters(maker).items()} | registered
+    plain = (type(None), int, float, str, tuple, list, dict, Enum, PurePath)
+    same = []
+    for name, value in fit_arguments(maker, arguments).items():
+        with suppress(KeyError, ValueError):  # it has no default, or holds arrays
+            same += [name] if isinstance(value, plain) and bool(value == defaults[name]) else []
+    return same
+
+
 def takes_argument(maker: Callable[..., Any], name: str) -> bool:
     parameters = _parameters(maker)
     return name in parameters or any(one.kind is one.VAR_KEYWORD for one, _ in parameters.values())

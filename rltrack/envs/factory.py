@@ -28,7 +28,7 @@ from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.gymnasium import GymnasiumAdapter, Remake, close_env, old_api
 from rltrack.envs.adapters.pettingzoo import PettingZooAdapter
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
-from rltrack.envs.arguments import fit_arguments, takes_argument
+from rltrack.envs.arguments import at_their_defaults, fit_arguments, takes_argument
 from rltrack.envs.errors import EnvError, explain_failure
 from rltrack.envs.unity.adapter import UnityAdapter
 from rltrack.envs.wrappers import copy_observations, is_env, replace_registered_limit
@@ -58,6 +58,17 @@ def make_adapter(config: EnvConfig, *, render: bool = False) -> EnvAdapter:
         adapter = _adapter_for(env)(config, env, _remake_for(env, config, render))
         if_refused.pop_all()
         return adapter
+
+
+def default_kwargs(config: EnvConfig) -> list[str]:
+    """The names of those in `env.kwargs` without which the env would be the same."""
+    if not config.kwargs or is_unity(config.id):
+        return []
+    spec = find_spec(config.id)
+    maker: Any = spec.entry_point if spec else load_reference(config.id)
+    registered = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} if spec else {}
+    maker = load_env_creator(maker) if isinstance(maker, str) else maker
+    return at_their_defaults(maker, config.kwargs, registered)
 
 
 @contextmanager

@@ -41,6 +41,8 @@ class Summary(BaseModel):
     engine: str | None = None
     device: str | None = None
     is_baseline: bool = False
+    default_kwargs: list[str] = []
+    """The names in `env.kwargs` whose values are the env's defaults."""
     pruned: bool = False
     ended_at: int | None = None
     """The steps that it was given, once it has ended without an interruption or an error."""

@@ -130,3 +130,10 @@ def test_an_env_where_all_seeds_tie_has_no_scale_until_one_is_given():
     assert means(normalize={f"CartPole-v1 {windy}": (0, 100)}) == pytest.approx([0.55, 0.05])
     assert means(normalize={"CartPole-v1": (0, 500)}) == pytest.approx([0.51, 0.11])
     assert rltrack.compare("dqn-0", "dqn-9").data["overall"] is None
+
+
+def test_a_kwarg_that_is_left_out_is_the_same_as_its_default(no_plots):
+    for name, kwargs in [("a", {}), ("b", {"level": 1, "pause": 0}), ("c", {"level": 4})]:
+        train("random", "support.envs:Dial", name=name, steps=10, **{"env.kwargs": kwargs})
+    assert list(rltrack.compare("a", "b").envs) == ["Dial"]
+    assert list(rltrack.compare("a", "b", "c").envs) == ["Dial (level=1)", "Dial (level=4)"]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from rltrack.core.callback import Observer
 from rltrack.core.episode import Episode
 from rltrack.core.tags import Tag
+from rltrack.envs.factory import default_kwargs
 from rltrack.storage.journal import Journal
 from rltrack.training.group import Group
 from rltrack.training.member import Member
@@ -93,6 +94,8 @@ class EngineFacts(Observer[Group]):
         facts = {"engine": run.engine.name, "device": str(run.plan.device)}
         run.writers.tags({Tag.ENGINE: facts["engine"], Tag.DEVICE: facts["device"]})
         run.writers.summarize(**facts)
+        if names := default_kwargs(run.plan.config.env):
+            run.writers.summarize(default_kwargs=names)
         if run.plan.agent.is_baseline:
             run.writers.summarize(is_baseline=True)
 
