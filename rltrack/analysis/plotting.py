@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rltrack.analysis.scores import has_cut_points
 from rltrack.analysis.sources import Seed, Source
 from rltrack.analysis.wall_time import seconds_of_points
 from rltrack.errors import InputError, suggest
@@ -26,7 +27,7 @@ from rltrack.media.curves import (
 )
 from rltrack.media.figures import Panel
 from rltrack.storage.record import was_stopped
-from rltrack.text import cell, count
+from rltrack.text import CUT_MARK, CUT_NOTE, cell, count
 
 
 def make_panels(
@@ -83,12 +84,18 @@ def make_panels(
     for source in filter(lambda source: source.is_baseline and source.env in curves, sources):
         curves[source.env] = _with_level_line(curves[source.env], source.label)
 
+    cut = {(one.env, one.label) for one in sources if metric and has_cut_points(one, metric)}
+    notes += [CUT_NOTE] if cut else []
+
     is_return = metric is None or metric.endswith(("_return", "return_mean"))
     thresholds = {s.env: s.threshold for s in sources if s.threshold is not None and is_return}
 
     def y_label(env: str) -> str:
         mean = f" (mean of {count(windows[env], 'point' if metric else 'episode')})"
-        return cell(metric or "Return") + (mean if windows[env] > 1 else "")
+        text = cell(metric or "Return") + (mean if windows[env] > 1 else "")
+        marked = [one.label for one in curves[env] if (env, one.label) in cut]
+        whose = "" if len(marked) == len(curves[env]) else f" of {', '.join(marked)}"
+        return f"{text}\n{CUT_MARK} cut episodes{whose}" if marked else text
 
     def heading(env: str) -> str:
         return cell(f"{title}: {env}" if len(curves) > 1 else title) if title else env

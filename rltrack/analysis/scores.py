@@ -123,14 +123,22 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
     return {seed: value for seed in source.seeds if (value := score(seed)) is not None}
 
 
+def has_cut_points(source: Source, metric: str) -> bool:
+    """Whether any point of the metric's curve is from episodes that were cut."""
+    return any(any(_counts_beside(seed, metric)) for seed in source.seeds)
+
+
 def _cut_episodes(seed: Seed, measure: Score) -> float:
-    """A metric has its count beside it, as `eval/cost` has `eval/cut_episodes`."""
     if measure in _MEANINGS:
         summary = seed.summary
         return {"final": summary.cut_episodes, "best": summary.best_cut_episodes}.get(measure) or 0
-    beside = re.match(r"eval/|test/(best_)?|variants/[^/]+/(best|final)_", measure)
-    counts = seed.run.metric(beside[0] + CUT) if beside and seed.run else ()
-    return pd.Series(counts).iloc[-1] if len(counts) else 0
+    return (_counts_beside(seed, measure) or [0])[-1]
+
+
+def _counts_beside(seed: Seed, metric: str) -> list[float]:
+    """A metric has its counts of cut episodes beside it, as `eval/cost` has `eval/cut_episodes`."""
+    beside = re.match(r"eval/|test/(best_)?|variants/[^/]+/(best|final)_", metric)
+    return list(seed.run.metric(beside[0] + CUT)) if beside and seed.run else []
 
 
 def _caveat(seed: Seed, scored: Scored) -> str | None:
