@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rltrack.analysis.results import RunResult, StudyResult, SweepResult
     from rltrack.api import ablate, resume, sweep, train, tune
     from rltrack.core.agent import Agent, Batch, Update
-    from rltrack.core.baselines import Baseline
+    from rltrack.core.baselines import Baseline as Baseline
     from rltrack.core.buffer import Buffer, Rows
     from rltrack.core.callback import Callback, Run
     from rltrack.core.episode import Episode
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
         RunInfo,
     )
     from rltrack.core.noise import Noise
-    from rltrack.core.objective import Evaluations, Objective, SeedResult
+    from rltrack.core.objective import Evaluations as Evaluations
+    from rltrack.core.objective import Objective, SeedResult
     from rltrack.core.options import OffPolicyConfig, OnPolicyConfig, Options, option
     from rltrack.core.registry import component
     from rltrack.core.saving import saves
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from rltrack.policies.evaluation import evaluate
     from rltrack.policies.loading import load
     from rltrack.replay.buffer import ReplayBuffer
-    from rltrack.replay.sum_tree import SumTree
+    from rltrack.replay.sum_tree import SumTree as SumTree
     from rltrack.tracking.track import track
 
 # Names load on first use, so that `rltrack --help` and plugin discovery import no torch.
@@ -88,15 +89,14 @@ _EXPORTS = {
     "tracking.track": ["track"],
 }
 
+# What docs/reference/python.md shows. The other names above are only for the built-in plugins.
 __all__ = [
     "Agent",
     "Arrays",
-    "Baseline",
     "Batch",
     "Buffer",
     "Callback",
     "Episode",
-    "Evaluations",
     "Histogram",
     "InputError",
     "Logger",
@@ -116,7 +116,6 @@ __all__ = [
     "RunResult",
     "SeedResult",
     "StudyResult",
-    "SumTree",
     "SweepResult",
     "Task",
     "Update",

@@ -40,7 +40,7 @@ class RunFailedError(_RedactedError, RuntimeError):
 
     Example:
         try:
-            rltrack.train("dqn", "CartPole-v1", steps=5000)
+            rltrack.resume("first")
         except rltrack.RunFailedError as error:
             print(error)
     """

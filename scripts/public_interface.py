@@ -7,12 +7,10 @@ that could break a program always takes a line away.
 import ast
 import inspect
 import json
-import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import fields
-from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,40 +19,26 @@ from typing import Any
 import click
 from click.testing import CliRunner
 from options_page import choices
+from python_reference import RETURNED_BY, TYPES, Entry, entries, hook_entries
 
-import rltrack
 from rltrack import Options
 from rltrack.cli.main import main
 from rltrack.config.presets import Preset
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import TuneConfig
-from rltrack.core import hooks
 from rltrack.core.references import load_reference
 from rltrack.core.registry import load_component, registry
 
 SNAPSHOT = Path(__file__).parents[1] / "tests/compatibility/interface.txt"
 
-MODULES = ["rltrack", "rltrack.nn", "rltrack.testing"]
-# Classes that users are handed but never import, under the names that the snapshot gives them.
-HANDED_OUT = {
-    "Agent.clock": "rltrack.core.agent:Clock",
-    "Agent.random": "rltrack.core.agent:Random",
-    "compare()": "rltrack.analysis.api:Report",
-    "doctor()[]": "rltrack.diagnostics:Finding",
-    "evaluate()": "rltrack.policies.evaluation:Evaluation",
-    "load()": "rltrack.policies.loading:LoadedPolicy",
-    "plot()": "rltrack.analysis.api:Plot",
-    "track()": "rltrack.tracking.track:TrackedEnv",
+# What a docstring describes inside the text of one attribute or result, and the class that has it.
+_NESTED = {
+    "Agent.clock": ("rltrack.core.agent:Clock", "steps episodes progress"),
+    "Agent.random": ("rltrack.core.agent:Random", "normal uniform categorical"),
+    "Buffer.env": ("rltrack.core.buffer:EnvAccess", "method shape_rewards"),
+    "Task.parts[]": ("rltrack.core.task:Part", "start stop shape is_image"),
+    "doctor()[]": ("rltrack.diagnostics:Finding", "name status message"),
 }
-
-# These lack an underscore only because rltrack's own modules use them.
-_INTERNAL = re.compile(
-    r"rltrack\.(Agent\.clock\.(counts|horizon)|Agent\.random\.(?!categorical|normal|uniform).*"
-    r"|ReplayBuffer\.frames|compare\(\)\.envs|load\(\)\.module|.*\.search_ranges\(\)"
-    r"|nn\.(Every|Network|Optimizer|StochasticActor|Target)\.\w+)"
-)
-_NEVER_CONSTRUCTED = (rltrack.RunInfo, rltrack.RunResult, rltrack.StudyResult)
-_OPERATORS = ("__call__", "__contains__", "__len__")
 _KEYED_BY_DATA = (".params", ".failures")
 
 TINY = (
@@ -92,46 +76,37 @@ def stored(title: str) -> list[str]:
 
 
 def python_names() -> Iterator[str]:
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            yield path
-            if inspect.isfunction(value):
-                yield from _calls(path, value)
-            elif inspect.isclass(value) and value.__module__.startswith("rltrack."):
-                yield from _construction(path, value)
-                yield from _members(path, value)
-    yield "rltrack.__version__"
-    yield "rltrack.Batch.episode_end"  # only a rollout has it
-    yield from _members("rltrack.ReplayBuffer.Config", rltrack.ReplayBuffer.Config)
-    for name, reference in HANDED_OUT.items():
-        yield from _members(f"rltrack.{name}", load_reference(reference))
+    """What the Python reference shows. A name that it describes but the code lacks is left out."""
+    yield from (f"rltrack.{name}" for name in ("__version__", "hookimpl", *TYPES))
+    for entry in entries():
+        function = RETURNED_BY.get(entry.name)
+        path = f"rltrack.{function}()" if function else f"rltrack.{entry.name}"
+        yield path
+        yield from _calls(path, entry)
+        if inspect.isclass(entry.target):
+            yield from _class(path, entry)
+    for path, (reference, names) in _NESTED.items():
+        yield from _attributes(f"rltrack.{path}", load_reference(reference), names.split())
 
 
-def _construction(path: str, kind: type) -> Iterator[str]:
+def _class(path: str, entry: Entry) -> Iterator[str]:
+    kind = entry.target
     for base in kind.__mro__[1:]:
-        if base.__name__ in ("Module", "ValueError", "RuntimeError", *rltrack.__all__):
+        if base in entry.bases or base.__name__ in ("Module", "ValueError", "RuntimeError"):
             yield f"{path} subclasses {base.__name__}"
     if inspect.isabstract(kind):
         yield f"{path} requires {', '.join(sorted(kind.__abstractmethods__))}"
-    if not issubclass(kind, (Options, Exception, *_NEVER_CONSTRUCTED)):
-        yield from _calls(path, kind)
+    yield from _attributes(path, kind, [*entry.described("Attributes"), *entry.options])
+    for method in entry.methods:
+        yield from _calls(f"{path}.{method.name}", method)
 
 
-def _members(path: str, kind: type) -> Iterator[str]:
-    """What rltrack's own classes define, leaving out what comes from torch or pydantic."""
+def _attributes(path: str, kind: type, names: list[str]) -> Iterator[str]:
+    present = set(dir(kind))
     for owner in kind.__mro__:
-        if not owner.__module__.startswith("rltrack."):
-            continue
-        for name in {*vars(owner), *inspect.get_annotations(owner), *_assigned_in(owner)}:
-            is_pydantics = issubclass(kind, Options) and name.startswith("model_")
-            if is_pydantics or (name.startswith("_") and name not in _OPERATORS):
-                continue
-            member = getattr(kind, name, None)
-            if inspect.isfunction(member) or inspect.ismethod(member):
-                yield from _calls(f"{path}.{name}", member)
-            else:
-                yield f"{path}.{name}"
+        if owner.__module__.startswith("rltrack."):
+            present |= {*inspect.get_annotations(owner), *_assigned_in(owner)}
+    return (f"{path}.{name}" for name in names if name in present)
 
 
 def _assigned_in(kind: type) -> list[str]:
@@ -144,13 +119,13 @@ def _assigned_in(kind: type) -> list[str]:
     ]
 
 
-def _calls(path: str, function: Callable[..., Any]) -> Iterator[str]:
+def _calls(path: str, entry: Entry) -> Iterator[str]:
     """The least call, then each optional parameter, with an underscore for each one before it."""
+    if entry.parameters is None:
+        return
     required = []
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    for position, parameter in enumerate(parameters):
-        text = str(parameter.replace(annotation=Parameter.empty))
-        text = re.sub(r"<.* at 0x\w+>", "...", text)
+    for position, parameter in enumerate(entry.parameters):
+        text = str(parameter)
         is_keyword = parameter.kind == Parameter.KEYWORD_ONLY
         if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
             yield f"{path}(..., {text})"
@@ -161,22 +136,13 @@ def _calls(path: str, function: Callable[..., Any]) -> Iterator[str]:
     yield f"{path}({', '.join(required)})"
 
 
-_ONCE_REQUIRED = {("rltrack import", "name")}
-"""Flags that have become optional, which breaks no call that gives them."""
-
-
 def hook_names() -> Iterator[str]:
-    for name, hook in vars(hooks).items():
-        if name.startswith("rltrack_"):
-            yield from _calls(name, hook)
+    for hook in hook_entries():
+        yield from _calls(hook.name, hook)
 
 
 def command_line(command: click.Command, path: str) -> Iterator[str]:
-    usage = " ".join([path, *(_usage(param) for param in command.params if param.required)])
-    yield usage
-    for param in command.params:
-        if (path, param.name) in _ONCE_REQUIRED:
-            yield f"{usage} {_usage(param)}"
+    yield " ".join([path, *(_usage(param) for param in command.params if param.required)])
     for param in command.params:
         if isinstance(param, click.Option):
             for flag in [*param.opts, *param.secondary_opts]:
@@ -245,7 +211,7 @@ def _paths(data: Any, path: str) -> Iterator[str]:
 
 
 SECTIONS = {
-    "Python": lambda: (line for line in python_names() if not _INTERNAL.fullmatch(line)),
+    "Python": python_names,
     "Hooks": hook_names,
     "Commands": lambda: command_line(main, "rltrack"),
     "Config keys": config_keys,

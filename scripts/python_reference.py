@@ -184,7 +184,10 @@ def hook_entries() -> list[Entry]:
 def render() -> str:
     sections = RUNNING | EXTENDING
     index = {
-        title: ", ".join(_link(one) for one in entries({title: names}) if one.name not in RETURNED_BY) for title, names in sections.items()
+        title: ", ".join(
+            _link(one) for one in entries({title: names}) if one.name not in RETURNED_BY
+        )
+        for title, names in sections.items()
     }
     parts = [INTRODUCTION, _table("To", "Use", index)]
     for title, names in sections.items():

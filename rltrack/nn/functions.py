@@ -60,6 +60,7 @@ def advantages(td_error: Tensor, decay: Tensor) -> Tensor:
     Example:
         assert nn.advantages(torch.ones(3), torch.tensor([0.5, 0, 0])).tolist() == [1.5, 1, 1]
     """
+    # Each pass doubles the span that is summed, so n rows take log₂(n) passes.
     total, span = td_error, 1
     while span < len(total):
         total = total + decay * pad(total[span:], (0, span))

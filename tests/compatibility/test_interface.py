@@ -7,11 +7,12 @@ from support.manual import ROOT
 BROKEN = """\
 These parts of the public interface have been removed or changed:
 {}
-A program written for a release must keep working with later ones (docs/reference/compatibility.md).
-Put them back, and add what is new beside them. Only a line that was never released may go."""
+A program that follows the docs must keep working (docs/reference/compatibility.md). Put them back.
+If users gain from the change, add its upgrade step to CHANGELOG.md, and then run
+`python scripts/public_interface.py`."""
 
 NEW = """\
-These are new in the public interface, and every later release will have to keep them:
+These are new in the public interface, and later releases will have to keep them:
 {}
 If that is meant, run `python scripts/public_interface.py`. If not, make them private."""
 

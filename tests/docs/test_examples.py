@@ -37,7 +37,10 @@ ONLY_PARSED = {
     "it needs a tuned winner, which takes more steps; it has its own tests": r"ablate\b",
     "it needs a Unity build": r".* unity:",
 }
-ONLY_COMPILED = {"it needs Slurm": r".*import SLURMCluster"}
+ONLY_COMPILED = {
+    "it compiles or needs a tuned winner, as in ONLY_PARSED": r".*rltrack\.(doctor|ablate)\(",
+    "it needs Slurm": r".*import SLURMCluster",
+}
 
 STEPS, TRIALS = 150, 2
 SMALL_RUN = {
