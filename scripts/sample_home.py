@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 import rltrack
-from rltrack.manage.import_logs import import_monitors
+from rltrack.manage.import_logs import import_logs
 from rltrack.storage.home import Home
 from rltrack.tracking.writer import RunWriter
 
@@ -134,7 +134,7 @@ def write_home() -> None:
     vary = {"agent.lr": [1e-3, 2e-3]}
     write_unfinished(rltrack.sweep, "sweep", "cell-1", seeds=0, vary=vary, workers=1)
     expected["of_many_jobs"] = ["race", "sweep"]
-    import_monitors([Path("home/runs/finished/seed-0")], "imported", Home())
+    import_logs([Path("home/runs/finished/seed-0")], "imported", Home())
     for plot in list(Path("home").rglob("*.png")):
         plot.unlink()  # nothing reads them, and they would be most of the archive
     Path("expected.json").write_text(json.dumps(expected))

@@ -12,7 +12,7 @@ import pandas as pd
 
 from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
-from rltrack.analysis.scores import STAND_IN
+from rltrack.analysis.scores import TRAINING_MARK
 from rltrack.analysis.tables import explain_scores, failures, marks_of, name_best
 from rltrack.text import CUT_MARK, csv_text
 
@@ -26,7 +26,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': "''",
-    STAND_IN: r"\dag{}",
+    TRAINING_MARK: r"\dag{}",
     CUT_MARK: r"\ddag{}",
     "`": r"\textasciigrave{}",
 }

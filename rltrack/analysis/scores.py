@@ -15,7 +15,7 @@ from rltrack.errors import InputError, suggest
 Score: TypeAlias = str
 """`final`, `best`, `train`, or the key of a metric; perhaps after `min:` or `max:`."""
 
-STAND_IN = "†"
+TRAINING_MARK = "†"
 
 _MEANINGS = {
     "final": "the final policy's return on test episodes",
@@ -85,7 +85,7 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
     if untested := [one.source.label for one in scored if one.is_stand_in and one.by_seed]:
         notes.append(
             f"There are no test episodes in {', '.join(untested)}. Such a source is scored by its "
-            f"training episodes, marked {STAND_IN}, and set against the others' training episodes. "
+            f"training episodes, marked {TRAINING_MARK}, and set against the others' training episodes. "
             "--score train scores all alike."
         )
     for one in scored:
@@ -94,7 +94,7 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
 
 
 def ranked(scored: Sequence[Scored]) -> list[Scored]:
-    """Best first. Stand-ins come last, since their scores are of another kind."""
+    """Best first. Those scored on training episodes come last, as their scores differ in kind."""
 
     def place(one: Scored) -> tuple[bool, float]:
         return one.is_stand_in, fmean(one.values) * (1 if one.is_minimized else -1)

@@ -1,4 +1,4 @@
-"""What can be plotted and compared: runs by name, glob, part or MLflow id; or monitor files."""
+"""What can be plotted and compared: runs by name, glob, part or MLflow id; or other tools' logs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,11 +23,12 @@ from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials
 from rltrack.config.env_names import short_name
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
+from rltrack.log_formats import distinct, read_logs
+from rltrack.log_formats.base import SkippedRow
+from rltrack.log_formats.monitor import files_of, read_monitor
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
-from rltrack.storage.monitor import distinct, files_of, read_monitor, read_monitor_runs
-from rltrack.storage.monitor_parser import SkippedRow
-from rltrack.storage.record import EPISODES, RunRecord, is_started, uids_of
+from rltrack.storage.record import EPISODES, RunRecord, is_started
 from rltrack.storage.summary import Summary
 from rltrack.text import cell, count
 
@@ -40,7 +41,7 @@ def registered_threshold(env_id: str | None) -> float | None:
 
 
 def threshold_of(seed: RunRecord) -> float | None:
-    """MLflow has no summary of a run, so one that is read from there falls back on its params."""
+    """As its summary has it, or else its params, or else Gymnasium."""
     params = seed.info.params
     known = [seed.summary.threshold, params.get("stop.threshold")]
     registered = registered_threshold(short_name(str(params.get("env.id"))))
@@ -73,7 +74,7 @@ class Seed:
     episodes: pd.DataFrame
     summary: Summary
     run: RunRecord | None = None
-    """None for monitor files."""
+    """None for another tool's log."""
 
     def metrics(self) -> dict[str, pd.Series]:
         return self.run.metrics() if self.run else {}
@@ -202,7 +203,7 @@ def _find_unlabelled(text: str, home: Home, notes: list[str]) -> list[Source] | 
     if not text:
         return None
     if not home.has(text) and _exists(Path(text).expanduser()):
-        return _from_monitors(Path(text).expanduser(), notes)
+        return _from_logs(Path(text).expanduser(), notes)
     if matches := _matches(text, home):
         return [
             replace(source, is_matched=not source.sweep)
@@ -289,15 +290,15 @@ def _exists(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _from_monitors(path: Path, notes: list[str]) -> list[Source]:
-    logs, unreadable = read_monitor_runs([path])
+def _from_logs(path: Path, notes: list[str]) -> list[Source]:
+    logs, unreadable = read_logs([path])
     notes += [f"Skipped {reason}" for reason in unreadable]
     parts = []
     for place, log in logs.items():
         notes += describe_skips(log.skipped)
         threshold = registered_threshold(log.env_id)
         summary = Summary(solved=first_solved(log.episodes, threshold))
-        seed = Seed(str(place), files_of(place), log.episodes, summary)
+        seed = Seed(str(place), log.files, log.episodes, summary)
         parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
     return parts
 
@@ -365,8 +366,10 @@ def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
         # A seed that is named twice would narrow the intervals.
         seeds = distinct({seed: seed.files for part in own for seed in part.seeds})
         for seed in list(seeds):
-            if twin := next((o for o in seeds[: seeds.index(seed)] if _is_copy(seed, o)), None):
-                notes.append(f"{seed.name} is a copy of {twin.name}, so it counts once in {label}.")
+            if original := next((o for o in seeds[: seeds.index(seed)] if _is_copy(seed, o)), None):
+                notes.append(
+                    f"{seed.name} is a copy of {original.name}, so it counts once in {label}."
+                )
                 seeds.remove(seed)
         pooled.append(replace(own[0], seeds=seeds))
     return pooled
@@ -375,7 +378,7 @@ def _pool(parts: Sequence[Source], notes: list[str]) -> list[Source]:
 def _is_copy(a: Seed, b: Seed) -> bool:
     """One is the other's copied or unpacked folder, or was imported from the other's files."""
     if a.run and b.run:
-        is_related = bool(set(uids_of(a.run.info)) & set(uids_of(b.run.info)) - {""})
+        is_related = bool(set(a.run.uids) & set(b.run.uids) - {""})
     else:
         is_related = bool(a.run or b.run) and len(a.episodes) > 0
     columns = ["r", "l", "t"]

@@ -173,7 +173,7 @@ def study_markdown(study: RunRecord) -> str:
     winner = study.summary.winner
     params = [f"{key} = {param(value)}" for key, value in winner["params"].items()]
     paragraphs = [  # MLflow folds away all but the first few lines
-        _verdict(winner, markdown(study.summary.score_name)),
+        _conclusion(winner, markdown(study.summary.score_name)),
         *([CUT_NOTE] if winner.get("is_cut") or winner.get("preset_is_cut") else []),
         " · ".join(links),
         f"The winner has {markdown(', '.join(params))}.",
@@ -182,7 +182,7 @@ def study_markdown(study: RunRecord) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _verdict(winner: Mapping[str, Any], measure: str) -> str:
+def _conclusion(winner: Mapping[str, Any], measure: str) -> str:
     text, is_cut = f"**The winner is {name_winner(winner)}", winner.get("is_cut")
     if not winner["test_seeds"]:
         return (

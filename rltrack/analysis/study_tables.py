@@ -13,7 +13,7 @@ class Tested(NamedTuple):
     mean: float
     interval: Sequence[float] | None
     scores: Sequence[float]
-    """Of each seed. Studies from before 0.3.0 have none."""
+    """Of each seed, if the study stored them."""
     is_cut: bool | None
 
 

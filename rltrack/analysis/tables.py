@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.across_envs import MOST_SIDE_BY_SIDE
 from rltrack.analysis.comparison import Comparison
-from rltrack.analysis.scores import STAND_IN, Scored, meaning_of
+from rltrack.analysis.scores import TRAINING_MARK, Scored, meaning_of
 from rltrack.analysis.sources import WINDOW
 from rltrack.text import CUT_MARK, CUT_NOTE, cell, count, param, span
 
@@ -117,7 +117,7 @@ def _scores_table(
 
 
 def marks_of(group: dict[str, Any]) -> str:
-    return STAND_IN * group.get("is_stand_in", False) + CUT_MARK * group["is_cut"]
+    return TRAINING_MARK * group.get("is_stand_in", False) + CUT_MARK * group["is_cut"]
 
 
 def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
@@ -126,7 +126,7 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     meanings = set(measures.values())
     text = f"A seed's score is {'; '.join(by_env if len(meanings) > 1 else meanings)}."
     if any(group["is_stand_in"] for group in groups):
-        text += f" {STAND_IN} has no test episodes, so its score is {meaning_of('train')}."
+        text += f" {TRAINING_MARK} has no test episodes, so its score is {meaning_of('train')}."
     return f"{text} {CUT_NOTE}" if any(group["is_cut"] for group in groups) else text
 
 

@@ -192,7 +192,7 @@ def _of_archive(data: dict[str, Any]) -> Output:
 def _of_monitors(data: dict[str, Any]) -> Output:
     from rltrack.analysis.sources import describe_skips
     from rltrack.cli.tables import table
-    from rltrack.storage.monitor_parser import SkippedRow
+    from rltrack.log_formats.base import SkippedRow
 
     runs, name = data["runs"], data["name"]
     outcome = "imported" if data["is_new"] else "already imported; nothing has changed"

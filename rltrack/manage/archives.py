@@ -130,9 +130,9 @@ def import_(
         raise InputError("Give an archive, or monitor files.")
     if name is None:
         raise InputError("Monitor files need a --name.")
-    from rltrack.manage.import_logs import import_monitors
+    from rltrack.manage.import_logs import import_logs
 
-    return import_monitors(given, name, Home(home), env=env, experiment=experiment)
+    return import_logs(given, name, Home(home), env=env, experiment=experiment)
 
 
 def scratch_of(note: Path) -> Path:

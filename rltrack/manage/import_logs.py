@@ -24,12 +24,12 @@ from rltrack.core.logger import Kind
 from rltrack.core.tags import Tag, solved_tags
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reader import run_id_of
+from rltrack.log_formats import read_logs
+from rltrack.log_formats.base import Log
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.files import write_atomically
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
-from rltrack.storage.monitor import read_monitor_runs
-from rltrack.storage.monitor_parser import MonitorLog
 from rltrack.storage.record import EPISODES, RunRecord, is_finished
 from rltrack.system import interrupts
 from rltrack.text import cell, count, csv_text
@@ -43,7 +43,7 @@ _METRICS = {"r": "episode_return", "l": "episode_length"}
 _MOST_POINTS = 2_000  # more than a chart has pixels for; each costs MLflow 0.2 ms
 
 
-def import_monitors(
+def import_logs(
     paths: Sequence[Path],
     name: str,
     home: Home,
@@ -53,7 +53,7 @@ def import_monitors(
 ) -> dict[str, Any]:
     """What `import --json` prints. The same episodes under the same name change nothing."""
     folder = home.folder(name)
-    logs, unreadable = read_monitor_runs(paths)
+    logs, unreadable = read_logs(paths)
     envs = {path: cell(env or log.env_id or UNKNOWN_ENV) for path, log in logs.items()}
     digest = _digest(logs, envs)
     loggers = checked_loggers()
@@ -85,7 +85,7 @@ class _Import:
     def __init__(
         self,
         folder: Path,
-        logs: Mapping[Path, MonitorLog],
+        logs: Mapping[Path, Log],
         envs: Mapping[Path, str],
         experiment: str | None,
     ) -> None:
@@ -184,7 +184,7 @@ def _log_episodes(writer: RunWriter, episodes: pd.DataFrame) -> None:
         writer.metrics(step, values)
 
 
-def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
+def _digest(logs: Mapping[Path, Log], envs: Mapping[Path, str]) -> str:
     """Of what was read, so that files may move between two imports."""
     digest = hashlib.sha256()
     for path, log in logs.items():
@@ -193,7 +193,7 @@ def _digest(logs: Mapping[Path, MonitorLog], envs: Mapping[Path, str]) -> str:
     return digest.hexdigest()
 
 
-def _describe(seed: RunRecord, path: Path, log: MonitorLog) -> dict[str, Any]:
+def _describe(seed: RunRecord, path: Path, log: Log) -> dict[str, Any]:
     return {
         "run_id": run_id_of(seed),
         "path": str(path),

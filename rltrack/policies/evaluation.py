@@ -30,6 +30,7 @@ from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError, RunFailedError
+from rltrack.log_formats.monitor import read_monitor
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
 from rltrack.media.files import Media, drafting
@@ -43,7 +44,6 @@ from rltrack.policies.variants import VARIANTS, Variant, record_variant
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.storage.home import Home
-from rltrack.storage.monitor import read_monitor
 from rltrack.storage.record import EPISODES
 from rltrack.text import cell, count, marked, param
 

@@ -60,7 +60,7 @@ class RunRecord:
         except (KeyError, TypeError, ValidationError) as error:
             raise DamagedFileError(folder / RECORD, "it is not a run's record.") from error
         if (info := _named_after_folder(run.info)) is not run.info:
-            is_copy = is_twin(_place_of(run.info), run.info)
+            is_copy = has_same_uid(_place_of(run.info), run.info)
             run = replace(run, info=info, is_renamed=True, is_copy=is_copy)
         return cast(Self, run)
 
@@ -136,7 +136,7 @@ class RunRecord:
 
     def episodes(self) -> "pd.DataFrame":
         """A seed's training episodes: return r, length l, seconds t, and the step at their end."""
-        from rltrack.storage.monitor import read_monitor
+        from rltrack.log_formats.monitor import read_monitor
 
         return read_monitor(self.file(EPISODES) or self.folder / EPISODES).episodes
 
@@ -145,7 +145,8 @@ _SHAPE = TypeAdapter(RunRecord)
 
 
 def is_started(folder: Path) -> bool:
-    return folder.joinpath(RECORD).exists()
+    """Whether the run has a record yet. Before that, it has at most a manifest."""
+    return (folder / RECORD).exists()
 
 
 def is_finished(folder: Path) -> bool:
@@ -162,7 +163,7 @@ def uids_of(run: RunInfo) -> list[str]:
     return [run.uid, *run.tags.get(Tag.COPIED_FROM, "").split()]
 
 
-def is_twin(folder: Path, run: RunInfo) -> bool:
+def has_same_uid(folder: Path, run: RunInfo) -> bool:
     """Whether `folder` is not the run's, and yet holds a record with its uid."""
     return read_identity(folder).uid == run.uid and not folder.samefile(run.folder)
 

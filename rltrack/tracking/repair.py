@@ -21,7 +21,7 @@ from rltrack.integrations.mlflow.store import LINKS, external_uri
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import MANIFEST
 from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
-from rltrack.storage.record import EPISODES, RECORD, RunRecord, is_twin, read_identity
+from rltrack.storage.record import EPISODES, RECORD, RunRecord, has_same_uid, read_identity
 from rltrack.tracking.episodes import MOST_POINTS
 from rltrack.tracking.writer import amend_record, amend_summary
 
@@ -132,7 +132,7 @@ def counts_as_copy(run: RunRecord) -> bool:
     return (
         run.is_copy
         or run.attempts < _stored_start_count(run)
-        or (_has_moved(run) and is_twin(Path(run.place or run.folder), run.info))
+        or (_has_moved(run) and has_same_uid(Path(run.place or run.folder), run.info))
         or (run.is_renamed and _has_older_duplicate(run))
     )
 
@@ -161,7 +161,9 @@ def _has_older_duplicate(run: RunRecord) -> bool:
         return read_identity(folder).name != folder.name, (folder / MANIFEST).stat().st_ctime_ns
 
     alike = duplicates_of(run.folder, run.info.uid)
-    return any(is_twin(one, run.info) and age_order(one) < age_order(run.folder) for one in alike)
+    return any(
+        has_same_uid(one, run.info) and age_order(one) < age_order(run.folder) for one in alike
+    )
 
 
 @lru_cache(maxsize=1)

@@ -6,9 +6,9 @@ import pytest
 
 import rltrack
 from rltrack.analysis.results import read_result
+from rltrack.log_formats import read_logs
 from rltrack.storage.files import write_json
 from rltrack.storage.home import Home
-from rltrack.storage.monitor import read_monitor_runs
 from rltrack.tracking.writer import RunWriter
 from support.records import store_run, write_monitor
 
@@ -90,7 +90,7 @@ def test_a_file_that_is_named_again_is_no_second_seed(again):
     write_monitor("b/monitor.csv", [8])
     [group] = rltrack.compare(f"all=./{again}", "all=a", "all=b").data["groups"]
     assert group["scores"] == [2, 8]
-    logs, _ = read_monitor_runs([Path(again), Path("a")])
+    logs, _ = read_logs([Path(again), Path("a")])
     assert [len(log.episodes) for log in logs.values()] == [2]
 
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rltrack.errors import InputError
-from rltrack.storage.monitor_parser import parse_file
+from rltrack.log_formats.monitor_parser import parse_file
 
 META = '#{"t_start": 100.5, "env_id": "Env-v0"}\n'
 FIRST, LAST = "-1234.5,1200,0.25\n", "7.0,30,12.125\n"

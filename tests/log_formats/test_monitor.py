@@ -1,7 +1,7 @@
 import pytest
 
 from rltrack.errors import InputError
-from rltrack.storage.monitor import find_monitor_runs, read_monitor
+from rltrack.log_formats.monitor import find_monitor_runs, read_monitor
 from rltrack.storage.monitor_writer import MonitorWriter
 
 

@@ -1,4 +1,4 @@
-"""Parsing one monitor file, keeping every row that damage has spared."""
+"""Parsing one monitor file, keeping every row that can be read."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rltrack.errors import InputError
+from rltrack.log_formats.base import Log, SkippedRow, UnreadableFile
 from rltrack.text import decode
 
 DELIMITERS = ",;\t|"
@@ -103,55 +103,28 @@ _OTHER_HEADER = re.compile(r"[^\d,]+,[^\d,]+,")
 _WORDS = {"": None, "nan": None, "none": None, "true": True, "false": False}
 _METADATA = re.compile(rf'[\s"{DELIMITERS}]*#?\s*\{{.*\bt_start\b')
 _LOOSE_FIELD = re.compile(r'(t_start|env_id)[":\s]+([^":\s,;}][^",;|}\t]*)')
-_FLAWLESS_HEAD = re.compile(rb"# ?\{[^\r\n\0]*\r?\n(?P<header>r,l,t(?:,[a-z_]+)*)\r?\n")
+_WELL_FORMED_HEAD = re.compile(rb"# ?\{[^\r\n\0]*\r?\n(?P<header>r,l,t(?:,[a-z_]+)*)\r?\n")
 _NUMBER = rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:e[-+]\d++)?+"
 
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class SkippedRow:
-    """Something that could not be read. A `line` of None stands for the whole file."""
-
-    path: Path
-    line: int | None
-    reason: str
-
-    def __str__(self) -> str:
-        place = self.path if self.line is None else f"{self.path}:{self.line}"
-        return f"{place}: {self.reason}"
-
-
-@dataclass(frozen=True, eq=False)
-class MonitorLog:
-    """Episodes, with t in seconds since `t_start`, and what could not be read."""
-
-    episodes: pd.DataFrame
-    env_id: str | None
-    t_start: float | None
-    skipped: Sequence[SkippedRow]
-
-
-class UnreadableFile(InputError):
-    """A file of which nothing can be used. Its one argument is a SkippedRow."""
 
 
 class _BadRow(ValueError):
     """Says why a line is no episode."""
 
 
-def parse_file(path: Path) -> MonitorLog:
+def parse_file(path: Path) -> Log:
     """A file's good rows, in the order of its lines."""
     try:
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableFile(SkippedRow(path, None, error.strerror or str(error))) from error
-    return _parse_flawless(path, content) or _Parser(path, content).parse()
+    return _parse_well_formed(path, content) or _Parser(path, content).parse()
 
 
-def _parse_flawless(path: Path, content: bytes) -> MonitorLog | None:
+def _parse_well_formed(path: Path, content: bytes) -> Log | None:
     """A file that is just as its writer left it, read in bulk. None for any other."""
-    if path.suffix.lower() != ".csv" or not (head := _FLAWLESS_HEAD.match(content)):
+    if path.suffix.lower() != ".csv" or not (head := _WELL_FORMED_HEAD.match(content)):
         return None
     more = rb"(?:,%s){%d}" % (_NUMBER, head["header"].count(b",") - 2)
     rows = re.compile(rb"(?:%s,[1-9]\d{0,14}+,%s%s\r?\n)++" % (_NUMBER, _NUMBER, more))
@@ -181,7 +154,7 @@ class _Parser:
         if garbled := next((n for n, text in enumerate(texts, 1) if _UNDECODED in text), None):
             self._skip(garbled, "the first bytes that are not UTF-8. Save the file as UTF-8")
 
-    def parse(self) -> MonitorLog:
+    def parse(self) -> Log:
         is_json = self.path.suffix.lower() == ".json"
         parse_row = _json_row if is_json or not self.lines else self._take_csv_header()
         episodes = self._episodes(parse_row)
@@ -192,7 +165,7 @@ class _Parser:
         for (_, before), (line, start) in itertools.pairwise(self.starts.items()):
             episodes.loc[episodes.index >= line, "t"] += start - before
         self.skipped.sort(key=lambda row: row.line or 0)
-        return MonitorLog(episodes.reset_index(drop=True), self.env_id, t_start, self.skipped)
+        return Log(episodes.reset_index(drop=True), self.env_id, t_start, self.skipped)
 
     def _content(self, number: int, text: str) -> str:
         """What is left of a line without its NUL bytes and its metadata."""

@@ -1,21 +1,19 @@
 """Reading the monitor files of OpenAI Baselines, Stable-Baselines3 and rltrack."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 
 from rltrack.errors import InputError
-from rltrack.storage.monitor_parser import MonitorLog, SkippedRow, UnreadableFile, parse_file
-
-Run = TypeVar("Run")
+from rltrack.log_formats.base import Log, LogFormat, SkippedRow, UnreadableFile
+from rltrack.log_formats.monitor_parser import parse_file
 
 _ENDINGS = ("monitor.csv", "monitor.json")
 
 
-def read_monitor(path: Path) -> MonitorLog:
+def read_monitor(path: Path) -> Log:
     """The episodes of one file, or of a folder whose files are the workers of one run.
 
     They come in the order they ended, with the columns r, l, t, step and any others that were
@@ -51,35 +49,9 @@ def find_monitor_runs(path: Path) -> list[Path]:
     return sorted(map(run_of, folders))
 
 
-def read_monitor_runs(paths: Iterable[Path]) -> tuple[dict[Path, MonitorLog], list[str]]:
-    """Every run at or under `paths`, once each, and why the others could not be read."""
-    named = list(paths)
-    runs = {run: files_of(run) for path in named for run in find_monitor_runs(path) or [path]}
-    logs, unreadable = {}, []
-    for run in distinct(runs):
-        if _is_evaluation(run.resolve()) and run not in named:
-            unreadable.append(f"{run}: it holds the evaluations of the run beside it.")
-            continue
-        try:
-            logs[run] = read_monitor(run)
-        except InputError as error:
-            unreadable.append(str(error))
-    if not logs:
-        raise InputError("\n".join(unreadable))
-    return logs, unreadable
-
-
 def files_of(run: Path) -> frozenset[Path]:
     """What a run is read from, however it was named."""
     return frozenset(file.resolve() for file in _worker_files(run) or [run])
-
-
-def distinct(runs: Mapping[Run, frozenset[Path]]) -> list[Run]:
-    """Without the runs whose files are all another's. Of equals, the first stays."""
-    firsts: dict[frozenset[Path], Run] = {}
-    for run, files in runs.items():
-        firsts.setdefault(files, run)
-    return [run for files, run in firsts.items() if not any(files < other for other in firsts)]
 
 
 def _worker_files(folder: Path) -> list[Path]:
@@ -87,7 +59,7 @@ def _worker_files(folder: Path) -> list[Path]:
 
 
 def _is_monitor(name: str) -> bool:
-    # macOS leaves a hidden twin, `._name`, beside each file that it copies or archives.
+    # macOS leaves a hidden `._name` beside each file that it copies or archives.
     return name.lower().endswith(_ENDINGS) and not name.startswith("._")
 
 
@@ -95,7 +67,7 @@ def _monitor_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if _is_monitor(path.name) and not path.is_dir())
 
 
-def _merge(workers: Sequence[MonitorLog], unreadable: Sequence[SkippedRow]) -> MonitorLog:
+def _merge(workers: Sequence[Log], unreadable: Sequence[SkippedRow]) -> Log:
     t_start = min((w.t_start for w in workers if w.t_start is not None), default=None)
     tables = [_timed_from(t_start, w) for w in workers if len(w.episodes)] or [workers[0].episodes]
     rows = pd.concat(tables, keys=range(len(tables)))
@@ -108,7 +80,7 @@ def _merge(workers: Sequence[MonitorLog], unreadable: Sequence[SkippedRow]) -> M
         rows = _whole_games(rows)
 
     first = ["r", "l", "t", "step"]
-    return MonitorLog(
+    return Log(
         episodes=rows[first + [name for name in rows if name not in first]].reset_index(drop=True),
         env_id="+".join(sorted({w.env_id for w in workers if w.env_id})) or None,
         t_start=t_start,
@@ -116,7 +88,7 @@ def _merge(workers: Sequence[MonitorLog], unreadable: Sequence[SkippedRow]) -> M
     )
 
 
-def _timed_from(t_start: float | None, worker: MonitorLog) -> pd.DataFrame:
+def _timed_from(t_start: float | None, worker: Log) -> pd.DataFrame:
     """A worker's episodes on the run's clock. Without a start of its own, it has the run's."""
     if t_start is None or worker.t_start is None:
         return worker.episodes
@@ -140,3 +112,6 @@ def _whole_games(lives: pd.DataFrame) -> pd.DataFrame:
 
 def _is_evaluation(folder: Path) -> bool:
     return folder.name in ("eval", "test") and bool(_worker_files(folder.parent))
+
+
+MONITOR = LogFormat(find_monitor_runs, files_of, read_monitor, _is_evaluation)

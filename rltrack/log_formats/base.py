@@ -1,0 +1,53 @@
+"""What a log format provides, and what reading a log gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from rltrack.errors import InputError
+
+
+@dataclass(frozen=True)
+class SkippedRow:
+    """Something that could not be read. A `line` of None stands for the whole file."""
+
+    path: Path
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        place = self.path if self.line is None else f"{self.path}:{self.line}"
+        return f"{place}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """What was read of one run."""
+
+    episodes: pd.DataFrame
+    """Return r, length l, seconds t since `t_start`, the step at their end, and any others."""
+    env_id: str | None
+    t_start: float | None
+    skipped: Sequence[SkippedRow]
+    files: frozenset[Path] = frozenset()
+    """What it was read from. `read_logs` fills this in."""
+
+
+class UnreadableFile(InputError):
+    """A file of which nothing can be used. Its one argument is a SkippedRow."""
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """One kind of log. A run is named by a file or by a folder."""
+
+    find_runs: Callable[[Path], list[Path]]
+    """The runs at or under a path."""
+    files_of: Callable[[Path], frozenset[Path]]
+    """A run's files, resolved, so that a run that is named in two ways is read once."""
+    read: Callable[[Path], Log]
+    """Raises InputError if nothing of the run can be used."""
+    is_evaluation: Callable[[Path], bool]
+    """Whether it holds only the evaluations of another run, and so is read only if it is named."""
