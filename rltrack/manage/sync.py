@@ -17,11 +17,7 @@ from typing import Self
 from rltrack.config.schema import Component
 from rltrack.errors import InputError, describe, is_disk_full
 from rltrack.integrations.mlflow.runs import LoggedRun, RunEditor, read_logged_runs
-from rltrack.integrations.mlflow.store import (
-    existing_store_name,
-    links_under,
-    read_link,
-)
+from rltrack.integrations.mlflow.store import Link, existing_store_name, links_under, read_link
 from rltrack.manage import moves
 from rltrack.manage.reaggregate import needs_reaggregating, reaggregate
 from rltrack.storage.home import Home
@@ -94,11 +90,9 @@ def _reconcile_all(folders: Sequence[Path], home: Home) -> dict[Path, tuple[Path
     """For each that needed it, where it now is and what came of it."""
     destination = existing_store_name(home.path)
     links = {folder: links_under(folder, destination) for folder in folders}
-    known = {}
+    every, known = [link for own in links.values() for link in own.values()], {}
     with suppress(Exception):  # sending has the same trouble, and reports it for each run
-        known = read_logged_runs(
-            home.path, [link for own in links.values() for link in own.values()]
-        )
+        known = read_logged_runs(home.path, every)
     results = {}
     for folder, own in links.items():
         try:
@@ -116,18 +110,14 @@ def _reconcile(
     folder: Path, home: Home, *, prefers_local_tags: bool = False
 ) -> tuple[Path, list[str]]:
     """Where the folder now is, and what MLflow has changed of it. Call it while `moves.editing`."""
-    has_started = not moves.is_trashed(folder) and is_started(folder)
-    if (
-        has_started
-        and not has_current_identity(RunRecord.read(folder))
-        and not home.is_held(folder.name)
-    ):
-        with home.hold(folder.name):  # or a copy would speak for its original
+    has_record = not moves.is_trashed(folder) and is_started(folder)
+    is_outdated = has_record and not has_current_identity(RunRecord.read(folder))
+    if is_outdated and not home.is_held(folder.name):
+        with home.hold(folder.name):  # or a copy would change its original's runs
             update_identity(folder)
     links = links_under(folder, existing_store_name(home.path))
-    reconciler = _Reconciler.of(
-        folder, home, links, read_logged_runs(home.path, list(links.values()))
-    )
+    logged = read_logged_runs(home.path, list(links.values()))
+    reconciler = _Reconciler.of(folder, home, links, logged)
     reconciler.prefers_local_tags = prefers_local_tags
     changes = list(reconciler.run()) if reconciler.is_needed() else []
     if reconciler.has_more_to_send:
@@ -155,7 +145,7 @@ class _Reconciler:
         cls,
         folder: Path,
         home: Home,
-        links: Mapping[str, Mapping[str, str]],
+        links: Mapping[str, Link],
         known: Mapping[str, LoggedRun],
     ) -> Self:
         ids = {part: link["run_id"] for part, link in links.items()}

@@ -74,12 +74,12 @@ def test_best_weights_arrive_on_ctrl_c_and_a_resume_is_no_longer_interrupted(mlf
     with pytest.raises(KeyboardInterrupt):
         train("dqn", "support.envs:Dial", **config)
     run = RunRecord.read(home / "runs/run")
-    assert [one.path for one in mlflow.list_artifacts(run.run_id, "checkpoints")] == [
+    assert [one.path for one in mlflow.list_artifacts(run_id_of(run), "checkpoints")] == [
         "checkpoints/best.pt"
     ]
-    assert mlflow.get_run(run.run_id).data.tags["rltrack.error"] == "Interrupted."
+    assert mlflow.get_run(run_id_of(run)).data.tags["rltrack.error"] == "Interrupted."
     ship(RunWriter(run.folder).folder)
-    shown = mlflow.get_run(run.run_id)
+    shown = mlflow.get_run(run_id_of(run))
     assert (shown.info.status, shown.data.tags.get("rltrack.error")) == ("RUNNING", None)
 
 
@@ -155,7 +155,7 @@ def test_only_a_complete_trial_has_an_objective_and_a_pruned_one_is_no_error(mlf
         log_trial_state(study, {"number": 0, "state": "COMPLETE", "value": 3.5})
         log_trial_state(study, {"number": 1, "state": "PRUNED", "value": None})
     ship(study)
-    runs = [mlflow.get_run(trial.run_id) for trial in RunRecord.read(study).children()]
+    runs = [mlflow.get_run(run_id_of(trial)) for trial in RunRecord.read(study).children()]
     assert [
         (one.info.status, one.data.tags["rltrack.state"], one.data.metrics) for one in runs
     ] == [

@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rltrack
 from rltrack.integrations.mlflow import ui
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.integrations.mlflow.store import open_client
 from rltrack.storage.record import RunRecord
 from support import train
@@ -75,21 +76,21 @@ def test_all_agree_with_the_monitor_file_and_a_users_additions_stay(client, cli,
         episodes = list(zip(seed.episodes().step, seed.episodes().r, strict=True))
         assert episodes == [(step, 5 if step <= 40 else 10) for step in range(5, 71, 5)]
         assert list(seed.metric("train/episode_return").items()) == episodes
-        assert client.get_run(seed.run_id).data.tags["mlflow.parentRunId"] == group.run_id
+        assert client.get_run(run_id_of(seed)).data.tags["mlflow.parentRunId"] == run_id_of(group)
     for key in ("eval/return_mean", "train/rolling_return"):
         mean = fmean(seed.metric(key)[50] for seed in seeds)
         assert group.metric(key)[50] == mean > 5
     for run in (group, *seeds):
         for key, series in run.metrics().items():
-            assert curve(client, run.run_id, key) == list(series.items())
+            assert curve(client, run_id_of(run), key) == list(series.items())
     for run in (group, seeds[0]):
-        found = client.get_run(run.run_id)
+        found = client.get_run(run_id_of(run))
         assert found.info.status == "FINISHED"
         assert found.data.tags["mlflow.note.content"] == "My note"
         assert (found.data.params["reviewer"], found.data.metrics["mine"]) == ("Ann", 7)
-        assert client.list_artifacts(run.run_id, "notes")[0].path == "notes/mine.txt"
+        assert client.list_artifacts(run_id_of(run), "notes")[0].path == "notes/mine.txt"
     assert len(client.search_runs([found.info.experiment_id])) == 3
-    assert (group.run_id == before["run_id"]) == (client.tracking_uri.endswith("mlflow.db"))
+    assert (run_id_of(group) == before["run_id"]) == (client.tracking_uri.endswith("mlflow.db"))
 
 
 @pytest.mark.parametrize("client", ["database"], indirect=True)

@@ -10,6 +10,7 @@ import requests
 import rltrack
 from rltrack.integrations.mlflow import ui
 from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.record import RunRecord
 from support import QUICK
 from support.ports import free_port
@@ -101,10 +102,10 @@ def test_a_study_through_an_outage_to_a_registered_model_and_an_empty_home(
         cli("sync")
         study = rltrack.get("study")
         for run in RunRecord.read(study.folder).family():
-            shown = client.get_run(run.run_id)
+            shown = client.get_run(run_id_of(run))
             assert shown.info.status == "FINISHED"
             for key, series in run.metrics().items():
-                points = client.get_metric_history(run.run_id, key)
+                points = client.get_metric_history(run_id_of(run), key)
                 assert sorted((one.step, one.value) for one in points) == list(series.items())
         shown = client.get_run(study.run_id).data
         assert shown.metrics["score"] == study.score == 10

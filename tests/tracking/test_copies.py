@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import rltrack
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.record import RunRecord
 from support import train
 from support.records import store_run
@@ -19,7 +20,7 @@ def small(name, **config):
 
 
 def run_ids(folder):
-    return [run.run_id for run in RunRecord.read(folder).family()]
+    return [run_id_of(run) for run in RunRecord.read(folder).family()]
 
 
 def last_step(client, run_id):

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 import rltrack
+from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.integrations.mlflow.store import open_client, store_name
 from rltrack.storage.record import RunRecord
 from support import train
@@ -34,7 +35,9 @@ def altered(path, **changes):
 
 
 def curve(client, run, key):
-    return sorted((point.step, point.value) for point in client.get_metric_history(run.run_id, key))
+    return sorted(
+        (point.step, point.value) for point in client.get_metric_history(run_id_of(run), key)
+    )
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
         assert listed(cli) == before
     seed = RunRecord.read(delivered / "seed-0")
     assert curve(mlflow, seed, "loss/td") == list(seed.metric("loss/td").items())
-    assert len(mlflow.search_runs([mlflow.get_run(seed.run_id).info.experiment_id])) == 4
+    assert len(mlflow.search_runs([mlflow.get_run(run_id_of(seed)).info.experiment_id])) == 4
 
 
 @pytest.mark.parametrize(
@@ -116,10 +119,10 @@ def test_a_journal_cut_short_is_reported_and_mended(loggers, mlflow, cli):
     assert "journal.jsonl was cut short" in problems(cli, code=1)["cut"][0]
     assert "cut short" in cli("sync").stdout
     run = RunRecord.read(folder)
-    arrived = mlflow.get_run(run.run_id)
+    arrived = mlflow.get_run(run_id_of(run))
     assert (arrived.info.status, arrived.data.tags["rltrack.journal_cut"]) == ("FINISHED", "true")
     assert arrived.data.metrics["test/final_return"] == 5
-    assert len(mlflow.list_artifacts(run.run_id, "checkpoints")) == 2
+    assert len(mlflow.list_artifacts(run_id_of(run), "checkpoints")) == 2
     assert curve(mlflow, run, "train/episode_return") == [(step, 5) for step in range(5, 61, 5)]
 
     journal.write_bytes(journal.read_bytes()[:-400])
@@ -142,11 +145,11 @@ def test_runs_that_the_store_has_lost_arrive_again(is_server, mlflow, home, cli,
 
     cli("sync")
     group, seed = RunRecord.read(folder).family()
-    assert client.get_run(seed.run_id).data.tags["mlflow.parentRunId"] == group.run_id
+    assert client.get_run(run_id_of(seed)).data.tags["mlflow.parentRunId"] == run_id_of(group)
     assert curve(client, seed, "test/final_return") == [(30, 1.0)]
-    client.delete_run(seed.run_id)  # which is the user's choice, and no loss
+    client.delete_run(run_id_of(seed))  # which is the user's choice, and no loss
     cli("sync")
-    assert client.get_run(seed.run_id).info.lifecycle_stage == "deleted"
+    assert client.get_run(run_id_of(seed)).info.lifecycle_stage == "deleted"
 
 
 def test_a_store_of_junk_is_reported_and_left_alone(delivered, home, cli):
@@ -164,4 +167,4 @@ def test_an_empty_file_for_a_store_is_filled_again(delivered, home):
     with closing(sqlite3.connect(home / "mlflow.db")) as store:
         arrived = dict(store.execute("SELECT run_uuid, status FROM runs"))
     assert len(arrived) == 4
-    assert {arrived[run.run_id] for run in RunRecord.read(delivered).family()} == {"FINISHED"}
+    assert {arrived[run_id_of(run)] for run in RunRecord.read(delivered).family()} == {"FINISHED"}

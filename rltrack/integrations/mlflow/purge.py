@@ -1,4 +1,4 @@
-"""Deleting a run from the home's own store for good. A server keeps its until `mlflow gc`."""
+"""Deleting a run from the home's own store for good. On a server, `mlflow gc` does that."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
