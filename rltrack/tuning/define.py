@@ -47,32 +47,32 @@ _ENV, _ENVS = ("env", "id"), ("tune", "envs")
 
 def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     """Raises InputError for a study that could not run."""
-    request = read_request(settings)
-    with request.errors_at("seeds"):
-        strategy_for(request.definition).check_seeds()
-    check_warm_start(request.plan, home)
-    for key, text in request.definition.tune.space.items():
-        with request.errors_at(f"tune.space.{key}"):
+    parsed = parse_settings(settings)
+    with parsed.errors_at("seeds"):
+        strategy_for(parsed.definition).check_seeds()
+    check_warm_start(parsed.plan, home)
+    for key, text in parsed.definition.tune.space.items():
+        with parsed.errors_at(f"tune.space.{key}"):
             check_searchable(key)
             parse_range(text)
-    definition = _check_search(request)
-    if request.has_default_space:
-        definition = fit_own_choices(definition, request.plan.task)
-    with request.errors_at("tune.budget"):
+    definition = _check_search(parsed)
+    if parsed.has_default_space:
+        definition = fit_own_choices(definition, parsed.plan.task)
+    with parsed.errors_at("tune.budget"):
         definition = strategy_for(definition).fit_budget()
     tune, n_jobs = definition.tune, strategy_for(definition).max_parallel_jobs()
     cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
     together = 1 if definition.is_remote else together_wanted(definition, tune.workers)
-    plan = place(request.plan, cpu_workers, together, is_remote=definition.is_remote)
+    plan = place(parsed.plan, cpu_workers, together, is_remote=definition.is_remote)
     placed = {"device": plan.config.device, "engine": plan.engine()}
     definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 
     plans = {"the untuned config": plan}
     for key in tune.space:
-        plans |= check_range(definition, key, plan.task, request.origins.get(f"tune.space.{key}"))
+        plans |= check_range(definition, key, plan.task, parsed.origins.get(f"tune.space.{key}"))
     for one in plans.values():
         pack(one.config)  # what cannot reach a worker is refused now
-    definition = _fit_trials(with_tries(definition, request.tries))
+    definition = _fit_trials(with_tries(definition, parsed.tries))
     if not definition.is_remote:
         check_footprint(definition, tune.workers)
     warn_of(plan.ignored)
@@ -91,8 +91,8 @@ def check_search_loads(definition: Definition) -> None:
 
 
 @dataclass(frozen=True)
-class Request:
-    """A study as it was asked for: typed and with defaults, but not yet checked as a whole."""
+class ParsedSettings:
+    """The settings, typed and with defaults, but not yet checked as a whole."""
 
     definition: Definition
     plan: Plan
@@ -115,7 +115,7 @@ class Request:
             raise self.origins[key].error(error) from error.__cause__
 
 
-def read_request(given: Sequence[Setting]) -> Request:
+def parse_settings(given: Sequence[Setting]) -> ParsedSettings:
     settings = _with_defaults(_split_envs(given))
     origins = {setting.key: setting for setting in settings}
     values, written = merge(settings), merge(settings, as_written=True)
@@ -141,7 +141,7 @@ def read_request(given: Sequence[Setting]) -> Request:
         ),
         given={kind: _given(values.get(kind, {}), params[kind]) for kind in SWAPPABLE},
     )
-    return Request(definition, plan, origins, tries, has_default_space)
+    return ParsedSettings(definition, plan, origins, tries, has_default_space)
 
 
 def with_ranges(definition: Definition, settings: Sequence[Setting]) -> Definition:
@@ -329,23 +329,23 @@ def _concealed(tune: TuneConfig, written: Any, base: References, kept: Secrets) 
     return tune.written_as(written | {"space": ranges | choices}, found.secrets)
 
 
-def _check_search(request: Request) -> Definition:
+def _check_search(parsed: ParsedSettings) -> Definition:
     """Load the objectives, the sampler and the pruner, and settle which pruner is used."""
-    definition = request.definition
-    plans = plans_for(definition, definition.base) if definition.tune.envs else [request.plan]
-    with request.errors_at("tune.objective"):
+    definition = parsed.definition
+    plans = plans_for(definition, definition.base) if definition.tune.envs else [parsed.plan]
+    with parsed.errors_at("tune.objective"):
         if definition.tune.envs and len(definition.tune.objective) > 1:
             raise InputError("A study of several envs takes one objective.")
         objectives = [_objective(text, definition.base) for text in definition.tune.objective]
-    with request.errors_at("tune.sampler"):
+    with parsed.errors_at("tune.sampler"):
         sampler_for(definition, 0)
-    with request.errors_at("tune.pruner"):
+    with parsed.errors_at("tune.pruner"):
         pruner_for(definition)
-        pruner = choose_pruner(definition, objectives, is_given="tune.pruner" in request.origins)
+        pruner = choose_pruner(definition, objectives, is_given="tune.pruner" in parsed.origins)
     for objective, plan in product(objectives, plans):
         if objective.check:
             facts = {"env": plan.env_name, "threshold": plan.threshold, "pruner": pruner}
-            with request.errors_at("tune.objective"):
+            with parsed.errors_at("tune.objective"):
                 call_with(objective.check, f"The check of {objective.label}", **facts)
     return definition.with_tune(pruner=pruner)
 

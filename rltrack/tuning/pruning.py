@@ -1,8 +1,8 @@
 """Stopping weak trials early: which pruner a study uses, and asking it at each evaluation.
 
-To add a stopping rule, write a function that returns an Optuna pruner. The built-in ones are in
-plugins/rltrack_builtin/search/pruners.py, and nothing here changes for a new one. The race's own
-rule is `Race.should_continue`, in race_rules.py.
+A new stopping rule is a function that returns an Optuna pruner, and needs no change here. The
+built-in ones are in plugins/rltrack_builtin/search/pruners.py. The race's own rule is
+`Race.should_continue`, in race_rules.py.
 """
 
 import warnings

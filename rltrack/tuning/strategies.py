@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import optuna
 
-from rltrack.analysis.trials import Row, trial_folder
+from rltrack.analysis.trials import Row, rank, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
@@ -28,10 +28,11 @@ from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import score, score_so_far
-from rltrack.tuning.race_rules import SEARCH_SHARE, Curve, Race, Result, Rules, Standing, smoothed
+from rltrack.tuning.race_rules import SEARCH_SHARE, Curve, Outcome, Race, Rules, Standing, smoothed
 
 RACE = "race"
 """The name of the pruner that is the race's own rule, in place of one of Optuna's."""
+
 _STAGE = {Tag.STAGE: "confirm"}
 _UNTUNED = "confirm-preset"
 _MOST_LEADERS = 10
@@ -76,14 +77,21 @@ class Candidate:
     config: RunConfig
 
     @classmethod
-    def of_trial(cls, row: Row, definition: Definition) -> Self:
-        return cls(row["number"], row["params"], row["value"], definition.config_for(row["params"]))
+    def best_trials(
+        cls, study: StudyContext, rows: Sequence[Row], n: int | None = None
+    ) -> list[Self]:
+        config_for = study.definition.config_for
+        return [
+            cls(row["number"], row["params"], row["value"], config_for(row["params"]))
+            for row in _ranked(study, rows)[:n]
+        ]
 
     @classmethod
-    def untuned(cls, ranking: Sequence[Row], definition: Definition) -> Self:
-        params = definition.base_params()
-        searched = (row["value"] for row in ranking if definition.is_untuned(row["params"]))
-        return cls(None, params, next(searched, None), definition.base)
+    def untuned(cls, study: StudyContext, rows: Sequence[Row]) -> Self:
+        definition = study.definition
+        as_trial = (row for row in _ranked(study, rows) if definition.is_untuned(row["params"]))
+        value = next((row["value"] for row in as_trial), None)
+        return cls(None, definition.base_params(), value, definition.base)
 
     def folder(self, stage: str) -> str:
         return f"{stage}-{'preset' if self.number is None else trial_folder(self.number)}"
@@ -111,6 +119,7 @@ class Strategy(ABC):
     min_evaluations: ClassVar[int] = 0
     """The default of `eval.every` is lowered until a run has this many."""
     own_pruner: ClassVar[str | None] = None
+    """The default pruner, if the strategy has a rule of its own."""
     keeps_pruned: ClassVar[bool] = True
     """Whether a pruned trial's best policy is saved and tested."""
 
@@ -134,7 +143,8 @@ class Strategy(ABC):
         """Such as `20 trials of 3 seeds`."""
 
     @abstractmethod
-    def max_parallel_jobs(self) -> int: ...
+    def max_parallel_jobs(self) -> int:
+        """The most jobs of the search that could run at once."""
 
     def stages(self) -> Iterator[Stage]:
         """The sizes of the study's jobs, for checking memory."""
@@ -165,7 +175,7 @@ class Strategy(ABC):
         return trial.should_prune()
 
     def end_trial(self, row: Row) -> None:  # noqa: B027
-        """Called however it has ended."""
+        """Called for complete, pruned and failed trials."""
 
     @abstractmethod
     def runs_spent(self, n_ended: int) -> float: ...
@@ -176,18 +186,10 @@ class Strategy(ABC):
     # After the search
 
     @abstractmethod
-    def confirm(
-        self,
-        study: StudyContext,
-        rows: Sequence[Row],
-        ranked: Sequence[Row],
-        untuned: Candidate,
-        *,
-        is_out_of_time: bool,
-    ) -> Selection:
+    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
         """Train the best trials on more seeds, and choose the winner.
 
-        `ranked` are the complete trials among `rows`, best first.
+        It `is_brief` if the search has run out of time.
         """
 
     def _confirmation_stages(self) -> list[Stage]:
@@ -236,22 +238,12 @@ class FixedSeeds(Strategy):
     def runs_spent(self, n_ended: int) -> float:
         return n_ended * len(self._base.seeds) * self._definition.n_envs
 
-    def confirm(
-        self,
-        study: StudyContext,
-        rows: Sequence[Row],
-        ranked: Sequence[Row],
-        untuned: Candidate,
-        *,
-        is_out_of_time: bool,
-    ) -> Selection:
+    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
         n_top = self._tune.confirm.top
-        top = [Candidate.of_trial(row, self._definition) for row in ranked[: max(n_top, 1)]]
-        return self._retrain(study, top, untuned) if n_top else Selection(top[0], None)
-
-    def _retrain(
-        self, study: StudyContext, top: Sequence[Candidate], untuned: Candidate
-    ) -> Selection:
+        top = Candidate.best_trials(study, rows, max(n_top, 1))
+        if not n_top:
+            return Selection(top[0], None)
+        untuned = Candidate.untuned(study, rows)
         candidates = [*(one for one in top if not self._definition.is_untuned(one.params)), untuned]
         if len(candidates) == 1:
             return Selection(untuned, None)
@@ -347,7 +339,7 @@ class Racing(Strategy):
         for row in rows:
             self._race.start(name := trial_folder(row["number"]), 0)
             if row["state"] != "RUNNING":
-                self._end_trial(row, is_copy=row["number"] in copies)
+                self.end_trial(row, is_copy=row["number"] in copies)
                 self._read_more_seeds(name)
         if self.has_tried_untuned(study.writer.folder):
             self._race.start(_UNTUNED, 0)
@@ -358,7 +350,7 @@ class Racing(Strategy):
         return self._race.has_room()
 
     def start_trial(self, number: int, params: Mapping[str, Any] | None) -> None:
-        """The user wants to know how the untuned config and those of --try end."""
+        """The untuned config and those of --try are never pruned: the user wants their scores."""
         self._race.start(trial_folder(number), 0)
         identity = self._definition.identity
         if params is not None and identity(params) in map(identity, [{}, *self._tune.tries]):
@@ -372,8 +364,18 @@ class Racing(Strategy):
             is_weak = bool(curve) and not self._race.should_continue(name, curve)
         return is_weak and trial.number not in self._never_pruned
 
-    def end_trial(self, row: Row) -> None:
-        self._end_trial(row, is_copy=False)
+    def end_trial(self, row: Row, *, is_copy: bool = False) -> None:
+        name = trial_folder(row["number"])
+        runs = self._runs(name, 0)
+        if self._tune.pruner == RACE:
+            curve = list(self._curve(runs[0].summary.evaluations if runs else []))
+            if row["state"] == "COMPLETE":  # one that has stopped itself keeps its last score
+                curve += curve[-1:] * (self._definition.n_evaluations - len(curve))
+            self._race.record_curve(name, curve)
+        steps = sum(run.summary.steps for run in runs)
+        cost = steps / self._base.steps / self._definition.n_envs
+        is_rival = row["state"] == "COMPLETE" and not is_copy
+        self._race.end(name, 0, self._score(name, 0) if is_rival else Outcome(min(cost, 1)))
 
     def runs_spent(self, n_ended: int) -> float:
         return self._spent
@@ -381,26 +383,18 @@ class Racing(Strategy):
     def progress(self, n_ended: int) -> str:
         return super().progress(n_ended) if self._tune.trials else self._budget_progress()
 
-    def confirm(
-        self,
-        study: StudyContext,
-        rows: Sequence[Row],
-        ranked: Sequence[Row],
-        untuned: Candidate,
-        *,
-        is_out_of_time: bool,
-    ) -> Selection:
+    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
         self.start(study, rows)
-        candidates = [Candidate.of_trial(row, self._definition) for row in ranked]
+        candidates = Candidate.best_trials(study, rows)
         judged = [row["params"] for row in rows if _is_judged(row)]
         if _UNTUNED in self._race or not any(map(self._definition.is_untuned, judged)):
-            candidates.append(untuned)
+            candidates.append(Candidate.untuned(study, rows))
         by_name = {
             _UNTUNED if one.number is None else trial_folder(one.number): one for one in candidates
         }
         if self._race.rules.most_seeds > 1:
             study.writer.say("Giving the leaders more seeds.")
-            dispatch(self._assignments(by_name, is_out_of_time), study.pool, study.writer)
+            dispatch(self._assignments(by_name, is_brief), study.pool, study.writer)
         table = [one for one in self._race.standings() if one.name in by_name]
         for standing in table:
             self._close(standing)
@@ -412,19 +406,6 @@ class Racing(Strategy):
         scores = [study.scores(folder)[0] for folder in folders]
         value = study.aggregate(scores) if len(scores) > 1 else None
         return Selection(by_name[winner.name], value, folders)
-
-    def _end_trial(self, row: Row, *, is_copy: bool) -> None:
-        name = trial_folder(row["number"])
-        runs = self._runs(name, 0)
-        if self._tune.pruner == RACE:
-            curve = list(self._curve(runs[0].summary.evaluations if runs else []))
-            if row["state"] == "COMPLETE":  # one that has stopped itself keeps its last score
-                curve += curve[-1:] * (self._definition.n_evaluations - len(curve))
-            self._race.record_curve(name, curve)
-        steps = sum(run.summary.steps for run in runs)
-        cost = steps / self._base.steps / self._definition.n_envs
-        is_rival = row["state"] == "COMPLETE" and not is_copy
-        self._race.end(name, 0, self._score(name, 0) if is_rival else Result(min(cost, 1)))
 
     def _assignments(
         self, candidates: Mapping[str, Candidate], is_brief: bool
@@ -453,7 +434,7 @@ class Racing(Strategy):
 
     def _end_seed(self, name: str, seed: int, result: JobResult) -> None:
         is_lost = result.outcome == "lost"
-        ending = Result(1, has_failed=not is_lost) if result.error else self._score(name, seed)
+        ending = Outcome(1, has_failed=not is_lost) if result.error else self._score(name, seed)
         self._race.end(name, seed, ending)
         who = "The untuned config" if name == _UNTUNED else name.replace("-", " ").capitalize()
         outcome = f"failed. {result.error or 'It has no score.'}"
@@ -510,22 +491,22 @@ class Racing(Strategy):
         tops = [RunRecord.read(folder) for folder in folders if is_started(folder)]
         if len(tops) == len(folders) and all(top.summary.ended_at is not None for top in tops):
             has_diverged = any(run.error for run in self._runs(name, seed))
-            ending = Result(1, has_failed=True) if has_diverged else self._score(name, seed)
+            ending = Outcome(1, has_failed=True) if has_diverged else self._score(name, seed)
             self._race.end(name, seed, ending)
 
-    def _score(self, name: str, seed: int) -> Result:
+    def _score(self, name: str, seed: int) -> Outcome:
         """The result of a run that has finished."""
         by_env = []
         for run in self._runs(name, seed):
             try:
                 final = self._sign * score(run, self._study.objective)
             except RunFailedError:
-                return Result(1, has_failed=True)
+                return Outcome(1, has_failed=True)
             if self._race.rules.is_smoothed and self._race.rules.most_seeds > 1:
                 *earlier, (end, _) = self._curve(run.summary.evaluations) or [(1, final)]
                 final = smoothed([*earlier, (end, final)])
             by_env.append(self._sign * final)
-        return Result(1, self._sign * self._study.normalizer.combine(by_env))
+        return Outcome(1, self._sign * self._study.normalizer.combine(by_env))
 
     def _curve(self, evaluations: Evaluations) -> Curve:
         """The score at each evaluation after the first step."""
@@ -542,6 +523,12 @@ class Racing(Strategy):
     def _runs(self, name: str, seed: int) -> list[RunRecord]:
         folders = self._study.folders(self._folder(name, seed))
         return [RunRecord.read(folder) for folder in folders if is_started(folder)]
+
+
+def _ranked(study: StudyContext, rows: Sequence[Row]) -> list[Row]:
+    copies = copies_among(rows, study.definition)
+    distinct = (row for row in rows if row["number"] not in copies)
+    return rank(distinct, minimize=study.objective.minimize)
 
 
 def copies_among(rows: Sequence[Row], definition: Definition) -> set[int]:

@@ -11,14 +11,14 @@ from statistics import fmean
 from typing import Any
 
 from rltrack import stats
-from rltrack.analysis.trials import Row, rank, trial_folder
+from rltrack.analysis.trials import Row, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
-from rltrack.tuning.strategies import Candidate, Selection, copies_among, strategy_for
+from rltrack.tuning.strategies import Candidate, Selection, strategy_for
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,11 @@ def choose_winner(
     study: StudyContext, rows: Sequence[Row], *, is_out_of_time: bool = False
 ) -> Winner:
     definition = study.definition
-    copies = copies_among(rows, definition)
-    distinct = [row for row in rows if row["number"] not in copies]
-    ranking = rank(distinct, minimize=study.objective.minimize)
-    untuned = Candidate.untuned(ranking, definition)
-    strategy = strategy_for(definition)
-    choice = strategy.confirm(study, rows, ranking, untuned, is_out_of_time=is_out_of_time)
+    choice = strategy_for(definition).confirm(study, rows, is_brief=is_out_of_time)
     winner = choice.winner
     if definition.tune.confirm.top:
-        is_untuned = definition.is_untuned(winner.params)
+        untuned = Candidate.untuned(study, rows)
+        is_untuned = winner.number is None or definition.is_untuned(winner.params)
         return _test(study, choice._replace(winner=untuned) if is_untuned else choice, untuned)
     assert winner.number is not None
     return Winner(_describe(study, winner), winner.config, trial_folder(winner.number))
@@ -66,22 +62,22 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
                 f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
                 f"See {test / 'run.log'}."
             )
-    facts = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
+    summary = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
     if scores := tested.get(winner):
         earlier = [score for folder in folders for score in study.scores(folder)]
         interval = stats.held_out_interval(scores, earlier)
-        facts |= {"test_value": fmean(scores), "test_interval": interval, "test_scores": scores}
+        summary |= {"test_value": fmean(scores), "test_interval": interval, "test_scores": scores}
         if baseline := tested.get(untuned):
-            facts |= {"preset_value": fmean(baseline), "preset_scores": baseline}
+            summary |= {"preset_value": fmean(baseline), "preset_scores": baseline}
             own = interval if winner is untuned else stats.held_out_interval(baseline)
             study.writer.summarize(preset_interval=own)
         if baseline and winner is not untuned:
-            facts["difference"] = fmean(scores) - fmean(baseline)
-            facts["difference_interval"] = stats.difference_interval(scores, baseline)
+            summary["difference"] = fmean(scores) - fmean(baseline)
+            summary["difference_interval"] = stats.difference_interval(scores, baseline)
         if len(envs) > 1:
-            facts["envs"] = _on_each_env(study, choice, untuned if baseline else None)
+            summary["envs"] = _on_each_env(study, choice, untuned if baseline else None)
     config = winner.config.model_copy(update={"seeds": seeds})
-    return Winner(facts, config, winner.folder("test"))
+    return Winner(summary, config, winner.folder("test"))
 
 
 def _on_each_env(

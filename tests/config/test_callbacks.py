@@ -8,7 +8,7 @@ from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_assignment, from_file
 from rltrack.config.source_files import checksums
-from rltrack.tuning.define import read_request
+from rltrack.tuning.define import parse_settings
 
 SOURCE = """
 from rltrack import Callback, Options, option
@@ -72,14 +72,14 @@ def test_secrets_and_variables_are_stored_as_references(configured, monkeypatch)
 
 def test_a_study_searches_their_ranges_unless_a_flag_pins_them(configured):
     configured("callbacks: [{name: ./mine.py:Harder, level: 2, door: open-sesame}]")
-    definition = read_request(from_file(Path("run.yaml"))).definition
+    definition = parse_settings(from_file(Path("run.yaml"))).definition
     assert definition.tune.space["callbacks.harder.level"] == "int(1, 5)"
     assert definition.base_params()["callbacks.harder.level"] == 2
     (tried,) = definition.config_for({"callbacks.harder.level": 5}).callbacks
     assert tried.model_extra == {"level": 5, "door": "open-sesame"}
     assert "open-sesame" not in str(definition.as_stored())
     pin = from_assignment("callbacks.harder.level=3", "--set")
-    pinned = read_request([*from_file(Path("run.yaml")), *pin]).definition
+    pinned = parse_settings([*from_file(Path("run.yaml")), *pin]).definition
     assert "callbacks.harder.level" not in pinned.space
 
 

@@ -3,6 +3,7 @@
 import optuna
 import pytest
 
+import rltrack
 from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
 from rltrack.storage.home import Home
@@ -118,3 +119,9 @@ def test_a_features_options_are_searched_only_while_it_is_on(agent, added):
         return set(define_study(settings, Home()).tune.space)
 
     assert searched(agent) - searched(agent["name"]) == added
+
+
+@pytest.mark.parametrize(("text", "sampler"), [("uniform(-1, 1)", "tpe"), ("log(0.1, 1)", "grid")])
+def test_a_bad_range_that_is_given_as_a_keyword_is_named(text, sampler):
+    with pytest.raises(rltrack.InputError, match=r"^the range of agent\.lr: \w"):
+        rltrack.tune("dqn", "CartPole-v1", tune={"space": {"agent.lr": text}, "sampler": sampler})

@@ -1,4 +1,8 @@
-"""Optuna's pruners. Steps, to a pruner, are evaluations by number."""
+"""The rules that stop a study's weak trials early, as Optuna pruners.
+
+To add one, write a function here and name it in `rltrack_pruners`, in the package's __init__.py.
+Steps, to a pruner, are evaluations by number.
+"""
 
 import math
 from types import SimpleNamespace

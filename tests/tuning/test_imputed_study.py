@@ -5,7 +5,7 @@ import pytest
 from optuna.trial import TrialState
 
 from rltrack.config.settings import from_assignment, from_values
-from rltrack.tuning.define import read_request, with_ranges
+from rltrack.tuning.define import parse_settings, with_ranges
 from rltrack.tuning.sampling import OUTCOME, ImputedStudy, draw_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -16,7 +16,7 @@ X, Y = "env.kwargs.x", "env.kwargs.y"
 def define(space=None, **tune):
     config = {"agent": "dqn", "env": "CartPole-v1", "preset": "none", "buffer.capacity": 500}
     config["tune"] = {"space": space or {X: "uniform(0, 1)"}, "trials": 40, **tune}
-    return read_request(from_values(config, "", "file")).definition
+    return parse_settings(from_values(config, "", "file")).definition
 
 
 def search(definition, end, n_trials, study=None):

@@ -7,7 +7,7 @@ from optuna.trial import TrialState
 import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
-from rltrack.tuning.define import read_request
+from rltrack.tuning.define import parse_settings
 from rltrack.tuning.sampling import OUTCOME, Suggester, from_sampled, record_params, sampler_for
 from rltrack.tuning.strategies import copies_among
 from support.studies import LEVEL, race, tune
@@ -21,7 +21,7 @@ SAMPLERS = ["tpe", "cmaes", "qmc", "random", pytest.param("gp", marks=pytest.mar
 def define(space, trials=12, **tune):
     config = {"agent": "dqn", "env": "CartPole-v1", "preset": "none", "buffer.capacity": 500}
     config["tune"] = {"space": space, "trials": trials, **tune}
-    return read_request(from_values(config, "", "file")).definition
+    return parse_settings(from_values(config, "", "file")).definition
 
 
 def search(definition, objective, study=None):
