@@ -1,24 +1,26 @@
-"""The command line's verbs, for Python."""
+"""Starting and resuming experiments. The commands of the same names call this module."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import fields
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, cast
 
 from rltrack.analysis.results import Result, RunResult, StudyResult, SweepResult, read_result
-from rltrack.config.python_objects import Objects, recall
-from rltrack.config.settings import Setting, from_arguments, from_values
-from rltrack.config.zoo import with_zoo
-from rltrack.core.objects import objects_in
-from rltrack.core.registry import using_plugin_names
+from rltrack.config.python_objects import Objects
+from rltrack.config.settings import Setting, from_values
 from rltrack.errors import InputError
-from rltrack.experiments import train as runs
-from rltrack.experiments.fork import origin
+from rltrack.experiments.lifecycle import Checked, Experiment, Request, resumable
+from rltrack.experiments.train import RunRequest
 from rltrack.manage.sync import after_resume
-from rltrack.policies.stored_code import ON_STORED_CODE, code_in, working_folder_of
-from rltrack.policies.trust import check_folder
 from rltrack.storage.home import Home
-from rltrack.storage.record import RunRecord, is_started
+
+# By name, so that a run does not wait for Optuna to be imported.
+_RESUMABLE = {
+    "run": "rltrack.experiments.train:RunExperiment",
+    "sweep": "rltrack.experiments.sweep:SweepExperiment",
+    "study": "rltrack.experiments.study:StudyExperiment",
+}
 
 
 def train(
@@ -51,16 +53,17 @@ def train(
         run = rltrack.train("dqn", "CartPole-v1", steps=5000, agent={"lr": 1e-3}, name="first")
         print(run.score)
     """
-    if target and (like or fork):
-        raise InputError("Give like or fork, or an agent and an env, or a file; not two of them.")
-    place, given = Home(home), with_zoo(_settings(target, config, trust=trust), from_zoo)
-    chosen = origin(
-        given, place, like=like, fork=fork, stored_code=stored_code, trust=trust, objects=objects
+    request = RunRequest(
+        target=target,
+        overrides=_keywords(config),
+        like=like,
+        fork=fork,
+        from_zoo=from_zoo,
+        stored_code=stored_code,
+        trust=trust,
+        objects=objects,
     )
-    with chosen as (settings, create):
-        name = create(runs.check_run(settings, place), runs.given_name(settings), place)
-        runs.continue_run(name, place)
-    return cast(RunResult, read_result(name, place))
+    return cast(RunResult, start(request, home))
 
 
 def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyResult:
@@ -77,13 +80,9 @@ def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyRe
             "dqn", "CartPole-v1", steps=5000, tune={"trials": 8, "space": space}, name="lr"
         )
     """
-    from rltrack.experiments import study as studies
+    from rltrack.experiments.study import StudyRequest
 
-    place, settings = Home(home), _settings(target, config)
-    definition = studies.check_study(settings, place)
-    name = studies.create_study(definition, runs.given_name(settings), place)
-    studies.continue_study(name, place)
-    return cast(StudyResult, read_result(name, place))
+    return cast(StudyResult, start(StudyRequest(target=target, overrides=_keywords(config)), home))
 
 
 def sweep(
@@ -111,17 +110,17 @@ def sweep(
             "dqn", "CartPole-v1", vary={"agent.lr": [1e-3, 3e-4]}, steps=5000, name="grid"
         )
     """
-    from rltrack.experiments import sweep as sweeps
-    from rltrack.experiments.sweep_grid import Request
+    from rltrack.experiments.sweep import SweepRequest
 
-    place, request = Home(home), Request.of(target)
-    request.shared += from_values(config, "", "keyword")
-    request.run_on(workers=workers, together=together, scheduler=scheduler)
-    request.vary(vary)
-    made = sweeps.check_sweep(request, place)
-    name = sweeps.create_sweep(made, runs.given_name(request.shared), place)
-    sweeps.continue_sweep(name, place)
-    return cast(SweepResult, read_result(name, place))
+    request = SweepRequest(
+        target=target,
+        overrides=_keywords(config),
+        vary=vary,
+        workers=workers,
+        together=together,
+        scheduler=scheduler,
+    )
+    return cast(SweepResult, start(request, home))
 
 
 def resume(
@@ -161,49 +160,27 @@ def resume(
         rltrack.resume("first", steps=10_000)
     """
     place = Home(home)
-    manifest = place.manifest(name)
-    kind = manifest["kind"]
-    if kind in ("import", "track"):
+    if (kind := place.manifest(name).kind) not in _RESUMABLE:
         how = "imported from monitor files" if kind == "import" else "trained by your own code"
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
-    if kind == "study":
-        from rltrack.experiments.study import continue_study
-
-        if steps is not None:
-            raise InputError(
-                "A study's trials cannot be extended. Add trials with --budget, or train its "
-                "winner for longer with `rltrack train --from-study NAME --steps N`."
-            )
-        changes: dict[str, Any] = {
-            "trials": trials,
-            "budget": budget,
-            "space": space,
-            "tries": tries,
-            "workers": workers,
-            "scheduler": scheduler,
-            "storage": storage,
-        }
-        go_on = partial(continue_study, name, place, **changes)
-    elif kind == "sweep":
-        from rltrack.experiments.sweep import continue_sweep
-
-        if steps or trials or budget or space or tries or storage:
-            raise InputError(f"{name!r} is a sweep, which takes only --workers and --scheduler.")
-        go_on = partial(continue_sweep, name, place, workers=workers, scheduler=scheduler)
-    elif trials or budget or space or tries or workers or scheduler or storage:
-        raise InputError(f"{name!r} is not a study. A run takes only --steps.")
-    else:
-        go_on = partial(runs.continue_run, name, place, None if steps is None else int(steps))
-    if not (trust or stored_code):
-        check_folder(place.find(name))
-    _recall(name, place, objects)
-    stored_code = stored_code or manifest.get(ON_STORED_CODE, False)
-    with (
-        code_in(place.find(name), place, stored=stored_code),
-        working_folder_of(place.find(name)),
-        using_plugin_names(manifest.get("plugins")),
-    ):
-        go_on()
+    options = {
+        "steps": steps and int(steps),
+        "trials": trials,
+        "budget": budget,
+        "space": space or None,
+        "tries": tries or None,
+        "workers": workers,
+        "scheduler": scheduler or None,
+        "storage": storage or None,
+    }
+    given = {key: value for key, value in options.items() if value is not None}
+    experiment: type[Experiment] = resolve_name(_RESUMABLE[kind])
+    if given.keys() - {field.name for field in fields(experiment)}:
+        raise InputError(experiment.other_options.format(name=name))
+    with resumable(name):
+        experiment(name, place, **given).resume(
+            stored_code=stored_code, trust=trust, objects=objects
+        )
     return read_result(after_resume(name, place), place)
 
 
@@ -213,6 +190,7 @@ def ablate(
     n_seeds: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    stored_code: bool = False,
     trust: bool = False,
     objects: Objects | None = None,
     home: str | Path | None = None,
@@ -226,6 +204,7 @@ def ablate(
         n_seeds: The number of new seeds to train each config on.
         workers: The number of worker processes.
         scheduler: The address of a Dask scheduler to run on.
+        stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.
         objects: The Python objects that the run was given, if this process cannot find them.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
@@ -233,27 +212,28 @@ def ablate(
     Example:
         print(rltrack.ablate("lr", n_seeds=5)["effects"])
     """
-    from rltrack.experiments.ablation import ablate_study
+    from rltrack.experiments.ablation import Ablation
 
+    ablation = Ablation(name, Home(home), n_seeds=n_seeds, workers=workers, scheduler=scheduler)
+    ablation.resume(stored_code=stored_code, trust=trust, objects=objects)
+    return ablation.result
+
+
+def start(request: Request[Any], home: str | Path | None = None) -> Result:
+    """Check a new experiment of any kind, create it, and run it to its end."""
     place = Home(home)
-    if not trust:
-        check_folder(place.find(name))
-    _recall(name, place, objects)
-    with (
-        working_folder_of(place.find(name)),
-        using_plugin_names(place.manifest(name).get("plugins")),
-    ):
-        return ablate_study(name, place, n_seeds, workers, scheduler)
+    with request.check(place) as draft:
+        name = draft.create(place)
+        with resumable(name):
+            draft.experiment(name, place).run()
+    return read_result(name, place)
 
 
-def _recall(name: str, home: Home, objects: Objects | None) -> None:
-    manifest = home.manifest(name)
-    is_recorded = objects_in(manifest) and is_started(home.find(name))
-    recall(manifest, objects, RunRecord.named(home, name).info.tags if is_recorded else {})
+def dry_run(request: Request[Checked], home: str | Path | None = None) -> Checked:
+    """Check a new experiment, and return what would be run. Nothing is created."""
+    with request.check(Home(home)) as draft:
+        return draft.checked
 
 
-def _settings(
-    target: tuple[Any, ...], config: dict[str, Any], *, trust: bool = False
-) -> list[Setting]:
-    positional = from_arguments(target, trust=trust) if target else []
-    return [*positional, *from_values(config, "", "keyword")]
+def _keywords(config: Mapping[str, Any]) -> list[Setting]:
+    return from_values(config, "", "keyword")

@@ -53,9 +53,9 @@ class Command(click.Command):
         except InputError as error:
             _exit(f"Error: {error}", 2, debug)
         except RunFailedError as error:
-            _exit(f"Failed: {error}{_resume_hint(ctx)}", 1, debug)
-        except KeyboardInterrupt:
-            _exit(f"Interrupted.{_resume_hint(ctx)}", 130, debug)
+            _exit(_with_notes(f"Failed: {error}", error), 1, debug)
+        except KeyboardInterrupt as error:
+            _exit(_with_notes("Interrupted.", error), 130, debug)
         except Exception as error:
             _exit(f"Failed: {describe(error)}\nAdd --debug for the traceback.", 1, debug)
         if output:
@@ -96,16 +96,8 @@ def show(output: Output, *, as_json: bool) -> None:
             console.print(Segments(Segment(printable(one.text), one.style) for one in drawn))
 
 
-def resumable(name: str) -> None:
-    """From here on, an interruption or a failure ends with how to resume `name`."""
-    click.get_current_context().meta["resumable"] = name
-
-
-def _resume_hint(ctx: click.Context) -> str:
-    from rltrack.storage.home import quote
-
-    name = ctx.meta.get("resumable")
-    return f"\nContinue with: rltrack resume {quote(name)}" if name else ""
+def _with_notes(message: str, error: BaseException) -> str:
+    return "\n".join([message, *getattr(error, "__notes__", ())])
 
 
 def _exit(message: str, code: int, debug: bool) -> NoReturn:

@@ -1,19 +1,18 @@
 """`train`, `tune`, `sweep`, `resume` and `ablate`."""
 
-from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from rltrack.cli.command import Command, Count, Output, resumable
+from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import RUN
-from rltrack.cli.flags import dry_run_output, shared_flags, stored_code_flag, trust_flag, with_flags
+from rltrack.cli.flags import parse_flags, shared_flags, stored_code_flag, trust_flag
 from rltrack.cli.tables import table
-from rltrack.errors import InputError
-from rltrack.storage.home import Home
 from rltrack.text import count
+
+if TYPE_CHECKING:
+    from rltrack.analysis.results import Result
 
 
 @click.command(cls=Command)
@@ -29,53 +28,16 @@ from rltrack.text import count
 )
 @stored_code_flag
 @trust_flag
-def train(target: tuple[str, ...], from_study: str | None, dry_run: bool, **flags: Any) -> Output:
+def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Train an agent, on one seed or on several at once."""
-    from rltrack.config.settings import from_arguments, latest
-    from rltrack.config.zoo import with_zoo
-    from rltrack.core.references import anchor
-    from rltrack.experiments import train as launch
-    from rltrack.experiments.fork import in_folder_of, origin
-    from rltrack.storage.record import RunRecord
+    from rltrack import api
+    from rltrack.experiments.train import RunRequest
 
-    home, source = Home(), {key: flags.pop(key) for key in ("like", "fork", "stored_code", "trust")}
-    has_source = bool(source["like"] or source["fork"])
-    if bool(target) + bool(from_study) + has_source > 1:
-        raise InputError(
-            "Give --from-study, --like, --fork, an agent and an env, or a file; not two of them."
-        )
-    zoo_file = flags.pop("from_zoo")
-    arguments = [str(_best_config(from_study, home))] if from_study else target
-    own = [] if has_source else from_arguments(arguments, trust=source["trust"])
-    given = with_flags(own, flags | {"logger": ()})
-    given, loggers = with_zoo(given, zoo_file), [anchor(one, Path.cwd()) for one in flags["logger"]]
-    with (
-        in_folder_of(RunRecord.named(home, from_study), given) if from_study else nullcontext(),
-        origin(given, home, **source) as (settings, create),
-    ):
-        settings = with_flags(settings, {"callback": (), "logger": loggers})  # one more
-        config = launch.check_run(settings, home)
-        if latest(settings, "tune"):
-            click.echo("This is a study: training its untuned config, without `tune`.", err=True)
-        if dry_run:
-            return dry_run_output(config.as_data())
-        name = create(config, launch.given_name(settings), home)
-        resumable(name)
-        launch.continue_run(name, home)
-    # pandas and SciPy would put off the first step by two seconds.
-    from rltrack.analysis.results import read_result
-    from rltrack.cli.summaries import summarize
-
-    return summarize(read_result(name, home), judge=True)
-
-
-def _best_config(study: str, home: Home) -> Path:
-    path = home.find(study) / "best.yaml"
-    if home.manifest(study)["kind"] != "study":
-        raise InputError(f"{study!r} is a run, not a study. To start from its weights, use --init.")
-    if not path.exists():
-        raise InputError(f"The study {study!r} has no winner yet. `rltrack resume` finishes it.")
-    return path
+    own = _take(flags, "from_study", "like", "fork", "from_zoo", "stored_code", "trust")
+    request = RunRequest(target=target, **own, **parse_flags(flags))
+    if dry_run:
+        return _config_output(api.dry_run(request).as_data())
+    return _result_output(api.start(request))
 
 
 @click.command(cls=Command)
@@ -97,30 +59,17 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 
     ENV may be several, as in CartPole-v1,Acrobot-v1, to find one config for all.
     """
-    from rltrack.analysis.results import read_result
-    from rltrack.cli.summaries import summarize
-    from rltrack.config.settings import from_arguments, from_values, merge
-    from rltrack.experiments import study
-    from rltrack.experiments.train import given_name
-    from rltrack.tuning.resources import state_cost
+    from rltrack import api
+    from rltrack.experiments.study import StudyRequest
+    from rltrack.tuning.cost import state_cost
 
-    home = Home()
-    settings = with_flags(from_arguments(target), flags)
-    if flags["tries"]:
-        tries = merge(one for one in settings if one.path[:2] == ("tune", "tries"))
-        earlier = tries.get("tune", {}).get("tries", [])
-        earlier = earlier if isinstance(earlier, list) else [earlier]
-        settings += from_values({"tune.tries": [*earlier, *flags["tries"]]}, "--try")
-    definition = study.check_study(settings, home)
-    if dry_run:
-        output = dry_run_output(definition.as_data())
-        if click.get_current_context().meta["json"]:  # whose output stays a config
-            click.echo(state_cost(definition), err=True)
-        return replace(output, lines=[*output.lines, f"# {state_cost(definition)}"])
-    name = study.create_study(definition, given_name(settings), home)
-    resumable(name)
-    study.continue_study(name, home)
-    return summarize(read_result(name, home), judge=True)
+    request = StudyRequest(target=target, more_tries=flags.pop("tries"), **parse_flags(flags))
+    if not dry_run:
+        return _result_output(api.start(request))
+    definition = api.dry_run(request)
+    if click.get_current_context().meta["json"]:  # whose output stays a config
+        click.echo(state_cost(definition), err=True)
+    return _config_output(definition.as_data(), f"# {state_cost(definition)}")
 
 
 @click.command(cls=Command)
@@ -131,32 +80,22 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 @click.option("--workers", type=Count(), metavar="N", help="Processes. By default one a core.")
 @click.option("--together", metavar="N", help="Cells that a worker trains at once; 1 on a CPU.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cells on a Dask cluster.")
-def sweep(target: tuple[str, ...], vary: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
+def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Train every agent on every env with every varied value, as one job that can be resumed.
 
     AGENT and ENV may be lists, as in `dqn,ppo CartPole-v1,Acrobot-v1`.
     """
-    from rltrack.experiments import sweep as launch
-    from rltrack.experiments.sweep_grid import Request
-    from rltrack.experiments.train import given_name
+    from rltrack import api
+    from rltrack.experiments.sweep import SweepRequest
 
-    home, request = Home(), Request.of(target)
-    own = {key: flags.pop(key) for key in ("workers", "together", "scheduler")}
-    request.shared = with_flags(request.shared, flags)
-    request.run_on(**own)
-    request.vary(vary)
-    made = launch.check_sweep(request, home)
-    if dry_run:
-        cells = [{"label": one.label, "config": one.config.as_data()} for one in made.cells]
-        size = f"{count(len(cells), 'cell')} of {count(len(made.cells[0].config.seeds), 'seed')}:"
-        return Output({"cells": cells}, [size, *(f"  {one.label}" for one in made.cells)])
-    name = launch.create_sweep(made, given_name(request.shared), home)
-    resumable(name)
-    launch.continue_sweep(name, home)
-    from rltrack.analysis.results import read_result
-    from rltrack.cli.summaries import summarize
-
-    return summarize(read_result(name, home), judge=True)
+    own = _take(flags, "vary", "workers", "together", "scheduler")
+    request = SweepRequest(target=target, **own, **parse_flags(flags))
+    if not dry_run:
+        return _result_output(api.start(request))
+    cells = api.dry_run(request).cells
+    data = {"cells": [{"label": one.label, "config": one.config.as_data()} for one in cells]}
+    size = f"{count(len(cells), 'cell')} of {count(len(cells[0].config.seeds), 'seed')}:"
+    return Output(data, [size, *(f"  {one.label}" for one in cells)])
 
 
 @click.command(cls=Command)
@@ -176,10 +115,8 @@ def sweep(target: tuple[str, ...], vary: tuple[str, ...], dry_run: bool, **flags
 def resume(name: str, **changes: Any) -> Output:
     """Continue a run, a study or a sweep from where it stopped; or extend it."""
     from rltrack import api
-    from rltrack.cli.summaries import summarize
 
-    resumable(name)
-    return summarize(api.resume(name, **changes), judge=True)
+    return _result_output(api.resume(name, **changes))
 
 
 @click.command(cls=Command)
@@ -187,6 +124,7 @@ def resume(name: str, **changes: Any) -> Output:
 @click.option("--n-seeds", type=Count(), metavar="N", help="By default as many as its test had.")
 @click.option("--workers", type=Count(), metavar="N", help="Processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster, or none.")
+@stored_code_flag
 @trust_flag
 def ablate(name: str, **options: Any) -> Output:
     """Revert each of a winner's tuned values in turn, to see what it is worth."""
@@ -197,3 +135,19 @@ def ablate(name: str, **options: Any) -> Output:
     effects = ablation_table(result)
     files = f"Wrote {result['figure']} and {result['report']}"
     return Output(result, [table(effects.headers, effects.rows), "", effects.caption, files])
+
+
+def _take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: flags.pop(name) for name in names}
+
+
+def _result_output(result: "Result") -> Output:
+    from rltrack.cli.summaries import summarize
+
+    return replace(summarize(result), has_failed=result.status == "FAILED")
+
+
+def _config_output(config: dict[str, Any], *comments: str) -> Output:
+    from rltrack.config.yaml_io import dump_yaml
+
+    return Output(config, [dump_yaml(config).rstrip(), *comments])

@@ -1,15 +1,12 @@
-"""The flags that `train` and `tune` share, and the settings that they stand for."""
+"""The flags that several commands share, and the settings that they stand for."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from rltrack.cli.command import Output
 from rltrack.cli.completion import RUN, TARGET, component, words
-
-if TYPE_CHECKING:
-    from rltrack.config.settings import Setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -72,11 +69,12 @@ def shared_flags(function: Function) -> Function:
     return function
 
 
-def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Setting"]:
-    from rltrack.config.schema import RunConfig
-    from rltrack.config.settings import from_assignment, from_values, merge, secrets_of
+def parse_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The `overrides` and `more_loggers` of a request. Each setting remembers its flag."""
+    from rltrack.config.settings import from_assignment, from_values
+    from rltrack.core.references import anchor
 
-    settings = list(given)
+    settings = []
     for flag, value in flags.items():
         if isinstance(value, str):
             key = f"tune.{flag}" if flag in _UNDER_TUNE else flag
@@ -86,16 +84,5 @@ def with_flags(given: Sequence["Setting"], flags: Mapping[str, Any]) -> list["Se
             settings += from_assignment(text, f"--{flag}")
     for name in flags["callback"]:
         settings += from_values({"callbacks": name}, "--callback")[1:]  # keeping those before
-    if added := flags["logger"]:
-        default = RunConfig.model_fields["loggers"].default
-        present = merge(settings, as_written=True).get("loggers", default)
-        names = [logger.get("name") for logger in present]
-        loggers = [*present, *(name for name in added if name not in names)]
-        settings += from_values({"loggers": loggers}, "--logger", secrets=secrets_of(given))
-    return settings
-
-
-def dry_run_output(config: dict[str, Any]) -> Output:
-    from rltrack.config.yaml_io import dump_yaml
-
-    return Output(config, [dump_yaml(config).rstrip()])
+    loggers = [anchor(name, Path.cwd()) for name in flags["logger"]]
+    return {"overrides": settings, "more_loggers": loggers}

@@ -1,4 +1,4 @@
-"""Results, for people to read."""
+"""The summary of one run, sweep or study, as `train`, `resume` and `runs NAME` print it."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -17,8 +17,7 @@ _MOST_TRIALS_SHOWN = 20
 _CUT_COUNTS = {"final_return": "cut_episodes", "best_return": "best_cut_episodes"}
 
 
-def summarize(result: Result, *, judge: bool = False) -> Output:
-    """With `judge`, a result that has failed makes the command fail."""
+def summarize(result: Result) -> Output:
     data, name = result.as_json(), quote(result.name)
     heading = f"{result.name}: {headline(data)}, {result.status}"
     top = quote(result.name.partition("/")[0])
@@ -54,7 +53,7 @@ def summarize(result: Result, *, judge: bool = False) -> Output:
         lines += ["", CUT_NOTE]
     if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {top}")
-    return Output(data, [heading, "", *lines], next_commands, judge and result.status == "FAILED")
+    return Output(data, [heading, "", *lines], next_commands)
 
 
 def headline(data: dict[str, Any]) -> str:

@@ -1,7 +1,9 @@
 """What each tuned value is worth: the winner against itself with that one value untuned."""
 
 import re
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,78 +12,73 @@ from rltrack import stats
 from rltrack.analysis.study_report import study_page
 from rltrack.analysis.trials import read_trials
 from rltrack.config.schema import MAX_SEEDS, RunConfig, check_count
-from rltrack.config.variables import fill
 from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
-from rltrack.experiments.study import open_pool
+from rltrack.errors import InputError, RunFailedError
+from rltrack.execution.pool import Pool
+from rltrack.experiments.study import StoredStudy
 from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.media.study_figures import draw_effects
-from rltrack.storage.home import Home, quote
+from rltrack.storage.home import quote
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import RunRecord
-from rltrack.system import crashes, interrupts
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
-from rltrack.tracking.code import provenance
-from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.plan import Plan
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.define import check_search_loads
 from rltrack.tuning.definition import Definition, seeds_after, show_params
-from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
 from rltrack.tuning.objectives import ScoreNormalizer
-from rltrack.tuning.resources import choose_together, choose_workers
 
 FIGURE = "plots/ablation.png"
 _UNMEASURED = ("untuned", "value", "effect", "interval", "failure")
 
 
-def ablate_study(
-    name: str, home: Home, n_seeds: int | None, workers: int | None, scheduler: str | None
-) -> dict[str, Any]:
-    """Runs that an earlier call has finished are not repeated. The study stays finished."""
-    folder, manifest = home.find(name), home.manifest(name)
-    if manifest["kind"] != "study":
-        raise InputError(f"{name!r} is not a study, so it has no tuned values.")
-    unused = ["storage", *(["scheduler"] if scheduler else [])]
-    definition = Definition.from_stored(manifest["definition"], folder, unused)
-    scheduler = fill(scheduler, ("tune", "scheduler"), {})
-    if n_seeds is None:
-        n_seeds = max(definition.tune.confirm.n_test_seeds, 2)
-    elif n_seeds < 2:
-        raise InputError("--n-seeds should be 2 or more, or there is no interval.")
-    check_count("--n-seeds", n_seeds, MAX_SEEDS)
-    seeds = seeds_after(definition.test_seeds, n_seeds)
-    with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
-        winner = _winner_of(RunRecord.named(home, name), definition)
+@dataclass(kw_only=True)
+class Ablation(StoredStudy):
+    """It adds to a study, which stays finished. Runs that an earlier one made are not repeated."""
+
+    n_seeds: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.manifest.kind != "study":
+            raise InputError(f"{self.name!r} is not a study, so it has no tuned values.")
+
+    def prepare(self) -> bool:
+        self.load_definition("storage")
+        definition, n_seeds = self.definition, self.n_seeds
+        if n_seeds is None:
+            n_seeds = max(definition.tune.confirm.n_test_seeds, 2)
+        elif n_seeds < 2:
+            raise InputError("--n-seeds should be 2 or more, or there is no interval.")
+        check_count("--n-seeds", n_seeds, MAX_SEEDS)
+        self.seeds = seeds_after(definition.test_seeds, n_seeds)
+        self.winner = _winner_of(RunRecord.named(self.home, self.name), definition)
         check_search_loads(definition)
-        largest = definition.config_for(winner["params"]).model_copy(update={"seeds": seeds})
-        Plan(largest, device_for_resuming(largest.device))
-        workers = choose_workers(definition, workers, scheduler)
-        together = choose_together(definition, workers, scheduler)
-        open_pool(definition, workers, scheduler).close()
-        with (
-            crashes.logged(folder),
-            shipping(folder, definition.base.loggers),
-            interrupts.deferred(),
-        ):
-            ended_at, writer = Journal(folder).last_time(), RunWriter(folder, reopens=False)
-            try:
-                note_edits(
-                    writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
-                )
-                with closing(open_pool(definition, workers, scheduler, together)) as pool:
-                    tags = {Tag.NAME: name, **provenance()}
-                    return _ablate(
-                        StudyContext(name, definition, writer, pool, tags), winner, seeds
-                    )
-            finally:
-                for child in writer.reader().children():
-                    close_abandoned(child, "KILLED", "Interrupted.")
-                writer.finish("FINISHED", at=ended_at)
+        config = definition.config_for(self.winner["params"])
+        Plan(config.model_copy(update={"seeds": self.seeds}), device_for_resuming(config.device))
+        self.size_pool()
+        return True
+
+    def open_writer(self) -> RunWriter:
+        self._ended_at = Journal(self.folder).last_time()
+        return RunWriter(self.folder, reopens=False)
+
+    def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
+        study = StudyContext(self.name, self.definition, writer, pool, self.tags)
+        self.result = _ablate(study, self.winner, self.seeds)
+
+    @contextmanager
+    def final_status(self, writer: RunWriter) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for child in writer.reader().children():
+                close_abandoned(child, "KILLED", "Interrupted.")
+            writer.finish("FINISHED", at=self._ended_at)
 
 
 def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:

@@ -1,30 +1,263 @@
-"""What a study and a sweep both need each time that they are started: workers, and a true end."""
+"""The life of a run, a sweep, a study and an ablation.
+
+    Request.check ─> Draft.create ─> Experiment.run <─ Experiment.resume
+
+A new kind subclasses `Request` and `Experiment`, or `PoolExperiment` if it has workers. It says
+what to check, what to store and what to do. The folder, manifest, secrets, stored code, trust,
+working folder, lock, signals, shipping and final status are all handled here.
+"""
 
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
 
+from rltrack.config.python_objects import Objects, recall
+from rltrack.config.schema import Component, RunConfig
+from rltrack.config.settings import Setting, from_arguments, from_values, latest, merge, secrets_of
+from rltrack.config.source_files import changed_files, checksums
+from rltrack.config.variables import Secrets, fill, read_secrets, write_secrets
+from rltrack.core.objects import objects_in
+from rltrack.core.registry import using_plugin_names
+from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.execution.pool import Pool
+from rltrack.policies.stored_code import code_in, working_folder_of
+from rltrack.policies.trust import check_folder
+from rltrack.storage.home import Home, quote
+from rltrack.storage.manifest import Manifest
+from rltrack.storage.record import RunRecord, is_started
+from rltrack.system import crashes, interrupts
+from rltrack.tracking.code import log_code, provenance, store_code
+from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
-from rltrack.training.workers import pool_for
 
-pool_at = pool_for
+Checked = TypeVar("Checked")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(ABC, Generic[Checked]):
+    """What the user asks for, on the command line or from Python."""
+
+    target: Sequence[Any]
+    """An agent and an env, or a file."""
+    overrides: Sequence[Setting] = ()
+    """From flags or keywords. Each knows where it came from, so that an error can say."""
+    more_loggers: Sequence[str] = ()
+
+    @abstractmethod
+    def check(self, home: Home) -> AbstractContextManager["Draft[Checked]"]:
+        """Refuse what cannot work, and write nothing. Create and run the draft inside the block."""
+
+    def settings(self, *, trust: bool = False) -> list[Setting]:
+        """The target's, then the overrides. Python's keywords may stand in for the target."""
+        if not self.target and any(one.layer == "keyword" for one in self.overrides):
+            return list(self.overrides)
+        return [*from_arguments(self.target, trust=trust), *self.overrides]
+
+    def with_loggers(self, settings: Sequence[Setting]) -> list[Setting]:
+        if not self.more_loggers:
+            return list(settings)
+        default = RunConfig.model_fields["loggers"].default
+        present = merge(settings, as_written=True).get("loggers", default)
+        names = [logger.get("name") for logger in present]
+        loggers = [*present, *(name for name in self.more_loggers if name not in names)]
+        added = from_values({"loggers": loggers}, "--logger", secrets=secrets_of(settings))
+        return [*settings, *added]
+
+
+def given_name(settings: Sequence[Setting]) -> str | None:
+    setting = latest(settings, "name")
+    if setting and (setting.path != ("name",) or setting.value == ""):
+        raise setting.error("name should be some text.")
+    return None if setting is None or setting.value is None else str(setting.value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft(Generic[Checked]):
+    """An experiment that has been checked, and has no folder yet."""
+
+    experiment: type["Experiment"]
+    checked: Checked
+    """What --dry-run shows."""
+    name: str | None
+    stem: str
+    """Of the name that is made up if none is given."""
+    manifest: Manifest
+    secrets: Secrets
+    configs: Sequence[RunConfig]
+    """The user's files that they name are stored, and so are the modules in `more_code`."""
+    more_code: Sequence[str] = ()
+    check_services: Callable[[], None] = lambda: None
+    """So that a cluster or a database that is down creates nothing."""
+
+    def create(self, home: Home) -> str:
+        """Returns its name."""
+        self.check_services()
+        name = home.create(self.name, self.stem, self.manifest)
+        self.store_secrets_and_code(home.folder(name))
+        return name
+
+    def store_secrets_and_code(self, folder: Path) -> None:
+        write_secrets(folder, self.secrets)
+        store_code(folder, *self.configs, more=self.more_code)
+
+
+@dataclass
+class Experiment(ABC):
+    """One that has a folder. A subclass adds a field for each option that its `resume` takes."""
+
+    name: str
+    home: Home
+
+    other_options: ClassVar[str]
+    """The error for any other option. It may hold `{name}`."""
+
+    def __post_init__(self) -> None:
+        self.folder = self.home.find(self.name)
+        self.name = self.folder.name
+        self.manifest = Manifest.read(self.folder)
+
+    @abstractmethod
+    def prepare(self) -> bool:
+        """Whether there is work to do. Raises InputError if it cannot be done. Writes nothing."""
+
+    @abstractmethod
+    def work(self) -> None:
+        """Go on from wherever it stands."""
+
+    def resume(self, *, stored_code: bool, trust: bool, objects: Objects | None) -> None:
+        """Run it with the objects, code, working folder and plugins that it was started with."""
+        if not (trust or stored_code):
+            check_folder(self.folder)
+        stored = self.manifest.as_data()
+        record = RunRecord.find(self.folder) if objects_in(stored) else None
+        recall(stored, objects, record.info.tags if record else {})
+        with (
+            code_in(self.folder, self.home, stored=stored_code or self.manifest.stored_code),
+            working_folder_of(self.folder),
+            using_plugin_names(self.manifest.plugins),
+        ):
+            self.run()
+
+    def run(self) -> None:
+        """One that is refused stays as it was. One that has ended only sends what is unsent."""
+        with naming_a_full_disk(), interrupts.may_close(), self.home.hold(self.name):
+            self.manifest = Manifest.read(self.folder)  # the lock's last owner may have amended it
+            has_work = self.prepare()
+            stored = fill(self.manifest.loggers or [], ("loggers",), self.secrets)
+            loggers = [Component(**one) for one in stored]
+            if has_work and is_started(self.folder):
+                self.check_services()
+            with crashes.logged(self.folder), shipping(self.folder, loggers), interrupts.deferred():
+                if has_work:
+                    self.work()
+
+    def check_services(self) -> None:  # noqa: B027, since a run needs none
+        """Raises InputError if a cluster or a database that it needs is down."""
+
+    def amend(self, secrets: Secrets | None = None, **fields: Any) -> None:
+        """Change fields of the manifest, and keep the new secrets that they refer to."""
+        if secrets and secrets.keys() - self.secrets.keys():
+            self.secrets = {**secrets, **self.secrets}
+            write_secrets(self.folder, self.secrets)
+        self.manifest = self.manifest.model_copy(update=fields)
+        self.manifest.write(self.folder)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return read_secrets(self.folder)
+
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        return tags_for(self.name)
+
+
+def tags_for(name: str) -> dict[str, str]:
+    """Of every record in the experiment of that name."""
+    return {Tag.NAME: name, **provenance()}
 
 
 @contextmanager
-def ending(writer: RunWriter) -> Iterator[None]:
-    """Leave the record, and all that is under it, with the true status."""
+def resumable(name: str) -> Iterator[None]:
+    """An interruption or a failure in the block gets a note on how to go on."""
     try:
-        with naming_a_full_disk():
-            yield
-    except KeyboardInterrupt:
-        close_abandoned(writer.reader(), "KILLED", "Interrupted.")
+        yield
+    except (KeyboardInterrupt, RunFailedError) as error:
+        error.add_note(f"Continue with: rltrack resume {quote(name)}")
         raise
-    except Exception as error:
-        top = writer.reader()
-        for child in top.children():
-            close_abandoned(child, "KILLED", f"Its {top.info.kind} has stopped.")
-        is_explained = isinstance(error, InputError | RunFailedError)
-        writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
-        raise
-    writer.finish("FINISHED")
+
+
+@dataclass(kw_only=True)
+class PoolExperiment(Experiment):
+    """One whose jobs run on a pool of workers, under a parent record that this process writes."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+
+    job_noun: ClassVar[str]
+    """What the user calls its jobs, as a sentence would begin."""
+
+    @abstractmethod
+    def open_pool(self) -> Pool: ...
+
+    @abstractmethod
+    def open_writer(self) -> RunWriter:
+        """Of the parent record. See `open_record`."""
+
+    @abstractmethod
+    def code(self) -> tuple[Sequence[RunConfig], Sequence[str]]:
+        """The `configs` and `more_code` of its draft."""
+
+    @abstractmethod
+    def run_jobs(self, pool: Pool, writer: RunWriter) -> None: ...
+
+    def check_services(self) -> None:
+        self.open_pool().close()
+
+    def work(self) -> None:
+        writer = self.open_writer()
+        with self.final_status(writer), closing(self.open_pool()) as pool:
+            self._warn_of_edited_code(writer)
+            self.run_jobs(pool, writer)
+
+    def open_record(self, **info: Any) -> RunWriter:
+        """Create or reopen the parent record. `info` is as for `RunWriter.open`."""
+        is_new = not is_started(self.folder)
+        writer = RunWriter.open(self.folder, name=self.name, tags=self.tags, **info)
+        if is_new:
+            log_code(writer)
+        return writer
+
+    @contextmanager
+    def final_status(self, writer: RunWriter) -> Iterator[None]:
+        """However the block ends, leave the record and all under it with the true status."""
+        try:
+            with naming_a_full_disk():
+                yield
+        except KeyboardInterrupt:
+            close_abandoned(writer.reader(), "KILLED", "Interrupted.")
+            raise
+        except Exception as error:
+            for child in writer.reader().children():
+                close_abandoned(child, "KILLED", f"Its {self.manifest.kind} has stopped.")
+            is_explained = isinstance(error, InputError | RunFailedError)
+            writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
+            raise
+        writer.finish("FINISHED")
+
+    def _warn_of_edited_code(self, writer: RunWriter) -> None:
+        configs, more = self.code()
+        sources = checksums(*configs, more=more)
+        if changed := changed_files(writer.reader().summary.sources, sources):
+            change = f"{', '.join(changed)} changed"
+            writer.say(
+                f"Warning: this resume is not exact: {change}. {self.job_noun} from before and "
+                "after may not be comparable."
+            )
+            writer.tags({Tag.INEXACT_RESUME: change})
+        writer.summarize(sources=sources)

@@ -1,34 +1,33 @@
-"""Starting and resuming a named study."""
+"""A study: its request, its folder and its amendments. The search itself is in tuning/."""
 
-from collections.abc import Sequence
-from contextlib import closing, suppress
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from rltrack.config.settings import Setting
-from rltrack.config.variables import could_stand_for, fill, write_secrets
+from rltrack.config.python_objects import modules_named
+from rltrack.config.schema import RunConfig
+from rltrack.config.settings import Setting, from_values, merge
+from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.references import is_untrusted
 from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError, naming_a_full_disk
+from rltrack.errors import InputError
 from rltrack.execution.pool import Pool
-from rltrack.experiments.lifecycle import ending, pool_at
-from rltrack.experiments.train import given_name
+from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
 from rltrack.storage.home import Home
-from rltrack.storage.record import RunRecord, is_started
-from rltrack.system import crashes, interrupts
-from rltrack.tracking.code import log_code, provenance, store_code
-from rltrack.tracking.shipping import shipping
+from rltrack.storage.manifest import Manifest, StoredDefinition
+from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.plan import Plan
 from rltrack.training.warm_start import shaped_like_init
-from rltrack.tuning.amendments import Changes, amend, store_amended
+from rltrack.training.workers import pool_for
+from rltrack.tuning.amendments import Changes, amend
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.define import check_search_loads, define_study
-from rltrack.tuning.definition import Definition
-from rltrack.tuning.edits import code_of_the_search, configs_with_code, note_edits
+from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
 from rltrack.tuning.outputs import log_outputs
 from rltrack.tuning.resources import choose_together, choose_workers, state_cost
 from rltrack.tuning.sampling import ImputedStudy
@@ -36,115 +35,165 @@ from rltrack.tuning.search import Search
 from rltrack.tuning.storage import anchor_storage, check_storage, check_stored_study, open_study
 from rltrack.tuning.winner import choose_winner, lacks_its_score
 
+_KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers", *ENCODER_CHOOSERS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(Request[Definition]):
+    more_tries: Sequence[str] = ()
+
+    @contextmanager
+    def check(self, home: Home) -> Iterator[Draft[Definition]]:
+        settings = self._with_tries(self.with_loggers(self.settings()))
+        definition, name = check_study(settings, home), given_name(settings)
+        configs, more_code = _code_of(definition)
+
+        def check_services() -> None:
+            open_pool(definition, 1).close()
+            check_storage(home, definition.tune.storage, name)
+
+        yield Draft(
+            experiment=StudyExperiment,
+            checked=definition,
+            name=name,
+            stem=f"tune {headline(definition.base).replace(' on ', ' ')}",
+            manifest=Manifest(kind="study", definition=StoredDefinition(**definition.as_stored())),
+            secrets=definition.secrets,
+            configs=configs,
+            more_code=more_code,
+            check_services=check_services,
+        )
+
+    def _with_tries(self, settings: list[Setting]) -> list[Setting]:
+        if not self.more_tries:
+            return settings
+        given = merge(one for one in settings if one.path[:2] == ("tune", "tries"))
+        earlier = given.get("tune", {}).get("tries", [])
+        earlier = earlier if isinstance(earlier, list) else [earlier]
+        return settings + from_values({"tune.tries": [*earlier, *self.more_tries]}, "--try")
+
 
 def check_study(settings: Sequence[Setting], home: Home) -> Definition:
     settings = shaped_like_init(settings, home)
-    definition, name = define_study(settings, home), given_name(settings)
-    try:
-        if name:
+    definition = define_study(settings, home)
+    if name := given_name(settings):
+        try:
             home.check_unused(name)
-    except InputError as error:
-        stored = home.manifest(name).get("definition") if name and home.has(name) else None
-        changes = []
-        with suppress(InputError):  # that study's variables need not be set
-            if name and stored and not is_untrusted(home.find(name)):  # reading it imports
-                changes = Definition.from_stored(stored, home.find(name)).differences(definition)
-        if not changes:
-            raise
-        lines = "".join(f"\n  {change}" for change in changes)
-        raise InputError(
-            f"{error} To change a study, amend it as you resume it. This differs:{lines}"
-        ) from None
+        except InputError as error:
+            if not (changes := _differences(definition, name, home)):
+                raise
+            lines = "".join(f"\n  {change}" for change in changes)
+            raise InputError(
+                f"{error} To change a study, amend it as you resume it. This differs:{lines}"
+            ) from None
     return definition
 
 
-def create_study(definition: Definition, name: str | None, home: Home) -> str:
-    open_pool(definition, 1).close()  # so that a cluster which cannot be reached creates nothing
-    check_storage(home, definition.tune.storage, name)
-    manifest = {"kind": "study", "definition": definition.as_stored()}
-    name = home.create(name, f"tune {headline(definition.base).replace(' on ', ' ')}", manifest)
-    write_secrets(home.folder(name), definition.secrets)
-    store_code(
-        home.folder(name), *configs_with_code(definition), more=code_of_the_search(definition)
+def _differences(definition: Definition, name: str, home: Home) -> list[str]:
+    """From the study of that name, if it can be loaded. That imports code, and reads variables."""
+    with suppress(InputError):
+        folder, manifest = home.find(name), home.manifest(name)
+        if manifest.kind == "study" and not is_untrusted(folder):
+            return Definition.from_stored(manifest.definition.model_dump(), folder).differences(
+                definition
+            )
+    return []
+
+
+class StoredStudy(PoolExperiment):
+    """What is common to all that trains configs from a study's definition."""
+
+    job_noun = "Trials"
+
+    def load_definition(self, *unused: str) -> None:
+        """`unused` are keys under `tune` whose variables need not be set."""
+        unused += ("scheduler",) if self.scheduler else ()
+        self.definition = Definition.from_stored(
+            self.manifest.definition.model_dump(), self.folder, unused
+        )
+        self.scheduler = fill(self.scheduler, ("tune", "scheduler"), {})
+
+    def size_pool(self) -> None:
+        self.workers = choose_workers(self.definition, self.workers, self.scheduler)
+        self.together = choose_together(self.definition, self.workers, self.scheduler)
+
+    def open_pool(self) -> Pool:
+        return open_pool(self.definition, self.workers, self.scheduler, self.together)
+
+    def code(self) -> tuple[Sequence[RunConfig], Sequence[str]]:
+        return _code_of(self.definition)
+
+
+@dataclass(kw_only=True)
+class StudyExperiment(StoredStudy):
+    """One that has ended is left alone, unless it is amended."""
+
+    trials: int | None = None
+    budget: int | None = None
+    space: Mapping[str, Any] | Sequence[str] = ()
+    tries: Mapping[str, Any] | Sequence[Any] = ()
+    storage: str | None = None
+
+    other_options = (
+        "A study's trials cannot be extended. Add trials with --budget, or train its winner for "
+        "longer with `rltrack train --from-study NAME --steps N`."
     )
-    return name
 
+    def prepare(self) -> bool:
+        self.load_definition(*(["storage"] if self.storage else []))
+        self.storage = _storage_of(self.name, self.definition.tune.storage, self.storage)
+        self.changes = Changes(
+            trials=self.trials, budget=self.budget, space=self.space, tries=self.tries
+        )
+        record = RunRecord.find(self.folder)
+        if not self.changes and record and record.is_finished and not lacks_its_score(record):
+            return False
+        check_search_loads(self.definition)
+        if self.changes:
+            self.definition = amend(self.definition, self.changes, self.name, self.home)
+        self.size_pool()
+        if record:
+            check_stored_study(self.home, self.storage, record)
+            Plan(self.definition.base, device_for_resuming(self.definition.base.device))
+        return True
 
-def continue_study(
-    name: str,
-    home: Home,
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    storage: str | None = None,
-    **changed: Any,
-) -> None:
-    """Go on from wherever the study stands. One that has ended is left alone, unless amended.
+    def open_writer(self) -> RunWriter:
+        definition = self.definition
+        params = params_of(definition.as_params())
+        writer = self.open_record(
+            kind="study",
+            experiment=experiment_of(definition.base),
+            description=f"Tunes {headline(definition.base)} over {', '.join(definition.space)}.",
+            params={key: value for key, value in params.items() if key not in definition.space},
+        )
+        totals = {Tag.TOTAL_TRIALS: definition.tune.trials, Tag.BUDGET: definition.tune.budget}
+        writer.tags({name: str(total or "none") for name, total in totals.items()})
+        amendments = [one.model_dump() for one in definition.amendments]
+        writer.summarize(amendments=amendments, is_ablating=False)
+        writer.artifact("config.yaml", dump_yaml(definition.as_data()))
+        if self.changes:  # once the record is open, so that no kill leaves it amended and finished
+            self._store_amendments()
+        if self.changes.has_total:
+            writer.summarize(search_seconds=0)  # asking for more renews the time budget
+        return writer
 
-    `changed` are the fields of `Changes`. A resume that is refused changes nothing.
-    """
-    folder, stored = home.find(name), home.manifest(name)["definition"]
-    given = [key for key, value in (("storage", storage), ("scheduler", scheduler)) if value]
-    definition = Definition.from_stored(stored, folder, unused=given)
-    changes = Changes(**changed)
-    storage = _storage_of(name, definition.tune.storage, storage)
-    scheduler = fill(scheduler, ("tune", "scheduler"), {})
-    with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
-        has_ended = not changes and _has_ended(folder)
-        if not has_ended:
-            check_search_loads(definition)
-            definition = amend(definition, changes, name, home) if changes else definition
-            workers = choose_workers(definition, workers, scheduler)
-            together = choose_together(definition, workers, scheduler)
-        if is_started(folder) and not has_ended:
-            check_stored_study(home, storage, RunRecord.read(folder))
-            Plan(definition.base, device_for_resuming(definition.base.device))
-            open_pool(definition, workers, scheduler).close()
-        with (
-            crashes.logged(folder),
-            shipping(folder, definition.base.loggers),
-            interrupts.deferred(),
-        ):
-            if has_ended:
-                return
-            tags = {Tag.NAME: name, **provenance()}
-            writer = _open_writer(name, folder, definition, tags)
-            if changes:  # once the record is open, so that no kill leaves it amended and finished
-                store_amended(definition, name, home)
-            if changes.has_total:
-                writer.summarize(search_seconds=0)  # asking for more renews the time budget
-            with (
-                ending(writer),
-                closing(open_pool(definition, workers, scheduler, together)) as pool,
-            ):
-                note_edits(
-                    writer, configs_with_code(definition), "Trials", code_of_the_search(definition)
-                )
-                _conduct(StudyContext(name, definition, writer, pool, tags), home, storage)
+    def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
+        _conduct(
+            StudyContext(self.name, self.definition, writer, pool, self.tags),
+            self.home,
+            self.storage,
+        )
 
-
-def _has_ended(folder: Path) -> bool:
-    if not is_started(folder):
-        return False
-    study = RunRecord.read(folder)
-    return study.is_finished and not lacks_its_score(study)
-
-
-def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
-    """What is `given` may bring another password, but not another database."""
-    if not given:
-        return stored and anchor_storage(stored)
-    given = fill(given, ("tune", "storage"), {})
-    url = anchor_storage(given)
-    if not (stored and (could_stand_for(stored, url) or could_stand_for(stored, given))):
-        raise InputError(f"{name!r} is stored in {stored or 'the home folder'}, not there.")
-    return url
-
-
-def open_pool(
-    definition: Definition, size: int | None, scheduler: str | None = None, together: int = 1
-) -> Pool:
-    return pool_at(scheduler or definition.tune.scheduler, definition.base, size, together)
+    def _store_amendments(self) -> None:
+        """Only what can be amended is written, so that the rest stays as it was stored."""
+        old, new = self.manifest.definition, StoredDefinition(**self.definition.as_stored())
+        amended = {
+            "base": old.base | {"init_keeps": new.base["init_keeps"]},
+            "tune": old.tune
+            | {key: new.tune[key] for key in ("trials", "budget", "space", "tries")},
+            "amendments": new.amendments,
+        }
+        self.amend(self.definition.secrets, definition=old.model_copy(update=amended))
 
 
 def _conduct(study: StudyContext, home: Home, storage: str | None) -> None:
@@ -160,25 +209,28 @@ def _conduct(study: StudyContext, home: Home, storage: str | None) -> None:
         log_outputs(study, ImputedStudy(optuna_study, study.definition), rows, winner)
 
 
-def _open_writer(
-    name: str, folder: Path, definition: Definition, tags: dict[str, str]
-) -> RunWriter:
-    params = params_of(definition.as_params())
-    is_new = not is_started(folder)
-    writer = RunWriter.open(
-        folder,
-        name=name,
-        kind="study",
-        experiment=experiment_of(definition.base),
-        description=f"Tunes {headline(definition.base)} over {', '.join(definition.space)}.",
-        params={key: value for key, value in params.items() if key not in definition.space},
-        tags=tags,
-    )
-    totals = {Tag.TOTAL_TRIALS: definition.tune.trials, Tag.BUDGET: definition.tune.budget}
-    writer.tags({name: str(total or "none") for name, total in totals.items()})
-    amendments = [one.model_dump() for one in definition.amendments]
-    writer.summarize(amendments=amendments, is_ablating=False)
-    writer.artifact("config.yaml", dump_yaml(definition.as_data()))
-    if is_new:
-        log_code(writer)
-    return writer
+def open_pool(
+    definition: Definition, size: int | None, scheduler: str | None = None, together: int = 1
+) -> Pool:
+    return pool_for(scheduler or definition.tune.scheduler, definition.base, size, together)
+
+
+def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
+    """What is `given` may bring another password, but not another database."""
+    if not given:
+        return stored and anchor_storage(stored)
+    given = fill(given, ("tune", "storage"), {})
+    url = anchor_storage(given)
+    if not (stored and (could_stand_for(stored, url) or could_stand_for(stored, given))):
+        raise InputError(f"{name!r} is stored in {stored or 'the home folder'}, not there.")
+    return url
+
+
+def _code_of(definition: Definition) -> tuple[list[RunConfig], list[str]]:
+    """Configs that name each env and component a trial can have; and the search's own modules."""
+    configs = definition.on_each_env(definition.base)
+    for key, values in definition.space.items():
+        for value in values.examples() if key in _KEYS_THAT_NAME_CODE else ():
+            with suppress(InputError):  # its trials will fail, and say why
+                configs.append(definition.config_for({key: value}))
+    return configs, list(modules_named(definition.tune.as_params(), ("tune",)))

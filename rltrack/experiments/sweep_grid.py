@@ -60,10 +60,14 @@ _SHARED = (
     "sweep",
     "tune",
 )
+_MOST_CELLS = 1000
+_BATCH = "agent.batch_size"
 
 
 @dataclass
-class Request:
+class Grid:
+    """The settings that all cells share, and the values along each axis."""
+
     shared: list[Setting] = field(default_factory=list)
     axes: dict[str, Axis] = field(default_factory=dict)
     """`agent`, `env`, and each key that is varied."""
@@ -71,18 +75,18 @@ class Request:
     @classmethod
     def of(cls, target: Sequence[Any]) -> Self:
         """From `FILE`, or from `AGENTS ENVS`."""
-        request = cls()
+        grid = cls()
         match target:
             case [agents, envs]:
-                request.axes = {"agent": _axis("agent", _listed(agents), "")}
-                request.axes["env"] = _axis("env", _listed(envs), "")
+                grid.axes = {"agent": _axis("agent", _listed(agents), "")}
+                grid.axes["env"] = _axis("env", _listed(envs), "")
             case [str() | Path() as file] if Path(file).suffix or Path(file).exists():
-                request._read(Path(file))
+                grid._read(Path(file))
             case _:
                 raise InputError(
                     "Give agents and envs, as in `dqn,ppo CartPole-v1,Acrobot-v1`, or a YAML file."
                 )
-        return request
+        return grid
 
     def run_on(self, **options: Any) -> None:
         """The keys under `sweep` that have a flag of their own."""
@@ -151,10 +155,6 @@ def _axis(key: str, values: Sequence[Any], origin: str, folder: Path | None = No
     return [[replace(one, folder=folder or one.folder) for one in own] for own in axis]
 
 
-_MOST_CELLS = 1000
-_BATCH = "agent.batch_size"
-
-
 class SweepConfig(Storable):
     _path: ClassVar[KeyPath] = ("sweep",)
 
@@ -184,23 +184,23 @@ class Sweep:
     config: SweepConfig
 
 
-def define_sweep(request: Request, home: Home) -> Sweep:
+def define_sweep(grid: Grid, home: Home) -> Sweep:
     """A cell whose parts do not go together is kept, and fails alone. A wrong key is refused."""
-    if stray := latest(request.shared, "tune"):
+    if stray := latest(grid.shared, "tune"):
         raise stray.error("the keys under tune are for `rltrack tune`.")
-    own = [setting for setting in request.shared if setting.path[0] == "sweep"]
+    own = [setting for setting in grid.shared if setting.path[0] == "sweep"]
     config = validate(SweepConfig, merge(own).get("sweep", {}), own, ("sweep",))
     config = config.written_as(merge(own, as_written=True).get("sweep", {}), secrets_of(own))
-    shared = [setting for setting in request.shared if setting.path[0] != "sweep"]
-    check_count("The number of cells", math.prod(map(len, request.axes.values())), _MOST_CELLS)
+    shared = [setting for setting in grid.shared if setting.path[0] != "sweep"]
+    check_count("The number of cells", math.prod(map(len, grid.axes.values())), _MOST_CELLS)
 
     # The fallback preset gives way to a range, and so alike in all cells.
-    sizes = [one.value for settings in request.axes.get(_BATCH, []) for one in settings]
+    sizes = [one.value for settings in grid.axes.get(_BATCH, []) for one in settings]
     ranges = from_values({f"tune.space.{_BATCH}": as_choice(sizes)}, "") if sizes else []
 
     cells: list[Cell] = []
     plans, failures, seen = [], [], set[str]()
-    for settings, varied in _combinations(shared, request):
+    for settings, varied in _combinations(shared, grid):
         made = _cell(resolve(with_preset(shaped_like_init([*settings, *ranges], home))), varied)
         if (text := made.config.model_dump_json()) in seen:
             continue
@@ -226,11 +226,11 @@ def define_sweep(request: Request, home: Home) -> Sweep:
 
 
 def _combinations(
-    shared: Sequence[Setting], request: Request
+    shared: Sequence[Setting], grid: Grid
 ) -> Iterator[tuple[list[Setting], list[str]]]:
     """Each cell's settings, and its varied keys. An agent gets only the options that it has."""
-    named = [request.axes.get(key, [[]]) for key in ("agent", "env")]
-    others = [axis for key, axis in request.axes.items() if key not in ("agent", "env")]
+    named = [grid.axes.get(key, [[]]) for key in ("agent", "env")]
+    others = [axis for key, axis in grid.axes.items() if key not in ("agent", "env")]
     every = [(agent, env, *rest) for agent, env in product(*named) for rest in product(*others)]
     options = [_options([*shared, *(one for own in chosen for one in own)]) for chosen in every]
     anyones = set[tuple[str, ...]]().union(*options)

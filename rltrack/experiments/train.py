@@ -1,27 +1,107 @@
-"""Starting and resuming a named run."""
+"""A run: one config, trained in this process on one seed or several."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+from rltrack.config.python_objects import Objects
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig, check_counts
-from rltrack.config.settings import Setting, latest
+from rltrack.config.settings import Setting, from_file, latest
 from rltrack.config.user_code import pack
-from rltrack.config.variables import read_secrets, write_secrets
-from rltrack.core.tags import Tag
+from rltrack.config.variables import Secrets, read_secrets
+from rltrack.config.zoo import with_zoo
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError, naming_a_full_disk
+from rltrack.errors import InputError
+from rltrack.experiments.fork import (
+    Origin,
+    adapted_state,
+    horizon_when_extended,
+    in_folder_of,
+    origin_in,
+    write_fork,
+)
+from rltrack.experiments.lifecycle import (
+    Draft,
+    Experiment,
+    Request,
+    given_name,
+    tags_for,
+)
 from rltrack.storage.home import Home
-from rltrack.system import crashes, interrupts
-from rltrack.tracking.code import provenance, store_code
-from rltrack.tracking.shipping import shipping
+from rltrack.storage.manifest import Manifest
+from rltrack.storage.record import RunRecord
 from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update
 from rltrack.training.job import TrainingJob, headline
 from rltrack.training.plan import Plan, warn_of
 from rltrack.training.resume import check_resumable
 from rltrack.training.runner import run_job
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest(Request[RunConfig]):
+    from_study: str | None = None
+    like: str | None = None
+    fork: str | None = None
+    from_zoo: str | Path | None = None
+    stored_code: bool = False
+    trust: bool = False
+    objects: Objects | None = None
+
+    @contextmanager
+    def check(self, home: Home) -> Iterator[Draft[RunConfig]]:
+        with self._origin(home) as origin:
+            settings = self.with_loggers(origin.settings)
+            config = check_run(settings, home)
+            draft = partial(_ForkDraft, source=origin.forked) if origin.forked else Draft
+            yield draft(
+                experiment=RunExperiment,
+                checked=config,
+                name=given_name(settings),
+                stem=headline(config).replace(" on ", " "),
+                manifest=Manifest(
+                    kind="run",
+                    config=config.as_data(),
+                    total_steps=config.steps,
+                    pinned=config.references.pinned(),
+                    stored_code=origin.stored_code,
+                ),
+                secrets=config.references.secrets,
+                configs=[config],
+            )
+
+    @contextmanager
+    def _origin(self, home: Home) -> Iterator[Origin]:
+        """The settings; and in the block, the code and working folder of a run that gave them."""
+        if sum(map(bool, (self.target, self.from_study, self.like, self.fork))) > 1:
+            raise InputError(
+                "Give --from-study, --like, --fork, an agent and an env, or a file; "
+                "not two of them."
+            )
+        if name := self.like or self.fork:
+            with origin_in(
+                name,
+                with_zoo(self.overrides, self.from_zoo),
+                home,
+                is_fork=bool(self.fork),
+                stored_code=self.stored_code,
+                trust=self.trust,
+                objects=self.objects,
+            ) as origin:
+                yield origin
+        elif self.stored_code:
+            raise InputError("--stored-code needs --like or --fork, to say whose code.")
+        elif self.from_study:
+            best = from_file(_best_config(self.from_study, home), trust=self.trust)
+            given = with_zoo([*best, *self.overrides], self.from_zoo)
+            with in_folder_of(RunRecord.named(home, self.from_study), given):
+                yield Origin(given)
+        else:
+            yield Origin(with_zoo(self.settings(trust=self.trust), self.from_zoo))
 
 
 def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
@@ -39,41 +119,73 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
     warn_of(plan.ignored)
     warn_if_no_update(plan)
     plan = place(plan)
+    if stray:
+        logging.getLogger("rltrack").warning(
+            "This is a study: training its untuned config, without `tune`."
+        )
     return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})
 
 
-def given_name(settings: Sequence[Setting]) -> str | None:
-    setting = latest(settings, "name")
-    if setting and (setting.path != ("name",) or setting.value == ""):
-        raise setting.error("name should be some text.")
-    return None if setting is None or setting.value is None else str(setting.value)
+def _best_config(study: str, home: Home) -> Path:
+    path = home.find(study) / "best.yaml"
+    if home.manifest(study).kind != "study":
+        raise InputError(f"{study!r} is a run, not a study. To start from its weights, use --init.")
+    if not path.exists():
+        raise InputError(f"The study {study!r} has no winner yet. `rltrack resume` finishes it.")
+    return path
 
 
-def create_run(config: RunConfig, name: str | None, home: Home, **facts: Any) -> str:
-    """`facts` go into the manifest."""
-    stem = headline(config).replace(" on ", " ")
-    name = home.create(name, stem, manifest_of(config) | facts)
-    write_secrets(home.folder(name), config.references.secrets)
-    store_code(home.folder(name), config)
-    return name
+@dataclass(frozen=True, kw_only=True)
+class _ForkDraft(Draft[RunConfig]):
+    source: RunRecord
+
+    def create(self, home: Home) -> str:
+        """Its folder appears whole, and only if the source's state can take the new config."""
+        old = _stored_config(Manifest.read(self.source.folder), read_secrets(self.source.folder))
+        state = adapted_state(self.source, old, self.checked)
+        name = self.name or home.make_up_name(f"{self.source.info.name} fork")
+        with home.drafting(name) as folder:
+            self.manifest.with_plugins().write(folder)
+            self.store_secrets_and_code(folder)
+            job = _job(self.checked, folder, self.checked.steps)
+            write_fork(job, self.source, state)
+            check_resumable(job)
+            return home.adopt(folder, name).name
 
 
-def manifest_of(config: RunConfig) -> dict[str, Any]:
-    manifest = {"kind": "run", "config": config.as_data(), "total_steps": config.steps}
-    return manifest | {"pinned": config.references.pinned()}
+@dataclass(kw_only=True)
+class RunExperiment(Experiment):
+    """Its one job writes its record, and so also its final status."""
+
+    steps: int | None = None
+    """A new total."""
+
+    other_options = "{name!r} is not a study. A run takes only --steps."
+
+    def prepare(self) -> bool:
+        config = _stored_config(self.manifest, self.secrets)
+        total = self.manifest.total_steps or config.steps
+        if self.steps is not None and self.steps < total:
+            raise InputError(
+                f"--steps is the new total, and {self.name!r} is already set to {total:,}."
+            )
+        self.job = _job(config, self.folder, self.steps or total)
+        if self.job.has_ended():
+            return False
+        check_resumable(self.job)
+        return True
+
+    def work(self) -> None:
+        if self.job.total_steps != self.manifest.total_steps:
+            self.amend(total_steps=self.job.total_steps)
+        run_job(self.job)
 
 
-def stored_config(name: str, home: Home) -> RunConfig:
-    manifest, secrets = home.manifest(name), read_secrets(home.find(name))
-    return RunConfig.from_stored(manifest["config"], secrets, manifest.get("pinned", {}))
+def _stored_config(manifest: Manifest, secrets: Secrets) -> RunConfig:
+    return RunConfig.from_stored(manifest.config, secrets, manifest.pinned)
 
 
-def horizon_when_extended(horizon: int | None, total_steps: int) -> int | None:
-    """Schedules last until the new total, or a decayed learning rate would stay at zero."""
-    return horizon if horizon and horizon >= total_steps else None
-
-
-def job_of(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
+def _job(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
     if total_steps > config.steps:
         horizon = horizon_when_extended(config.horizon, total_steps)
         config = config.model_copy(update={"steps": total_steps, "horizon": horizon})
@@ -84,26 +196,5 @@ def job_of(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
         kind="seed" if len(config.seeds) == 1 else "group",
         total_steps=total_steps,
         device=device_for_resuming(config.device),
-        tags={Tag.NAME: folder.name, **provenance()},
+        tags=tags_for(folder.name),
     )
-
-
-def continue_run(name: str, home: Home, total_steps: int | None = None) -> None:
-    """Train from wherever the run stands. One that has ended is left alone, unless extended.
-
-    A resume that is refused changes nothing.
-    """
-    folder, config = home.find(name), stored_config(name, home)
-    total = home.manifest(name)["total_steps"]
-    if total_steps is not None and total_steps < total:
-        raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
-    with naming_a_full_disk(), interrupts.may_close(), home.hold(name):
-        job = job_of(config, folder, total_steps or total)
-        has_ended = job.has_ended()
-        if not has_ended:
-            check_resumable(job)
-        with crashes.logged(folder), shipping(folder, config.loggers), interrupts.deferred():
-            if job.total_steps > total:
-                home.amend(name, total_steps=job.total_steps)
-            if not has_ended:
-                run_job(job)

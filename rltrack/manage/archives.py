@@ -21,10 +21,10 @@ from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.manage.sync import sync
 from rltrack.media.files import check_output_path
 from rltrack.storage.files import FORMAT, check_format, read_json, write_atomically, write_json
-from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.home import Home
 from rltrack.storage.journal import JOURNAL, Cursor, Journal
 from rltrack.storage.labels import LABELS, Labels
-from rltrack.storage.manifest import Manifest
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import CODE, TRIALS, RunRecord
 from rltrack.tracking.code import DIFF, INDEX, IS_LOGGED, PACKAGES
 from rltrack.tracking.repair import make_independent

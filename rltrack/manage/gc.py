@@ -34,8 +34,9 @@ from rltrack.manage import moves
 from rltrack.manage.archives import PACKING, scratch_of
 from rltrack.manage.sync import update_stores
 from rltrack.storage.files import DamagedFileError, share_file
-from rltrack.storage.home import DRAFTS, MANIFEST, TRASH, Home
+from rltrack.storage.home import DRAFTS, TRASH, Home
 from rltrack.storage.labels import TOP, Labels
+from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import CODE, RECORD, TRIALS, is_finished
 from rltrack.training.checkpoints import Checkpoints
 

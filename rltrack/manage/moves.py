@@ -13,9 +13,9 @@ from rltrack.config.variables import leaves
 from rltrack.errors import InputError, is_disk_full
 from rltrack.integrations.mlflow.store import LINKS, read_links
 from rltrack.storage.files import read_json
-from rltrack.storage.home import MANIFEST, TRASH, Home
+from rltrack.storage.home import TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
-from rltrack.storage.manifest import Manifest
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started, read_identity
 from rltrack.tracking.repair import counts_as_copy, duplicates_of, update_identity
 

@@ -50,9 +50,9 @@ def _is_stale(run: RunRecord, deleted: Sequence[str]) -> bool:
 def _reaggregate(run: RunRecord, deleted: Sequence[str]) -> None:
     ended_at, writer = Journal(run.folder).last_time(), RunWriter(run.folder, reopens=False)
     if run.info.kind == "sweep":
-        from rltrack.experiments.sweep import log_outputs
+        from rltrack.experiments.sweep_report import log_report
 
-        log_outputs(writer)
+        log_report(writer)
     else:
         seeds = counted(run.seeds())
         Journal(run.folder).append(*_corrected_means(run, seeds))

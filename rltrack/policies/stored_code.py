@@ -25,19 +25,11 @@ from rltrack.analysis.lookup import top_of
 from rltrack.core.references import COPIES, IMPORTED
 from rltrack.errors import InputError
 from rltrack.storage.files import read_json, write_atomically
-from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.home import Home
 from rltrack.storage.record import CODE, RunRecord
 from rltrack.tracking.code import INDEX
 
-ON_STORED_CODE = "stored_code"
-"""In a manifest: that the run was started on stored code, and so stays on its own."""
-
 _MISSING_CODE = re.compile(r"There is no file \S.*\.py\b|No module named|came in an archive")
-
-
-def is_on_stored_code(run: RunRecord) -> bool:
-    path = top_of(run).info.folder / MANIFEST
-    return path.exists() and bool(read_json(path).get(ON_STORED_CODE))
 
 
 def code_of(run: RunRecord, home: Home, *, stored: bool) -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from rltrack.core.references import IMPORTED, is_untrusted
 from rltrack.errors import InputError
 from rltrack.policies.policy import read_snapshot
 from rltrack.storage.files import read_json
-from rltrack.storage.home import MANIFEST
+from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started
 
 _REMEDY = "add --trust, or --stored-code to run the copies of its files"

@@ -5,22 +5,19 @@ import re
 import shutil
 import unicodedata
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rltrack.core.registry import registry
 from rltrack.errors import InputError, suggest
-from rltrack.storage.files import read_json, write_json
+from rltrack.storage.manifest import MANIFEST, Manifest
 
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
-MANIFEST = "manifest.json"
 DRAFTS, TRASH = "drafts", "trash"
 
 
@@ -74,16 +71,14 @@ class Home:
                 "or choose another with --name."
             )
 
-    def create(self, name: str | None, stem: str, manifest: Mapping[str, Any]) -> str:
+    def create(self, name: str | None, stem: str, manifest: Manifest) -> str:
         """Take `name`, or one made from `stem`, and store what is needed to start or resume it."""
         try:
             (self.path / TRASH).mkdir(parents=True, exist_ok=True)  # while the disk has room
             with FileLock(self.path / "names.lock"):
                 name = name or self.make_up_name(stem)
                 self.check_unused(name)
-                write_json(
-                    self.folder(name) / MANIFEST, {**manifest, "plugins": registry().plugin_names()}
-                )
+                manifest.with_plugins().write(self.folder(name))
         except OSError as error:
             raise self._unwritable(error) from error
         return self.folder(name).name
@@ -116,11 +111,8 @@ class Home:
             target.parent.mkdir(exist_ok=True)
             return folder.rename(target)
 
-    def manifest(self, name: str) -> dict[str, Any]:
-        return read_json(self.find(name) / MANIFEST)
-
-    def amend(self, name: str, **changes: Any) -> None:
-        write_json(self.find(name) / MANIFEST, self.manifest(name) | changes)
+    def manifest(self, name: str) -> Manifest:
+        return Manifest.read(self.find(name))
 
     @contextmanager
     def hold(self, name: str, patience: float = 2) -> Iterator[None]:

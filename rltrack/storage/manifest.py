@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
-from rltrack.core.registry import PluginNames
+from rltrack.core.registry import PluginNames, registry
 from rltrack.storage.files import DamagedFileError, read_json, write_json
 
 MANIFEST = "manifest.json"
@@ -61,6 +61,10 @@ class Manifest(BaseModel, frozen=True, extra="allow"):
             first = error.errors()[0]
             reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
             raise DamagedFileError(folder / MANIFEST, reason) from None
+
+    def with_plugins(self) -> Self:
+        """With the plugins that names stand for now, so that they keep their meaning."""
+        return self.model_copy(update={"plugins": registry().plugin_names()})
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, self.as_data())

@@ -16,9 +16,9 @@ from rltrack.integrations.mlflow.runs import StatusReader
 from rltrack.integrations.mlflow.store import remove_link
 from rltrack.redaction import STARS, redact
 from rltrack.storage.files import DamagedFileError
-from rltrack.storage.home import MANIFEST, Home
+from rltrack.storage.home import Home
 from rltrack.storage.journal import Cursor, Journal
-from rltrack.storage.manifest import Manifest
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import RECORD, RunRecord
 from rltrack.tracking.repair import has_current_identity, repair_journal, update_identity
 from rltrack.tracking.shipping import LoggerTarget, Shipper

@@ -19,6 +19,7 @@ from rltrack.core.logger import Status
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.system import crashes
 from rltrack.tracking.artifacts import log_plots
 from rltrack.tracking.code import log_code, provenance, store_code
@@ -61,9 +62,9 @@ def checked_loggers(
 
 def manifest_of(
     origin: Origin, loggers: Sequence[Component], references: References | None = None, **more: Any
-) -> dict[str, Any]:
+) -> Manifest:
     config = {"loggers": [one.model_dump() for one in loggers]}
-    return {"kind": origin, "config": (references or References()).put_into(config), **more}
+    return Manifest(kind=origin, config=(references or References()).put_into(config), **more)
 
 
 @dataclass

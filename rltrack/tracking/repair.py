@@ -19,8 +19,8 @@ from rltrack.errors import InputError
 from rltrack.integrations.mlflow.models import MODEL_FILE
 from rltrack.integrations.mlflow.store import LINKS, external_uri
 from rltrack.storage.files import read_json, write_atomically
-from rltrack.storage.home import MANIFEST
 from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
+from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import EPISODES, RECORD, RunRecord, has_same_uid, read_identity
 from rltrack.tracking.episodes import MOST_POINTS
 from rltrack.tracking.writer import amend_record, amend_summary

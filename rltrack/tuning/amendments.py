@@ -10,7 +10,6 @@ from rltrack.config.settings import SPACE, Setting, from_assignment, from_values
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.user_code import pack
 from rltrack.config.validation import validate
-from rltrack.config.variables import read_secrets, write_secrets
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
@@ -78,17 +77,6 @@ def _ran_out_of_points(definition: Definition, rows: Sequence[Row]) -> bool:
     """Whether a finished study ended before its total, because it had tried every config."""
     has_trials_left = not definition.tune.trials or len(rows) < definition.tune.trials
     return has_trials_left and Suggester(definition, [row["params"] for row in rows]).is_exhausted()
-
-
-def store_amended(definition: Definition, name: str, home: Home) -> None:
-    """Only what can be amended is written, so that the rest stays as it was stored."""
-    folder, stored, new = home.find(name), home.manifest(name)["definition"], definition.as_stored()
-    kept = read_secrets(folder)
-    if secrets := {key: one for key, one in definition.secrets.items() if key not in kept}:
-        write_secrets(folder, {**kept, **secrets})
-    stored["tune"] |= {key: new["tune"][key] for key in ("trials", "budget", "space", "tries")}
-    stored["base"]["init_keeps"] = new["base"]["init_keeps"]
-    home.amend(name, definition=stored | {"amendments": new["amendments"]})
 
 
 def _with_new_totals(

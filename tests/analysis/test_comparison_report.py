@@ -10,6 +10,7 @@ from rltrack.analysis.tables import env_tables
 from rltrack.core.tags import Tag
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RECORD
 from rltrack.tracking.writer import RunWriter, amend_record
 from support.records import store_run
@@ -53,7 +54,7 @@ def test_the_table_and_the_plot_agree_on_solving(panels):
 
 
 def test_a_sweep_names_itself_its_cells_and_the_seed_that_warns(panels):
-    folder = Home().folder(Home().create("grid", "", {"kind": "sweep"}))
+    folder = Home().folder(Home().create("grid", "", Manifest(kind="sweep")))
     about = {"experiment": "", "description": "", "tags": {}, "params": {}}
     RunWriter.open(folder, name="grid", kind="sweep", **about)
     for number in (0, 3):

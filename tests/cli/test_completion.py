@@ -8,6 +8,7 @@ from click.shell_completion import ShellComplete
 
 from rltrack.cli.main import main
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 
 FILES = "<files>"
 
@@ -37,7 +38,7 @@ SCRIPTS = {
 @pytest.fixture(autouse=True)
 def _runs(home, monkeypatch):
     for name in ("first", "fifth", "second", "far apart"):
-        Home().create(name, "", {"kind": "run"})
+        Home().create(name, "", Manifest(kind="run"))
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 
 

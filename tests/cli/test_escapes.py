@@ -8,6 +8,7 @@ import pytest
 
 from rltrack.config.schema import Component
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 from rltrack_builtin.loggers.display import display
@@ -76,7 +77,7 @@ def test_the_console_logger(stream, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     display.cache_clear()
     home = Home()
-    home.create("s", "", {"kind": "run", "config": {"loggers": [{"name": "console"}]}})
+    home.create("s", "", Manifest(kind="run", config={"loggers": [{"name": "console"}]}))
     common = {"name": CODES, "experiment": "", "description": ""}
     key = f"[/bold]{CODES}"
     space = {f"tune.space.{key}": ""}

@@ -9,6 +9,7 @@ from rltrack.analysis.results import read_result
 from rltrack.log_formats import read_logs
 from rltrack.storage.files import write_json
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.tracking.writer import RunWriter
 from support.records import store_run, write_monitor
 
@@ -105,7 +106,7 @@ def test_a_run_in_progress_plots_without_its_half_written_row():
 
 @pytest.mark.parametrize(("objective", "best"), [("final", 1), ("seconds", 0)])
 def test_a_study_without_a_winner_plots_as_its_best_trial_so_far(objective, best):
-    folder = Home().folder(Home().create("going", "", {"kind": "study"}))
+    folder = Home().folder(Home().create("going", "", Manifest(kind="study")))
     about = {"experiment": "", "description": "", "tags": {}}
     RunWriter.open(
         folder, name="going", kind="study", params={"tune.objective": [objective]}, **about

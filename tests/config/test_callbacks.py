@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from rltrack import InputError
-from rltrack.cli.flags import with_flags
+from rltrack.cli.flags import parse_flags
 from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_assignment, from_file
@@ -31,7 +31,7 @@ def configured(tmp_path, monkeypatch):
     def configured(text="", *assignments, added=()):
         (tmp_path / "run.yaml").write_text(f"agent: dqn\nenv: CartPole-v1\n{text}")
         flags = {"set": assignments, "logger": (), "callback": added}
-        return resolve(with_flags(from_file(tmp_path / "run.yaml"), flags))
+        return resolve([*from_file(tmp_path / "run.yaml"), *parse_flags(flags)["overrides"]])
 
     return configured
 

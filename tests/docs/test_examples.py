@@ -13,6 +13,7 @@ import pytest
 from stable_baselines3 import PPO
 
 import rltrack
+from rltrack import api
 from rltrack.config.settings import from_values
 from rltrack.config.yaml_io import dump_yaml, parse_yaml
 from rltrack.experiments import study as studies
@@ -74,13 +75,11 @@ def _small_budgets(monkeypatch):
 
         monkeypatch.setattr(module, name, check_then_shrink)
 
-    continue_run, continue_study, learn = runs.continue_run, studies.continue_study, PPO.learn
+    resume, learn = api.resume, PPO.learn
 
-    def extend_run(name, home, steps=None):
-        continue_run(name, home, steps and 2 * STEPS)
-
-    def extend_study(name, home, trials=None, budget=None, **changes):
-        continue_study(name, home, trials=(trials or budget) and TRIALS + 1, **changes)
+    def extend_a_little(name, steps=None, trials=None, budget=None, **more):
+        totals = {"steps": steps and 2 * STEPS, "trials": (trials or budget) and TRIALS + 1}
+        return resume(name, **totals, **more)
 
     shrink_config(runs, "check_run", SMALL_RUN)
     shrink_config(studies, "check_study", SMALL_STUDY)
@@ -93,8 +92,8 @@ def _small_budgets(monkeypatch):
         return check_sweep(request, home)
 
     monkeypatch.setattr(sweeps, "check_sweep", shrink_sweep)
-    monkeypatch.setattr(runs, "continue_run", extend_run)
-    monkeypatch.setattr(studies, "continue_study", extend_study)
+    monkeypatch.setattr(api, "resume", extend_a_little)
+    monkeypatch.setattr(rltrack, "resume", extend_a_little)
     monkeypatch.setattr(PPO, "learn", lambda model, steps: learn(model, STEPS))
 
 

@@ -122,7 +122,7 @@ def test_a_sweep_trains_together_the_cells_that_can(home):
     agents, envs = ["dqn", "support.together:Untraceable"], ["support.envs:Dial", "CartPole-v1"]
     config = SMALL | {"engine": "auto", "vary": {"agent.lr": [1e-3, 1e-2]}, "name": "mixed"}
     result = rltrack.sweep(agents, envs, workers=1, together=4, **config)
-    assert (result.status, Home(home).manifest("mixed")["sweep"]["together"]) == ("FINISHED", 4)
+    assert (result.status, Home(home).manifest("mixed").sweep["together"]) == ("FINISHED", 4)
 
     cells = RunRecord.read(result.folder).children()
     saved_at = [(cell.folder / "seed-0/checkpoints/final.pt").stat().st_mtime for cell in cells]

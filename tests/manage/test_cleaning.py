@@ -6,6 +6,7 @@ from click.testing import CliRunner
 import rltrack
 from rltrack.cli.main import main
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from support import train
 from support.folders import unchanged
 from support.records import store_run
@@ -95,7 +96,7 @@ def test_artifacts_are_on_disk_once_and_states_can_go(cli, home, mlflow):
 
 def test_a_run_that_an_unfinished_study_starts_from_stays(cli):
     store_run("base", [1])
-    Home().create("s", "", {"kind": "study", "definition": {"base": {"init": "base"}}})
+    Home().create("s", "", Manifest(kind="study", definition={"base": {"init": "base"}}))
     for command in (["rm", "base", "--yes"], ["rename", "base", "other"]):
         assert "'s' has not finished" in cli(*command, code=2).stderr
     assert Home().has("base")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.monitor_writer import MonitorWriter
 from rltrack.tracking.writer import RunWriter
 
@@ -21,7 +22,7 @@ def write_monitor(path, returns, *, env="CartPole-v1", length=10, t_start=1000.0
 def store_run(name, scores, *, env="CartPole-v1", agent="dqn", returns=(1, 2, 3), **params):
     """A group with a seed for each test score. A score of None is a seed that has failed."""
     home = Home()
-    home.create(name, "", {"kind": "run", "config": {"loggers": [{"name": "mlflow"}]}})
+    home.create(name, "", Manifest(kind="run", config={"loggers": [{"name": "mlflow"}]}))
     common = {
         "experiment": env,
         "description": "",

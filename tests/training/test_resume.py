@@ -176,8 +176,9 @@ def test_a_resume_says_so_if_the_agents_file_has_changed(tmp_path, cli):
 
 def test_a_run_whose_gpu_is_gone_goes_on(monkeypatch, home):
     crashed_run(monkeypatch, "a2c")
-    config = Home().manifest("broken")["config"]
-    Home().amend("broken", config=config | {"device": "cuda:99"})
+    manifest = Home().manifest("broken")
+    manifest.config["device"] = "cuda:99"
+    manifest.write(Home().find("broken"))
     assert rltrack.resume("broken").status == "FINISHED"
 
 
