@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from mlflow import pyfunc
 
 import rltrack
 from rltrack.analysis.results import read_result
@@ -93,6 +94,14 @@ def test_its_policy_acts_and_scores_as_it_did(expected, cli):
     for seed, score in enumerate(expected["best_returns"]):
         result = cli("eval", "finished", "--seed", seed, "--json").data
         assert result["mean"] == pytest.approx(score, rel=1e-3)
+
+
+@of_archives(ARCHIVES[1:])  # a run of 0.1.0 logged no model
+def test_its_logged_model_loads_and_acts_as_it_did(expected, home):
+    model_id = rltrack.get("finished").logged_model_uri.removeprefix("models:/")
+    model = pyfunc.load_model(open_client(home).get_logged_model(model_id).artifact_location)
+    actions = model.predict(np.array(expected["obs"], np.float32))
+    np.testing.assert_allclose(actions, expected["actions"], rtol=1e-3, atol=1e-6)
 
 
 def test_it_is_plotted_and_compared(expected, cli):
