@@ -11,11 +11,10 @@ from rltrack.nn.config import DecayRate as DecayRate
 from rltrack.nn.encoders import CNN, Encoder, Flat
 from rltrack.nn.functions import advantages, huber, masked, pick
 from rltrack.nn.layers import Dropout, linear
-from rltrack.nn.networks import Network
+from rltrack.nn.networks import Network, Recurrent
 from rltrack.nn.optimizer import Optimizer
 from rltrack.nn.policies import Categorical, Gaussian, StochasticActor
 from rltrack.nn.policies import MultiCategorical as MultiCategorical
-from rltrack.nn.recurrent import Recurrent
 from rltrack.nn.state_dependent import StateDependentActor as StateDependentActor
 from rltrack.nn.state_dependent import StateDependentConfig as StateDependentConfig
 from rltrack.nn.targets import Every, Target
