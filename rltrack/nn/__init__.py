@@ -15,8 +15,8 @@ from rltrack.nn.networks import Network, Recurrent
 from rltrack.nn.optimizer import Optimizer
 from rltrack.nn.policies import Categorical, Gaussian, StochasticActor
 from rltrack.nn.policies import MultiCategorical as MultiCategorical
-from rltrack.nn.state_dependent import StateDependentActor as StateDependentActor
-from rltrack.nn.state_dependent import StateDependentConfig as StateDependentConfig
+from rltrack.nn.policies import StateDependentActor as StateDependentActor
+from rltrack.nn.policies import StateDependentConfig as StateDependentConfig
 from rltrack.nn.targets import Every, Target
 
 # What docs/reference/python.md shows. The other names above are only for the built-in agents.
