@@ -16,7 +16,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from rltrack.envs.masks import KEY, as_seen
+from rltrack.envs.actions import KEY, as_seen
 from rltrack.envs.normalization import standardize
 from rltrack.envs.spaces import Leaf, Observations, space_from_data
 from rltrack.errors import InputError, describe

@@ -19,8 +19,7 @@ from rltrack.core.task import Arrays, Task
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import to_tensors
 from rltrack.engines.learner import Learner, choose
-from rltrack.envs.actions import Actions
-from rltrack.envs.masks import as_seen
+from rltrack.envs.actions import Actions, as_seen
 from rltrack.envs.normalization import Normalizer, as_counted, standardize
 from rltrack.envs.spaces import space_from_data
 from rltrack.errors import InputError

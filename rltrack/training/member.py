@@ -14,8 +14,8 @@ from rltrack.core.callback import Callback, Run
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
 from rltrack.engines.learner import CLOCK, Learner
+from rltrack.envs.actions import as_seen, make_legal
 from rltrack.envs.envs import Envs
-from rltrack.envs.masks import as_seen, make_legal
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
 from rltrack.policies.playing import Memory

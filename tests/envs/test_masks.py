@@ -10,8 +10,7 @@ from gymnasium import spaces
 import rltrack
 from rltrack import Batch, InputError, RunFailedError, Task
 from rltrack.config.schema import RunConfig
-from rltrack.envs.actions import Actions
-from rltrack.envs.masks import make_legal
+from rltrack.envs.actions import Actions, make_legal
 from rltrack.nn import Categorical, MultiCategorical, masked
 from rltrack.training.member import Member
 from support import plan_of, train

@@ -15,8 +15,7 @@ import numpy as np
 from rltrack.config.schema import EnvConfig
 from rltrack.core.episode import SUCCESS, Episode
 from rltrack.core.task import Arrays
-from rltrack.envs.actions import Actions
-from rltrack.envs.masks import MaskReader
+from rltrack.envs.actions import Actions, MaskReader
 from rltrack.envs.spaces import Observations
 
 _MOST_KEYS = 200  # an env that names its keys after its steps must not fill the memory

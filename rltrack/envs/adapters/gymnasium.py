@@ -11,11 +11,10 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 from rltrack.config.env_names import OLD_GYM_ADVICE, short_name
 from rltrack.config.schema import EnvConfig
 from rltrack.envs import atari, exclusive
-from rltrack.envs.actions import Actions
+from rltrack.envs.actions import KEY, METHOD, Actions
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.calls import decode_calls
 from rltrack.envs.errors import EnvError, explain_failure
-from rltrack.envs.masks import KEY, METHOD
 from rltrack.envs.spaces import Observations
 from rltrack.errors import CannotRenderError, InputError, as_cause, describe, suggest
 from rltrack.seeding import global_generators, kept, seed_all
