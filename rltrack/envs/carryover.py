@@ -13,7 +13,7 @@ from functools import partial
 from itertools import chain
 from operator import is_
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
@@ -29,6 +29,7 @@ from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.factory import blaming_the_env, make_adapter
 from rltrack.seeding import global_generators, is_generator, kept, seed_all, set_states, states_of
 
+_REUSABLE = tuple(f"gymnasium.envs.{one}." for one in ("classic_control", "mujoco", "toy_text"))
 _KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")
 _MOST_BYTES = 2**23  # an env that holds more is better made once than compared
 _MOST_ITEMS = 1000  # more are data, which is not searched item by item
@@ -399,3 +400,41 @@ def _own_value(owner: Any, name: str) -> Any:
 def _items_of(container: Any) -> tuple[Any, ...]:
     is_dict = isinstance(container, dict)
     return tuple(chain.from_iterable(container.items()) if is_dict else container)
+
+
+class EnvCache:
+    """Of one config's envs. `cleanup` closes those that it keeps. By default it keeps none."""
+
+    def __init__(
+        self,
+        config: EnvConfig,
+        reuse: bool | Literal["auto"] = False,
+        cleanup: ExitStack | None = None,
+    ) -> None:
+        self.config, self._cleanup = config, cleanup or ExitStack()
+        self.forgets: bool | None = reuse is True or is_known_to_forget(config) or None
+        """Whether a reset leaves nothing of earlier episodes. None if that must be checked."""
+        self._keeps = _is_reusable(config) if reuse == "auto" else reuse
+        if config.exclusive or is_unity(config.id):  # a build takes a seed only as it starts
+            self._keeps = False
+        self._idle: list[EnvAdapter] = []
+
+    @contextmanager
+    def acquire(self) -> Iterator[EnvAdapter]:
+        if not self._keeps:
+            with opened(self.config) as adapter:
+                yield adapter
+            return
+        if not self._idle:
+            self._idle.append(self._cleanup.enter_context(opened(self.config)))
+        adapter = self._idle.pop()
+        try:
+            yield adapter
+        finally:
+            self._idle.append(adapter)
+
+
+def _is_reusable(config: EnvConfig) -> bool:
+    spec = find_spec(config.id)
+    is_wrapped = config.wrappers or (spec and spec.additional_wrappers)
+    return bool(spec and not is_wrapped and str(spec.entry_point).startswith(_REUSABLE))

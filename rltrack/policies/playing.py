@@ -18,9 +18,8 @@ from rltrack.core.episode import Episode, named_for_logging
 from rltrack.core.saving import saves
 from rltrack.envs.adapters.base import EnvAdapter, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
-from rltrack.envs.carryover import SharedState, fingerprint, isolated
+from rltrack.envs.carryover import EnvCache, SharedState, fingerprint, isolated
 from rltrack.envs.rendering import RENDERER, FilmedEnv
-from rltrack.envs.reuse import EnvCache
 from rltrack.media.video import write_video
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, generator, kept, position_of

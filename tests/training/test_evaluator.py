@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rltrack.config.schema import EnvConfig
-from rltrack.envs.reuse import EnvCache
+from rltrack.envs.carryover import EnvCache
 from rltrack.policies.playing import play
 from rltrack.policies.policy import CompiledPolicy, Policy
 from support import plan_of

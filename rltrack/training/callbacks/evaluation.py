@@ -9,7 +9,7 @@ from typing import Any
 from rltrack.core.callback import Observer
 from rltrack.core.episode import CUT, Episode
 from rltrack.engines.engine import Engine
-from rltrack.envs.reuse import EnvCache
+from rltrack.envs.carryover import EnvCache
 from rltrack.policies.playing import NotFiniteError, Played, count_cut, info_metrics, play
 from rltrack.policies.policy import CompiledPolicy, Policy
 from rltrack.seeding import Purpose, episode_seeds, global_generators, kept
