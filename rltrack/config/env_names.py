@@ -37,7 +37,7 @@ _EXTRAS = {
 
 
 def load_env_module(source: str) -> ModuleType:
-    """A package that is not installed may also lie in the working folder."""
+    """Import an env's module. A package that is not installed is looked for in the working folder."""
     prepare_for_envs()
     extend_import_path(folders_of([source]))
     try:
@@ -48,7 +48,7 @@ def load_env_module(source: str) -> ModuleType:
 
 
 def explain_missing_module(error: BaseException | None, what: str) -> None:
-    """Raise InputError if `error` comes of a missing module that there is advice for."""
+    """Raise InputError with advice, if `error` is caused by a missing module that we know of."""
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__
     module = str(getattr(error, "name", "")).partition(".")[0]
@@ -63,7 +63,7 @@ def explain_missing_module(error: BaseException | None, what: str) -> None:
 
 
 def folders_of(sources: Iterable[str]) -> list[str]:
-    """The folders from which those of these modules that are not installed are imported."""
+    """Return the folders of those of these modules that are not installed."""
     folders = []
     for source in sources:
         package = source.partition(".")[0]
@@ -85,7 +85,7 @@ def extend_import_path(folders: Iterable[str]) -> None:
 
 @cache
 def prepare_for_envs() -> None:
-    """Call it before any env's code runs."""
+    """Set this process up for envs. Call it before any env's code runs."""
     crashes.show()
     _work_without_a_screen()
 

@@ -64,13 +64,13 @@ def _usable_name(agent: str) -> str:
 
 
 def presets_of(agent: str) -> list[Preset]:
-    """Its own, those of the agents that it derives from, and those of every agent."""
+    """Return an agent's own presets, those of its base classes, and those for all agents."""
     presets = list(chain(*_by_owner(agent)))
     return [one for index, one in enumerate(presets) if one not in presets[:index]]
 
 
 def find_preset(agent: str, env: str) -> Preset | None:
-    """The nearest class's that names this env or has a pattern for it; or else a fallback."""
+    """Return the preset for this env from the nearest class that has one, or else a fallback."""
     spec = find_spec(env)
     names = [short_name(env), str(spec.entry_point) if spec else env]
     fitting = []
@@ -128,7 +128,7 @@ def _inherited(preset: Preset, parent: Any, child: Any) -> Preset:
 def giving_way(
     preset: Sequence[Setting], given: Sequence[Setting], agent: type[Options]
 ) -> list[Setting]:
-    """The preset's settings, less those that would clash with what the user sets or searches."""
+    """Return the preset's settings, except those that clash with what the user sets or searches."""
     own = {setting.key: setting for setting in given}
     # Only rltrack writes this key. Its files are whole, and options added since must stay off.
     is_whole = any(one.key == "env.import_paths" and one.layer == "file" for one in given)

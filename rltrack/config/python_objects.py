@@ -1,4 +1,4 @@
-"""From objects that are passed in Python to the text that a config holds, and back."""
+"""Converting objects that are passed in Python to text that a config can hold, and back."""
 
 import inspect
 import json
@@ -88,7 +88,7 @@ def import_paths_in(stored: Any) -> list[str]:
 
 
 def recall(stored: Any, given: Objects | None, tags: Mapping[str, str]) -> None:
-    """Have at hand all that `stored` names, or say what is missing. `tags` are its run's."""
+    """Find every object that `stored` names, or raise. `tags` are those of the stored run."""
     extend_import_path(import_paths_in(stored))
     needed = objects.objects_in(stored)
     chosen = _matched(needed, given)

@@ -28,7 +28,7 @@ class Interval:
         return self.low <= value <= self.high
 
     def place(self, value: float) -> float:
-        """From 0 at its low end to 1 at its high end, on its own scale."""
+        """Return a value's position in the range: 0 at the low end, and 1 at the high end."""
         low, at, high = (
             math.log(1 - x) if self.is_near_one else math.log(x) if self.is_log else x
             for x in (self.low, value, self.high)
@@ -36,7 +36,7 @@ class Interval:
         return (at - low) / (high - low)
 
     def examples(self) -> list[Any]:
-        """Values that an option must accept, if it is to accept them all."""
+        """Return sample values. An option that accepts these accepts the whole range."""
         inner = [] if self.is_whole else [self.low + (self.high - self.low) / math.pi]
         return [self.low, self.high, *inner]
 

@@ -71,7 +71,7 @@ def path_of(kind: ComponentKind) -> KeyPath:
 
 
 def overlaid(kwargs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested arguments keep what is not changed, as they do under --set."""
+    """Merge `changes` into `kwargs`, keeping nested keys that are not changed, as --set does."""
     merged = dict(kwargs)
     for given, new in changes.items():
         key = key_among(kwargs, given)
@@ -94,14 +94,14 @@ class Component(BaseModel):
         return component, validate(component.Config, self.model_extra, [], path_of(kind))
 
     def chosen_encoder(self) -> "Component | None":
-        """Of an agent."""
+        """Return the encoder that an agent's options name, if any."""
         given = (self.model_extra or {}).get("encoder")
         if isinstance(given, dict) and takes_encoder(load_component("agent", self.name).Config):
             return Component(**given)
         return None
 
     def secret_paths(self, kind: ComponentKind, path: KeyPath = ()) -> list[KeyPath]:
-        """Of the values that its class declares secret. No message shows them from now on."""
+        """Return the paths of the options that its class declares secret, and redact their values."""
         names = secret_options(load_component(kind, self.name).Config)
         found = {place: one for place, one in leaves(self.model_extra) if names.intersection(place)}
         remember_secrets(list(found.values()), (), is_declared=True)

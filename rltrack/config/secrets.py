@@ -46,7 +46,7 @@ class StandIn(NamedTuple):
 
 @dataclass(repr=False)
 class References:
-    """What is stored in place of some of a config's values. It has no say in their equality."""
+    """The references that are stored in place of a config's values. Equality ignores them."""
 
     stand_ins: list[StandIn] = field(default_factory=list, compare=False)
     secrets: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -57,7 +57,7 @@ class References:
     """The options that are secret whatever their names."""
 
     def note(self, value: Any, written: Any, path: KeyPath, kept: Secrets) -> None:
-        """Find the stand-ins for `value`, which was validated from `written` and `kept`."""
+        """Record the references for `value`, which was validated from `written` and `kept`."""
         texts = {place: one for place, one in leaves(written, path) if has_reference(one)}
         for place, text in texts.items():
             for _, source, name in REFERENCE.findall(text):
@@ -87,11 +87,11 @@ class References:
         visit(value, path)
 
     def conceal(self, value: Any, path: KeyPath) -> Any:
-        """With a reference in place of each literal secret, which goes to `secrets`."""
+        """Replace each literal secret by a reference, and add the secret to `secrets`."""
         return map_leaves(self._conceal, value, path)
 
     def put_into(self, data: Any, path: KeyPath = (), *, pinned: bool = True) -> Any:
-        """Change `data`, which lies at `path`. Without `pinned`, those values stay as they are."""
+        """Write the references into `data`, which is at `path`. Pinned ones only with `pinned`."""
         for place, text, value in self.stand_ins:
             if place[: len(path)] == path:
                 *above, last = place[len(path) :]
@@ -106,7 +106,7 @@ class References:
         return {".".join(path): value for path, _, value in self.stand_ins if is_pinned(path)}
 
     def fingerprints(self) -> dict[str, str]:
-        """Of the variables that shape results and are no secrets: enough to see them differ."""
+        """Return checksums of the non-secret variables that affect results, to tell runs apart."""
         shaping, secret = set(), set()
         for place, text, value in self.stand_ins:
             in_urls = [str(value)[part] for _, part in secrets_in_urls(str(value))]
@@ -119,7 +119,7 @@ class References:
         return {name: _checksum(self.variables[name]) for name in sorted(shaping - secret)}
 
     def remember(self) -> None:
-        """Have this process keep the secrets out of its messages."""
+        """Redact the secrets from this process's messages from now on."""
         for name, value in self.variables.items():
             remember_variable(name, value)
         for place, _, value in self.stand_ins:
@@ -148,7 +148,7 @@ class References:
 
 
 class Storable(Options):
-    """Its fields hold real values. Write, log and print only `as_data` or `as_params`."""
+    """A config whose fields hold real values. Store and print only `as_data` or `as_params`."""
 
     _path: ClassVar[KeyPath] = ()
     _references: References = PrivateAttr(default_factory=References)
@@ -157,7 +157,7 @@ class Storable(Options):
     def from_stored(
         cls, data: Any, kept: Secrets, params: Mapping[str, Any], unused: Collection[str] = ()
     ) -> Self:
-        """From what `as_data` gave, with the secrets of its run, and its params or `pinned`.
+        """Rebuild a config from `as_data`, given its run's secrets, and its params or `pinned`.
 
         The fields in `unused` stay as they are stored, so that nobody is asked for their secrets.
         """
@@ -192,7 +192,7 @@ class Storable(Options):
         return self._references.put_into(self.model_dump(mode="json"), self._path)
 
     def as_params(self) -> dict[str, Any]:
-        """With the values that are pinned, in place of their references."""
+        """Return the config as params, with pinned values in place of their references."""
         return self._references.put_into(self.model_dump(mode="json"), self._path, pinned=False)
 
     def _declared_secrets(self) -> Iterable[KeyPath]:

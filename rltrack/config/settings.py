@@ -51,7 +51,7 @@ class Setting:
 
     @cached_property
     def value(self) -> Any:
-        """Looked up late, so that a setting which is overridden needs no variable."""
+        """Resolve the value lazily, so that an overridden setting needs no variable."""
         try:
             value = fill(self.written, self.path, self.secrets)
         except InputError as error:
@@ -147,12 +147,12 @@ def merge(settings: Iterable[Setting], *, as_written: bool = False) -> dict[str,
 
 
 def secrets_of(settings: Iterable[Setting]) -> Secrets:
-    """What their `${secret:KEY}` stand for."""
+    """Return the values of the settings' `${secret:KEY}` references."""
     return next((setting.secrets for setting in settings if setting.secrets), {})
 
 
 def callback_key(name: str) -> str:
-    """What stands for a callback in a dotted key: `curriculum` for `./mine.py:Curriculum`."""
+    """Return a callback's name in dotted keys: `curriculum` for `./mine.py:Curriculum`."""
     return re.split("[:.]", name.strip())[-1].lower()
 
 
@@ -231,7 +231,7 @@ def _named(given: Any, path: KeyPath, folder: Path) -> dict[str, Any]:
 
 
 def for_last_encoder(settings: Sequence[Setting]) -> list[Setting]:
-    """With `agent.encoder.name` spelled out, and without what was set for a replaced encoder.
+    """Spell out `agent.encoder.name`, and drop the options of an encoder that was replaced.
 
     So a flag or a trial can choose another encoder than a file, which has all the options of its
     own. `_flatten` cannot do this: to an agent from a plugin, `encoder` may mean something else.

@@ -35,7 +35,7 @@ class OwnFile(NamedTuple):
 
 
 def own_files(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, OwnFile]:
-    """By names such as `maze/walls.py`, which stay the same on another machine.
+    """Return the files by names such as `maze/walls.py`, which are the same on any machine.
 
     `more` are other files and modules to start from.
     """
@@ -68,7 +68,7 @@ def checksums(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, str]:
 
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """A file comes or goes through a change to another, so only those in both are compared."""
+    """Compare the files in both. One is only added or removed through a change to another."""
     then = {name: as_fingerprint(one) if has_reference(name) else one for name, one in then.items()}
     return [name for name, checksum in now.items() if then.get(name, checksum) != checksum]
 

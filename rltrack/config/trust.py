@@ -1,4 +1,4 @@
-"""What a config from elsewhere would run, beyond registered envs and installed plugins.
+"""Finding the code that an untrusted config would run, beyond registered envs and plugins.
 
 It is read from the stored data, since resolving a config already imports what it names. Keys may be
 nested or dotted, in any letter case, and at any depth of a manifest or a record.
@@ -30,7 +30,7 @@ _WRITES_FILES = "RecordVideo"
 
 
 def calls_in(data: Any) -> list[str]:
-    """A line for each, such as `env: os:system(command='ls')`."""
+    """Describe each piece of such code in a line, such as `env: os:system(command='ls')`."""
     values = list(_values(data, ()))
     return list(dict.fromkeys(line for one in values for line in _calls(*one, values)))
 

@@ -1,4 +1,4 @@
-"""Values that JSON lacks, as plain data that says what they were.
+"""Encoding values that JSON has no type for, such as tuples and paths, as tagged plain data.
 
 The tuple `(1, 2)` is stored as `[python@tuple, 1, 2]`, and the key `17` as `python@17`. So an env's
 arguments keep their types in every file and pipe, and references inside them are still found.
@@ -88,7 +88,7 @@ def _parts(value: Any) -> tuple[str, Iterable[Any]] | None:
 
 
 def encode(value: Any, refer: Callable[[Any], Any]) -> Any:
-    """As plain data, which encodes to itself. `refer` gives what stands for any other object."""
+    """Encode a value as plain data. `refer` returns a reference for any other object."""
     if type(value) in (str, int, float, bool, type(None)):
         return value
     if type(value) is list:
@@ -115,7 +115,7 @@ def _encode_key(key: Any, refer: Callable[[Any], Any]) -> str:
 
 
 def decode(data: Any, find: Callable[[Any], Any]) -> Any:
-    """What `encode` was given. `find` undoes its `refer`."""
+    """Reverse `encode`. `find` returns the object behind a reference."""
     if isinstance(data, dict):
         return {
             decode(key_data(key), find) if _is_marked(key) else key: decode(one, find)
@@ -128,7 +128,7 @@ def decode(data: Any, find: Callable[[Any], Any]) -> Any:
 
 
 def readable(data: Any) -> Any:
-    """Without the marks, for showing and comparing: a tuple as a list, and a path as text."""
+    """Drop the type tags, for showing and comparing: a tuple becomes a list, and a path text."""
     if isinstance(data, dict):
         return {readable_key(key): readable(one) for key, one in data.items()}
     if not isinstance(data, list):
@@ -154,7 +154,7 @@ def key_data(key: str) -> Any:
 
 
 def key_among(keys: Mapping[str, Any], key: str) -> str:
-    """The key that is meant. In `fees.17=5`, nothing says whether 17 is a number or text."""
+    """Find the key that is meant. In `fees.17=5`, 17 could be a number or text."""
     if key in keys:
         return key
     if _is_marked(key):

@@ -40,7 +40,7 @@ class UserCode:
     copies: dict[str, str] = field(default_factory=lambda: dict(references.COPIES))
 
     def unpack(self) -> None:
-        """In the child process."""
+        """Load the code and the objects. Call it in the child process."""
         references.COPIES.update(self.copies)
         extend_import_path(self.folders)
         prepare_for_envs()
@@ -54,7 +54,7 @@ class UserCode:
 
 
 def pack(config: RunConfig | EnvConfig) -> UserCode:
-    """Raises InputError if something cannot leave this process. Loggers need not."""
+    """Pickle what a config needs, except its loggers. Raise InputError if that is impossible."""
     env = config.env if isinstance(config, RunConfig) else config
     data = config.model_dump(exclude={"loggers"})
     needed = objects.objects_in(data)
@@ -87,7 +87,7 @@ def pack(config: RunConfig | EnvConfig) -> UserCode:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends the code itself wherever a name would lead nowhere, and notes what it meets."""
+    """Pickles code by value if it cannot be imported, and records the modules that it uses."""
 
     def __init__(self, file: io.BytesIO, modules: set[str]) -> None:
         super().__init__(file)

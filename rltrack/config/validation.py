@@ -27,7 +27,7 @@ _OTHER_NAMES = {
 def validate(
     model: type[Model], data: Any, settings: Sequence[Setting], prefix: KeyPath = ()
 ) -> Model:
-    """`data` is what `settings` say under `prefix`."""
+    """Validate `data`, the part of `settings` under `prefix`. An error names the setting."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

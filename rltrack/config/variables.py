@@ -64,12 +64,12 @@ def has_reference(value: Any) -> bool:
 
 
 def is_choice(path: KeyPath, value: Any) -> bool:
-    """A study chooses among references, and each trial's config fills in its own."""
+    """Whether it is a study's choice among references, which each trial fills in for itself."""
     return path[:2] == ("tune", "space") and isinstance(value, str) and bool(_CHOICE.match(value))
 
 
 def is_secret(path: KeyPath, value: Any) -> bool:
-    """By its key's name. A switch or a small number, as in `use_token: true`, is not one."""
+    """Whether its key's name marks it as a secret. A flag or a small number is never one."""
     could_be = value != "" if isinstance(value, str) else type(value) is int and value >= 1000
     return could_be and (any(map(is_secret_name, path)) or _is_random_key(path, value))
 
@@ -81,12 +81,12 @@ def _is_random_key(path: KeyPath, value: Any) -> bool:
 
 
 def is_secret_variable(name: str, path: KeyPath) -> bool:
-    """By its name or its key's. In a shell, PWD is the working folder and no password."""
+    """Whether its name or its key's marks it as a secret. PWD is a folder, not a password."""
     return any(map(is_secret_name, path if name == "PWD" else (*path, name)))
 
 
 def remember_secrets(value: Any, path: KeyPath, *, is_declared: bool = False) -> None:
-    """So that no message shows them. `is_declared` says that all of `value` is secret."""
+    """Redact the secrets in `value` from all messages. With `is_declared`, all of it is secret."""
     for place, leaf in leaves(value, path):
         if isinstance(leaf, str):
             for _, part in secrets_in_urls(leaf):
@@ -97,7 +97,7 @@ def remember_secrets(value: Any, path: KeyPath, *, is_declared: bool = False) ->
 
 
 def fill(written: Any, path: KeyPath, secrets: Secrets) -> Any:
-    """With a value in place of each reference. If it has none, InputError names the key."""
+    """Replace each reference by its value. If it has none, raise InputError with the key."""
     value = map_leaves(lambda place, leaf: _fill(leaf, place, secrets), written, path)
     remember_secrets(value, path)
     return value
@@ -241,7 +241,7 @@ def write_secrets(folder: Path, secrets: Secrets) -> None:
 
 
 def read_secrets(path: Path) -> Secrets:
-    """Of the run that `path` lies in. One that cannot be read is missed only where it is needed."""
+    """Read the secrets of the run around `path`. A missing one fails only when it is needed."""
     # A link may lead into a run, or from a home to a larger disk.
     places = (path.resolve(), Path(os.path.normpath(path.absolute())))
     for folder in (one for place in places for one in (place, *place.parents)):

@@ -177,7 +177,7 @@ _CNN_FEATURES = 512
 
 
 class Conversion:
-    """Raises InputError for what it cannot carry over. `differences` are near misses."""
+    """Converts one entry, or raises InputError. `differences` lists what is only approximate."""
 
     def __init__(self, algorithm: str, entry: dict[str, Any]) -> None:
         given = dict(entry)

@@ -108,7 +108,7 @@ class Update:
 
 
 class Clock(nn.Module):
-    """How far the seed had come at its latest update, as tensors that a graph can read."""
+    """A seed's step and episode counts at its latest update, as tensors that a graph can read."""
 
     counts: Tensor
     horizon: Tensor

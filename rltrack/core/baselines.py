@@ -17,7 +17,7 @@ from rltrack.errors import InputError
 
 
 class Baseline(Agent):
-    """It is played, tested and filmed like any agent, and drawn as a level line."""
+    """An agent that learns nothing. It is tested like any other, and plotted as a flat line."""
 
     Config = OnPolicyConfig
     is_baseline = True

@@ -129,7 +129,7 @@ class Buffer(ABC):
 
     @classmethod
     def bytes_needed(cls, config: Any, agent_config: Any, task: Task) -> int:
-        """Roughly its size when full, so that one which cannot fit is refused before the run."""
+        """Estimate its size when full, so that one that cannot fit is refused before the run."""
         return 0
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The base class of callbacks, and what they are told."""
+"""The base class of callbacks, and their view of a run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -100,7 +100,7 @@ class Run(ABC):
 
 
 class Observer(Generic[RunT]):
-    """The moments at which the trainer calls. Its own evaluation, plots and video use these too."""
+    """The trainer's events. Callbacks get them, and so do its own evaluation, plots and video."""
 
     interval: int | None = None
     """Steps between calls of `on_interval`. None is as often as the agent's metrics are logged."""

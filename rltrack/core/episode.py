@@ -48,12 +48,12 @@ class Episode:
 
 
 def cut_tag(is_cut: bool) -> dict[str, str]:
-    """Marks a run's score in its loggers. Only a run that has had an episode cut needs one."""
+    """Return the tag that says whether a run's score includes episodes that were cut short."""
     return {Tag.CUT_EPISODES: str(is_cut).lower()}
 
 
 def named_for_logging(metrics: Mapping[str, float], prefix: str = "") -> dict[str, float]:
-    """A key of `info` gives way to a metric of rltrack's own."""
+    """Prefix the metrics from `info`, and rename any that clashes with one of rltrack's own."""
     return {
         f"{prefix}info_{key}" if key in _OWN_METRICS else f"{prefix}{key}": value
         for key, value in metrics.items()

@@ -62,7 +62,7 @@ def rltrack_objectives() -> Mapping[str, "Objective | Callable[[SeedResult], flo
 
 @hookspec
 def rltrack_samplers() -> Mapping[str, Callable[..., Any] | str]:
-    """Functions that make an Optuna sampler, anew for each trial.
+    """Functions that make an Optuna sampler. They are called again for each trial.
 
     They take any of `seed`, `study_seed`, `n_trials`, `n_objectives` and `n_evaluations`.
     """
@@ -71,7 +71,7 @@ def rltrack_samplers() -> Mapping[str, Callable[..., Any] | str]:
 
 @hookspec
 def rltrack_pruners() -> Mapping[str, Callable[..., Any] | str]:
-    """Functions that make an Optuna pruner. They may take what those of samplers do."""
+    """Functions that make an Optuna pruner, with the same arguments as for a sampler."""
     return {}
 
 

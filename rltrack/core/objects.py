@@ -20,41 +20,113 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.migrations import fingerprinted_module
 
-# A checksum of an object from Python, the same in every process that makes the object alike. A
-# pickle would not do: its bytes depend on line numbers and on which objects are shared.
-
-
 DIGITS = 12
 
 _ADDITIONS = ("append", "extend", "add", "update")
 
 
-def fingerprint(value: Any) -> str:
-    """Data counts by its contents. Code counts by its instructions and the variables it reads."""
-    return examine(value)[0]
+FROM_PYTHON = "python@"
+
+_REFERENCE = re.compile(rf"{FROM_PYTHON}[0-9a-f]{{{DIGITS}}}:\w+")
 
 
-def examine(value: Any) -> tuple[str, list[str]]:
-    """Its fingerprint, and the modules whose code it uses, which count only by their names."""
-    digest, modules = hashlib.sha256(), set[str]()
-    seen: dict[int, tuple[int, Any]] = {}  # it keeps them alive, so that no id is used twice
-    waiting = [value]
-    while waiting:
-        one = waiting.pop()
-        if isinstance(one, bytes):
-            digest.update(one)
-        elif isinstance(one, str | int | float | complex | None):
-            digest.update(f"{one!r},".encode())
-        elif id(one) in seen:
-            digest.update(f"#{seen[id(one)][0]},".encode())
-        else:
-            if not isinstance(one, tuple):  # Python shares equal ones as it pleases
-                seen[id(one)] = len(seen), one
-            if name := _name_to_import(one):
-                modules.add(name[0])
-            parts = name or list(_parts(one))
-            waiting += [*parts, len(parts), type(one).__name__]
-    return digest.hexdigest()[:DIGITS], sorted(modules)
+class KnownObject(NamedTuple):
+    value: Any
+    fingerprint: str
+    """It differs from the reference's if the object has changed, or another stands in for it."""
+    origin: str
+    modules: list[str]
+    """Those whose code it uses."""
+
+
+KNOWN_OBJECTS: dict[str, KnownObject] = {}
+
+
+def hold(value: Any, key: str) -> str:
+    """Keep `value`, which was given for `key`, and return its reference."""
+    mark, modules = examine(value)
+    reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
+    KNOWN_OBJECTS[reference] = KnownObject(value, mark, f"{key}, {_whence(value)}", modules)
+    return reference
+
+
+def is_object(text: Any) -> bool:
+    return isinstance(text, str) and bool(_REFERENCE.fullmatch(text))
+
+
+def objects_in(data: Any) -> list[str]:
+    """The references anywhere in plain data, also those inside text such as `choice(...)`."""
+    return list(dict.fromkeys(_REFERENCE.findall(repr(data))))
+
+
+def find_object(reference: str) -> Any:
+    if not is_available(reference):
+        raise missing_objects_error([reference], {})
+    return KNOWN_OBJECTS[reference].value
+
+
+def is_available(reference: str) -> bool:
+    """Whether this process has the object. A script that is run again may have redefined it."""
+    if reference not in KNOWN_OBJECTS:
+        for variable, value in list(vars(sys.modules["__main__"]).items()):
+            if reference.endswith(f":{name_of(value)}") and fingerprint(value) in reference:
+                hold(value, variable)
+                break
+    return reference in KNOWN_OBJECTS
+
+
+def missing_objects_error(references: Iterable[str], tags: Mapping[str, str]) -> InputError:
+    """Return the error for objects that this process lacks. `tags` are those of their run."""
+    lines = ""
+    for reference in references:
+        origin = tags.get(_tag(reference))
+        lines += f"\n  {reference}" + (f" ({origin})" if origin else "")
+    return InputError(
+        f"This needs what was passed from Python, and this process does not have it:{lines}\n"
+        "Pass it again, as objects=[...] to rltrack.resume, evaluate or load, or "
+        "under its key to train or tune. The command line finds only what is in a module."
+    )
+
+
+def origin_tags(data: Any) -> dict[str, str]:
+    """Where each object in `data` came from."""
+    return {
+        _tag(one): KNOWN_OBJECTS[one].origin for one in objects_in(data) if one in KNOWN_OBJECTS
+    }
+
+
+def name_of(value: Any) -> str:
+    name = getattr(_unwrapped(value), "__name__", None)
+    return re.sub(r"\W", "", name if isinstance(name, str) else "") or type(value).__name__
+
+
+def _tag(reference: str) -> str:
+    mark, name = reference.removeprefix(FROM_PYTHON).split(":")
+    return f"{Tag.OBJECT_PREFIX}{name}.{mark}"
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.func if isinstance(value, partial) else value
+
+
+def _whence(value: Any) -> str:
+    code = _unwrapped(value)
+    if isinstance(code, FunctionType):
+        return f"defined in {_place(code.__globals__, code.__code__.co_firstlineno)}"
+    if isinstance(code, type) and (module := sys.modules.get(code.__module__)):
+        return f"defined in {_place(vars(module))}"
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("rltrack."):
+        frame = frame.f_back
+    assert frame
+    shape = f"of shape {tuple(value.shape)}, " if getattr(value, "shape", None) else ""
+    return f"{shape}passed in {_place(frame.f_globals, frame.f_lineno)}"
+
+
+def _place(variables: Mapping[str, Any], line: int | None = None) -> str:
+    if file := variables.get("__file__"):
+        return f"{file}, line {line}" if line else str(file)
+    return variables.get("__session__") or "a notebook or at a prompt"  # Jupyter sets that
 
 
 def is_importable(value: Any) -> bool:
@@ -80,9 +152,41 @@ def stored_module(value: Any) -> str:
 
 
 def can_be_imported(module: str) -> bool:
-    """Not the script, nor a module that was made in memory or loaded from a path."""
+    """Whether it is importable: not the script, nor made in memory, nor loaded from a path."""
     package = module.partition(".")[0]
     return package != "__main__" and any(one.find_spec(package, None) for one in sys.meta_path)
+
+
+def fingerprint(value: Any) -> str:
+    """Return a checksum that is the same in every process that builds an equal object.
+
+    Data counts by its contents, and code by its instructions and the variables that it reads. A
+    pickle would not do: its bytes depend on line numbers and on which objects are shared.
+    """
+    return examine(value)[0]
+
+
+def examine(value: Any) -> tuple[str, list[str]]:
+    """Return the fingerprint, and the modules that it uses, which count only by their names."""
+    digest, modules = hashlib.sha256(), set[str]()
+    seen: dict[int, tuple[int, Any]] = {}  # it keeps them alive, so that no id is used twice
+    waiting = [value]
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, bytes):
+            digest.update(one)
+        elif isinstance(one, str | int | float | complex | None):
+            digest.update(f"{one!r},".encode())
+        elif id(one) in seen:
+            digest.update(f"#{seen[id(one)][0]},".encode())
+        else:
+            if not isinstance(one, tuple):  # Python shares equal ones as it pleases
+                seen[id(one)] = len(seen), one
+            if name := _name_to_import(one):
+                modules.add(name[0])
+            parts = name or list(_parts(one))
+            waiting += [*parts, len(parts), type(one).__name__]
+    return digest.hexdigest()[:DIGITS], sorted(modules)
 
 
 def _name_to_import(value: Any) -> list[str]:
@@ -176,107 +280,3 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _instructions(inner)
-
-
-FROM_PYTHON = "python@"
-
-_REFERENCE = re.compile(rf"{FROM_PYTHON}[0-9a-f]{{{DIGITS}}}:\w+")
-
-
-class KnownObject(NamedTuple):
-    value: Any
-    fingerprint: str
-    """It differs from the reference's if the object has changed, or another stands in for it."""
-    origin: str
-    modules: list[str]
-    """Those whose code it uses."""
-
-
-KNOWN_OBJECTS: dict[str, KnownObject] = {}
-
-
-def hold(value: Any, key: str) -> str:
-    """Keep `value`, which was given for `key`, and return its reference."""
-    mark, modules = examine(value)
-    reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
-    KNOWN_OBJECTS[reference] = KnownObject(value, mark, f"{key}, {_whence(value)}", modules)
-    return reference
-
-
-def is_object(text: Any) -> bool:
-    return isinstance(text, str) and bool(_REFERENCE.fullmatch(text))
-
-
-def objects_in(data: Any) -> list[str]:
-    """The references anywhere in plain data, also those inside text such as `choice(...)`."""
-    return list(dict.fromkeys(_REFERENCE.findall(repr(data))))
-
-
-def find_object(reference: str) -> Any:
-    if not is_available(reference):
-        raise missing_objects_error([reference], {})
-    return KNOWN_OBJECTS[reference].value
-
-
-def is_available(reference: str) -> bool:
-    """A script or a notebook that is run again may have defined the very same object."""
-    if reference not in KNOWN_OBJECTS:
-        for variable, value in list(vars(sys.modules["__main__"]).items()):
-            if reference.endswith(f":{name_of(value)}") and fingerprint(value) in reference:
-                hold(value, variable)
-                break
-    return reference in KNOWN_OBJECTS
-
-
-def missing_objects_error(references: Iterable[str], tags: Mapping[str, str]) -> InputError:
-    """`tags` are those of the run that needs them."""
-    lines = ""
-    for reference in references:
-        origin = tags.get(_tag(reference))
-        lines += f"\n  {reference}" + (f" ({origin})" if origin else "")
-    return InputError(
-        f"This needs what was passed from Python, and this process does not have it:{lines}\n"
-        "Pass it again, as objects=[...] to rltrack.resume, evaluate or load, or "
-        "under its key to train or tune. The command line finds only what is in a module."
-    )
-
-
-def origin_tags(data: Any) -> dict[str, str]:
-    """Where each object in `data` came from."""
-    return {
-        _tag(one): KNOWN_OBJECTS[one].origin for one in objects_in(data) if one in KNOWN_OBJECTS
-    }
-
-
-def name_of(value: Any) -> str:
-    name = getattr(_unwrapped(value), "__name__", None)
-    return re.sub(r"\W", "", name if isinstance(name, str) else "") or type(value).__name__
-
-
-def _tag(reference: str) -> str:
-    mark, name = reference.removeprefix(FROM_PYTHON).split(":")
-    return f"{Tag.OBJECT_PREFIX}{name}.{mark}"
-
-
-def _unwrapped(value: Any) -> Any:
-    return value.func if isinstance(value, partial) else value
-
-
-def _whence(value: Any) -> str:
-    code = _unwrapped(value)
-    if isinstance(code, FunctionType):
-        return f"defined in {_place(code.__globals__, code.__code__.co_firstlineno)}"
-    if isinstance(code, type) and (module := sys.modules.get(code.__module__)):
-        return f"defined in {_place(vars(module))}"
-    frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("rltrack."):
-        frame = frame.f_back
-    assert frame
-    shape = f"of shape {tuple(value.shape)}, " if getattr(value, "shape", None) else ""
-    return f"{shape}passed in {_place(frame.f_globals, frame.f_lineno)}"
-
-
-def _place(variables: Mapping[str, Any], line: int | None = None) -> str:
-    if file := variables.get("__file__"):
-        return f"{file}, line {line}" if line else str(file)
-    return variables.get("__session__") or "a notebook or at a prompt"  # Jupyter sets that

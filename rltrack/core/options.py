@@ -1,4 +1,4 @@
-"""Options of components. One line gives a default, bounds, help and a search range."""
+"""The base classes of components' options, and reading values as people type them."""
 
 import json
 import re
@@ -63,7 +63,7 @@ class Options(BaseModel):
 
     @classmethod
     def search_ranges(cls) -> dict[str, str]:
-        """An option that is only given another default, as in `lr: float = 0.1`, keeps its own."""
+        """Return each option's range. One that only gets a new default keeps its base's range."""
         extras = {name: cls._declared(name) for name in cls.model_fields}
         return {
             name: str(extra["search"])
@@ -96,7 +96,7 @@ class Options(BaseModel):
 
 
 def secret_options(annotation: Any) -> set[str]:
-    """The names of those in a set of options, or in a set within it."""
+    """Return the names of the secret options in a set of options, at any depth."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         return {name for inner in get_args(annotation) for name in secret_options(inner)}
     names = set()
@@ -198,6 +198,6 @@ class EncoderChoice(BaseModel):
 
 
 def takes_encoder(config: type[Options]) -> bool:
-    """A plugin may have an option `encoder` of its own, which is none of rltrack's business."""
+    """Whether its `encoder` option chooses an rltrack encoder, or has a meaning of its own."""
     field = config.model_fields.get("encoder")
     return field is not None and EncoderChoice in (field.annotation, *get_args(field.annotation))

@@ -1,4 +1,4 @@
-"""Objects named by text: `package.module:Name` or `./file.py:Name`."""
+"""Importing objects that are named by text: `package.module:Name` or `./file.py:Name`."""
 
 import hashlib
 import importlib
@@ -14,44 +14,6 @@ from rltrack.core.objects import FROM_PYTHON, find_object, is_object
 from rltrack.errors import InputError, describe, suggest
 from rltrack.storage.migrations import migrate_module
 
-# Keeping Python from importing any file of a run that came in an archive. Its config could
-# otherwise name its own files, by path or through `env.import_paths`.
-
-
-IMPORTED = "imported.json"
-"""In a run's folder: that it came in an archive."""
-
-IS_TRUSTED = "is_trusted"
-"""In that file: that it was imported with --trust."""
-
-
-def is_from_archive(path: Path) -> bool:
-    return bool(_marks_above(path))
-
-
-def is_untrusted(path: Path) -> bool:
-    """Whether it lies in a run that was imported without --trust."""
-    marks = (mark for place in (path.absolute(), path.resolve()) for mark in _marks_above(place))
-    return not all(json.loads(mark.read_bytes()).get(IS_TRUSTED) for mark in marks)
-
-
-def _marks_above(path: Path) -> list[Path]:
-    folders = (one for one in (path, *path.parents) if one.parent.name in ("runs", "trash"))
-    return [folder / IMPORTED for folder in folders if (folder / IMPORTED).exists()]
-
-
-def guard_imports() -> None:
-    if _find_nothing not in sys.path_hooks:
-        sys.path_hooks.insert(0, _find_nothing)
-
-
-def _find_nothing(place: str) -> FileFinder:
-    """Python asks this about each folder or zip file before it imports from there."""
-    if not is_from_archive(Path(place).resolve()):
-        raise ImportError  # so the next hook is asked
-    return FileFinder(place)  # it has no loaders
-
-
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
 
@@ -60,6 +22,13 @@ BUILT_IN = "rltrack:"
 
 COPIES: dict[str, str] = {}
 """On a cluster's worker, where the copy is of each file or folder that a config names."""
+
+
+IMPORTED = "imported.json"
+"""In a run's folder: that it came in an archive."""
+
+IS_TRUSTED = "is_trusted"
+"""In that file: that it was imported with --trust."""
 
 
 def is_reference(text: str) -> bool:
@@ -121,3 +90,34 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def is_from_archive(path: Path) -> bool:
+    return bool(_marks_above(path))
+
+
+def is_untrusted(path: Path) -> bool:
+    """Whether it lies in a run that was imported without --trust."""
+    marks = (mark for place in (path.absolute(), path.resolve()) for mark in _marks_above(place))
+    return not all(json.loads(mark.read_bytes()).get(IS_TRUSTED) for mark in marks)
+
+
+def _marks_above(path: Path) -> list[Path]:
+    folders = (one for one in (path, *path.parents) if one.parent.name in ("runs", "trash"))
+    return [folder / IMPORTED for folder in folders if (folder / IMPORTED).exists()]
+
+
+def guard_imports() -> None:
+    """Keep Python from importing any file of a run that came in an archive.
+
+    Its config could otherwise name its own files, by path or through `env.import_paths`.
+    """
+    if _find_nothing not in sys.path_hooks:
+        sys.path_hooks.insert(0, _find_nothing)
+
+
+def _find_nothing(place: str) -> FileFinder:
+    """Python asks this about each folder or zip file before it imports from there."""
+    if not is_from_archive(Path(place).resolve()):
+        raise ImportError  # so the next hook is asked
+    return FileFinder(place)  # it has no loaders

@@ -18,11 +18,6 @@ from rltrack.core.references import BUILT_IN, is_reference, load_reference
 from rltrack.errors import InputError, describe, explain, suggest
 from rltrack.storage.migrations import was_built_in
 
-# Who held a name when a run began, since a plugin and a built-in may have the same one. A run
-# stores the names that plugins held. While it is resumed or its policy is loaded, each name means
-# what it meant then, whatever has been installed since.
-
-
 OWN_PACKAGE = "rltrack"
 
 PluginNames: TypeAlias = Mapping[str, str]
@@ -30,25 +25,6 @@ PluginNames: TypeAlias = Mapping[str, str]
 
 
 _in_force: list[PluginNames | None] = []
-
-
-@contextmanager
-def using_plugin_names(plugin_names: PluginNames | None) -> Iterator[None]:
-    """For the whole process, loggers' threads included. None if the run stored no names."""
-    _in_force.append(plugin_names)
-    try:
-        yield
-    finally:
-        _in_force.pop()
-
-
-def _stored_package(kind: str, name: str) -> str | None:
-    """None if no stored run is at hand, or if it does not say."""
-    if not _in_force:
-        return None
-    if (plugin_names := _in_force[-1]) is None:
-        return OWN_PACKAGE if was_built_in(kind, name) else None
-    return plugin_names.get(f"{kind} {name}", OWN_PACKAGE)
 
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
@@ -127,7 +103,7 @@ class Registry:
         ]
 
         def results(name: str) -> list[Any]:
-            """One plugin's alone, so that it is known whose they are, and whose a failure is."""
+            """Call one plugin's hooks alone, so that results and failures can be traced to it."""
             return [one.function() or {} for hook, one in own if hook.name == name]
 
         def named(kinds: Iterable[Kind]) -> list[Entry[Kind]]:
@@ -152,12 +128,12 @@ class Registry:
         return [*self.entries, *self.extensions]
 
     def has(self, kind: ComponentKind | ExtensionKind, name: str) -> bool:
-        """Also if a stored run had it from a plugin that is gone, which `find` then says."""
+        """Whether the name is known. A stored run's missing plugin counts, so that `find` says so."""
         is_registered = any(entry.kind == kind for entry in _called(name, self.everything))
         return is_registered or _stored_package(kind, name.lower()) not in (None, OWN_PACKAGE)
 
     def find(self, kind: ComponentKind | ExtensionKind, name: str) -> Entry[Any]:
-        """A plugin's goes before a built-in, so that a new built-in changes no one's config."""
+        """Look a name up. A plugin wins over a built-in, so a new built-in changes no config."""
         of_kind = [entry for entry in self.everything if entry.kind == kind]
         namesakes = _called(name, of_kind)
         package = None if name.startswith(BUILT_IN) else _stored_package(kind, name.lower())
@@ -185,7 +161,7 @@ class Registry:
         return BUILT_IN * is_taken + entry.name
 
     def plugin_names(self) -> PluginNames:
-        """What a run stores, so that its names keep their meaning."""
+        """Return the names that belong to plugins now, for a run to store."""
         found = {}
         for entry in self.everything:
             with suppress(InputError):
@@ -203,7 +179,7 @@ class Registry:
         return next(iter(kinds))
 
     def clashes(self) -> list[str]:
-        """A complaint for each name that two plugins give to components of one kind."""
+        """Return a message for each name that two plugins give to components of one kind."""
         complaints = []
         for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.everything):
             try:
@@ -238,6 +214,28 @@ def _precedence(point: EntryPoint) -> tuple[bool, str]:
 @cache
 def registry() -> Registry:
     return Registry()
+
+
+@contextmanager
+def using_plugin_names(plugin_names: PluginNames | None) -> Iterator[None]:
+    """Resolve names as a stored run did, whatever has been installed since.
+
+    It applies to the whole process, loggers' threads included. Pass None if the run stored none.
+    """
+    _in_force.append(plugin_names)
+    try:
+        yield
+    finally:
+        _in_force.pop()
+
+
+def _stored_package(kind: str, name: str) -> str | None:
+    """None if no stored run is at hand, or if it does not say."""
+    if not _in_force:
+        return None
+    if (plugin_names := _in_force[-1]) is None:
+        return OWN_PACKAGE if was_built_in(kind, name) else None
+    return plugin_names.get(f"{kind} {name}", OWN_PACKAGE)
 
 
 def _is_a(kind: ComponentKind, target: object) -> bool:

@@ -34,7 +34,7 @@ def saves(*attributes: str, **renamed: str) -> Callable[[ClassT], ClassT]:
 
 
 def saved_names(kind: type, present: Iterable[str]) -> dict[str, str]:
-    """The attribute for each name in a checkpoint. A class that declares none keeps `present`."""
+    """Map each name in a checkpoint to its attribute. Without `@saves`, keep all of `present`."""
     names = {k: v for base in reversed(kind.__mro__) for k, v in _declared.get(base, {}).items()}
     if kind in _declared:
         return names

@@ -1,4 +1,4 @@
-"""What components are told about the problem they face."""
+"""The description of an env that components are given, and the layout of images."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from math import prod

@@ -25,7 +25,7 @@ Kernel: TypeAlias = Callable[[Sequence[Inputs | None]], Sequence[Arrays]]
 
 
 def batches_members(device: torch.device) -> bool:
-    """On a CPU they take turns on one program instead."""
+    """Whether members run in one batched kernel. On a CPU they run one after another."""
     return device.type != "cpu"
 
 
@@ -117,7 +117,7 @@ class CompiledEngine:
         return self.kernel(method, inputs)(inputs)
 
     def kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
-        """Call it next, with these inputs: finding it may have made part of the call."""
+        """Return the kernel, which must be called next with these inputs: building it may begin the call."""
         self.notice_changes()
         if method not in self._kernels and self.name == "compiled":
             return self._first_kernel(method, inputs)
@@ -138,7 +138,7 @@ class CompiledEngine:
                     return
 
     def run(self, work: Iterable[Work[T]]) -> list[T]:
-        """On a CPU a member ends its burst of updates, while its state is in the cache."""
+        """Run each member's work. On a CPU, one finishes its updates while its state is cached."""
         if not self._takes_turns:
             return run_in_step(self, work)
         results = []

@@ -19,7 +19,7 @@ _NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC
 
 
 def choose_device(name: str, slot: int = 0) -> torch.device:
-    """`auto` takes a GPU where there is one. Workers take them in turn, by their `slot`."""
+    """Choose a device. `auto` prefers a GPU, and workers are spread over GPUs by their `slot`."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"There is no device {name!r}. Use auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not usable_gpus()):
@@ -42,7 +42,7 @@ def gpus_for(name: str) -> int:
 
 
 def usable_gpus() -> list[int]:
-    """torch calls a card available even if its build has no kernels for it."""
+    """Return the GPUs that work. torch also lists cards that its build has no kernels for."""
     return [index for index in range(_n_gpus()) if _has_kernels(index)]
 
 
@@ -68,7 +68,7 @@ def device_for_resuming(name: str) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only torch's own allocator has a class for it. CUDA and its libraries say it in words."""
+    """Whether memory ran out. CUDA and its libraries say so only in the error's text."""
     return any(
         isinstance(one, torch.OutOfMemoryError) or _NO_MEMORY.search(str(one))
         for one in causes_of(error)
@@ -76,7 +76,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_device_fault(error: BaseException) -> bool:
-    """A GPU reports late, so the call that raises need not be of the job that is to blame."""
+    """Whether the GPU failed. It reports late, so another job may have caused the error."""
     is_cudas = any(isinstance(one, torch.AcceleratorError) for one in causes_of(error))
     return is_cudas or is_out_of_memory(error)
 
@@ -103,7 +103,7 @@ def move(agent: Agent, device: torch.device) -> Agent:
 
 @contextmanager
 def process_set_up(device: torch.device, threads: int = 1) -> Iterator[None]:
-    """A run changes torch's settings and seeds the global generators. The caller gets them back."""
+    """Set torch up for a run, and afterwards restore its settings and the global generators."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())

@@ -36,11 +36,11 @@ class Engine(Protocol):
         """Make all the calls of each member's work, and give what each returns."""
 
     def notice_changes(self) -> None:
-        """Turn eager now, and not at the next call, if an agent is no longer as it was traced."""
+        """Switch to eager now, not at the next call, if an agent has changed since it was traced."""
 
 
 def run_in_step(engine: Engine, work: Iterable[Work[T]]) -> list[T]:
-    """Members that wait for the same method share a call of it."""
+    """Run the members' work together, batching their calls of the same method."""
     each = list(work)
     results: list[Any] = [None] * len(each)
     waiting: dict[int, tuple[Method, Inputs]] = {}

@@ -99,7 +99,7 @@ class Learner:
         return outputs
 
     def tally(self, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
-        """The tally of these metrics, and its gaps."""
+        """Return the running sums of these metrics, and their counts of non-finite values."""
         zeros = [0] * len(names)
         for held, start in ((self.tallies, [0, -1, *zeros]), (self.gaps, zeros)):
             # One from a checkpoint may have been made on another device.
@@ -120,7 +120,7 @@ class Learner:
         return means
 
     def not_finite(self) -> list[str]:
-        """The metrics with gaps since `take_metrics`. The one with the most comes first."""
+        """Return the metrics that had non-finite values since `take_metrics`, most frequent first."""
         counts = {
             name: count
             for names, gaps in self.gaps.items()
@@ -134,7 +134,7 @@ class Learner:
         return min((step for step in steps if step >= 0), default=None)
 
     def diverged_value(self) -> str | None:
-        """The loss, or else the weight, that is not finite. Other metrics only describe a run."""
+        """Name the loss, or else the weight, that is not finite. Other metrics do not count."""
         if self.diverged_at() is not None:
             return next(filter(_LOSS.fullmatch, self.not_finite()), "a loss")
         for name, weight in self.agent.named_parameters():
@@ -153,7 +153,7 @@ class Learner:
         return {name: tensor for name, tensor in named.items() if first_names[id(tensor)] == name}
 
     def undoing(self) -> ExitStack:
-        """At its exit, undoes whatever a method that keeps the tracing rules has done since now."""
+        """Return a context that, on exit, undoes what a traceable method has done since this call."""
         undo, generator = ExitStack(), self.agent.random.generator.bit_generator
         undo.enter_context(
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])

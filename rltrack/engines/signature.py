@@ -30,7 +30,7 @@ def batching_key(learner: Learner) -> str | None:
 
 
 class _Describer(pickle.Pickler):
-    """What it writes is only compared, never loaded."""
+    """Pickles a learner for hashing. The result is never loaded."""
 
     def __init__(self, file: io.BytesIO, learner: Learner) -> None:
         super().__init__(file)

@@ -1,4 +1,4 @@
-"""The operations that a function performs, written down as it runs, its backward pass included.
+"""Recording the torch operations that a function performs, including its backward pass.
 
 A tensor on the tape is a place in memory. So views need no record, and changes in place no care.
 """
@@ -109,7 +109,7 @@ class Tape:
 
 
 def record(function: Callable[[], Sequence[Tensor]], arguments: Sequence[Tensor]) -> Tape:
-    """Any other tensor that `function` uses is taken for a constant."""
+    """Record `function`. Any tensor that it uses besides `arguments` becomes a constant."""
     recorder = _Recorder()
     given = [recorder.view_of(tensor, is_constant=False) for tensor in arguments]
     with _Escapes(recorder), recorder:
@@ -190,7 +190,7 @@ class _Recorder(torch_internals.DispatchMode):
 
 
 class _Escapes(TorchFunctionMode):
-    """Sees the ways in and out of a tensor that take no operator, which the recorder would miss."""
+    """Detects data that enters or leaves a tensor without an operator, unseen by the recorder."""
 
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()

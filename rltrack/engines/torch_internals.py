@@ -21,14 +21,14 @@ class DispatchMode(TorchDispatchMode):
 
 
 def name_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """By their names in its schema, with the defaults of the scalars that were left out."""
+    """Return the arguments by their names in the schema, with defaults for omitted scalars."""
     schema = operator._schema.arguments
     defaults = {one.name: one.default_value for one in schema if str(one.type) == "number"}
     return defaults | {one.name: value for one, value in zip(schema, args, strict=False)} | kwargs
 
 
 def changed_arguments(operator: Any) -> list[str]:
-    """The names of those whose values it changes in place."""
+    """Return the names of the arguments that the operator changes in place."""
     if torch.Tag.inplace_view in operator.tags:
         return []
     arguments = operator._schema.arguments

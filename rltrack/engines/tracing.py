@@ -1,4 +1,4 @@
-"""Recording one member's method, and holding it to the tracing rules."""
+"""Tracing one of an agent's methods, and enforcing the tracing rules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ class Trace:
 
 
 def trace(learner: Learner, method: Method, inputs: Tensors) -> Trace:
-    """Float options become an input, not constants of the tape. The learner is left as it was.
+    """Trace a method, leaving the learner unchanged. Float options become inputs of the tape.
 
     The method runs more than once, so it must be known to change nothing but its tensors.
     """

@@ -1,4 +1,4 @@
-"""All that an agent's methods can reach outside its traced tensors, which a graph would freeze.
+"""Detecting changes to state outside an agent's traced tensors, which a graph would miss.
 
 A method does the same at every call if that stays as it is, and if it uses nothing whose state
 cannot be seen, such as a clock or a file. So no branch can be taken for the first time later on.
@@ -57,7 +57,7 @@ _MISSING = object()
 
 
 class Watch:
-    """One agent as it is now. An attribute counts if some code within reach has its name."""
+    """A snapshot of one agent. It covers each attribute whose name appears in reachable code."""
 
     def __init__(self, learner: Learner) -> None:
         self.constants: dict[str, object] = {}
@@ -101,7 +101,7 @@ class Watch:
         self._values = list(map(call, self._measures))
 
     def is_untouched(self) -> bool:
-        """Quick. If it is False, a value may still have been replaced only by its equal."""
+        """A quick test. It is also False if a value was only replaced by an equal one."""
         try:
             return (
                 not any(self._empty)
@@ -113,7 +113,7 @@ class Watch:
             return False
 
     def change_since(self, earlier: "Watch") -> str | None:
-        """The place of the first, if there is any."""
+        """Return where the first change is, if there is one."""
         changed = difference(self.constants, earlier.constants)
         return changed or difference(self.bindings, earlier.bindings)
 
@@ -141,7 +141,7 @@ class Watch:
                 )
 
     def refuse_shared_memory(self) -> None:
-        """A graph gives each tensor memory of its own, so a view would no longer follow."""
+        """Raise if tensors share memory. A graph gives each its own, so a view would go stale."""
         by_storage = defaultdict(list)
         for place, tensor in self._memory.items():
             by_storage[tensor.untyped_storage()].append((place, tensor))
@@ -377,7 +377,7 @@ class Watch:
 
 
 def difference(one: Mapping[str, object], other: Mapping[str, object]) -> str | None:
-    """The first place at which they differ."""
+    """Return the first place at which they differ."""
     places = (at for at in chain(one, other) if one.get(at, _MISSING) != other.get(at, _MISSING))
     return next(map(str.strip, places), None)
 

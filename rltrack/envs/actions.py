@@ -1,4 +1,4 @@
-"""The codec between an env's action space and the actions that components choose.
+"""Converting between an env's actions and those that components choose, and action masks.
 
 It serves training, which has arrays, and exported policies, which have tensors: `xp` is numpy or
 torch.
@@ -19,7 +19,7 @@ from rltrack.errors import InputError, suggest
 
 
 class Actions:
-    """Actions arrive as an index from 0, or as a flat vector in [-1, 1].
+    """Converts an index from 0, or a flat vector in [-1, 1], to an action of the env.
 
     A MultiDiscrete or MultiBinary space has `branches`. Its actions arrive as an index for each
     branch, or as one index among all `size` combinations, in which the last branch turns fastest.
@@ -77,7 +77,7 @@ class Actions:
         return np.split(masks, np.cumsum(self.branches[:-1], dtype=int), axis=-1)
 
     def combine(self, masks: Any, xp: ModuleType = np) -> Any:
-        """From masks by branch, those of the combinations."""
+        """Turn a mask for each branch into one mask over all their combinations."""
         if not self.branches:
             return masks
         places = self._combinations + np.cumsum([0, *self.branches[:-1]])
@@ -97,7 +97,7 @@ METHOD = "action_masks"
 
 
 class MaskReader:
-    """Follows `env.action_mask`. The observation comes first, then a method, then `info`."""
+    """Finds the mask as `env.action_mask` says: in the observation, a method, or else `info`."""
 
     def __init__(self, setting: bool | str, observations: Observations, actions: Actions) -> None:
         self._actions = actions
@@ -144,14 +144,14 @@ class MaskReader:
 
 
 def as_seen(masks: Any, actions: Actions, task: Task, xp: Any = np) -> Any:
-    """An env's masks in the task's terms, which may be the combinations of its branches."""
+    """Convert an env's masks to the task's actions, which may be combinations of branches."""
     return masks if task.action_branches else actions.combine(masks, xp)
 
 
 def make_legal(
     actions: np.ndarray, masks: np.ndarray, task: Task, rng: np.random.Generator
 ) -> np.ndarray:
-    """Redraw each illegal choice among the legal ones. A uniform draw so stays uniform."""
+    """Redraw each illegal choice among the legal ones. A uniform draw stays uniform."""
     choices, start = actions.reshape(len(actions), -1).copy(), 0
     for branch, size in enumerate(task.action_branches or (task.action_size,)):
         for stream, choice in enumerate(choices[:, branch].tolist()):

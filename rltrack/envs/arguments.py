@@ -1,4 +1,4 @@
-"""A config's arguments, as the code that takes them wants them. YAML has few types."""
+"""Converting a config's arguments to the types that the env or the wrapper expects."""
 
 import builtins
 import inspect

@@ -1,4 +1,4 @@
-"""What an env carries from one episode to the next: in itself, or in its classes and modules."""
+"""The state that an env carries between episodes, and reusing envs that carry none."""
 
 import inspect
 import logging
@@ -69,7 +69,7 @@ class _HashingFile:
 
 
 class _StatePickler(pickle.Pickler):
-    """It writes what cannot be loaded again, such as lambdas, and heeds no env's own pickling."""
+    """Pickles an env for hashing. It accepts lambdas, and ignores the env's own pickling."""
 
     def reducer_override(self, value: Any) -> Any:
         if value is tuple:
@@ -156,7 +156,7 @@ _histories: dict[tuple[int, ...], _History] = {}
 
 
 def note_first_check(adapter: EnvAdapter) -> None:
-    """After `adapter.check()`, by when the env has loaded what it loads on first use."""
+    """Record the shared state. Call it after `adapter.check()`, when lazy loading is done."""
     makers = _makers(adapter.config)
     if makers and (key := tuple(map(id, makers))) not in _histories:
         code = [*makers, *map(type, adapter.layers)]
@@ -200,7 +200,7 @@ class SharedState:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Around episodes alone. What a constructor takes, such as a port, is not to be undone."""
+        """Record what episodes change. Leave out the constructor, which may claim a port, say."""
         before = self._search().values
         try:
             yield
@@ -218,7 +218,7 @@ class SharedState:
 
 @contextmanager
 def isolated(config: EnvConfig, seed: int) -> Iterator[SharedState]:
-    """For envs that are not training's. They start the same each time, and leave no trace.
+    """Isolate envs from training's: they start from the same shared state, and leave it as it was.
 
     `seed` is the run's, so that a constructor draws what it drew for training.
     """
@@ -302,7 +302,7 @@ def _makers(config: EnvConfig) -> list[Any]:
 
 
 class _Search:
-    """All that some code can reach by name, short of the libraries that it uses."""
+    """Finds all that some code can reach by name, without entering installed libraries."""
 
     def __init__(self, code: list[Any], arguments: Iterable[Any] = ()) -> None:
         self.values: _Values = {}
@@ -403,7 +403,7 @@ def _items_of(container: Any) -> tuple[Any, ...]:
 
 
 class EnvCache:
-    """Of one config's envs. `cleanup` closes those that it keeps. By default it keeps none."""
+    """Reuses one config's envs where that is safe, and by default never. `cleanup` closes them."""
 
     def __init__(
         self,

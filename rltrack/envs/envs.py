@@ -29,7 +29,7 @@ _TICKS_BETWEEN_SAVES = 1000  # of an env's attributes, which take too long to re
 
 @dataclass
 class EpisodeLog:
-    """All that is needed to play it again, since envs cannot be trusted to pickle."""
+    """An episode's seed, actions and calls, for replaying it. Envs cannot be trusted to pickle."""
 
     seed: int | None = None
     """None before an env's first episode."""
@@ -49,7 +49,7 @@ class EpisodeLog:
 
     @property
     def actions(self) -> np.ndarray:
-        """Those of each tick, or none if there have been too many."""
+        """The actions of each tick, or none if there have been too many."""
         if self._latest is None or not self.is_whole:
             return np.zeros(0)
         flat = np.frombuffer(self._actions.copy(), self._latest.dtype)
@@ -104,7 +104,7 @@ class _EarlierEpisodes:
 
 
 class Envs:
-    """It owns arrays with a row for each stream, and each copy's adapter fills its own rows.
+    """A batch of env copies. It has arrays with a row per stream, which the adapters fill.
 
     An env is reset as its episode ends. With `expects_calls`, that waits until `obs` is next read,
     so that a call made in between sees the episode that ended, and shapes the one to come. It also
@@ -155,7 +155,7 @@ class Envs:
 
     @property
     def latest_obs(self) -> np.ndarray:
-        """To look at. Unlike `obs`, it starts no episode."""
+        """The current observations, for reading only. Unlike `obs`, it never starts an episode."""
         return self._columns["obs"]
 
     @property
@@ -210,7 +210,7 @@ class Envs:
         return results
 
     def query(self, name: str) -> Callable[..., Any] | None:
-        """Of the first copy. If that is in a subprocess, one more copy is made here to answer."""
+        """Return a method of the first copy. If that is in a subprocess, a local copy answers."""
         first = self._adapters[0]
         if isinstance(first, SubprocessAdapter):
             first = self._local_copy = self._local_copy or self._make(0)

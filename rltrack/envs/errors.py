@@ -1,4 +1,4 @@
-"""What goes wrong in an env, said so that its author can find it."""
+"""Errors in envs, and pointing them at the line of the env's own code."""
 
 import sys
 import traceback
@@ -9,7 +9,7 @@ from rltrack.errors import RunFailedError, describe
 
 
 class BadOutputError(ValueError):
-    """An env has given what it should not. Its adapter adds which env, and when."""
+    """An env has returned something invalid. Its adapter adds which env, and when."""
 
 
 class EnvError(RunFailedError):
@@ -30,7 +30,7 @@ def explain_failure(error: BaseException, env: object = None) -> str:
 
 
 def place_of(calls: Iterable[tuple[FrameType, int]], env: object = None) -> str:
-    """Such as ` (env.py, line 7)`, from calls that run from the outermost in."""
+    """Return a place such as ` (env.py, line 7)`. `calls` run from the outermost in."""
     places = [one for one in calls if _package(one[0]) != "rltrack"]
     if not places:
         return ""

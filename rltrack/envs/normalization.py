@@ -1,4 +1,4 @@
-"""What is done to observations and rewards for learning. Logged returns stay raw."""
+"""Normalizing observations and rewards for learning. Logged returns stay raw."""
 
 from collections.abc import Sequence
 from itertools import pairwise

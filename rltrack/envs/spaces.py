@@ -1,4 +1,4 @@
-"""The codec between an env's observation space and the arrays that components see.
+"""Converting an env's observations to the arrays that components get.
 
 It serves training, which has arrays, and exported policies, which have tensors: `xp` is numpy or
 torch.
@@ -161,7 +161,7 @@ class Observations:
         return np.zeros((count, *self.shape), self.dtype)
 
     def is_sound_batch(self, batch: Any, count: int) -> bool:
-        """A quick check of a plain Box. If it fails, `encode` has the last word on each row."""
+        """Check a plain Box's batch quickly. If that fails, `encode` checks each row."""
         leaf = self.leaves[0]
         if not (isinstance(self.space, spaces.Box) and isinstance(batch, np.ndarray)):
             return False

@@ -50,7 +50,7 @@ _is_watched = ContextVar("is_watched", default=False)
 
 @contextmanager
 def watched(config: EnvConfig, say: Callable[[str], None]) -> Iterator[None]:
-    """Inside, a hang gets a notice, fails at `env.step_timeout`, and gives way to Ctrl-C."""
+    """Watch for a hang: warn, fail at `env.step_timeout`, and let Ctrl-C through."""
     if _is_watched.get():
         yield
         return

@@ -1,4 +1,4 @@
-"""Making a stack of wrappers do what its user means by it."""
+"""Fixing the ways in which a stack of wrappers would surprise its user."""
 
 import sys
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Multilayer perceptrons, behind an encoder."""
+"""Multilayer perceptrons and recurrent networks, behind an encoder."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Distributions over actions. Unlike torch's, they can be traced and draw through the core."""
+"""Policies and their distributions. Unlike torch's, they can be traced."""
 
 from math import log, pi
 
@@ -185,7 +185,10 @@ class StateDependentConfig(Options):
 
 
 class StateDependentActor(nn.Module):
-    """Its noise is the last hidden layer times a matrix, which each stream keeps for a while."""
+    """Generalized state-dependent exploration, or gSDE (Raffin et al., 2022).
+
+    The noise is the last hidden layer times a matrix, which each stream keeps for a while.
+    """
 
     matrices: Tensor
     age: Tensor

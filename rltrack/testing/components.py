@@ -150,7 +150,7 @@ def _record_calls(engine: Engine) -> dict[Method, Arrays]:
 
 
 class _OneDevice(TorchFunctionMode):
-    """The meta device lets much pass that a GPU refuses."""
+    """A mode that refuses mixed devices as a GPU would. The meta device alone accepts them."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

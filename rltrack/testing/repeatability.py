@@ -24,7 +24,7 @@ _SOURCES_OF_CHANCE = {"agent": "self.random", "encoder": "rltrack.nn.Dropout"}
 
 
 def check_seeding(subject: Subject, actions: ActionKind) -> None:
-    """A seed gives the same results alone as beside another, and other draws than that one."""
+    """A seed gives the same results alone as beside another seed, and different draws."""
     source = _SOURCES_OF_CHANCE.get(subject.kind, "self.rng")
     with subject.run(subject.brief_config(actions, seeds=[1])) as run:
         first, shared = _inventory(subject, run), _global_generators(subject)

@@ -80,7 +80,7 @@ class Subject:
         return {"agent.encoder" if self.kind == "encoder" else self.kind: choice}
 
     def within(self, member: Member) -> Any:
-        """The instance of the component that `member` has."""
+        """Return `member`'s instance of the component."""
         if self.kind == "callback":
             return member.callbacks[0]
         if self.kind == "encoder":
@@ -145,5 +145,5 @@ def train(run: Training, until: Callable[[], object] = lambda: False) -> None:
 
 
 def train_halfway(run: Training) -> None:
-    """Pause a brief run at its evaluation. `train` takes it on from there."""
+    """Pause a brief run at its evaluation. `train` continues it from there."""
     train(run, lambda: run.group.step >= _HALFWAY)

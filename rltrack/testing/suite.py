@@ -75,7 +75,7 @@ def check(component: str | type, *, only: str | Collection[str] = (), **config: 
 
 
 def run_checks(name: str, only: Collection[str], settings: Sequence[Setting]) -> list[CheckResult]:
-    """Raises InputError for a fault in the request. A fault in the component is an outcome."""
+    """Run the checks. A bad request raises InputError, and a bad component gets a failed result."""
     kind, component = find_component(name)
     given = merge(settings)
     options = given.pop(kind, {})

@@ -1,4 +1,4 @@
-"""One method of an agent as a program in C, on which a trainer's members take turns."""
+"""One method of an agent as a C program, which the members run one after another."""
 
 from collections.abc import Callable, Sequence
 from operator import is_
@@ -61,7 +61,7 @@ Turn: TypeAlias = Callable[[Inputs], Arrays]
 
 
 class NativeKernel:
-    """Members share only the code, so each gets the same bits as it would alone."""
+    """Runs a method for several members. They share only the code, so results are bit-exact."""
 
     def __init__(self, learners: Sequence[Learner], trace: Trace, notify: Notify) -> None:
         program = Program(trace.tape, lambda: notify(f"Compiling {trace.title}."))

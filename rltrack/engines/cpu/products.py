@@ -67,7 +67,10 @@ _SWAPPED = (1, 0)
 
 
 def multiply(result: View, left: View, right: View, target: Target) -> list[Step]:
-    """No steps if torch would be faster. Costs are rough counts of vector instructions."""
+    """Return the steps of a matrix product, or none if torch would be faster.
+
+    Costs are rough counts of vector instructions.
+    """
     (rows, inner), columns, lanes = left.shape, right.shape[1], target.lanes
     is_threaded = torch.get_num_threads() > 1 and rows * right.size >= _WORK_WORTH_THREADS
     if result.dtype != torch.float32 or right.size > _LARGEST_MATRIX or is_threaded:

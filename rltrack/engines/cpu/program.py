@@ -19,7 +19,7 @@ from rltrack.system import compiler
 
 
 def print_loops(steps: Sequence[Step], kept: Container[Block]) -> list[Routine | Operation]:
-    """A value that only one loop uses stays in a register, unless it is `kept`."""
+    """Print the loops as C. A value used by one loop stays in a register, unless it is `kept`."""
     users = Counter(
         block for step in steps for block in {view.block for view in (*step.reads, *step.writes)}
     )
@@ -87,7 +87,7 @@ _FAULTS: dict[int, Callable[[], Exception]] = {  # as prelude.h numbers them
 
 
 class Program:
-    """Without a compiler, all of the tape's operations run in torch."""
+    """A compiled tape. Without a compiler, all of its operations run in torch."""
 
     def __init__(self, tape: Tape, announce: Callable[[], None] = lambda: None) -> None:
         outputs = [View.new(view.dtype, view.shape) for view in tape.outputs]

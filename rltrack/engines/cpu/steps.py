@@ -29,7 +29,7 @@ class Assignment:
 
 @dataclass
 class Loop:
-    """Makes its assignments for each element. All their views have one shape."""
+    """A loop that makes its assignments for each element. All their views have one shape."""
 
     assignments: list[Assignment]
 
@@ -91,7 +91,7 @@ _FEW_ELEMENTS = 4
 
 
 def drop_unused(steps: Sequence[Step], kept: Iterable[Block]) -> list[Step]:
-    """A call of torch always stays: batch norm changes its statistics without saying so."""
+    """Drop steps whose results are unused. Torch calls stay, since they may have side effects."""
     needed, used = set(kept), []
     for step in reversed(steps):
         if isinstance(step, Operation) or any(view.block in needed for view in step.writes):
@@ -128,7 +128,7 @@ class _Group:
         return not (self.written.isdisjoint(later.views) and later.written.isdisjoint(self.views))
 
     def can_take(self, new: "_Group") -> bool:
-        """Only if each element depends on itself alone. Loops that share nothing gain nothing."""
+        """Whether `new` can be fused into this loop: they share data, but only element by element."""
         if not (isinstance(self.step, Loop) and isinstance(new.step, Loop)):
             return False
         shared = self.views.keys() & new.views.keys()

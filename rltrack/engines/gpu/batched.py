@@ -58,7 +58,7 @@ class Staging:
 
 
 class BatchedKernel:
-    """State lies in `stacks`, a row for each slot. The kernels of one agent share them."""
+    """Runs a method for all slots. `stacks` has a row of state per slot, shared between kernels."""
 
     def __init__(
         self, one: Trace, n_slots: int, device: torch.device, notify: Notify, stacks: Tensors
@@ -97,7 +97,7 @@ class BatchedKernel:
         self._run = cuda.build_runner(one, active, arguments, notify)
 
     def assign(self, slot: int, learner: Learner) -> None:
-        """In place of whoever had it. The agent's tensors become views, and it can still run."""
+        """Give a slot to a learner. Its tensors become views of that row, and it can still run."""
         tensors = learner.tensors()
         for name, stack in self._stacks.items():
             tensors[name].data = stack[slot].copy_(tensors[name].detach())

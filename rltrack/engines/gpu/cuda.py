@@ -18,7 +18,7 @@ from rltrack.system.compiler import compiling
 
 
 class Graph:
-    """Its forms take the trace's arguments and then its outputs, and write into them."""
+    """A trace as a function of its arguments and then its outputs, which it writes in place."""
 
     def __init__(self, trace: Trace) -> None:
         self._graph = trace.record_graph()

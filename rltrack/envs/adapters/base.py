@@ -1,4 +1,4 @@
-"""The interface behind which every kind of env is put, and the numbers that it reads in `info`."""
+"""The base class of env adapters, and collecting metrics from `info`."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -37,7 +37,7 @@ class _Running:
 
 
 class InfoTally:
-    """Of one stream's episode. `rules` are those of `env.info`."""
+    """Combines the numbers in `info` over one stream's episode, by the rules in `env.info`."""
 
     def __init__(self, rules: Mapping[str, str]) -> None:
         self._rules = rules
@@ -66,7 +66,7 @@ class InfoTally:
 
 
 def mean_metrics(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Over the episodes or agents that have a key. One that is silent on success has failed."""
+    """Average each key over the rows that have it. A missing success counts as a failure."""
     rows = list(each)
     keys = dict.fromkeys(key for row in rows for key in row)
     return {
@@ -131,18 +131,18 @@ class EnvAdapter(ABC):
 
     @property
     def metrics(self) -> Mapping[str, float]:
-        """From the `info` of the episode so far."""
+        """The metrics from the `info` of the episode so far."""
         return mean_metrics(tally.metrics() for tally in self._tallies.values())
 
     def plain_actions(self) -> np.ndarray:
-        """Legal ones, for trying the env out: the first choice, or the middle of the range."""
+        """Return legal actions for trying the env out: the first choice, or the range's middle."""
         if self.actions.kind == "continuous":
             return np.zeros((self.n_streams, self.actions.size), np.float32)
         everything = np.ones((self.n_streams, self.actions.mask_size), bool)
         return self.actions.first_legal(self.columns.get("action_mask", everything))
 
     def method(self, name: str) -> Callable[..., Any] | None:
-        """The env's own, or a wrapper's, if it is in this process."""
+        """Return a method of the env or of a wrapper, if the env is in this process."""
         return None
 
     def query(self, name: str) -> Callable[..., Any] | None:

@@ -24,7 +24,7 @@ Remake: TypeAlias = Callable[[int], Any] | None
 
 
 class PythonAdapter(EnvAdapter):
-    """With `remake`, each episode gets a new env, for one that would remember the last."""
+    """An env in this process. With `remake`, each episode gets a new instance of it."""
 
     _mujoco_failure: ClassVar[str | None] = None
     """Once MuJoCo has found no OpenGL, another try aborts the process."""

@@ -23,7 +23,7 @@ from rltrack.system.child import Child
 
 
 class SubprocessAdapter:
-    """Stands in for the adapter there, in all that `Envs` asks of one.
+    """A proxy for the adapter in a subprocess, with the methods that `Envs` uses.
 
     So that copies work side by side, the constructor, `reset` and `start_step` only send a
     request. The columns are filled by `wait`.
@@ -96,7 +96,7 @@ class SubprocessAdapter:
 
 
 class ChildSide:
-    """The subprocess's side."""
+    """Runs in the subprocess, and answers the proxy's requests."""
 
     def __init__(self, config: EnvConfig, user_code: UserCode) -> None:
         interrupts.allow_closing()

@@ -20,7 +20,7 @@ _NOT_METRICS = ("final_obs", "final_info", "env_id")
 
 
 class VectorAdapter(PythonAdapter):
-    """It is reset once, and is never over: each stream's episodes come out in `ended`."""
+    """A vector env. It is reset only once, and reports each stream's episodes in `ended`."""
 
     ended: list[Episode]
 
@@ -132,7 +132,7 @@ class VectorAdapter(PythonAdapter):
         yield layer
 
     def method(self, name: str) -> Any:
-        """That of the vector env, or else of each of its copies."""
+        """Return a method of the vector env, or else one that calls each of its copies."""
         inner, own = self._env.unwrapped, super().method(name)
         if own or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
             return own

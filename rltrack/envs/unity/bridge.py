@@ -1,4 +1,4 @@
-"""Runs in the interpreter that has mlagents_envs, whose protobuf MLflow cannot live with.
+"""Runs in the interpreter that has mlagents_envs, whose protobuf conflicts with MLflow's.
 
 It imports nothing from rltrack, and only plain values cross: the two NumPy versions may differ.
 """

@@ -100,7 +100,7 @@ class UnityOptions(Options):
 
 
 class Build:
-    """Raises InputError if the config cannot drive one."""
+    """A running Unity build. Raises InputError if the config cannot be used with it."""
 
     def __init__(self, config: EnvConfig) -> None:
         self.title = f"The Unity build {short_name(config.id)}"
