@@ -125,7 +125,7 @@ def _inherited(preset: Preset, parent: Any, child: Any) -> Preset:
     return replace(preset, config={setting.key: setting.written for setting in kept})
 
 
-def giving_way(
+def without_clashes(
     preset: Sequence[Setting], given: Sequence[Setting], agent: type[Options]
 ) -> list[Setting]:
     """Return the preset's settings, except those that clash with what the user sets or searches."""

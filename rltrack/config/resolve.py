@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from pydantic_core import PydanticSerializationError
 
 from rltrack.config.env_names import canonical_name, extend_import_path, folders_of
-from rltrack.config.presets import Preset, find_preset, giving_way
+from rltrack.config.presets import Preset, find_preset, without_clashes
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import Component, EnvConfig, RunConfig, path_of
 from rltrack.config.settings import (
@@ -33,7 +33,7 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     preset = preset_for(settings)
     before = preset.settings() if preset else []
     if preset and preset.fallback:
-        before = giving_way(before, settings, _chosen(settings, "agent")[1].Config)
+        before = without_clashes(before, settings, _chosen(settings, "agent")[1].Config)
     return [*before, *settings]
 
 

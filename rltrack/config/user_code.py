@@ -73,7 +73,7 @@ def pack(config: RunConfig | EnvConfig) -> UserCode:
         content = _dump(held, spec, data, met := set[str]())
     except Exception as error:
         raise InputError(
-            f"{_culprit(held) or 'What the script defines'} cannot be sent to another process "
+            f"{_first_unpicklable(held) or 'What the script defines'} cannot be sent to another process "
             f"({describe(error)}). Open files, sockets and locks inside the env or the component, "
             "or move it to a module."
         ) from error
@@ -130,7 +130,7 @@ def _load(content: bytes) -> None:
         gymnasium.registry[spec.id] = spec
 
 
-def _culprit(held: dict[str, objects.KnownObject]) -> str | None:
+def _first_unpicklable(held: dict[str, objects.KnownObject]) -> str | None:
     for reference, one in held.items():
         try:
             _dump(one, None, {}, set())

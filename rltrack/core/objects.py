@@ -46,7 +46,9 @@ def hold(value: Any, key: str) -> str:
     """Keep `value`, which was given for `key`, and return its reference."""
     mark, modules = examine(value)
     reference = f"{FROM_PYTHON}{mark}:{name_of(value)}"
-    KNOWN_OBJECTS[reference] = KnownObject(value, mark, f"{key}, {_whence(value)}", modules)
+    KNOWN_OBJECTS[reference] = KnownObject(
+        value, mark, f"{key}, {_describe_origin(value)}", modules
+    )
     return reference
 
 
@@ -109,7 +111,7 @@ def _unwrapped(value: Any) -> Any:
     return value.func if isinstance(value, partial) else value
 
 
-def _whence(value: Any) -> str:
+def _describe_origin(value: Any) -> str:
     code = _unwrapped(value)
     if isinstance(code, FunctionType):
         return f"defined in {_place(code.__globals__, code.__code__.co_firstlineno)}"

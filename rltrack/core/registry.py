@@ -24,7 +24,7 @@ PluginNames: TypeAlias = Mapping[str, str]
 """The package behind each name that is a plugin's, as in `{"noise pink": "rltrack-example"}`."""
 
 
-_in_force: list[PluginNames | None] = []
+_stored_names: list[PluginNames | None] = []
 
 
 ComponentKind: TypeAlias = Literal["agent", "buffer", "noise", "logger", "callback", "encoder"]
@@ -129,26 +129,26 @@ class Registry:
 
     def has(self, kind: ComponentKind | ExtensionKind, name: str) -> bool:
         """Whether the name is known. A stored run's missing plugin counts, so that `find` says so."""
-        is_registered = any(entry.kind == kind for entry in _called(name, self.everything))
+        is_registered = any(entry.kind == kind for entry in _with_name(name, self.everything))
         return is_registered or _stored_package(kind, name.lower()) not in (None, OWN_PACKAGE)
 
     def find(self, kind: ComponentKind | ExtensionKind, name: str) -> Entry[Any]:
         """Look a name up. A plugin wins over a built-in, so a new built-in changes no config."""
         of_kind = [entry for entry in self.everything if entry.kind == kind]
-        namesakes = _called(name, of_kind)
+        matches = _with_name(name, of_kind)
         package = None if name.startswith(BUILT_IN) else _stored_package(kind, name.lower())
-        held = [entry for entry in namesakes if entry.package == package]
-        theirs = [entry for entry in namesakes if not entry.is_built_in]
-        if package not in (None, OWN_PACKAGE) and not theirs:
+        stored = [entry for entry in matches if entry.package == package]
+        from_plugins = [entry for entry in matches if not entry.is_built_in]
+        if package not in (None, OWN_PACKAGE) and not from_plugins:
             reason = self.failures.get(package, "it is not installed, or no longer has that")
             raise InputError(f"The {kind} {name!r} came from the plugin {package}, but: {reason}.")
-        match held or theirs or namesakes:
+        match stored or from_plugins or matches:
             case [entry]:
                 return entry
             case []:
                 raise self.not_found(kind, name, of_kind)
-            case rivals:
-                packages = " and ".join(entry.package for entry in rivals)
+            case several:
+                packages = " and ".join(entry.package for entry in several)
                 raise InputError(
                     f"The {kind} {name!r} comes from both {packages}. "
                     "Uninstall one, or name the class as package.module:Class."
@@ -156,8 +156,8 @@ class Registry:
 
     def usable_name(self, entry: Entry[Any]) -> str:
         """What a user types for it."""
-        namesakes = (one for one in _called(entry.name, self.everything) if one.kind == entry.kind)
-        is_taken = entry.is_built_in and not all(one.is_built_in for one in namesakes)
+        matches = (one for one in _with_name(entry.name, self.everything) if one.kind == entry.kind)
+        is_taken = entry.is_built_in and not all(one.is_built_in for one in matches)
         return BUILT_IN * is_taken + entry.name
 
     def plugin_names(self) -> PluginNames:
@@ -170,7 +170,7 @@ class Registry:
         return found
 
     def kind_of(self, name: str) -> ComponentKind:
-        kinds = {entry.kind: entry for entry in _called(name, self.entries)}
+        kinds = {entry.kind: entry for entry in _with_name(name, self.entries)}
         if not kinds:
             raise self.not_found("component", name, self.entries)
         if len(kinds) > 1:
@@ -180,13 +180,13 @@ class Registry:
 
     def clashes(self) -> list[str]:
         """Return a message for each name that two plugins give to components of one kind."""
-        complaints = []
+        messages = []
         for kind, name in dict.fromkeys((entry.kind, entry.name) for entry in self.everything):
             try:
                 self.find(kind, name)
             except InputError as error:
-                complaints.append(str(error))
-        return complaints
+                messages.append(str(error))
+        return messages
 
     def not_found(self, what: str, name: str, known: list[Entry[Any]]) -> InputError:
         hint = suggest(name, map(self.usable_name, known))
@@ -199,7 +199,7 @@ class Registry:
         return InputError(f"There is no {what} {name!r}. {hint.strip()}")
 
 
-def _called(name: str, entries: list[Entry[Kind]]) -> list[Entry[Kind]]:
+def _with_name(name: str, entries: list[Entry[Kind]]) -> list[Entry[Kind]]:
     bare = name.removeprefix(BUILT_IN)
     return [
         one for one in entries if one.name == bare.lower() and (one.is_built_in or bare == name)
@@ -222,18 +222,18 @@ def using_plugin_names(plugin_names: PluginNames | None) -> Iterator[None]:
 
     It applies to the whole process, loggers' threads included. Pass None if the run stored none.
     """
-    _in_force.append(plugin_names)
+    _stored_names.append(plugin_names)
     try:
         yield
     finally:
-        _in_force.pop()
+        _stored_names.pop()
 
 
 def _stored_package(kind: str, name: str) -> str | None:
     """None if no stored run is at hand, or if it does not say."""
-    if not _in_force:
+    if not _stored_names:
         return None
-    if (plugin_names := _in_force[-1]) is None:
+    if (plugin_names := _stored_names[-1]) is None:
         return OWN_PACKAGE if was_built_in(kind, name) else None
     return plugin_names.get(f"{kind} {name}", OWN_PACKAGE)
 

@@ -143,7 +143,7 @@ class MaskReader:
         return mask
 
 
-def as_seen(masks: Any, actions: Actions, task: Task, xp: Any = np) -> Any:
+def masks_for_task(masks: Any, actions: Actions, task: Task, xp: Any = np) -> Any:
     """Convert an env's masks to the task's actions, which may be combinations of branches."""
     return masks if task.action_branches else actions.combine(masks, xp)
 

@@ -31,13 +31,13 @@ def make_game(
     meanings = game.get_wrapper_attr("get_action_meanings")()
     noops = _MOST_NOOPS if "NOOP" in meanings else 0  # Backgammon cannot wait
     if press_fire and meanings[:2] == ["NOOP", "FIRE"]:
-        game = _Serving(game)
+        game = _FireOnNewLife(game)
     env: gymnasium.Env[Any, Any] = AtariPreprocessing(game, noop_max=noops, frame_skip=skip)
     env.metadata = env.metadata | {"render_fps": _FRAMES_PER_SECOND / skip}
     return FrameStackObservation(env, 4)
 
 
-class _Serving(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _FireOnNewLife(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Presses FIRE as each life starts. Breakout waits for that, and a greedy policy may never."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:

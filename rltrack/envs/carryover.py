@@ -26,11 +26,11 @@ from rltrack.config.env_names import extend_import_path, find_spec, is_unity, pr
 from rltrack.config.schema import EnvConfig
 from rltrack.core.references import is_reference, load_reference
 from rltrack.envs.adapters.base import EnvAdapter
-from rltrack.envs.factory import blaming_the_env, make_adapter
+from rltrack.envs.factory import make_adapter, reporting_env_errors
 from rltrack.seeding import global_generators, is_generator, kept, seed_all, set_states, states_of
 
 _REUSABLE = tuple(f"gymnasium.envs.{one}." for one in ("classic_control", "mujoco", "toy_text"))
-_KNOWN_TO_FORGET = ("gymnasium.envs.", "ale_py.")
+_KNOWN_STATELESS = ("gymnasium.envs.", "ale_py.")
 _MOST_BYTES = 2**23  # an env that holds more is better made once than compared
 _MOST_ITEMS = 1000  # more are data, which is not searched item by item
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -38,13 +38,13 @@ _RECORDS = (SimpleNamespace, gymnasium.Space)  # a space has a generator
 _MISSING = object()
 
 
-def is_known_to_forget(config: EnvConfig) -> bool:
+def is_known_stateless(config: EnvConfig) -> bool:
     """Whether it is one of Gymnasium's envs or Atari's, under none but Gymnasium's wrappers."""
     spec = find_spec(config.id)
     if not spec or spec.additional_wrappers:
         return False
     is_wrapped = any(is_reference(wrapper.name) for wrapper in config.wrappers)
-    return not is_wrapped and str(spec.entry_point).startswith(_KNOWN_TO_FORGET)
+    return not is_wrapped and str(spec.entry_point).startswith(_KNOWN_STATELESS)
 
 
 def fingerprint(adapter: EnvAdapter) -> bytes | None:
@@ -282,7 +282,7 @@ def _history_of(config: EnvConfig) -> _History:
     if not (makers := _makers(config)):
         return _History([], {})
     if (key := tuple(map(id, makers))) not in _histories:
-        with opened(config) as adapter, blaming_the_env(config, "failed as it began"):
+        with opened(config) as adapter, reporting_env_errors(config, "failed as it began"):
             adapter.check()
             note_first_check(adapter)
     return _histories[key]
@@ -292,8 +292,8 @@ def _makers(config: EnvConfig) -> list[Any]:
     """The env's factory and its wrappers, unless there is no shared state to keep apart."""
     prepare_for_envs()
     extend_import_path(config.import_paths)
-    with blaming_the_env(config, "could not be made"):
-        if is_unity(config.id) or config.exclusive or is_known_to_forget(config):
+    with reporting_env_errors(config, "could not be made"):
+        if is_unity(config.id) or config.exclusive or is_known_stateless(config):
             return []
         spec = find_spec(config.id)
         maker = spec.entry_point if spec else load_reference(config.id)
@@ -412,7 +412,7 @@ class EnvCache:
         cleanup: ExitStack | None = None,
     ) -> None:
         self.config, self._cleanup = config, cleanup or ExitStack()
-        self.forgets: bool | None = reuse is True or is_known_to_forget(config) or None
+        self.is_stateless: bool | None = reuse is True or is_known_stateless(config) or None
         """Whether a reset leaves nothing of earlier episodes. None if that must be checked."""
         self._keeps = _is_reusable(config) if reuse == "auto" else reuse
         if config.exclusive or is_unity(config.id):  # a build takes a seed only as it starts

@@ -17,7 +17,7 @@ from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
 from rltrack.envs.calls import encode_call
-from rltrack.envs.carryover import is_known_to_forget, restore_shared, save_shared
+from rltrack.envs.carryover import is_known_stateless, restore_shared, save_shared
 from rltrack.envs.env_state import Changes, EnvState, without_secrets
 from rltrack.envs.factory import make_adapter
 from rltrack.seeding import global_generators, kept, nth_seed
@@ -128,7 +128,7 @@ class Envs:
             config.exclusive
             or config.fresh_episodes
             or is_unity(config.id)
-            or is_known_to_forget(config)
+            or is_known_stateless(config)
         )
         self._calls = bytearray()
         self._pending: Arrays = {}

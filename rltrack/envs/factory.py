@@ -35,7 +35,7 @@ from rltrack.envs.wrappers import copy_observations, is_env, replace_registered_
 from rltrack.errors import InputError, as_cause, suggest
 
 # It keeps one physics world for life, and the same seed and actions then give another episode.
-_REMEMBERS_ITS_PAST = "BipedalWalker"
+_KEEPS_STATE_ACROSS_RESETS = "BipedalWalker"
 _BUILT_IN_INSTEAD = {
     "NormalizeObservation": "env.normalize_obs",
     "NormalizeReward": "env.normalize_reward",
@@ -52,7 +52,7 @@ def make_adapter(config: EnvConfig, *, render: bool = False) -> EnvAdapter:
     if config.exclusive:  # the one instance must serve for the videos too
         render = "render_mode" not in config.kwargs
     make = partial(_make_wrapped, config, render)
-    with blaming_the_env(config, "could not be made"), ExitStack() as if_refused:
+    with reporting_env_errors(config, "could not be made"), ExitStack() as if_refused:
         env = exclusive.acquire(config, make) if config.exclusive else make()
         if_refused.callback(close_env, env, config)
         adapter = _adapter_for(env)(config, env, _remake_for(env, config, render))
@@ -72,7 +72,7 @@ def default_kwargs(config: EnvConfig) -> list[str]:
 
 
 @contextmanager
-def blaming_the_env(config: EnvConfig, problem: str) -> Iterator[None]:
+def reporting_env_errors(config: EnvConfig, problem: str) -> Iterator[None]:
     """Turn what the env's own code raises into an InputError."""
     name = short_name(config.id)
     try:
@@ -103,7 +103,9 @@ def _remake_for(env: Any, config: EnvConfig, render: bool) -> Remake:
 
     if is_envpool(env) and "seed" not in config.kwargs:  # it takes a seed only as it is made
         return with_seed if takes_argument(load_reference(config.id), "seed") else None
-    remembers = any(kind.__name__ == _REMEMBERS_ITS_PAST for kind in type(env.unwrapped).__mro__)
+    remembers = any(
+        kind.__name__ == _KEEPS_STATE_ACROSS_RESETS for kind in type(env.unwrapped).__mro__
+    )
     is_remade = config.fresh_episodes or (remembers and not config.exclusive)
     return (lambda _: _make_wrapped(config, render)) if is_remade else None
 

@@ -16,7 +16,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from rltrack.envs.actions import KEY, as_seen
+from rltrack.envs.actions import KEY, masks_for_task
 from rltrack.envs.normalization import standardize
 from rltrack.envs.spaces import Leaf, Observations, space_from_data
 from rltrack.errors import InputError, describe
@@ -65,7 +65,9 @@ class Standalone(nn.Module):
             obs = standardize(obs.double(), self.mean, self.std, self.agent.task.image_parts, torch)
         masks = [parts[at].reshape(obs.shape[0], -1).bool() for at in self._mask_places]
         joined = (
-            [as_seen(torch.cat(masks, 1), self.actions, self.agent.task, torch)] if masks else []
+            [masks_for_task(torch.cat(masks, 1), self.actions, self.agent.task, torch)]
+            if masks
+            else []
         )
         if not self.agent.memory_per_stream:
             return self._decode(self.agent.act(obs, *joined))

@@ -194,12 +194,12 @@ class _Episodes:
         env, shared = self.env_cache.config, self.shared
         if is_unity(env.id):  # a build is a whole game, and takes a seed only as it starts
             return [episode for seed in seeds for episode in self._in_a_row([seed])]
-        remembers = shared.may_change or self.env_cache.forgets is False
+        remembers = shared.may_change or self.env_cache.is_stateless is False
         if len(seeds) > 1 and not (env.exclusive or remembers):
             with self._policy_kept():
                 if together := self._side_by_side(seeds):
                     return together
-            self.env_cache.forgets = False
+            self.env_cache.is_stateless = False
         known = None
         while known != shared.changing:  # again, if it began from where training had left a value
             known = shared.changing
@@ -231,7 +231,7 @@ class _Episodes:
                         of_vector = self._vector_side_by_side(first, seeds)
                     return None if self.shared.may_change else of_vector
                 adapters = {rest[0]: first}
-                new = b"" if self.env_cache.forgets else fingerprint(first)
+                new = b"" if self.env_cache.is_stateless else fingerprint(first)
                 for seed in rest[1:_MOST_WORLDS_AT_ONCE] if new is not None else ():
                     adapters[seed] = self.shared.open(stack, self.env_cache.acquire())
                     if new and fingerprint(adapters[seed]) != new:
@@ -247,7 +247,7 @@ class _Episodes:
         with shared.watching():
             for seed, adapter in adapters.items():
                 adapter.reset(seed)
-            if self.env_cache.forgets:
+            if self.env_cache.is_stateless:
                 return self._finish(adapters)
             starts = {seed: fingerprint(adapter) for seed, adapter in adapters.items()}
             if None in starts.values():
@@ -286,7 +286,7 @@ class _Episodes:
     ) -> list[Played] | None:
         """Its copies may be out of sight, so the first episodes are played twice to check."""
         groups = [seeds[n : n + adapter.n_streams] for n in range(0, len(seeds), adapter.n_streams)]
-        forgets = self.env_cache.forgets or is_envpool(adapter.layers[0])
+        forgets = self.env_cache.is_stateless or is_envpool(adapter.layers[0])
         with self._policy_kept():
             trial = None if forgets else self._first_episodes(adapter, groups[0])
         played = self._first_episodes(adapter, groups[0])

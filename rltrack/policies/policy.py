@@ -19,7 +19,7 @@ from rltrack.core.task import Arrays, Task
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import to_tensors
 from rltrack.engines.learner import Learner, choose
-from rltrack.envs.actions import Actions, as_seen
+from rltrack.envs.actions import Actions, masks_for_task
 from rltrack.envs.normalization import Normalizer, as_counted, standardize
 from rltrack.envs.spaces import space_from_data
 from rltrack.errors import InputError
@@ -84,7 +84,7 @@ class Policy:
             obs = obs.astype(np.float32)
         inputs = {"obs": obs}
         if mask is not None and self.agent.task.has_masks:
-            inputs["action_mask"] = as_seen(mask, self.actions, self.agent.task)
+            inputs["action_mask"] = masks_for_task(mask, self.actions, self.agent.task)
         outputs = self._act(inputs if memory is None else inputs | {"memory": memory})
         if memory is not None:
             memory[:] = outputs["next_memory"]

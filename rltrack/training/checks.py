@@ -12,7 +12,7 @@ from rltrack.core.options import OnPolicyConfig
 from rltrack.engines.devices import process_set_up, usable_gpus, why_unusable
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.errors import EnvError
-from rltrack.envs.factory import blaming_the_env, make_adapter
+from rltrack.envs.factory import make_adapter, reporting_env_errors
 from rltrack.errors import InputError
 from rltrack.replay.buffer import ReplayBuffer
 from rltrack.seeding import global_generators, kept
@@ -71,7 +71,7 @@ def exclusive_if_needed(plan: Plan) -> Plan:
     spec = find_spec(env.id)
     if spec and str(spec.entry_point).startswith(_KNOWN_TO_BE_INDEPENDENT):
         return plan
-    with blaming_the_env(env, "failed as it began"):
+    with reporting_env_errors(env, "failed as it began"):
         evidence = _collision(env)
     if not evidence:
         return plan

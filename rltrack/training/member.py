@@ -14,7 +14,7 @@ from rltrack.core.callback import Callback, Run
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
 from rltrack.engines.learner import CLOCK, Learner
-from rltrack.envs.actions import as_seen, make_legal
+from rltrack.envs.actions import make_legal, masks_for_task
 from rltrack.envs.envs import Envs
 from rltrack.envs.normalization import Normalizer
 from rltrack.errors import InputError
@@ -230,12 +230,12 @@ class Member(Run):
         return decision
 
     def _action_mask(self) -> np.ndarray:
-        return as_seen(self.envs.action_mask, self.plan.actions, self.task)
+        return masks_for_task(self.envs.action_mask, self.plan.actions, self.task)
 
     def _store(self, transitions: Arrays) -> None:
         if self.task.has_masks:
             masks = transitions["next_action_mask"]
-            transitions["next_action_mask"] = as_seen(masks, self.plan.actions, self.task)
+            transitions["next_action_mask"] = masks_for_task(masks, self.plan.actions, self.task)
         transitions["reward"] = self.normalizer.shape_rewards(transitions["reward"])
         if self._change_transitions:
             paid, transitions = transitions["reward"], self._change_transitions(transitions)

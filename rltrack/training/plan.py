@@ -24,7 +24,7 @@ from rltrack.core.task import Task
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import note_first_check
-from rltrack.envs.factory import blaming_the_env, make_adapter
+from rltrack.envs.factory import make_adapter, reporting_env_errors
 from rltrack.envs.spaces import space_to_data
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
@@ -61,7 +61,7 @@ class Plan:
         self.callbacks = [callback.load("callback") for callback in config.callbacks]
         self.env_name = short_name(config.env.id)
         with watched(config.env, _log.warning), closing(make_adapter(config.env)) as adapter:
-            with blaming_the_env(config.env, "failed as it began"):
+            with reporting_env_errors(config.env, "failed as it began"):
                 adapter.check()
             note_first_check(adapter)
             self.is_vector = adapter.ended is not None
