@@ -6,8 +6,9 @@ from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
 from rltrack.config.env_names import short_name
-from rltrack.config.secrets import as_fingerprint
+from rltrack.config.secrets import variable_checksum
 from rltrack.redaction import REFERENCE
+from rltrack.storage.migrations import migrate_checksum
 from rltrack.text import cell
 
 Key = TypeVar("Key")
@@ -87,7 +88,7 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
     settings |= _of_wrappers(wrappers if isinstance(wrappers, list) else [])
     names = (name for *_, name in REFERENCE.findall(str(settings)))
     return settings | {
-        f"${n}": as_fingerprint(params[f"variables.{n}"])
+        f"${n}": migrate_checksum(params[f"variables.{n}"], variable_checksum)
         for n in names
         if f"variables.{n}" in params
     }

@@ -85,8 +85,8 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
     if untested := [one.source.label for one in scored if one.is_stand_in and one.by_seed]:
         notes.append(
             f"There are no test episodes in {', '.join(untested)}. Such a source is scored by its "
-            f"training episodes, marked {TRAINING_MARK}, and set against the others' training episodes. "
-            "--score train scores all alike."
+            f"training episodes, marked {TRAINING_MARK}, and set against the others' training "
+            "episodes. --score train scores all alike."
         )
     for one in scored:
         notes += filter(None, (_caveat(seed, one) for seed in one.source.seeds))

@@ -116,7 +116,7 @@ class References:
                 is_named = is_secret_variable(name, place)
                 if is_named or _is_under(place, self.declared) or self.variables[name] in in_urls:
                     secret.add(name)
-        return {name: _checksum(self.variables[name]) for name in sorted(shaping - secret)}
+        return {name: variable_checksum(self.variables[name]) for name in sorted(shaping - secret)}
 
     def remember(self) -> None:
         """Redact the secrets from this process's messages from now on."""
@@ -199,12 +199,7 @@ class Storable(Options):
         return ()
 
 
-def as_fingerprint(stored: Any) -> str:
-    """Before 0.3.0, a variable that was a short number was stored in place of its checksum."""
-    return stored if str(stored).startswith("#") else _checksum(str(stored))
-
-
-def _checksum(text: str) -> str:
+def variable_checksum(text: str) -> str:
     if len(text) < 8 and isinstance(number := read_json_or_text(text), int | float):
         text = str(number)  # 2.50 is 2.5
     return f"#{hashlib.sha256(os.fsencode(without_passwords(text))).hexdigest()[:4]}"

@@ -17,12 +17,13 @@ from rltrack.config import env_names
 from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
-from rltrack.config.secrets import as_fingerprint
+from rltrack.config.secrets import variable_checksum
 from rltrack.config.variables import has_reference
 from rltrack.core.objects import KNOWN_OBJECTS, KnownObject, objects_in
 from rltrack.core.references import COPIES, UNITY, is_reference
 from rltrack.core.registry import ComponentKind, registry
 from rltrack.errors import InputError
+from rltrack.storage.migrations import migrate_checksum
 
 _COMPONENTS: tuple[ComponentKind, ...] = ("noise", "buffer", "agent")
 _NOT_THE_USERS = {"rltrack", "__main__", *sys.stdlib_module_names}
@@ -69,7 +70,10 @@ def checksums(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, str]:
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Compare the files in both. One is only added or removed through a change to another."""
-    then = {name: as_fingerprint(one) if has_reference(name) else one for name, one in then.items()}
+    then = {
+        name: migrate_checksum(one, variable_checksum) if has_reference(name) else one
+        for name, one in then.items()
+    }
     return [name for name, checksum in now.items() if then.get(name, checksum) != checksum]
 
 

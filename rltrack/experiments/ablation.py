@@ -82,7 +82,6 @@ class Ablation(StoredStudy):
 
 
 def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:
-    """In 0.2.0 an ablation that was killed left its study open, with all else as it was."""
     name, winner = study.info.name, study.summary.winner
     if not (winner and (study.is_finished or study.summary.is_ablating)):
         raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")

@@ -15,7 +15,7 @@ from rltrack.log_formats.monitor import MONITOR
 Run = TypeVar("Run")
 
 FORMATS = (MONITOR,)
-"""A run is read in the first format that finds it. Monitor files may have any name, so come last."""
+"""The first format that finds a run reads it. Monitor files may have any name, so come last."""
 
 
 def read_logs(paths: Iterable[Path]) -> tuple[dict[Path, Log], list[str]]:

@@ -129,6 +129,11 @@ def secrets_in_manifest(
     return found
 
 
+def migrate_checksum(stored: Any, checksum: Callable[[str], str]) -> str:
+    """Up to 0.2.0, a variable that was a short number was stored in place of its checksum."""
+    return stored if str(stored).startswith("#") else checksum(str(stored))
+
+
 _BUILT_INS_OF_0_1_0 = {
     "agent": "a2c ddpg ddqn dqn gac ppo sac td3",
     "buffer": "prioritized rollout uniform",
@@ -151,6 +156,16 @@ def was_built_in(kind: str, name: str) -> bool:
 def migrate_trials(trials: Data, params: Mapping[str, Any]) -> Data:
     """Of trials.json. 0.1.0 did not note whether the first objective is minimized."""
     return {"minimize": params["tune.objective"][0] in ("steps_to_solve", "seconds")} | trials
+
+
+def migrate_outcome(failure: str) -> str:
+    """Of a failed trial. 0.1.0 kept only the reason, and only divergence is surely the config's."""
+    return "diverged" if "Diverged" in failure else "lost"
+
+
+def lacks_test_score(winner: Mapping[str, Any]) -> bool:
+    """0.1.0 called a study finished even if an error had cut its winner's test short."""
+    return bool(winner.get("test_seeds")) and winner["test_value"] is None
 
 
 # The names of classes. Up to 0.2.0 they were stored with the private module that defined them.

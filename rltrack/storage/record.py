@@ -26,6 +26,8 @@ TRIALS = "trials.json"
 EPISODES = "episodes.monitor.csv"
 CODE = "code"
 
+_ENDED = ("FINISHED", "FAILED", "KILLED")
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -82,7 +84,7 @@ class RunRecord:
     @property
     def has_ended(self) -> bool:
         """Whether it has finished, failed or been stopped."""
-        return self.status != "RUNNING"
+        return self.status in _ENDED
 
     @property
     def is_finished(self) -> bool:
@@ -147,6 +149,11 @@ _SHAPE = TypeAdapter(RunRecord)
 def is_started(folder: Path) -> bool:
     """Whether the run has a record yet. Before that, it has at most a manifest."""
     return (folder / RECORD).exists()
+
+
+def has_ended(folder: Path) -> bool:
+    """As `RunRecord.has_ended`, for those who ask often: it reads no parent's record."""
+    return read_json(folder / RECORD)["status"] in _ENDED
 
 
 def is_finished(folder: Path) -> bool:

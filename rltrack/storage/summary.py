@@ -69,6 +69,7 @@ class Summary(BaseModel):
     amendments: list[dict[str, Any]] = Field(default_factory=list)
     ablation: dict[str, Any] | None = None
     is_ablating: bool = False
+    """Only 0.2.0 set this. A killed ablation left its study open, with all else as it was."""
     search_seconds: float = 0
     sources: dict[str, str] = Field(default_factory=dict)
     """The hash of each of the user's source files."""

@@ -14,10 +14,9 @@ from rltrack.config.schema import Component
 from rltrack.core.logger import Histogram, Logger, MediaLogger, Picture, Point, RunInfo
 from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import is_deleted_run_error
-from rltrack.storage.files import read_json
 from rltrack.storage.home import quote
 from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
-from rltrack.storage.record import RECORD, RunRecord, child_folders, is_started
+from rltrack.storage.record import RunRecord, child_folders, has_ended, is_started
 from rltrack.tracking.code import is_private
 from rltrack.tracking.repair import repair_journal, store_start_count, update_identity
 
@@ -142,7 +141,7 @@ class Shipper:
         if is_unchanged or len(failures) >= _FAILURES_PER_PASS:
             return
         try:
-            has_ended = read_json(folder / RECORD)["status"] != "RUNNING"
+            had_ended = has_ended(folder)
             if folder not in self.deleted:
                 self._send(folder)
         except Exception as error:
@@ -154,7 +153,7 @@ class Shipper:
         for child in child_folders(folder):
             self._visit(child, failures)
         # The root may get parts after its end, as from an ablation.
-        if has_ended and not failures and folder not in (self._root, *self.deleted):
+        if had_ended and not failures and folder not in (self._root, *self.deleted):
             self._finished_sizes[folder] = self._offsets[folder]
 
     def _send(self, folder: Path) -> None:

@@ -30,6 +30,7 @@ from optuna.trial import FrozenTrial, TrialState
 from rltrack.config.ranges import Choice, Interval, Range, label
 from rltrack.core.registry import ExtensionKind, call_with, load_extension
 from rltrack.errors import InputError
+from rltrack.storage.migrations import migrate_outcome
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import ScoreNormalizer
 from rltrack.tuning.optuna_internals import (
@@ -341,10 +342,10 @@ def params_of(trial: FrozenTrial) -> dict[str, Any]:
 
 
 def was_lost(trial: FrozenTrial) -> bool:
-    """0.1.0 kept only the reason, of which divergence alone is sure to be the config's fault."""
-    if OUTCOME in trial.user_attrs:
-        return trial.user_attrs[OUTCOME] == "lost"
-    return trial.state == TrialState.FAIL and "Diverged" not in trial.user_attrs.get("failure", "")
+    """Whether it failed through no fault of its config, as when its worker died."""
+    if trial.state == TrialState.FAIL and OUTCOME not in trial.user_attrs:
+        return migrate_outcome(trial.user_attrs.get("failure", "")) == "lost"
+    return trial.user_attrs.get(OUTCOME) == "lost"
 
 
 def sampled_distribution(values: Range) -> BaseDistribution:

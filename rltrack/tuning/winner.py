@@ -15,6 +15,7 @@ from rltrack.analysis.trials import Row, trial_folder
 from rltrack.config.schema import RunConfig
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
+from rltrack.storage.migrations import lacks_test_score
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
@@ -45,10 +46,10 @@ def choose_winner(
 
 
 def lacks_its_score(study: RunRecord) -> bool:
-    """0.1.0 called a study finished even if an error had cut its winner's test short."""
-    winner = study.summary.winner
-    is_unscored = bool(winner.get("test_seeds")) and winner["test_value"] is None
-    return is_unscored and not _has_ended(study.folder / study.summary.representative)
+    """Whether a finished study has yet to complete its winner's test."""
+    return lacks_test_score(study.summary.winner) and not _has_ended(
+        study.folder / study.summary.representative
+    )
 
 
 def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:

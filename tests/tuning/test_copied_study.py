@@ -41,7 +41,8 @@ def test_a_copy_goes_on_from_where_it_was_made_and_shares_nothing(mlflow, home, 
     stored = {one.study_name: one.n_trials for one in optuna.get_all_study_summaries(storage)}
     assert stored == {"a": 3, "b": 2}
     ours, theirs = (
-        {run.run_id for run in RunRecord.read(study.folder).family()} for study in (copy, original)
+        {run_id_of(run) for run in RunRecord.read(study.folder).family()}
+        for study in (copy, original)
     )
     assert not ours & theirs
     assert len(mlflow.search_runs([mlflow.get_run(run_id).info.experiment_id])) == 5 + 7

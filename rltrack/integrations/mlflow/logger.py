@@ -29,9 +29,9 @@ from rltrack.integrations.mlflow.store import (
     store_name,
     update_link,
 )
-from rltrack.storage.files import read_json, share_file
+from rltrack.storage.files import share_file
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import RECORD
+from rltrack.storage.record import has_ended
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -60,8 +60,7 @@ class MlflowLogger(MediaLogger):
         self._has_images = False
         self._log_params()
         # What is added to a run that has ended, such as an ablation, leaves it ended.
-        is_running = read_json(self.run.folder / RECORD)["status"] == "RUNNING"
-        status = "RUNNING" if is_running else self._fetch().info.status
+        status = self._fetch().info.status if has_ended(self.run.folder) else "RUNNING"
         # This raises for a deleted run, before any of its journal counts as sent.
         self._client.update_run(self._run_id, status=status)
         if Tag.ERROR in self._fetch().data.tags:  # from before a resume
