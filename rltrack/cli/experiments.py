@@ -61,7 +61,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """
     from rltrack import api
     from rltrack.experiments.study import StudyRequest
-    from rltrack.tuning.cost import state_cost
+    from rltrack.tuning.resources import state_cost
 
     request = StudyRequest(target=target, more_tries=flags.pop("tries"), **parse_flags(flags))
     if not dry_run:

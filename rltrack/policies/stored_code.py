@@ -26,10 +26,16 @@ from rltrack.core.references import COPIES, IMPORTED
 from rltrack.errors import InputError
 from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import Home
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import CODE, RunRecord
 from rltrack.tracking.code import INDEX
 
 _MISSING_CODE = re.compile(r"There is no file \S.*\.py\b|No module named|came in an archive")
+
+
+def is_on_stored_code(run: RunRecord) -> bool:
+    folder = top_of(run).info.folder
+    return (folder / MANIFEST).exists() and Manifest.read(folder).stored_code
 
 
 def code_of(run: RunRecord, home: Home, *, stored: bool) -> AbstractContextManager[None]:
