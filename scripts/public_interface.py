@@ -8,7 +8,7 @@ import ast
 import inspect
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from dataclasses import fields
 from inspect import Parameter
@@ -21,6 +21,7 @@ from click.testing import CliRunner
 from options_page import choices
 from python_reference import RETURNED_BY, TYPES, Entry, entries, hook_entries
 
+import rltrack
 from rltrack import Options
 from rltrack.cli.main import main
 from rltrack.config.presets import Preset
@@ -31,14 +32,27 @@ from rltrack.core.registry import load_component, registry
 
 SNAPSHOT = Path(__file__).parents[1] / "tests/compatibility/interface.txt"
 
-# What a docstring describes inside the text of one attribute or result, and the class that has it.
+# Members that the reference describes in prose, and the class that has them.
+_OF_RESULTS = "name folder status score run_id logged_model_uri episodes metrics plot video"
 _NESTED = {
+    "StudyResult": ("rltrack:StudyResult", _OF_RESULTS),
+    "SweepResult": ("rltrack:SweepResult", _OF_RESULTS),
     "Agent.clock": ("rltrack.core.agent:Clock", "steps episodes progress"),
     "Agent.random": ("rltrack.core.agent:Random", "normal uniform categorical"),
     "Buffer.env": ("rltrack.core.buffer:EnvAccess", "method shape_rewards"),
     "Task.parts[]": ("rltrack.core.task:Part", "start stop shape is_image"),
     "doctor()[]": ("rltrack.diagnostics:Finding", "name status message"),
 }
+# The methods of built-in agents that docs/how-to/plugins.md offers for overriding.
+_OVERRIDABLE = (
+    "td_target",
+    "td_loss",
+    "critic_loss",
+    "actor_loss",
+    "policy_loss",
+    "value_target",
+    "value_loss",
+)
 _KEYED_BY_DATA = (".params", ".failures")
 
 TINY = (
@@ -86,7 +100,14 @@ def python_names() -> Iterator[str]:
         if inspect.isclass(entry.target):
             yield from _class(path, entry)
     for path, (reference, names) in _NESTED.items():
-        yield from _attributes(f"rltrack.{path}", load_reference(reference), names.split())
+        yield from _members(f"rltrack.{path}", load_reference(reference), names.split())
+    yield from (
+        f"rltrack.ReplayBuffer.Config.{name}" for name in rltrack.ReplayBuffer.Config.model_fields
+    )
+    for one in registry().entries:
+        if one.is_built_in and one.kind == "agent":
+            agent = rltrack.component("agent", one.name)
+            yield from _members(f"rltrack.component({one.name})", agent, _OVERRIDABLE)
 
 
 def _class(path: str, entry: Entry) -> Iterator[str]:
@@ -96,17 +117,21 @@ def _class(path: str, entry: Entry) -> Iterator[str]:
             yield f"{path} subclasses {base.__name__}"
     if inspect.isabstract(kind):
         yield f"{path} requires {', '.join(sorted(kind.__abstractmethods__))}"
-    yield from _attributes(path, kind, [*entry.described("Attributes"), *entry.options])
+    yield from _members(path, kind, [*entry.described("Attributes"), *entry.options])
     for method in entry.methods:
         yield from _calls(f"{path}.{method.name}", method)
 
 
-def _attributes(path: str, kind: type, names: list[str]) -> Iterator[str]:
+def _members(path: str, kind: type, names: Iterable[str]) -> Iterator[str]:
     present = set(dir(kind))
     for owner in kind.__mro__:
         if owner.__module__.startswith("rltrack."):
             present |= {*inspect.get_annotations(owner), *_assigned_in(owner)}
-    return (f"{path}.{name}" for name in names if name in present)
+    for name in present.intersection(names):
+        if inspect.isfunction(member := getattr(kind, name, None)):
+            yield from _calls(f"{path}.{name}", Entry(name, member))
+        else:
+            yield f"{path}.{name}"
 
 
 def _assigned_in(kind: type) -> list[str]:

@@ -96,8 +96,8 @@ The examples follow on from each other, after these imports:
 
 HOOKS = """\
 A package names a module in the entry-point group `rltrack`, and marks that module's hooks with
-`rltrack.hookimpl`. A hook can return a class or a function itself, or a "module:name" string that is
-imported on first use.
+`rltrack.hookimpl`. A hook can return a class or a function itself, or a "module:name" string that
+is imported on first use.
 
 ```python
 @rltrack.hookimpl

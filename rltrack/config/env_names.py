@@ -37,7 +37,7 @@ _EXTRAS = {
 
 
 def load_env_module(source: str) -> ModuleType:
-    """Import an env's module. A package that is not installed is looked for in the working folder."""
+    """Import an env's module. One that is not installed may be in the working folder."""
     prepare_for_envs()
     extend_import_path(folders_of([source]))
     try:

@@ -34,7 +34,7 @@ _applied: Edits = {}
 
 
 def find_edits(named: Collection[str], others: Collection[str]) -> Edits:
-    """Find the edits in the `named` modules, and in the user's own among `others` and their imports."""
+    """Search the `named` modules, and the user's own among `others` and their imports."""
     edits = dict(_applied)  # a worker passes them on to the process that films
     if not (scripts := _scripts()):
         return edits

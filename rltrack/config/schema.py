@@ -101,7 +101,7 @@ class Component(BaseModel):
         return None
 
     def secret_paths(self, kind: ComponentKind, path: KeyPath = ()) -> list[KeyPath]:
-        """Return the paths of the options that its class declares secret, and redact their values."""
+        """Return the paths of its secret options, and redact their values."""
         names = secret_options(load_component(kind, self.name).Config)
         found = {place: one for place, one in leaves(self.model_extra) if names.intersection(place)}
         remember_secrets(list(found.values()), (), is_declared=True)

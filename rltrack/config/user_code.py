@@ -73,9 +73,9 @@ def pack(config: RunConfig | EnvConfig) -> UserCode:
         content = _dump(held, spec, data, met := set[str]())
     except Exception as error:
         raise InputError(
-            f"{_first_unpicklable(held) or 'What the script defines'} cannot be sent to another process "
-            f"({describe(error)}). Open files, sockets and locks inside the env or the component, "
-            "or move it to a module."
+            f"{_first_unpicklable(held) or 'What the script defines'} cannot be sent to another "
+            f"process ({describe(error)}). Open files, sockets and locks inside the env or the "
+            "component, or move it to a module."
         ) from error
     modules |= met
     if spec and isinstance(spec.entry_point, str):

@@ -128,7 +128,7 @@ class Registry:
         return [*self.entries, *self.extensions]
 
     def has(self, kind: ComponentKind | ExtensionKind, name: str) -> bool:
-        """Whether the name is known. A stored run's missing plugin counts, so that `find` says so."""
+        """Whether the name is known. A stored run's missing plugin counts: `find` explains it."""
         is_registered = any(entry.kind == kind for entry in _with_name(name, self.everything))
         return is_registered or _stored_package(kind, name.lower()) not in (None, OWN_PACKAGE)
 

@@ -117,7 +117,7 @@ class CompiledEngine:
         return self.kernel(method, inputs)(inputs)
 
     def kernel(self, method: Method, inputs: Sequence[Inputs | None]) -> Kernel:
-        """Return the kernel, which must be called next with these inputs: building it may begin the call."""
+        """Return the kernel. Call it next with these inputs: building it may begin that call."""
         self.notice_changes()
         if method not in self._kernels and self.name == "compiled":
             return self._first_kernel(method, inputs)

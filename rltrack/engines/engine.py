@@ -36,7 +36,7 @@ class Engine(Protocol):
         """Make all the calls of each member's work, and give what each returns."""
 
     def notice_changes(self) -> None:
-        """Switch to eager now, not at the next call, if an agent has changed since it was traced."""
+        """Switch to eager now, not at the next call, if an agent has changed since tracing."""
 
 
 def run_in_step(engine: Engine, work: Iterable[Work[T]]) -> list[T]:

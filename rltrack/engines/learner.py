@@ -120,7 +120,7 @@ class Learner:
         return means
 
     def not_finite(self) -> list[str]:
-        """Return the metrics that had non-finite values since `take_metrics`, most frequent first."""
+        """Return the metrics with non-finite values since `take_metrics`, most frequent first."""
         counts = {
             name: count
             for names, gaps in self.gaps.items()
@@ -153,7 +153,7 @@ class Learner:
         return {name: tensor for name, tensor in named.items() if first_names[id(tensor)] == name}
 
     def undoing(self) -> ExitStack:
-        """Return a context that, on exit, undoes what a traceable method has done since this call."""
+        """Return a context that, on exit, undoes what traceable methods have done since now."""
         undo, generator = ExitStack(), self.agent.random.generator.bit_generator
         undo.enter_context(
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])

@@ -42,7 +42,7 @@ def _try_loading(job: TrainingJob, plan: Plan, states: list[dict[str, Any]]) -> 
         writers = job.model_copy(update={"folder": Path(scratch)}).open_writers()
         member = Member(plan, job.config.seeds[0], writers.seeds[0], job.total_steps)
         with closing(member.envs):
-            # Restoring a callback needs its on_start, which may act on the adapter.
+            # Restoring a callback needs its on_start, which may have side effects.
             member.load_state_dict(states[0] | {"callbacks": LEFT_OUT})
 
 

@@ -128,7 +128,7 @@ class _Group:
         return not (self.written.isdisjoint(later.views) and later.written.isdisjoint(self.views))
 
     def can_take(self, new: "_Group") -> bool:
-        """Whether `new` can be fused into this loop: they share data, but only element by element."""
+        """Whether `new` can be fused in: the loops share data, but only element by element."""
         if not (isinstance(self.step, Loop) and isinstance(new.step, Loop)):
             return False
         shared = self.views.keys() & new.views.keys()
