@@ -1,1 +1,4 @@
-"""The command line, one module per command. Heavy imports stay inside the commands."""
+"""The command line. A command parses its flags, calls the Python API and prints what it returns.
+
+Commands import the API inside their functions, so that --help and Tab stay quick.
+"""

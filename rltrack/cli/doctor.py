@@ -1,3 +1,5 @@
+"""`doctor`."""
+
 from dataclasses import asdict
 
 import click

@@ -149,7 +149,7 @@ def pack(name: str, output: Path) -> Output:
     return Output(data, lines, [f"rltrack import {quote(output.name)}"])
 
 
-_COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skipped_rows")
+_IMPORT_COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skipped_rows")
 
 
 @click.command("import", cls=Command)
@@ -199,7 +199,7 @@ def _of_monitors(data: dict[str, Any]) -> Output:
     skipped = [SkippedRow(*row.values()) for run in runs for row in run["skipped"]]
     lines = [
         f"{name}: {count(len(runs), 'run')} {outcome}.\n",
-        table(_COLUMNS, ([run[key] for key in _COLUMNS] for run in runs)),
+        table(_IMPORT_COLUMNS, ([run[key] for key in _IMPORT_COLUMNS] for run in runs)),
         *map(cell, [*describe_skips(skipped), *data["notes"]]),
     ]
     return Output(data, lines, [f"rltrack plot {quote(name)} -o curve.png", "rltrack ui"])

@@ -1,3 +1,5 @@
+"""`plugins list`, `show`, `new` and `check`."""
+
 import inspect
 import json
 import traceback
@@ -61,7 +63,7 @@ def show(name: str) -> Output:
         return extension
     kind, component = find_component(name)
     about = (inspect.getdoc(component) or "").partition("\n\n")[0]
-    options = describe_options(component.Config)
+    options = _describe_options(component.Config)
     presets: list[dict[str, Any]] = [
         {"envs": preset.envs, "measured": preset.measured, "fallback": preset.fallback}
         for preset in (
@@ -152,7 +154,7 @@ def _show_extension(name: str) -> Output | None:
     return Output(data, [f"{name} ({kinds[0]}): {about}"], [f"rltrack {usage}"])
 
 
-def describe_options(config: Any) -> list[dict[str, Any]]:
+def _describe_options(config: Any) -> list[dict[str, Any]]:
     def explain(field: Any) -> str:
         words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         choices = f" ({', '.join(map(str, words))})" if words else ""

@@ -11,21 +11,21 @@ from rltrack.cli.flags import stored_code_flag, trust_flag
 from rltrack.storage.home import quote
 from rltrack.text import CUT_NOTE, marked
 
-checkpoint_flag = click.option(
+_checkpoint_flag = click.option(
     "--checkpoint",
     type=click.Choice(["best", "final"], False),
     default="best",
     help="The policy that evaluated best (the default), or the last one.",
 )
-seed_flag = click.option(
+_seed_flag = click.option(
     "--seed", type=int, metavar="N", help="Of several; by default the one that evaluated best."
 )
 
 
 @click.command("eval", cls=Command)
 @click.argument("name", type=RUN)
-@checkpoint_flag
-@seed_flag
+@_checkpoint_flag
+@_seed_flag
 @click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
 @click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
 @click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
@@ -46,8 +46,8 @@ def eval_(name: str, **options: Any) -> Output:
     lines: list[Any] = [repr(evaluation)]
     threshold = evaluation.data["threshold"]
     if threshold is not None:
-        verdict = "reaches" if evaluation.mean >= threshold else "is below"
-        lines.append(f"That {verdict} the threshold for solved, {threshold:g}.")
+        relation = "reaches" if evaluation.mean >= threshold else "is below"
+        lines.append(f"That {relation} the threshold for solved, {threshold:g}.")
     lines += [f"Wrote {options[key]}." for key in ("video", "plot") if evaluation.data[key]]
     lacks_video = bool(options["video"]) and not evaluation.data["video"]
     following = f"rltrack export {quote(name)} -o policy.pt2"
@@ -68,8 +68,8 @@ def eval_(name: str, **options: Any) -> Output:
 @click.command(cls=Command)
 @click.argument("name", type=SOURCE)
 @click.option("-o", "--output", type=FILE, metavar="OUT.pt2|OUT.onnx", required=True)
-@checkpoint_flag
-@seed_flag
+@_checkpoint_flag
+@_seed_flag
 @stored_code_flag
 @trust_flag
 def export(name: str, output: Path, **choice: Any) -> Output:

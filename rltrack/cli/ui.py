@@ -1,3 +1,5 @@
+"""`ui`."""
+
 import logging
 import re
 import signal

@@ -8,7 +8,7 @@ from typing import Any
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_values, merge
-from rltrack.config.variables import could_stand_for, fill
+from rltrack.config.variables import could_stand_for, fill, read_secrets
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.references import is_untrusted
 from rltrack.core.tags import Tag
@@ -17,7 +17,7 @@ from rltrack.errors import InputError
 from rltrack.execution.pool import Pool
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
 from rltrack.storage.home import Home
-from rltrack.storage.manifest import Manifest, StoredDefinition
+from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
@@ -57,7 +57,7 @@ class StudyRequest(Request[Definition]):
             checked=definition,
             name=name,
             stem=f"tune {headline(definition.base).replace(' on ', ' ')}",
-            manifest=Manifest(kind="study", definition=StoredDefinition(**definition.as_stored())),
+            manifest=Manifest(kind="study", definition=definition.as_stored()),
             secrets=definition.secrets,
             configs=configs,
             more_code=more_code,
@@ -94,9 +94,8 @@ def _differences(definition: Definition, name: str, home: Home) -> list[str]:
     with suppress(InputError):
         folder, manifest = home.find(name), home.manifest(name)
         if manifest.kind == "study" and not is_untrusted(folder):
-            return Definition.from_stored(manifest.definition.model_dump(), folder).differences(
-                definition
-            )
+            stored = Definition.from_stored(manifest.definition, read_secrets(folder))
+            return stored.differences(definition)
     return []
 
 
@@ -108,9 +107,7 @@ class StoredStudy(PoolExperiment):
     def load_definition(self, *unused: str) -> None:
         """`unused` are keys under `tune` whose variables need not be set."""
         unused += ("scheduler",) if self.scheduler else ()
-        self.definition = Definition.from_stored(
-            self.manifest.definition.model_dump(), self.folder, unused
-        )
+        self.definition = Definition.from_stored(self.manifest.definition, self.secrets, unused)
         self.scheduler = fill(self.scheduler, ("tune", "scheduler"), {})
 
     def size_pool(self) -> None:
@@ -178,35 +175,25 @@ class StudyExperiment(StoredStudy):
         return writer
 
     def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
-        _conduct(
-            StudyContext(self.name, self.definition, writer, pool, self.tags),
-            self.home,
-            self.storage,
-        )
+        study = StudyContext(self.name, self.definition, writer, pool, self.tags)
+        with open_study(self.home, self.storage, writer.reader(), self.definition) as optuna_study:
+            writer.say(state_cost(self.definition))
+            if pool.together > 1:
+                writer.say(f"Each worker trains up to {pool.together} trials together.")
+            search = Search(study, optuna_study)
+            search.run()
+            rows = list(search.rows.values())
+            winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
+            optuna_study.set_user_attr("rltrack.winner", winner.summary)
+            log_outputs(study, ImputedStudy(optuna_study, self.definition), rows, winner)
 
     def _store_amendments(self) -> None:
         """Only what can be amended is written, so that the rest stays as it was stored."""
-        old, new = self.manifest.definition, StoredDefinition(**self.definition.as_stored())
-        amended = {
-            "base": old.base | {"init_keeps": new.base["init_keeps"]},
-            "tune": old.tune
-            | {key: new.tune[key] for key in ("trials", "budget", "space", "tries")},
-            "amendments": new.amendments,
-        }
+        old, new = self.manifest.definition, self.definition.as_stored()
+        tune = {key: new.tune[key] for key in ("trials", "budget", "space", "tries")}
+        base = {"init_keeps": new.base["init_keeps"]}
+        amended = {"base": old.base | base, "tune": old.tune | tune, "amendments": new.amendments}
         self.amend(self.definition.secrets, definition=old.model_copy(update=amended))
-
-
-def _conduct(study: StudyContext, home: Home, storage: str | None) -> None:
-    with open_study(home, storage, study.writer.reader(), study.definition) as optuna_study:
-        study.writer.say(state_cost(study.definition))
-        if study.pool.together > 1:
-            study.writer.say(f"Each worker trains up to {study.pool.together} trials together.")
-        search = Search(study, optuna_study)
-        search.run()
-        rows = list(search.rows.values())
-        winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
-        optuna_study.set_user_attr("rltrack.winner", winner.summary)
-        log_outputs(study, ImputedStudy(optuna_study, study.definition), rows, winner)
 
 
 def open_pool(

@@ -1,7 +1,6 @@
 """What a study is: its untuned config, its search space and how it is searched."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -12,10 +11,11 @@ from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
-from rltrack.config.variables import Secrets, fill, read_secrets
+from rltrack.config.variables import Secrets, fill
 from rltrack.core.options import takes_encoder
 from rltrack.core.registry import ComponentKind, load_component
 from rltrack.errors import InputError
+from rltrack.storage.manifest import StoredDefinition
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
@@ -43,18 +43,19 @@ class Definition(BaseModel, frozen=True):
     amendments: list[Amendment] = []
 
     @classmethod
-    def from_stored(cls, data: Any, folder: Path, unused: Collection[str] = ()) -> Self:
+    def from_stored(
+        cls, stored: StoredDefinition, secrets: Secrets, unused: Collection[str] = ()
+    ) -> Self:
         """From what `as_stored` gave. `unused` are the keys under `tune` that are given anew."""
-        kept, pinned = read_secrets(folder), data.get("pinned", {})
         definition = cls(
-            base=RunConfig.from_stored(data["base"], kept, pinned),
-            tune=TuneConfig.from_stored(data["tune"], kept, pinned, unused),
-            given=data["given"],
-            amendments=data.get("amendments", []),
+            base=RunConfig.from_stored(stored.base, secrets, stored.pinned),
+            tune=TuneConfig.from_stored(stored.tune, secrets, stored.pinned, unused),
+            given=stored.given,
+            amendments=stored.amendments,
         )
         for key, values in definition.space.items():  # or a missing value would cost trials
             for value in values.examples():
-                fill(value, tuple(key.split(".")), kept)
+                fill(value, tuple(key.split(".")), secrets)
         return definition
 
     @property
@@ -166,14 +167,14 @@ class Definition(BaseModel, frozen=True):
     def as_params(self) -> dict[str, Any]:
         return self.base.as_params() | {"tune": self.tune.as_params()}
 
-    def as_stored(self) -> dict[str, Any]:
-        return {
-            "base": self.base.as_data(),
-            "tune": self.tune.as_data(),
-            "given": self.given,
-            "amendments": [one.model_dump() for one in self.amendments],
-            "pinned": self.base.references.pinned() | self.tune.references.pinned(),
-        }
+    def as_stored(self) -> StoredDefinition:
+        return StoredDefinition(
+            base=self.base.as_data(),
+            tune=self.tune.as_data(),
+            given=self.given,
+            amendments=[one.model_dump() for one in self.amendments],
+            pinned=self.base.references.pinned() | self.tune.references.pinned(),
+        )
 
     def differences(self, other: "Definition") -> list[str]:
         ours, theirs = dotted(self.as_data()), dotted(other.as_data())
