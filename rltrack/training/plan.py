@@ -311,5 +311,6 @@ def warn_of(notes: list[str]) -> None:
 
 def _takes_masks(agent: type[Agent]) -> bool:
     """A subclass inherits the flag, but may have replaced the methods."""
-    methods = {agent.act, agent.explore} - {Agent.explore}  # which passes the mask on
+    # The default `explore` passes the mask on.
+    methods = [one for one in (agent.act, agent.explore) if one is not Agent.explore]
     return agent.uses_masks and all("mask" in signature(one).parameters for one in methods)
