@@ -286,9 +286,9 @@ class _Episodes:
     ) -> list[Played] | None:
         """Its copies may be out of sight, so the first episodes are played twice to check."""
         groups = [seeds[n : n + adapter.n_streams] for n in range(0, len(seeds), adapter.n_streams)]
-        forgets = self.env_cache.is_stateless or is_envpool(adapter.layers[0])
+        is_stateless = self.env_cache.is_stateless or is_envpool(adapter.layers[0])
         with self._policy_kept():
-            trial = None if forgets else self._first_episodes(adapter, groups[0])
+            trial = None if is_stateless else self._first_episodes(adapter, groups[0])
         played = self._first_episodes(adapter, groups[0])
         if trial and [one[:3] for one in trial] != [one[:3] for one in played]:
             return None

@@ -256,8 +256,8 @@ def test_each_video_shows_the_episodes_that_were_scored(name):
     scores, _ = played(env)
     with RENDERER.kept_open():
         for _ in range(2):
-            with RENDERER.world(config_of("dqn", env).eval_env, seed=0) as world:
+            with RENDERER.adapter(config_of("dqn", env).eval_env, seed=0) as adapter:
                 for seed, score in zip(SEEDS, scores, strict=True):
-                    world.reset(seed)
-                    world.step(np.zeros(1, int))
-                    assert world.columns["reward"].item() == score
+                    adapter.reset(seed)
+                    adapter.step(np.zeros(1, int))
+                    assert adapter.columns["reward"].item() == score
