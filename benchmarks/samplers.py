@@ -62,9 +62,9 @@ def race(task: str, sampler: str, repeat: int, budget: int) -> dict[str, float]:
     """The samplers of one repeat meet the same training seeds."""
     facts = {}
 
-    def note(study: Any, lessons: Any, rows: Any, verdict: Any) -> None:
-        facts.update(held_out=verdict.winner["test_value"], trials=len(rows))
-        facts.update(untuned=verdict.winner["preset_value"])
+    def note(study: Any, optuna_study: Any, rows: Any, winner: Any) -> None:
+        facts.update(held_out=winner.summary["test_value"], trials=len(rows))
+        facts.update(untuned=winner.summary["preset_value"])
 
     config = TASKS[task] | {"seeds": 100 * repeat, "engine": "compiled", "loggers": []}
     config |= {"eval": {"episodes": 2, "test_episodes": 5}, "video.episodes": 0}

@@ -32,8 +32,8 @@ def no_figures(monkeypatch):
     monkeypatch.setattr("rltrack.experiments.study.log_outputs", summarize_only)
 
 
-def summarize_only(study, backend, rows, verdict):
-    study.writer.summarize(winner=verdict.winner, representative=verdict.folder)
+def summarize_only(study, optuna_study, rows, winner):
+    study.writer.summarize(winner=winner.summary, representative=winner.folder)
 
 
 def search_runs(folder):
