@@ -103,7 +103,8 @@ def _variables(module: dict[str, Any], names: Iterable[str]) -> Iterator[tuple[s
         for name in variables.keys() & set(names):
             setter = getattr(variables[name], "__func__", None) if kind else variables[name]
             if isinstance(setter, FunctionType) and setter.__module__ == module["__name__"]:
-                wanted.update(one for one in setter.__code__.co_names if not one.startswith("__"))
+                wanted.update(setter.__code__.co_names)
+    wanted = {one for one in wanted if not one.startswith("__")}  # such as a class's __dict__
     for kind, variables in owners.items():
         for name in sorted(variables.keys() & wanted):
             value = variables[name]
