@@ -100,7 +100,7 @@ class _EarlierEpisodes:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "_EarlierEpisodes":
         episodes, actions = array("q", data["episodes"].tolist()), bytearray(data["actions"])
-        return cls(**data | {"episodes": episodes, "actions": actions})
+        return replace(cls(**data), episodes=episodes, actions=actions)
 
 
 class Envs:

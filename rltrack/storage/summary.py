@@ -41,7 +41,7 @@ class Summary(BaseModel):
     engine: str | None = None
     device: str | None = None
     is_baseline: bool = False
-    default_kwargs: list[str] = []
+    default_kwargs: list[str] = Field(default_factory=list)
     """The names in `env.kwargs` whose values are the env's defaults."""
     pruned: bool = False
     ended_at: int | None = None
