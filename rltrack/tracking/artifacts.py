@@ -5,11 +5,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from rltrack.core.episode import CUT
 from rltrack.core.tags import Tag
 from rltrack.errors import CannotRenderError, InputError, describe, is_disk_full
 from rltrack.media.files import drafting
 from rltrack.storage.record import RunRecord, was_stopped
-from rltrack.text import count
+from rltrack.text import CUT_MARK, count
 from rltrack.tracking.writer import RunWriter
 
 _EVALUATION = "eval/return_mean"
@@ -62,7 +63,9 @@ def log_plots(
         curves = [rolling_curve("Training", episodes, window=window, band=band, stopped=stopped)]
         if any(_EVALUATION in own for own in metrics):
             scores = [own.get(_EVALUATION, pd.Series()) for own in metrics]
-            curves.append(metric_curve("Evaluation", scores, band="minmax", stopped=stopped))
+            is_cut = any(any(own.get(f"eval/{CUT}", ())) for own in metrics)
+            label = f"Evaluation ({CUT_MARK} cut episodes)" if is_cut else "Evaluation"
+            curves.append(metric_curve(label, scores, band="minmax", stopped=stopped))
         note = f"Training: mean of the last {count(window, 'episode')}"
         returns = Panel(title, curves, threshold=threshold, note=note)
         figures = {

@@ -130,3 +130,22 @@ def test_numbers_beside_an_image_are_standardized_and_its_pixels_are_not(no_plot
     assert train("ppo", Filmed, name="run", steps=320, **config).runs.final_return[0] == 1
     env, policy = Filmed(), rltrack.load("run")
     assert all(policy(env.reset(seed=seed)[0]) == env.side for seed in range(8))
+
+
+def test_the_memory_estimate_counts_observations_that_are_stored_as_float64():
+    def buffer_bytes(is_normalized):
+        config = {"env.normalize_obs": is_normalized, "buffer.capacity": 1000}
+        return plan_of("dqn", f"{__file__}:Precise", **config).needs[0].size
+
+    assert buffer_bytes(True) - buffer_bytes(False) == 1000 * 2 * 3 * 4
+
+
+class Precise(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,), np.float64)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(3), {}
+
+    def step(self, action):
+        return np.zeros(3), 0.0, True, False, {}
