@@ -21,6 +21,7 @@ from rltrack.redaction import (
     remember_variable,
     secrets_in_urls,
 )
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.migrations import secrets_in_manifest
 
 Secrets: TypeAlias = Mapping[str, Any]
@@ -221,7 +222,6 @@ def _behind_stars(text: str, key: str, secrets: Secrets) -> Any:
 
 
 SECRETS = "secrets.json"
-_MANIFEST = "manifest.json"
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
@@ -245,14 +245,12 @@ def read_secrets(path: Path) -> Secrets:
     # A link may lead into a run, or from a home to a larger disk.
     places = (path.resolve(), Path(os.path.normpath(path.absolute())))
     for folder in (one for place in places for one in (place, *place.parents)):
-        is_run = folder.parent.name in ("runs", "trash") and (folder / _MANIFEST).exists()
+        is_run = folder.parent.name in ("runs", "trash") and (folder / MANIFEST).exists()
         if is_run and not is_from_archive(folder.parent):
             found: dict[str, Any] = {}
             with suppress(*_UNREADABLE):
                 if not is_from_archive(folder):  # an archive could hide a function's name there
-                    found |= secrets_in_manifest(
-                        json.loads((folder / _MANIFEST).read_bytes()), leaves
-                    )
+                    found |= secrets_in_manifest(Manifest.read(folder), leaves)
             with suppress(*_UNREADABLE):
                 found |= json.loads((folder / SECRETS).read_bytes())["secrets"]
             return found

@@ -42,12 +42,9 @@ class Ablation(StoredStudy):
 
     n_seeds: int | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def prepare(self) -> bool:
         if self.manifest.kind != "study":
             raise InputError(f"{self.name!r} is not a study, so it has no tuned values.")
-
-    def prepare(self) -> bool:
         self.load_definition("storage")
         definition, n_seeds = self.definition, self.n_seeds
         if n_seeds is None:

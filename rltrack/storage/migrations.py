@@ -11,9 +11,12 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.redaction import secrets_in_urls
+
+if TYPE_CHECKING:
+    from rltrack.storage.manifest import Manifest
 
 Data: TypeAlias = dict[str, Any]
 
@@ -115,12 +118,11 @@ def migrate_config(config: Any) -> Any:
 
 
 def secrets_in_manifest(
-    manifest: Data, leaves: Callable[[Any], Iterable[tuple[tuple[str, ...], Any]]]
+    manifest: "Manifest", leaves: Callable[[Any], Iterable[tuple[tuple[str, ...], Any]]]
 ) -> Data:
     """0.1.0 left them in the config. `leaves` lists the paths and values of a config."""
-    study = manifest.get("definition")
-    config = study["base"] if study else manifest["config"]
-    searched = study["tune"]["space"] if study else {}  # the config has only their untuned values
+    config = manifest.definition.base or manifest.config
+    searched = manifest.definition.tune.get("space", {})  # of which it has only untuned values
     found = {}
     for path, value in leaves(config):
         if (key := ".".join(path)) not in searched and "${" not in str(value):
