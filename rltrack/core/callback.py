@@ -33,7 +33,7 @@ class Run(ABC):
                 weights = next(run.agent.parameters()).detach()
                 run.log({"weights/mean": weights.mean()})
                 run.log_histogram("weights", weights)
-                run.log_image("first_layer", weights.sigmoid())
+                run.log_image("weights", torch.atleast_2d(weights).sigmoid())
                 torch.save(weights, "weights.pt")
                 run.log_artifact("weights.pt")
                 run.call_envs("set_level", run.step // 10_000)

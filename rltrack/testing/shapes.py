@@ -159,7 +159,7 @@ def _require_batch(batch: Any, task: Task) -> None:
     for name in Batch.__annotations__:
         require(name in batch, f"sample gave no `{name}`.")
     rows = len(batch["obs"])
-    _require_columns("sample", batch, rows, np.ndarray)
+    _require_columns("sample", dict(batch), rows, np.ndarray)
     _require_actions("sample", batch["action"], task)
     numbers = dict.fromkeys(("reward", "discount", "weight"), (rows,))
     observations = dict.fromkeys(("obs", "next_obs"), (rows, *task.obs_shape))
