@@ -106,6 +106,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
     solved = [seed.summary.solved["step"] for seed in seeds if seed.summary.solved]
     rates = [rate for seed in seeds if (rate := success_rate(seed, scored.measure)) is not None]
 
+    held_out = _held_out_interval(scored)
     threshold = scored.source.threshold if scored.measure in ("final", "best") else None
     return {
         "name": scored.source.label,
@@ -119,7 +120,8 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "failed": sum(one.run.status == "FAILED" for one in unscored if one.run),
         "scores": values,
         "mean": fmean(values),
-        "interval": stats.mean_interval(values),
+        "interval": held_out or stats.mean_interval(values),
+        "is_held_out": held_out is not None,
         "iqm": stats.iqm(values),
         "iqm_interval": stats.iqm_interval(values),
         "success_rate": fmean(rates) if rates else None,
@@ -130,6 +132,17 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "steps": round(fmean(_total(seed, "steps", "step") for seed in seeds)),
         "seconds": fmean(_total(seed, "seconds", "t") for seed in seeds),
     }
+
+
+def _held_out_interval(scored: Scored) -> stats.Interval | None:
+    """If these scores are a study's test of its winner, the interval that the study gave them."""
+    winner = scored.source.winner
+    if len(scored.values) == len(winner.get("test_seeds", ())):
+        for test in (winner, *winner.get("envs", ())):
+            if test["test_interval"] and math.isclose(test["test_value"], fmean(scored.values)):
+                low, high = test["test_interval"]
+                return low, high
+    return None
 
 
 def _total(seed: Seed, fact: str, column: str) -> float:

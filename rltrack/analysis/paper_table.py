@@ -13,7 +13,7 @@ import pandas as pd
 from rltrack.analysis.across_envs import methods_of
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import TRAINING_MARK
-from rltrack.analysis.tables import explain_scores, failures, marks_of, name_best
+from rltrack.analysis.tables import explain_held_out, explain_scores, failures, marks_of, name_best
 from rltrack.text import CUT_MARK, csv_text
 
 _LATEX = {
@@ -108,7 +108,8 @@ def _grid(comparison: Comparison) -> _Grid:
 def _caption(groups: Sequence[dict[str, Any]], *, has_rivals: bool) -> str:
     least, most = (pick(group["seeds"] for group in groups) for pick in (min, max))
     seeds = f"{least} to {most} seeds" if least < most else f"{most} seed{'s' * (most > 1)}"
-    text = f"The mean over {seeds}, with its 95% Student's t interval. {explain_scores(groups)}"
+    text = f"The mean over {seeds}, with its 95% Student's t interval."
+    text += f"{explain_held_out(groups)} {explain_scores(groups)}"
     return f"{text} The {name_best(groups)} mean of each column is bold." if has_rivals else text
 
 

@@ -98,6 +98,8 @@ class Source:
     cell_number: int | None = None
     env_name: str | None = None
     """Tells its env from others of the same id, beside which it is shown."""
+    winner: Mapping[str, Any] = field(default_factory=dict)
+    """Of the study that it stands for."""
 
     @property
     def env(self) -> str:
@@ -142,7 +144,8 @@ def sources_of_run(run: RunRecord, notes: list[str], name: str | None = None) ->
             notes += describe_skips(log.skipped)
         env = short_name(str(params.get("env.id") or UNKNOWN_ENV))
         own = Seed(who, files_of(path), log.episodes, seed.summary, seed)
-        parts.append(Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params))
+        source = Source(cell(run.info.name), cell(env), [own], threshold_of(seed), params)
+        parts.append(replace(source, winner=run.summary.winner))
     notes += _health_notes(name or run.info.name, kept)
     return _pool(_guess_unknown_envs(parts, notes), notes)
 

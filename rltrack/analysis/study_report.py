@@ -11,6 +11,7 @@ from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.study_tables import (
     ablation_table,
     edge_warnings,
+    failed_on,
     objective_table,
     search_tables,
     tested_configs,
@@ -83,12 +84,21 @@ def describe_study(study: RunRecord) -> str:
         )
         text += f" On {seeds} it scores {score} ({study.summary.score_name}{bounds})."
     elif winner["test_seeds"]:
-        text += " It failed on fresh seeds."
+        text += f" It {failed_on(winner.get('test_scores', []))}, so it has no score."
+    return text + _against_untuned(winner)
+
+
+def _against_untuned(winner: Mapping[str, Any]) -> str:
+    if winner["number"] is None:
+        return ""
+    if winner["preset_value"] is None:
+        scores = winner.get("preset_scores")
+        return f" The untuned config {failed_on(scores)}." if scores else ""
+    text = f" The untuned config has {marked(winner['preset_value'], winner.get('preset_is_cut'))}."
     if interval := winner["difference_interval"]:
         doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
         text += (
-            f" It differs from the untuned config by {cell(winner['difference'])} "
-            f"(95% interval {span(interval)}){doubt}."
+            f" They differ by {cell(winner['difference'])} (95% interval {span(interval)}){doubt}."
         )
     return text
 
@@ -191,16 +201,8 @@ def _conclusion(winner: Mapping[str, Any], measure: str) -> str:
         )
     seeds = count(len(winner["test_seeds"]), "fresh seed")
     if winner["test_value"] is None:
-        return f"{text}, but it has no score**: its test on {seeds} has failed."
+        text += f", but it has no score**: it {failed_on(winner.get('test_scores', []))}."
+        return text + _against_untuned(winner)
     bounds = f"; 95% interval {span(winner['test_interval'])}" if winner["test_interval"] else ""
     text += f", with {marked(winner['test_value'], is_cut)}** on {seeds} ({measure}{bounds})."
-    if winner["difference"] is None:
-        return text
-    untuned = marked(winner["preset_value"], winner.get("preset_is_cut"))
-    text += f" The untuned config has {untuned}."
-    if interval := winner["difference_interval"]:
-        doubt = ", which may be luck" if interval[0] <= 0 <= interval[1] else ""
-        text += (
-            f" They differ by {cell(winner['difference'])} (95% interval {span(interval)}){doubt}."
-        )
-    return text
+    return text + _against_untuned(winner)

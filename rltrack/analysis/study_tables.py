@@ -10,9 +10,10 @@ from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 
 class Tested(NamedTuple):
-    mean: float
+    mean: float | None
+    """None if a seed has failed."""
     interval: Sequence[float] | None
-    scores: Sequence[float]
+    scores: Sequence[float | None]
     """Of each seed, if the study stored them."""
     is_cut: bool | None
 
@@ -40,7 +41,7 @@ def tested_configs(summary: Summary) -> dict[str, Tested]:
     )
     untuned = Tested(
         winner["preset_value"],
-        summary.preset_interval,
+        None if winner["preset_value"] is None else summary.preset_interval,
         winner.get("preset_scores", []),
         winner.get("preset_is_cut"),
     )
@@ -49,7 +50,18 @@ def tested_configs(summary: Summary) -> dict[str, Tested]:
         if winner["number"] is None
         else {"Winner": own, "Untuned": untuned}
     )
-    return {name: one for name, one in configs.items() if one.mean is not None}
+    return {name: one for name, one in configs.items() if one.mean is not None or one.scores}
+
+
+def each_seed(scores: Sequence[float | None]) -> list[str]:
+    return ["failed" if score is None else cell(score) for score in scores]
+
+
+def failed_on(scores: Sequence[float | None]) -> str:
+    """Why a test gave no score. Older studies do not store each seed's."""
+    failed = sum(score is None for score in scores)
+    seeds = f"{failed} of {count(len(scores), 'fresh seed')}" if failed else "fresh seeds"
+    return f"failed on {seeds}"
 
 
 def objective_table(summary: Summary) -> Table:
@@ -60,13 +72,15 @@ def objective_table(summary: Summary) -> Table:
         caption = "The seeds of the search chose the winner, and flatter it."
         return Table("The objective", ["of", name], [row], caption)
     rows = [
-        [who, marked(one.mean, one.is_cut), span(one.interval), " · ".join(map(cell, one.scores))]
+        [who, marked(one.mean, one.is_cut), span(one.interval), " · ".join(each_seed(one.scores))]
         for who, one in tested.items()
     ]
     if (difference := winner["difference"]) is not None:
         rows.append(["Difference", cell(difference), span(winner["difference_interval"]), ""])
     seeds = ", ".join(map(str, winner["test_seeds"]))
     caption = f"These seeds chose nothing: {seeds}."
+    if any(one.mean is None for one in tested.values()):
+        caption += " A config that failed on a seed has no mean, as its other seeds flatter it."
     if any(one.is_cut for one in tested.values()):
         caption += f" {CUT_NOTE}"
     width = 4 if any(row[3] for row in rows) else 3

@@ -111,9 +111,14 @@ def _scores_table(
         "time": "Time is the mean of a seed.",
     }
     caption = [explain_scores(groups), *(notes[one] for one in notes if one in before | after)]
-    caption.append(INTERVALS)
+    caption.append(INTERVALS + explain_held_out(groups))
     headers = [*before, "source", *_ESTIMATES, *after]
     return Table(f"Scores on {env}", headers, rows, " ".join(caption))
+
+
+def explain_held_out(groups: Sequence[dict[str, Any]]) -> str:
+    note = " The mean of a study's winner has the study's own interval."
+    return note if any(group["is_held_out"] for group in groups) else ""
 
 
 def marks_of(group: dict[str, Any]) -> str:

@@ -160,6 +160,12 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
 
 
 def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
+    from rltrack.analysis.study_tables import each_seed, failed_on
+
+    def listed(key: str) -> list[str]:
+        scores = winner and winner.get(key)
+        return [f"    Each seed: {', '.join(each_seed(scores))}"] if scores else []
+
     if not winner:
         return []
     params = ", ".join(f"{key}={cell(value)}" for key, value in winner["params"].items())
@@ -170,16 +176,19 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
     if winner["test_value"] is not None:
         score = _with_interval(winner["test_value"], winner["test_interval"], is_cut)
         lines.append(f"  On {count(len(winner['test_seeds']), 'fresh seed')}: {score}")
-        lines += _each_seed(winner.get("test_scores"))
+    elif winner["test_seeds"]:
+        lines.append(f"  It {failed_on(winner.get('test_scores', []))}, so it has no score.")
     else:
-        lines.append("  It failed on fresh seeds." if winner["test_seeds"] else "  Not confirmed.")
-    if winner["difference"] is not None:
-        gap = _with_interval(winner["difference"], winner["difference_interval"])
+        lines.append("  Not confirmed.")
+    lines += listed("test_scores")
+    if winner["number"] is None:
+        return lines
+    if winner["preset_value"] is not None:
         untuned = marked(winner["preset_value"], winner.get("preset_is_cut"))
-        lines.append(f"  The untuned config: {untuned}; difference {gap}")
-        lines += _each_seed(winner.get("preset_scores"))
-    return lines
-
-
-def _each_seed(scores: list[float] | None) -> list[str]:
-    return [f"    Each seed: {', '.join(map(cell, scores))}"] if scores else []
+        if winner["difference"] is not None:
+            gap = _with_interval(winner["difference"], winner["difference_interval"])
+            untuned += f"; difference {gap}"
+        lines.append(f"  The untuned config: {untuned}")
+    elif winner.get("preset_scores"):
+        lines.append(f"  The untuned config {failed_on(winner['preset_scores'])}.")
+    return lines + listed("preset_scores")

@@ -166,20 +166,27 @@ def draw_importances(importances: Mapping[str, tuple[float, bool]], n_trials: in
 
 @styled()
 def draw_test(
-    tested: Mapping[str, tuple[Sequence[float], Sequence[float] | None]], objective: str
+    tested: Mapping[str, tuple[Sequence[float | None], Sequence[float] | None]], objective: str
 ) -> Figure:
-    """A row for each config: its seeds' scores, over their mean with its interval."""
+    """A row for each config: its seeds' scores, over their mean with its interval.
+
+    A seed that has failed is None. It is counted in the row's name, and the row has no mean.
+    """
     figure = Figure(figsize=(WIDTH, 1.3 + 0.55 * len(tested)), dpi=250, layout="constrained")
     axes = figure.add_subplot(title="The test", xlabel=shorten(objective, 45))
     legend: Legend = {}
-    for row, (scores, interval) in enumerate(tested.values()):
+    names = []
+    for row, (name, (given, interval)) in enumerate(tested.items()):
+        scores = np.array(given, dtype=float)
+        failed = np.isnan(scores).sum()
+        names.append(f"{name}\n{failed} of {len(scores)} failed" if failed else name)
         heights = row - np.linspace(0.3, 0, len(scores))  # or equal scores would hide each other
         [dots] = axes.plot(scores, heights, "o", color=_BLUE, markersize=4, alpha=0.7)
         [mean] = axes.plot(np.mean(scores), row + 0.2, "D", color=INK, markersize=5)
         legend |= {dots: "A seed", mean: "Mean"}
         if interval:
             legend[axes.plot(interval, [row + 0.2] * 2, color=INK)[0]] = "95% interval"
-    axes.set_yticks(range(len(tested)), list(tested))
+    axes.set_yticks(range(len(tested)), names)
     axes.set_ylim(len(tested) - 0.5, -0.5)
     axes.yaxis.grid(False)
     axes.locator_params("x", nbins=5)

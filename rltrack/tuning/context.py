@@ -1,6 +1,7 @@
 """What the stages of a running study share: its record, its workers, and its children's scores."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
@@ -118,6 +119,18 @@ class StudyContext:
     def scores(self, folder: str) -> list[float]:
         """The same, with one score for all envs."""
         return list(map(self.normalizer.combine, zip(*self.scores_by_env(folder), strict=True)))
+
+    def partial_scores(self, folder: str) -> list[float | None]:
+        """The same for a child that has failed, with None for each seed that has no score."""
+
+        def score_or_none(on_envs: Sequence[RunRecord]) -> float | None:
+            with suppress(RunFailedError):
+                if all(seed.is_finished for seed in on_envs):
+                    return self.normalizer.combine([score(s, self.objective) for s in on_envs])
+            return None
+
+        seeds = (RunRecord.read(f).seeds() if is_started(f) else [] for f in self.folders(folder))
+        return list(map(score_or_none, zip(*seeds, strict=False)))
 
     def cut_mark(self, folder: str, key: str = "is_cut") -> dict[str, bool]:
         """To store beside a child's score. It is empty unless a test episode was cut."""

@@ -64,15 +64,19 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
                 f"See {test / 'run.log'}."
             )
     summary = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
-    if scores := tested.get(winner):
+    scores, baseline = tested.get(winner), tested.get(untuned)
+    summary["test_scores"] = scores or study.partial_scores(winner.folder("test"))
+    summary["preset_scores"] = baseline or study.partial_scores(untuned.folder("test"))
+    if baseline:
+        summary["preset_value"] = fmean(baseline)
+        study.writer.summarize(preset_interval=stats.held_out_interval(baseline))
+    if scores:  # a mean without the seeds that failed would flatter it
         earlier = [score for folder in folders for score in study.scores(folder)]
         interval = stats.held_out_interval(scores, earlier)
-        summary |= {"test_value": fmean(scores), "test_interval": interval, "test_scores": scores}
-        if baseline := tested.get(untuned):
-            summary |= {"preset_value": fmean(baseline), "preset_scores": baseline}
-            own = interval if winner is untuned else stats.held_out_interval(baseline)
-            study.writer.summarize(preset_interval=own)
-        if baseline and winner is not untuned:
+        summary |= {"test_value": fmean(scores), "test_interval": interval}
+        if winner is untuned:
+            study.writer.summarize(preset_interval=interval)
+        elif baseline:
             summary["difference"] = fmean(scores) - fmean(baseline)
             summary["difference_interval"] = stats.difference_interval(scores, baseline)
         if len(envs) > 1:

@@ -68,6 +68,20 @@ class StopsSeedOne(rltrack.Callback):
             run.stop("it is enough")
 
 
+class DivergesOnSeedFour(rltrack.Callback):
+    """Only where a step pays `reward`."""
+
+    class Config(rltrack.Options):
+        reward: float = 1.0
+
+    def on_start(self, run):
+        self.seed = run.seed
+
+    def batch(self, rows):
+        is_hit = self.seed == 4 and rows["reward"][0] == self.config.reward
+        return rows | {"reward": rows["reward"] * (float("nan") if is_hit else 1)}
+
+
 class WidensRewards(rltrack.Callback):
     def batch(self, rows):
         return rows | {"reward": rows["reward"] + rows["reward"][:, None]}

@@ -74,6 +74,12 @@ class Dial(Tiny):
         return self.level, self.tick == 5, False
 
 
+class NoisyDial(Dial):
+    def respond(self, action):
+        reward, *ends = super().respond(action)
+        return reward + 0.1 * self.np_random.exponential(), *ends
+
+
 class Unrepeatable(Dial):
     def begin(self):
         return np.random.default_rng().uniform(-1, 1)
