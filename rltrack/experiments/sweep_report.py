@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rltrack.analysis.results import is_cut
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RunRecord
 from rltrack.text import CUT_NOTE, count, markdown, marked, span

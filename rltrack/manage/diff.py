@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rltrack.analysis.differences import differing_keys
 from rltrack.analysis.lookup import find_run, not_found, top_of
 from rltrack.core.tags import Tag
-from rltrack.integrations.mlflow.keys import GIT_COMMIT
+from rltrack.integrations.mlflow.reserved_tags import GIT_COMMIT
 from rltrack.storage.files import read_json
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rltrack.analysis.lookup import find_parts
 from rltrack.errors import InputError, suggest
-from rltrack.integrations.mlflow.keys import RESERVED_PREFIXES
+from rltrack.integrations.mlflow.reserved_tags import RESERVED_PREFIXES
 from rltrack.manage import moves
 from rltrack.manage.sync import update_stores
 from rltrack.redaction import redact

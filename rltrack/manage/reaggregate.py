@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from rltrack.analysis.results import score_of
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.integrations.mlflow.store import external_uri
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Event, Journal, Points

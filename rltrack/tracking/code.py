@@ -19,7 +19,7 @@ from rltrack.core.objects import objects_in
 from rltrack.core.references import COPIES
 from rltrack.core.registry import registry
 from rltrack.core.tags import Tag
-from rltrack.integrations.mlflow.keys import GIT_COMMIT, SOURCE_NAME, USER
+from rltrack.integrations.mlflow.reserved_tags import GIT_COMMIT, SOURCE_NAME, USER
 from rltrack.redaction import redact_arguments, star_known
 from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.record import CODE

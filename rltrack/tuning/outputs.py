@@ -16,7 +16,7 @@ from rltrack.config.ranges import Interval
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
 from rltrack.core.tags import Tag
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.media import study_figures
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import save_figure

@@ -14,8 +14,8 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as RETR
 import rltrack
 from rltrack.config.schema import Component
 from rltrack.integrations.mlflow.description import replace_ours
-from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import run_id_of
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter

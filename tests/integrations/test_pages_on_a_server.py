@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 import rltrack
 from rltrack.integrations.mlflow import ui
 from rltrack.integrations.mlflow.embedded import open_embedded
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from support import QUICK
 from support.browser import chromium, firefox
 from support.envs import Dial

@@ -9,8 +9,8 @@ import requests
 
 import rltrack
 from rltrack.integrations.mlflow import ui
-from rltrack.integrations.mlflow.keys import DESCRIPTION
 from rltrack.integrations.mlflow.reader import run_id_of
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.storage.record import RunRecord
 from support import QUICK
 from support.ports import free_port

@@ -4,7 +4,7 @@ import pytest
 
 import rltrack
 from rltrack.config.schema import Component
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.storage.home import Home
 from rltrack.tracking.shipping import LoggerTarget, Shipper
 from rltrack.tracking.writer import RunWriter

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from rltrack.core.logger import RunInfo
 from rltrack.errors import InputError
-from rltrack.integrations.mlflow.keys import DESCRIPTION
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.integrations.mlflow.ui import page
 from rltrack.storage.journal import Journal
 

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
-from rltrack.integrations.mlflow.keys import RESERVED_PREFIXES
+from rltrack.integrations.mlflow.reserved_tags import RESERVED_PREFIXES
 from rltrack.storage.files import DamagedFileError, read_json, sqlite_uri, write_json
 
 DATABASE, ARTIFACTS = "mlflow.db", "artifacts"

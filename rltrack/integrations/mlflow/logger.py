@@ -18,8 +18,8 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow import embedded, images
 from rltrack.integrations.mlflow.description import update_description
-from rltrack.integrations.mlflow.keys import DESCRIPTION, LOGGED_IMAGES, PARENT, ValidKeys
 from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE, upload_model
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION, LOGGED_IMAGES, PARENT
 from rltrack.integrations.mlflow.runs import set_tags, title_of
 from rltrack.integrations.mlflow.store import (
     external_uri,
@@ -29,6 +29,7 @@ from rltrack.integrations.mlflow.store import (
     store_name,
     update_link,
 )
+from rltrack.integrations.mlflow.valid_keys import ValidKeys
 from rltrack.storage.files import share_file
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import has_ended

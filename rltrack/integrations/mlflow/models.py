@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from rltrack.core.tags import Tag
-from rltrack.integrations.mlflow.keys import DESCRIPTION, MODEL_HISTORY
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION, MODEL_HISTORY
 from rltrack.integrations.mlflow.store import configure_mlflow
 
 if TYPE_CHECKING:

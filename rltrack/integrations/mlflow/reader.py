@@ -17,7 +17,7 @@ from rltrack.core.episode import SUCCESS
 from rltrack.core.logger import RunInfo
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, describe
-from rltrack.integrations.mlflow.keys import DESCRIPTION, PARENT
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION, PARENT
 from rltrack.integrations.mlflow.store import read_link, search_all
 from rltrack.redaction import redact
 from rltrack.storage.record import RunRecord, uids_of

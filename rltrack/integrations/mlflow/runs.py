@@ -14,7 +14,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError, describe
 from rltrack.integrations.mlflow import embedded
 from rltrack.integrations.mlflow.description import with_note
-from rltrack.integrations.mlflow.keys import DESCRIPTION, RESERVED_PREFIXES, RUN_NAME
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION, RESERVED_PREFIXES, RUN_NAME
 from rltrack.integrations.mlflow.store import (
     Link,
     existing_store_name,

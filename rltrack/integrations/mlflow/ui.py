@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
-from rltrack.integrations.mlflow.keys import PARENT, SAVED_VIEW_PREFIX
+from rltrack.integrations.mlflow.reserved_tags import PARENT, SAVED_VIEW_PREFIX
 from rltrack.integrations.mlflow.store import MLFLOW_DEFAULTS, open_client
 from rltrack.redaction import redact
 

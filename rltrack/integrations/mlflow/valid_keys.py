@@ -1,25 +1,10 @@
-"""The keys that MLflow reserves, and those that it accepts. rltrack's tags are in core/tags.py."""
+"""Turning the names of metrics, params, tags and images into keys that MLflow accepts."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-
-from rltrack.core.tags import Tag
-
-RUN_NAME = "mlflow.runName"
-PARENT = "mlflow.parentRunId"
-DESCRIPTION = "mlflow.note.content"
-USER = "mlflow.user"
-SOURCE_NAME = "mlflow.source.name"
-GIT_COMMIT = "mlflow.source.git.commit"
-LOGGED_IMAGES = "mlflow.loggedImages"
-MODEL_HISTORY = "mlflow.log-model.history"
-SAVED_VIEW_PREFIX = "mlflow.sharedViewState."
-
-RESERVED_PREFIXES = (Tag.PREFIX, "mlflow.")
-"""Tags that begin otherwise are the user's."""
 
 _LONGEST = 250
 
