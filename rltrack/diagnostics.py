@@ -110,7 +110,7 @@ _REPORT = "Please report this, with the whole of this output."
 def prove(device: str, scratch: Path) -> Iterator[Finding]:
     runs = _Runs(device, scratch)
     otherwise = "--engine eager" if device == "cpu" else "--engine eager or --device cpu"
-    advice = f"Until it is mended, train with {otherwise}. {_REPORT}"
+    advice = f"Until it is fixed, train with {otherwise}. {_REPORT}"
     no_videos = "Reinstall imageio-ffmpeg and pygame-ce, or set video.episodes=0."
     yield examine("video", runs.film, no_videos)
     yield examine("agreement", runs.compare_engines, advice)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from rltrack import stats
-from rltrack.analysis.differences import what_sets_apart
+from rltrack.analysis.param_differences import what_sets_apart
 from rltrack.analysis.scores import Scored
 from rltrack.analysis.sources import Source, by_env
 from rltrack.config.env_names import short_name

@@ -17,7 +17,7 @@ from rltrack.analysis.across_envs import (
     describe_pair,
     pairs_of,
 )
-from rltrack.analysis.differences import differing_params
+from rltrack.analysis.param_differences import differing_params
 from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_env, success_rate
 from rltrack.analysis.sources import Seed, Source, by_env
 from rltrack.errors import InputError, suggest

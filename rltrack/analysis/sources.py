@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 import pandas as pd
 
-from rltrack.analysis.differences import (
+from rltrack.analysis.lookup import find_parts_of_any, find_run, not_found
+from rltrack.analysis.param_differences import (
     Settings,
     complete,
     differing_params,
@@ -18,7 +19,6 @@ from rltrack.analysis.differences import (
     settings_of,
     what_sets_apart,
 )
-from rltrack.analysis.lookup import find_parts_of_any, find_run, not_found
 from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
 from rltrack.core.tags import Tag

@@ -87,7 +87,7 @@ def _list_runs(entries: Sequence[dict[str, Any]], home: Home, sort: str | None) 
 
 def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[str]]:
     """Among the runs of each agent on each env. Between agents nearly everything differs."""
-    from rltrack.analysis.differences import differing_params
+    from rltrack.analysis.param_differences import differing_params
 
     alike: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for entry in entries:

@@ -17,7 +17,7 @@ from rltrack.engines.gpu.batched import BatchedKernel, Slots
 from rltrack.engines.learner import Learner, Method, Tensors
 from rltrack.engines.tape import TracingError
 from rltrack.engines.tracing import Trace, trace
-from rltrack.engines.watch import Watch, difference
+from rltrack.engines.untraced_state import Watch, difference
 from rltrack.errors import describe
 from rltrack.system import compiler
 

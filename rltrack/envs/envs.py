@@ -16,7 +16,7 @@ from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.adapters.subprocess import SubprocessAdapter
-from rltrack.envs.calls import encode_call
+from rltrack.envs.call_log import encode_call
 from rltrack.envs.carryover import is_known_stateless, restore_shared, save_shared
 from rltrack.envs.env_state import Changes, EnvState, without_secrets
 from rltrack.envs.factory import make_adapter

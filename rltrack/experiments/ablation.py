@@ -28,9 +28,9 @@ from rltrack.tracking.artifacts import optional
 from rltrack.tracking.writer import RunWriter, close_abandoned
 from rltrack.training.plan import Plan
 from rltrack.tuning.context import ChildRun, StudyContext
-from rltrack.tuning.define import check_search_loads
 from rltrack.tuning.definition import Definition, seeds_after, show_params
 from rltrack.tuning.objectives import ScoreNormalizer
+from rltrack.tuning.resolve import check_search_loads
 
 FIGURE = "plots/ablation.png"
 _UNMEASURED = ("untuned", "value", "effect", "interval", "failure")

@@ -20,17 +20,17 @@ from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
+from rltrack.policies.env_variants import VARIANTS
 from rltrack.policies.stored_code import (
     code_of,
     working_folder_of,
 )
 from rltrack.policies.trust import check_config, check_folder
-from rltrack.policies.variants import VARIANTS
 from rltrack.storage.home import Home, quote
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import EPISODES, RunRecord
 from rltrack.tracking.writer import RunWriter
-from rltrack.training.adapting import MisfitError, adapt, check_key
+from rltrack.training.adapt_state import MisfitError, adapt, check_key
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.job import TrainingJob
 from rltrack.training.plan import Plan

@@ -22,13 +22,13 @@ from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.plan import Plan
+from rltrack.training.pool_sizing import pool_for
 from rltrack.training.warm_start import shaped_like_init
-from rltrack.training.workers import pool_for
 from rltrack.tuning.amendments import Changes, amend
 from rltrack.tuning.context import StudyContext
-from rltrack.tuning.define import check_search_loads, define_study
 from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
 from rltrack.tuning.outputs import log_outputs
+from rltrack.tuning.resolve import check_search_loads, define_study
 from rltrack.tuning.resources import choose_together, choose_workers, state_cost
 from rltrack.tuning.sampling import ImputedStudy
 from rltrack.tuning.search import Search

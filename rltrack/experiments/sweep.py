@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rltrack.analysis.differences import differing_keys
+from rltrack.analysis.param_differences import differing_keys
 from rltrack.analysis.results import score_of
 from rltrack.analysis.trials import cell_folder
 from rltrack.config.env_names import short_name
@@ -26,7 +26,7 @@ from rltrack.storage.record import RunRecord, is_finished
 from rltrack.text import cell, count, markdown, param
 from rltrack.tracking.writer import RunWriter, add_result
 from rltrack.training.job import TrainingJob, experiment_of, params_of
-from rltrack.training.workers import pool_for
+from rltrack.training.pool_sizing import pool_for
 
 _LONGEST_NAME = 150  # with the sweep's and a seed's, within the 250 that MLflow takes
 

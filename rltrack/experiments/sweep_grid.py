@@ -41,8 +41,13 @@ from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_updat
 from rltrack.training.job import shape_of
 from rltrack.training.memory import Load, check_memory
 from rltrack.training.plan import Plan
+from rltrack.training.pool_sizing import (
+    default_workers,
+    most_that_fit,
+    together_for,
+    warn_if_remote,
+)
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
-from rltrack.training.workers import default_workers, most_that_fit, together_for, warn_if_remote
 
 Axis: TypeAlias = list[list[Setting]]
 """The settings that each of its values stands for."""

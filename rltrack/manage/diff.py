@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rltrack.analysis.differences import differing_keys
 from rltrack.analysis.lookup import find_run, not_found, top_of
+from rltrack.analysis.param_differences import differing_keys
 from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.reserved_tags import GIT_COMMIT
 from rltrack.storage.files import read_json

@@ -36,11 +36,11 @@ from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of,
 from rltrack.media.files import Media, drafting
 from rltrack.media.video import check_video_path
 from rltrack.policies.checkpoints import Checkpoint, Which, every_seed, find_checkpoint
+from rltrack.policies.env_variants import VARIANTS, Variant, record_variant
 from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
 from rltrack.policies.trust import check_checkpoint
-from rltrack.policies.variants import VARIANTS, Variant, record_variant
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.storage.home import Home

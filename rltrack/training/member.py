@@ -24,7 +24,7 @@ from rltrack.seeding import Purpose, generator
 from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.media import as_numbers
 from rltrack.tracking.writer import RunWriter
-from rltrack.training.adapting import stretch
+from rltrack.training.adapt_state import stretch
 from rltrack.training.plan import Plan
 from rltrack.training.state import capture, restore
 

@@ -1,6 +1,6 @@
 """Hyperparameter studies. `experiments/study.py` calls the stages in this order:
 
-    define.py       settings -> a checked Definition (definition.py, ranges.py, resources.py)
+    resolve.py      settings -> a checked Definition (definition.py, ranges.py, resources.py)
     amendments.py   what a resume may change
     search.py       the loop of trials (sampling.py picks configs, pruning.py stops weak ones)
     winner.py       the winner, and its test on fresh seeds

@@ -15,9 +15,9 @@ from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
 from rltrack.training.plan import Plan
-from rltrack.tuning.define import with_ranges
 from rltrack.tuning.definition import Amendment, Definition, show_params
 from rltrack.tuning.ranges import check_range, with_tries
+from rltrack.tuning.resolve import with_ranges
 from rltrack.tuning.resources import check_footprint
 from rltrack.tuning.sampling import Suggester
 from rltrack.tuning.strategies import strategy_for

@@ -10,7 +10,12 @@ from rltrack.execution.pool import Pool
 from rltrack.text import count
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
-from rltrack.training.workers import default_workers, most_that_fit, together_for, warn_if_remote
+from rltrack.training.pool_sizing import (
+    default_workers,
+    most_that_fit,
+    together_for,
+    warn_if_remote,
+)
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import split_direction
 from rltrack.tuning.strategies import strategy_for

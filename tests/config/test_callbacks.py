@@ -8,7 +8,7 @@ from rltrack.config.resolve import resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_assignment, from_file
 from rltrack.config.source_files import checksums
-from rltrack.tuning.define import parse_settings
+from rltrack.tuning.resolve import parse_settings
 
 SOURCE = """
 from rltrack import Callback, Options, option

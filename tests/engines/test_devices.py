@@ -14,7 +14,7 @@ from rltrack.engines import devices
 from rltrack.engines.devices import choose_device, device_for_resuming, usable_gpus
 from rltrack.engines.gpu import cuda
 from rltrack.storage.home import Home
-from rltrack.tuning.define import define_study
+from rltrack.tuning.resolve import define_study
 from rltrack.tuning.resources import choose_together
 
 V100, A10, H100, FUTURE = (7, 0), (8, 6), (9, 0), (13, 0)

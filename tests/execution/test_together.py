@@ -8,7 +8,7 @@ import pytest
 import rltrack
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
-from rltrack.training.workers import together_for
+from rltrack.training.pool_sizing import together_for
 from support import config_of, weights_of
 from support.processes import finish, start, wait_until
 from support.studies import LEVEL, race, study_flags, tune

@@ -6,7 +6,7 @@ import pytest
 from rltrack import InputError
 from rltrack.config.settings import from_file, from_values
 from rltrack.storage.home import Home
-from rltrack.tuning.define import define_study
+from rltrack.tuning.resolve import define_study
 from rltrack.tuning.sampling import grid, queued_params
 from support import encoders
 

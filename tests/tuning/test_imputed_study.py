@@ -5,7 +5,7 @@ import pytest
 from optuna.trial import TrialState
 
 from rltrack.config.settings import from_assignment, from_values
-from rltrack.tuning.define import parse_settings, with_ranges
+from rltrack.tuning.resolve import parse_settings, with_ranges
 from rltrack.tuning.sampling import OUTCOME, ImputedStudy, draw_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

@@ -7,9 +7,9 @@ import rltrack
 from rltrack.config.ranges import label
 from rltrack.config.settings import from_values
 from rltrack.storage.home import Home
-from rltrack.tuning.define import define_study
 from rltrack.tuning.objectives import aggregate, load_objective, score_so_far
 from rltrack.tuning.pruning import pruner_for
+from rltrack.tuning.resolve import define_study
 from rltrack.tuning.sampling import draw_params, queued_params, record_params, sampler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

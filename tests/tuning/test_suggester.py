@@ -7,7 +7,7 @@ from optuna.trial import TrialState
 import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
-from rltrack.tuning.define import parse_settings
+from rltrack.tuning.resolve import parse_settings
 from rltrack.tuning.sampling import OUTCOME, Suggester, from_sampled, record_params, sampler_for
 from rltrack.tuning.strategies import copies_among
 from support.studies import LEVEL, race, tune

@@ -13,7 +13,7 @@ from rltrack.config.schema import EnvConfig
 from rltrack.envs import atari, exclusive
 from rltrack.envs.actions import KEY, METHOD, Actions
 from rltrack.envs.adapters.base import EnvAdapter
-from rltrack.envs.calls import decode_calls
+from rltrack.envs.call_log import decode_calls
 from rltrack.envs.errors import EnvError, explain_failure
 from rltrack.envs.spaces import Observations
 from rltrack.errors import CannotRenderError, InputError, as_cause, describe, suggest

@@ -1,4 +1,8 @@
-"""Ending early: by the rules under `stop`, or by a study's pruner."""
+"""Ending early: by the rules under `stop`, or by a study's pruner.
+
+A new rule under `stop` is a field of `StopConfig` (config/schema.py) and a check in `Stopping`. A
+rule with options or state of its own is a plugin callback, like `early_stop` in rltrack_builtin.
+"""
 
 from rltrack.config.schema import StopConfig
 from rltrack.core.callback import Observer

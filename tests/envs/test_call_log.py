@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rltrack import Callback, InputError
-from rltrack.envs.calls import decode_calls, encode_call
+from rltrack.envs.call_log import decode_calls, encode_call
 from rltrack.envs.envs import Envs
 from rltrack.redaction import remember
 from rltrack.training.checkpoints import Checkpoints
