@@ -34,6 +34,7 @@ from rltrack.config.yaml_io import KeyPath, read_yaml
 from rltrack.core.options import option
 from rltrack.engines.devices import gpus_for
 from rltrack.errors import InputError
+from rltrack.execution.pool import is_remote
 from rltrack.redaction import redact_arguments
 from rltrack.storage.home import Home
 from rltrack.text import cell, param
@@ -199,7 +200,7 @@ def define_sweep(grid: Grid, home: Home) -> Sweep:
     shared = [setting for setting in grid.shared if setting.path[0] != "sweep"]
     check_count("The number of cells", math.prod(map(len, grid.axes.values())), _MOST_CELLS)
 
-    # The fallback preset gives way to a range, and so alike in all cells.
+    # Given all the batch sizes as a range, the fallback preset picks one n_steps for every cell.
     sizes = [one.value for settings in grid.axes.get(_BATCH, []) for one in settings]
     ranges = from_values({f"tune.space.{_BATCH}": as_choice(sizes)}, "") if sizes else []
 
@@ -283,17 +284,17 @@ def _with(made: Cell, config: RunConfig, **changes: Any) -> Cell:
 
 def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -> Sweep:
     """On one kind of device, with as many at once as are of use and fit in memory."""
-    is_remote = config.scheduler not in (None, "none")
+    on_cluster = is_remote(config.scheduler)
     by_default = min(default_workers(plan.config) for plan in plans)
     workers = min(config.workers or by_default, len(cells))
-    may_move = is_remote or plans[0].device.type != "cpu"
+    may_move = on_cluster or plans[0].device.type != "cpu"
     busiest = max(plans, key=work_of_a_step) if may_move else plans[0]
     n_alike = sum(shape_of(one.config) == shape_of(busiest.config) for one in cells)
     in_one_graph = together_for(config.together, busiest.config, n_alike, workers)
-    in_one_graph = 1 if is_remote else min(in_one_graph, max(n_alike, 1))
-    busiest = place(busiest, workers, in_one_graph, is_remote=is_remote)
+    in_one_graph = 1 if on_cluster else min(in_one_graph, max(n_alike, 1))
+    busiest = place(busiest, workers, in_one_graph, is_remote=on_cluster)
     cells = [_with(one, one.config, device=busiest.config.device) for one in cells]
-    if is_remote:
+    if on_cluster:
         warn_if_remote(config.together)
         return Sweep(cells, config)
     largest = max(plans, key=lambda plan: sum(need.size for need in plan.needs))

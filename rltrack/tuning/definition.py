@@ -15,6 +15,7 @@ from rltrack.config.variables import Secrets, fill
 from rltrack.core.options import takes_encoder
 from rltrack.core.registry import ComponentKind, load_component
 from rltrack.errors import InputError
+from rltrack.execution.pool import is_remote
 from rltrack.storage.manifest import StoredDefinition
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
@@ -74,7 +75,7 @@ class Definition(BaseModel, frozen=True):
 
     @property
     def is_remote(self) -> bool:
-        return self.tune.scheduler not in (None, "none")
+        return is_remote(self.tune.scheduler)
 
     @property
     def n_evaluations(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
-from rltrack.execution.pool import Pool
+from rltrack.execution.pool import Pool, is_remote
 from rltrack.text import count
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
@@ -103,7 +103,7 @@ def _workers_that_fit(definition: Definition) -> int:
 
 def _is_remote(definition: Definition, scheduler: str | None) -> bool:
     """A scheduler that is given for this resume wins over the study's own."""
-    return scheduler != "none" if scheduler else definition.is_remote
+    return is_remote(scheduler or definition.tune.scheduler)
 
 
 def _check(plan: Plan, definition: Definition, workers: int, together: int = 1) -> None:
