@@ -29,7 +29,9 @@ def read_logs(paths: Iterable[Path]) -> tuple[dict[Path, Log], list[str]]:
             unreadable.append(f"{run}: it holds the evaluations of the run beside it.")
             continue
         try:
-            logs[run] = replace(formats[run].read(run), files=files[run])
+            logs[run] = replace(
+                formats[run].read(run), files=files[run], format_name=formats[run].name
+            )
         except InputError as error:
             unreadable.append(str(error))
     if not logs:

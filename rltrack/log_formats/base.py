@@ -32,7 +32,8 @@ class Log:
     t_start: float | None
     skipped: Sequence[SkippedRow]
     files: frozenset[Path] = frozenset()
-    """What it was read from. `read_logs` fills this in."""
+    """What it was read from. `read_logs` fills this in, and the next."""
+    format_name: str = ""
 
 
 class UnreadableFile(InputError):
@@ -43,6 +44,8 @@ class UnreadableFile(InputError):
 class LogFormat:
     """One kind of log. A run is named by a file or by a folder."""
 
+    name: str
+    """As it ends a run's description: "20 episodes from monitor files"."""
     find_runs: Callable[[Path], list[Path]]
     """The runs at or under a path."""
     files_of: Callable[[Path], frozenset[Path]]

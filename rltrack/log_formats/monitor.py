@@ -114,4 +114,4 @@ def _is_evaluation(folder: Path) -> bool:
     return folder.name in ("eval", "test") and bool(_worker_files(folder.parent))
 
 
-MONITOR = LogFormat(find_monitor_runs, files_of, read_monitor, _is_evaluation)
+MONITOR = LogFormat("monitor files", find_monitor_runs, files_of, read_monitor, _is_evaluation)

@@ -1,4 +1,4 @@
-"""Monitor files as runs, with the same records that training writes."""
+"""Logs that log_formats has read, as runs with the same records that training writes."""
 
 import hashlib
 import json
@@ -101,7 +101,8 @@ class _Import:
         if len(self._logs) == 1:
             self._write_seed(self._folder, name, 0, *self._logs)
             return
-        about = f"{count(len(self._logs), 'run')} from monitor files{', averaged' if env else ''}."
+        formats = " and ".join(sorted({log.format_name for log in self._logs.values()}))
+        about = f"{count(len(self._logs), 'run')} from {formats}{', averaged' if env else ''}."
         params = {"env.id": env} if env else {}
         with self._writer(self._folder, name, "group", about, params, {}) as group:
             root = os.path.commonpath([path.resolve().parent for path in self._logs])
@@ -117,7 +118,7 @@ class _Import:
     def _write_seed(self, folder: Path, name: str, number: int, path: Path) -> None:
         log, env = self._logs[path], self._envs[path]
         episodes, threshold = log.episodes, registered_threshold(env)
-        about = f"{count(len(episodes), 'episode')} from monitor files."
+        about = f"{count(len(episodes), 'episode')} from {log.format_name}."
         params = {"env.id": env, "import.path": cell(path.resolve())}
         tags = {Tag.SEED: str(number)}
         with self._writer(folder, name, "seed", about, params, tags) as writer:
