@@ -71,7 +71,7 @@ def test_tensorboard_has_each_point_once_after_a_resume_and_a_repeat(cli):
 
 @pytest.mark.parametrize("tail", [b"", bytes(64)], ids=["cut", "zeroed"])
 @pytest.mark.parametrize("kept_bytes", [5, 301])
-def test_tensorboard_mends_a_torn_event_file(cli, kept_bytes, tail):
+def test_tensorboard_repairs_a_torn_event_file(cli, kept_bytes, tail):
     folder = train_with("tensorboard", seeds=0).folder
     (events,) = folder.glob("*tfevents*")
     whole = events.read_bytes()

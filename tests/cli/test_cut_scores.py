@@ -6,7 +6,7 @@ import rltrack
 from rltrack.text import CUT_NOTE
 from support import QUICK, train
 
-COUNTER = "support.worlds:Counter"
+COUNTER = "support.probe_envs:Counter"
 ENDLESS = {"env.kwargs.length": None, "eval.max_steps": 4}  # which scores 1 + 2 + 3 + 4
 
 

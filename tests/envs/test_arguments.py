@@ -25,7 +25,7 @@ from rltrack.envs.arguments import fit_arguments
 from rltrack.storage.record import RunRecord
 from rltrack.training.job import TrainingJob
 from support import QUICK, config_of, plan_of, train
-from support.worlds import Counter
+from support.probe_envs import Counter
 
 RESIZED = """
 agent: ppo

@@ -12,7 +12,7 @@ from rltrack.redaction import remember
 from rltrack.training.checkpoints import Checkpoints
 from rltrack.training.state import capture, restore
 from support import train
-from support.worlds import collect, env_config, named
+from support.probe_envs import collect, env_config, named
 
 SUBPROCESSES = pytest.param({"subprocesses": True}, marks=pytest.mark.slow)
 

@@ -14,10 +14,10 @@ from rltrack import InputError
 from rltrack.policies.playing import play
 from rltrack.storage.journal import Journal
 from support import QUICK, config_of, plan_of, quick_flags, train
+from support.probe_envs import Counter, collect, env_config
 from support.processes import finish, start
-from support.worlds import Counter, collect, env_config
 
-COUNTER = "support.worlds:Counter"
+COUNTER = "support.probe_envs:Counter"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENDLESS = {"env.kwargs.length": None, "eval.max_steps": 20}
 MY_ENV = """
@@ -117,7 +117,7 @@ def test_a_package_and_a_file_are_found_again_from_another_folder(tmp_path, home
 
 
 def test_a_saved_config_finds_a_package_that_is_not_installed(tmp_path, monkeypatch):
-    (tmp_path / "local_world.py").write_text("from support.worlds import Counter")
+    (tmp_path / "local_world.py").write_text("from support.probe_envs import Counter")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "path", [*sys.path])
         first = train("dqn", "local_world:Counter", steps=10)
@@ -195,7 +195,7 @@ def test_an_env_needs_no_render_mode_argument(here):
 
 
 def test_fresh_episodes_let_an_env_with_a_memory_resume(assert_resumes_exactly):
-    assert_resumes_exactly("dqn", "support.worlds:Grudge", **{"env.fresh_episodes": True})
+    assert_resumes_exactly("dqn", "support.probe_envs:Grudge", **{"env.fresh_episodes": True})
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)

@@ -6,7 +6,7 @@ from rltrack import InputError
 from rltrack.envs import envs as playthrough
 from rltrack.envs.envs import Envs
 from support import QUICK, train
-from support.worlds import Counter, env_config
+from support.probe_envs import Counter, env_config
 
 EVALUATED = {"steps": 60, "eval.every": 10, "eval.episodes": 3}
 

@@ -9,7 +9,7 @@ import pytest
 from rltrack import InputError
 from rltrack.envs.factory import make_adapter
 from support import config_of, plan_of
-from support.worlds import collect, env_config
+from support.probe_envs import collect, env_config
 
 PONG = "ALE/Pong-v5"
 

@@ -8,7 +8,7 @@ from rltrack import InputError, RunFailedError
 from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from support import train
-from support.worlds import Counter
+from support.probe_envs import Counter
 
 VECTOR, IMAGE = spaces.Box(0, 1, (2,)), spaces.Box(0, 255, (8, 8), np.uint8)
 

@@ -8,9 +8,9 @@ from rltrack import InputError, Task
 from rltrack.nn import Network, NetworkConfig
 from rltrack.replay import frames
 from support import plan_of, train
-from support.worlds import collect, env_config
+from support.probe_envs import collect, env_config
 
-SCREEN, COCKPIT = "support.worlds:screen", "support.worlds:cockpit"
+SCREEN, COCKPIT = "support.probe_envs:screen", "support.probe_envs:cockpit"
 STACKED = {"env.wrappers": [{"name": "FrameStackObservation", "stack_size": 4}]}
 
 

@@ -5,7 +5,7 @@ import rltrack
 from rltrack.envs.adapters.base import InfoTally, mean_metrics
 from rltrack.storage.journal import Journal
 from support import quick_flags, train
-from support.worlds import Counter, collect, env_config
+from support.probe_envs import Counter, collect, env_config
 
 
 class Courier(Counter):

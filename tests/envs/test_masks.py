@@ -15,7 +15,7 @@ from rltrack.nn import Categorical, MultiCategorical, masked
 from rltrack.training.member import Member
 from support import plan_of, train
 from support.masked import Gates
-from support.worlds import Shaped
+from support.probe_envs import Shaped
 
 GATES = "support.masked:Gates"
 SMALL = {

@@ -10,9 +10,9 @@ from rltrack.core.references import load_reference
 from rltrack.policies.playing import play
 from support import config_of, plan_of, train
 from support.engines import Seed
-from support.worlds import collect, env_config
+from support.probe_envs import collect, env_config
 
-RELAY, SPREAD = "support.worlds:Relay", "mpe2.simple_spread_v4:parallel_env"
+RELAY, SPREAD = "support.probe_envs:Relay", "mpe2.simple_spread_v4:parallel_env"
 REACHER = f"{Path(__file__).parents[2]}/examples/reacher.py:Reacher"
 
 

@@ -6,7 +6,7 @@ from rltrack.policies.policy import Policy
 from support import plan_of, train
 from support.engines import Seed
 
-COUNTER = "support.worlds:Counter"
+COUNTER = "support.probe_envs:Counter"
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True, "env.kwargs.length": [5, 6]}
 
 

@@ -4,7 +4,7 @@ import pytest
 from rltrack import RunFailedError
 from support import train
 from support.comparing import assert_same_run
-from support.worlds import collect, env_config, named
+from support.probe_envs import collect, env_config, named
 
 COUNTER = named("Counter")
 
@@ -49,7 +49,7 @@ def test_a_subprocess_seeds_the_global_generators():
     [
         (
             "raise",
-            "failed: .* step 2 .* RuntimeError: the motor is on fire .*worlds.py, line",
+            "failed: .* step 2 .* RuntimeError: the motor is on fire .*probe_envs.py, line",
         ),
         ("die", r"lost its process \(SIGKILL"),
     ],
@@ -63,5 +63,5 @@ def test_a_subprocess_that_fails_fails_the_run(fault, message, home):
             steps=10,
             **{"env.subprocesses": True, "env.kwargs.fault": fault},
         )
-    has_its_traceback = "worlds.py" in (home / "runs/run/run.log").read_text()
+    has_its_traceback = "probe_envs.py" in (home / "runs/run/run.log").read_text()
     assert has_its_traceback == (fault == "raise")

@@ -17,7 +17,7 @@ from rltrack.envs.unity import build
 from rltrack.errors import CannotRenderError
 from rltrack.training import trainer
 from support import config_of, plan_of, train
-from support.worlds import collect, env_config
+from support.probe_envs import collect, env_config
 
 SCENES = Path(__file__).parents[1] / "support/unity_scenes.py"
 QUIZ = f"unity:{SCENES}:Quiz"

@@ -9,7 +9,7 @@ from rltrack.envs.envs import Envs
 from rltrack.policies.playing import play
 from support import config_of, train
 from support.masked import Gates
-from support.worlds import Counter, Ladder, collect, env_config
+from support.probe_envs import Counter, Ladder, collect, env_config
 
 MODES = [mode.value for mode in AutoresetMode]
 VECTOR = f"{__file__}:vector"

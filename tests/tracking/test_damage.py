@@ -109,7 +109,7 @@ def test_a_damaged_link_or_cursor_is_rebuilt(delivered, mlflow, cli):
 @pytest.mark.parametrize(
     "loggers", [["mlflow"], pytest.param([], marks=pytest.mark.slow)], ids=["sent", "unsent"]
 )
-def test_a_journal_cut_short_is_reported_and_mended(loggers, mlflow, cli):
+def test_a_journal_cut_short_is_reported_and_repaired(loggers, mlflow, cli):
     folder = train("dqn", "support.envs:Dial", name="cut", **SMALL | {"loggers": loggers}).folder
     manifest, journal = folder / "manifest.json", folder / "journal.jsonl"
     config = json.loads(manifest.read_bytes())["config"] | {"loggers": [{"name": "mlflow"}]}

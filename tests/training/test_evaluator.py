@@ -25,7 +25,7 @@ MASKED = "support.masked:Gates"
         ({"id": MASKED}, True, True),
     ],
 )
-def test_only_an_env_that_is_known_stateless_is_lent_again(env, reuse, is_kept):
+def test_only_an_env_that_is_known_stateless_is_reused(env, reuse, is_kept):
     with ExitStack() as cleanup:
         env_cache = EnvCache(EnvConfig(**env), reuse, cleanup)
         with env_cache.acquire() as first, env_cache.acquire() as second:
