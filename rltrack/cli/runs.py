@@ -1,9 +1,7 @@
-"""`runs` and `diff`. The columns of `runs` are made in `_columns_of`."""
+"""`runs` and `diff`. The columns of `runs` are in manage/listing.py."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,14 +9,10 @@ import click
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import RUN, component
 from rltrack.storage.home import Home, is_glob, quote
-from rltrack.text import CUT_NOTE, cell, count, marked, param
+from rltrack.text import CUT_NOTE, cell, param
 
 if TYPE_CHECKING:
     from rltrack.analysis.results import Result
-
-_MOST_PARAMS = 5
-_PARTS = {"run": ("runs", "seed"), "study": ("trials", "trial"), "sweep": ("cells", "cell")}
-_HIDDEN_IF_EMPTY = ("tags", "params")
 
 
 @click.command(cls=Command)
@@ -45,57 +39,19 @@ def runs(name: str | None, **query: Any) -> Output:
     return _list_runs(find_runs(home, name, **query), home, query["sort"])
 
 
-def _columns_of(entry: dict[str, Any], sort: str | None, varying: Sequence[str]) -> dict[str, Any]:
-    """One line of the table, by heading. `entry` is what `Result.as_json` gives for the run."""
-    from rltrack.cli.summaries import headline
-
-    key, noun = _PARTS[entry["kind"]]
-    size = count(len(entry[key]), noun)
-    params = [f"{key}={param(entry['params'][key])}" for key in varying if key in entry["params"]]
-    rest = [f"and {len(params) - _MOST_PARAMS} more"] if len(params) > _MOST_PARAMS else []
-    return {
-        "name": entry["name"],
-        "what": headline(entry),
-        "status": entry["status"],
-        "size": size,
-        "score": marked(entry["score"], entry["is_cut"]),
-        **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
-        "started": f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
-        "tags": ", ".join(entry["tags"]),
-        "params": " ".join(params[:_MOST_PARAMS] + rest),
-    }
-
-
 def _list_runs(entries: Sequence[dict[str, Any]], home: Home, sort: str | None) -> Output:
     from rltrack.cli.tables import plain_table
+    from rltrack.manage.listing import listing_table
 
     if not entries and home.names():
         return Output({"runs": []}, ["No run matches."], ["rltrack runs"])
     if not entries:
         lines = [f"There are no runs in {home.path}."]
         return Output({"runs": []}, lines, ["rltrack train dqn CartPole-v1"])
-    varying = _varying_params(entries)
-    rows = [_columns_of(entry, sort, varying[entry["agent"], entry["env"]]) for entry in entries]
-    headers = [
-        key for key in rows[0] if key not in _HIDDEN_IF_EMPTY or any(row[key] for row in rows)
-    ]
-    table = plain_table(headers, [[cell(row[key]) for key in headers] for row in rows])
+    table = plain_table(*listing_table(entries, sort))
     next_command = f"rltrack runs {quote(entries[0 if sort else -1]['name'])}"
     notes = ["", CUT_NOTE] if any(entry["is_cut"] for entry in entries) else []
     return Output({"runs": entries}, [table, *notes], [next_command])
-
-
-def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[str]]:
-    """Among the runs of each agent on each env. Between agents nearly everything differs."""
-    from rltrack.analysis.param_differences import differing_params
-
-    alike: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    for entry in entries:
-        alike[entry["agent"], entry["env"]][entry["name"]] = entry["params"]
-    return {
-        what: [key for key in differing_params(own) if not key.startswith("tune.")]
-        for what, own in alike.items()
-    }
 
 
 def _show_run(result: "Result") -> Output:

@@ -9,6 +9,7 @@ from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
+from rltrack.manage.listing import headline
 from rltrack.storage.home import quote
 from rltrack.storage.summary import Summary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
@@ -54,11 +55,6 @@ def summarize(result: Result) -> Output:
     if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {top}")
     return Output(data, [heading, "", *lines], next_commands)
-
-
-def headline(data: dict[str, Any]) -> str:
-    what = data["agent"] or {"import": "imported", "track": "tracked"}.get(data["origin"])
-    return cell(" on ".join(short_name(str(part)) for part in (what, data["env"]) if part))
 
 
 def _has_cut_scores(data: dict[str, Any]) -> bool:

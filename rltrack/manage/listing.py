@@ -1,8 +1,13 @@
-"""`runs` and `get`: choosing and ordering the runs of a home."""
+"""`runs` and `get`: choosing and ordering the runs of a home, and the columns that show them.
+
+A column of the printed table goes in `_columns_of`. One that the data frame, `--where` and `--sort`
+know goes in `_COLUMNS`. Both take their values from `as_json` in analysis/results.py.
+"""
 
 import logging
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -13,6 +18,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rltrack.analysis.lookup import find_parts_of_any
+from rltrack.analysis.param_differences import differing_params
 from rltrack.analysis.results import Result, read_result
 from rltrack.analysis.trials import is_minimized
 from rltrack.config.env_names import short_name
@@ -23,11 +29,15 @@ from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import Labels, counted
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.text import cell, count, marked, param
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _COLUMNS = ("name", "kind", "status", "agent", "env", "score", "tags", "note", "start_time")
+_MOST_PARAMS = 5
+_PARTS = {"run": ("runs", "seed"), "study": ("trials", "trial"), "sweep": ("cells", "cell")}
+_HIDDEN_IF_EMPTY = ("tags", "params")
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -93,9 +103,9 @@ class Found:
             return short_name(str(self.entry[key]))
         if key in _COLUMNS:
             return _ABSENT if self.entry[key] is None else self.entry[key]
-        for param in (key, f"{key}.name"):
-            if param in self.entry["params"]:
-                return self.entry["params"][param]
+        for name in (key, f"{key}.name"):
+            if name in self.entry["params"]:
+                return self.entry["params"][name]
         if self.entry["kind"] == "run" and len(self.entry["runs"]) == 1:
             return next(_last_values(key, [self.folder, *self.folder.glob("seed-*")]), _ABSENT)
         has_seeds = self.entry["kind"] == "run" or self.entry.get("winner")
@@ -169,6 +179,53 @@ def find_runs(
     if sort:
         return _sorted(found, sort, everything)[:limit]
     return [one.entry for one in found[-limit if limit else 0 :]]
+
+
+def listing_table(
+    entries: Sequence[dict[str, Any]], sort: str | None
+) -> tuple[list[str], list[list[str]]]:
+    """The headings and rows that `rltrack runs` prints for at least one entry."""
+    varying = _varying_params(entries)
+    rows = [_columns_of(entry, sort, varying[entry["agent"], entry["env"]]) for entry in entries]
+    headers = [
+        key for key in rows[0] if key not in _HIDDEN_IF_EMPTY or any(row[key] for row in rows)
+    ]
+    return headers, [[cell(row[key]) for key in headers] for row in rows]
+
+
+def _columns_of(entry: dict[str, Any], sort: str | None, varying: Sequence[str]) -> dict[str, Any]:
+    """One line of the table, by heading. `entry` is what `Result.as_json` gives for the run."""
+    key, noun = _PARTS[entry["kind"]]
+    size = count(len(entry[key]), noun)
+    params = [f"{key}={param(entry['params'][key])}" for key in varying if key in entry["params"]]
+    rest = [f"and {len(params) - _MOST_PARAMS} more"] if len(params) > _MOST_PARAMS else []
+    return {
+        "name": entry["name"],
+        "what": headline(entry),
+        "status": entry["status"],
+        "size": size,
+        "score": marked(entry["score"], entry["is_cut"]),
+        **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
+        "started": f"{datetime.fromtimestamp(entry['start_time']):%Y-%m-%d %H:%M}",
+        "tags": ", ".join(entry["tags"]),
+        "params": " ".join(params[:_MOST_PARAMS] + rest),
+    }
+
+
+def headline(data: dict[str, Any]) -> str:
+    what = data["agent"] or {"import": "imported", "track": "tracked"}.get(data["origin"])
+    return cell(" on ".join(short_name(str(part)) for part in (what, data["env"]) if part))
+
+
+def _varying_params(entries: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[str]]:
+    """Among the runs of each agent on each env. Between agents nearly everything differs."""
+    alike: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    for entry in entries:
+        alike[entry["agent"], entry["env"]][entry["name"]] = entry["params"]
+    return {
+        what: [key for key in differing_params(own) if not key.startswith("tune.")]
+        for what, own in alike.items()
+    }
 
 
 def _candidates(one: Found, keys: Sequence[str], tags: Sequence[str], home: Home) -> list[Found]:
