@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
@@ -15,6 +16,7 @@ from rltrack.errors import InputError, RunFailedError, describe
 from rltrack.escapes import PrintableStream, printable
 from rltrack.redaction import redact
 from rltrack.system import crashes, interrupts
+from rltrack.system.serve import importing
 from rltrack.text import cell
 
 
@@ -29,10 +31,11 @@ class Output:
 
 
 class Command(click.Command):
-    """A command whose function returns an Output."""
+    """A command whose function returns an Output. `preload` is a large module that it needs."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, preload: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._preload = preload
         self.params += [
             click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
             click.Option(["--debug"], is_flag=True, help="Show tracebacks."),
@@ -47,6 +50,9 @@ class Command(click.Command):
         crashes.show()
         try:
             with redirect_stdout(PrintableStream(sys.stderr)):  # an env's prints are no result
+                if self._preload and self._preload not in sys.modules:
+                    with importing():
+                        import_module(self._preload)
                 output = super().invoke(ctx)
         except click.ClickException:
             raise

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rltrack.analysis.results import Result
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, preload="rltrack.api")
 @shared_flags
 @click.option("--from-study", type=RUN, metavar="NAME", help="Train the winner of a study.")
 @click.option("--like", type=RUN, metavar="NAME", help="Train a run's config again, from step 0.")
@@ -40,7 +40,7 @@ def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     return _result_output(api.start(request))
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, preload="rltrack.api")
 @shared_flags
 @click.option("--budget", metavar="RUNS", help="Whole runs of one seed to spend; 60 by default.")
 @click.option("--trials", metavar="N", help="The total number of trials.")
@@ -72,7 +72,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     return _config_output(definition.as_data(), f"# {state_cost(definition)}")
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, preload="rltrack.api")
 @shared_flags
 @click.option(
     "--vary", metavar="KEY=VALUES", multiple=True, help="Such as 'agent.lr=choice(1e-3, 3e-4)'."
@@ -98,7 +98,7 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     return Output(data, [size, *(f"  {one.label}" for one in cells)])
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, preload="rltrack.api")
 @click.argument("name", type=RUN)
 @click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run to this many steps.")
 @click.option("--trials", type=Count(), metavar="TOTAL", help="Extend a study to this many trials.")
@@ -119,7 +119,7 @@ def resume(name: str, **changes: Any) -> Output:
     return _result_output(api.resume(name, **changes))
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, preload="rltrack.api")
 @click.argument("name", type=RUN, metavar="STUDY")
 @click.option("--n-seeds", type=Count(), metavar="N", help="By default as many as its test had.")
 @click.option("--workers", type=Count(), metavar="N", help="Processes.")

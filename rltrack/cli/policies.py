@@ -22,7 +22,7 @@ _seed_flag = click.option(
 )
 
 
-@click.command("eval", cls=Command)
+@click.command("eval", cls=Command, preload="rltrack.policies.evaluation")
 @click.argument("name", type=RUN)
 @_checkpoint_flag
 @_seed_flag

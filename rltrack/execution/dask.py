@@ -37,96 +37,8 @@ Files: TypeAlias = dict[str, bytes]
 """Contents, by path within the folder. For a journal, only the lines that are new."""
 
 _GROWING = (JOURNAL, "run.log")
-
-
-def history(folder: Path) -> Files:
-    """What a job needs to go on with the records that an earlier attempt began."""
-    paths = [path for name in (RECORD, *_GROWING) for path in folder.rglob(name)]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
-def apply(changes: Files, folder: Path) -> None:
-    # A journal must not name a file that has not arrived, nor a record claim an unwritten end.
-    def order(name: str) -> tuple[bool, bool, int]:
-        return name.endswith(RECORD), name.endswith(JOURNAL), -name.count("/")
-
-    for name in sorted(changes, key=order):
-        path = folder / name
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise RunFailedError(f"A worker sent {name}, which is outside its job's folder.")
-        if path.name in _GROWING and path.exists():
-            with path.open("ab") as file:
-                file.write(changes[name])
-        else:
-            write_atomically(path, changes[name], durable=False)
-
-
-class _WorkerFolder:
-    """A job's folder on its worker. Its checkpoint is kept if it continues the pool's history."""
-
-    def __init__(self, folder: Path, known: Files) -> None:
-        self._folder = folder
-        self._sent = {name: len(known[name]) for name in known if name.endswith(_GROWING)}
-        self._versions: dict[str, tuple[int, int]] = {}
-        own = history(folder)
-        if not (known and all(own.get(name, b"").startswith(known[name]) for name in self._sent)):
-            shutil.rmtree(folder, ignore_errors=True)
-            apply(known, folder)
-
-    def changes(self) -> Files:
-        # Records first, then journals, then the rest: what a file names is read after it.
-        paths = sorted(self._folder.rglob("*"), key=lambda p: (p.name != RECORD, p.name != JOURNAL))
-        changes = {}
-        for path in paths:
-            name = path.relative_to(self._folder).as_posix()
-            if name.startswith("state/") or path.name.startswith(".") or not path.is_file():
-                continue
-            stat = path.stat()
-            if self._versions.get(name) != (version := (stat.st_mtime_ns, stat.st_size)):
-                self._versions[name] = version
-                changes[name] = self._news(name) if path.name in _GROWING else path.read_bytes()
-        return changes
-
-    def _news(self, name: str) -> bytes:
-        with (self._folder / name).open("rb") as file:
-            file.seek(self._sent.get(name, 0))
-            news = file.read()
-            self._sent[name] = file.tell()
-        return news
-
-
-def gather(modules: Iterable[str], folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
-    """The imported modules of each folder, and of the folder of each file among `modules`."""
-    sources = {folder: _imported_from(Path(COPIES.get(folder, folder))) for folder in folders}
-    for name in modules:
-        if (file := Path(COPIES.get(name, name))).suffix == ".py":
-            load_module(name)
-            sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
-    return sources
-
-
-def unpack(sources: dict[str, dict[str, bytes]], folder: Path) -> dict[str, str]:
-    """Write the files under `folder`, and say where each named one now is."""
-    copies = {}
-    for original, files in sources.items():
-        own = folder / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
-        for name, content in files.items():
-            write_atomically(own / name, content, durable=False)
-        copies[original] = str(own / Path(original).name if original.endswith(".py") else own)
-    return copies
-
-
-def _imported_from(folder: Path) -> dict[str, bytes]:
-    files = {}
-    for name, module in list(sys.modules.items()):
-        stem = name.replace(".", "/")
-        for relative in (f"{stem}.py", f"{stem}/__init__.py"):
-            is_there = getattr(module, "__dict__", {}).get("__file__") == str(folder / relative)
-            if is_there and name.partition(".")[0] not in ("rltrack", "__main__"):
-                files[relative] = (folder / relative).read_bytes()
-    return files
-
-
+_SECONDS_TO_STOP = 20
+_NEWS: TypeAdapter[IntermediateResult | JobResult] = TypeAdapter(IntermediateResult | JobResult)
 _SECONDS_OF_SILENCE = 30  # after which the coordinator counts as dead
 _idle: list[tuple[WorkerProcess, object]] = []
 """Each with what it was used for, since it keeps the modules that it has imported."""
@@ -146,81 +58,6 @@ class _Attempt:
     sources: dict[str, dict[str, bytes]]
     user_code: UserCode | None
     variables: dict[str, str]
-
-
-def _run_task(attempt: _Attempt) -> None:
-    # Dask repeats a dead worker's task, but its history is stale: the coordinator sends a new one.
-    started = Event(attempt.channel)
-    if started.is_set():
-        return
-    started.set()
-
-    scratch = Path(get_worker().local_directory) / "rltrack"
-    folder = scratch / attempt.experiment_uid / attempt.place
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"), _free_slot() as slot:
-        own = _WorkerFolder(folder, attempt.history)
-        copies = unpack(attempt.sources, scratch)
-        use = (attempt.experiment_uid, copies)
-        worker = _take_worker(attempt.variables, use)
-        job = attempt.job.model_copy(update={"folder": folder, "slot": slot})
-        user_code = attempt.user_code and replace(attempt.user_code, copies=copies)
-        worker.submit([Submission(job, attempt.reports, user_code)])
-        try:
-            result = _relay(worker, own, attempt.channel)
-        except BaseException:
-            worker.kill()
-            raise
-        if result.outcome not in ("lost", "disk full"):
-            shutil.rmtree(folder, ignore_errors=True)
-        _idle.append((worker, use))
-
-
-@contextmanager
-def _free_slot() -> Iterator[int]:
-    """The lowest number that no other job on this machine holds."""
-    shared = Path(get_worker().local_directory).parent
-    for slot in count():
-        lock = FileLock(shared / f"rltrack-{socket.gethostname()}-{slot}.slot", blocking=False)
-        with suppress(Timeout):
-            held = lock.acquire()
-            break
-    with held:
-        yield slot
-
-
-def _take_worker(variables: dict[str, str], use: object) -> WorkerProcess:
-    with suppress(IndexError):
-        while True:
-            worker, last_use = _idle.pop()
-            if worker.is_alive and last_use == use:
-                return worker
-            worker.kill()
-    return WorkerProcess(queue.SimpleQueue(), variables)
-
-
-def _relay(worker: WorkerProcess, folder: _WorkerFolder, channel: str) -> JobResult:
-    """Exchange messages with the pool until the job has ended."""
-    up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
-    awaits_answer = False
-    while True:
-        news = None
-        with suppress(queue.Empty):
-            news = worker.inbox.get(timeout=0.02 if awaits_answer else 1).news
-        up.put({"changes": folder.changes(), "message": news.model_dump() if news else None})
-        orders = down.get(timeout=_SECONDS_OF_SILENCE)
-        if isinstance(news, JobResult):
-            return news
-        for order in orders:
-            if order is None:
-                worker.stop()
-            else:
-                worker.answer(go_on=order)
-        awaits_answer = (awaits_answer or bool(news)) and not orders
-
-
-_SECONDS_TO_STOP = 20
-_NEWS: TypeAdapter[IntermediateResult | JobResult] = TypeAdapter(IntermediateResult | JobResult)
 
 
 class DaskPool(Pool):
@@ -254,8 +91,8 @@ class DaskPool(Pool):
             place="_".join(job.folder.relative_to(top.folder).parts),
             job=job,
             reports=reports,
-            history=history(job.folder),
-            sources=gather(job.user_modules(), user_code.folders if user_code else []),
+            history=_history(job.folder),
+            sources=gather_sources(job.user_modules(), user_code.folders if user_code else []),
             user_code=user_code,
             variables=job.variables(),
         )
@@ -304,7 +141,7 @@ class DaskPool(Pool):
                     task.result()  # raises if it has failed
                     return JobResult(outcome="lost", error="Its worker in the cluster died.")
                 continue
-            apply(news["changes"], folder)
+            _apply(news["changes"], folder)
             down.put([orders.get() for _ in range(orders.qsize())])
             if news["message"]:
                 message = Message(folder, _NEWS.validate_python(news["message"]))
@@ -312,3 +149,168 @@ class DaskPool(Pool):
                     task.result()  # the task must be over before its queues go
                     return message.news
                 self.inbox.put(message)
+
+
+# On a worker of the cluster.
+
+
+def _run_task(attempt: _Attempt) -> None:
+    # Dask repeats a dead worker's task, but its history is stale: the coordinator sends a new one.
+    started = Event(attempt.channel)
+    if started.is_set():
+        return
+    started.set()
+
+    scratch = Path(get_worker().local_directory) / "rltrack"
+    folder = scratch / attempt.experiment_uid / attempt.place
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), _free_slot() as slot:
+        own = _WorkerFolder(folder, attempt.history)
+        copies = unpack_sources(attempt.sources, scratch)
+        use = (attempt.experiment_uid, copies)
+        worker = _take_worker(attempt.variables, use)
+        job = attempt.job.model_copy(update={"folder": folder, "slot": slot})
+        user_code = attempt.user_code and replace(attempt.user_code, copies=copies)
+        worker.submit([Submission(job, attempt.reports, user_code)])
+        try:
+            result = _relay(worker, own, attempt.channel)
+        except BaseException:
+            worker.kill()
+            raise
+        if result.outcome not in ("lost", "disk full"):
+            shutil.rmtree(folder, ignore_errors=True)
+        _idle.append((worker, use))
+
+
+@contextmanager
+def _free_slot() -> Iterator[int]:
+    """The lowest number that no other job on this machine holds."""
+    shared = Path(get_worker().local_directory).parent
+    for slot in count():
+        lock = FileLock(shared / f"rltrack-{socket.gethostname()}-{slot}.slot", blocking=False)
+        with suppress(Timeout):
+            held = lock.acquire()
+            break
+    with held:
+        yield slot
+
+
+def _take_worker(variables: dict[str, str], use: object) -> WorkerProcess:
+    with suppress(IndexError):
+        while True:
+            worker, last_use = _idle.pop()
+            if worker.is_alive and last_use == use:
+                return worker
+            worker.kill()
+    return WorkerProcess(queue.SimpleQueue(), variables)
+
+
+def _relay(worker: WorkerProcess, folder: "_WorkerFolder", channel: str) -> JobResult:
+    """Exchange messages with the pool until the job has ended."""
+    up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
+    awaits_answer = False
+    while True:
+        news = None
+        with suppress(queue.Empty):
+            news = worker.inbox.get(timeout=0.02 if awaits_answer else 1).news
+        up.put({"changes": folder.changes(), "message": news.model_dump() if news else None})
+        orders = down.get(timeout=_SECONDS_OF_SILENCE)
+        if isinstance(news, JobResult):
+            return news
+        for order in orders:
+            if order is None:
+                worker.stop()
+            else:
+                worker.answer(go_on=order)
+        awaits_answer = (awaits_answer or bool(news)) and not orders
+
+
+# Copying a job's folder and the user's code between machines.
+
+
+def _history(folder: Path) -> Files:
+    """What a job needs to go on with the records that an earlier attempt began."""
+    paths = [path for name in (RECORD, *_GROWING) for path in folder.rglob(name)]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _apply(changes: Files, folder: Path) -> None:
+    # A journal must not name a file that has not arrived, nor a record claim an unwritten end.
+    def order(name: str) -> tuple[bool, bool, int]:
+        return name.endswith(RECORD), name.endswith(JOURNAL), -name.count("/")
+
+    for name in sorted(changes, key=order):
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise RunFailedError(f"A worker sent {name}, which is outside its job's folder.")
+        if path.name in _GROWING and path.exists():
+            with path.open("ab") as file:
+                file.write(changes[name])
+        else:
+            write_atomically(path, changes[name], durable=False)
+
+
+class _WorkerFolder:
+    """A job's folder on its worker. Its checkpoint is kept if it continues the pool's history."""
+
+    def __init__(self, folder: Path, known: Files) -> None:
+        self._folder = folder
+        self._sent = {name: len(known[name]) for name in known if name.endswith(_GROWING)}
+        self._versions: dict[str, tuple[int, int]] = {}
+        own = _history(folder)
+        if not (known and all(own.get(name, b"").startswith(known[name]) for name in self._sent)):
+            shutil.rmtree(folder, ignore_errors=True)
+            _apply(known, folder)
+
+    def changes(self) -> Files:
+        # Records first, then journals, then the rest: what a file names is read after it.
+        paths = sorted(self._folder.rglob("*"), key=lambda p: (p.name != RECORD, p.name != JOURNAL))
+        changes = {}
+        for path in paths:
+            name = path.relative_to(self._folder).as_posix()
+            if name.startswith("state/") or path.name.startswith(".") or not path.is_file():
+                continue
+            stat = path.stat()
+            if self._versions.get(name) != (version := (stat.st_mtime_ns, stat.st_size)):
+                self._versions[name] = version
+                changes[name] = self._news(name) if path.name in _GROWING else path.read_bytes()
+        return changes
+
+    def _news(self, name: str) -> bytes:
+        with (self._folder / name).open("rb") as file:
+            file.seek(self._sent.get(name, 0))
+            news = file.read()
+            self._sent[name] = file.tell()
+        return news
+
+
+def gather_sources(modules: Iterable[str], folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
+    """The imported modules of each folder, and of the folder of each file among `modules`."""
+    sources = {folder: _imported_from(Path(COPIES.get(folder, folder))) for folder in folders}
+    for name in modules:
+        if (file := Path(COPIES.get(name, name))).suffix == ".py":
+            load_module(name)
+            sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
+    return sources
+
+
+def unpack_sources(sources: dict[str, dict[str, bytes]], folder: Path) -> dict[str, str]:
+    """Write the files under `folder`, and say where each named one now is."""
+    copies = {}
+    for original, files in sources.items():
+        own = folder / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+        for name, content in files.items():
+            write_atomically(own / name, content, durable=False)
+        copies[original] = str(own / Path(original).name if original.endswith(".py") else own)
+    return copies
+
+
+def _imported_from(folder: Path) -> dict[str, bytes]:
+    files = {}
+    for name, module in list(sys.modules.items()):
+        stem = name.replace(".", "/")
+        for relative in (f"{stem}.py", f"{stem}/__init__.py"):
+            is_there = getattr(module, "__dict__", {}).get("__file__") == str(folder / relative)
+            if is_there and name.partition(".")[0] not in ("rltrack", "__main__"):
+                files[relative] = (folder / relative).read_bytes()
+    return files

@@ -121,7 +121,9 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
     user_code = pack(config)
     folder = tmp_path / "home/runs/a"
     job = TrainingJob(config=config, folder=folder, title="a", kind="seed", total_steps=5, tags={})
-    copies = dask.unpack(dask.gather(job.user_modules(), user_code.folders), tmp_path / "far")
+    copies = dask.unpack_sources(
+        dask.gather_sources(job.user_modules(), user_code.folders), tmp_path / "far"
+    )
     shutil.rmtree(tmp_path / "code")
     (tmp_path / "watch.py").unlink()
     del sys.modules["my_levels"]
