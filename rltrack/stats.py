@@ -54,8 +54,8 @@ def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Inter
     """For the mean of a config that was chosen on `earlier` seeds, and tested on `values`.
 
     Student's t falls short where a few seeds fail, since a sample that lacks them looks both
-    better and tighter. So this spans it and Hall's correction for skew, each from the spread and
-    skew of the test's seeds and from those of all seeds. Only the test's say where it lies.
+    better and tighter. So this spans it and its Cornish-Fisher correction for skew, each from the
+    spread and skew of the test's seeds and of all seeds. Only the test's say where it lies.
     """
     sample = _sample(values)
     if len(sample) < 2:
@@ -66,9 +66,8 @@ def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Inter
         if np.ptp(seeds):
             shifted = seeds - seeds[0]  # or scores that barely differ would lose their precision
             skew = stats.skew(shifted, bias=False) / (6 * np.sqrt(n))
-            root = np.cbrt(1 + 6 * skew * (t - skew))
-            hall = 3 * (t - skew) / (root**2 + root + 1)  # his (root - 1) / (2 skew), also at 0
-            margins += [*np.concatenate([t, hall]) * shifted.std(ddof=1) / np.sqrt(n)]
+            corrected = t - skew * (2 * t**2 + 1)
+            margins += [*np.concatenate([t, corrected]) * shifted.std(ddof=1) / np.sqrt(n)]
     return float(sample.mean() - max(margins)), float(sample.mean() - min(margins))
 
 

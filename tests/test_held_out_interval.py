@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from rltrack.stats import held_out_interval, mean_interval
 
@@ -12,6 +13,13 @@ def test_it_reaches_further_on_the_side_of_the_long_tail():
     assert low < t_low - 50
     assert high == pytest.approx(t_high)
     assert held_out_interval(np.negative(scores)) == pytest.approx((-high, -low))
+
+
+@pytest.mark.parametrize("failed", [1, 2, 3])
+def test_a_few_failed_seeds_do_not_take_it_below_every_score(failed):
+    low, _ = held_out_interval([140] * failed + [500] * (8 - failed), [500, 500])
+    exact = binomtest(8 - failed, 8).proportion_ci().low
+    assert 140 < low < 140 + 360 * exact
 
 
 def test_it_is_students_on_symmetric_scores():

@@ -271,7 +271,7 @@ def _notes(panels: Sequence[Panel]) -> list[str]:
     if any(curve.holds_seeds for curve in curves):
         notes.append("Seeds that stopped early keep their last value")
     if not all(_has_all_seeds(curve).all() for curve in curves):
-        notes.append("Faint: some seeds have ended, and keep their last value")
+        notes.append("Faint: some seeds have no later value, and keep their last")
     return notes
 
 
