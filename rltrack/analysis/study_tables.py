@@ -78,7 +78,7 @@ def objective_table(summary: Summary) -> Table:
     if (difference := winner["difference"]) is not None:
         rows.append(["Difference", cell(difference), span(winner["difference_interval"]), ""])
     seeds = ", ".join(map(str, winner["test_seeds"]))
-    caption = f"These seeds chose nothing: {seeds}."
+    caption = f"On seeds that had no part in choosing the winner: {seeds}."
     if any(one.mean is None for one in tested.values()):
         caption += " A config that failed on a seed has no mean, as its other seeds flatter it."
     if any(one.is_cut for one in tested.values()):

@@ -284,14 +284,17 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
     if log and (numbers > 0).all():
         axes.set_xscale("log")
         spread = numbers.max() / numbers.min()
-        subs = [1] if spread > 100 else [1, 3] if spread > 10 else [1, 2, 5]
+        subs = [1] if spread > 20 else [1, 3] if spread > 5 else [1, 2, 5]
         axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=3))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
     elif (numbers % 1 == 0).all():
         count_along_x(axes)
         if 1 < len(used := np.unique(numbers)) <= _MOST_SPREAD_OUT:
-            return _spread_out(numbers, np.diff(used).min())
+            gap = np.diff(used).min()
+            if np.ptp(used) <= 4 * gap:  # spread so wide, they would read as other values
+                axes.set_xticks(used)
+            return _spread_out(numbers, gap)
     return numbers
 
 

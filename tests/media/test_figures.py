@@ -67,7 +67,7 @@ def test_threshold_is_dashed_and_the_band_is_named():
 
 def test_the_stretch_after_a_seed_was_cut_short_is_marked():
     [axes] = one_panel(RISING, RISING * [1, 1, 3], RISING.iloc[:2]).axes
-    assert "some seeds have ended" in notes_of(axes)
+    assert "some seeds have no later value" in notes_of(axes)
     np.testing.assert_equal([line.get_ydata() for line in axes.lines], [[1, 2, 6], [1, 2, np.nan]])
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,3 +106,15 @@ def test_many_trials_share_one_legend_entry(highlight, legend):
     [axes] = draw_trial_curves(curves, highlight, None).axes
     assert len(axes.lines) == 200
     assert texts(axes.get_legend().get_texts()) == legend
+
+
+def test_small_panels_have_legible_ticks_at_the_values_tried():
+    trials = TRIALS[["number", "state"]].assign(
+        lr=[3e-4, 1e-3, 5e-3, 1e-2, 2e-2], n_steps=[8, 8, 16, 32, 32]
+    )
+    figure = draw_parameters(trials, [FINAL, FINAL], {"lr"})
+    figure.draw_without_rendering()
+    lr, _, n_steps, _ = figure.axes
+    assert texts(n_steps.get_xticklabels()) == ["8", "16", "32"]
+    boxes = [label.get_window_extent() for label in lr.get_xticklabels()]
+    assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
