@@ -52,7 +52,7 @@ class Definition(BaseModel, frozen=True):
             base=RunConfig.from_stored(stored.base, secrets, stored.pinned),
             tune=TuneConfig.from_stored(stored.tune, secrets, stored.pinned, unused),
             given=stored.given,
-            amendments=stored.amendments,
+            amendments=[Amendment(**one) for one in stored.amendments],
         )
         for key, values in definition.space.items():  # or a missing value would cost trials
             for value in values.examples():
