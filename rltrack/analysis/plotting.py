@@ -92,16 +92,18 @@ def make_panels(
 
     def y_label(env: str) -> str:
         mean = f" (mean of {count(windows[env], 'point' if metric else 'episode')})"
-        text = cell(metric or "Return") + (mean if windows[env] > 1 else "")
+        return cell(metric or "Return") + (mean if windows[env] > 1 else "")
+
+    def note(env: str) -> str:
         marked = [one.label for one in curves[env] if (env, one.label) in cut]
         whose = "" if len(marked) == len(curves[env]) else f" of {', '.join(marked)}"
-        return f"{text}\n{CUT_MARK} cut episodes{whose}" if marked else text
+        return f"{CUT_MARK} Includes cut episodes{whose}" if marked else ""
 
     def heading(env: str) -> str:
         return cell(f"{title}: {env}" if len(curves) > 1 else title) if title else env
 
     return [
-        Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env))
+        Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env), note=note(env))
         for env, own in curves.items()
     ], notes
 

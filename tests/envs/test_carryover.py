@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils import EzPickle
+from matplotlib.text import Text
 
 import rltrack
 from rltrack.envs.rendering import RENDERER
@@ -245,8 +246,8 @@ def test_no_episode_is_cut_at_a_length_that_training_has_seen_end():
     best = rltrack.evaluate(run.name)
     assert (run.score, best.mean, best.data["cut_episodes"]) == (-30, -30, 0)
     assert best.data["step"] == 60  # the cut scores only looked better
-    [axes] = rltrack.plot(run.name, metric="eval/return_mean").figure.axes
-    assert axes.get_ylabel().endswith("‡ cut episodes")
+    figure = rltrack.plot(run.name, metric="eval/return_mean").figure
+    assert "‡ Includes cut episodes" in [one.get_text() for one in figure.findobj(Text)]
 
 
 @pytest.mark.slow
