@@ -60,15 +60,18 @@ def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Inter
     sample = _sample(values)
     if len(sample) < 2:
         return None
-    n, margins = len(sample), [0.0]
+    n, mean = len(sample), sample.mean()
+    bounds = [mean]
     t = np.array(stats.t.interval(_CONFIDENCE, n - 1))
     for seeds in (sample, _sample([*sample, *earlier])):
         if np.ptp(seeds):
             shifted = seeds - seeds[0]  # or scores that barely differ would lose their precision
             skew = stats.skew(shifted, bias=False) / (6 * np.sqrt(n))
-            corrected = t - skew * (2 * t**2 + 1)
-            margins += [*np.concatenate([t, corrected]) * shifted.std(ddof=1) / np.sqrt(n)]
-    return float(sample.mean() - max(margins)), float(sample.mean() - min(margins))
+            error = shifted.std(ddof=1) / np.sqrt(n)
+            corrected = mean - error * (t - skew * (2 * t**2 + 1))
+            # With two or three seeds the correction would run far beyond any score.
+            bounds += [*(mean - error * t), *corrected.clip(seeds.min(), seeds.max())]
+    return float(min(bounds)), float(max(bounds))
 
 
 def iqm_interval(values: ArrayLike) -> Interval | None:

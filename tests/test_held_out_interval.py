@@ -22,6 +22,10 @@ def test_a_few_failed_seeds_do_not_take_it_below_every_score(failed):
     assert 140 < low < 140 + 360 * exact
 
 
+def test_skew_does_not_take_two_seeds_far_beyond_their_scores():
+    assert held_out_interval([4, 6], [4, 4, 4, 4, 7]) == pytest.approx(mean_interval([4, 6]))
+
+
 def test_it_is_students_on_symmetric_scores():
     assert held_out_interval([1, 3]) == pytest.approx(mean_interval([1, 3]))
     assert held_out_interval([1, 2, 3]) == pytest.approx(mean_interval([1, 2, 3]))
