@@ -15,7 +15,7 @@ import click
 import numpy as np
 import pandas as pd
 
-from rltrack.tuning.race_rules import Outcome, Race, Rules, smoothed
+from rltrack.tuning.race_rules import Race, Rules, SeedOutcome, smoothed
 
 HELD_OUT = 2
 
@@ -28,16 +28,16 @@ def race(returns: np.ndarray, budget: int) -> Race[int]:
     n_configs, n_seeds, n_evaluations = returns.shape
     state: Race[int] = Race(Rules(budget=budget, most_seeds=min(Rules.most_seeds, n_seeds)))
 
-    def train(config: int, seed: int) -> Outcome:
+    def train(config: int, seed: int) -> SeedOutcome:
         curve = []
         for number, value in enumerate(returns[config, seed].tolist(), 1):
             progress = number / n_evaluations
             if value != value:
-                return Outcome(progress, has_failed=True)
+                return SeedOutcome(progress, has_failed=True)
             curve.append((progress, value))
             if seed == 0 and not state.should_continue(config, curve):
-                return Outcome(progress)
-        return Outcome(1, smoothed(curve))
+                return SeedOutcome(progress)
+        return SeedOutcome(1, smoothed(curve))
 
     def runs() -> Iterator[tuple[int, int]]:
         for config in range(n_configs):

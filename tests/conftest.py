@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from hypothesis import settings
 from rltrack.cli.main import main
 from rltrack.engines.gpu import cuda
 from rltrack.integrations.mlflow.store import open_client
+from support.own_env import forget_modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -69,6 +71,13 @@ def as_for_a_gpu(monkeypatch):
     monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: False)
     monkeypatch.setattr(cuda, "build_runner", cuda.uncaptured)
     monkeypatch.setattr(cuda, "_fused", {})
+
+
+@pytest.fixture
+def forget_own_modules(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    forget_modules()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from rltrack.storage.summary import Summary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 
-class Tested(NamedTuple):
+class TestedConfig(NamedTuple):
     mean: float | None
     """None if a seed has failed."""
     interval: Sequence[float] | None
@@ -30,16 +30,16 @@ def search_tables(summary: Summary) -> list[Table]:
     ]
 
 
-def tested_configs(summary: Summary) -> dict[str, Tested]:
+def tested_configs(summary: Summary) -> dict[str, TestedConfig]:
     """The winner and the untuned config, as far as the test has scored them."""
     winner = summary.winner
-    own = Tested(
+    own = TestedConfig(
         winner["test_value"],
         winner["test_interval"],
         winner.get("test_scores", []),
         winner.get("is_cut"),
     )
-    untuned = Tested(
+    untuned = TestedConfig(
         winner["preset_value"],
         None if winner["preset_value"] is None else summary.preset_interval,
         winner.get("preset_scores", []),

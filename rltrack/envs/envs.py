@@ -28,7 +28,7 @@ _TICKS_BETWEEN_SAVES = 1000  # of an env's attributes, which take too long to re
 
 
 @dataclass
-class EpisodeLog:
+class EpisodeHistory:
     """An episode's seed, actions and calls, for replaying it. Envs cannot be trusted to pickle."""
 
     seed: int | None = None
@@ -81,7 +81,7 @@ class _EarlierEpisodes:
     dtype: str = "i8"
     shape: tuple[int, ...] = ()
 
-    def add(self, log: EpisodeLog) -> None:
+    def add(self, log: EpisodeHistory) -> None:
         assert log.seed is not None
         actions = log.actions
         self.episodes.extend((log.seed, log.calls_before, len(actions)))
@@ -258,7 +258,7 @@ class Envs:
         self._subprocesses = [SubprocessAdapter(config) for _ in self._rngs if config.subprocesses]
         self._adapters: list[EnvAdapter | SubprocessAdapter] = []
         self._states: list[EnvState | SubprocessAdapter] = []
-        self._episode_logs = [EpisodeLog() for _ in self._rngs]
+        self._episode_logs = [EpisodeHistory() for _ in self._rngs]
         self._earlier = [_EarlierEpisodes() for _ in self._rngs]
         for copy in range(config.n_envs):
             adapter = self._subprocesses[copy] if config.subprocesses else self._make(copy)
@@ -288,7 +288,7 @@ class Envs:
     def _begin_episode(self, copy: int) -> None:
         seed = int(self._rngs[copy].integers(2**31))
         last, earlier, state = self._episode_logs[copy], self._earlier[copy], self._states[copy]
-        self._episode_logs[copy] = EpisodeLog(seed, calls_before=len(self._calls))
+        self._episode_logs[copy] = EpisodeHistory(seed, calls_before=len(self._calls))
         if not self._may_remember:
             self._adapters[copy].reset(seed)
             return
@@ -376,7 +376,7 @@ class Envs:
         self._rngs[copy].bit_generator.state = saved["rng"]
         if not saved["can_replay"]:
             call_up_to(len(self._calls))
-            self._episode_logs[copy] = EpisodeLog()
+            self._episode_logs[copy] = EpisodeHistory()
             if self._resets_at_once or earlier.changes is not None:
                 self._begin_episode(copy)
             return bool(saved["is_over"])  # if so, no episode is lost
@@ -388,7 +388,7 @@ class Envs:
             for actions in islice(rows, ticks):
                 if not adapter.is_over:
                     adapter.step(actions.copy())
-        played = EpisodeLog(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
+        played = EpisodeHistory(saved["seed"], saved["calls_before"], dict(saved["calls_after"]))
         self._episode_logs[copy] = played
         if played.seed is not None:
             reset(played.seed, played.calls_before)

@@ -45,7 +45,7 @@ _NEEDED_TO_ERASE = (MANIFEST, RECORD, TRIALS, LINKS, SECRETS, moves.SHARES_STORE
 
 
 @dataclass(frozen=True)
-class Item:
+class GarbageItem:
     name: str
     what: Literal["trash", "draft", "code", "duplicates", "state"]
     size: int
@@ -54,7 +54,7 @@ class Item:
 
 @dataclass
 class Garbage:
-    items: list[Item] = field(default_factory=list)
+    items: list[GarbageItem] = field(default_factory=list)
     spared: dict[str, str] = field(default_factory=dict)
     """Why each of these stays in the trash."""
 
@@ -91,11 +91,13 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
     for note in home.path.glob(f"*/*/{PACKING}*"):
         if note.is_file() and _is_free(note.with_name("lock")):
             name, size = moves.name_of(note.parent), _size([scratch_of(note)])
-            garbage.items.append(Item(name, "draft", size, partial(_discard_scratch, note)))
+            garbage.items.append(GarbageItem(name, "draft", size, partial(_discard_scratch, note)))
     for copy in home.path.glob(f"{CODE}/*"):
         if copy.is_dir() and _is_unused(copy):
             name = f"{CODE}/{copy.name}"
-            garbage.items.append(Item(name, "code", _size([copy]), partial(_drop_code, copy)))
+            garbage.items.append(
+                GarbageItem(name, "code", _size([copy]), partial(_drop_code, copy))
+            )
     for folder in [*home.path.glob(f"{TRASH}/{_DELETING}*"), *moves.trashed(home)]:
         name = re.sub(rf"^{re.escape(_DELETING)}\w+-", "", moves.name_of(folder))
         if reason := _reason_to_keep(folder, registry):
@@ -103,18 +105,20 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
         else:
             size = _size([folder, *artifact_folders(folder, home.path)])
             delete = partial(_delete_trashed, folder, _name_while_deleting(folder), home)
-            garbage.items.append(Item(name, "trash", size, delete))
+            garbage.items.append(GarbageItem(name, "trash", size, delete))
     for draft in filter(_is_abandoned, home.path.glob(f"{DRAFTS}/*")):
         name = next((folder.name for folder in draft.glob("runs/[!.]*")), draft.name)
-        garbage.items.append(Item(name, "draft", _size([draft]), partial(_discard, draft, home)))
+        garbage.items.append(
+            GarbageItem(name, "draft", _size([draft]), partial(_discard, draft, home))
+        )
     for name in home.names():
         folder = home.path / "runs" / name
         if pairs := list(_duplicates(folder, home)):
             size = sum(copy.stat().st_size for _, copy in pairs)
-            garbage.items.append(Item(name, "duplicates", size, partial(_share, name, home)))
+            garbage.items.append(GarbageItem(name, "duplicates", size, partial(_share, name, home)))
         if states and (folder / "state").exists() and _has_finished(folder):
             size = _size([folder / "state"])
-            garbage.items.append(Item(name, "state", size, partial(_drop_state, name, home)))
+            garbage.items.append(GarbageItem(name, "state", size, partial(_drop_state, name, home)))
     return garbage
 
 
@@ -127,7 +131,7 @@ def collect(garbage: Garbage, home: Home) -> None:
         garbage.spared[item.name] = "The disk is too full to finish. The next gc will."
 
 
-def _fails_on_full_disk(item: Item, garbage: Garbage, home: Home) -> bool:
+def _fails_on_full_disk(item: GarbageItem, garbage: Garbage, home: Home) -> bool:
     try:
         with moves.editing(home), naming_a_full_disk():
             item.free()

@@ -63,7 +63,7 @@ _FLAGS = (
 )
 
 
-class Target(NamedTuple):
+class CpuTarget(NamedTuple):
     name: str
     lanes: int
     registers: int
@@ -73,10 +73,10 @@ class Target(NamedTuple):
 
 _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = ("-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512")
-_PLAIN = Target("plain C", 4, 16)
+_PLAIN = CpuTarget("plain C", 4, 16)
 _TARGETS = {
-    "AVX512": Target("AVX-512", 16, 32, (*_AVX2, *_AVX512), "x86_64_v4"),
-    "AVX2": Target("AVX2", 8, 16, _AVX2, "x86_64_v3"),
+    "AVX512": CpuTarget("AVX-512", 16, 32, (*_AVX2, *_AVX512), "x86_64_v4"),
+    "AVX2": CpuTarget("AVX2", 8, 16, _AVX2, "x86_64_v3"),
 }
 
 
@@ -84,7 +84,7 @@ class CompilerError(Exception):
     pass
 
 
-def find_target() -> Target:
+def find_target() -> CpuTarget:
     """What torch finds, so ATEN_CPU_CAPABILITY lowers it for both."""
     return _TARGETS.get(torch.backends.cpu.get_cpu_capability(), _PLAIN)
 
@@ -107,7 +107,7 @@ def describe() -> str:
 
 
 def build(
-    source: str, compiler: list[str], target: Target, announce: Callable[[], None]
+    source: str, compiler: list[str], target: CpuTarget, announce: Callable[[], None]
 ) -> ctypes.PyDLL:
     """Calls `announce` first if the library is not in the cache."""
     command = [*compiler, *_FLAGS, *target.flags]

@@ -18,7 +18,7 @@ from rltrack.training.callbacks.checkpointing import (
     RestoreMember,
     WarmStart,
 )
-from rltrack.training.callbacks.evaluation import Evaluation, Evaluator, MeanEvaluation
+from rltrack.training.callbacks.evaluation import Evaluator, MeanEvaluation, PeriodicEvaluation
 from rltrack.training.callbacks.health import Health
 from rltrack.training.callbacks.metrics import (
     Divergence,
@@ -124,7 +124,7 @@ def _schedule(
         Episodes(cleanup),
         Stopping(config.stop),
         Metrics(),
-        Evaluation(config.eval.every, evaluator),
+        PeriodicEvaluation(config.eval.every, evaluator),
         *([health] if config.health and not member.agent.is_baseline else []),
         test,
         *([Video(test)] if config.video.episodes else []),

@@ -42,7 +42,7 @@ class Rules:
     aggregate: Callable[[Sequence[float]], float] = fmean
 
 
-class Outcome(NamedTuple):
+class SeedOutcome(NamedTuple):
     """How one run ended. A run that was pruned, or whose worker was lost, has only a cost."""
 
     cost: float
@@ -65,7 +65,7 @@ class Race(Generic[Name]):
         self.spent = 0.0
         """A run that has not ended counts whole, so that the budget holds with many workers."""
         self._spent_on_search = 0.0
-        self._runs: dict[Name, dict[int, Outcome | None]] = {}
+        self._runs: dict[Name, dict[int, SeedOutcome | None]] = {}
         self._searching: set[Name] = set()
         self._at_evaluation: dict[int, dict[Name, float]] = defaultdict(dict)
 
@@ -113,7 +113,7 @@ class Race(Generic[Name]):
         n_rivals = len(self._runs) - len(self._searching.difference(peers))
         return n_ahead < share_kept(progress) * n_rivals
 
-    def end(self, name: Name, seed: int, result: Outcome) -> None:
+    def end(self, name: Name, seed: int, result: SeedOutcome) -> None:
         self._runs[name][seed] = result
         self._pay(seed, max(result.cost, _LEAST_COST) - 1)
         self._searching.discard(name)

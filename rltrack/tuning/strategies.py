@@ -28,7 +28,15 @@ from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import score, score_so_far
-from rltrack.tuning.race_rules import SEARCH_SHARE, Curve, Outcome, Race, Rules, Standing, smoothed
+from rltrack.tuning.race_rules import (
+    SEARCH_SHARE,
+    Curve,
+    Race,
+    Rules,
+    SeedOutcome,
+    Standing,
+    smoothed,
+)
 
 RACE = "race"
 """The name of the pruner that is the race's own rule, in place of one of Optuna's."""
@@ -375,7 +383,7 @@ class Racing(Strategy):
         steps = sum(run.summary.steps for run in runs)
         cost = steps / self._base.steps / self._definition.n_envs
         is_rival = row["state"] == "COMPLETE" and not is_copy
-        self._race.end(name, 0, self._score(name, 0) if is_rival else Outcome(min(cost, 1)))
+        self._race.end(name, 0, self._score(name, 0) if is_rival else SeedOutcome(min(cost, 1)))
 
     def runs_spent(self, n_ended: int) -> float:
         return self._spent
@@ -434,7 +442,7 @@ class Racing(Strategy):
 
     def _end_seed(self, name: str, seed: int, result: JobResult) -> None:
         is_lost = result.outcome == "lost"
-        ending = Outcome(1, has_failed=not is_lost) if result.error else self._score(name, seed)
+        ending = SeedOutcome(1, has_failed=not is_lost) if result.error else self._score(name, seed)
         self._race.end(name, seed, ending)
         who = "The untuned config" if name == _UNTUNED else name.replace("-", " ").capitalize()
         outcome = f"failed. {result.error or 'It has no score.'}"
@@ -491,22 +499,22 @@ class Racing(Strategy):
         tops = [RunRecord.read(folder) for folder in folders if is_started(folder)]
         if len(tops) == len(folders) and all(top.summary.ended_at is not None for top in tops):
             has_diverged = any(run.error for run in self._runs(name, seed))
-            ending = Outcome(1, has_failed=True) if has_diverged else self._score(name, seed)
+            ending = SeedOutcome(1, has_failed=True) if has_diverged else self._score(name, seed)
             self._race.end(name, seed, ending)
 
-    def _score(self, name: str, seed: int) -> Outcome:
+    def _score(self, name: str, seed: int) -> SeedOutcome:
         """The result of a run that has finished."""
         by_env = []
         for run in self._runs(name, seed):
             try:
                 final = self._sign * score(run, self._study.objective)
             except RunFailedError:
-                return Outcome(1, has_failed=True)
+                return SeedOutcome(1, has_failed=True)
             if self._race.rules.is_smoothed and self._race.rules.most_seeds > 1:
                 *earlier, (end, _) = self._curve(run.summary.evaluations) or [(1, final)]
                 final = smoothed([*earlier, (end, final)])
             by_env.append(self._sign * final)
-        return Outcome(1, self._sign * self._study.normalizer.combine(by_env))
+        return SeedOutcome(1, self._sign * self._study.normalizer.combine(by_env))
 
     def _curve(self, evaluations: Evaluations) -> Curve:
         """The score at each evaluation after the first step."""

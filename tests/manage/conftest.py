@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 
 import rltrack
-from support.own_env import forget_modules
 from support.records import store_run
 
 
@@ -14,10 +11,3 @@ def logged(mlflow):
     rltrack.sync()
     result = rltrack.get("a")
     return [result.run_id, *result.runs["run_id"]]
-
-
-@pytest.fixture
-def forget_own_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    yield
-    forget_modules()

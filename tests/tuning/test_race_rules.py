@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrack.tuning.race_rules import Outcome, Race, Rules, smoothed
+from rltrack.tuning.race_rules import Race, Rules, SeedOutcome, smoothed
 from support.manual import ROOT
 
 REPLAY = runpy.run_path(str(ROOT / "benchmarks/tuning.py"))
@@ -27,7 +27,7 @@ def landscape(seed=0, noise=0.3, n_configs=100):
 def finish(race, name, *scores):
     for seed, score in enumerate(scores):
         race.start(name, seed)
-        race.end(name, seed, Outcome(1, score, has_failed=score is None))
+        race.end(name, seed, SeedOutcome(1, score, has_failed=score is None))
 
 
 @given(st.integers(1, 40), st.integers(1, 9), st.integers(0, 99))
@@ -45,7 +45,7 @@ def test_any_number_of_workers_keeps_to_the_budget_and_repeats_no_run(budget, wo
                 break
             run = running.pop(rng.integers(len(running)))
             is_stopped = run[1] == 0 and run[0] and rng.random() < 0.7
-            result = Outcome(0.3) if is_stopped else Outcome(1, rng.normal())
+            result = SeedOutcome(0.3) if is_stopped else SeedOutcome(1, rng.normal())
             race.end(*run, result)
             paid += result.cost
     assert paid == pytest.approx(race.spent)
@@ -72,7 +72,7 @@ def test_nothing_is_stopped_too_soon_or_on_a_tie():
     for name in range(9):
         race.start(name, 0)
         assert race.should_continue(name, [(0.1, 0.1), (0.2, 0.1)])
-        race.end(name, 0, Outcome(1, 0))
+        race.end(name, 0, SeedOutcome(1, 0))
     race.start("poor", 0)
     assert race.should_continue("poor", [(0.1, -1)])
     assert not race.should_continue("poor", [(0.1, -1), (0.2, -1)])
@@ -100,7 +100,7 @@ def test_without_a_budget_the_race_ends_once_its_leader_is_well_tested():
         finish(race, name, name)
     while run := race.next_run():
         race.start(*run)
-        race.end(*run, Outcome(1, run[0]))
+        race.end(*run, SeedOutcome(1, run[0]))
     assert (race.winner().name, race.winner().seeds) == (3, [0, 1, 2, 3, 4])
 
 

@@ -10,7 +10,7 @@ import torch
 from rltrack.engines.cpu.products import REDUCTIONS, multiply, reduce
 from rltrack.engines.cpu.steps import C_TYPES, Routine, Step, assign, nest
 from rltrack.engines.tape import Operation, View
-from rltrack.system.compiler import Target
+from rltrack.system.compiler import CpuTarget
 
 # Each element-wise operation in C, by the names that torch's schemas give its arguments. {f} is the
 # suffix of a function for the type at hand. The macros are in prelude.h.
@@ -101,7 +101,7 @@ _UNINITIALIZED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empt
 _MOST_LIBRARY_CALLS = 2048
 
 
-def lower(operation: Operation, target: Target) -> list[Step]:
+def lower(operation: Operation, target: CpuTarget) -> list[Step]:
     if operation.name in _UNINITIALIZED:
         return []
     views = [*operation.reads, *operation.writes]

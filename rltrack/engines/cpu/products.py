@@ -8,7 +8,7 @@ import torch
 
 from rltrack.engines.cpu.steps import C_TYPES, Routine, Step, assign, memory_order, nest
 from rltrack.engines.tape import View
-from rltrack.system.compiler import Target
+from rltrack.system.compiler import CpuTarget
 
 REDUCTIONS = {
     "sum": "{} + {}",
@@ -66,7 +66,7 @@ _MOST_ROWS_OF_A_TILE = 8
 _SWAPPED = (1, 0)
 
 
-def multiply(result: View, left: View, right: View, target: Target) -> list[Step]:
+def multiply(result: View, left: View, right: View, target: CpuTarget) -> list[Step]:
     """Return the steps of a matrix product, or none if torch would be faster.
 
     Costs are rough counts of vector instructions.
@@ -114,7 +114,7 @@ def _copy(to: View, matrix: View, lanes: int) -> Step:
     return assign(to, "{0}", matrix)
 
 
-def _in_tiles(result: View, left: View, right: View, target: Target) -> list[Step]:
+def _in_tiles(result: View, left: View, right: View, target: CpuTarget) -> list[Step]:
     """Each tile of the result stays in registers while a row of `right` after another is added."""
     (rows, inner), columns, lanes = left.shape, right.shape[1], target.lanes
     steps: list[Step] = []

@@ -20,7 +20,7 @@ C_TYPES = {
 
 
 @dataclass
-class Assignment:
+class LoopAssignment:
     target: View
     formula: str
     """In C, with {0}, {1} and so on for an element of each operand."""
@@ -31,7 +31,7 @@ class Assignment:
 class Loop:
     """A loop that makes its assignments for each element. All their views have one shape."""
 
-    assignments: list[Assignment]
+    assignments: list[LoopAssignment]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,7 +61,7 @@ def assign(target: View, formula: str = "{0}", *operands: View) -> Loop:
     """A loop in the order of the target's memory, with the operands broadcast to its shape."""
     axes = memory_order(target)
     spread = [operand.broadcast(target.shape).along(axes) for operand in operands]
-    return Loop([Assignment(target.along(axes), formula, spread)])
+    return Loop([LoopAssignment(target.along(axes), formula, spread)])
 
 
 def memory_order(view: View) -> list[int]:

@@ -55,7 +55,7 @@ class Evaluator:
         return self._policy
 
 
-class Evaluation(Observer[Member]):
+class PeriodicEvaluation(Observer[Member]):
     def __init__(self, every: int, evaluator: Evaluator) -> None:
         self.interval, self._evaluator = every, evaluator
 

@@ -13,6 +13,8 @@ from support import QUICK, quick_flags, subprocess_env, train
 from support.processes import finish, start
 from support.studies import tune
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 ENV = "./brittle.py:Brittle"
 IN_STACKS = 'brittle.py", line 16 in step'
 IN_MESSAGE = r"\(SIGSEGV\) in string_at .*, called from step \(.*brittle.py, line 16\)"
