@@ -76,7 +76,7 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
         for key, (name, component) in callbacks(settings).items()
     ]
     data["env"]["id"] = _env(settings)
-    data["env"].setdefault("atari_fire", True)  # what 0.1.0 stored lacks it, and goes on without
+    data["env"].setdefault("atari_fire", True)  # only for a new run: a stored one keeps its own
     config = validate(RunConfig, data, settings)
     loggers = [_logger(logger, settings) for logger in config.loggers]
     last = {logger.name: index for index, logger in enumerate(loggers)}.values()

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote
@@ -22,7 +23,7 @@ from rltrack.redaction import (
     secrets_in_urls,
 )
 from rltrack.storage.manifest import MANIFEST, Manifest
-from rltrack.storage.migrations import secrets_in_manifest
+from rltrack.storage.migrations import is_starred, secrets_in_manifest
 
 Secrets: TypeAlias = Mapping[str, Any]
 
@@ -154,7 +155,7 @@ def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
     key = ".".join(path)
     if _UNCLOSED.search(text):
         raise InputError(f"{key} has a reference with no end. Write it as ${{env:NAME}}.")
-    if _is_starred(text, path):
+    if is_starred(text, partial(is_secret, path)):
         return _behind_stars(text, key, secrets)
 
     def value_of(reference: re.Match[str]) -> Any:
@@ -206,15 +207,8 @@ def _secret(name: str, key: str, secrets: Secrets) -> Any:
     return value
 
 
-def _is_starred(text: str, path: KeyPath) -> bool:
-    if STARS not in text:
-        return False
-    in_urls = (text[part] for _, part in secrets_in_urls(text))
-    return STARS in in_urls or (text == STARS and is_secret(path, text))
-
-
 def _behind_stars(text: str, key: str, secrets: Secrets) -> Any:
-    """rltrack 0.1.0 stored stars in config.yaml and best.yaml, and the value in the manifest."""
+    """The run's own secret if it fits the text, or else one that is given again."""
     value = str(secrets.get(key))
     if key in secrets and STARS not in value and could_stand_for(text, value):
         return value

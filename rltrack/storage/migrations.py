@@ -4,16 +4,18 @@ Each function takes stored data and returns it as this release would have writte
 in memory, so old files stay whole until new ones replace them. A key that is merely missing from a
 record or a manifest needs no code here: `Summary` and `Manifest` give it a default.
 
-Every layer may import this module, so it imports none of them.
+Every layer may import this module, so it imports none of them. Two steps need those layers, and
+so lie there: `Member.load_state_dict` replaces the config in an old best policy, and `pack` refuses
+a run whose manifest holds a secret.
 """
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rltrack.redaction import secrets_in_urls
+from rltrack.redaction import STARS, secrets_in_urls
 
 if TYPE_CHECKING:
     from rltrack.storage.manifest import Manifest
@@ -117,6 +119,14 @@ def migrate_config(config: Any) -> Any:
     return config
 
 
+def is_starred(text: str, is_secret: Callable[[str], bool]) -> bool:
+    """0.1.0 stored stars for a secret in config.yaml and best.yaml."""
+    if STARS not in text:
+        return False
+    in_urls = (text[part] for _, part in secrets_in_urls(text))
+    return STARS in in_urls or (text == STARS and is_secret(text))
+
+
 def secrets_in_manifest(
     manifest: "Manifest", leaves: Callable[[Any], Iterable[tuple[tuple[str, ...], Any]]]
 ) -> Data:
@@ -158,6 +168,15 @@ def was_built_in(kind: str, name: str) -> bool:
 def migrate_trials(trials: Data, params: Mapping[str, Any]) -> Data:
     """Of trials.json. 0.1.0 did not note whether the first objective is minimized."""
     return {"minimize": params["tune.objective"][0] in ("steps_to_solve", "seconds")} | trials
+
+
+def repeated_trials(
+    rows: Iterable[Mapping[str, Any]], identity: Callable[[Data], Hashable]
+) -> set[int]:
+    """The complete trials with an earlier one's config, which a study from 0.2.0 may have."""
+    complete = {row["number"]: row["params"] for row in rows if row["state"] == "COMPLETE"}
+    firsts = {identity(complete[n]): n for n in sorted(complete, reverse=True)}
+    return complete.keys() - firsts.values()
 
 
 def migrate_outcome(failure: str) -> str:

@@ -22,6 +22,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
+from rltrack.storage.migrations import repeated_trials
 from rltrack.storage.record import RunRecord, child_folders, is_started
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
@@ -343,7 +344,7 @@ class Racing(Strategy):
         )
         self._reopened: dict[Path, RunWriter] = {}
         self._never_pruned: set[int] = set()
-        copies = copies_among(rows, definition)
+        copies = repeated_trials(rows, definition.identity)
         for row in rows:
             self._race.start(name := trial_folder(row["number"]), 0)
             if row["state"] != "RUNNING":
@@ -534,16 +535,9 @@ class Racing(Strategy):
 
 
 def _ranked(study: StudyContext, rows: Sequence[Row]) -> list[Row]:
-    copies = copies_among(rows, study.definition)
+    copies = repeated_trials(rows, study.definition.identity)
     distinct = (row for row in rows if row["number"] not in copies)
     return rank(distinct, minimize=study.objective.minimize)
-
-
-def copies_among(rows: Sequence[Row], definition: Definition) -> set[int]:
-    """The complete trials that repeat an earlier one, as those of a study from 0.2.0 may."""
-    complete = {row["number"]: row["params"] for row in rows if row["state"] == "COMPLETE"}
-    firsts = {definition.identity(complete[n]): n for n in sorted(complete, reverse=True)}
-    return complete.keys() - firsts.values()
 
 
 def _is_judged(row: Row) -> bool:

@@ -7,9 +7,9 @@ from optuna.trial import TrialState
 import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
+from rltrack.storage.migrations import repeated_trials
 from rltrack.tuning.resolve import parse_settings
 from rltrack.tuning.sampling import OUTCOME, Suggester, from_sampled, record_params, sampler_for
-from rltrack.tuning.strategies import copies_among
 from support.studies import LEVEL, race, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -86,7 +86,7 @@ def test_params_that_give_one_config_are_copies():
         {"agent.lr": 0.00799},
     ]
     rows = [{"number": n, "state": "COMPLETE", "params": one} for n, one in enumerate(spellings)]
-    assert copies_among(rows, definition) == {1, 2}
+    assert repeated_trials(rows, definition.identity) == {1, 2}
 
 
 @pytest.mark.slow
