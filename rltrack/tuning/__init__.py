@@ -6,5 +6,5 @@
     winner.py       the winner, and its test on fresh seeds
     outputs.py      best.yaml, ranks, plots and the report
 
-All that differs between a race and fixed seeds is in strategies.py.
+All that differs between a race and fixed seeds is in strategies/.
 """

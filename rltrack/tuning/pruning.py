@@ -18,7 +18,9 @@ from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.sampling import make_extension
-from rltrack.tuning.strategies import RACE, Strategy, strategy_for
+from rltrack.tuning.strategies import strategy_for
+from rltrack.tuning.strategies.base import Strategy
+from rltrack.tuning.strategies.racing import RACE
 
 
 def should_prune(

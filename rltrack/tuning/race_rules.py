@@ -1,6 +1,6 @@
 """The rules of a race: many configs on one seed, the weak stopped early, more seeds for the best.
 
-This only counts and decides. `strategies.Racing` drives it with real runs, and benchmarks/tuning.py
+This only counts and decides. `Racing` drives it with real runs, and benchmarks/tuning.py
 with recorded ones. Higher scores are better, costs are in whole runs, and seeds count from 0.
 
     while race.has_room():

@@ -19,7 +19,8 @@ from rltrack.storage.migrations import lacks_test_score
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
-from rltrack.tuning.strategies import Candidate, Selection, strategy_for
+from rltrack.tuning.strategies import strategy_for
+from rltrack.tuning.strategies.base import Candidate, Selection
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,15 @@
-"""How a study spends its runs: `FixedSeeds` or `Racing`, behind the `Strategy` interface.
-
-A strategy owns the defaults, the cost, pruning, the confirmation of the best trials and the choice
-of the winner. The search loop and the winner's final test are the same for both.
-"""
+"""The default strategy: a race, driven with real runs."""
 
 import math
-from abc import ABC, abstractmethod
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar
 
 import optuna
 
-from rltrack.analysis.trials import Row, rank, trial_folder
-from rltrack.config.schema import RunConfig
+from rltrack.analysis.trials import Row, trial_folder
 from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
@@ -38,6 +31,7 @@ from rltrack.tuning.race_rules import (
     Standing,
     smoothed,
 )
+from rltrack.tuning.strategies.base import Candidate, Cost, Selection, Strategy
 
 RACE = "race"
 """The name of the pruner that is the race's own rule, in place of one of Optuna's."""
@@ -45,243 +39,6 @@ RACE = "race"
 _STAGE = {Tag.STAGE: "confirm"}
 _UNTUNED = "confirm-preset"
 _MOST_LEADERS = 10
-
-
-def strategy_class(is_race: bool | None) -> "type[Strategy]":
-    return Racing if is_race else FixedSeeds
-
-
-def strategy_for(definition: Definition) -> "Strategy":
-    return strategy_class(definition.tune.race)(definition)
-
-
-class Cost(NamedTuple):
-    """In whole runs of one seed on one env. Each is an upper bound, unless `is_estimate`."""
-
-    search: int
-    """The trials and the confirmation."""
-    test: int
-    is_estimate: bool
-
-    @property
-    def total(self) -> int:
-        return self.search + self.test
-
-
-class Stage(NamedTuple):
-    seeds_per_job: int
-    key: str
-    """The option that sets `seeds_per_job`."""
-    n_jobs: int
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A config that may win the study."""
-
-    number: int | None
-    """Its trial's number, or None for the untuned config."""
-    params: dict[str, Any]
-    search_value: float | None
-    config: RunConfig
-
-    @classmethod
-    def best_trials(
-        cls, study: StudyContext, rows: Sequence[Row], n: int | None = None
-    ) -> list[Self]:
-        config_for = study.definition.config_for
-        return [
-            cls(row["number"], row["params"], row["value"], config_for(row["params"]))
-            for row in _ranked(study, rows)[:n]
-        ]
-
-    @classmethod
-    def untuned(cls, study: StudyContext, rows: Sequence[Row]) -> Self:
-        definition = study.definition
-        as_trial = (row for row in _ranked(study, rows) if definition.is_untuned(row["params"]))
-        value = next((row["value"] for row in as_trial), None)
-        return cls(None, definition.base_params(), value, definition.base)
-
-    def folder(self, stage: str) -> str:
-        return f"{stage}-{'preset' if self.number is None else trial_folder(self.number)}"
-
-    def child(self, stage: str, seeds: list[int]) -> ChildRun:
-        config = self.config.model_copy(update={"seeds": seeds})
-        description = f"Fresh seeds to {stage} {show_params(self.params)}."
-        return ChildRun(self.folder(stage), "group", config, description, {Tag.STAGE: stage})
-
-
-class Selection(NamedTuple):
-    winner: Candidate
-    value: float | None
-    """Its score on the seeds that chose it, or None if it has had no confirmation."""
-    folders: Sequence[str] = ()
-    """The children that have trained it so far."""
-
-
-class Strategy(ABC):
-    """A search calls `start` first. Planning and `confirm` need only the definition."""
-
-    defaults: ClassVar[dict[str, Any]]
-    default_total: ClassVar[dict[str, int]]
-    """Used if neither a number of trials nor a budget is given."""
-    min_evaluations: ClassVar[int] = 0
-    """The default of `eval.every` is lowered until a run has this many."""
-    own_pruner: ClassVar[str | None] = None
-    """The default pruner, if the strategy has a rule of its own."""
-    keeps_pruned: ClassVar[bool] = True
-    """Whether a pruned trial's best policy is saved and tested."""
-
-    def __init__(self, definition: Definition) -> None:
-        self._definition, self._tune, self._base = definition, definition.tune, definition.base
-
-    # Planning
-
-    def check_seeds(self) -> None:  # noqa: B027
-        """Raise InputError if `seeds` does not suit the strategy."""
-
-    @abstractmethod
-    def fit_budget(self) -> Definition:
-        """The definition with totals that agree. Raises InputError if the budget is too small."""
-
-    @abstractmethod
-    def cost(self) -> Cost: ...
-
-    @abstractmethod
-    def describe(self) -> str:
-        """Such as `20 trials of 3 seeds`."""
-
-    @abstractmethod
-    def max_parallel_jobs(self) -> int:
-        """The most jobs of the search that could run at once."""
-
-    def stages(self) -> Iterator[Stage]:
-        """The sizes of the study's jobs, for checking memory."""
-        yield Stage(len(self._base.seeds), "seeds", self.max_parallel_jobs())
-        if (confirm := self._tune.confirm).top:
-            yield from self._confirmation_stages()
-            n_jobs = 2 * self._definition.n_envs
-            yield Stage(confirm.n_test_seeds, "tune.confirm.n_test_seeds", n_jobs)
-
-    def has_tried_untuned(self, study: Path) -> bool:
-        """Whether the untuned config has been trained as if it were a trial, without being one."""
-        return False
-
-    # The search
-
-    def start(self, study: StudyContext, rows: Sequence[Row]) -> None:  # noqa: B027
-        """`rows` are the trials from before a resume."""
-
-    def has_room(self) -> bool:
-        """Whether another trial may start now."""
-        return True
-
-    def start_trial(self, number: int, params: Mapping[str, Any] | None) -> None:  # noqa: B027
-        """`params` is None if no new config was found."""
-
-    def should_prune(self, trial: optuna.Trial, evaluations: Sequence[Evaluations]) -> bool:
-        """`evaluations` are each seed's so far. Their score has been reported to `trial`."""
-        return trial.should_prune()
-
-    def end_trial(self, row: Row) -> None:  # noqa: B027
-        """Called for complete, pruned and failed trials."""
-
-    @abstractmethod
-    def runs_spent(self, n_ended: int) -> float: ...
-
-    def progress(self, n_ended: int) -> str:
-        return f"{n_ended}/{self._tune.trials}"
-
-    # After the search
-
-    @abstractmethod
-    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
-        """Train the best trials on more seeds, and choose the winner.
-
-        It `is_brief` if the search has run out of time.
-        """
-
-    def _confirmation_stages(self) -> list[Stage]:
-        return []
-
-    def _cost(self, runs_per_env: float, *, is_estimate: bool = False) -> Cost:
-        confirm, n_envs = self._tune.confirm, self._definition.n_envs
-        search = math.ceil(min(runs_per_env * n_envs, self._tune.budget or math.inf))
-        return Cost(search, 2 * confirm.n_test_seeds * n_envs if confirm.top else 0, is_estimate)
-
-    def _check_budget(self, runs_of_one_trial: int, advice: str = "") -> None:
-        if (budget := self._tune.budget) and budget < runs_of_one_trial:
-            raise InputError(
-                f"A budget of {count(budget, 'run')} is too small: one trial takes "
-                f"{runs_of_one_trial}.{advice}"
-            )
-
-
-class FixedSeeds(Strategy):
-    """Every trial trains the same seeds. The best few are then trained on the same fresh ones."""
-
-    defaults: ClassVar = {"seeds": "0-2"}
-    default_total: ClassVar = {"tune.trials": 20}
-
-    def fit_budget(self) -> Definition:
-        """A budget stands for as many trials as it pays for."""
-        if not (budget := self._tune.budget):
-            return self._definition
-
-        def runs(trials: int) -> int:
-            return self._definition.n_envs * self._runs_per_env(trials)
-
-        self._check_budget(runs(1), " Leave out `seeds`, for a race, or lower tune.confirm.")
-        affordable = bisect_right(range(1, (self._tune.trials or budget) + 1), budget, key=runs)
-        return self._definition.with_tune(trials=affordable)
-
-    def cost(self) -> Cost:
-        return self._cost(self._runs_per_env(self._n_trials))
-
-    def describe(self) -> str:
-        return f"{count(self._n_trials, 'trial')} of {count(len(self._base.seeds), 'seed')}"
-
-    def max_parallel_jobs(self) -> int:
-        return self._n_trials * self._definition.n_envs
-
-    def runs_spent(self, n_ended: int) -> float:
-        return n_ended * len(self._base.seeds) * self._definition.n_envs
-
-    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
-        n_top = self._tune.confirm.top
-        top = Candidate.best_trials(study, rows, max(n_top, 1))
-        if not n_top:
-            return Selection(top[0], None)
-        untuned = Candidate.untuned(study, rows)
-        candidates = [*(one for one in top if not self._definition.is_untuned(one.params)), untuned]
-        if len(candidates) == 1:
-            return Selection(untuned, None)
-        seeds = self._definition.confirm_seeds
-        study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
-        confirmed = study.train({one: one.child("confirm", seeds) for one in candidates})
-        values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
-        if not values:
-            raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
-        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
-        finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
-        study.writer.summarize(finalists=finalists)
-        searched = [] if winner.number is None else [trial_folder(winner.number)]
-        return Selection(winner, values[winner], [*searched, winner.folder("confirm")])
-
-    @property
-    def _n_trials(self) -> int:
-        assert self._tune.trials  # `fit_budget` has set it, if the user has not
-        return self._tune.trials
-
-    def _runs_per_env(self, trials: int) -> int:
-        confirm = self._tune.confirm
-        n_confirmed = min(confirm.top, trials) + 1 if confirm.top else 0  # with the untuned config
-        return trials * len(self._base.seeds) + n_confirmed * confirm.n_seeds
-
-    def _confirmation_stages(self) -> list[Stage]:
-        confirm = self._tune.confirm
-        n_jobs = (min(confirm.top, self._n_trials) + 1) * self._definition.n_envs
-        return [Stage(confirm.n_seeds, "tune.confirm.n_seeds", n_jobs)]
 
 
 class Racing(Strategy):
@@ -532,12 +289,6 @@ class Racing(Strategy):
     def _runs(self, name: str, seed: int) -> list[RunRecord]:
         folders = self._study.folders(self._folder(name, seed))
         return [RunRecord.read(folder) for folder in folders if is_started(folder)]
-
-
-def _ranked(study: StudyContext, rows: Sequence[Row]) -> list[Row]:
-    copies = repeated_trials(rows, study.definition.identity)
-    distinct = (row for row in rows if row["number"] not in copies)
-    return rank(distinct, minimize=study.objective.minimize)
 
 
 def _is_judged(row: Row) -> bool:

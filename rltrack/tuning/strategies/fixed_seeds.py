@@ -1,0 +1,79 @@
+"""The strategy of a study that is given its seeds."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rltrack.analysis.trials import Row, trial_folder
+from rltrack.errors import RunFailedError
+from rltrack.text import count
+from rltrack.tuning.context import StudyContext
+from rltrack.tuning.definition import Definition
+from rltrack.tuning.strategies.base import Candidate, Cost, Selection, Stage, Strategy
+
+
+class FixedSeeds(Strategy):
+    """Every trial trains the same seeds. The best few are then trained on the same fresh ones."""
+
+    defaults: ClassVar = {"seeds": "0-2"}
+    default_total: ClassVar = {"tune.trials": 20}
+
+    def fit_budget(self) -> Definition:
+        """A budget stands for as many trials as it pays for."""
+        if not (budget := self._tune.budget):
+            return self._definition
+
+        def runs(trials: int) -> int:
+            return self._definition.n_envs * self._runs_per_env(trials)
+
+        self._check_budget(runs(1), " Leave out `seeds`, for a race, or lower tune.confirm.")
+        affordable = bisect_right(range(1, (self._tune.trials or budget) + 1), budget, key=runs)
+        return self._definition.with_tune(trials=affordable)
+
+    def cost(self) -> Cost:
+        return self._cost(self._runs_per_env(self._n_trials))
+
+    def describe(self) -> str:
+        return f"{count(self._n_trials, 'trial')} of {count(len(self._base.seeds), 'seed')}"
+
+    def max_parallel_jobs(self) -> int:
+        return self._n_trials * self._definition.n_envs
+
+    def runs_spent(self, n_ended: int) -> float:
+        return n_ended * len(self._base.seeds) * self._definition.n_envs
+
+    def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
+        n_top = self._tune.confirm.top
+        top = Candidate.best_trials(study, rows, max(n_top, 1))
+        if not n_top:
+            return Selection(top[0], None)
+        untuned = Candidate.untuned(study, rows)
+        candidates = [*(one for one in top if not self._definition.is_untuned(one.params)), untuned]
+        if len(candidates) == 1:
+            return Selection(untuned, None)
+        seeds = self._definition.confirm_seeds
+        study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+        confirmed = study.train({one: one.child("confirm", seeds) for one in candidates})
+        values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
+        if not values:
+            raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
+        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
+        finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
+        study.writer.summarize(finalists=finalists)
+        searched = [] if winner.number is None else [trial_folder(winner.number)]
+        return Selection(winner, values[winner], [*searched, winner.folder("confirm")])
+
+    @property
+    def _n_trials(self) -> int:
+        assert self._tune.trials  # `fit_budget` has set it, if the user has not
+        return self._tune.trials
+
+    def _runs_per_env(self, trials: int) -> int:
+        confirm = self._tune.confirm
+        n_confirmed = min(confirm.top, trials) + 1 if confirm.top else 0  # with the untuned config
+        return trials * len(self._base.seeds) + n_confirmed * confirm.n_seeds
+
+    def _confirmation_stages(self) -> list[Stage]:
+        confirm = self._tune.confirm
+        n_jobs = (min(confirm.top, self._n_trials) + 1) * self._definition.n_envs
+        return [Stage(confirm.n_seeds, "tune.confirm.n_seeds", n_jobs)]
