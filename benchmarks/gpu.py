@@ -12,7 +12,7 @@ import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_values
 from rltrack.storage.record import RunRecord
-from rltrack.training.checks import work_of_a_step
+from rltrack.training.gpu_placement import work_of_a_step
 from rltrack.training.plan import Plan
 
 _ROW = click.Choice(list(WORKLOADS))

@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -101,13 +101,31 @@ def move(agent: Agent, device: torch.device) -> Agent:
     return agent.to(device)
 
 
+def get_rngs(device: torch.device) -> list[Tensor]:
+    """The states of torch's global generators: the CPU's, and then the GPU's if it is one."""
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return [torch.get_rng_state(), *on_gpu]
+
+
+def set_rngs(states: list[Tensor], device: torch.device) -> None:
+    """`states` may have been taken on another device."""
+    torch.set_rng_state(states[0])
+    if device.type == "cuda" and len(states) > 1:
+        torch.cuda.set_rng_state(states[1], device)
+
+
+def fork_rngs(device: torch.device) -> AbstractContextManager[object]:
+    """Restores torch's global generators on exit."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
 @contextmanager
 def process_set_up(device: torch.device, threads: int = 1) -> Iterator[None]:
     """Set torch up for a run, and afterwards restore its settings and the global generators."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
-        undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        undo.enter_context(fork_rngs(device))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         if device.type == "cuda":

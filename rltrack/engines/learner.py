@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrack.core.agent import Agent, Batch, random_of_update
 from rltrack.core.saving import saves
-from rltrack.engines.devices import move
+from rltrack.engines.devices import fork_rngs, get_rngs, move, set_rngs
 from rltrack.nn.encoders import Encoder
 from rltrack.redaction import holds_secret
 
@@ -72,7 +72,7 @@ class Learner:
         self.wants_priority = wants_priority
         self.tallies: dict[tuple[str, ...], Tensor] = {}
         self.gaps: dict[tuple[str, ...], Tensor] = {}
-        self.torch_rngs = _get_rngs(device)
+        self.torch_rngs = get_rngs(device)
         self.adjustments = Adjustments(agent)
         # A traceable agent vouches for its own code, not for that of an encoder that it is given.
         has_encoder = any(isinstance(module, Encoder) for module in agent.modules())
@@ -91,11 +91,9 @@ class Learner:
 
     def run_with_own_rng(self, method: Method, inputs: Tensors) -> Tensors:
         """As `run`, for agents that may draw from torch's global generators."""
-        torch.set_rng_state(self.torch_rngs[0])
-        if self.device.type == "cuda" and len(self.torch_rngs) > 1:
-            torch.cuda.set_rng_state(self.torch_rngs[1], self.device)
+        set_rngs(self.torch_rngs, self.device)
         outputs = self.run(method, inputs)
-        self.torch_rngs = _get_rngs(self.device)
+        self.torch_rngs = get_rngs(self.device)
         return outputs
 
     def tally(self, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
@@ -155,9 +153,7 @@ class Learner:
     def undoing(self) -> ExitStack:
         """Return a context that, on exit, undoes what traceable methods have done since now."""
         undo, generator = ExitStack(), self.agent.random.generator.bit_generator
-        undo.enter_context(
-            torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
-        )
+        undo.enter_context(fork_rngs(self.device))
         undo.callback(setattr, generator, "state", generator.state)
         for name in ("tallies", "gaps", "torch_rngs"):
             undo.callback(setattr, self, name, getattr(self, name).copy())
@@ -213,8 +209,3 @@ def choose(agent: Agent, inputs: Tensors) -> Tensors:
 def _put_back(tensor: Tensor, saved: Tensor) -> None:
     if not tensor.equal(saved):  # an expanded tensor cannot be written
         tensor.copy_(saved)
-
-
-def _get_rngs(device: torch.device) -> list[Tensor]:
-    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
-    return [torch.get_rng_state(), *on_gpu]

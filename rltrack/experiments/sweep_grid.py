@@ -38,7 +38,8 @@ from rltrack.execution.pool import is_remote
 from rltrack.redaction import redact_arguments
 from rltrack.storage.home import Home
 from rltrack.text import cell, param
-from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update, work_of_a_step
+from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
+from rltrack.training.gpu_placement import place, work_of_a_step
 from rltrack.training.job import shape_of
 from rltrack.training.memory import Load, check_memory
 from rltrack.training.plan import Plan

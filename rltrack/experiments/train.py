@@ -34,7 +34,8 @@ from rltrack.experiments.lifecycle import (
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
-from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update
+from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
+from rltrack.training.gpu_placement import place
 from rltrack.training.job import TrainingJob, headline
 from rltrack.training.plan import Plan, warn_of
 from rltrack.training.resume import check_resumable

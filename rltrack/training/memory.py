@@ -84,11 +84,15 @@ def check_memory(needs: Sequence[Need], device: torch.device, load: Load) -> Non
     totals = [one._replace(size=jobs * (load.seeds * one.size + one.passing)) for one in needs]
     totals.append(Need("workers", load.workers * _WORKER_BYTES, {}))
     if device.type == "cuda":
-        totals.append(Need("workers", load.workers * _CUDA_CONTEXT_BYTES, {}, is_on_device=True))
-        room = _memory_of(device) * min(load.gpus, jobs)
-        _check([one for one in totals if one.is_on_device], room, "the GPU memory here is", load)
+        _check_gpu([one for one in totals if one.is_on_device], device, load)
         totals = [one for one in totals if not one.is_on_device]
     _check(totals, _memory_of(torch.device("cpu")), "this machine has", load)
+
+
+def _check_gpu(needs: Sequence[Need], device: torch.device, load: Load) -> None:
+    contexts = Need("workers", load.workers * _CUDA_CONTEXT_BYTES, {}, is_on_device=True)
+    room = _memory_of(device) * min(load.gpus, max(load.workers, 1))
+    _check([*needs, contexts], room, "the GPU memory here is", load)
 
 
 def _check(needs: Sequence[Need], room: float, whose: str, load: Load) -> None:

@@ -30,7 +30,8 @@ from rltrack.core.registry import call_with, registry
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
-from rltrack.training.checks import exclusive_if_needed, place, warn_if_no_update
+from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
+from rltrack.training.gpu_placement import place
 from rltrack.training.plan import Plan, warn_of
 from rltrack.training.warm_start import check_warm_start, with_given_options
 from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition, check_searchable
