@@ -22,6 +22,10 @@ from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_en
 from rltrack.analysis.sources import Seed, Source, by_env
 from rltrack.errors import InputError, suggest
 from rltrack.storage.record import was_stopped
+from rltrack.storage.summary import (
+    EnvScore,
+    WinnerSummary,
+)
 from rltrack.text import cell, count
 
 ENOUGH_SEEDS = 5
@@ -138,9 +142,11 @@ def _held_out_interval(scored: Scored) -> stats.Interval | None:
     """If these scores are a study's test of its winner, the interval that the study gave them."""
     winner = scored.source.winner
     if len(scored.values) == len(winner.get("test_seeds", ())):
-        for test in (winner, *winner.get("envs", ())):
-            if test["test_interval"] and math.isclose(test["test_value"], fmean(scored.values)):
-                low, high = test["test_interval"]
+        tests: list[WinnerSummary | EnvScore] = [winner, *winner.get("envs", [])]
+        for test in tests:
+            value, interval = test["test_value"], test["test_interval"]
+            if interval and value is not None and math.isclose(value, fmean(scored.values)):
+                low, high = interval
                 return low, high
     return None
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.analysis.lookup import find_parts
 from rltrack.analysis.trials import (
+    Row,
     cell_folder,
     read_cells,
     read_trials,
@@ -24,6 +25,9 @@ from rltrack.media.files import Media
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted, labels_of
 from rltrack.storage.record import EPISODES, RunRecord, child_folders
+from rltrack.storage.summary import (
+    WinnerSummary,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +43,7 @@ def score_of(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> float 
     """
     if run.info.kind == "study":
         winner = run.summary.winner
-        return winner.get("test_value" if winner.get("test_seeds") else "search_value")
+        return winner.get("test_value") if winner.get("test_seeds") else winner.get("search_value")
     if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
         return None
     key = "rolling_return" if Tag.ORIGIN in run.info.tags else "final_return"
@@ -270,7 +274,7 @@ class StudyResult(_Result):
         return trials_frame(self._rows(), self._run.info.params["tune.objective"])
 
     @property
-    def winner(self) -> dict[str, Any] | None:
+    def winner(self) -> WinnerSummary | None:
         """None until the study has finished."""
         return self._run.summary.winner or None
 
@@ -281,7 +285,7 @@ class StudyResult(_Result):
         return f"runs:/{link['run_id']}/{link.get('model_path', MODEL)}" if link else None
 
     def as_json(self) -> dict[str, Any]:
-        trials = [row | {"run_ids": self._run_ids(row["number"])} for row in self._rows()]
+        trials = [{**row, "run_ids": self._run_ids(row["number"])} for row in self._rows()]
         objective = self._run.info.params["tune.objective"]
         result = self._header() | {"objective": objective, "trials": trials, "winner": self.winner}
         result |= {"score": self.score, "is_cut": is_cut(self._run), "model_uri": self.model_uri}
@@ -293,7 +297,7 @@ class StudyResult(_Result):
             result["pareto"] = [trial for trial in trials if trial["number"] in front]
         return result
 
-    def _rows(self) -> list[dict[str, Any]]:
+    def _rows(self) -> list[Row]:
         rows = read_trials(self._run)
         # The trials of a study that has stopped are waiting for a resume.
         is_idle = self.status != "RUNNING"

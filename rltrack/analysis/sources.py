@@ -29,7 +29,10 @@ from rltrack.log_formats.monitor import files_of, read_monitor
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
 from rltrack.storage.record import EPISODES, RunRecord, is_started
-from rltrack.storage.summary import Summary
+from rltrack.storage.summary import (
+    Summary,
+    WinnerSummary,
+)
 from rltrack.text import cell, count
 
 WINDOW = 100
@@ -98,7 +101,7 @@ class Source:
     cell_number: int | None = None
     env_name: str | None = None
     """Tells its env from others of the same id, beside which it is shown."""
-    winner: Mapping[str, Any] = field(default_factory=dict)
+    winner: WinnerSummary = field(default_factory=lambda: WinnerSummary())
     """Of the study that it stands for."""
 
     @property

@@ -1,8 +1,7 @@
 """A study's page: its winner against the untuned config, then how the search went."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from rltrack.analysis.comparison import compare_sources
 from rltrack.analysis.report import Section, comparison_sections, render_page
@@ -18,6 +17,7 @@ from rltrack.analysis.study_tables import (
 )
 from rltrack.analysis.tables import INTERVALS, Table
 from rltrack.analysis.trials import (
+    Row,
     folder_on_env,
     is_minimized,
     name_winner,
@@ -29,7 +29,10 @@ from rltrack.media.figures import png_of
 from rltrack.media.files import Media
 from rltrack.media.study_figures import draw_test
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import Summary
+from rltrack.storage.summary import (
+    Summary,
+    WinnerSummary,
+)
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 
 _PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
@@ -37,7 +40,7 @@ _PRESET = "test-preset"
 _ABLATION = "plots/ablation.png"
 
 
-def study_page(study: RunRecord, trials: Sequence[Mapping[str, Any]]) -> str:
+def study_page(study: RunRecord, trials: Sequence[Row]) -> str:
     winner, objectives = study.summary.winner, study.info.params["tune.objective"]
     warnings: list[str] = []
     if not winner["test_seeds"]:
@@ -88,7 +91,7 @@ def describe_study(study: RunRecord) -> str:
     return text + _against_untuned(winner)
 
 
-def _against_untuned(winner: Mapping[str, Any]) -> str:
+def _against_untuned(winner: WinnerSummary) -> str:
     if winner["number"] is None:
         return ""
     if winner["preset_value"] is None:
@@ -137,19 +140,19 @@ def _of_returns(table: Table, returns: str, is_objective: bool) -> Table:
     return table._replace(title=title, headers=[names.get(one, one) for one in table.headers])
 
 
-def _winner_table(winner: Mapping[str, Any]) -> Table:
+def _winner_table(winner: WinnerSummary) -> Table:
     rows = [[cell(key), param(value)] for key, value in winner["params"].items()]
     return Table("The winner's params", ["param", "value"], rows, "best.yaml is its whole config.")
 
 
-def _trials_table(study: RunRecord, trials: Sequence[Mapping[str, Any]]) -> Table:
+def _trials_table(study: RunRecord, trials: Sequence[Row]) -> Table:
     _, *others = study.info.params["tune.objective"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
     rows = []
     for trial in trials:
         scores = read_evaluations(study, trial["number"])
         last = [float(scores.iloc[-1]), int(scores.index[-1])] if len(scores) else [None, None]
-        values = trial["values"] or [None] * (1 + len(others))
+        values: Sequence[float | None] = trial["values"] or [None] * (1 + len(others))
         rows.append(
             [
                 str(trial["number"]),
@@ -192,7 +195,7 @@ def study_markdown(study: RunRecord) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _conclusion(winner: Mapping[str, Any], measure: str) -> str:
+def _conclusion(winner: WinnerSummary, measure: str) -> str:
     text, is_cut = f"**The winner is {name_winner(winner)}", winner.get("is_cut")
     if not winner["test_seeds"]:
         return (

@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import name_winner
-from rltrack.storage.summary import Summary
+from rltrack.storage.summary import (
+    AblationSummary,
+    EnvScore,
+    Finalist,
+    RaceSummary,
+    Summary,
+    WinnerSummary,
+)
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 
@@ -88,8 +95,11 @@ def objective_table(summary: Summary) -> Table:
     return Table("The test", headers[:width], [row[:width] for row in rows], caption)
 
 
-def finalists_table(finalists: Sequence[Mapping[str, Any]], score_name: str) -> Table:
-    rows = [[name_winner(one), str(len(one["seeds"])), _marked(one, "score")] for one in finalists]
+def finalists_table(finalists: Sequence[Finalist], score_name: str) -> Table:
+    rows = [
+        [name_winner(one), str(len(one["seeds"])), marked(one["score"], one.get("is_cut"))]
+        for one in finalists
+    ]
     caption = (
         f"A confirmation score is the objective ({score_name}) over seeds that the search had not "
         "used. These scores chose the winner."
@@ -97,12 +107,12 @@ def finalists_table(finalists: Sequence[Mapping[str, Any]], score_name: str) -> 
     return Table("The finalists", ["config", "seeds", "confirmation score"], rows, caption)
 
 
-def leaders_table(race: Mapping[str, Any]) -> Table:
+def leaders_table(race: RaceSummary) -> Table:
     rows = [
         [
             name_winner(one),
             str(len(one["seeds"])),
-            _marked(one, "score"),
+            marked(one["score"], one.get("is_cut")),
             f"failed on {one['failure_rate']:.0%} of its seeds" if one["failure_rate"] else "",
         ]
         for one in race["leaders"]
@@ -123,11 +133,11 @@ def amendments_table(amendments: Sequence[Mapping[str, Any]]) -> Table:
     return Table("Amendments", ["trials before it", "what", "from", "to"], rows)
 
 
-def envs_table(envs: Sequence[Mapping[str, Any]]) -> Table:
+def envs_table(envs: Sequence[EnvScore]) -> Table:
     rows = [
         [
             cell(one["env"]),
-            _marked(one, "test_value"),
+            marked(one["test_value"], one.get("is_cut")),
             span(one["test_interval"]),
             marked(one["preset_value"], one.get("preset_is_cut")),
             span(one["scale"]),
@@ -141,13 +151,13 @@ def envs_table(envs: Sequence[Mapping[str, Any]]) -> Table:
     return Table("The test on each env", headers, rows, caption)
 
 
-def ablation_table(ablation: Mapping[str, Any]) -> Table:
+def ablation_table(ablation: AblationSummary) -> Table:
     rows = [
         [
             cell(one["key"]),
             param(one["tuned"]),
             param(one["untuned"]),
-            _marked(one, "value"),
+            marked(one["value"], one.get("is_cut")),
             cell(one["effect"]),
             cell(f"It failed. {one['failure']}")[:200] if one["failure"] else span(one["interval"]),
         ]
@@ -155,22 +165,18 @@ def ablation_table(ablation: Mapping[str, Any]) -> Table:
     ]
     caption = (
         f"On {count(len(ablation['seeds']), 'fresh seed')} the winner scores "
-        f"{_marked(ablation, 'value')}. An effect is that score minus the one with the value "
-        "reverted."
+        f"{marked(ablation['value'], ablation.get('is_cut'))}. An effect is that score minus the "
+        "one with the value reverted."
     )
-    if any(one.get("is_cut") for one in [ablation, *ablation["effects"]]):
+    if ablation.get("is_cut") or any(one.get("is_cut") for one in ablation["effects"]):
         caption += f" {CUT_NOTE}"
     headers = ["key", "tuned", "untuned", "reverted score", "effect", "95% interval"]
     return Table("Each tuned value's effect", headers, rows, caption)
 
 
-def edge_warnings(winner: Mapping[str, Any]) -> list[str]:
+def edge_warnings(winner: WinnerSummary) -> list[str]:
     return [
         f"The winner's {cell(key)} lies at the {edge} edge of its range, so a better value may lie "
         "beyond. `rltrack resume --space` widens a range."
         for key, edge in winner.get("at_edge", {}).items()
     ]
-
-
-def _marked(facts: Mapping[str, Any], key: str) -> str:
-    return marked(facts[key], facts.get("is_cut"))

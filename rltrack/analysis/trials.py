@@ -1,20 +1,37 @@
 """A study's trials and a sweep's cells, as their folders keep them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NotRequired
 
 from rltrack.config.ranges import label
 from rltrack.storage.files import read_json
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.migrations import migrate_trials
 from rltrack.storage.record import TRIALS, RunRecord, is_started
+from rltrack.storage.summary import (
+    CutMark,
+    Finalist,
+    WinnerSummary,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-Row: TypeAlias = dict[str, Any]
+class Row(CutMark):
+    """A trial, as trials.json has it."""
+
+    number: int
+    state: str
+    """Optuna's name for it."""
+    params: dict[str, Any]
+    value: float | None
+    """The first of `values`. Only a complete trial has either."""
+    values: list[float] | None
+    failure: str | None
+    env_values: NotRequired[list[float]]
+    """In a study of several envs, each one's own value."""
 
 
 def read_trials(study: RunRecord) -> list[Row]:
@@ -42,7 +59,12 @@ def rank(rows: Iterable[Row], *, minimize: bool) -> list[Row]:
     """The complete trials, best first."""
     complete = [row for row in rows if row["state"] == "COMPLETE"]
     sign = 1 if minimize else -1
-    return sorted(complete, key=lambda row: (sign * row["value"], row["number"]))
+    return sorted(complete, key=lambda row: (sign * value_of(row), row["number"]))
+
+
+def value_of(complete: Row) -> float:
+    assert complete["value"] is not None
+    return complete["value"]
 
 
 def objective_heading(objective: str) -> str:
@@ -65,7 +87,7 @@ def folder_on_env(folder: str, index: int) -> str:
     return f"{top}-env-{index + 1}{slash}{rest}" if index else folder
 
 
-def name_winner(winner: Mapping[str, Any]) -> str:
+def name_winner(winner: WinnerSummary | Finalist) -> str:
     return "the untuned config" if winner["number"] is None else f"trial {winner['number']}"
 
 
@@ -77,7 +99,9 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
     def flatten(row: Row) -> dict[str, Any]:
         values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
         return {
-            **{name: row[name] for name in ("number", "state", "value")},
+            "number": row["number"],
+            "state": row["state"],
+            "value": row["value"],
             **({"is_cut": row.get("is_cut", False)} if has_cut_scores else {}),
             **dict(values),
             **{f"value on env {n}": one for n, one in enumerate(row.get("env_values", ()), 1)},

@@ -1,7 +1,7 @@
 """`train`, `tune`, `sweep`, `resume` and `ablate`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -13,6 +13,7 @@ from rltrack.text import count
 
 if TYPE_CHECKING:
     from rltrack.analysis.results import Result
+    from rltrack.storage.summary import AblationSummary
 
 
 @click.command(cls=Command, preload="rltrack.api")
@@ -132,7 +133,7 @@ def ablate(name: str, **options: Any) -> Output:
     from rltrack.analysis.study_tables import ablation_table
 
     result = api.ablate(name, **options)
-    effects = ablation_table(result)
+    effects = ablation_table(cast("AblationSummary", result))
     files = f"Wrote {result['figure']} and {result['report']}"
     return Output(result, [table(effects.headers, effects.rows), "", effects.caption, files])
 

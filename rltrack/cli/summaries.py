@@ -11,7 +11,10 @@ from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
 from rltrack.manage.listing import headline
 from rltrack.storage.home import quote
-from rltrack.storage.summary import Summary
+from rltrack.storage.summary import (
+    Summary,
+    WinnerSummary,
+)
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 _MOST_TRIALS_SHOWN = 20
@@ -37,8 +40,8 @@ def summarize(result: Result) -> Output:
 
         lines = _describe_trials(data)
         named = Summary(
-            winner=data["winner"] or {},
-            race=data["race"] or {},
+            winner=data["winner"] or WinnerSummary(),
+            race=data["race"] or RaceSummary(),
             amendments=data["amendments"],
             score_name=objective_heading(data["objective"][0]),
         )
@@ -155,11 +158,10 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
     return lines
 
 
-def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
+def _describe_winner(winner: WinnerSummary | None) -> list[str]:
     from rltrack.analysis.study_tables import each_seed, failed_on
 
-    def listed(key: str) -> list[str]:
-        scores = winner and winner.get(key)
+    def listed(scores: Sequence[float | None] | None) -> list[str]:
         return [f"    Each seed: {', '.join(each_seed(scores))}"] if scores else []
 
     if not winner:
@@ -176,7 +178,7 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
         lines.append(f"  It {failed_on(winner.get('test_scores', []))}, so it has no score.")
     else:
         lines.append("  Not confirmed.")
-    lines += listed("test_scores")
+    lines += listed(winner.get("test_scores"))
     if winner["number"] is None:
         return lines
     if winner["preset_value"] is not None:
@@ -187,4 +189,4 @@ def _describe_winner(winner: dict[str, Any] | None) -> list[str]:
         lines.append(f"  The untuned config: {untuned}")
     elif winner.get("preset_scores"):
         lines.append(f"  The untuned config {failed_on(winner['preset_scores'])}.")
-    return lines + listed("preset_scores")
+    return lines + listed(winner.get("preset_scores"))

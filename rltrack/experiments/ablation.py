@@ -23,6 +23,11 @@ from rltrack.media.study_figures import draw_effects
 from rltrack.storage.home import quote
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import RunRecord
+from rltrack.storage.summary import (
+    AblationSummary,
+    Effect,
+    WinnerSummary,
+)
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
 from rltrack.tracking.writer import RunWriter, close_abandoned
@@ -33,7 +38,6 @@ from rltrack.tuning.objectives import ScoreNormalizer
 from rltrack.tuning.resolve import check_search_loads
 
 FIGURE = "plots/ablation.png"
-_UNMEASURED = ("untuned", "value", "effect", "interval", "failure")
 
 
 @dataclass(kw_only=True)
@@ -78,7 +82,7 @@ class Ablation(StoredStudy):
             writer.finish("FINISHED", at=self._ended_at)
 
 
-def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:
+def _winner_of(study: RunRecord, definition: Definition) -> WinnerSummary:
     name, winner = study.info.name, study.summary.winner
     if not (winner and (study.is_finished or study.summary.is_ablating)):
         raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")
@@ -87,16 +91,18 @@ def _winner_of(study: RunRecord, definition: Definition) -> dict[str, Any]:
     return winner
 
 
-def _ablate(study: StudyContext, winner: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dict[str, Any]:
     definition, writer, params = study.definition, study.writer, winner["params"]
     rows = read_trials(writer.reader())
     study.normalizer = ScoreNormalizer(row["env_values"] for row in rows if "env_values" in row)
 
     stem = f"ablate-trial-{winner['number']}-on-{len(seeds)}-seeds"
     parts = {"": _part(stem, definition.config_for(params), seeds, f"Keeps {show_params(params)}.")}
-    effects: list[dict[str, Any]] = []
+    effects: list[Effect] = []
     for key, value in definition.tuned(params).items():
-        effect = {"key": key, "tuned": value} | dict.fromkeys(_UNMEASURED)
+        effect = Effect(
+            key=key, tuned=value, untuned=None, value=None, effect=None, interval=None, failure=None
+        )
         effects.append(effect)
         try:
             config = _reverted(definition, params, key)
@@ -119,11 +125,12 @@ def _ablate(study: StudyContext, winner: dict[str, Any], seeds: list[int]) -> di
         if reverted := scores.get(effect["key"]):
             effect |= {"value": fmean(reverted), "effect": fmean(kept) - fmean(reverted)}
             effect["interval"] = stats.difference_interval(kept, reverted)
-            effect |= study.cut_mark(parts[effect["key"]].folder)
+            if study.cut_mark(parts[effect["key"]].folder):
+                effect["is_cut"] = True
         elif not effect["failure"]:
             effect["failure"] = _failure_in(study.folders(parts[effect["key"]].folder))
     effects.sort(key=lambda effect: -abs(effect["effect"] or 0))
-    ablation = {
+    ablation: AblationSummary = {
         "number": winner["number"],
         "seeds": seeds,
         "value": fmean(kept),

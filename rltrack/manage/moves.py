@@ -12,11 +12,10 @@ from filelock import FileLock
 from rltrack.config.variables import leaves
 from rltrack.errors import InputError, is_disk_full
 from rltrack.integrations.mlflow.store import LINKS, read_links
-from rltrack.storage.files import read_json
 from rltrack.storage.home import TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
 from rltrack.storage.manifest import MANIFEST, Manifest
-from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started, read_identity
+from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_finished, is_started, read_identity
 from rltrack.tracking.repair import counts_as_copy, duplicates_of, update_identity
 
 SHARES_STORES = ".shares-stores"
@@ -112,10 +111,8 @@ def _unfinished_that_start_from(name: str, home: Home) -> Iterator[str]:
             if any(
                 path[-1:] == ("init",) and "agent" not in path and value == name
                 for path, value in leaves(definition)
-            ):
-                record = home.folder(other) / RECORD
-                if not record.exists() or read_json(record)["status"] != "FINISHED":
-                    yield other
+            ) and not is_finished(home.folder(other)):
+                yield other
 
 
 def _update_identity(folder: Path) -> None:

@@ -33,6 +33,9 @@ from rltrack.media.layout import (
     shorten,
     styled,
 )
+from rltrack.storage.summary import (
+    Effect,
+)
 from rltrack.text import cell, count
 
 [_BLUE, _GOLD], _RED = palette(2), "#cc0033"
@@ -305,7 +308,7 @@ def _spread_out(places: pd.Series, gap: float) -> pd.Series:
 
 
 @styled()
-def draw_effects(effects: Sequence[Mapping[str, Any]], objective: str) -> Figure:
+def draw_effects(effects: Sequence[Effect], objective: str) -> Figure:
     """A row for each tuned value. It is gray where its interval includes no effect at all."""
     figure = Figure(figsize=(WIDTH, 1.1 + 0.45 * len(effects)), dpi=250, layout="constrained")
     axes = figure.add_subplot(xlabel=f"Effect on {shorten(objective, 30)} (95% interval)")
@@ -316,6 +319,8 @@ def draw_effects(effects: Sequence[Mapping[str, Any]], objective: str) -> Figure
             place = axes.get_yaxis_transform()
             axes.text(0.02, row, "Fails without it", transform=place, va="center", color=INK)
             continue
+        assert one["interval"]
+        assert one["effect"] is not None
         low, high = one["interval"]
         color = MUTED if low <= 0 <= high else palette(1)[0]
         axes.plot([low, high], [row, row], color=color, linewidth=2)

@@ -52,6 +52,7 @@ def check_policy_file(path: Path) -> None:
 
 
 def calls_in_folder(folder: Path) -> list[str]:
+    """Files are read raw, since a call may hide under any key, also one that no type has."""
     documents = []
     for pattern, read in _READERS.items():
         for path in sorted(folder.rglob(pattern)):
@@ -89,6 +90,7 @@ def _agent_in(path: Path) -> dict[str, Any]:
 
 
 def _configs_in_record(path: Path) -> dict[str, Any]:
+    """Not read as a `RunRecord`: one that failed its validation would then escape the check."""
     record = read_json(path)
     params = record.get("info", {}).get("params", {})
     used = {key: value for key, value in params.items() if key not in _CUT_ON_IMPORT}

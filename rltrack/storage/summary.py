@@ -1,8 +1,85 @@
 """A run's results, as its record keeps them, so that they can be read without its journal."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, NotRequired, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+
+# mypy checks the keys of the dicts below. Reading a record does not: an old one may have fewer or
+# others, and they are passed on as they are.
+_AS_STORED = GetPydanticSchema(lambda _, schema_of: schema_of(dict[str, Any]))
+
+
+class CutMark(TypedDict, total=False):
+    is_cut: bool
+    """Only there if the score beside it comes from an episode that was cut."""
+
+
+class EnvScore(CutMark):
+    """The winner's test on one of several envs, in that env's own units."""
+
+    env: str
+    test_value: float
+    test_interval: Sequence[float] | None
+    preset_value: float | None
+    scale: Sequence[float]
+    preset_is_cut: NotRequired[bool]
+
+
+class WinnerSummary(CutMark, total=False):
+    """`preset` is the untuned config. What was not measured is None."""
+
+    number: int | None
+    """Its trial's, or None for the untuned config."""
+    params: dict[str, Any]
+    search_value: float | None
+    confirm_value: float | None
+    test_value: float | None
+    test_interval: Sequence[float] | None
+    preset_value: float | None
+    difference: float | None
+    difference_interval: Sequence[float] | None
+    test_seeds: list[int]
+    test_scores: Sequence[float | None]
+    preset_scores: Sequence[float | None]
+    at_edge: dict[str, str]
+    envs: list[EnvScore]
+    preset_is_cut: bool
+
+
+class Finalist(CutMark):
+    number: int | None
+    seeds: list[int]
+    score: float
+
+
+class Leader(Finalist):
+    failure_rate: float
+
+
+class RaceSummary(TypedDict, total=False):
+    budget: int | None
+    runs: float
+    leaders: list[Leader]
+
+
+class Effect(CutMark):
+    """Of one tuned value. `value` is the winner's score with that one reverted."""
+
+    key: str
+    tuned: Any
+    untuned: Any
+    value: float | None
+    effect: float | None
+    interval: Sequence[float] | None
+    failure: str | None
+
+
+class AblationSummary(CutMark):
+    number: int | None
+    seeds: list[int]
+    value: float
+    effects: list[Effect]
 
 
 class Summary(BaseModel):
@@ -54,7 +131,7 @@ class Summary(BaseModel):
     rank: int | None = None
 
     # A study. The mappings are those that `rltrack show --json` prints.
-    winner: dict[str, Any] = Field(default_factory=dict)
+    winner: Annotated[WinnerSummary, _AS_STORED] = Field(default_factory=lambda: WinnerSummary())
     """Empty until the study has finished."""
     representative: str = ""
     """The folder of the child whose seeds stand for the winner."""
@@ -62,12 +139,12 @@ class Summary(BaseModel):
     """The folder of the winning trial."""
     score_name: str = "objective"
     preset_interval: list[float] | None = None
-    race: dict[str, Any] = Field(default_factory=dict)
-    finalists: list[dict[str, Any]] = Field(default_factory=list)
+    race: Annotated[RaceSummary, _AS_STORED] = Field(default_factory=lambda: RaceSummary())
+    finalists: list[Annotated[Finalist, _AS_STORED]] = Field(default_factory=list)
     pareto: list[int] = Field(default_factory=list)
     importances: dict[str, dict[str, Any]] = Field(default_factory=dict)
     amendments: list[dict[str, Any]] = Field(default_factory=list)
-    ablation: dict[str, Any] | None = None
+    ablation: Annotated[AblationSummary, _AS_STORED] | None = None
     is_ablating: bool = False
     """Only 0.2.0 set this. A killed ablation left its study open, with all else as it was."""
     search_seconds: float = 0
@@ -81,7 +158,7 @@ class Summary(BaseModel):
     """The deleted `parts` that the logged figures leave out, and the `attempt` that they are of."""
 
     @property
-    def current_ablation(self) -> dict[str, Any] | None:
+    def current_ablation(self) -> AblationSummary | None:
         """None if the study has since been extended and has another winner."""
         is_current = self.ablation and self.ablation["number"] == self.winner["number"]
         return self.ablation if is_current else None

@@ -16,6 +16,9 @@ from rltrack.errors import RunFailedError
 from rltrack.execution.job import IntermediateResult, JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.summary import (
+    CutMark,
+)
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import TrainingJob
 from rltrack.tuning.definition import Definition
@@ -132,17 +135,17 @@ class StudyContext:
         seeds = (RunRecord.read(f).seeds() if is_started(f) else [] for f in self.folders(folder))
         return list(map(score_or_none, zip(*seeds, strict=False)))
 
-    def cut_mark(self, folder: str, key: str = "is_cut") -> dict[str, bool]:
+    def cut_mark(self, folder: str) -> CutMark:
         """To store beside a child's score. It is empty unless a test episode was cut."""
-        return mark_of_cut(self.folders(folder), key)
+        return {"is_cut": True} if has_cut_episodes(self.folders(folder)) else {}
 
     def aggregate(self, scores: Sequence[float]) -> float:
         return aggregate(scores, self.definition.tune.aggregate)
 
 
-def mark_of_cut(folders: Sequence[Path], key: str = "is_cut") -> dict[str, bool]:
+def has_cut_episodes(folders: Sequence[Path]) -> bool:
     """Both the final and the best policy count, since the objective may read either."""
     runs = (RunRecord.read(folder) for folder in folders if is_started(folder))
     seeds = (seed for run in runs for seed in run.seeds())
     counts = (seed.summary.cut_episodes or seed.summary.best_cut_episodes for seed in seeds)
-    return {key: True} if any(counts) else {}
+    return any(counts)

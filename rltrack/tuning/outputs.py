@@ -24,10 +24,15 @@ from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.summary import (
+    CutMark,
+    Finalist,
+    WinnerSummary,
+)
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional
 from rltrack.tracking.writer import RunWriter, add_to_ended
-from rltrack.tuning.context import StudyContext, mark_of_cut
+from rltrack.tuning.context import StudyContext, has_cut_episodes
 from rltrack.tuning.objectives import score_so_far
 from rltrack.tuning.sampling import was_lost
 from rltrack.tuning.winner import Winner
@@ -38,7 +43,7 @@ _UNTUNED = ("confirm-preset", "test-preset")
 
 
 def log_outputs(
-    study: StudyContext, optuna_study: optuna.Study, rows: Sequence[dict[str, Any]], winner: Winner
+    study: StudyContext, optuna_study: optuna.Study, rows: Sequence[Row], winner: Winner
 ) -> None:
     writer, objectives = study.writer, study.definition.tune.objective
     _mark_cut_scores(study, winner)
@@ -75,24 +80,31 @@ def log_outputs(
 
 def _mark_cut_scores(study: StudyContext, winner: Winner) -> None:
     marked, summary = winner.summary, study.writer.reader().summary
-    marked |= study.cut_mark(winner.folder)
-    if marked["preset_value"] is not None:
-        marked |= study.cut_mark("test-preset", "preset_is_cut")
+    _mark_cut(marked, study.folders(winner.folder))
+    if marked["preset_value"] is not None and study.cut_mark("test-preset"):
+        marked["preset_is_cut"] = True
     folders = zip(study.folders(winner.folder), study.folders("test-preset"), strict=True)
-    for env, (own, untuned) in zip(marked.get("envs", ()), folders, strict=False):
-        env |= mark_of_cut([own]) | mark_of_cut([untuned], "preset_is_cut")
-    leaders = summary.race.get("leaders", ())
+    for env, (own, untuned) in zip(marked.get("envs", []), folders, strict=False):
+        _mark_cut(env, [own])
+        if has_cut_episodes([untuned]):
+            env["preset_is_cut"] = True
+    leaders: Sequence[Finalist] = summary.race.get("leaders", [])
     for stage, configs in (("", leaders), ("confirm-", summary.finalists)):
         for one in configs:
-            is_untuned = one["number"] is None
-            folder = "confirm-preset" if is_untuned else stage + trial_folder(one["number"])
-            one |= study.cut_mark(folder)
+            number = one["number"]
+            folder = "confirm-preset" if number is None else stage + trial_folder(number)
+            _mark_cut(one, study.folders(folder))
     study.writer.summarize(**summary.model_dump(include={"race", "finalists"}, exclude_unset=True))
     if marked.get("is_cut") or summary.winner.get("is_cut"):
         study.writer.tags(cut_tag("is_cut" in marked))
 
 
-def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: Mapping[str, Any]) -> None:
+def _mark_cut(scored: CutMark, folders: Sequence[Path]) -> None:
+    if has_cut_episodes(folders):
+        scored["is_cut"] = True
+
+
+def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: WinnerSummary) -> None:
     study = writer.reader()
     figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
     earlier = study.metrics()
@@ -126,8 +138,9 @@ def _log_ranks(study: StudyContext, rows: Sequence[Row]) -> None:
         key=lambda one: one["score"],
         reverse=not study.objective.minimize,
     )
-    leaders = [summary.winner, *summary.race.get("leaders", finalists)]
-    names = (untuned if one["number"] is None else trial_folder(one["number"]) for one in leaders)
+    leaders: Sequence[Finalist] = summary.race.get("leaders", finalists)
+    numbers = [summary.winner["number"], *(one["number"] for one in leaders)]
+    names = (untuned if number is None else trial_folder(number) for number in numbers)
     order = list(dict.fromkeys([*filter(None, names), *values]))
     for place, name in enumerate(order, 1):
         state = "winner" if place == 1 else "complete"
@@ -156,7 +169,7 @@ def log_search_plots(
     study: StudyContext,
     optuna_study: optuna.Study,
     rows: Sequence[Row],
-    winner: Mapping[str, Any],
+    winner: WinnerSummary,
     threshold: float | None,
 ) -> None:
     definition, reader = study.definition, study.writer.reader()

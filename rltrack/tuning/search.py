@@ -8,7 +8,7 @@ from functools import partial
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rltrack.analysis.trials import Row, rank, trial_folder
+from rltrack.analysis.trials import Row, rank, trial_folder, value_of
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
@@ -165,9 +165,9 @@ class Search:
         n_ended = sum(one["state"] != "RUNNING" for one in self.rows.values())
         done = self._strategy.progress(n_ended)
         writer.say(f"[{done}] Trial {row['number']} {outcome} ({show_params(row['params'])})")
-        progress = {"study/trials_ended": n_ended}
+        progress: dict[str, float] = {"study/trials_ended": n_ended}
         if row["state"] == "COMPLETE":
-            progress["study/best_value"] = self.ranking()[0]["value"]
+            progress["study/best_value"] = value_of(self.ranking()[0])
             if not self._has_stated_time and row["number"] >= self._n_earlier:
                 self._state_time(row, n_ended)
         writer.metrics(n_ended, progress)
@@ -200,13 +200,15 @@ class Search:
 
     def _rescale(self) -> None:
         """Optuna has each env's own value. A trial's combined value changes as trials end."""
-        complete = [row for row in self.rows.values() if row["values"]]
-        for row in complete:
-            row.setdefault("env_values", row["values"])
+        complete = []
+        for row in self.rows.values():
+            if row["values"]:
+                row.setdefault("env_values", row["values"])
+                complete.append(row)
         self._study.normalizer = ScoreNormalizer(row["env_values"] for row in complete)
         for row in complete:
-            row["value"] = self._study.normalizer.combine(row["env_values"])
-            row["values"] = [row["value"]]
+            value = self._study.normalizer.combine(row["env_values"])
+            row["value"], row["values"] = value, [value]
 
     def _give_up(self) -> None:
         failures = [
@@ -219,12 +221,14 @@ class Search:
 
 def _row(trial: FrozenTrial) -> Row:
     values = trial.values if trial.state == TrialState.COMPLETE else None
-    return {
+    row: Row = {
         "number": trial.number,
         "state": trial.state.name,
         "params": params_of(trial),
         "value": values[0] if values else None,
         "values": values,
         "failure": trial.user_attrs.get("failure"),
-        **({"is_cut": True} if trial.user_attrs.get("is_cut") else {}),
     }
+    if trial.user_attrs.get("is_cut"):
+        row["is_cut"] = True
+    return row

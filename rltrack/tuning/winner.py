@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from rltrack import stats
 from rltrack.analysis.trials import Row, trial_folder
@@ -17,6 +16,10 @@ from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
 from rltrack.storage.migrations import lacks_test_score
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.summary import (
+    EnvScore,
+    WinnerSummary,
+)
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
 from rltrack.tuning.strategies import strategy_for
@@ -25,7 +28,7 @@ from rltrack.tuning.strategies.base import Candidate, Selection
 
 @dataclass(frozen=True)
 class Winner:
-    summary: dict[str, Any]
+    summary: WinnerSummary
     config: RunConfig
     """With the seeds that it was scored on."""
     folder: str
@@ -64,7 +67,8 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
                 f"The winner has no score yet: its test failed {MOST_ATTEMPTS} times. "
                 f"See {test / 'run.log'}."
             )
-    summary = _describe(study, winner) | {"confirm_value": value, "test_seeds": seeds}
+    summary = _describe(study, winner)
+    summary |= {"confirm_value": value, "test_seeds": seeds}
     scores, baseline = tested.get(winner), tested.get(untuned)
     summary["test_scores"] = scores or study.partial_scores(winner.folder("test"))
     summary["preset_scores"] = baseline or study.partial_scores(untuned.folder("test"))
@@ -88,7 +92,7 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
 
 def _on_each_env(
     study: StudyContext, choice: Selection, untuned: Candidate | None
-) -> list[dict[str, Any]]:
+) -> list[EnvScore]:
     """The test's scores in each env's own units."""
     own = study.scores_by_env(choice.winner.folder("test"))
     earlier = [study.scores_by_env(folder) for folder in choice.folders]
@@ -112,13 +116,17 @@ def _has_ended(folder: Path) -> bool:
     return is_started(folder) and RunRecord.read(folder).summary.ended_at is not None
 
 
-def _describe(study: StudyContext, candidate: Candidate) -> dict[str, Any]:
-    unmeasured = ("confirm_value", "test_value", "test_interval", "preset_value", "difference")
+def _describe(study: StudyContext, candidate: Candidate) -> WinnerSummary:
     return {
         "number": candidate.number,
         "params": candidate.params,
         "search_value": candidate.search_value,
-        **dict.fromkeys([*unmeasured, "difference_interval"]),
+        "confirm_value": None,
+        "test_value": None,
+        "test_interval": None,
+        "preset_value": None,
+        "difference": None,
+        "difference_interval": None,
         "test_seeds": [],
         "test_scores": [],
         "preset_scores": [],

@@ -6,6 +6,9 @@ from typing import ClassVar
 
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.errors import RunFailedError
+from rltrack.storage.summary import (
+    Finalist,
+)
 from rltrack.text import count
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import Definition
@@ -58,7 +61,9 @@ class FixedSeeds(Strategy):
         if not values:
             raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
         winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
-        finalists = [{"number": one.number, "seeds": seeds, "score": values[one]} for one in values]
+        finalists: list[Finalist] = [
+            {"number": one.number, "seeds": seeds, "score": values[one]} for one in values
+        ]
         study.writer.summarize(finalists=finalists)
         searched = [] if winner.number is None else [trial_folder(winner.number)]
         return Selection(winner, values[winner], [*searched, winner.folder("confirm")])

@@ -17,6 +17,10 @@ from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.migrations import repeated_trials
 from rltrack.storage.record import RunRecord, child_folders, is_started
+from rltrack.storage.summary import (
+    Leader,
+    RaceSummary,
+)
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.context import ChildRun, StudyContext
@@ -230,9 +234,9 @@ class Racing(Strategy):
 
     def _summary(
         self, table: Sequence[Standing[str]], candidates: Mapping[str, Candidate]
-    ) -> dict[str, object]:
+    ) -> RaceSummary:
         best_tested = sorted(table, key=lambda one: -len(one.seeds))[:_MOST_LEADERS]
-        leaders = [
+        leaders: list[Leader] = [
             {
                 "number": candidates[one.name].number,
                 "seeds": [self._base.seeds[0] + seed for seed in one.seeds],
