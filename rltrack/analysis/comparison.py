@@ -22,10 +22,7 @@ from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_en
 from rltrack.analysis.sources import Seed, Source, by_env
 from rltrack.errors import InputError, suggest
 from rltrack.storage.record import was_stopped
-from rltrack.storage.summary import (
-    EnvScore,
-    WinnerSummary,
-)
+from rltrack.storage.summary import EnvScore, WinnerSummary
 from rltrack.text import cell, count
 
 ENOUGH_SEEDS = 5

@@ -25,9 +25,7 @@ from rltrack.media.files import Media
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted, labels_of
 from rltrack.storage.record import EPISODES, RunRecord, child_folders
-from rltrack.storage.summary import (
-    WinnerSummary,
-)
+from rltrack.storage.summary import WinnerSummary
 
 if TYPE_CHECKING:
     import pandas as pd

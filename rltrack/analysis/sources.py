@@ -29,10 +29,7 @@ from rltrack.log_formats.monitor import files_of, read_monitor
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
 from rltrack.storage.record import EPISODES, RunRecord, is_started
-from rltrack.storage.summary import (
-    Summary,
-    WinnerSummary,
-)
+from rltrack.storage.summary import Summary, WinnerSummary
 from rltrack.text import cell, count
 
 WINDOW = 100

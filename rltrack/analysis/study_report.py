@@ -29,10 +29,7 @@ from rltrack.media.figures import png_of
 from rltrack.media.files import Media
 from rltrack.media.study_figures import draw_test
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import (
-    Summary,
-    WinnerSummary,
-)
+from rltrack.storage.summary import Summary, WinnerSummary
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 
 _PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")

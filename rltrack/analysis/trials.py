@@ -9,11 +9,7 @@ from rltrack.storage.files import read_json
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.migrations import migrate_trials
 from rltrack.storage.record import TRIALS, RunRecord, is_started
-from rltrack.storage.summary import (
-    CutMark,
-    Finalist,
-    WinnerSummary,
-)
+from rltrack.storage.summary import CutMark, Finalist, WinnerSummary
 
 if TYPE_CHECKING:
     import pandas as pd

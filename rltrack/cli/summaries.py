@@ -11,10 +11,7 @@ from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
 from rltrack.manage.listing import headline
 from rltrack.storage.home import quote
-from rltrack.storage.summary import (
-    Summary,
-    WinnerSummary,
-)
+from rltrack.storage.summary import RaceSummary, Summary, WinnerSummary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
 
 _MOST_TRIALS_SHOWN = 20

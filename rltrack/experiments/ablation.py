@@ -23,11 +23,7 @@ from rltrack.media.study_figures import draw_effects
 from rltrack.storage.home import quote
 from rltrack.storage.journal import Journal
 from rltrack.storage.record import RunRecord
-from rltrack.storage.summary import (
-    AblationSummary,
-    Effect,
-    WinnerSummary,
-)
+from rltrack.storage.summary import AblationSummary, Effect, WinnerSummary
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
 from rltrack.tracking.writer import RunWriter, close_abandoned

@@ -24,13 +24,7 @@ from rltrack.experiments.fork import (
     origin_in,
     write_fork,
 )
-from rltrack.experiments.lifecycle import (
-    Draft,
-    Experiment,
-    Request,
-    given_name,
-    tags_for,
-)
+from rltrack.experiments.lifecycle import Draft, Experiment, Request, given_name, tags_for
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord

@@ -33,9 +33,7 @@ from rltrack.media.layout import (
     shorten,
     styled,
 )
-from rltrack.storage.summary import (
-    Effect,
-)
+from rltrack.storage.summary import Effect
 from rltrack.text import cell, count
 
 [_BLUE, _GOLD], _RED = palette(2), "#cc0033"

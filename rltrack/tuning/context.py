@@ -16,9 +16,7 @@ from rltrack.errors import RunFailedError
 from rltrack.execution.job import IntermediateResult, JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import (
-    CutMark,
-)
+from rltrack.storage.summary import CutMark
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import TrainingJob
 from rltrack.tuning.definition import Definition

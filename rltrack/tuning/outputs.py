@@ -24,11 +24,7 @@ from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import (
-    CutMark,
-    Finalist,
-    WinnerSummary,
-)
+from rltrack.storage.summary import CutMark, Finalist, WinnerSummary
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional
 from rltrack.tracking.writer import RunWriter, add_to_ended

@@ -16,10 +16,7 @@ from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
 from rltrack.storage.migrations import lacks_test_score
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import (
-    EnvScore,
-    WinnerSummary,
-)
+from rltrack.storage.summary import EnvScore, WinnerSummary
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
 from rltrack.tuning.strategies import strategy_for

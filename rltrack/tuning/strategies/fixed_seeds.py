@@ -6,9 +6,7 @@ from typing import ClassVar
 
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.errors import RunFailedError
-from rltrack.storage.summary import (
-    Finalist,
-)
+from rltrack.storage.summary import Finalist
 from rltrack.text import count
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import Definition

@@ -17,10 +17,7 @@ from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.migrations import repeated_trials
 from rltrack.storage.record import RunRecord, child_folders, is_started
-from rltrack.storage.summary import (
-    Leader,
-    RaceSummary,
-)
+from rltrack.storage.summary import Leader, RaceSummary
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
 from rltrack.tuning.context import ChildRun, StudyContext
