@@ -285,7 +285,8 @@ def _lay_out_parameter(axes: Axes, settings: pd.Series, *, log: bool) -> pd.Seri
     if log and (numbers > 0).all():
         axes.set_xscale("log")
         spread = numbers.max() / numbers.min()
-        subs = [1] if spread > 20 else [1, 3] if spread > 5 else [1, 2, 5]
+        has_two_powers = np.floor(np.log10(numbers.max())) > np.ceil(np.log10(numbers.min()))
+        subs = [1] if has_two_powers else [1, 3] if spread > 5 else [1, 2, 5]
         axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=3))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
