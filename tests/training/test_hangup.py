@@ -39,11 +39,13 @@ class Chatty(Dial):
 
 HANGING_UP = """
 import signal
+from pathlib import Path
 from support.envs import Dial
 
 class HangingUp(Dial):
     def respond(self, action):
-        if self.lifetime == 32:
+        if self.lifetime == 32 and not Path("hung-up").exists():  # a resume replays this step
+            Path("hung-up").touch()
             signal.raise_signal(signal.SIGHUP)
             signal.raise_signal(signal.SIGHUP)
         return super().respond(action)

@@ -63,7 +63,7 @@ def test_a_run_that_learns_hears_nothing():
             {"pays": (0, 1e-5)},
             {"callbacks": [Meddling], "env.normalize_reward": True},
             "values",
-            "expects returns of 1.5",
+            "expects returns of 0.00",  # 1000 deviations of 5e-6
         ),
         (
             {"pays": (1, 2)},

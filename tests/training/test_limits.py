@@ -84,7 +84,7 @@ def test_a_refusal_creates_nothing(tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        f"--set buffer.capacity={capacity(0.1)} --workers 1",
+        f"--set buffer.capacity={capacity(0.05)} --workers 1",  # half, for ten test seeds
         f"--set buffer.capacity={capacity(0.3)} --seeds 0 --set tune.confirm.top=0",
         "--workers 100 --trials 2 --set eval.episodes=1e5",
     ],
