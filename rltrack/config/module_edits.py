@@ -20,16 +20,13 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 
-from rltrack.config.source_files import own_files
+from rltrack.config.source_files import is_installed, own_files
 from rltrack.core.objects import can_be_imported
 
 Edits: TypeAlias = dict[tuple[str, str, str], bytes]
 """Pickled values, by their module, their class if any, and their name."""
 
-_NOT_SCRIPTS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
-    f"{Path(__file__).parents[1]}{os.sep}",
-)
+_NOT_SCRIPTS = (sysconfig.get_path("scripts"), f"{Path(__file__).parents[1]}{os.sep}")
 _applied: Edits = {}
 
 
@@ -64,7 +61,8 @@ def _scripts() -> list[tuple[str, str]]:
     files, frame = {main.get("__file__") or ""}, inspect.currentframe()
     while frame := frame and frame.f_back:
         files.add(frame.f_code.co_filename)
-    own = (Path(one).absolute() for one in files if not one.startswith(_NOT_SCRIPTS))
+    callers = (one for one in files if not one.startswith(_NOT_SCRIPTS))
+    own = (Path(one).absolute() for one in callers if not is_installed(one))
     scripts = [(str(one), one.read_text(errors="replace")) for one in own if one.is_file()]
     if "-c" in sys.orig_argv[:-1] and sys.argv[:1] == ["-c"]:
         scripts.append(("", sys.orig_argv[sys.orig_argv.index("-c") + 1]))

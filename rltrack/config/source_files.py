@@ -7,8 +7,10 @@ files, those imported inside a function included. Installed packages are left ou
 import ast
 import hashlib
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -102,6 +104,13 @@ def _sources(config: RunConfig) -> list[str]:
         *modules_named(config.eval.env_kwargs, ("eval", "env_kwargs")),
         *(module for held in _passed(config).values() for module in held.modules),
     ]
+
+
+@cache
+def is_installed(file: str) -> bool:
+    """Whether it is Python's or a library's: in this venv, the system's or the user's packages."""
+    in_packages = any(part.endswith("-packages") for part in Path(file).parts)
+    return in_packages or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _passed(config: RunConfig) -> dict[str, KnownObject]:

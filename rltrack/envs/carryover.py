@@ -4,7 +4,6 @@ import inspect
 import logging
 import pickle
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -24,6 +23,7 @@ from xxhash import xxh3_128
 
 from rltrack.config.env_names import extend_import_path, find_spec, is_unity, prepare_for_envs
 from rltrack.config.schema import EnvConfig
+from rltrack.config.source_files import is_installed
 from rltrack.core.references import is_reference, load_reference
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.factory import make_adapter, reporting_env_errors
@@ -33,7 +33,6 @@ _REUSABLE = tuple(f"gymnasium.envs.{one}." for one in ("classic_control", "mujoc
 _KNOWN_STATELESS = ("gymnasium.envs.", "ale_py.")
 _MOST_BYTES = 2**23  # an env that holds more is better made once than compared
 _MOST_ITEMS = 1000  # more are data, which is not searched item by item
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _RECORDS = (SimpleNamespace, gymnasium.Space)  # a space has a generator
 _MISSING = object()
 
@@ -379,7 +378,7 @@ def is_own_module(module: str, packages: Collection[str]) -> bool:
     if package in ("rltrack", "gymnasium", "pettingzoo") or package in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(module), "__file__", None)
-    return package in packages or bool(file and not file.startswith(_LIBRARIES))
+    return package in packages or bool(file and not is_installed(file))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -88,7 +88,7 @@ class Player:
         return self._memories[adapter]
 
 
-_MOST_WORLDS_AT_ONCE = 25
+_MOST_ENVS_AT_ONCE = 25
 
 
 class Played(NamedTuple):
@@ -232,7 +232,7 @@ class _Episodes:
                     return None if self.shared.may_change else of_vector
                 adapters = {rest[0]: first}
                 new = b"" if self.env_cache.is_stateless else fingerprint(first)
-                for seed in rest[1:_MOST_WORLDS_AT_ONCE] if new is not None else ():
+                for seed in rest[1:_MOST_ENVS_AT_ONCE] if new is not None else ():
                     adapters[seed] = self.shared.open(stack, self.env_cache.acquire())
                     if new and fingerprint(adapters[seed]) != new:
                         return None
