@@ -32,6 +32,7 @@ class Clocked(gymnasium.Env):
         return np.float32([self.place, self.time]), float(has_won), has_won, self.time == 6, {}
 
 
+@pytest.mark.slow
 def test_values_stay_near_the_returns_under_a_time_limit():
     def learn(preset):
         faster = {"agent.learning_starts": 200, "agent.tau": 0.5, "agent.hidden": [32, 32]}

@@ -29,12 +29,17 @@ SETTINGS = {
 DISCRETE, CONTINUOUS = ["dqn", "ddqn", "a2c", "ppo"], ["ddpg", "td3", "sac", "gac", "a2c", "ppo"]
 
 
+def case(agent, *more):
+    return pytest.param(agent, *more, marks=pytest.mark.slow if agent == "gac" else ())
+
+
 def learn(agent, env, **config):
     return train(agent, f"support.envs:{env}", engine="eager", **(SETTINGS[agent] | config))
 
 
 @pytest.mark.parametrize(
-    ("agent", "continuous"), [*product(DISCRETE, [False]), *product(CONTINUOUS, [True])]
+    ("agent", "continuous"),
+    [*(case(one, False) for one in DISCRETE), *(case(one, True) for one in CONTINUOUS)],
 )
 def test_it_learns_from_a_delayed_reward(agent, continuous):
     config = {"env.kwargs.continuous": continuous, "eval.test_episodes": 10}
@@ -42,7 +47,7 @@ def test_it_learns_from_a_delayed_reward(agent, continuous):
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(True, 1), (False, 2)])
-@pytest.mark.parametrize("agent", SETTINGS)
+@pytest.mark.parametrize("agent", [case(one) for one in SETTINGS])
 def test_it_bootstraps_after_truncation_only(agent, terminates, value):
     kwargs = {"terminates": terminates, "continuous": agent not in DISCRETE}
     config = {"env.kwargs": kwargs, "agent.gamma": 0.5, "steps": SETTINGS[agent]["steps"] // 2}

@@ -47,6 +47,7 @@ def test_a_step_is_that_of_torch_s_cell(cell, kind):
     torch.testing.assert_close(ours(obs, memory), (wanted[:, :4], wanted))
 
 
+@pytest.mark.slow
 def test_it_learns_under_masks_and_remembers_wherever_it_plays(cli):
     agent = {"memory": "gru", "memory_width": 8, "hidden": [16], "lr": 0.01, "sequence_length": 4}
     agent |= {"n_steps": 16, "batch_size": 64, "n_epochs": 4}

@@ -226,6 +226,7 @@ def test_the_homes_own_store_is_no_new_one_under_its_uri(mlflow, home, cli, monk
     assert store_name("another home") == uri.format(home)
 
 
+@pytest.mark.slow
 def test_a_failing_logger_or_video_costs_one_warning(mlflow, no_plots, caplog):
     loggers = ["support.plugins:BrokenLogger", "mlflow"]
     result = small("support.envs:FailsToDraw", loggers=loggers, **{"video.episodes": 1})

@@ -45,6 +45,7 @@ def ship(folder):
     return shipper
 
 
+@pytest.mark.slow
 def test_deleted_seeds_hold_up_no_other_and_get_the_rest_once_restored(mlflow, cli, caplog):
     ids = list(train("dqn", "support.envs:Dial", seeds="0-4", **SMALL).runs.run_id)
     for run_id in ids[:3]:

@@ -80,7 +80,10 @@ def events(folder, kind):
 
 
 @pytest.mark.parametrize("engine", ["eager", pytest.param("compiled", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(one, marks=() if one in ("dqn", "ppo") else pytest.mark.slow) for one in CASES],
+)
 def test_a_crashed_run_resumes_bit_for_bit(case, engine, monkeypatch, no_compiler):
     engine = "auto" if case == "plugin" else engine
     whole = run(case, "whole", engine=engine)

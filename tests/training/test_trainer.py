@@ -44,6 +44,7 @@ def test_changed_rewards_reach_the_agent_and_no_score():
     assert not torch.equal(weights_of(curious.folder)[name], weights_of(plain.folder)[name])
 
 
+@pytest.mark.slow
 def test_a_stopped_seed_is_finished_tested_and_filmed_while_the_other_goes_on():
     result = run_with("StopsSeedOne", seeds="0-1", name="run", **{"video.episodes": 1})
     assert result.runs.status.tolist() == ["FINISHED", "FINISHED"]

@@ -98,6 +98,7 @@ def test_a_search_stays_out_of_a_diverging_region_beside_the_optimum(space):
     assert max(x for x in xs if x < 0.7) > 0.68
 
 
+@pytest.mark.slow
 def test_fixed_seeds_end_with_the_space_and_confirm_distinct_configs(cli, no_plots):
     confirm = {"top": 3, "n_seeds": 1, "n_test_seeds": 2}
     config = {"seeds": 0, "tune.trials": 6, **{f"tune.confirm.{k}": v for k, v in confirm.items()}}

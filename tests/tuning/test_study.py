@@ -17,6 +17,7 @@ def in_optuna(home, name):
     return optuna.load_study(study_name=name, storage=f"sqlite:///{home}/optuna.db")
 
 
+@pytest.mark.slow
 def test_a_study_end_to_end(mlflow, home, cli, no_plots):
     confirm = {"top": 2, "n_seeds": 2, "n_test_seeds": 3}
     config = {"tune.trials": 8, "tune.pruner": "median", "tune.sampler": "random", LEVEL: 0.25}
@@ -113,6 +114,7 @@ def test_a_full_disk_stops_the_study_and_costs_no_trial(tmp_path, cli):
     assert rltrack.resume("full").trials.state.tolist() == ["COMPLETE"]
 
 
+@pytest.mark.slow
 def test_a_study_whose_first_trials_all_fail_stops_and_says_why(cli):
     flags = study_flags(**{"env.kwargs.fault": "raise", "tune.trials": 50})
     assert "on fire" in cli("tune", "dqn", "support.envs:Dial", "--name=bad", *flags, code=1).stderr
