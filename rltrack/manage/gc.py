@@ -178,9 +178,8 @@ def _is_restored_in_mlflow(folder: Path, home: Home) -> bool:
         with suppress(DamagedFileError):
             agreed = Labels.read(folder).agreed.get(link["run_id"])
             if agreed and agreed.is_deleted:
-                return any(
-                    not one.is_deleted for one in read_logged_runs(home.path, [link]).values()
-                )
+                logged = read_logged_runs(home.path, [link]).get(link["run_id"])
+                return bool(logged and not logged.is_deleted)
     return False
 
 

@@ -59,6 +59,14 @@ def test_removing_an_original_spares_its_copy(home, logged):
     assert rltrack.get("b").run_id not in (None, logged[0])
 
 
+def test_gc_erases_a_removed_run_beside_one_that_is_kept(home, logged):
+    store_run("b", [1])
+    rltrack.sync()
+    rltrack.rm("a")
+    rltrack.gc()
+    assert (Home().names(), list(home.glob("trash/a*"))) == (["b"], [])
+
+
 def test_gc_erases_all_but_what_a_registered_model_uses(cli, home, mlflow, logged, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.tracking_uri)  # the registry goes by this
     store_run("b", [1])

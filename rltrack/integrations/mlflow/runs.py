@@ -56,7 +56,7 @@ class LoggedRun:
 
 
 def read_logged_runs(home: Path, links: Sequence[Link]) -> dict[str, LoggedRun]:
-    """By run id, in the store in use. Runs that it lacks are left out."""
+    """By run id, in the store in use. Runs that it lacks are left out, and others may be added."""
     if not links:
         return {}
     if external_uri(home):
