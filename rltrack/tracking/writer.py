@@ -282,7 +282,10 @@ def add_to_ended(
     journal = Journal(run.folder)
     ended_at = journal.last_time()
     if metrics:
-        journal.append({"event": "metrics", "step": 0, "time": time.time(), "values": metrics})
+        # A changed value gets the next step, since a server cannot replace a point.
+        points = journal.points()
+        step = max(max(points.get(key, ()), default=-1) for key in metrics) + 1
+        journal.append({"event": "metrics", "step": step, "time": time.time(), "values": metrics})
     journal.append({"event": "tags", "tags": tags})
     journal.append(_finish_event(run.status, run.error, ended_at))
     amend_summary(run.folder, **facts)
