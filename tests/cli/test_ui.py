@@ -151,7 +151,7 @@ def see_on_a_phone(tour, page):
 
 
 @pytest.mark.slow
-def test_a_study_in_a_real_browser(mlflow, tmp_path, no_plots, workers_skip_plots):
+def test_a_study_in_a_real_browser(mlflow, tmp_path, workers_skip_plots):
     with chromium(tmp_path / "profile") as browser:
         config = QUICK | {"loggers": ["mlflow"], "video.episodes": 1, "video.max_frames": 10}
         search = {"trials": 3, "workers": 1, "objective": "auc", "pruner": "none"}

@@ -148,7 +148,9 @@ def check_config(text, cli):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_the_examples_run(page, cli):
+def test_the_examples_run(page, cli, monkeypatch):
+    if any("load_model" in text for _, text in blocks(page)):
+        monkeypatch.setenv("RLTRACK_LOG_MODEL", "true")
     provide_what_is_assumed("".join(text for _, text in blocks(page)))
     namespace = {"__name__": "__main__"}
     for language, text in blocks(page):

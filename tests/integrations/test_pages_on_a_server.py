@@ -87,19 +87,19 @@ def test_a_study_names_its_winner_first_and_its_video_plays(
     space, tries = {LEVEL: "uniform(0, 2)"}, [{LEVEL: 2}]
     study = rltrack.resume("t", trials=3, space=space, tries=tries)
     text = client.get_run(study.run_id).data.tags[DESCRIPTION]
-    assert text.startswith("**The winner is trial 2, with 10** on 2 fresh seeds")
+    assert text.startswith("**The winner is trial 1, with 10** on 2 fresh seeds")
     assert (text.count("The winner is"), text.endswith(". For Ann.")) == (1, True)
     assert trials_as_shown(client, cli, study) == [
-        ("trial 2 (t)", "winner"),
-        ("trial 1 (t)", "complete"),
+        ("trial 1 (t)", "winner"),
+        ("trial 2 (t)", "complete"),
         ("too low", "complete"),
     ]
     untuned = client.get_run(rltrack.get("t/confirm-preset").run_id)
     assert untuned.data.tags["rltrack.state"] == "complete"
-    cli("tag", "t/trial-2", "keep")
-    assert rltrack.runs(where=f"{LEVEL}>0.9", tag="keep")["name"].tolist() == ["t/trial-2"]
+    cli("tag", "t/trial-1", "keep")
+    assert rltrack.runs(where=f"{LEVEL}>0.9", tag="keep")["name"].tolist() == ["t/trial-1"]
 
-    client.delete_run(rltrack.get("t/test-trial-2").runs.run_id[0])
+    client.delete_run(rltrack.get("t/test-trial-1").runs.run_id[0])
     assert "still part of the study's result" in cli("sync").stdout
     assert [rltrack.compare("t", home=one).groups.seeds[0] for one in (None, "elsewhere")] == [2, 2]
 

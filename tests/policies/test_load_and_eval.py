@@ -84,6 +84,7 @@ def test_a_study_outlasts_an_outage_and_serves_another_machine(cli, home, tmp_pa
     port, folder = free_port(), tmp_path / "server"
     folder.mkdir()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("RLTRACK_LOG_MODEL", "true")
     search = {"trials": 1, "workers": 1, "confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2}}
     config = QUICK | SMALL | {"loggers": ["mlflow"], "seeds": 0, "tune": search}
     study = rltrack.tune("td3", "Pendulum-v1", name="study", **config)
