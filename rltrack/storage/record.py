@@ -153,7 +153,7 @@ def is_started(folder: Path) -> bool:
 
 def has_ended(folder: Path) -> bool:
     """As `RunRecord.has_ended`, for those who ask often: it reads no parent's record."""
-    return read_json(folder / RECORD)["status"] in _ENDED
+    return is_started(folder) and read_json(folder / RECORD)["status"] in _ENDED
 
 
 def is_finished(folder: Path) -> bool:
