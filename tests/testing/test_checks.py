@@ -53,7 +53,7 @@ DEFECTS = [
     ("ReplacesATensor", "engines", "self.scale.*updated in place"),
     ("BranchesOnAFloatOption", "engines", "branches on.*float option"),
     ("ChangesItsShapes", "engines", "shapes"),
-    pytest.param("LeavesForNumpy", "engines", "engines disagree", marks=pytest.mark.slow),
+    pytest.param("LeavesForNumpy", "engines", "takes a number out", marks=pytest.mark.slow),
     pytest.param("NeverBootstraps", "learning", "did not learn", marks=pytest.mark.slow),
     ("NeverLearns", "learning", "did not learn"),
     ("ReplaysEmptySlots", "shapes", "rows that were never stored"),
@@ -82,7 +82,7 @@ def test_a_defect_fails_its_check_by_name(name, failing, cause):
     ("name", "rule"),
     [
         ("CountsInPython", "self.n_updates"),
-        ("HidesItsCounter", "the engines disagree"),
+        ("HidesItsCounter", "uses `self.signs`"),
         ("BranchesOnValues", "branches on"),
         ("DrawsFromTorch", "self.random"),
     ],
