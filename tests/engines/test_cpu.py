@@ -150,8 +150,8 @@ def test_every_formula_is_tested():
     for family, x in ((ANY_TYPE | FLOATING, floats), (INTEGER, integers)):
         tape = record(lambda: [one(x, x, x) for one in family.values()], [x])  # noqa: B023
         names |= {operation.name for operation in tape.operations}
-    constants = [value for name, value in vars(lowering).items() if name.isupper()]
-    tables = [value for value in constants if isinstance(value, dict)]
+    tables = [lowering.COMPARISONS, lowering.ANY_TYPE, lowering.BOOLEAN, lowering.INTEGER]
+    tables += [lowering.FLOATING, lowering.LIBRARY]
     assert not set().union(*tables) - names
 
 
