@@ -351,7 +351,7 @@ class _Search:
         self._queue.append(getattr(function, "__wrapped__", None))
         if not self._is_own(function.__globals__.get("__name__", "")):
             return
-        names = dict.fromkeys(_names_in(function.__code__))
+        names = dict.fromkeys(names_in(function.__code__))
         self._note(function.__globals__, names)
         for module in map(function.__globals__.get, names):
             if isinstance(module, ModuleType) and self._is_own(module.__name__):
@@ -381,11 +381,12 @@ def is_own_module(module: str, packages: Collection[str]) -> bool:
     return package in packages or bool(file and not is_installed(file))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that it names, also in the functions inside it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def _own_value(owner: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ import random
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType, GeneratorType, SimpleNamespace
+from types import FunctionType, GeneratorType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from rltrack.engines.torch_internals import attributes_of
+from rltrack.envs.carryover import names_in
 
 _LIBRARIES = {"abc", "builtins", "rltrack", "torch", "typing"}
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, itertools.count)
@@ -119,17 +120,10 @@ def _reached_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield f"{name} (in the closure of {title})", cell.cell_contents
     for name, parameter in inspect.signature(function).parameters.items():
         yield f"{name} (a default of {title})", parameter.default
-    for name in _names_in(code):
+    for name in names_in(code):
         if name in function.__globals__:
             yield f"{name} (a global)", function.__globals__[name]
     yield from ((f"{title}.{name}", part) for name, part in vars(function).items())
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 def _is_own_object(value: Any, packages: set[str]) -> bool:
