@@ -1,13 +1,13 @@
 """Whether jobs fit in memory. The estimates err low, so that what would fit is not refused."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import proclimits
+import psutil
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -20,7 +20,6 @@ from rltrack.text import cell
 if TYPE_CHECKING:
     from rltrack.training.plan import Plan
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ENV_BYTES = 2_000
 _ENV_PROCESS_BYTES = 20 * 10**6
 _WORKER_BYTES = 200 * 10**6
@@ -116,12 +115,8 @@ def _gb(size: float) -> str:
 def _memory_of(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # it says "max" where there is no limit
-        return min(machine, int(CONTAINER_LIMIT.read_text()))
-    return machine
+    container = proclimits.get_memory_budget()
+    return container.limit if container else psutil.virtual_memory().total
 
 
 def _largest(kind: str, options: Options) -> dict[str, int]:

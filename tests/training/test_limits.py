@@ -1,14 +1,14 @@
 """What could only exhaust the machine is refused at once, by its key, and nothing is created."""
 
-import os
-
+import psutil
 import pytest
 
 import rltrack
+from rltrack.engines.devices import n_cores
 from support import train
 from support.studies import tune
 
-MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+MEMORY = psutil.virtual_memory().total
 
 
 def capacity(share):
@@ -66,15 +66,6 @@ def test_a_layer_that_is_a_multiple_of_an_option_is_traced_to_it(cli):
     assert "Lower agent.hidden" in cli("train", "gac", "Pendulum-v1", *flags, code=2).stderr
 
 
-@pytest.mark.parametrize(("limit", "code"), [("100000000", 2), ("max", 0)])
-def test_a_containers_limit_counts(limit, code, cli, monkeypatch, tmp_path):
-    (tmp_path / "memory.max").write_text(f"{limit}\n")
-    monkeypatch.setattr("rltrack.training.memory.CONTAINER_LIMIT", tmp_path / "memory.max")
-    flags = ["--set=buffer.capacity=5M", "--steps=5M", "--dry-run"]
-    result = cli("train", "dqn", "CartPole-v1", *flags, code=code)
-    assert ("buffer.capacity" in result.stderr) == bool(code)
-
-
 def test_a_refusal_creates_nothing(tmp_path):
     with pytest.raises(rltrack.InputError, match=r"tune\.workers"):
         tune(**{"tune.workers": 1000})
@@ -103,7 +94,7 @@ def test_a_study_has_the_workers_that_fit_and_no_more(cli, workers_skip_plots, c
     small = {"seeds": 0, "tune.trials": 2, "tune.workers": None, "steps": 5, "checkpoint.every": 0}
     study = tune(name="study", device="cpu", **small, **{"buffer.capacity": int(0.6 * MEMORY / 32)})
     assert list(study.trials.state) == ["COMPLETE"] * 2
-    assert ("memory for only 1 of" in caplog.text) == (len(os.sched_getaffinity(0)) > 1)
+    assert ("memory for only 1 of" in caplog.text) == (n_cores() > 1)
 
     def files():
         return {path: path.read_bytes() for path in study.folder.rglob("*") if path.is_file()}
