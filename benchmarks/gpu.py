@@ -12,7 +12,7 @@ import rltrack
 from rltrack.config.resolve import resolve
 from rltrack.config.settings import from_values
 from rltrack.storage.record import RunRecord
-from rltrack.training.gpu_placement import work_of_a_step
+from rltrack.training.gpu_placement import seconds_on_a_core, seconds_on_a_gpu
 from rltrack.training.plan import Plan
 
 _ROW = click.Choice(list(WORKLOADS))
@@ -40,13 +40,13 @@ def steps(name: str) -> None:
 @main.command()
 @click.argument("names", type=_ROW, nargs=-1)
 def devices(names: tuple[str, ...]) -> None:
-    """One seed on a core and on the GPU, beside the work from which `auto` chooses."""
+    """The µs of a step on a core and on the GPU: measured, and as `auto` expects them."""
     for name in names or WORKLOADS:
         plan = Plan(resolve(from_values(WORKLOADS[name].config(10**6), "")))
         entries = [("rltrack", {"device": device, "loggers": []}) for device in ("cpu", "cuda")]
         cpu, gpu = measure(name, entries, seconds=0.5)
-        work = work_of_a_step(plan) / 1e6
-        click.echo(f"| `{name}` | {work:.1f} | {cpu.rate:,.0f} | {gpu.rate:,.0f} |")
+        cells = [1e6 / cpu.rate, seconds_on_a_core(plan), 1e6 / gpu.rate, seconds_on_a_gpu(plan)]
+        click.echo(f"| `{name}` | {' | '.join(f'{one:,.0f}' for one in cells)} |")
 
 
 @main.command()

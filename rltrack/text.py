@@ -48,6 +48,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    units = {"day": 86_400, "hour": 3_600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds >= 2 * size), "second")
+    return count(max(round(seconds / units.get(unit, 1)), 1), unit)
+
+
 def markdown(text: str) -> str:
     """For MLflow's descriptions, whose parser does not take a backslash before `<`."""
     return re.sub(r"[\\`*\[\]|~]|\b_|_\b", r"\\\g<0>", html.escape(cell(text), quote=False))

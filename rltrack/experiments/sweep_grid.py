@@ -39,7 +39,7 @@ from rltrack.redaction import redact_arguments
 from rltrack.storage.home import Home
 from rltrack.text import cell, param
 from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
-from rltrack.training.gpu_placement import place, work_of_a_step
+from rltrack.training.gpu_placement import place, seconds_on_a_core
 from rltrack.training.job import shape_of
 from rltrack.training.memory import Load, check_memory
 from rltrack.training.plan import Plan
@@ -289,11 +289,11 @@ def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -
     by_default = min(default_workers(plan.config) for plan in plans)
     workers = min(config.workers or by_default, len(cells))
     may_move = on_cluster or plans[0].device.type != "cpu"
-    busiest = max(plans, key=work_of_a_step) if may_move else plans[0]
+    busiest = max(plans, key=seconds_on_a_core) if may_move else plans[0]
     n_alike = sum(shape_of(one.config) == shape_of(busiest.config) for one in cells)
     in_one_graph = together_for(config.together, busiest.config, n_alike, workers)
     in_one_graph = 1 if on_cluster else min(in_one_graph, max(n_alike, 1))
-    busiest = place(busiest, workers, in_one_graph, is_remote=on_cluster)
+    busiest = place(busiest, max(n_alike, 1), workers, in_one_graph, is_remote=on_cluster)
     cells = [_with(one, one.config, device=busiest.config.device) for one in cells]
     if on_cluster:
         warn_if_remote(config.together)

@@ -1,23 +1,30 @@
 """Only where there is a GPU: whether `device: auto` would be faster on it than on the CPU."""
 
 import logging
+import math
 from contextlib import suppress
 
 import torch
 
 from rltrack.engines.devices import process_set_up, usable_gpus, why_unusable
+from rltrack.text import count, duration
 from rltrack.training.plan import Plan
 
-# About where a GPU draws level with one core. See docs/how-it-works/performance.md.
-_LEAST_WORK_FOR_A_GPU = 4e6
+# Estimates, until `benchmarks/gpu.py` has run on a card. See docs/how-to/gpus.md.
+_FLOP_A_SECOND = 1e10  # of one core, where an update counts as one pass of the policy on its batch
+_GPU_SECONDS_TO_UPDATE = 1e-3  # a few hundred small kernels, for any number of members
+_GPU_SECONDS_TO_ACT = 1e-4
+_GPU_SECONDS_TO_START = {"eager": 5, "compiled": 60}
 
 
-def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: bool = False) -> Plan:
-    """The plan, moved to the CPU if a GPU would be no faster than `cpu_workers` cores.
+def place(
+    plan: Plan, n_jobs: int = 1, cpu_workers: int = 1, together: int = 1, *, is_remote: bool = False
+) -> Plan:
+    """The plan, moved to the CPU unless `n_jobs` like it would end sooner on the GPUs.
 
-    On a GPU, `together` such jobs would share each call.
-    That is stored in its config, so that a resume stays there. An `auto` that is left means a GPU
-    wherever there is one.
+    On the CPU `cpu_workers` jobs run at once. On a GPU, `together` jobs share each call.
+    The choice is stored in the config, so that a resume stays on the CPU. An `auto` that is left
+    means a GPU wherever there is one.
     """
     if plan.config.device != "auto" or not (is_remote or torch.cuda.is_available()):
         return plan
@@ -25,27 +32,34 @@ def place(plan: Plan, cpu_workers: int = 1, together: int = 1, *, is_remote: boo
     if not (is_remote or usable_gpus()):
         say("Using the CPU. %s", why_unusable(0))
         return plan
-    cores_a_gpu = 1 if is_remote else max(cpu_workers / len(usable_gpus()), 1)
-    work, needed = work_of_a_step(plan) * together, _LEAST_WORK_FOR_A_GPU * cores_a_gpu
-    cores = "one core" if cores_a_gpu == 1 else f"{cores_a_gpu:.0f} cores"
-    bar = f"{needed / 1e6:,.0f} MFLOP"
-    step = "a step" if together == 1 else f"a step of {together} configs together"
-    reason = f"{step} is {work / 1e6:,.1f} MFLOP, and a GPU needs {bar} to beat {cores}"
-    if work >= needed:
+    if is_remote:  # whose workers are not known yet
+        n_jobs = cpu_workers = 1
+    n_gpus = 1 if is_remote else len(usable_gpus())
+    on_cpu = math.ceil(n_jobs / cpu_workers) * seconds_on_a_core(plan)
+    on_gpu = math.ceil(n_jobs / (n_gpus * together)) * seconds_on_a_gpu(plan)
+    on_gpu += _GPU_SECONDS_TO_START[plan.engine()]
+    reason = (
+        f"the networks' work should take {duration(on_cpu)} on {count(cpu_workers, 'core')}, "
+        f"and {duration(on_gpu)} on {count(n_gpus, 'GPU')} with its start-up"
+    )
+    if on_gpu < on_cpu:
         say("Using a GPU%s: %s.", " where a worker has one" if is_remote else "", reason)
         return plan
     say("Using the CPU: %s. --device cuda overrides this.", reason)
     return Plan(plan.config.model_copy(update={"device": "cpu"}))
 
 
-def work_of_a_step(plan: Plan) -> float:
-    """The policy's arithmetic on a batch, for all seeds. An update is a few times that.
+def seconds_on_a_core(plan: Plan) -> float:
+    """For all its seeds to act and learn. The envs take as long on either device."""
+    rows = plan.updates_per_seed() * plan.batch_size + plan.config.steps
+    return len(plan.config.seeds) * rows * _flop_to_act(plan) / _FLOP_A_SECOND
 
-    A GPU pays its fixed cost for each update and each step, so rarer updates count for less, and
-    more frequent ones for no more.
-    """
-    updates_a_step = plan.updates_per_seed() * plan.task.n_streams / plan.config.steps
-    return _flop_to_act(plan) * plan.batch_size * len(plan.config.seeds) * min(updates_a_step, 1)
+
+def seconds_on_a_gpu(plan: Plan) -> float:
+    """Only the fixed cost of its calls: arithmetic that outweighs it is far slower on a core."""
+    acting = plan.config.steps / plan.task.n_streams * _GPU_SECONDS_TO_ACT
+    seconds = plan.updates_per_seed() * _GPU_SECONDS_TO_UPDATE + acting
+    return seconds if plan.engine() == "compiled" else seconds * len(plan.config.seeds)
 
 
 def _flop_to_act(plan: Plan) -> int:

@@ -64,7 +64,8 @@ def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     tune, n_jobs = definition.tune, strategy_for(definition).max_parallel_jobs()
     cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
     together = 1 if definition.is_remote else together_wanted(definition, tune.workers)
-    plan = place(parsed.plan, cpu_workers, together, is_remote=definition.is_remote)
+    in_all = max(strategy_for(definition).cost().total // len(parsed.plan.config.seeds), 1)
+    plan = place(parsed.plan, in_all, cpu_workers, together, is_remote=definition.is_remote)
     placed = {"device": plan.config.device, "engine": plan.engine()}
     definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
 

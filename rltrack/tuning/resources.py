@@ -7,7 +7,7 @@ from typing import Any
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
 from rltrack.execution.pool import Pool, is_remote
-from rltrack.text import count
+from rltrack.text import count, duration
 from rltrack.training.memory import Load, TooLargeError, check_memory
 from rltrack.training.plan import Plan
 from rltrack.training.pool_sizing import (
@@ -40,15 +40,9 @@ def state_time(definition: Definition, seconds_a_run: float, runs_done: float, p
     at_once = max(min(pool.size, math.ceil(runs_left)), 1)
     workers = min(at_once, pool.size // pool.together)
     return (
-        f"A run takes about {_duration(seconds_a_run)}, so expect the study to end in about "
-        f"{_duration(seconds_a_run * runs_left / at_once)}, on {count(workers, 'worker')}."
+        f"A run takes about {duration(seconds_a_run)}, so expect the study to end in about "
+        f"{duration(seconds_a_run * runs_left / at_once)}, on {count(workers, 'worker')}."
     )
-
-
-def _duration(seconds: float) -> str:
-    units = {"day": 86_400, "hour": 3_600, "minute": 60}
-    unit = next((name for name, size in units.items() if seconds >= 2 * size), "second")
-    return count(max(round(seconds / units.get(unit, 1)), 1), unit)
 
 
 def check_footprint(definition: Definition, workers: int | None) -> None:

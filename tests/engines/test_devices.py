@@ -33,7 +33,8 @@ def install(monkeypatch):
         }
         for name, function in pretended.items():
             monkeypatch.setattr(torch.cuda, name, function)
-        monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
+        monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+        monkeypatch.setattr("proclimits.get_cpu_limit", lambda: None)
 
     return cards
 
@@ -55,31 +56,37 @@ def test_a_card_without_kernels_is_passed_over_with_a_notice(install, cli, caplo
 
 
 WIDE = "--set preset=none --set agent.hidden=[256,256] --set agent.batch_size=256"
+ON_ONE_CORE = "tune dqn CartPole-v1 --set preset=none --workers 1 --budget 200"
 
 
 @pytest.mark.parametrize(
     ("command", "device"),
     [
         ("train dqn CartPole-v1 --set preset=none", "the CPU"),
-        ("train ppo CartPole-v1", "the CPU"),
-        ("train dqn CartPole-v1 --set preset=none --seeds 0-31", "a GPU"),
+        ("train dqn CartPole-v1 --seeds 0-4", "the CPU"),
+        ("train ppo CartPole-v1 --seeds 0-4", "the CPU"),
+        ("train dqn CartPole-v1 --set preset=none --seeds 0-31 --steps 1M", "a GPU"),
         (f"train sac Pendulum-v1 {WIDE}", "a GPU"),
+        (f"train sac Pendulum-v1 {WIDE} --steps 5k", "the CPU"),
+        (f"tune sac Pendulum-v1 {WIDE} --steps 5k --workers 1 --trials 50", "a GPU"),
         ("train gac Pendulum-v1 --set preset=none", "a GPU"),
         ("train dqn support.engines:Screen --set buffer.capacity=100", "a GPU"),
-        ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --workers 1", "a GPU"),
+        ("tune dqn CartPole-v1 --set preset=none --seeds 0-31 --workers 1", "a GPU"),
         ("tune dqn CartPole-v1 --set preset=none --seeds 0-15 --trials 50", "the CPU"),
-        ("tune dqn CartPole-v1 --set preset=none --workers 2 --together 1", "the CPU"),
-        ("tune dqn CartPole-v1 --set preset=none --workers 2 --together 32", "a GPU"),
-        ("tune dqn CartPole-v1 --set preset=none --workers 2 --budget 200", "a GPU"),
+        (f"{ON_ONE_CORE} --together 1", "the CPU"),
+        (f"{ON_ONE_CORE} --together 32", "a GPU"),
+        (ON_ONE_CORE, "a GPU"),
         ("tune gac Pendulum-v1 --set preset=none --trials 50", "a GPU"),
     ],
 )
-def test_auto_chooses_from_the_work_and_says_why(command, device, install, cli, caplog):
+def test_auto_chooses_where_the_whole_run_is_faster_and_says_why(
+    command, device, install, cli, caplog
+):
     install(H100)
     config = cli(*command.split(), "--dry-run", "--json").data
     assert config["device"] == ("cpu" if device == "the CPU" else "auto")
     [line] = caplog.messages
-    assert re.match(rf"Using {device}: a step (of \d+ configs together )?is ", line)
+    assert re.match(rf"Using {device}: the networks' work should take .* on 1 GPU ", line)
 
 
 @pytest.mark.parametrize(
