@@ -113,9 +113,10 @@ def prove(device: str, scratch: Path) -> Iterator[Finding]:
     advice = f"Until it is fixed, train with {otherwise}. {_REPORT}"
     no_videos = "Reinstall imageio-ffmpeg and pygame-ce, or set video.episodes=0."
     yield examine("video", runs.film, no_videos)
+    # Before this process takes the GPU, which in exclusive-process mode would shut its worker out.
+    yield examine("study", runs.tune, advice)
     yield examine("agreement", runs.compare_engines, advice)
     yield examine("resume", runs.resume, advice)
-    yield examine("study", runs.tune, advice)
     yield examine("speed", runs.time, advice)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rltrack.core.task import Arrays
 from rltrack.engines.cpu.kernel import NativeKernel, Turn
-from rltrack.engines.devices import is_out_of_memory
+from rltrack.engines.devices import is_device_fault, is_out_of_memory
 from rltrack.engines.engine import EagerEngine, Inputs, Notify, T, Work, run_in_step, to_tensors
 from rltrack.engines.gpu.batched import BatchedKernel, Slots
 from rltrack.engines.learner import Learner, Method, Tensors
@@ -216,6 +216,8 @@ class CompiledEngine:
             self._turns[index][method] = watched if self._keeps_watch else turn
 
     def _turn_eager(self, context: str, error: Exception) -> None:
+        if is_device_fault(error):
+            raise error
         if self._is_shared and is_out_of_memory(error):
             raise error  # fewer jobs at once will do better than eager ones
         self.name, self.has_failed = "eager", not isinstance(error, TracingError)

@@ -1,5 +1,6 @@
 """Choosing the device, and setting the process up to repeat its results there."""
 
+import math
 import os
 import random
 import re
@@ -8,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 import numpy as np
+import proclimits
 import torch
 import torch.utils.deterministic
 from torch import Tensor, nn
@@ -15,7 +17,10 @@ from torch import Tensor, nn
 from rltrack.core.agent import Agent
 from rltrack.errors import InputError, causes_of
 
+# CUDA and its libraries tell their errors apart only by the text.
 _NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
+_BUSY = re.compile(r"CUDA-capable device.* busy or unavailable")
+_FAULT = re.compile(r"CUDA (driver )?error: |cuDNN error: |Triton Error \[CUDA\]")
 
 
 def choose_device(name: str, slot: int = 0) -> torch.device:
@@ -55,7 +60,11 @@ def why_unusable(index: int) -> str:
 
 
 def n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, and no more than its container's quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 
 def device_for_resuming(name: str) -> str:
@@ -68,17 +77,26 @@ def device_for_resuming(name: str) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether memory ran out. CUDA and its libraries say so only in the error's text."""
     return any(
         isinstance(one, torch.OutOfMemoryError) or _NO_MEMORY.search(str(one))
         for one in causes_of(error)
     )
 
 
+def is_gpu_busy(error: BaseException) -> bool:
+    """Whether another process holds a GPU that is in exclusive-process mode."""
+    return any(_BUSY.search(str(one)) for one in causes_of(error))
+
+
 def is_device_fault(error: BaseException) -> bool:
-    """Whether the GPU failed. It reports late, so another job may have caused the error."""
-    is_cudas = any(isinstance(one, torch.AcceleratorError) for one in causes_of(error))
-    return is_cudas or is_out_of_memory(error)
+    """Whether the GPU has failed, or a capture was invalidated. Only a new process recovers.
+
+    A GPU reports late, so another job may have caused the error.
+    """
+    return not (is_out_of_memory(error) or is_gpu_busy(error)) and any(
+        isinstance(one, torch.AcceleratorError) or _FAULT.search(str(one))
+        for one in causes_of(error)
+    )
 
 
 def move(agent: Agent, device: torch.device) -> Agent:

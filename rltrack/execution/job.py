@@ -16,12 +16,22 @@ if TYPE_CHECKING:
 
 class JobResult(BaseModel, frozen=True):
     outcome: Literal[
-        "finished", "pruned", "diverged", "invalid", "failed", "out of memory", "disk full", "lost"
+        "finished",
+        "pruned",
+        "diverged",
+        "invalid",
+        "failed",
+        "out of memory",
+        "gpu busy",
+        "disk full",
+        "lost",
     ]
     """It is `invalid` if its config was refused, and `lost` if its process has died."""
     error: str | None = None
     score: float | None = None
     """The mean over its seeds, as `rltrack runs` shows it. None if no seed has one."""
+    is_device_fault: bool = False
+    """Whether it was lost because the GPU failed."""
 
     @property
     def is_cut_short(self) -> bool:
@@ -54,8 +64,13 @@ def thread_limits(threads: int) -> dict[str, str]:
     return dict.fromkeys(names, str(threads))
 
 
-class OutOfGpuMemoryError(Exception):
-    """A job raises it to end its worker. The pool then tries again with fewer jobs at once."""
+class GpuError(Exception):
+    """A job raises it to end its worker, as only that surely clears a GPU."""
+
+    def __init__(self, result: JobResult) -> None:
+        super().__init__(result.error)
+        self.result = result
+        """For all the worker's jobs."""
 
 
 class Job(BaseModel, ABC, frozen=True, ser_json_inf_nan="constants"):
@@ -73,6 +88,8 @@ class Job(BaseModel, ABC, frozen=True, ser_json_inf_nan="constants"):
     """Its worker's number on that machine. Workers take the GPUs in turn by it."""
     together: int = 1
     """How many jobs its worker may run at once."""
+    device_faults: int = 0
+    """How many attempts at it have ended because the GPU failed."""
 
     preload: ClassVar[tuple[str, ...]] = ()
     """Modules to import once for all local workers. They must start no thread and use no GPU."""

@@ -51,7 +51,8 @@ class _Slot:
 class LocalPool(Pool):
     """Processes that are reused from job to job, and spread over the GPUs.
 
-    When a GPU runs out of memory, the pool runs fewer jobs at once from then on.
+    When a GPU runs out of memory or admits only one process, the pool runs fewer jobs at once
+    from then on.
     """
 
     def __init__(self, n_workers: int, device: str = "cpu", together: int = 1) -> None:
@@ -81,9 +82,9 @@ class LocalPool(Pool):
         task, slot.awaits_jobs = slot.tasks.pop(message.folder), True
         if message.news.outcome == "lost":
             self._lost.add(message.folder)
-        if message.news.outcome == "out of memory":
+        if message.news.outcome in ("out of memory", "gpu busy"):
             has_shrunk_since = task.pool_size > self.size
-            if has_shrunk_since or self._shrink(min(slot.most_at_once, self.together), say):
+            if has_shrunk_since or self._shrink(slot, message.news.outcome == "gpu busy", say):
                 self._waiting.append(task)
                 return None
             self._n_workers, self.together = self._as_asked  # the fault was this job's own
@@ -140,17 +141,18 @@ class LocalPool(Pool):
             slot.most_at_once = max(slot.most_at_once, len(slot.tasks))
         return slot
 
-    def _shrink(self, n_jobs: int, say: Callable[[str], None]) -> bool:
-        """After a worker with so many jobs ran out of memory. False if it had its GPU to itself."""
-        n_gpus = max(gpus_for(self._device), 1)
-        if n_jobs > 1:
+    def _shrink(self, slot: _Slot, was_busy: bool, say: Callable[[str], None]) -> bool:
+        """After its worker found no room on its GPU. False if the pool cannot make more."""
+        n_gpus, n_jobs = max(gpus_for(self._device), 1), min(slot.most_at_once, self.together)
+        if n_jobs > 1 and not was_busy:
             self.together = n_jobs // 2
         elif self._n_workers > n_gpus:
-            self._n_workers = max(self._n_workers // 2, n_gpus)
+            self._n_workers = n_gpus if was_busy else max(self._n_workers // 2, n_gpus)
         else:
             return False
+        reason = "admits only one process" if was_busy else "ran out of memory"
         say(
-            f"The GPU ran out of memory. Going on with {count(self._n_workers, 'worker')}, "
+            f"The GPU {reason}. Going on with {count(self._n_workers, 'worker')}, "
             f"and {self.together} at a time in each."
         )
         return True

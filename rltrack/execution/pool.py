@@ -7,7 +7,7 @@ import queue
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -114,9 +114,14 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
             continue
         if news.outcome == "disk full":
             raise DiskFullError
-        attempts[folder] += 1
+        if news.is_device_fault:
+            faults = assignment.job.device_faults + 1
+            job = assignment.job.model_copy(update={"device_faults": faults})
+            assignment = running[folder] = replace(assignment, job=job)
+        else:
+            attempts[folder] += 1
         may_retry = news.outcome == "lost" or (news.is_cut_short and assignment.is_retried)
-        if may_retry and attempts[folder] < MOST_ATTEMPTS:
+        if may_retry and max(attempts[folder], assignment.job.device_faults) < MOST_ATTEMPTS:
             writer.say(f"{assignment.job.title} is run again. {news.error}")
             pool.submit(assignment.job, reports=assignment.on_report is not None)
         else:

@@ -23,10 +23,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rltrack.errors import RunFailedError, describe, explain
 from rltrack.execution.job import (
+    GpuError,
     IntermediateResult,
     Job,
     JobResult,
-    OutOfGpuMemoryError,
     ShouldContinue,
 )
 from rltrack.system import interrupts
@@ -154,9 +154,8 @@ class Worker:
             try:
                 while not (interrupts.requested() or self._is_stopping):
                     self._run_next()
-            # Only the end of the process surely clears a GPU. This result is for all its jobs.
-            except OutOfGpuMemoryError as error:
-                parent.answer(JobResult(outcome="out of memory", error=str(error)))
+            except GpuError as error:
+                parent.answer(error.result)
             except Exception as error:
                 parent.answer(JobResult(outcome="lost", error=explain(error)))
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,10 @@ from rltrack.config.settings import Setting, from_file, latest
 from rltrack.config.user_code import pack
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
-from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError
+from rltrack.engines.devices import device_for_resuming, is_device_fault
+from rltrack.errors import InputError, RunFailedError
+from rltrack.execution.job import JobResult
+from rltrack.execution.pool import Assignment, dispatch, open_pool
 from rltrack.experiments.fork import (
     Origin,
     adapted_state,
@@ -28,6 +30,7 @@ from rltrack.experiments.lifecycle import Draft, Experiment, Request, given_name
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
 from rltrack.training.gpu_placement import place
 from rltrack.training.job import TrainingJob, headline
@@ -173,7 +176,28 @@ class RunExperiment(Experiment):
     def work(self) -> None:
         if self.job.total_steps != self.manifest.total_steps:
             self.amend(total_steps=self.job.total_steps)
-        run_job(self.job)
+        try:
+            run_job(self.job)
+        except RunFailedError as error:
+            if not is_device_fault(error):
+                raise
+            _go_on_in_a_worker(self.job, error)
+
+
+def _go_on_in_a_worker(job: TrainingJob, fault: RunFailedError) -> None:
+    """A process whose GPU has failed cannot use it again."""
+    try:
+        job.user_code()
+    except InputError:  # it holds an object that cannot be sent
+        raise fault from fault.__cause__
+    writer = RunWriter(job.folder, reopens=False)
+    writer.say(f"{job.title} goes on in a new process. {fault}")
+    results: list[JobResult] = []
+    assignment = Assignment(job.model_copy(update={"device_faults": 1}), results.append)
+    with closing(open_pool(None, 1, device=job.device or job.config.device)) as pool:
+        dispatch(iter([assignment]), pool, writer)
+    if results[0].is_cut_short:
+        raise RunFailedError(results[0].error)
 
 
 def _stored_config(manifest: Manifest, secrets: Secrets) -> RunConfig:

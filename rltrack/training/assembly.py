@@ -58,6 +58,9 @@ class Training:
         learners = [member.learner for member in members]
         # One that fell back to eager would compile again until it met the same failure.
         is_eager = "eager" in (plan.engine(), state and state["engine"])
+        if job.avoids_graphs and not is_eager:
+            writers.say(f"Warning: {job.title} runs eagerly, as the GPU has failed twice.")
+            is_eager = True
         engine: Engine = EagerEngine(learners)
         if not is_eager:
             engine = CompiledEngine(learners, writers.say, is_exposed=bool(members[0].callbacks))

@@ -12,14 +12,13 @@ import numpy as np
 import torch
 
 from rltrack.engines.compiled import CompiledEngine, GraphSet
-from rltrack.engines.devices import is_device_fault
 from rltrack.engines.signature import batching_key
 from rltrack.envs.errors import EnvError, HungError
 from rltrack.errors import describe
 from rltrack.execution.job import JobQueue, JobResult, ShouldContinue
 from rltrack.system import interrupts
 from rltrack.training.gpu_batch import GpuBatch
-from rltrack.training.job import TrainingJob
+from rltrack.training.job import TrainingJob, gpu_failure
 from rltrack.training.runner import JobRunner, set_up_process
 
 _STEPS_A_TURN = 100
@@ -83,7 +82,7 @@ class IsolatedRunner(JobRunner):
         except HungError as error:
             self.error = self.error or EnvError(str(error)).with_traceback(error.__traceback__)
         except Exception as error:
-            if is_device_fault(error):
+            if gpu_failure(error):
                 raise
             self.error = self.error or error
 

@@ -20,14 +20,14 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
 from rltrack.core.tags import Tag
-from rltrack.engines.devices import is_out_of_memory
+from rltrack.engines.devices import is_device_fault, is_gpu_busy, is_out_of_memory
 from rltrack.envs.rendering import RENDERER
 from rltrack.errors import InputError, explain
 from rltrack.execution.job import (
+    GpuError,
     Job,
     JobQueue,
     JobResult,
-    OutOfGpuMemoryError,
     ShouldContinue,
     thread_limits,
 )
@@ -76,13 +76,13 @@ class TrainingJob(Job, frozen=True):
     def run(self, should_continue: ShouldContinue | None = None) -> JobResult:
         from rltrack.training.runner import run_job
 
-        with _naming_a_full_gpu():
+        with _naming_gpu_errors():
             return run_job(self, should_continue)
 
     def run_together(self, queue: JobQueue) -> None:
         from rltrack.training.concurrent import run_jobs
 
-        with _naming_a_full_gpu():
+        with _naming_gpu_errors():
             run_jobs(self, queue)
 
     @classmethod
@@ -109,6 +109,11 @@ class TrainingJob(Job, frozen=True):
 
     def affinity(self) -> object:
         return shape_of(self.config)
+
+    @property
+    def avoids_graphs(self) -> bool:
+        """A fault that comes again in a new process may be the compiled engine's doing."""
+        return self.device_faults >= 2
 
     def discard_state(self) -> None:
         Checkpoints(self.folder).discard()
@@ -194,13 +199,24 @@ def shape_of(config: RunConfig) -> tuple[object, ...]:
 
 
 @contextmanager
-def _naming_a_full_gpu() -> Iterator[None]:
+def _naming_gpu_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if is_out_of_memory(error):
-            raise OutOfGpuMemoryError(explain(error)) from error
+        if result := gpu_failure(error):
+            raise GpuError(result) from error
         raise
+
+
+def gpu_failure(error: Exception) -> JobResult | None:
+    """The result of the jobs in a process whose GPU has raised `error`. None for other errors."""
+    if is_out_of_memory(error):
+        return JobResult(outcome="out of memory", error=explain(error))
+    if is_gpu_busy(error):
+        return JobResult(outcome="gpu busy", error=explain(error))
+    if is_device_fault(error):
+        return JobResult(outcome="lost", error=explain(error), is_device_fault=True)
+    return None
 
 
 def headline(config: RunConfig) -> str:

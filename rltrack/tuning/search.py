@@ -25,7 +25,7 @@ from rltrack.tuning.resources import state_time
 from rltrack.tuning.sampling import OUTCOME, Suggester, params_of, record_params, sampler_for
 from rltrack.tuning.strategies import strategy_for
 
-_ERRORS = ("failed", "out of memory", "lost")
+_ERRORS = ("failed", "out of memory", "gpu busy", "lost")
 # If this many trials fail before any has ended well, the fault is not in their values.
 _ERRORS_THAT_STOP = 5
 _BAD_CONFIGS_THAT_STOP = 20

@@ -17,7 +17,7 @@ def test_a_machine_without_a_compiler_works_and_is_told_to_get_one(cli, no_compi
     result = cli("doctor", "--device", "cpu", "--json")
     found = {name: status for name, status in statuses(result).items() if "cuda" not in name}
     assert found.pop("compiler") == "warning"
-    names = ["versions", "mlflow", "cpu", "video", "agreement", "resume", "study", "speed"]
+    names = ["versions", "mlflow", "cpu", "video", "study", "agreement", "resume", "speed"]
     assert found == dict.fromkeys(names, "ok")
     assert f"torch {torch.__version__.partition('+')[0]}" in result.data["checks"][0]["message"]
     assert set(tmp_path.iterdir()) == before

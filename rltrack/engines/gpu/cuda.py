@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrack.engines import torch_internals
+from rltrack.engines.devices import is_device_fault
 from rltrack.engines.engine import Notify
 from rltrack.engines.tracing import Trace
 from rltrack.errors import describe
@@ -115,6 +116,8 @@ def uncaptured(trace: Trace, active: Tensor, arguments: list[Tensor], notify: No
                 _fused[key] = torch_internals.fuse(make_graph(), arguments)
                 marker.touch()
         except Exception as error:
+            if is_device_fault(error):
+                raise
             notify(f"Warning: {trace.title} runs unfused, which is slower: {describe(error)}.")
     return partial(_fused.get(key) or (graph.run if is_alone else make_graph()), *arguments)
 

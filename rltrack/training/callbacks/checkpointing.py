@@ -152,6 +152,8 @@ class RestoreGroup(Observer[Group]):
             for name, value in setting_of(group.plan).items()
             if state["setting"].get(name, value) != value
         ]
+        if group.job.avoids_graphs and state["engine"] == "compiled":
+            changes.append("the engine was compiled and is eager")
         if inexact := [member for member in group.members if not member.envs.replayed_exactly]:
             for member in inexact:
                 member.cut_episodes()
