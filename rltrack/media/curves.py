@@ -12,7 +12,6 @@ from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from rltrack.errors import InputError, suggest
 
@@ -207,6 +206,8 @@ def _over_seeds(
     else:
         spread = table.std(axis=0, ddof=1)
         if band == "ci":
+            from scipy.special import stdtrit  # a run's own plots need no SciPy
+
             spread *= stdtrit(len(seeds) - 1, 0.975) / np.sqrt(len(seeds))
         low, high = mean - spread, mean + spread
     return Curve(label, x, mean, low, high, f"{_BAND_NAMES[band]} over seeds", count, holds)

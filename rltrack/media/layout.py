@@ -1,5 +1,6 @@
 """The look that all figures share, and laying them out in panels with their legends."""
 
+import colorsys
 import textwrap
 import threading
 import warnings
@@ -8,9 +9,9 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import matplotlib as mpl
-import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import MaxNLocator
@@ -30,14 +31,20 @@ _EAST_ASIAN_FONTS = {
 }
 
 _STYLE = {
-    **sns.axes_style("whitegrid"),
-    **sns.plotting_context("paper"),
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], "0.15"),
+    **dict.fromkeys(["figure.facecolor", "axes.facecolor", "patch.edgecolor"], "white"),
+    "font.size": 9.6,
     "font.family": ["DejaVu Sans", *sorted(_EAST_ASIAN_FONTS.intersection(get_font_names()))],
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-3, 5),
+    "axes.axisbelow": True,
+    "axes.edgecolor": "0.8",
+    "axes.grid": True,
+    "axes.labelsize": 9.6,
+    "axes.linewidth": 1,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10.5,
@@ -48,6 +55,8 @@ _STYLE = {
     "ytick.labelsize": 9,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
+    "xtick.bottom": False,
+    "ytick.left": False,
     "legend.fontsize": 9,
     "legend.title_fontsize": 9,
     "legend.frameon": False,
@@ -56,6 +65,10 @@ _STYLE = {
     "legend.handletextpad": 0.5,
     "legend.labelspacing": 0.3,
     "lines.linewidth": 1.5,
+    "lines.markersize": 4.8,
+    "lines.solid_capstyle": "round",
+    "patch.force_edgecolor": True,
+    "patch.linewidth": 0.8,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "rltrack",
 }
@@ -71,7 +84,10 @@ def styled() -> Iterator[None]:
 
 
 def palette(count: int) -> list[Color]:
-    return list(sns.color_palette(_COLORS if count <= len(_COLORS) else "husl", count))
+    if count <= len(_COLORS):
+        return [to_rgb(color) for color in _COLORS[:count]]
+    # Neighbouring hues differ in brightness too.
+    return [colorsys.hsv_to_rgb(n / count, 0.75, 0.6 if n % 2 else 0.85) for n in range(count)]
 
 
 def count_along_x(axes: Axes) -> None:
