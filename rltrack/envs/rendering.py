@@ -1,9 +1,14 @@
 """Envs that are filmed in a process of their own, so that a crash there costs only a video."""
 
+import logging
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +20,8 @@ from rltrack.core.task import Arrays
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.errors import CannotRenderError, InputError, RunFailedError
+from rltrack.media.files import drafting
+from rltrack.media.video import VideoWriter, check_video_path
 from rltrack.system.child import Child
 
 
@@ -104,6 +111,35 @@ class Renderer:
 RENDERER = Renderer()
 
 
+@contextmanager
+def recording(
+    env: "EnvAdapter | FilmedEnv", path: Path, fps: float
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that adds the env's frame to a video, in the env's own process."""
+    check_video_path(path)
+    # After a crash ffmpeg may outlive the block, so it writes outside the run's folder.
+    with drafting(path) as draft, TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        file = Path(scratch, draft.name)
+        if isinstance(env, FilmedEnv):
+            env.process.call("start_video", file, fps)
+            yield env.add_frame
+            is_blank = env.process.call("end_video")
+        else:
+            with VideoWriter(file, fps) as video:
+                yield lambda: video.add(env.render())
+            is_blank = video.is_blank
+        shutil.copyfile(file, draft)
+    if is_blank:
+        _warn_of_blank_videos()
+
+
+@cache
+def _warn_of_blank_videos() -> None:
+    logging.getLogger("rltrack").warning(
+        "Warning: the video is blank: each frame that the env's render() gave has one colour."
+    )
+
+
 class FilmedEnv:
     """As much of an EnvAdapter as filming needs."""
 
@@ -112,27 +148,25 @@ class FilmedEnv:
     is_over: bool
 
     def __init__(self, process: FilmingProcess, fps: float) -> None:
-        self._process = process
-        self.fps = fps
+        self.process, self.fps = process, fps
 
     def reset(self, seed: int) -> None:
-        self.columns, self.has_masks, self.is_over = self._process.call("reset", seed)
+        self.columns, self.has_masks, self.is_over = self.process.call("reset", seed)
 
     def step(self, actions: np.ndarray) -> Sequence[int]:
-        streams, self.columns, self.has_masks, self.is_over = self._process.call("step", actions)
+        streams, self.columns, self.has_masks, self.is_over = self.process.call("step", actions)
         return streams
 
-    def render(self) -> np.ndarray:
-        frame = self._process.call("render")
-        if isinstance(frame, str):
-            raise CannotRenderError(frame)
-        return frame
+    def add_frame(self) -> None:
+        if reason := self.process.call("add_frame"):
+            raise CannotRenderError(reason)
 
 
 class FilmingServer:
     """The filming process's side. It imports torch only if the env, or a call of `run`, does."""
 
     _adapter: EnvAdapter
+    _video: VideoWriter
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
@@ -159,12 +193,22 @@ class FilmingServer:
         streams = self._adapter.step(actions)
         return streams, self._adapter.columns, self._adapter.has_masks, self._adapter.is_over
 
-    def render(self) -> np.ndarray | str:
-        """A frame, or why there is none."""
+    def start_video(self, path: Path, fps: float) -> None:
+        self._video = self._cleanup.enter_context(VideoWriter(path, fps))
+
+    def add_frame(self) -> str | None:
+        """Returns the reason if the env cannot render."""
         try:
-            return self._adapter.render()
+            self._video.add(self._adapter.render())
         except CannotRenderError as error:
+            self._video.close()
             return error.reason
+        return None
+
+    def end_video(self) -> bool:
+        """Returns whether it is blank."""
+        self._video.close()
+        return self._video.is_blank
 
     def close(self) -> None:
         self._cleanup.close()

@@ -40,7 +40,7 @@ _CALLS = {
         "close": (close_env,),
         "its subprocess": (SubprocessAdapter.wait, SubprocessAdapter.call),
         _MAKING: (make_adapter, Envs.__init__),
-        _FILMING: (PythonAdapter.render, FilmedEnv.reset, FilmedEnv.step, FilmedEnv.render),
+        _FILMING: (PythonAdapter.render, FilmedEnv.reset, FilmedEnv.step, FilmedEnv.add_frame),
     }.items()
     for method in methods
 }

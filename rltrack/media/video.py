@@ -5,7 +5,7 @@ import math
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +24,7 @@ _BRIGHTEST_FRACTION = 2  # floats from 0 to 1 may overshoot, where layers are ad
 _ENCODINGS = {
     # Browsers need yuv420p, which needs even sizes, and the index at the front of the file.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -movflags +faststart"
-    " -c:v libx264 -preset superfast",
+    " -c:v libx264 -preset ultrafast",
     # One palette for the whole video would make ffmpeg hold every frame in memory.
     ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
     # It would store only the pixels whose index has changed, though the palette has changed too.
@@ -40,25 +40,45 @@ def check_video_path(path: Path) -> None:
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> int:
     """Encode frames as an mp4 or a GIF and count them. No frames make no file."""
     check_video_path(path)
-    if not 0 < fps < math.inf:
-        raise InputError(f"A video needs a positive frame rate, not {fps}.")
-    images = map(FrameReader(), frames)
-    if (first := next(images, None)) is None:
+    rest = iter(frames)
+    if (first := next(rest, None)) is None:
         return 0
+    with drafting(path) as draft, VideoWriter(draft, fps) as video:
+        for frame in itertools.chain([first], rest):
+            video.add(frame)
+    return video.n_frames
 
-    height, width, _ = first.shape
-    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
-    options = f"{source} -threads 1 -filter_threads 1 {_ENCODINGS[path.suffix.lower()]}"
-    written = 0
-    with drafting(path) as draft, _ffmpeg(*options.split(), str(draft.absolute())) as pipe:
-        for image in itertools.chain([first], images):
-            if image.shape != first.shape:
-                raise InputError(
-                    f"Frame {written} has the shape {image.shape}, but the first had {first.shape}."
-                )
-            pipe.write(image.data)
-            written += 1
-    return written
+
+class VideoWriter(ExitStack):
+    """The file is whole once this is closed."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        if not 0 < fps < math.inf:
+            raise InputError(f"A video needs a positive frame rate, not {fps}.")
+        super().__init__()
+        self.n_frames = 0
+        self.is_blank = True
+        """Whether each frame has had one colour."""
+        self._path, self._fps, self._read = path, fps, FrameReader()
+
+    def add(self, frame: ArrayLike) -> None:
+        image = self._read(frame)
+        if not self.n_frames:
+            self._start(image.shape)
+        if image.shape != self._shape:
+            raise InputError(
+                f"Frame {self.n_frames} has the shape {image.shape}, but the first had "
+                f"{self._shape}."
+            )
+        self._pipe.write(image.data)
+        self.n_frames += 1
+        self.is_blank = self.is_blank and bool((image == image[0, 0]).all())
+
+    def _start(self, shape: tuple[int, ...]) -> None:
+        height, width, _ = self._shape = shape
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self._fps} -i -"
+        options = f"{source} -threads 1 -filter_threads 1 {_ENCODINGS[self._path.suffix.lower()]}"
+        self._pipe = self.enter_context(_ffmpeg(*options.split(), str(self._path.absolute())))
 
 
 class FrameReader:

@@ -1,11 +1,9 @@
 """Playing episodes with a policy, to score it or to film it."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -19,8 +17,7 @@ from rltrack.core.saving import saves
 from rltrack.envs.adapters.base import EnvAdapter, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
 from rltrack.envs.carryover import EnvCache, SharedState, fingerprint, isolated
-from rltrack.envs.rendering import RENDERER, FilmedEnv
-from rltrack.media.video import write_video
+from rltrack.envs.rendering import RENDERER, FilmedEnv, recording
 from rltrack.policies.policy import Policy
 from rltrack.seeding import Purpose, generator, kept, position_of
 
@@ -150,36 +147,17 @@ def film_in(
     path: Path,
 ) -> None:
     stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
-
-    def frames() -> Iterator[np.ndarray]:
+    with recording(adapter, path, max(adapter.fps / stride, 5)) as add_frame:
         for episode in episodes:
             adapter.reset(episode.seed)
             player = Player(policy)
             for tick in range(episode.ticks):
                 if tick % stride == 0:
-                    yield adapter.render()
+                    add_frame()
                 player.step([adapter])
                 if adapter.is_over:
                     break
-            yield adapter.render()
-
-    write_video(path, _warning_if_blank(frames()), max(adapter.fps / stride, 5))
-
-
-def _warning_if_blank(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    is_blank = True
-    for frame in frames:
-        yield frame
-        is_blank = is_blank and (frame == frame[0, 0]).all()
-    if is_blank:
-        _warn_of_blank_videos()
-
-
-@cache
-def _warn_of_blank_videos() -> None:
-    logging.getLogger("rltrack").warning(
-        "Warning: the video is blank: each frame that the env's render() gave has one colour."
-    )
+            add_frame()
 
 
 @dataclass
