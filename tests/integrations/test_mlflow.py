@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,10 +9,11 @@ import pytest
 import torch
 from imageio_ffmpeg import count_frames_and_secs
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 import rltrack
-from rltrack.integrations.mlflow import ui
+from rltrack.integrations.mlflow import embedded, ui
 from rltrack.integrations.mlflow.store import open_client, store_name
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.journal import Journal
@@ -283,3 +285,27 @@ def test_eight_commands_started_together_on_a_new_home_all_succeed(home):
     client = open_client()
     assert len({result["name"] for result in results}) == 8
     assert {client.get_run(result["run_id"]).info.status for result in results} == {"FINISHED"}
+
+
+def test_points_are_stored_exactly_as_mlflow_stores_them(mlflow, home):
+    odd = [("nan", math.nan, 1, 0), ("up", math.inf, 1, 0), ("down", -math.inf, 1, 0)]
+    ties = [("a", 1.0, 5, 2), ("a", 3.0, 5, 2), ("a", 2.0, 5, 2), ("b", 9.0, 4, 1), ("b", 1, 5, 1)]
+    batches = [odd, ties, [*ties, ("a", 7.0, 9, 1)], [("nan", 1.5, 0, 1), ("b", math.nan, 0, 2)]]
+    ours, theirs = (mlflow.create_run("0", run_name="run").info.run_id for _ in range(2))
+    for batch in batches:
+        assert embedded.insert_points(home, ours, batch)
+        mlflow.log_batch(theirs, [Metric(*point) for point in batch])
+
+    with closing(sqlite3.connect(home / embedded.DATABASE)) as connection:
+        connection.row_factory = sqlite3.Row
+        for table, count in {"metrics": 11, "latest_metrics": 5}.items():
+            query = f"SELECT * FROM {table} WHERE run_uuid = ? ORDER BY key, step, timestamp, value"
+            first, second = (
+                [dict(row) | {"run_uuid": ""} for row in connection.execute(query, [run])]
+                for run in (ours, theirs)
+            )
+            assert first == second
+            assert len(first) == count
+
+    mlflow.delete_run(ours)
+    assert not embedded.insert_points(home, ours, [("late", 1.0, 1, 1)])

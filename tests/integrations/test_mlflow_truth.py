@@ -180,7 +180,7 @@ def test_system_metrics_outlast_an_outage(mlflow, monkeypatch):
     writer = RunWriter(store_run("run", []))
     (shipper := ship(writer.folder)).sample()
     with monkeypatch.context() as outage:
-        outage.setattr(type(mlflow), "log_batch", lambda *_, **__: 1 / 0)
+        outage.setattr("rltrack.integrations.mlflow.embedded.insert_points", lambda *_: 1 / 0)
         writer.metrics(1, {"a": 1})
         shipper.catch_up()
         shipper.sample()
@@ -198,6 +198,8 @@ def test_only_rltracks_own_calls_go_without_retries(mlflow, monkeypatch):
 
 def test_a_finished_run_has_a_logged_model_which_an_extension_leaves_alone(mlflow, monkeypatch):
     monkeypatch.delenv("RLTRACK_LOG_MODEL")
+    for private in ("pyproject.toml", "uv.lock"):
+        Path(private).write_text("")
     first = train("dqn", "CartPole-v1", **SMALL, **{"agent.learning_starts": 0})
     uri = first.logged_model_uri
     logged = mlflow.get_logged_model(uri.removeprefix("models:/"))
@@ -208,6 +210,9 @@ def test_a_finished_run_has_a_logged_model_which_an_extension_leaves_alone(mlflo
     folder = Path(url2pathname(urlparse(logged.artifact_location).path))
     model, batch = pyfunc.load_model(folder), np.random.default_rng(0).normal(size=(9, 4))
     assert model.metadata.signature.inputs.inputs[0].shape == (-1, 4)
+    assert len(model.predict(model.input_example)) == 2
+    assert "torch==" in Path(pyfunc.get_model_dependencies(str(folder))).read_text()
+    assert not {"pyproject.toml", "uv.lock"} & {path.name for path in folder.rglob("*")}
     policy, batch = rltrack.load("run"), batch.astype(np.float32)
     assert model.predict(batch).tolist() == [policy(one) for one in batch]
 

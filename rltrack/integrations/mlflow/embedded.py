@@ -1,14 +1,16 @@
 """The home folder's SQLite store: created safely, and kept working after moves and upgrades.
 
-All SQL on MLflow's tables is here. It does what MLflow's API cannot, or spares importing MLflow.
+All SQL on MLflow's tables is here. It does what MLflow's API cannot do, or not quickly.
 """
 
 import shutil
 import sqlite3
+import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.metadata import version
+from math import isnan
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -22,6 +24,7 @@ from rltrack.storage.files import DamagedFileError, read_json, sqlite_uri, write
 
 DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
 _STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
+_POINT = "key, value, timestamp, step, is_nan, run_uuid"
 _LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -105,14 +108,40 @@ def read_model_versions(home: Path) -> list[tuple[str, int, str | None, str]]:
     return _select(home, f"{query} WHERE current_stage != 'Deleted_Internal'")
 
 
+def insert_points(home: Path, run_id: str, points: Sequence[tuple[str, float, int, int]]) -> bool:
+    """Keys, values, times and steps, stored as `log_batch` would, which takes ten times as long.
+
+    Returns False, and stores nothing, if the run is deleted.
+    """
+    most = sys.float_info.max
+    rows = [
+        (key, 0 if isnan(value) else max(-most, min(value, most)), time, step, isnan(value), run_id)
+        for key, value, time, step in points
+    ]
+    insert = f"({_POINT}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT"
+    with _connect(home / DATABASE) as connection:
+        is_active = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
+        if not connection.execute(is_active, [run_id]).fetchall():
+            return False
+        connection.executemany(f"INSERT INTO metrics {insert} DO NOTHING", rows)
+        connection.executemany(
+            f"INSERT INTO latest_metrics {insert} (key, run_uuid) DO UPDATE "
+            "SET (value, timestamp, step, is_nan) = "
+            "(excluded.value, excluded.timestamp, excluded.step, excluded.is_nan) "
+            "WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)",
+            rows,
+        )
+    return True
+
+
 def delete_points(home: Path, run_id: str, steps: Mapping[str, int]) -> None:
     """Each key's, from its step on."""
-    columns, own = "key, value, timestamp, step, is_nan, run_uuid", "run_uuid = :run AND key = :key"
+    own = "run_uuid = :run AND key = :key"
     with _connect(home / DATABASE) as connection:
         for statement in (
             f"DELETE FROM metrics WHERE {own} AND step >= :step",
             f"DELETE FROM latest_metrics WHERE {own}",
-            f"INSERT INTO latest_metrics ({columns}) SELECT {columns} FROM metrics WHERE {own} "
+            f"INSERT INTO latest_metrics ({_POINT}) SELECT {_POINT} FROM metrics WHERE {own} "
             "ORDER BY step DESC, timestamp DESC LIMIT 1",
         ):
             rows = [{"run": run_id, "key": key, "step": step} for key, step in steps.items()]

@@ -72,8 +72,11 @@ class MlflowLogger(MediaLogger):
         from mlflow.entities import Metric
 
         keys = self._metric_keys.of(point.key for point in points)
-        metrics = [Metric(keys[p.key], p.value, round(p.time * 1000), p.step) for p in points]
-        self._client.log_batch(self._run_id, metrics=metrics, synchronous=True)
+        rows = [(keys[p.key], p.value, round(p.time * 1000), p.step) for p in points]
+        home = self.run.home
+        if external_uri(home) or not embedded.insert_points(home, self._run_id, rows):
+            metrics = [Metric(*row) for row in rows]
+            self._client.log_batch(self._run_id, metrics=metrics, synchronous=True)
 
     def retract(self, steps: Mapping[str, int]) -> None:
         keys = self._metric_keys.of(steps)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -36,24 +37,37 @@ def save_model(
     The logged model is named after the metadata's `source`, and shows its `metrics` and `params`.
     """
     configure_mlflow()
-    import mlflow.pyfunc
+    from mlflow import pyfunc
     from mlflow.models import Model, infer_signature
+    from mlflow.models.utils import _save_example
+    from mlflow.utils.environment import _mlflow_conda_env, _PythonEnv
 
     from rltrack.integrations.mlflow import served_policy
 
-    actions = served_policy.ServedPolicy(str(program)).predict(example)
-    mlflow.pyfunc.save_model(
-        folder,
+    # Put together as a custom flavor is. `pyfunc.save_model` would scan every installed package,
+    # and copy the user's pyproject.toml and uv.lock into the model.
+    for part, source in {"data": program, "code": Path(served_policy.__file__)}.items():
+        (folder / part).mkdir(parents=True)
+        shutil.copyfile(source, folder / part / source.name)
+    # A suffix such as +cpu is not on PyPI.
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", "numpy", "torch")]
+    (folder / "requirements.txt").write_text("\n".join(pins))
+    _mlflow_conda_env(folder / "conda.yaml", additional_pip_deps=pins, install_mlflow=False)
+    _PythonEnv.current().to_yaml(folder / "python_env.yaml")
+
+    # A signature would refuse lists and float64, so only the logged model gets it.
+    signature = infer_signature(example, served_policy.ServedPolicy(str(program)).predict(example))
+    model = Model(model_uuid=uuid, metadata=metadata | {"signature": signature.to_dict()})
+    _save_example(model, example, str(folder))
+    pyfunc.add_to_model(
+        model,
         loader_module="served_policy",
-        data_path=str(program),
-        code_paths=[served_policy.__file__],
-        mlflow_model=Model(model_uuid=uuid),
-        # Left to MLflow, finding these takes seconds. A suffix such as +cpu is not on PyPI.
-        pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in ("numpy", "torch")],
-        input_example=example,
-        signature=False,  # it would refuse lists and float64, so only the logged model gets it
-        metadata=metadata | {"signature": infer_signature(example, actions).to_dict()},
+        data=f"data/{program.name}",
+        code="code",
+        conda_env="conda.yaml",
+        python_env="python_env.yaml",
     )
+    model.save(folder / "MLmodel")
 
 
 def upload_model(
