@@ -1,5 +1,6 @@
 """What all commands share: --json, --debug, exit codes, and how results reach the screen."""
 
+import gc
 import json
 import sys
 import traceback
@@ -53,6 +54,8 @@ class Command(click.Command):
                 if self._preload and self._preload not in sys.modules:
                     with importing():
                         import_module(self._preload)
+                    # MLflow and Matplotlib load later, and would set off eight full collections.
+                    gc.set_threshold(*gc.get_threshold()[:2], 100)
                 output = super().invoke(ctx)
         except click.ClickException:
             raise
