@@ -10,10 +10,10 @@ from rltrack.analysis.results import Result, RunResult, StudyResult, SweepResult
 from rltrack.config.python_objects import Objects
 from rltrack.config.settings import Setting, from_values
 from rltrack.errors import InputError
-from rltrack.experiments.lifecycle import Checked, Experiment, Request, resumable
+from rltrack.experiments.lifecycle import Checked, Draft, Experiment, Request, resumable
 from rltrack.experiments.train import RunRequest
 from rltrack.manage.sync import after_resume
-from rltrack.storage.home import Home
+from rltrack.storage.home import Home, NameTakenError
 
 # By name, so that a run does not wait for Optuna to be imported.
 _RESUMABLE = {
@@ -31,6 +31,7 @@ def train(
     stored_code: bool = False,
     trust: bool = False,
     objects: Objects | None = None,
+    resume: bool = False,
     home: str | Path | None = None,
     **config: Any,
 ) -> RunResult:
@@ -46,6 +47,7 @@ def train(
         stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.
         objects: The Python objects that the run was given, if this process cannot find them.
+        resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
         **config: Any keys of a config, such as `steps`, `seeds`, `agent` and `name`.
 
@@ -56,6 +58,7 @@ def train(
     request = RunRequest(
         target=target,
         overrides=_keywords(config),
+        resume=resume,
         like=like,
         fork=fork,
         from_zoo=from_zoo,
@@ -66,11 +69,14 @@ def train(
     return cast(RunResult, start(request, home))
 
 
-def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyResult:
+def tune(
+    *target: Any, resume: bool = False, home: str | Path | None = None, **config: Any
+) -> StudyResult:
     """Search for the best hyperparameters, test the winner, and return a `StudyResult`.
 
     Args:
         *target: An agent and an env, or a config file.
+        resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
         **config: Any keys of a config. The study's own are under `tune`.
 
@@ -82,7 +88,8 @@ def tune(*target: Any, home: str | Path | None = None, **config: Any) -> StudyRe
     """
     from rltrack.experiments.study import StudyRequest
 
-    return cast(StudyResult, start(StudyRequest(target=target, overrides=_keywords(config)), home))
+    request = StudyRequest(target=target, overrides=_keywords(config), resume=resume)
+    return cast(StudyResult, start(request, home))
 
 
 def sweep(
@@ -91,6 +98,7 @@ def sweep(
     workers: int | None = None,
     together: int | str | None = None,
     scheduler: str | None = None,
+    resume: bool = False,
     home: str | Path | None = None,
     **config: Any,
 ) -> SweepResult:
@@ -102,6 +110,7 @@ def sweep(
         workers: The number of worker processes.
         together: How many jobs each worker trains at once, or "auto".
         scheduler: The address of a Dask scheduler to run on.
+        resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
         **config: Any keys of a config. They apply to every cell.
 
@@ -115,6 +124,7 @@ def sweep(
     request = SweepRequest(
         target=target,
         overrides=_keywords(config),
+        resume=resume,
         vary=vary,
         workers=workers,
         together=together,
@@ -177,11 +187,8 @@ def resume(
     experiment: type[Experiment] = resolve_name(_RESUMABLE[kind])
     if given.keys() - {field.name for field in fields(experiment)}:
         raise InputError(experiment.other_options.format(name=name))
-    with resumable(name):
-        experiment(name, place, **given).resume(
-            stored_code=stored_code, trust=trust, objects=objects
-        )
-    return read_result(after_resume(name, place), place)
+    work = experiment(name, place, **given)
+    return _resume(work, stored_code=stored_code, trust=trust, objects=objects)
 
 
 def ablate(
@@ -223,16 +230,35 @@ def start(request: Request[Any], home: str | Path | None = None) -> Result:
     """Check a new experiment of any kind, create it, and run it to its end."""
     place = Home(home)
     with request.check(place) as draft:
-        name = draft.create(place)
-        with resumable(name):
-            draft.experiment(name, place).run()
-    return read_result(name, place)
+        if name := _create(draft, place, may_resume=request.resume):
+            with resumable(name):
+                draft.experiment(name, place).run()
+            return read_result(name, place)
+    work = draft.experiment(str(draft.name), place, asked=draft)
+    return _resume(work, stored_code=False, trust=getattr(request, "trust", False), objects=None)
 
 
 def dry_run(request: Request[Checked], home: str | Path | None = None) -> Checked:
     """Check a new experiment, and return what would be run. Nothing is created."""
     with request.check(Home(home)) as draft:
+        draft.exists(Home(home), may_resume=request.resume)
         return draft.checked
+
+
+def _create(draft: Draft[Any], home: Home, *, may_resume: bool) -> str | None:
+    """Its name, or None if it is to be resumed."""
+    try:
+        return None if draft.exists(home, may_resume=may_resume) else draft.create(home)
+    except NameTakenError:  # perhaps just now, by the same command in another job
+        if not draft.exists(home, may_resume=may_resume):
+            raise
+        return None
+
+
+def _resume(work: Experiment, **how: Any) -> Result:
+    with resumable(work.name):
+        work.resume(**how)
+    return read_result(after_resume(work.name, work.home), work.home)
 
 
 def _keywords(config: Mapping[str, Any]) -> list[Setting]:

@@ -52,6 +52,9 @@ _SHARED = [
         metavar="auto|eager|compiled",
         help="auto compiles long runs.",
     ),
+    click.option(
+        "--resume", is_flag=True, help="Go on with the work of this --name, if there is any."
+    ),
     click.option("--dry-run", is_flag=True, help="Check and print the config; create nothing."),
 ]
 stored_code_flag = click.option(
@@ -70,7 +73,7 @@ def shared_flags(function: Function) -> Function:
 
 
 def parse_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The `overrides` and `more_loggers` of a request. Each setting remembers its flag."""
+    """The fields that all requests have. Each setting remembers its flag."""
     from rltrack.config.settings import from_assignment, from_values
     from rltrack.core.references import anchor
 
@@ -85,4 +88,4 @@ def parse_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     for name in flags["callback"]:
         settings += from_values({"callbacks": name}, "--callback")[1:]  # keeping those before
     loggers = [anchor(name, Path.cwd()) for name in flags["logger"]]
-    return {"overrides": settings, "more_loggers": loggers}
+    return {"overrides": settings, "more_loggers": loggers, "resume": bool(flags.get("resume"))}

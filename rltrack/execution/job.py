@@ -25,8 +25,10 @@ class JobResult(BaseModel, frozen=True):
         "gpu busy",
         "disk full",
         "lost",
+        "stopped",
     ]
-    """It is `invalid` if its config was refused, and `lost` if its process has died."""
+    """It is `invalid` if its config was refused, `lost` if its process has died, and `stopped`
+    if the user has stopped this job alone."""
     error: str | None = None
     score: float | None = None
     """The mean over its seeds, as `rltrack runs` shows it. None if no seed has one."""

@@ -1,5 +1,6 @@
 """Workers on this machine."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from rltrack.engines.devices import gpus_for
 from rltrack.execution.job import Job, JobResult
-from rltrack.execution.pool import Pool
+from rltrack.execution.pool import STOPPED, Pool
 from rltrack.execution.worker import (
     Message,
     Submission,
@@ -26,6 +27,7 @@ class _Task:
     reports: bool
     pool_size: int = 0
     """When the job was given to a worker."""
+    is_cancelled: bool = False
 
     @cached_property
     def affinity(self) -> object:
@@ -42,10 +44,11 @@ class _Slot:
     awaits_jobs: bool = False
     most_at_once: int = 0
     """Jobs that its process has held."""
+    is_stopping: bool = False
 
     @property
     def is_alive(self) -> bool:
-        return self.process is not None and self.process.is_alive
+        return self.process is not None and self.process.is_alive and not self.is_stopping
 
 
 class LocalPool(Pool):
@@ -78,8 +81,13 @@ class LocalPool(Pool):
         message = super().receive(say)
         if not (message and isinstance(message.news, JobResult)):
             return message
+        if message.news is STOPPED:
+            return message
         slot = self._slot_of(message.folder)
         task, slot.awaits_jobs = slot.tasks.pop(message.folder), True
+        if message.news.outcome == "lost" and slot.is_stopping and not task.is_cancelled:
+            self._waiting.append(task)  # it only shared the worker
+            return None
         if message.news.outcome == "lost":
             self._lost.add(message.folder)
         if message.news.outcome in ("out of memory", "gpu busy"):
@@ -93,6 +101,16 @@ class LocalPool(Pool):
     def answer(self, folder: Path, *, go_on: bool) -> None:
         if process := self._slot_of(folder).process:
             process.answer(go_on=go_on)
+
+    def cancel(self, folder: Path) -> None:
+        """Its worker is replaced, which also ends a job that hangs."""
+        if waiting := [task for task in self._waiting if task.job.folder == folder]:
+            self._waiting.remove(waiting[0])
+            self.inbox.put(Message(folder, STOPPED))
+        elif process := (slot := self._slot_of(folder)).process:
+            slot.is_stopping = slot.tasks[folder].is_cancelled = True
+            process.stop()
+            threading.Thread(target=process.wait, daemon=True).start()
 
     def close(self) -> None:
         processes = [slot.process for slot in self._slots if slot.process]
@@ -136,6 +154,7 @@ class LocalPool(Pool):
         if slot:
             if not (slot.tasks or slot.is_alive):
                 slot.process, slot.most_at_once = self._new_worker(job), 0
+                slot.is_stopping = False
             task.job, task.pool_size = job.model_copy(update={"slot": slot.number}), self.size
             slot.tasks[job.folder] = task
             slot.most_at_once = max(slot.most_at_once, len(slot.tasks))

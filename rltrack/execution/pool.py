@@ -14,11 +14,13 @@ from pathlib import Path
 from rltrack.errors import DiskFullError, InputError
 from rltrack.execution.job import IntermediateResult, Job, JobResult, ShouldContinue
 from rltrack.execution.worker import Message
+from rltrack.storage.lock import confirm
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.system import interrupts
 from rltrack.tracking.writer import RunWriter, close_abandoned
 
 MOST_ATTEMPTS = 3
+STOPPED = JobResult(outcome="stopped", error="It was stopped.")
 
 
 class Pool(ABC):
@@ -29,6 +31,10 @@ class Pool(ABC):
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.take_requests: Callable[[], None] = lambda: None
+        """The coordinator's. `dispatch` calls it whenever it has a moment."""
+        self.stopped: set[Path] = set()
+        """The user has stopped the jobs in these folders."""
 
     @property
     @abstractmethod
@@ -47,6 +53,12 @@ class Pool(ABC):
 
     @abstractmethod
     def answer(self, folder: Path, *, go_on: bool) -> None: ...
+
+    def cancel(self, folder: Path) -> None:  # noqa: B027
+        """Stop one job at a checkpoint, or drop it if it is waiting. It ends with any result."""
+
+    def is_stopped(self, folder: Path) -> bool:
+        return any(map(folder.is_relative_to, self.stopped))
 
     @abstractmethod
     def close(self) -> None:
@@ -93,11 +105,18 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
     """
     running: dict[Path, Assignment] = {}
     attempts: Counter[Path] = Counter()
+    cancelled: set[Path] = set()
     while True:
         interrupts.raise_if_requested()
+        pool.take_requests()
+        for folder in filter(pool.is_stopped, running.keys() - cancelled) if pool.stopped else ():
+            cancelled.add(folder)
+            pool.cancel(folder)
         while len(running) < pool.size and (assignment := next(assignments, None)):
             if result := assignment.job.result():
                 assignment.on_end(result)
+            elif pool.is_stopped(assignment.job.folder):
+                _conclude(assignment, STOPPED)
             else:
                 running[assignment.job.folder] = assignment
                 pool.submit(assignment.job, reports=assignment.on_report is not None)
@@ -106,7 +125,9 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
         if not (message := pool.receive(writer.say)):
             continue
 
+        interrupts.raise_if_requested()  # the signal may be why its job has failed
         folder, news = message
+        confirm(folder)
         assignment = running[folder]
         if isinstance(news, IntermediateResult):
             assert assignment.on_report
@@ -114,6 +135,9 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
             continue
         if news.outcome == "disk full":
             raise DiskFullError
+        if folder in cancelled and news.is_cut_short:
+            _conclude(running.pop(folder), STOPPED)
+            continue
         if news.is_device_fault:
             faults = assignment.job.device_faults + 1
             job = assignment.job.model_copy(update={"device_faults": faults})
@@ -129,9 +153,11 @@ def dispatch(assignments: Iterator[Assignment | None], pool: Pool, writer: RunWr
 
 
 def _conclude(assignment: Assignment, result: JobResult) -> None:
-    folder = assignment.job.folder
+    folder, is_stopped = assignment.job.folder, result.outcome == "stopped"
     if result.is_cut_short and is_started(folder):
-        close_abandoned(RunRecord.read(folder), "FAILED", str(result.error))
+        close_abandoned(
+            RunRecord.read(folder), "KILLED" if is_stopped else "FAILED", str(result.error)
+        )
     assignment.on_end(result)
-    if result.is_cut_short and not assignment.is_retried:
+    if result.is_cut_short and not (assignment.is_retried or is_stopped):
         assignment.job.discard_state()

@@ -11,6 +11,7 @@ This module imports nothing heavy, so a new worker hears at once if its pool sto
 import _thread
 import os
 import queue
+import signal
 import sys
 import threading
 from collections import deque
@@ -29,6 +30,7 @@ from rltrack.execution.job import (
     JobResult,
     ShouldContinue,
 )
+from rltrack.storage import lock
 from rltrack.system import interrupts
 from rltrack.system.child import Child
 from rltrack.system.forks import ForkServer
@@ -54,6 +56,7 @@ class Submission(NamedTuple):
             "job": self.job.model_dump(mode="json"),
             "reports": self.reports,
             "user_code": code and vars(code),
+            "claims": list(map(str, lock.claims_around(self.job.folder))),
         }
 
 
@@ -198,6 +201,8 @@ class Worker:
                 self._waiting.append((job, partial(self._ask, job) if data["reports"] else None))
 
     def _load(self, data: dict[str, Any]) -> Job:
+        for claim in data["claims"]:
+            lock.share(Path(claim), on_lost=_end_at_once)
         if (name := data["class"]) not in self._classes:
             with interrupts.immediate(), importing():
                 kind = resolve_name(name)
@@ -221,12 +226,16 @@ class Worker:
                 elif isinstance(message, bool):
                     self._answers.put(message)
                 else:
-                    _thread.interrupt_main()
+                    _thread.interrupt_main(signal.SIGTERM)  # Slurm may have sent one already
                     self._is_stopping = True
                     self._received.put([])  # these two wake the main thread, wherever it waits
                     self._answers.put(True)
         finally:
-            # The pool is dead. Nothing that this process started may go on writing its folders.
-            if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
-                os.killpg(0, 9)
-            os._exit(1)
+            _end_at_once()  # the pool is dead
+
+
+def _end_at_once() -> None:
+    """Nothing that this process has started may go on writing its folders."""
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, 9)
+    os._exit(1)

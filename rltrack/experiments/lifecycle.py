@@ -4,13 +4,14 @@
 
 A new kind subclasses `Request` and `Experiment`, or `PoolExperiment` if it has workers. It says
 what to check, what to store and what to do. The folder, manifest, secrets, stored code, trust,
-working folder, lock, signals, shipping and final status are all handled here.
+working folder, lock, signals, requests, shipping and final status are all handled here.
 """
 
+import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,17 +27,21 @@ from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.execution.pool import Pool
+from rltrack.experiments.rerun import amended, differences, placed_like
 from rltrack.policies.stored_code import code_in, working_folder_of
 from rltrack.policies.trust import check_folder
-from rltrack.storage.home import Home, quote
-from rltrack.storage.manifest import Manifest
+from rltrack.storage.home import Home, NameTakenError, quote
+from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.requests import Inbox
 from rltrack.system import crashes, interrupts
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
 
 Checked = TypeVar("Checked")
+
+_SECONDS_BETWEEN_LOOKS = 0.5  # for requests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,8 @@ class Request(ABC, Generic[Checked]):
     overrides: Sequence[Setting] = ()
     """From flags or keywords. Each knows where it came from, so that an error can say."""
     more_loggers: Sequence[str] = ()
+    resume: bool = False
+    """Whether to go on with the work of that name, if there is any."""
 
     @abstractmethod
     def check(self, home: Home) -> AbstractContextManager["Draft[Checked]"]:
@@ -95,10 +102,38 @@ class Draft(Generic[Checked]):
     check_services: Callable[[], None] = lambda: None
     """So that a cluster or a database that is down creates nothing."""
 
+    @property
+    def full_manifest(self) -> Manifest:
+        marks = {
+            name: mark
+            for config in self.configs
+            for name, mark in config.references.fingerprints().items()
+        }
+        return self.manifest.model_copy(update={"variables": marks}) if marks else self.manifest
+
+    def exists(self, home: Home, *, may_resume: bool) -> bool:
+        """Whether this very work has its name already. Raises InputError if other work has."""
+        if may_resume and not self.name:
+            raise InputError("--resume needs a --name, by which to find the work again.")
+        if not (self.name and (home.folder(self.name) / MANIFEST).exists()):
+            return False
+        lines = differences(home.manifest(self.name), self.full_manifest)
+        if may_resume and not lines:
+            return True
+        command = f"`rltrack resume {quote(self.name)}`"
+        if not lines:
+            advice = f"Continue it with --resume or {command}, or choose another with --name."
+            raise NameTakenError(f"The name {self.name!r} is taken. {advice}")
+        raise NameTakenError(
+            f"The name {self.name!r} is taken by another config. Choose another with --name, or "
+            f"continue or extend it with {command}. This differs:"
+            + "".join(f"\n  {line}" for line in lines)
+        )
+
     def create(self, home: Home) -> str:
         """Returns its name."""
         self.check_services()
-        name = home.create(self.name, self.stem, self.manifest)
+        name = home.create(self.name, self.stem, self.full_manifest)
         self.store_secrets_and_code(home.folder(name))
         return name
 
@@ -113,6 +148,8 @@ class Experiment(ABC):
 
     name: str
     home: Home
+    asked: Draft[Any] | None = None
+    """The same work, as a command with --resume has asked for it again."""
 
     other_options: ClassVar[str]
     """The error for any other option. It may hold `{name}`."""
@@ -146,16 +183,61 @@ class Experiment(ABC):
 
     def run(self) -> None:
         """One that is refused stays as it was. One that has ended only sends what is unsent."""
-        with naming_a_full_disk(), interrupts.may_close(), self.home.hold(self.name):
+        with (
+            naming_a_full_disk(),
+            interrupts.may_close(),
+            self.home.hold(self.name) as lock,
+            self._listening(lock.token),
+        ):
             self.manifest = Manifest.read(self.folder)  # the lock's last owner may have amended it
+            if self.asked:
+                self._take_over(self.asked)
             has_work = self.prepare()
             stored = fill(self.manifest.loggers or [], ("loggers",), self.secrets)
             loggers = [Component(**one) for one in stored]
             if has_work and is_started(self.folder):
                 self.check_services()
             with crashes.logged(self.folder), shipping(self.folder, loggers), interrupts.deferred():
+                if has_work and self.asked:
+                    self.amend()
                 if has_work:
                     self.work()
+
+    @contextmanager
+    def _listening(self, token: str) -> Iterator[None]:
+        """A thread takes `rltrack stop`. Other requests wait in `inbox` until the work looks."""
+        self.inbox = Inbox(self.folder, token)
+        done, was_stopped = threading.Event(), threading.Event()
+
+        def stop() -> str:
+            was_stopped.set()
+            interrupt()
+            return "It is stopping."
+
+        def listen() -> None:
+            while not done.wait(_SECONDS_BETWEEN_LOOKS):
+                with suppress(OSError, RunFailedError):  # the work meets the same trouble
+                    self.inbox.answer("stop", stop)
+
+        with interrupts.stoppable() as interrupt:
+            listener = threading.Thread(target=listen, daemon=True)
+            listener.start()
+            try:
+                yield
+            except KeyboardInterrupt as error:
+                if was_stopped.is_set():
+                    error.add_note("`rltrack stop` has asked for this.")
+                raise
+            finally:
+                done.set()
+                listener.join()
+
+    def _take_over(self, asked: Draft[Any]) -> None:
+        self.manifest = placed_like(self.manifest, asked.manifest)
+        if not is_started(self.folder):  # its first start may have died before it stored them
+            asked.store_secrets_and_code(self.folder)
+        elif asked.secrets.items() - read_secrets(self.folder).items():  # as with a new password
+            write_secrets(self.folder, {**read_secrets(self.folder), **asked.secrets})
 
     def check_services(self) -> None:  # noqa: B027, since a run needs none
         """Raises InputError if a cluster or a database that it needs is down."""
@@ -165,7 +247,7 @@ class Experiment(ABC):
         if secrets and secrets.keys() - self.secrets.keys():
             self.secrets = {**secrets, **self.secrets}
             write_secrets(self.folder, self.secrets)
-        self.manifest = self.manifest.model_copy(update=fields)
+        self.manifest = amended(self.manifest, **fields)
         self.manifest.write(self.folder)
 
     @cached_property

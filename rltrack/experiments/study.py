@@ -8,9 +8,8 @@ from typing import Any
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_values, merge
-from rltrack.config.variables import could_stand_for, fill, read_secrets
+from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
-from rltrack.core.references import is_untrusted
 from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
@@ -45,7 +44,8 @@ class StudyRequest(Request[Definition]):
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Definition]]:
         settings = self._with_tries(self.with_loggers(self.settings()))
-        definition, name = check_study(settings, home), given_name(settings)
+        definition = define_study(shaped_like_init(settings, home), home)
+        name = given_name(settings)
         configs, more_code = _code_of(definition)
 
         def check_services() -> None:
@@ -71,32 +71,6 @@ class StudyRequest(Request[Definition]):
         earlier = given.get("tune", {}).get("tries", [])
         earlier = earlier if isinstance(earlier, list) else [earlier]
         return settings + from_values({"tune.tries": [*earlier, *self.more_tries]}, "--try")
-
-
-def check_study(settings: Sequence[Setting], home: Home) -> Definition:
-    settings = shaped_like_init(settings, home)
-    definition = define_study(settings, home)
-    if name := given_name(settings):
-        try:
-            home.check_unused(name)
-        except InputError as error:
-            if not (changes := _differences(definition, name, home)):
-                raise
-            lines = "".join(f"\n  {change}" for change in changes)
-            raise InputError(
-                f"{error} To change a study, amend it as you resume it. This differs:{lines}"
-            ) from None
-    return definition
-
-
-def _differences(definition: Definition, name: str, home: Home) -> list[str]:
-    """From the study of that name, if it can be loaded. That imports code, and reads variables."""
-    with suppress(InputError):
-        folder, manifest = home.find(name), home.manifest(name)
-        if manifest.kind == "study" and not is_untrusted(folder):
-            stored = Definition.from_stored(manifest.definition, read_secrets(folder))
-            return stored.differences(definition)
-    return []
 
 
 class StoredStudy(PoolExperiment):

@@ -44,7 +44,7 @@ class SweepRequest(Request[Sweep]):
         grid.shared = self.with_loggers([*grid.shared, *self.overrides])
         grid.run_on(workers=self.workers, together=self.together, scheduler=self.scheduler)
         grid.vary(self.vary)
-        sweep = check_sweep(grid, home)
+        sweep = define_sweep(grid, home)
         configs = [one.config for one in sweep.cells]
         yield Draft(
             experiment=SweepExperiment,
@@ -61,12 +61,6 @@ class SweepRequest(Request[Sweep]):
             configs=configs,
             check_services=lambda: pool_for(sweep.config.scheduler, configs[0], 1).close(),
         )
-
-
-def check_sweep(grid: Grid, home: Home) -> Sweep:
-    if name := given_name(grid.shared):
-        home.check_unused(name)
-    return define_sweep(grid, home)
 
 
 def _secrets_of(configs: Sequence[RunConfig]) -> dict[str, Any]:

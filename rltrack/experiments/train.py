@@ -112,8 +112,6 @@ def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
         pack(plan.config.env)  # what cannot reach them is refused now
     if (stray := latest(settings, "tune")) and stray.layer != "file":
         raise stray.error("the keys under tune are for `rltrack tune`.")
-    if name := given_name(settings):
-        home.check_unused(name)
     warn_of(plan.ignored)
     warn_if_no_update(plan)
     plan = place(plan)
@@ -143,7 +141,7 @@ class _ForkDraft(Draft[RunConfig]):
         state = adapted_state(self.source, old, self.checked)
         name = self.name or home.make_up_name(f"{self.source.info.name} fork")
         with home.drafting(name) as folder:
-            self.manifest.with_plugins().write(folder)
+            self.full_manifest.with_plugins().write(folder)
             self.store_secrets_and_code(folder)
             job = _job(self.checked, folder, self.checked.steps)
             write_fork(job, self.source, state)

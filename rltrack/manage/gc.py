@@ -36,6 +36,7 @@ from rltrack.manage.sync import update_stores
 from rltrack.storage.files import DamagedFileError, share_file
 from rltrack.storage.home import DRAFTS, TRASH, Home
 from rltrack.storage.labels import TOP, Labels
+from rltrack.storage.lock import holder_of
 from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import CODE, RECORD, TRIALS, is_finished
 from rltrack.training.checkpoints import Checkpoints
@@ -89,7 +90,7 @@ def gc(
 def find_garbage(home: Home, *, states: bool) -> Garbage:
     garbage, registry = Garbage(), ModelRegistry(home.path)
     for note in home.path.glob(f"*/*/{PACKING}*"):
-        if note.is_file() and _is_free(note.with_name("lock")):
+        if note.is_file() and not holder_of(note.parent):
             name, size = moves.name_of(note.parent), _size([scratch_of(note)])
             garbage.items.append(GarbageItem(name, "draft", size, partial(_discard_scratch, note)))
     for copy in home.path.glob(f"{CODE}/*"):
@@ -214,7 +215,7 @@ def _optuna() -> ModuleType:
 
 def _is_abandoned(draft: Path) -> bool:
     """It is locked before anything is put in it."""
-    return (draft / "runs").exists() and _is_free(draft / "lock")
+    return (draft / "runs").exists() and not holder_of(draft)
 
 
 def _is_free(lock: Path) -> bool:

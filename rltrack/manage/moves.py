@@ -3,6 +3,7 @@
 Each is one rename, so a kill leaves it done or undone. MLflow and Optuna follow in sync.py.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from rltrack.errors import InputError, is_disk_full
 from rltrack.integrations.mlflow.store import LINKS, read_links
 from rltrack.storage.home import TRASH, Home
 from rltrack.storage.labels import OPTUNA_IS_BEHIND, Agreed, Labels
+from rltrack.storage.lock import holding, rename_locked
 from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_finished, is_started, read_identity
 from rltrack.tracking.repair import counts_as_copy, duplicates_of, update_identity
@@ -67,13 +69,13 @@ def move_to_trash(folder: Path, home: Home) -> Path:
                 raise
             _mark_moved_on_full_disk(folder)
         target.parent.mkdir(exist_ok=True)
-        return folder.rename(target)
+        return rename_locked(folder, target)
 
 
 def move_from_trash(folder: Path, name: str, home: Home) -> Path:
     _mark_moved(folder, was_deleted=True)
     (folder / SHARES_STORES).unlink(missing_ok=True)
-    with FileLock(folder / "lock"):
+    with holding(folder, math.inf):
         moved = home.adopt(folder, name)
         _update_identity(moved)
     return moved

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from rltrack.errors import InputError
+from rltrack.storage.lock import confirm
 
 
 def check_output_path(path: Path, kind: str, suffixes: Collection[str]) -> None:
@@ -34,6 +35,7 @@ def drafting(path: Path) -> Iterator[Path]:
         raise InputError(f"Cannot write in {path.parent}: {error.strerror}.") from error
     try:
         yield draft
+        confirm(path)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

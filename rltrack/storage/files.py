@@ -11,6 +11,7 @@ from urllib.parse import quote
 from pydantic_core import from_json
 
 from rltrack.errors import InputError
+from rltrack.storage.lock import confirm
 
 FORMAT = 2
 """The version of the home folder's files. See docs/reference/compatibility.md before raising it."""
@@ -23,6 +24,7 @@ class DamagedFileError(InputError):
 
 def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
     """`durable` waits for the disk, so that the file also survives a power cut."""
+    confirm(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
@@ -31,6 +33,7 @@ def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool =
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        confirm(path)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,24 +1,36 @@
 """The home folder, and the names of the runs and studies in it."""
 
+import math
 import os
 import re
 import shutil
 import unicodedata
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from rltrack.errors import InputError, suggest
+from rltrack.storage.lock import (
+    SPARE,
+    Claim,
+    Lock,
+    LockedError,
+    holder_of,
+    holding,
+    rename_locked,
+)
 from rltrack.storage.manifest import MANIFEST, Manifest
 
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
 DRAFTS, TRASH = "drafts", "trash"
+
+
+class NameTakenError(InputError):
+    pass
 
 
 class Home:
@@ -66,7 +78,7 @@ class Home:
 
     def check_unused(self, name: str) -> None:
         if (self.folder(name) / MANIFEST).exists():
-            raise InputError(
+            raise NameTakenError(
                 f"The name {name!r} is taken. Continue it with `rltrack resume {quote(name)}`, "
                 "or choose another with --name."
             )
@@ -75,7 +87,7 @@ class Home:
         """Take `name`, or one made from `stem`, and store what is needed to start or resume it."""
         try:
             (self.path / TRASH).mkdir(parents=True, exist_ok=True)  # while the disk has room
-            with FileLock(self.path / "names.lock"):
+            with holding(self.path, math.inf):
                 name = name or self.make_up_name(stem)
                 self.check_unused(name)
                 manifest.with_plugins().write(self.folder(name))
@@ -93,7 +105,7 @@ class Home:
         except OSError as error:
             raise self._unwritable(error) from error
         try:
-            with FileLock(draft / "lock"):
+            with holding(draft, 0):
                 folder.mkdir(parents=True)
                 yield folder
         finally:
@@ -102,37 +114,39 @@ class Home:
     def adopt(self, folder: Path, name: str) -> Path:
         """Give `name` to a whole run's folder that lies elsewhere in the home, in one step."""
         target = self.folder(name)
-        with FileLock(self.path / "names.lock"):
+        with holding(self.path, math.inf):
             if self.has(name):
                 raise InputError(f"The name {name!r} is taken.")
-            if target.exists() and (others := set(target.iterdir()) - {target / "lock"}):
+            if target.exists() and (others := set(target.iterdir()) - {target / SPARE}):
                 raise InputError(f"The name {name!r} is taken by {min(others)}, which is no run's.")
             shutil.rmtree(target, ignore_errors=True)
             target.parent.mkdir(exist_ok=True)
-            return folder.rename(target)
+            return rename_locked(folder, target)
 
     def manifest(self, name: str) -> Manifest:
         return Manifest.read(self.find(name))
 
     @contextmanager
-    def hold(self, name: str, patience: float = 2) -> Iterator[None]:
-        """Be the one process that works on `name`. The system lets go if this process dies."""
-        try:
-            lock = FileLock(self.folder(name) / "lock").acquire(timeout=patience)
-        except Timeout:
-            raise InputError(f"{name!r} is running in another process. Stop that first.") from None
-        with lock:
-            self.find(name)  # it may have been renamed or removed during the wait
-            yield
+    def hold(self, name: str, patience: float = 2) -> Iterator[Lock]:
+        """Be the one process, on any machine, that works on `name`."""
+        with ExitStack() as stack:
+            try:
+                lock = stack.enter_context(holding(self.find(name), patience))
+            except LockedError as error:
+                raise InputError(
+                    f"{name!r} is running in another process ({error.holder}). Stop that first, "
+                    f"with: rltrack stop {quote(name)}"
+                ) from None
+            except FileNotFoundError:
+                self.find(name)  # it was renamed or removed during the wait
+                raise
+            yield lock
+
+    def holder(self, name: str) -> Claim | None:
+        return holder_of(self.folder(name))
 
     def is_held(self, name: str) -> bool:
-        try:
-            with self.hold(name, patience=0):
-                return False
-        except InputError:
-            return True
-        except OSError:  # a read-only copy
-            return False
+        return self.holder(name) is not None
 
     def make_up_name(self, stem: str) -> str:
         stem = re.sub(r"[\W_]+", "-", stem.lower())[:40].strip("-")

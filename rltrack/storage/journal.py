@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from rltrack.storage.lock import confirm
+
 Event: TypeAlias = dict[str, Any]
 Points: TypeAlias = dict[str, dict[int, float]]
 """Values by key and by step."""
@@ -42,6 +44,7 @@ class Journal:
     def append(self, *events: Event) -> None:
         """In one write, so that a kill cannot part them."""
         lines = "".join(f"{json.dumps(event, separators=(',', ':'))}\n" for event in events)
+        confirm(self.path)
         with self.path.open("ab") as file:
             file.write(lines.encode())
 
@@ -145,6 +148,7 @@ class Cursor(NamedTuple):
 
     def write(self, path: Path) -> None:
         """In place: this is frequent, and ext4 waits for the disk when a file is replaced."""
+        confirm(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(f"{self.complete} {self.reached}".encode().ljust(_CURSOR_WIDTH))

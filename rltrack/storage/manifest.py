@@ -52,6 +52,10 @@ class Manifest(BaseModel, frozen=True, extra="allow"):
     stored_code: bool = False
     """Whether it was started with --stored-code, and so goes on with its own copies."""
     plugins: PluginNames | None = None
+    variables: dict[str, str] = {}
+    """A checksum of each environment variable that shapes its results."""
+    earlier: dict[str, list[Any]] = {}
+    """The values that keys had before it was amended or extended."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

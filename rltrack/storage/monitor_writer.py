@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rltrack.errors import InputError
 from rltrack.storage.files import write_atomically
+from rltrack.storage.lock import LockLostError, confirm
 
 _OWN_COLUMNS = ("r", "l", "t", "step")
 _MOST_EXTRA_COLUMNS = 200
@@ -26,6 +27,7 @@ class MonitorWriter:
     ) -> None:
         self._path = path
         self._extra_columns: list[str] = []
+        confirm(path)
         if keep_rows is None:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("wb")
@@ -58,18 +60,24 @@ class MonitorWriter:
 
     def flush(self) -> int:
         """Put every row on disk, and return the file's size in bytes."""
+        confirm(self._path)
         self._file.flush()
         os.fsync(self._file.fileno())
         return self._file.tell()
 
     def close(self) -> None:
+        try:
+            confirm(self._path)
+        except LockLostError:
+            self._file.raw.close()  # which drops the rows that are buffered
         self._file.close()
 
     def _write_line(self, line: str) -> None:
+        confirm(self._path)
         self._file.write(f"{line}\n".encode())
 
     def _add_columns(self, names: list[str]) -> None:
-        self._file.flush()
+        self.flush()
         metadata, header, *rows = self._path.read_text("utf-8").splitlines()
         lines = [metadata, ",".join([header, *names]), *(row + "," * len(names) for row in rows)]
         write_atomically(self._path, "".join(f"{line}\n" for line in lines).encode())

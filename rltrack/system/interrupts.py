@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM, SIGHUP and a closed terminal: work goes on until it can stop cleanly."""
+"""Ctrl-C, SIGTERM, a closed terminal and `stop`: work goes on until it can stop cleanly."""
 
 import errno
 import os
@@ -7,36 +7,49 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, cast
 
 _requested = False
 _may_wait = False
+_threads_to_stop: set[int] = set()
 _masks_before_forks: dict[int, Iterable[int]] = {}
 
 
 def requested() -> bool:
-    """Whether a signal is waiting to be acted on."""
-    return _requested
+    """Whether a signal or a request to stop is waiting to be acted on."""
+    return _requested or (bool(_threads_to_stop) and threading.get_ident() in _threads_to_stop)
 
 
 def raise_if_requested() -> None:
-    if _requested:
+    if requested():
         raise KeyboardInterrupt
 
 
 @contextmanager
+def stoppable() -> Iterator[Callable[[], None]]:
+    """Gives a function with which another thread asks this one to stop, as a signal would."""
+    thread = threading.get_ident()
+    try:
+        yield partial(_threads_to_stop.add, thread)
+    finally:
+        _threads_to_stop.discard(thread)
+
+
+@contextmanager
 def deferred() -> Iterator[None]:
-    """The first signal only sets `requested()`; a second raises KeyboardInterrupt."""
+    """The first signal only sets `requested()`; Ctrl-C then raises KeyboardInterrupt."""
     global _requested, _may_wait
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     handlers = {
-        number: signal.signal(number, _handle) for number in (signal.SIGINT, signal.SIGTERM)
+        signal.SIGINT: signal.signal(signal.SIGINT, _handle),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, _handle_once),
     }
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        handlers[signal.SIGHUP] = signal.signal(signal.SIGHUP, _handle_hangup)
+        handlers[signal.SIGHUP] = signal.signal(signal.SIGHUP, _handle_once)
     _requested, _may_wait = False, True
     try:
         yield
@@ -65,8 +78,8 @@ def _handle(*_: object) -> None:
     _requested = True
 
 
-def _handle_hangup(*_: object) -> None:
-    # A closing terminal sends one through the shell and one of its own. They count as one.
+def _handle_once(*_: object) -> None:
+    # Slurm and a closing terminal signal every process, and a shell or a pool passes it on too.
     if not _requested:
         _handle()
 
@@ -84,7 +97,7 @@ def _after_fork() -> None:
 def _in_forked_child() -> None:
     """An env's helper must die of SIGTERM. Ctrl-C is ours to handle, at a checkpoint."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) in (_handle, _handle_hangup):
+        if signal.getsignal(number) in (_handle, _handle_once):
             signal.set_wakeup_fd(-1)
             signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else signal.SIG_DFL)
     _after_fork()

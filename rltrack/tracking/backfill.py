@@ -69,6 +69,8 @@ class _Backfill:
                 stack.enter_context(self._home.hold(folder.name, patience=0))
             except InputError:
                 outcome.state = "running, and doing its own logging"
+                if not self._home.is_held(folder.name):
+                    outcome.state = "left for an hour, in case its process is only suspended"
             else:
                 self._catch_up(folder, targets, outcome)
 

@@ -16,6 +16,7 @@ from rltrack.errors import describe
 from rltrack.integrations.mlflow.store import is_deleted_run_error
 from rltrack.storage.home import quote
 from rltrack.storage.journal import CURSORS, Cursor, Event, Journal
+from rltrack.storage.lock import LockLostError, confirm
 from rltrack.storage.record import RunRecord, child_folders, has_ended, is_started
 from rltrack.tracking.code import is_private
 from rltrack.tracking.repair import repair_journal, store_start_count, update_identity
@@ -35,10 +36,11 @@ def shipping(root: Path, loggers: Sequence[Component]) -> Iterator[None]:
     done = threading.Event()
 
     def follow(shipper: Shipper) -> None:
-        while not done.wait(shipper.target.interval):
-            shipper.catch_up()
-            shipper.sample()
-        shipper.finish()
+        with suppress(LockLostError):  # the new holder sends the rest
+            while not done.wait(shipper.target.interval):
+                shipper.catch_up()
+                shipper.sample()
+            shipper.finish()
 
     threads = [threading.Thread(target=follow, args=[one], daemon=True) for one in shippers]
     for thread in threads:
@@ -119,6 +121,7 @@ class Shipper:
         self._sampler = self._loggers.get(self._root, self._sampler if self.failure else None)
         if self._sampler:
             with suppress(Exception):  # an outage is reported by the next `catch_up`
+                confirm(self._root)
                 self._sampler.sample_system_metrics()
 
     def finish(self) -> None:
@@ -144,6 +147,8 @@ class Shipper:
             had_ended = has_ended(folder)
             if folder not in self.deleted:
                 self._send(folder)
+        except LockLostError:
+            raise
         except Exception as error:
             self._rewind(folder)
             if not is_deleted_run_error(error):
@@ -165,6 +170,7 @@ class Shipper:
             if offset > reached or event["event"] in (*_UPLOADS, "finish")
         )
         for event, offset in _join_metrics(events):
+            confirm(folder)
             if folder not in self._loggers:
                 self._loggers[folder] = self.target.start_logger(RunRecord.read(folder).info)
             try:

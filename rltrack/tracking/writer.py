@@ -20,6 +20,7 @@ from rltrack.media.files import drafting
 from rltrack.redaction import redact
 from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.journal import Event, Journal, Points
+from rltrack.storage.lock import confirm
 from rltrack.storage.record import RECORD, RunRecord, is_started
 from rltrack.storage.summary import Summary
 from rltrack.tracking.media import as_histogram, as_png, check_name
@@ -146,6 +147,7 @@ class RunWriter:
 
     def note(self, text: str) -> None:
         """Add to run.log."""
+        confirm(self.folder)
         with (self.folder / _LOG).open("a", encoding="utf-8") as log:
             log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {redact(text)}\n")
 

@@ -177,14 +177,6 @@ class Definition(BaseModel, frozen=True):
             pinned=self.base.references.pinned() | self.tune.references.pinned(),
         )
 
-    def differences(self, other: "Definition") -> list[str]:
-        ours, theirs = dotted(self.as_data()), dotted(other.as_data())
-        return [
-            f"{key}: {ours.get(key, 'unset')} -> {theirs.get(key, 'unset')}"
-            for key in ours | theirs
-            if ours.get(key) != theirs.get(key)
-        ]
-
 
 def seeds_after(earlier: Iterable[int], number: int) -> list[int]:
     first = max(earlier) + 1

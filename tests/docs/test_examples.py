@@ -82,16 +82,16 @@ def _small_budgets(monkeypatch):
         return resume(name, **totals, **more)
 
     shrink_config(runs, "check_run", SMALL_RUN)
-    shrink_config(studies, "check_study", SMALL_STUDY)
-    check_sweep = sweeps.check_sweep
+    shrink_config(studies, "define_study", SMALL_STUDY)
+    define_sweep = sweeps.define_sweep
 
     def shrink_sweep(request, home):
-        check_sweep(request, home)
+        define_sweep(request, home)
         small = SMALL_RUN | {"seeds": "0-1", "video.episodes": 0, "sweep.workers": 1}
         request.shared += from_values(small, "the test")
-        return check_sweep(request, home)
+        return define_sweep(request, home)
 
-    monkeypatch.setattr(sweeps, "check_sweep", shrink_sweep)
+    monkeypatch.setattr(sweeps, "define_sweep", shrink_sweep)
     monkeypatch.setattr(api, "resume", extend_a_little)
     monkeypatch.setattr(rltrack, "resume", extend_a_little)
     monkeypatch.setattr(PPO, "learn", lambda model, steps: learn(model, STEPS))
