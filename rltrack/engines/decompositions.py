@@ -131,8 +131,9 @@ def _log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, _: Any) ->
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
     axes = list(range(-len(shape), 0))
     mean = x.mean(axes, True)
-    scale = ((x - mean).square().mean(axes, True) + eps).rsqrt()
-    y = (x - mean) * scale
+    centered = x - mean
+    scale = ((centered * centered).mean(axes, True) + eps).rsqrt()
+    y = centered * scale
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).contiguous(), mean, scale
 
@@ -142,9 +143,8 @@ def _layer_norm_backward(gradient: Tensor, x: Tensor, shape: Sequence[int], *res
     axes, y = list(range(-len(shape), 0)), (x - mean) * scale
     of_y = gradient if weight is None else gradient * weight
     of_x = scale * (of_y - of_y.mean(axes, True) - y * (of_y * y).mean(axes, True))
-    of_weight, of_bias = (
-        part.reshape(-1, prod(shape)).sum(0).view(shape) for part in (gradient * y, gradient)
-    )
+    rows, y = (one.reshape(-1, prod(shape)) for one in (gradient, y))
+    of_weight, of_bias = (part.sum(0).view(shape) for part in (rows * y, rows))
     gradients = of_x.contiguous(), of_weight, of_bias
     return tuple(
         one if is_wanted else None for one, is_wanted in zip(gradients, wanted, strict=True)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from rltrack.core.logger import Status
 from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
+from rltrack.engines.cpu import second_core
 from rltrack.engines.devices import choose_device, process_set_up
 from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
@@ -45,6 +46,7 @@ def set_up_process(job: TrainingJob, say: Callable[[str], None]) -> Iterator[str
         using_plugin_names(job.plugins),
         process_set_up(device, job.config.threads),
         watched(job.config.env, say),
+        second_core.helping(),
     ):
         yield str(device)
 

@@ -231,7 +231,7 @@ def test_exp_and_tanh_are_within_a_few_roundings():
     x = torch.cat([torch.linspace(-110, 110, 100_001), small, -small])
     got, _ = run(lambda x: [x.exp(), x.tanh()], x)
     wanted = [x.double().exp().float(), x.double().tanh().float()]
-    torch.testing.assert_close(got, wanted, rtol=4e-7, atol=1e-44)
+    torch.testing.assert_close(got, wanted, rtol=4e-7, atol=torch.finfo().tiny)
 
 
 def test_what_c_lacks_runs_in_torch_between_segments():
@@ -296,3 +296,24 @@ def test_other_compilers_and_processors(command, capability, monkeypatch):
         check_products(rng)
 
     agrees()
+
+
+def test_a_sum_of_products_sees_changes_made_in_between():
+    def changed(what):
+        def total(a, b):
+            factor = a.clone()
+            product = factor * b
+            (factor if what == "factor" else product).add_(1)
+            return product.sum(-1)
+
+        return total
+
+    operations = {what: changed(what) for what in ("factor", "product")}
+    operations["plain"] = lambda a, b: (a * b).sum(-1) + (a * a).sum(0)[0] + (a * b).amax(-1)
+    check(operations, *((torch.randn(3, 32), lambda one: one) for _ in range(2)))
+
+
+def test_tiny_numbers_count_as_zero_only_inside_a_program():
+    [product], _ = run(lambda x: [x * 1e-10], torch.tensor([1e-30]))
+    assert product.item() in (0, pytest.approx(1e-40, rel=1e-3, abs=0))  # as the processor has it
+    assert (torch.tensor(1e-30) * 1e-10).item() > 0

@@ -19,6 +19,7 @@ pytestmark = [
 MAIN = """
 int main(void) {{
     static char *table[{count}];
+    static i64 board[8];
     i64 sizes[] = {{{sizes}}};
     for (int byte = 0; byte < 100; byte += 77) {{
         for (int n = 0; n < {count}; n++)
@@ -30,7 +31,7 @@ int main(void) {{
 """
 
 
-def segments_of(case, monkeypatch):
+def segments_of(case, monkeypatch, hidden=(35, 21)):
     """Those of all its methods, at sizes that leave a rest in every loop."""
     found = []
 
@@ -42,7 +43,7 @@ def segments_of(case, monkeypatch):
     on_policy = {"n_steps": 19, **({"batch_size": 17} if case == "ppo" else {})}
     on_policy |= {"sequence_length": 19, "batch_size": 19} if case == "memory" else {}
     options = on_policy if CASES[case][3] == "rollout" else {"batch_size": 17}
-    runs, engine = start(case, True, [0], hidden=[35, 21], **options)
+    runs, engine = start(case, True, [0], hidden=list(hidden), **options)
     advance(runs, engine, 20)
     assert engine.name == "compiled", engine.notices
     return found
@@ -55,7 +56,7 @@ def sanitize(segments, folder, bytes_short=0):
     source += MAIN.format(
         count=len(slots),
         sizes=", ".join(str(max(block.nbytes - bytes_short, 1)) for block in slots),
-        calls=" ".join(f"segment{n}(table);" for n in range(len(segments))),
+        calls=" ".join(f"segment{n}(table, board);" for n in range(len(segments))),
     )
     (folder / "main.c").write_text(source)
     command = ["gcc", "-w", "-Wno-psabi", "-fsanitize=address", "main.c", "-o", "main", "-lm"]
@@ -67,6 +68,13 @@ def sanitize(segments, folder, bytes_short=0):
 @pytest.mark.parametrize("case", CASES)
 def test_no_routine_leaves_its_blocks(case, monkeypatch, tmp_path):
     done = sanitize(segments_of(case, monkeypatch), tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_nor_does_one_that_is_done_in_parts(monkeypatch, tmp_path):
+    segments = segments_of("ddpg", monkeypatch, hidden=(400, 330))
+    assert any(routine.n_parts > 1 for segment in segments for routine in segment)
+    done = sanitize(segments, tmp_path)
     assert done.returncode == 0, done.stderr
 
 

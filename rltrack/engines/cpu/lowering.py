@@ -1,6 +1,7 @@
 """Turning each operation of a tape into steps in C. One that C lacks stays as it is."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from string import Formatter
 from typing import Any
@@ -101,7 +102,21 @@ _UNINITIALIZED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empt
 _MOST_LIBRARY_CALLS = 2048
 
 
-def lower(operation: Operation, target: CpuTarget) -> list[Step]:
+def lower(operations: Sequence[Operation], target: CpuTarget) -> Iterator[Step]:
+    # A sum of products works from the factors, so that the products need not be stored.
+    products: dict[View, list[View]] = {}
+    for operation in operations:
+        yield from _lower(operation, target, products)
+        if operation.changed:
+            products.clear()
+        elif operation.name == "mul" and len(factors := operation.reads) == 2:
+            [result] = operation.writes
+            layout = result.dtype, result.shape, result.strides
+            if all((one.dtype, one.shape, one.strides) == layout for one in factors):
+                products[result] = factors
+
+
+def _lower(operation: Operation, target: CpuTarget, products: dict[View, list[View]]) -> list[Step]:
     if operation.name in _UNINITIALIZED:
         return []
     views = [*operation.reads, *operation.writes]
@@ -115,7 +130,9 @@ def lower(operation: Operation, target: CpuTarget) -> list[Step]:
         case "gather":
             steps = _gather(result, arguments["self"], arguments["dim"], arguments["index"])
         case name if name in REDUCTIONS:
-            steps = _reduce(name, result, arguments["self"], arguments.get("dim"))
+            source = arguments["self"]
+            factors = products.get(source, [source])
+            steps = _reduce(name, result, factors, arguments.get("dim"), target.lanes)
         case name:
             steps = _map(name, result, arguments)
     return steps or [operation]
@@ -165,14 +182,16 @@ def _literal(number: float) -> str:
     return f"({number!r})" if isinstance(number, float) else f"(i64){number % 2**64}ull"
 
 
-def _reduce(name: str, result: View, source: View, dim: int | list[int] | None) -> list[Step]:
-    rank = len(source.shape)
+def _reduce(
+    name: str, result: View, factors: list[View], dim: int | list[int] | None, lanes: int
+) -> list[Step]:
+    rank = len(factors[0].shape)
     listed = [dim] if isinstance(dim, int) else dim or range(rank)
     reduced = {axis % max(rank, 1) for axis in listed}
     if len(result.shape) < rank:
         kept = iter(range(rank))
         result = result.along([None if axis in reduced else next(kept) for axis in range(rank)])
-    return reduce(name, result, "{0}", source)
+    return reduce(name, result, "{0}" if len(factors) == 1 else "{0} * {1}", *factors, lanes=lanes)
 
 
 def _gather(result: View, source: View, dim: int, index: View) -> list[Step]:

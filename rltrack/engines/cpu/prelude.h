@@ -25,6 +25,20 @@ INLINE i64 floor_divide(i64 a, i64 b, int *fault) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+/* Floats below 1e-38 count as 0 while a segment runs. x86 takes over a hundred cycles for each,
+   and an optimizer's means decay to them for every weight behind a dead unit. */
+#ifdef __x86_64__
+INLINE unsigned flush_denormals(void) {
+    unsigned mode = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(mode | 0x8040);
+    return mode;
+}
+#define restore_denormals __builtin_ia32_ldmxcsr
+#else
+#define flush_denormals() 0
+#define restore_denormals(mode)
+#endif
+
 /* exp and tanh without a branch or a call, so that loops over them are vectorized. */
 
 INLINE float power_of_two(int n) {
@@ -74,6 +88,14 @@ INLINE vec load(const float *from) {
 }
 
 INLINE void store(float *to, vec value, int count) { __builtin_memcpy(to, &value, 4 * count); }
+
+INLINE float sum_lanes(vec value) {
+    typedef float four __attribute__((vector_size(16)));
+    union { vec whole; four parts[LANES / 4]; } split = {value};
+    four sums = split.parts[0];
+    _Pragma("GCC unroll 4") for (int i = 1; i < LANES / 4; i++) sums += split.parts[i];
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
 
 #define ZIP4(i) (i), (i) + LANES, (i) + 1, (i) + 1 + LANES
 #define ZIP8(i) ZIP4(i), ZIP4((i) + 2)

@@ -6,7 +6,7 @@ from math import prod
 
 import torch
 
-from rltrack.engines.cpu.steps import C_TYPES, Routine, Step, assign, memory_order, nest
+from rltrack.engines.cpu.steps import C_TYPES, Routine, Step, assign, in_parts, memory_order, nest
 from rltrack.engines.tape import View
 from rltrack.system.compiler import CpuTarget
 
@@ -21,7 +21,12 @@ _FEWEST_FOR_LANES = 16
 
 
 def reduce(
-    name: str, result: View, formula: str, *operands: View, axes: list[int] | None = None
+    name: str,
+    result: View,
+    formula: str,
+    *operands: View,
+    lanes: int,
+    axes: list[int] | None = None,
 ) -> list[Step]:
     """Combine the values of `formula` along the axes where `result` has a length of 1."""
     if name in ("any", "all") and result.dtype != torch.bool:
@@ -42,6 +47,11 @@ def reduce(
         return [assign(result, start), Routine("\n".join(lines), [result], list(operands))]
 
     outer, (to, *starts) = nest([view.along(kept) for view in views])
+    if name == "sum" and (length := _length_in_vectors(views, reduced, lanes)):
+        loads = (f"load(p{n} + {start} + j)" for n, start in enumerate(starts, 1))
+        step = f"for (i64 j = 0; j < {length}; j += LANES) total += {formula.format(*loads)};"
+        total = ["vec total = {0};", "#pragma GCC unroll 4", step, f"p0[{to}] = sum_lanes(total);"]
+        return [Routine("\n".join([*outer, "{", *total, "}"]), [result], list(operands))]
     inner, indices = nest([view.along(reduced) for view in operands], "j")
     is_long = prod(operands[0].shape[axis] for axis in reduced) >= _FEWEST_FOR_LANES
     if name == "sum" and result.dtype.is_floating_point and is_long:
@@ -49,6 +59,15 @@ def reduce(
     step = combine("total", [f"{a} + {b}" for a, b in zip(starts, indices, strict=True)])
     lines = [*outer, "{", f"{kind} total = {start};", *inner, step, f"p0[{to}] = total;", "}"]
     return [Routine("\n".join(lines), [result], list(operands))]
+
+
+def _length_in_vectors(views: list[View], reduced: list[int], lanes: int) -> int:
+    """That of the one axis to sum along, if all operands have whole vectors of floats there."""
+    long = [axis for axis in reduced if views[0].shape[axis] > 1]
+    if len(long) != 1 or any(view.dtype != torch.float32 for view in views):
+        return 0
+    length = views[0].shape[long[0]]
+    return 0 if length % lanes or any(view.strides[long[0]] != 1 for view in views[1:]) else length
 
 
 def _start(name: str, dtype: torch.dtype) -> str:
@@ -62,6 +81,7 @@ def _start(name: str, dtype: torch.dtype) -> str:
 
 _LARGEST_MATRIX = 2**22  # a larger one is far out of the cache, and only torch works in blocks
 _WORK_WORTH_THREADS = 2**22
+_WORK_WORTH_SHARING = 2**21
 _MOST_ROWS_OF_A_TILE = 8
 _SWAPPED = (1, 0)
 
@@ -86,7 +106,8 @@ def multiply(result: View, left: View, right: View, target: CpuTarget) -> list[S
         shape = rows, columns, inner
         factors = left.along([0, None, 1]), right.along([None, 1, 0])
         spread = (factor.broadcast(shape) for factor in factors)
-        return reduce("sum", result.along([0, 1, None]), "{0} * {1}", *spread, axes=[0, 1, 2])
+        sums = result.along([0, 1, None])
+        return reduce("sum", sums, "{0} * {1}", *spread, lanes=lanes, axes=[0, 1, 2])
     if as_it_is <= transposed and result.strides[1] == 1:
         return _in_tiles(result, left, right, target)
     spare = View.new(result.dtype, (columns, rows))
@@ -127,13 +148,18 @@ def _in_tiles(result: View, left: View, right: View, target: CpuTarget) -> list[
     # Three quarters of the registers hold sums, and the rest their factors.
     vectors = min(right.shape[1] // lanes, target.registers // 8)
     height = min(target.registers * 3 // 4 // vectors, _MOST_ROWS_OF_A_TILE)
+    downs, n_parts = _cut("i", rows, height), 1
+    if rows * right.size >= _WORK_WORTH_SHARING and rows >= 2 * height:
+        head, n_parts = in_parts("i", rows - rows % height, height, multiple=height)
+        rest = [(f"if (part == {n_parts - 1}) {down}", n_rows) for down, n_rows in downs[1:]]
+        downs = [(head, height), *rest]
     lines = []
     for across, width in _cut("j", columns, vectors * lanes):
         lines += [across, "{"]
-        for down, n_rows in _cut("i", rows, height):
+        for down, n_rows in downs:
             lines += [down, "{", *_tile(n_rows, width, lanes, result, left, right), "}"]
         lines.append("}")
-    return [*steps, Routine("\n".join(lines), [result], [left, right])]
+    return [*steps, Routine("\n".join(lines), [result], [left, right], n_parts)]
 
 
 def _cut(counter: str, length: int, size: int) -> list[tuple[str, int]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from functools import partial
 from importlib.resources import files
 from itertools import groupby
+from math import prod
 from typing import Any
 
 import torch
@@ -13,9 +14,12 @@ from torch import Tensor
 
 from rltrack.engines.cpu import steps as fusion
 from rltrack.engines.cpu.lowering import lower
-from rltrack.engines.cpu.steps import C_TYPES, Loop, Routine, Step, nest
+from rltrack.engines.cpu.second_core import BOARD
+from rltrack.engines.cpu.steps import C_TYPES, Loop, Routine, Step, in_parts, loop_axes, nest
 from rltrack.engines.tape import Block, Operation, Tape, View, leaves, map_leaves
 from rltrack.system import compiler
+
+_ELEMENTS_WORTH_SHARING = 2**15
 
 
 def print_loops(steps: Sequence[Step], kept: Container[Block]) -> list[Routine | Operation]:
@@ -34,25 +38,35 @@ def print_loops(steps: Sequence[Step], kept: Container[Block]) -> list[Routine |
 def print_source(
     segments: Sequence[Sequence[Routine]], address: Callable[[Block], str], lanes: int
 ) -> str:
-    """Defines `int segment0(char **table)` and so on, which return a fault or 0."""
+    """Defines `int segment0(char **table, void *board)` and so on, which return a fault or 0."""
     names: dict[str, str] = {}  # equal routines, as of twin networks, are compiled once
+    tasks: list[str] = []
     callers = []
     for number, routines in enumerate(segments):
-        callers.append(f"int segment{number}(char **table) {{\nint fault = 0;")
+        callers.append(f"int segment{number}(char **table, void *board) {{")
+        callers.append("int fault[1] = {0};\nunsigned mode = flush_denormals();")
         for routine in routines:
             views = [*routine.writes, *routine.reads]
             types = [C_TYPES[view.dtype] for view in views]
             parameters = "".join(f", {kind} *restrict p{n}" for n, kind in enumerate(types))
-            text = f"(int *restrict fault{parameters}) {{\n{routine.body}\n}}"
             pointers = "".join(
                 f", ({kind} *)({address(view.block)}) + {view.offset}"
                 for kind, view in zip(types, views, strict=True)
             )
-            callers.append(f"{names.setdefault(text, f'routine{len(names)}')}(&fault{pointers});")
-        callers.append("return fault;\n}")
-    prelude = files(__package__).joinpath("prelude.h").read_text("utf-8")
+            if routine.n_parts > 1:
+                parameters, pointers = f", i64 part{parameters}", f", part{pointers}"
+            text = f"(int *restrict fault{parameters}) {{\n{routine.body}\n}}"
+            call = f"{names.setdefault(text, f'routine{len(names)}')}(fault{pointers});"
+            if routine.n_parts > 1:
+                task = f"task{len(tasks)}"
+                tasks.append(f"ROUTINE {task}(char **table, int *fault, i64 part) {{ {call} }}")
+                call = f"share(board, {task}, table, fault, {routine.n_parts});"
+            callers.append(call)
+        callers.append("restore_denormals(mode);\nreturn *fault;\n}")
+    headers = ["prelude.h", *(["second_core.h"] if tasks else [])]
+    prelude = (files(__package__).joinpath(name).read_text("utf-8") for name in headers)
     definitions = (f"ROUTINE {name}{text}" for text, name in names.items())
-    return "\n".join([f"#define LANES {lanes}", prelude, *definitions, *callers, ""])
+    return "\n".join([f"#define LANES {lanes}", *prelude, *definitions, *tasks, *callers, ""])
 
 
 def _print_loop(loop: Loop, is_stored: Callable[[View], bool]) -> Routine:
@@ -60,7 +74,10 @@ def _print_loop(loop: Loop, is_stored: Callable[[View], bool]) -> Routine:
     stored = [view for view in written if is_stored(view)]
     read = [view for view in dict.fromkeys(loop.reads) if view not in written]
     views = [*stored, *read]
-    heads, indices = nest(views)
+    (heads, indices), n_parts = nest(views), 1
+    if prod(loop.shape) >= _ELEMENTS_WORTH_SHARING:
+        (length, _), *inner = loop_axes(views)
+        heads[0], n_parts = in_parts("i0", length, 1, multiple=1 if inner else _ALIGNMENT)
     places = {view: f"p{n}[{indices[n]}]" for n, view in enumerate(views)}
 
     lines: list[str] = []
@@ -76,7 +93,7 @@ def _print_loop(loop: Loop, is_stored: Callable[[View], bool]) -> Routine:
                 define(view, places.get(view, "0"))  # with no place, it is from torch.empty
         define(assignment.target, assignment.formula.format(*map(values.get, assignment.operands)))
     lines += [f"{places[view]} = {values[view]};" for view in stored]
-    return Routine("\n".join([*heads, "{", *lines, "}"]), stored, read)
+    return Routine("\n".join([*heads, "{", *lines, "}"]), stored, read, n_parts)
 
 
 _ALIGNMENT = 64
@@ -98,7 +115,7 @@ class Program:
         command, target = compiler.find_compiler(), compiler.find_target()
         steps: Sequence[Routine | Operation] = operations
         if command:
-            lowered = [step for operation in operations for step in lower(operation, target)]
+            lowered = list(lower(operations, target))
             steps = print_loops(fusion.fuse(fusion.drop_unused(lowered, given)), set(given))
 
         blocks = dict.fromkeys(view.block for one in steps for view in (*one.reads, *one.writes))
@@ -115,6 +132,8 @@ class Program:
         if command and segments:
             source = print_source(segments, self._address, target.lanes)
             self._library = compiler.build(source, command, target, announce)
+            if hasattr(self._library, "help"):
+                BOARD.help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("help", self._library))
 
     @property
     def in_torch(self) -> list[str]:
@@ -137,7 +156,7 @@ class Program:
             if isinstance(stage, Operation):
                 calls.append(_bind_operation(stage, partial(self._tensor, memory)))
             else:
-                calls.append(partial(self._library[next(segments)], table))
+                calls.append(partial(self._library[next(segments)], table, ctypes.byref(BOARD)))
 
         def run() -> None:
             for call in calls:

@@ -52,6 +52,8 @@ class Routine:
     """In C. p0, p1 and so on point at the views that it writes, and then at those it reads."""
     writes: list[View]
     reads: list[View]
+    n_parts: int = 1
+    """With several, the body does only the one numbered `part`, so that two cores can share it."""
 
 
 Step: TypeAlias = Loop | Routine | Operation
@@ -70,14 +72,20 @@ def memory_order(view: View) -> list[int]:
     return sorted(axes, key=lambda axis: -view.strides[axis])
 
 
-def nest(views: Sequence[View], counter: str = "i") -> tuple[list[str], list[str]]:
-    """The heads of loops over views of one shape, and each view's index inside them."""
+def loop_axes(views: Sequence[View]) -> list[tuple[int, list[int]]]:
+    """The length of each loop over views of one shape, and each view's stride in it."""
     axes: list[tuple[int, list[int]]] = []
     for axis, length in enumerate(views[0].shape):
         strides = [view.strides[axis] for view in views]
         if axes and axes[-1][1] == [length * stride for stride in strides]:
             length *= axes.pop()[0]  # every view runs on from the axis before
         axes.append((length, strides))
+    return axes
+
+
+def nest(views: Sequence[View], counter: str = "i") -> tuple[list[str], list[str]]:
+    """The heads of loops over views of one shape, and each view's index inside them."""
+    axes = loop_axes(views)
     names = [f"{counter}{depth}" for depth in range(len(axes))]
     heads, indices = [], ["0"] * len(views)
     for name, (length, strides) in zip(names, axes, strict=True):
@@ -85,6 +93,17 @@ def nest(views: Sequence[View], counter: str = "i") -> tuple[list[str], list[str
         for place, stride in enumerate(strides):
             indices[place] += f" + {stride} * {name}" if stride else ""
     return heads, indices
+
+
+_MOST_PARTS = 8
+
+
+def in_parts(counter: str, length: int, step: int, multiple: int) -> tuple[str, int]:
+    """The head of a loop over one part of `length`, and the number of parts."""
+    span = -(-length // (_MOST_PARTS * multiple)) * multiple
+    start, end = f"part * {span}", f"MIN((part + 1) * {span}, {length})"
+    head = f"for (i64 {counter} = {start}, end = {end}; {counter} < end; {counter} += {step})"
+    return head, -(-length // span)
 
 
 _FEW_ELEMENTS = 4
