@@ -114,6 +114,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "env": scored.source.env,
         "cell": scored.source.cell_number,
         "score": scored.measure,
+        "logged_mean": _logged_mean(scored),
         "is_minimized": scored.is_minimized,
         "is_stand_in": scored.is_stand_in,
         "is_cut": scored.is_cut,
@@ -135,6 +136,12 @@ def _describe(scored: Scored) -> dict[str, Any]:
     }
 
 
+def _logged_mean(scored: Scored) -> str | None:
+    """The tag whose last value is the score, if another tool logged means and no episodes."""
+    summaries = [seed.summary for seed in scored.by_seed if scored.measure in ("train", "final")]
+    return next((one.returns_tag for one in summaries if one.has_mean_returns), None)
+
+
 def _held_out_interval(scored: Scored) -> stats.Interval | None:
     """If these scores are a study's test of its winner, the interval that the study gave them."""
     winner = scored.source.winner
@@ -149,7 +156,7 @@ def _held_out_interval(scored: Scored) -> stats.Interval | None:
 
 
 def _total(seed: Seed, fact: str, column: str) -> float:
-    return getattr(seed.summary, fact) or (seed.episodes[column].max() if len(seed.episodes) else 0)
+    return getattr(seed.summary, fact) or (seed.returns[column].max() if len(seed.returns) else 0)
 
 
 def _on_one_measure(a: Scored, b: Scored) -> tuple[Scored, Scored]:

@@ -57,12 +57,13 @@ def make_panels(
                 _metric_along(seed, metric, metrics.get(metric, pd.Series()), x)
                 for seed, metrics in zip(source.seeds, logged, strict=True)
             ]
+            smoothing = windows[source.env]
         else:
-            series = [returns_along(seed.episodes, x) for seed in source.seeds]
+            series, smoothing = _returns_along(source, x, windows[source.env])
         curve = metric_curve(
             source.label,
             series,
-            window=windows[source.env],
+            window=smoothing,
             band=band or usual_band(series, "ci"),
             limit=limit,
             stopped=[was_stopped(seed.run) for seed in source.seeds],
@@ -74,7 +75,7 @@ def make_panels(
             curves.setdefault(source.env, []).append(curve)
         elif not empty or [one.label for one in sources].count(source.label) == 1:
             empty = [source.label]
-        notes += [cell(f"Left out {n}: it has no {metric or 'episodes'} to show.") for n in empty]
+        notes += [cell(f"Left out {n}: {_lack(source, metric, x)}") for n in empty]
         if band == "ci" and len(curve.x) and curve.seeds is None:
             notes.append(f"{source.label} has no band: an interval needs two seeds or more.")
     if not curves:
@@ -92,9 +93,18 @@ def make_panels(
 
     def y_label(env: str) -> str:
         mean = f" (mean of {count(windows[env], 'point' if metric else 'episode')})"
-        return cell(metric or "Return") + (mean if windows[env] > 1 else "")
+        return cell(metric or "Return") + (mean if windows[env] > 1 and not means(env) else "")
+
+    def means(env: str) -> list[str]:
+        seeds = [seed for one in sources if one.env == env and not metric for seed in one.seeds]
+        tags = (seed.summary.returns_tag for seed in seeds if seed.summary.has_mean_returns)
+        return list(dict.fromkeys(map(cell, tags)))
 
     def note(env: str) -> str:
+        if logged := means(env):
+            has_episodes = any(len(s.episodes) for o in sources if o.env == env for s in o.seeds)
+            others = f"; others: mean of {count(windows[env], 'episode')}" if has_episodes else ""
+            return f"As logged: {', '.join(logged)}{others}"
         marked = [one.label for one in curves[env] if (env, one.label) in cut]
         whose = "" if len(marked) == len(curves[env]) else f" of {', '.join(marked)}"
         return f"{CUT_MARK} Includes cut episodes{whose}" if marked else ""
@@ -108,12 +118,32 @@ def make_panels(
     ], notes
 
 
+def _returns_along(source: Source, x: Axis, window: int) -> tuple[list[pd.Series], int]:
+    """Each seed's returns, and the window to smooth them by. Means are not smoothed again."""
+    seeds = source.seeds
+    series = [returns_along(one.episodes if x == "episodes" else one.returns, x) for one in seeds]
+    if not any(seed.summary.has_mean_returns for seed in seeds):
+        return series, window
+    return [
+        own if seed.summary.has_mean_returns or own.empty else own.rolling(max(window, 1), 1).mean()
+        for seed, own in zip(seeds, series, strict=True)
+    ], min(window, 1)
+
+
+def _lack(source: Source, metric: str | None, x: Axis) -> str:
+    if x != "steps" and all(len(seed.returns) for seed in source.seeds) and not metric:
+        return f"its log does not count {'seconds' if x == 'time' else x}."
+    return f"it has no {metric or 'episodes'} to show."
+
+
 def _metric_along(seed: Seed, key: str, by_step: pd.Series, x: Axis) -> pd.Series:
     if x == "steps" or not seed.run or by_step.empty:
         return by_step
+    if x == "episodes" and seed.summary.has_mean_returns:
+        return pd.Series()
     if x == "episodes":
         return by_step.set_axis(seed.episodes["step"].searchsorted(by_step.index, side="right"))
-    return by_step.set_axis(seconds_of_points(seed.run, seed.episodes, {key: by_step})[key])
+    return by_step.set_axis(seconds_of_points(seed.run, seed.returns, {key: by_step})[key])
 
 
 def _with_level_line(curves: list[Curve], label: str) -> list[Curve]:

@@ -24,7 +24,7 @@ from rltrack.integrations.mlflow.store import read_link
 from rltrack.media.files import Media
 from rltrack.storage.home import Home
 from rltrack.storage.labels import counted, labels_of
-from rltrack.storage.record import EPISODES, RunRecord, child_folders
+from rltrack.storage.record import RunRecord, child_folders, returns_file
 from rltrack.storage.summary import WinnerSummary
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def score_of(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> float 
         return winner.get("test_value") if winner.get("test_seeds") else winner.get("search_value")
     if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
         return None
-    key = "rolling_return" if Tag.ORIGIN in run.info.tags else "final_return"
+    summaries = [seed.summary for seed in counted(run.seeds() if seeds is None else seeds)]
     scores = [
-        getattr(seed.summary, key) for seed in counted(run.seeds() if seeds is None else seeds)
+        one.rolling_return if one.final_return is None else one.final_return for one in summaries
     ]
     known = [score for score in scores if score is not None]
     return fmean(known) if known else None
@@ -68,6 +68,8 @@ _SEED_FACTS = (
     "best_cut_episodes",
     "success_rate",
     "rolling_return",
+    "returns_tag",
+    "returns_kind",
     "engine",
     "device",
     "episodes",
@@ -131,9 +133,8 @@ class _Result:
         points = []
         for seed in self._seeds():
             metrics = seed.metrics()
-            episodes = (
-                seed.episodes() if seed.file(EPISODES) else pd.DataFrame(columns=["step", "t"])
-            )
+            has_returns = seed.file(returns_file(seed.summary.returns_kind))
+            episodes = seed.returns() if has_returns else pd.DataFrame(columns=["step", "t"])
             times = seconds_of_points(seed, episodes, metrics)
             points += [
                 (seed.seed, key, step, value, time)

@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from rltrack.analysis.sources import WINDOW, Seed, Source, last_rolling_return
+from rltrack.analysis.sources import Seed, Source, last_rolling_return
 from rltrack.core.episode import CUT, SUCCESS
 from rltrack.errors import InputError, suggest
+from rltrack.log_formats.returns import WINDOW
 
 Score: TypeAlias = str
 """`final`, `best`, `train`, or the key of a metric; perhaps after `min:` or `max:`."""
@@ -113,10 +114,14 @@ def success_rate(seed: Seed, measure: Score) -> float | None:
 
 def _scores(source: Source, measure: Score) -> dict[Seed, float]:
     def score(seed: Seed) -> float | None:
+        summary = seed.summary
         if measure == "train":
-            return last_rolling_return(seed.episodes)
-        if measure in _MEANINGS:
-            return seed.summary.final_return if measure == "final" else seed.summary.best_return
+            is_mean = summary.has_mean_returns
+            return summary.rolling_return if is_mean else last_rolling_return(seed.episodes)
+        if measure == "final":
+            return None if summary.is_scored_by_training else summary.final_return
+        if measure == "best":
+            return summary.best_return
         values = seed.run.metric(measure) if seed.run else ()
         return float(pd.Series(values).iloc[-1]) if len(values) else None
 

@@ -23,16 +23,15 @@ from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials
 from rltrack.config.env_names import short_name
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
-from rltrack.log_formats import distinct, read_logs
 from rltrack.log_formats.base import SkippedRow
 from rltrack.log_formats.monitor import files_of, read_monitor
+from rltrack.log_formats.returns import WINDOW
+from rltrack.log_formats.runs import distinct, read_logs
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
-from rltrack.storage.record import EPISODES, RunRecord, is_started
+from rltrack.storage.record import RunRecord, is_started, returns_file
 from rltrack.storage.summary import Summary, WinnerSummary
 from rltrack.text import cell, count
-
-WINDOW = 100
 
 
 def registered_threshold(env_id: str | None) -> float | None:
@@ -71,10 +70,15 @@ _MOST_SKIPS_NAMED = 20
 class Seed:
     name: str
     files: frozenset[Path]
-    episodes: pd.DataFrame
+    returns: pd.DataFrame
+    """Its episodes, or the means that it logged in their place."""
     summary: Summary
     run: RunRecord | None = None
     """None for another tool's log."""
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        return self.returns.iloc[: 0 if self.summary.has_mean_returns else None]
 
     def metrics(self) -> dict[str, pd.Series]:
         return self.run.metrics() if self.run else {}
@@ -136,7 +140,7 @@ def sources_of_run(run: RunRecord, notes: list[str], name: str | None = None) ->
         if seed not in kept:
             notes.append(f"Left out {who}: it is deleted in MLflow.")
             continue
-        if not (path := seed.file(EPISODES)):
+        if not (path := seed.file(returns_file(seed.summary.returns_kind))):
             notes.append(f"Left out {who}: it has logged no episodes.")
             continue
         log, params = read_monitor(path), seed.info.params
@@ -383,10 +387,10 @@ def _is_copy(a: Seed, b: Seed) -> bool:
     if a.run and b.run:
         is_related = bool(set(a.run.uids) & set(b.run.uids) - {""})
     else:
-        is_related = bool(a.run or b.run) and len(a.episodes) > 0
+        is_related = bool(a.run or b.run) and len(a.returns) > 0
     columns = ["r", "l", "t"]
     return (
         is_related
-        and len(a.episodes) == len(b.episodes)
-        and np.allclose(a.episodes[columns], b.episodes[columns], rtol=0, atol=1e-5)
+        and len(a.returns) == len(b.returns)
+        and np.allclose(a.returns[columns], b.returns[columns], rtol=0, atol=1e-5)
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rltrack.analysis.across_envs import MOST_SIDE_BY_SIDE
 from rltrack.analysis.comparison import Comparison
 from rltrack.analysis.scores import TRAINING_MARK, Scored, meaning_of
-from rltrack.analysis.sources import WINDOW
+from rltrack.log_formats.returns import WINDOW
 from rltrack.text import CUT_MARK, CUT_NOTE, cell, count, param, span
 
 INTERVALS = "Intervals: Student's t for the mean; Yuen's t with an expanded bootstrap for the IQM."
@@ -132,6 +132,10 @@ def explain_scores(groups: Sequence[dict[str, Any]]) -> str:
     text = f"A seed's score is {'; '.join(by_env if len(meanings) > 1 else meanings)}."
     if any(group["is_stand_in"] for group in groups):
         text += f" {TRAINING_MARK} has no test episodes, so its score is {meaning_of('train')}."
+    logged = {g["name"]: cell(g["logged_mean"]) for g in groups if g.get("logged_mean")}
+    for tag in dict.fromkeys(logged.values()):
+        who = ", ".join(name for name in logged if logged[name] == tag)
+        text += f" For {who}, that is the last {tag}, a mean as its own tool took it."
     return f"{text} {CUT_NOTE}" if any(group["is_cut"] for group in groups) else text
 
 

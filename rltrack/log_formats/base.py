@@ -1,12 +1,15 @@
 """What a log format provides, and what reading a log gives."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple
 
 from rltrack.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,45 @@ class SkippedRow:
         return f"{place}: {self.reason}"
 
 
+class Scalar(NamedTuple):
+    tag: str
+    step: int
+    value: float
+    """It may be NaN or infinite."""
+    seconds: float
+    """Since its file began, or NaN if the file does not say."""
+
+
+class FileReader(ABC):
+    """Follows one file as it grows. It is open only during a read, and may be missing."""
+
+    format_name: str
+    """As it ends a run's description: "20 episodes from monitor files"."""
+
+    def __init__(self, path: Path, skip_bytes: int = 0) -> None:
+        """`skip_bytes` are what an earlier run left in a file that this one appends to."""
+        self.path = path
+        self._skip_bytes = skip_bytes
+        self.env_id: str | None = None
+        self.t_start: float | None = None
+        self.skipped: list[SkippedRow] = []
+
+    @abstractmethod
+    def read(self, *, is_complete: bool = False) -> Iterator[Scalar]:
+        """The scalars that no earlier call gave.
+
+        A half-written record waits for the next call, unless the writer is known to have ended.
+        """
+
+    def _skip(self, line: int | None, reason: str) -> None:
+        self.skipped.append(SkippedRow(self.path, line, reason))
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """What was read of one run."""
 
-    episodes: pd.DataFrame
+    episodes: "pd.DataFrame"
     """Return r, length l, seconds t since `t_start`, the step at their end, and any others."""
     env_id: str | None
     t_start: float | None

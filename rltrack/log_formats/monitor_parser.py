@@ -1,94 +1,22 @@
 """Parsing one monitor file, keeping every row that can be read."""
 
-import csv
 import io
 import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rltrack.log_formats.base import Log, SkippedRow, UnreadableFile
+from rltrack.log_formats.cells import DELIMITERS, LINE_END, POINT, detect_number_format, split_cells
 from rltrack.text import decode
-
-DELIMITERS = ",;\t|"
-
-_MINUS_SIGN = "\N{MINUS SIGN}"
-_SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-def split_cells(line: str, delimiter: str) -> list[str]:
-    """One line's cells. Lines are split one by one, so a stray quote spoils only its own."""
-    if '"' not in line:
-        return line.split(delimiter)
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return [line]
-    # A spreadsheet that expected another delimiter keeps the whole line in one cell.
-    return cells[0].split(delimiter) if len(cells) == 1 else cells
-
-
-@dataclass(frozen=True)
-class NumberFormat:
-    """Numbers with one decimal mark, whose thousands may be set apart by the other."""
-
-    decimal: str
-    plain: re.Pattern[str]
-    grouped: re.Pattern[str]
-
-    @classmethod
-    def with_decimal(cls, decimal: str) -> Self:
-        # No writer spells a number `.5` or `05`: those are the tails of cut rows.
-        fraction = rf"(?:[{decimal}]\d+)?"
-        group_marks = _SPACERS + ("," if decimal == "." else ".")
-        plain = rf"[-+]?(?:0|[1-9]\d*){fraction}(?:[eE][-+]?\d+)?"
-        grouped = rf"[-+]?[1-9]\d{{0,2}}(?:[{group_marks}]\d{{3}})+{fraction}"
-        return cls(decimal, re.compile(plain), re.compile(grouped))
-
-    def parse(self, cell: str) -> float | None:
-        if not self.plain.fullmatch(cell):
-            cell = cell.strip().replace(_MINUS_SIGN, "-")
-            if self.grouped.fullmatch(cell):
-                cell = re.sub(rf"[^-\d{self.decimal}]", "", cell)
-            elif not self.plain.fullmatch(cell):
-                return None
-        return float(cell.replace(",", "."))
-
-
-POINT = NumberFormat.with_decimal(".")
-COMMA = NumberFormat.with_decimal(",")
-
-
-def detect_number_format(cells: Iterable[str], delimiter: str) -> NumberFormat:
-    """The format that most cells prove. Raises ValueError if they fit both, as 1,234 does."""
-    cells = [cell.strip() for cell in cells]
-    points, commas = (
-        sum(
-            candidate.decimal in cell and candidate.parse(cell) is not None
-            for cell in cells
-            if not _EITHER_MARK.fullmatch(cell)
-        )
-        for candidate in (POINT, COMMA)
-    )
-    if points or commas:
-        return COMMA if commas > points else POINT
-    for cell in filter(_EITHER_MARK.fullmatch, cells):
-        if delimiter != "," or "," in cell:
-            raise ValueError(
-                f"{cell!r} may have decimals or thousands; save it with commas between the "
-                "columns, decimal points and no thousands separators"
-            )
-    return POINT
-
 
 REQUIRED_COLUMNS = ("r", "l", "t")
 
@@ -96,7 +24,6 @@ _LINES_BEFORE_HEADER = 20
 _LINES_SAMPLED = 1_000
 _ROWS_PER_CHUNK = 20_000
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
-_LINE_END = re.compile(r"\r*\n|\r")
 _BLANK = re.compile(rf'[\s"{DELIMITERS}]*')
 _FUSED_NAME = re.compile(r"(.+?)(-?\d+(?:[.,]\d+)?(?:e[-+]\d+)?)")
 _OTHER_HEADER = re.compile(r"[^\d,]+,[^\d,]+,")
@@ -140,7 +67,7 @@ def _parse_well_formed(path: Path, content: bytes) -> Log | None:
 
 class _Parser:
     def __init__(self, path: Path, raw: bytes) -> None:
-        texts = _LINE_END.split(decode(raw, errors="replace"))  # so that damage spares other rows
+        texts = LINE_END.split(decode(raw, errors="replace"))  # so that damage spares other rows
         self.path = path
         self.unfinished_line = len(texts)  # empty, unless the file ends without a line break
         self.env_id: str | None = None

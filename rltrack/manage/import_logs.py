@@ -24,8 +24,8 @@ from rltrack.core.logger import Kind
 from rltrack.core.tags import Tag, solved_tags
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reader import run_id_of
-from rltrack.log_formats import read_logs
 from rltrack.log_formats.base import Log
+from rltrack.log_formats.runs import read_logs
 from rltrack.media.curves import rolling_curve
 from rltrack.storage.files import write_atomically
 from rltrack.storage.home import Home

@@ -82,7 +82,7 @@ def rolling_curve(
 def returns_along(episodes: pd.DataFrame, x: Axis) -> pd.Series:
     """Each episode's return, indexed by where it ended."""
     check_axis(x)
-    if episodes.empty:
+    if episodes.empty or (x == "time" and not episodes["t"].any()):  # some logs have no clock
         return pd.Series()
     return pd.Series(episodes["r"].to_numpy(), index=_positions(episodes, x))
 

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from rltrack.core.logger import RunInfo, Status
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
+from rltrack.log_formats.returns import Kind
 from rltrack.storage.files import DamagedFileError, read_json
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 RECORD = "record.json"
 TRIALS = "trials.json"
 EPISODES = "episodes.monitor.csv"
+MEAN_RETURNS = "mean_returns.csv"
+"""In the same format, where another tool logged means in place of episodes."""
 CODE = "code"
 
 _ENDED = ("FINISHED", "FAILED", "KILLED")
@@ -138,12 +141,21 @@ class RunRecord:
 
     def episodes(self) -> "pd.DataFrame":
         """A seed's training episodes: return r, length l, seconds t, and the step at their end."""
+        return self.returns().iloc[: 0 if self.summary.has_mean_returns else None]
+
+    def returns(self) -> "pd.DataFrame":
+        """Its episodes, or in the same columns the means that it logged in their place."""
         from rltrack.log_formats.monitor import read_monitor
 
-        return read_monitor(self.file(EPISODES) or self.folder / EPISODES).episodes
+        name = returns_file(self.summary.returns_kind)
+        return read_monitor(self.file(name) or self.folder / name).episodes
 
 
 _SHAPE = TypeAdapter(RunRecord)
+
+
+def returns_file(kind: Kind | None) -> str:
+    return EPISODES if kind in (None, "episodes") else MEAN_RETURNS
 
 
 def is_started(folder: Path) -> bool:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 
+from rltrack.log_formats.returns import Kind
+
 # mypy checks the keys of the dicts below. Reading a record does not: an old one may have fewer or
 # others, and they are passed on as they are.
 _AS_STORED = GetPydanticSchema(lambda _, schema_of: schema_of(dict[str, Any]))
@@ -102,6 +104,9 @@ class Summary(BaseModel):
     """The warning of each health check that failed."""
     rolling_return: float | None = None
     """The mean of the last training episodes. Only tracked and imported runs store it."""
+    returns_tag: str | None = None
+    """The series of another tool's log that its curve and its `final_return` come from."""
+    returns_kind: Kind | None = None
 
     # A seed's evaluations and final test
     evaluations: list[tuple[int, float]] = Field(default_factory=list)
@@ -156,6 +161,16 @@ class Summary(BaseModel):
     """Whether the journal once lost its end."""
     counted_without: dict[str, Any] | None = None
     """The deleted `parts` that the logged figures leave out, and the `attempt` that they are of."""
+
+    @property
+    def has_mean_returns(self) -> bool:
+        """Whether it logged only means of episodes, which must not be smoothed again."""
+        return self.returns_kind in ("means", "evaluations")
+
+    @property
+    def is_scored_by_training(self) -> bool:
+        """Whether its `final_return` comes from training episodes, and not from a test."""
+        return self.returns_kind in ("episodes", "means")
 
     @property
     def current_ablation(self) -> AblationSummary | None:

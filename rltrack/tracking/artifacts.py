@@ -10,7 +10,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import CannotRenderError, InputError, describe, is_disk_full
 from rltrack.media.files import drafting
 from rltrack.storage.record import RunRecord, was_stopped
-from rltrack.text import CUT_MARK, count
+from rltrack.text import CUT_MARK, cell, count
 from rltrack.tracking.writer import RunWriter
 
 _EVALUATION = "eval/return_mean"
@@ -57,16 +57,21 @@ def log_plots(
         from rltrack.media.figures import Panel, draw_panels, draw_training, save_figure
 
         title = writer.reader().info.name
-        episodes, metrics = [one.episodes() for one in seeds], [one.metrics() for one in seeds]
-        window, stopped = fit_window(episodes, window), [was_stopped(one) for one in seeds]
+        episodes, metrics = [one.returns() for one in seeds], [one.metrics() for one in seeds]
+        means = [one.summary for one in seeds if one.summary.has_mean_returns]
+        window = 1 if means else fit_window(episodes, window)
+        stopped = [was_stopped(one) for one in seeds]
         band = usual_band([one["r"] for one in episodes], "minmax")
         curves = [rolling_curve("Training", episodes, window=window, band=band, stopped=stopped)]
+        if any(one.returns_kind == "evaluations" for one in means):
+            curves = []  # they are that metric
         if any(_EVALUATION in own for own in metrics):
             scores = [own.get(_EVALUATION, pd.Series()) for own in metrics]
             is_cut = any(any(own.get(f"eval/{CUT}", ())) for own in metrics)
             label = f"Evaluation ({CUT_MARK} cut episodes)" if is_cut else "Evaluation"
             curves.append(metric_curve(label, scores, band="minmax", stopped=stopped))
         note = f"Training: mean of the last {count(window, 'episode')}"
+        note = f"As logged: {cell(means[0].returns_tag)}" if means else note
         returns = Panel(title, curves, threshold=threshold, note=note)
         figures = {
             "plots/rolling_reward.png": draw_panels([returns]),

@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 from collections import defaultdict
 from urllib.request import urlopen
 
@@ -79,15 +78,6 @@ def test_tensorboard_repairs_a_torn_event_file(cli, kept_bytes, tail):
     forget_deliveries(folder)
     cli("sync")
     assert events.read_bytes() == whole
-
-
-def test_a_missing_extra_is_refused_with_its_install_line(cli, home, monkeypatch):
-    for module in [name for name in sys.modules if name.partition(".")[0] == "tensorboard"]:
-        monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "rltrack_builtin.loggers.tensorboard", raising=False)
-    result = cli("train", "dqn", "CartPole-v1", "--logger", "tensorboard", code=2)
-    assert 'pip install ".[tensorboard]"' in result.stderr
-    assert not home.exists()
 
 
 @pytest.mark.parametrize("url", ["logs.invalid:80", "file:///tmp", "http://me:secret@logs.invalid"])

@@ -6,7 +6,7 @@ import pytest
 
 import rltrack
 from rltrack.analysis.results import read_result
-from rltrack.log_formats import read_logs
+from rltrack.log_formats.runs import read_logs
 from rltrack.storage.files import write_json
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest

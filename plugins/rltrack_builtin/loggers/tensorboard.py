@@ -7,17 +7,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rltrack import Histogram, MediaLogger, Picture, Point
-
-try:
-    from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.summary.writer.record_writer import RecordWriter
-except ModuleNotFoundError as error:
-    raise ImportError(
-        'This logger needs an extra. In rltrack\'s folder, run: pip install ".[tensorboard]"'
-    ) from error
 
 _FRAME_BYTES = 16  # a record's length and its two checksums
 

@@ -1,0 +1,213 @@
+"""Logs with a row for each report: `progress.csv`, `progress.txt`, and a growing monitor file."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rltrack.log_formats.base import FileReader, Scalar
+from rltrack.log_formats.cells import DELIMITERS, LINE_END, POINT, detect_number_format, split_cells
+from rltrack.text import decode
+
+# Columns are matched without case, spaces or punctuation, and the first that is there counts.
+_STEP_COLUMNS = (
+    *("time/total_timesteps", "TotalEnvInteracts", "misc/total_timesteps", "total_timesteps"),
+    *("num_env_steps_sampled_lifetime", "timesteps_total", "exploration/num steps total"),
+    *("expl/num steps total", "TotalEnvSteps", "TimestepsSoFar", "total_steps", "global_step"),
+    *("env_steps", "env_step", "timesteps", "timestep", "steps", "step", "frames"),
+)
+_TIME_COLUMNS = ("time/time_elapsed", "misc/time_elapsed", "time_total_s", "time_elapsed", "Time")
+_LINES_SAMPLED = 1_000
+_BLANK = re.compile(rf'[\s"\0{DELIMITERS}]*')
+_BEFORE_HEADER = re.compile(rf'\s*"?(#|sep=)|{_BLANK.pattern}$')
+_RAW_HEAD = re.compile(rb"(?:#.*\n)*.*\n?")
+
+Row = dict[str, float]
+
+
+class _TableReader(FileReader):
+    """Stable-Baselines3 rewrites its file in place when a column appears, which moves every row."""
+
+    def __init__(self, path: Path, skip_bytes: int = 0) -> None:
+        super().__init__(path, skip_bytes)
+        self._head = b""
+        self._offset = 0
+        self._lines_read = 0
+        self._comments: list[str] = []
+        self._names: list[str] = []
+        self._delimiter = ","
+        self._numbers = POINT
+        self._previous: Sequence[str] = ()
+
+    def _rows(self, is_complete: bool) -> Iterator[Row]:
+        """The numbers in each new row, by column."""
+        lines, is_last_unfinished = self._new_lines(is_complete)
+        for index, line in enumerate(lines, 1):
+            self._lines_read += 1
+            if _BLANK.fullmatch(line):
+                continue
+            cells, width = split_cells(line, self._delimiter), len(self._names)
+            if len(cells) < width or "".join(cells[width:]).strip():
+                self._skip(self._lines_read, f"expected {width} fields, found {len(cells)}")
+            elif "\0" in line:
+                self._skip(self._lines_read, "NUL bytes stand where data was lost")
+            elif is_last_unfinished and index == len(lines) and self._looks_cut(cells):
+                self._skip(self._lines_read, "the last row is half written")
+            else:
+                self._previous = cells
+                yield {
+                    name: number
+                    for name, cell in zip(self._names, cells, strict=False)
+                    if name and cell and (number := self._number(cell)) is not None
+                }
+
+    def _new_lines(self, is_complete: bool) -> tuple[list[str], bool]:
+        """The lines after those read, and whether the last one lacks its line break."""
+        with self.path.open("rb", buffering=0) as file:
+            if file.seek(0, os.SEEK_END) < self._offset:  # it was begun afresh
+                self._offset, self._names = 0, []
+            file.seek(offset := self._offset)
+            content = file.readall()
+            # A rewrite begins at the top. So if the top is as it was, that content was too.
+            file.seek(0)
+            if offset and file.read(len(self._head)) != self._head:
+                file.seek(offset := 0)
+                content = file.readall()
+        if not is_complete:
+            content = content[: content.rfind(b"\n") + 1]
+        *lines, unfinished = LINE_END.split(decode(content, errors="replace"))
+        lines += filter(None, [unfinished])
+        if not offset:
+            if not self._take_header(lines, is_complete):
+                return [], False
+            self._head = b"".join(_RAW_HEAD.findall(content[:1_000_000])[:1])
+            self._lines_read = max(self._lines_read, content.count(b"\n", 0, self._skip_bytes))
+            lines, self._skip_bytes = lines[self._lines_read :], 0
+        self._offset = offset + len(content)
+        return lines, bool(unfinished)
+
+    def _take_header(self, lines: Sequence[str], is_complete: bool) -> bool:
+        """False if the rows cannot be read yet."""
+        top = next((n for n, line in enumerate(lines) if not _BEFORE_HEADER.match(line)), None)
+        if top is None:
+            return False
+        header = lines[top]
+        delimiter = max(DELIMITERS, key=lambda one: len(split_cells(header, one)) * (one in header))
+        names = [name.strip() for name in split_cells(header, delimiter)]
+        comments = list(lines[:top])
+        is_rewritten = comments == self._comments and names[: len(self._names)] == self._names
+        if self._names and is_rewritten and not is_complete:
+            has_every_row = len(lines) >= self._lines_read
+            if not has_every_row or len(split_cells(lines[-1], delimiter)) != len(names):
+                return False  # the rewrite has not reached the end
+        while names and not names[-1]:
+            names.pop()
+        rows = lines[top + 1 : _LINES_SAMPLED]
+        sample = [cell for line in rows for cell in split_cells(line, delimiter)]
+        try:
+            _check_names(names)
+            if delimiter == ";" or any("," in cell for cell in sample):
+                self._numbers = detect_number_format(sample, delimiter)
+        except ValueError as error:
+            if is_complete:
+                self._skip(None, str(error))
+            return False
+        if not (self._names and is_rewritten):
+            self._lines_read = top + 1
+        self._comments, self._names, self._delimiter = comments, names, delimiter
+        return True
+
+    def _number(self, cell: str) -> float | None:
+        try:
+            if self._numbers is POINT or not any(map(str.isdigit, cell)):
+                return float(cell)
+        except ValueError:
+            pass
+        return self._numbers.parse(cell)
+
+    def _looks_cut(self, cells: Sequence[str]) -> bool:
+        """Editors drop a final line break too, so only a last value that has lost digits counts."""
+        if len(cells) != len(self._previous) or not cells[-1]:
+            return False
+        last, before = cells[-1], self._previous[-1]
+        is_whole_number = last.strip("-.").isdigit()
+        has_shrunk = len(last) < len(before) or self._numbers.decimal in before
+        return self._number(last) is None if not is_whole_number else has_shrunk
+
+
+class ProgressReader(_TableReader):
+    """Every column of numbers is a tag. Without a column of steps, the rows are counted."""
+
+    def __init__(self, path: Path, skip_bytes: int = 0) -> None:
+        super().__init__(path, skip_bytes)
+        self.format_name = f"progress{path.suffix.lower()}"
+        self._step, self._seconds = 0, math.nan
+
+    def read(self, *, is_complete: bool = False) -> Iterator[Scalar]:
+        names: list[str] = []
+        steps = clock = ""
+        for row in self._rows(is_complete):
+            if names is not self._names:
+                names = self._names
+                steps, clock = _column(names, _STEP_COLUMNS), _column(names, _TIME_COLUMNS)
+            step = row.pop(steps, self._step if steps else self._step + 1)
+            if not 0 <= step < 2**53:
+                self._skip(self._lines_read, f"{steps} is not a count of steps: {step}")
+                continue
+            self._step, self._seconds = int(step), row.get(clock, self._seconds)
+            for tag, value in row.items():
+                yield Scalar(tag, self._step, value, self._seconds)
+
+
+class MonitorReader(_TableReader):
+    """For a file that a script is writing. `monitor.py` reads old ones, and repairs more."""
+
+    format_name = "monitor files"
+    _steps = 0
+
+    def read(self, *, is_complete: bool = False) -> Iterator[Scalar]:
+        for row in self.episodes(is_complete):
+            self._steps += int(row["l"])
+            yield from episode_scalars("train", row, self._steps)
+
+    def episodes(self, is_complete: bool) -> Iterator[Row]:
+        for row in self._rows(is_complete):
+            if self.t_start is None:
+                self.t_start = 0.0
+                with suppress(ValueError, LookupError, TypeError):
+                    metadata = json.loads(self._comments[0].lstrip("#"))
+                    self.t_start = float(metadata["t_start"])
+                    if metadata["env_id"] not in (None, "None"):
+                        self.env_id = str(metadata["env_id"])
+            if "r" in row and math.isfinite(row.get("l", math.nan) + row.get("t", math.nan)):
+                yield row
+            else:
+                self._skip(self._lines_read, "r, l and t should be numbers")
+
+
+def episode_scalars(prefix: str, row: Row, step: int) -> Iterator[Scalar]:
+    """Under the names that rltrack's own runs use. A row's own `step` comes before the given."""
+    names = {"r": "episode_return", "l": "episode_length"}
+    step = int(row["step"]) if math.isfinite(row.get("step", math.nan)) else step
+    for name, value in row.items():
+        if name not in ("t", "step"):
+            yield Scalar(f"{prefix}/{names.get(name, name)}", step, value, row["t"])
+
+
+def _check_names(names: Sequence[str]) -> None:
+    if not all(name.isprintable() and POINT.parse(name) is None for name in names):
+        raise ValueError("its first line does not name the columns")
+    if any("\N{REPLACEMENT CHARACTER}" in name for name in names):
+        raise ValueError("its header is not UTF-8. Save the file as UTF-8")
+    if len(set(named := list(filter(None, names)))) < len(named):
+        raise ValueError(f"the header names the column {max(named, key=named.count)!r} twice")
+
+
+def _column(names: Sequence[str], usual: Sequence[str]) -> str:
+    """Empty if there is none."""
+    plain = {re.sub(r"[\W_]", "", name).lower(): name for name in names}
+    found = (plain.get(re.sub(r"[\W_]", "", name).lower()) for name in usual)
+    return next(filter(None, found), "")
