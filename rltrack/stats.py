@@ -6,11 +6,12 @@ An interval is None when a sample has fewer than two values. Bootstraps have a f
 
 import warnings
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.stats on first use: a run of one seed never does
 from numpy.typing import ArrayLike
-from scipy import optimize, stats
 
 Interval = tuple[float, float]
 Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
@@ -18,7 +19,7 @@ Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 _CONFIDENCE = 0.95
 _UPPER = 0.975
-_Z = float(stats.norm.ppf(_UPPER))
+_Z = NormalDist().inv_cdf(_UPPER)
 _TRIM = 0.25
 _RESAMPLES = 4_000
 
@@ -39,7 +40,7 @@ class Profile(NamedTuple):
 
 def iqm(values: ArrayLike) -> float:
     """The interquartile mean: that of the middle half. Below four values, the plain mean."""
-    return float(stats.trim_mean(_sample(values), _TRIM))
+    return float(scipy.stats.trim_mean(_sample(values), _TRIM))
 
 
 def mean_interval(values: ArrayLike) -> Interval | None:
@@ -47,7 +48,7 @@ def mean_interval(values: ArrayLike) -> Interval | None:
     sample = _sample(values)
     if len(sample) < 2:
         return None
-    return _interval_of(lambda: stats.ttest_1samp(sample, 0), sample.mean())
+    return _interval_of(lambda: scipy.stats.ttest_1samp(sample, 0), sample.mean())
 
 
 def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Interval | None:
@@ -62,11 +63,11 @@ def held_out_interval(values: ArrayLike, earlier: Sequence[float] = ()) -> Inter
         return None
     n, mean = len(sample), sample.mean()
     bounds = [mean]
-    t = np.array(stats.t.interval(_CONFIDENCE, n - 1))
+    t = np.array(scipy.stats.t.interval(_CONFIDENCE, n - 1))
     for seeds in (sample, _sample([*sample, *earlier])):
         if np.ptp(seeds):
             shifted = seeds - seeds[0]  # or scores that barely differ would lose their precision
-            skew = stats.skew(shifted, bias=False) / (6 * np.sqrt(n))
+            skew = scipy.stats.skew(shifted, bias=False) / (6 * np.sqrt(n))
             error = shifted.std(ddof=1) / np.sqrt(n)
             corrected = mean - error * (t - skew * (2 * t**2 + 1))
             # With two or three seeds the correction would run far beyond any score.
@@ -87,10 +88,10 @@ def yuen_interval(values: ArrayLike) -> Interval | None:
     sample = _sample(values)
     if len(sample) < 2:
         return None
-    kept = len(stats.trimboth(sample, _TRIM))
-    winsorized = stats.mstats.winsorize(sample, _TRIM)
+    kept = len(scipy.stats.trimboth(sample, _TRIM))
+    winsorized = scipy.stats.mstats.winsorize(sample, _TRIM)
     error = np.sqrt(len(sample) * winsorized.var() / (kept * (kept - 1)))
-    low, high = iqm(sample) + error * np.array(stats.t.interval(_CONFIDENCE, kept - 1))
+    low, high = iqm(sample) + error * np.array(scipy.stats.t.interval(_CONFIDENCE, kept - 1))
     return float(low), float(high)
 
 
@@ -99,13 +100,13 @@ def difference_interval(a: ArrayLike, b: ArrayLike) -> Interval | None:
     a, b = _sample(a), _sample(b)
     if min(len(a), len(b)) < 2:
         return None
-    return _interval_of(lambda: stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean())
+    return _interval_of(lambda: scipy.stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean())
 
 
 def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
     """The chance that a seed of `a` scores above a seed of `b`. A tie counts half."""
     a, b = _sample(a), _sample(b)
-    return float(stats.mannwhitneyu(a, b, method="asymptotic").statistic) / (len(a) * len(b))
+    return float(scipy.stats.mannwhitneyu(a, b, method="asymptotic").statistic) / (len(a) * len(b))
 
 
 # Over several envs, after Agarwal et al. (2021). `envs` holds each env's normalized scores.
@@ -113,7 +114,7 @@ def probability_of_improvement(a: ArrayLike, b: ArrayLike) -> float:
 
 def pooled_iqm(envs: Sequence[np.ndarray]) -> np.ndarray:
     """The IQM of all runs together, so an env with more seeds weighs more."""
-    return stats.trim_mean(np.concatenate(envs, axis=-1), _TRIM, axis=-1)
+    return scipy.stats.trim_mean(np.concatenate(envs, axis=-1), _TRIM, axis=-1)
 
 
 def mean_of_envs(envs: Sequence[np.ndarray]) -> np.ndarray:
@@ -132,8 +133,8 @@ def stratified_bootstrap(envs: Sequence[ArrayLike], statistic: Statistic = poole
     if seeds < 2:
         return Estimate(value, None)
     freedom = sum(len(sample) - 1 for sample in samples)
-    upper = stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(_UPPER, freedom))
-    low, high = stats.bootstrap(
+    upper = scipy.stats.norm.cdf(np.sqrt(seeds / (seeds - 1)) * scipy.stats.t.ppf(_UPPER, freedom))
+    low, high = scipy.stats.bootstrap(
         [np.sort(sample) for sample in samples],
         lambda *resampled, axis: statistic(resampled),
         n_resamples=_RESAMPLES,
@@ -164,7 +165,7 @@ def performance_profile(envs: Sequence[ArrayLike], thresholds: ArrayLike) -> Pro
     """The run-score distribution, in which envs weigh the same, with Wilson's score band."""
     samples, levels = _samples(envs), _sample(thresholds)
     share = np.mean([np.greater.outer(sample, levels).mean(axis=0) for sample in samples], axis=0)
-    runs = len(samples) * float(stats.hmean([len(sample) for sample in samples]))
+    runs = len(samples) * float(scipy.stats.hmean([len(sample) for sample in samples]))
     low, high = np.transpose([_score_interval(s, lambda p: p * (1 - p) / runs) for s in share])
     return Profile(levels, share, low, high)
 
@@ -196,6 +197,6 @@ def _score_interval(observed: float, variance: Callable[[float], float]) -> Inte
         return (p - observed) ** 2 - _Z**2 * variance(p)
 
     inside = min(max(observed, 1e-9), 1 - 1e-9)
-    low = optimize.brentq(excess, 0, inside) if observed > 0 else 0
-    high = optimize.brentq(excess, inside, 1) if observed < 1 else 1
+    low = scipy.optimize.brentq(excess, 0, inside) if observed > 0 else 0
+    high = scipy.optimize.brentq(excess, inside, 1) if observed < 1 else 1
     return float(low), float(high)
