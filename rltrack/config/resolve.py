@@ -1,6 +1,8 @@
 """From settings to a run's config. Later wins: defaults, preset, file, flags, trial."""
 
+import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from pydantic import SecretStr
@@ -34,7 +36,18 @@ def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     before = preset.settings() if preset else []
     if preset and preset.fallback:
         before = without_clashes(before, settings, _chosen(settings, "agent")[1].Config)
+    elif preset and not preset.measured:
+        _say_unmeasured(_chosen(settings, "agent")[0], _env(settings))
     return [*before, *settings]
+
+
+@cache  # once, though a sweep resolves each of its cells
+def _say_unmeasured(agent: str, env: str) -> None:
+    logging.getLogger("rltrack").warning(
+        "The preset for %s on %s has not been measured. `rltrack tune` may find better settings.",
+        agent,
+        env,
+    )
 
 
 def preset_for(settings: Sequence[Setting]) -> Preset | None:

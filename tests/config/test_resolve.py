@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rltrack import InputError
-from rltrack.config.resolve import resolve, with_preset
+from rltrack.config.resolve import _say_unmeasured, resolve, with_preset
 from rltrack.config.settings import from_assignment, from_file
 from rltrack.config.yaml_io import dump_yaml
 from support import config_of
@@ -24,6 +24,23 @@ def test_later_layers_win():
     config = load(f"{START}  lr: 0.5\n  tau: 0.5\n", "agent.tau=0.25")
     assert (config.agent.lr, config.agent.tau) == (0.5, 0.25)
     assert config.buffer.capacity == preset.buffer.capacity != bare.buffer.capacity
+
+
+@pytest.mark.parametrize(
+    ("more", "times"),
+    [
+        (["env=MountainCar-v0"], 1),
+        (["env=MountainCar-v0", "preset=none"], 0),
+        (["env=Acrobot-v1"], 0),
+    ],
+)
+def test_an_unmeasured_preset_says_so_once(more, times, caplog):
+    _say_unmeasured.cache_clear()
+    settings = [one for text in ["agent=dqn", *more] for one in from_assignment(text, "--set")]
+    with_preset(settings)
+    with_preset(settings)
+    assert caplog.text.count("for dqn on MountainCar-v0 has not been measured") == times
+    assert len(caplog.records) == times
 
 
 def test_a_presets_option_carries_over_only_to_a_component_that_has_it():
