@@ -1,0 +1,7 @@
+# crossq and tqc with their presets on MuJoCo. Needs the mujoco extra.
+agent: [crossq, tqc]
+env: HalfCheetah-v5
+steps: 50k
+seeds: 2000-2002
+eval: {test_episodes: 20}
+video: {episodes: 0}
