@@ -26,7 +26,7 @@ from rltrack.execution.job import Job, JobResult, ShouldContinue
 from rltrack.execution.pool import Assignment
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.tracking.code import log_code
-from rltrack.tracking.writer import RunWriter, Writers
+from rltrack.tracking.writer import RunWriter, Writers, amend_summary
 
 _REFERENCES = TypeAdapter(References)
 
@@ -99,6 +99,24 @@ class RunJob(Job, frozen=True):
 
     def seed_folders(self) -> list[Path]:
         return [job.folder for job in self.seed_jobs()]
+
+    def is_split(self) -> bool:
+        """Whether its seeds have been jobs of their own, and so must go on as such."""
+        if self.kind == "seed":
+            return False
+        seeds = filter(None, map(RunRecord.find, self.seed_folders()))
+        return any(seed.summary.ended_at is not None for seed in seeds)
+
+    def split(self) -> None:
+        """Leave to each seed what it needs to go on alone. Do this before any seed is added."""
+        top = RunRecord.find(self.folder)
+        if self.kind != "seed" and top and top.summary.ended_at is not None:
+            for seed in top.children():
+                amend_summary(seed.folder, ended_at=seed.summary.ended_at or top.summary.ended_at)
+            amend_summary(self.folder, ended_at=None)
+
+    def log_model(self, writer: RunWriter) -> None:
+        """Log the best policy among the seeds under `writer`, if this kind of job has one."""
 
     def open_writers(self) -> Writers:
         parent = None if self.kind == "seed" else self.open_writer()

@@ -117,8 +117,8 @@ def find_garbage(home: Home, *, states: bool) -> Garbage:
         if pairs := list(_duplicates(folder, home)):
             size = sum(copy.stat().st_size for _, copy in pairs)
             garbage.items.append(GarbageItem(name, "duplicates", size, partial(_share, name, home)))
-        if states and (folder / "state").exists() and _has_finished(folder):
-            size = _size([folder / "state"])
+        if states and (found := _states_in(folder)) and _has_finished(folder):
+            size = _size(found)
             garbage.items.append(GarbageItem(name, "state", size, partial(_drop_state, name, home)))
     return garbage
 
@@ -273,7 +273,13 @@ def _drop_state(name: str, home: Home) -> None:
     with home.hold(name, patience=0):
         if not _has_finished(home.find(name)):
             raise InputError("It has been resumed.")
-        Checkpoints(home.find(name)).discard()
+        for state in _states_in(home.find(name)):
+            Checkpoints(state.parent).discard()
+
+
+def _states_in(folder: Path) -> list[Path]:
+    """A run's own, or else those of seeds that were trained as separate jobs."""
+    return [*folder.glob("state"), *folder.glob("seed-*/state")]
 
 
 def _size(folders: Iterable[Path]) -> int:

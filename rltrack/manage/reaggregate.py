@@ -1,11 +1,9 @@
 """Computing a group's or a sweep's means again, once a seed is deleted or restored in MLflow."""
 
 import time
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 
 from rltrack.analysis.results import score_of
 from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
@@ -16,6 +14,7 @@ from rltrack.storage.labels import Labels, counted
 from rltrack.storage.record import RunRecord
 from rltrack.text import count, markdown
 from rltrack.tracking.artifacts import log_median_videos, log_plots
+from rltrack.tracking.means import mean_curve
 from rltrack.tracking.writer import RunWriter
 
 
@@ -84,9 +83,7 @@ def _corrected_means(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Eve
                 steps[key].add(event["step"])
     points = {seed.folder: Journal(seed.folder).points() for seed in run.seeds()}
     means: Points = {
-        key: _means(
-            [_forward_filled(seed, points[seed.folder], key, sorted(own)) for seed in seeds]
-        )
+        key: mean_curve([(seed, points[seed.folder]) for seed in seeds], key, sorted(own))
         for key, own in steps.items()
         if any(key in of_seed for of_seed in points.values())
     }
@@ -101,24 +98,3 @@ def _corrected_means(run: RunRecord, seeds: Sequence[RunRecord]) -> Iterator[Eve
     for step in sorted(times):
         if values := {key: own[step] for key, own in means.items() if step in own}:
             yield {"event": "metrics", "step": step, "time": times[step], "values": values}
-
-
-def _forward_filled(
-    seed: RunRecord, points: Points, key: str, steps: Sequence[int]
-) -> dict[int, float]:
-    """Its latest value at each step. One that has failed counts only as far as it came."""
-    if not (own := sorted(points.get(key, ()))):
-        return {}
-    if len(own) == len(steps) == 1:  # a result, whose step is each seed's own
-        return {steps[0]: points[key][own[0]]}
-    end = max(map(max, points.values())) if seed.status == "FAILED" else steps[-1]
-    within = (step for step in steps if own[0] <= step <= end)
-    return {step: points[key][own[bisect_right(own, step) - 1]] for step in within}
-
-
-def _means(curves: Iterable[dict[int, float]]) -> dict[int, float]:
-    by_step = defaultdict(list)
-    for curve in curves:
-        for step, value in curve.items():
-            by_step[step].append(value)
-    return {step: fmean(values) for step, values in by_step.items()}
