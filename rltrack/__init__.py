@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rltrack.core.registry import component
     from rltrack.core.saving import saves
     from rltrack.core.task import Arrays, Task
+    from rltrack.demos.recording import record
     from rltrack.diagnostics import doctor
     from rltrack.errors import InputError, RunFailedError
     from rltrack.escapes import printable
@@ -73,6 +74,7 @@ _EXPORTS = {
     "core.registry": ["component"],
     "core.saving": ["saves"],
     "core.task": ["Arrays", "Task"],
+    "demos.recording": ["record"],
     "diagnostics": ["doctor"],
     "errors": ["InputError", "RunFailedError"],
     "escapes": ["printable"],
@@ -135,6 +137,7 @@ __all__ = [
     "pack",
     "plot",
     "printable",
+    "record",
     "rename",
     "restore",
     "resume",

@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     EVALUATION = 5
     TEST = 6
     CALLBACKS = 7
+    DEMOS = 8
 
 
 def generator(seed: int, purpose: Purpose, *more: int) -> np.random.Generator:

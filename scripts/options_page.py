@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from rltrack import Options
-from rltrack.config.schema import RunConfig
+from rltrack.config.schema import DemosConfig, RunConfig
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.core.registry import KINDS, load_component, registry
 
@@ -55,8 +55,9 @@ def _rows(options: type[Options], prefix: str = "") -> Iterator[list[str]]:
     ranges = options.search_ranges()
     for name, field in options.model_fields.items():
         key = f"`{prefix}{name}`"
-        if inspect.isclass(field.annotation) and issubclass(field.annotation, Options):
-            yield from _rows(field.annotation, f"{prefix}{name}.")
+        kind = DemosConfig if name == "demos" else field.annotation  # which may be null
+        if inspect.isclass(kind) and issubclass(kind, Options):
+            yield from _rows(kind, f"{prefix}{name}.")
         elif options is RunConfig and name in _COMPONENTS:
             yield [key, *_COMPONENTS[name]]
         else:

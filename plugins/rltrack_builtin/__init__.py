@@ -106,6 +106,7 @@ def rltrack_commands() -> dict[str, str]:
         "pack": "rltrack.cli.manage:pack",
         "plot": "rltrack.cli.analysis:plot",
         "plugins": "rltrack.cli.plugins:plugins",
+        "record": "rltrack.cli.policies:record",
         "rename": "rltrack.cli.manage:rename",
         "restore": "rltrack.cli.manage:restore",
         "resume": "rltrack.cli.experiments:resume",

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from rltrack.cli.completion import RUN, TARGET, component, words
+from rltrack.cli.completion import RUN, SOURCE, TARGET, component, words
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,6 +38,12 @@ _SHARED = [
     click.option("--set", metavar="KEY=VALUE", multiple=True, help="Such as agent.lr=1e-3."),
     click.option(
         "--init", type=RUN, metavar="NAME", help="Start from the best weights of another run."
+    ),
+    click.option(
+        "--demos",
+        type=SOURCE,
+        metavar="SOURCE",
+        help="Learn from ./file.py:function, a run or minari:DATASET too.",
     ),
     click.option("--experiment", metavar="NAME", help="MLflow's; by default the env's id."),
     click.option(

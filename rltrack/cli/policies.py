@@ -1,5 +1,6 @@
 """`eval` and `export`."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import FILE, RUN, SOURCE
 from rltrack.cli.flags import stored_code_flag, trust_flag
+from rltrack.redaction import redact_arguments
 from rltrack.storage.home import quote
 from rltrack.text import CUT_NOTE, marked
 
@@ -88,3 +90,25 @@ def export(name: str, output: Path, **choice: Any) -> Output:
         lines.append(cell(f"  {one['name']}: {one['dtype']} [{axes}]"))
     lines.append(f"It gives a batch of actions in {policy.action_space}.")
     return Output({"name": name, "file": str(output), "step": policy.step, "inputs": inputs}, lines)
+
+
+@click.command(cls=Command)
+@click.argument("source", type=SOURCE)
+@click.argument("env")
+@click.option("--dataset", metavar="DATASET", required=True, help="Such as battery/rule-v0.")
+@click.option("--episodes", type=Count(), default=20, metavar="N", help="By default 20.")
+@click.option(
+    "--set", "config", metavar="env.KEY=VALUE", multiple=True, help="Such as env.kwargs.g=2."
+)
+@trust_flag
+def record(source: str, env: str, **options: Any) -> Output:
+    """Play ./file.py:function or a run on an env, and write a Minari dataset."""
+    from rltrack.demos import recording
+    from rltrack.text import cell, count
+
+    data = recording.record(source, env, **options)
+    size = f"{count(data['episodes'], 'episode')} and {count(data['steps'], 'step')}"
+    line = f"Wrote {size}, with a mean return of {cell(data['mean'])}, to {data['folder']}."
+    flags = [word for text in options["config"] for word in ("--set", text)]
+    following = ["rltrack", "train", "ppo", env, *flags, "--demos", f"minari:{data['dataset']}"]
+    return Output(data, [line], [shlex.join(redact_arguments(following))])

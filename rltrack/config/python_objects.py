@@ -35,6 +35,7 @@ _FUNCTION = re.compile(
 _ARGUMENT = re.compile(
     r"(env\.kwargs|eval\.env_kwargs)\..+|env\.wrappers\.(\d+\.|(?!\d))(?!name$).+"
 )
+_DEMOS = re.compile(r"((config|definition\.base|cells\.\d+\.config)\.)?demos(\.source)?")
 _SPACE = "tune.space."
 _IMPORTABLE_ARGUMENT = re.compile(rf"{objects.FROM_PYTHON}[\w.]+:\w+")
 _STORABLE = (str, int, float, bytes, date, set, frozenset, PurePath, type(None))
@@ -58,6 +59,8 @@ def as_text(value: Any, key: str = "") -> Any:
         return _component(value, key)
     if _FUNCTION.fullmatch(key):
         return _function(value, key)
+    if _DEMOS.fullmatch(key) and callable(value):
+        return _reference(value, key)
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
@@ -92,6 +95,9 @@ def recall(stored: Any, given: Objects | None, tags: Mapping[str, str]) -> None:
     extend_import_path(import_paths_in(stored))
     needed = objects.objects_in(stored)
     chosen = _matched(needed, given)
+    for controller in _controllers_in(stored):  # what it has played is stored
+        if controller not in chosen and not objects.is_available(controller):
+            needed.remove(controller)
     if missing := [one for one in needed if one not in chosen and not objects.is_available(one)]:
         raise objects.missing_objects_error(missing, tags)
     for reference in needed:
@@ -101,6 +107,12 @@ def recall(stored: Any, given: Objects | None, tags: Mapping[str, str]) -> None:
             held = objects.KNOWN_OBJECTS[reference]
             held = held._replace(fingerprint=fingerprint(held.value))
         objects.KNOWN_OBJECTS[reference] = held
+
+
+def _controllers_in(stored: Any) -> list[str]:
+    """The objects that give demonstrations."""
+    keyed = ((".".join(path), text) for path, text in leaves(stored))
+    return objects.objects_in([text for key, text in keyed if _DEMOS.fullmatch(key)])
 
 
 def _matched(needed: list[str], given: Objects | None) -> dict[str, Any]:
@@ -175,7 +187,7 @@ def _reference(value: Any, key: str) -> str:
 
 
 def _names_code(key: str) -> bool:
-    return bool(_COMPONENT.fullmatch(key) or _FUNCTION.fullmatch(key))
+    return bool(_COMPONENT.fullmatch(key) or _FUNCTION.fullmatch(key) or _DEMOS.fullmatch(key))
 
 
 def _is_marked(text: Any) -> bool:

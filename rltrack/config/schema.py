@@ -237,6 +237,27 @@ class StopConfig(Options):
     episodes: int | None = option(None, "Stop a seed after this many episodes", gt=0)
 
 
+class DemosConfig(Options):
+    source: str = option(
+        ...,
+        "Demonstrations to start from: ./file.py:function, a run or minari:DATASET",
+        min_length=1,
+    )
+    episodes: int | None = option(
+        None, "Episodes to take; null is 20, or all of a dataset", gt=0, le=10**6
+    )
+    share: float = option(0.5, "With replay, their share of each batch", gt=0, lt=1)
+    clone_updates: int = option(
+        1000, "Without replay, updates that clone them before training", ge=0, le=10**7
+    )
+    weight: float = option(1.0, "Without replay, the first weight of imitation in the loss", ge=0)
+    fade: float = option(0.5, "The share of the horizon over which that weight falls to 0", gt=0)
+
+
+def _unless_switched_off(demos: Any) -> Any:
+    return None if isinstance(demos, dict) and demos.get("source", "") is None else demos
+
+
 class RunConfig(Storable):
     env: EnvConfig
     agent: Component
@@ -259,6 +280,7 @@ class RunConfig(Storable):
     stop: StopConfig = StopConfig()
     init: str | None = option(None, "A run whose best weights this one starts from")
     init_keeps: list[str] = option([], "Agent options that override `init`; filled in for you")
+    demos: Annotated[DemosConfig | None, BeforeValidator(_unless_switched_off)] = None
     experiment: str | None = option(
         None, "MLflow experiment; null is the env's id", min_length=1, max_length=250
     )

@@ -33,6 +33,7 @@ _SHORTHANDS: dict[KeyPath, str] = {
     ("agent",): "name",
     ("buffer",): "name",
     ("noise",): "name",
+    ("demos",): "source",
 }
 _LEAVES = {("loggers",), *((*path, key) for path, key in _SHORTHANDS.items())}
 

@@ -115,7 +115,7 @@ def is_installed(file: str) -> bool:
 
 def _passed(config: RunConfig) -> dict[str, KnownObject]:
     """The objects from Python that shape its results."""
-    references = objects_in(config.model_dump(exclude={"loggers"}))
+    references = objects_in(config.model_dump(exclude={"loggers", "demos"}))
     return {one: KNOWN_OBJECTS[one] for one in references if one in KNOWN_OBJECTS}
 
 

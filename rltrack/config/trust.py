@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from rltrack.config.ranges import parse_range
 from rltrack.core.objects import FROM_PYTHON
-from rltrack.core.references import BUILT_IN
+from rltrack.core.references import BUILT_IN, MINARI
 from rltrack.core.registry import registry
 from rltrack.errors import InputError
 from rltrack.escapes import printable
@@ -21,7 +21,7 @@ from rltrack.redaction import REFERENCE, STARS
 _Path: TypeAlias = tuple[str | int, ...]
 
 _COMPONENT = r"agent|agent\.encoder|buffer|noise|(loggers|callbacks)(\.[^.]+)?"
-_FUNCTION = r"env|env\.id|env\.wrappers|eval|tune\.(objective|envs|sampler|pruner)"
+_FUNCTION = r"env|env\.id|env\.wrappers|eval|demos(\.source)?|tune\.(objective|envs|sampler|pruner)"
 _NAME = re.compile(rf"(^|\.)(?P<key>(?P<component>{_COMPONENT})|{_FUNCTION})(\.name)?$")
 _ARGUMENT = re.compile(r"(^|\.)(env\.kwargs|eval\.env_kwargs)\.")
 _ENV_ARGUMENTS = (("env", "kwargs"), ("eval", "env_kwargs"))
@@ -84,6 +84,8 @@ def _calls(path: _Path, text: Any, values: list[tuple[_Path, Any]]) -> Iterator[
 def _is_registered(name: str, place: re.Match[str]) -> bool:
     if place["key"] == "tune.objective":
         name = re.sub("(?i)^m(in|ax):", "", name)
+    if place["key"].startswith("demos"):
+        name = name.removeprefix(MINARI)
     if place["component"] and name in (entry.reference for entry in registry().entries):
         return True
     is_plain = ":" not in name and STARS not in name and name != _WRITES_FILES

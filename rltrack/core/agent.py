@@ -52,6 +52,10 @@ random_of_update: ContextVar[Random | None] = ContextVar("random_of_update", def
 """That of the agent which is updating, for its dropout. None while it acts."""
 
 
+DEMO_PREFIX = "demo_"
+"""Begins the names of the columns that hold a batch's demonstrations."""
+
+
 class Batch:
     """The transitions that an agent learns from, as tensors with one row each.
 
@@ -88,6 +92,26 @@ class Batch:
 
     def __contains__(self, name: str) -> bool:
         return name in vars(self)
+
+    def demos(self) -> "Batch | None":
+        """Return the rows to imitate, which an on-policy agent gets if the run has demonstrations.
+
+        Their `weight` fades as training goes on. See `Agent.imitation_loss`.
+
+        Example:
+            def update(self, batch):
+                loss = self.policy_loss(batch)
+                if demos := batch.demos():
+                    loss = loss + self.imitation_loss(demos)
+                self.optimizer.minimize(loss)
+                return rltrack.Update({"loss/total": loss})
+        """
+        shown = {
+            name.removeprefix(DEMO_PREFIX): column
+            for name, column in vars(self).items()
+            if name.startswith(DEMO_PREFIX)
+        }
+        return Batch(**shown) if shown else None
 
 
 @dataclass
@@ -277,6 +301,23 @@ class Agent(nn.Module, ABC):
                 return rltrack.Update({"loss/actor": loss})
         """
         return Update()
+
+    def imitation_loss(self, demos: Batch) -> Tensor:
+        """Return the loss that makes the policy act as demonstrated.
+
+        An on-policy agent must define it to take `--demos`. rltrack minimizes it before the first
+        step. Add it to the loss in `update` too, with `batch.demos()`, or the agent will forget.
+
+        Args:
+            demos: The columns `obs`, `action`, `weight` and `episode_end`, and `action_mask` and
+                `memory` if the agent uses them. Before the first step, also those of a rollout and
+                of `prepare`, so that a critic can be fitted.
+
+        Example:
+            def imitation_loss(self, demos):
+                return -(demos.weight * self.actor(demos.obs).log_prob(demos.action)).mean()
+        """
+        raise NotImplementedError
 
     @classmethod
     def is_on_policy(cls) -> bool:

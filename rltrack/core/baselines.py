@@ -42,28 +42,36 @@ class FixedPolicy(Baseline):
                 if self.takes_mask and mask is not None
                 else {}
             )
-            actions.append(self._encode(type(self).function(self._decode(one.copy()), **given)))
+            seen = decode_observation(self.task.observation_space, one.copy())
+            actions.append(self._encode(type(self).function(seen, **given)))
         return torch.as_tensor(np.array(actions), device=obs.device)
-
-    def _decode(self, obs: np.ndarray) -> Any:
-        space = self.task.observation_space
-        return (
-            in_layout(obs, space.shape) if self.task.obs_is_image else spaces.unflatten(space, obs)
-        )
 
     def _encode(self, action: Any) -> np.ndarray:
         space = self.task.action_space
-        try:
-            values = np.asarray(action, float).reshape(space.shape)
-        except (TypeError, ValueError):
-            values = np.asarray(np.nan)
-        if not self.task.discrete and np.isfinite(values).all():
-            span = np.maximum(space.high - space.low, np.finfo(np.float32).tiny)
-            return (2 * (values - space.low) / span - 1).astype(np.float32).ravel()
-        if (values % 1).any() or values.astype(space.dtype) not in space:
+        if (encoded := encode_action(space, action)) is None:
             raise InputError(f"{type(self).__name__} gave {action!r:.80}, which is not in {space}.")
-        choices = (values - getattr(space, "start", 0)).astype(np.int64)
-        return choices.ravel() if self.task.action_branches else choices
+        return encoded.ravel() if self.task.action_branches else encoded
+
+
+def decode_observation(space: Any, obs: np.ndarray) -> Any:
+    """One observation as the env gave it, from the form that agents get."""
+    return in_layout(obs, space.shape) if obs.ndim == 3 else spaces.unflatten(space, obs)
+
+
+def encode_action(space: Any, action: Any) -> np.ndarray | None:
+    """One of the env's actions as agents give it, or None if it is none. A Box's may pass ±1."""
+    try:
+        values = np.asarray(action, float).reshape(space.shape)
+    except (TypeError, ValueError):
+        return None
+    if not np.isfinite(values).all():
+        return None
+    if isinstance(space, spaces.Box):
+        span = np.maximum(space.high - space.low, np.finfo(np.float32).tiny)
+        return (2 * (values - space.low) / span - 1).astype(np.float32).ravel()
+    if (values % 1).any() or values.astype(space.dtype) not in space:
+        return None
+    return np.asarray(values - getattr(space, "start", 0), np.int64)
 
 
 @cache

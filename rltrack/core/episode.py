@@ -12,6 +12,9 @@ SUCCESS = "is_success"
 CUT = "cut_episodes"
 """The metric of how many episodes an evaluation or a test stopped before the env ended them."""
 
+DEMOS_RETURN = "demos/return_mean"
+"""The metric of the mean return of a run's demonstrations."""
+
 _OWN_METRICS = {
     *("episode_return", "episode_length", "rolling_return", "rolling_success"),
     *("lowest_return", "highest_return", "return_mean", "return_std"),

@@ -17,6 +17,9 @@ from rltrack.storage.migrations import migrate_module
 UNITY = "unity:"
 """Begins the name of an env that is a Unity build."""
 
+MINARI = "minari:"
+"""Begins the name of a dataset of demonstrations."""
+
 BUILT_IN = "rltrack:"
 """Begins the name of a built-in, which a plugin may have taken in its bare form."""
 
@@ -33,7 +36,7 @@ IS_TRUSTED = "is_trusted"
 
 def is_reference(text: str) -> bool:
     is_built_in = text.startswith(BUILT_IN) and text.islower()  # unlike `rltrack:Logger`
-    return ":" in text and not is_built_in
+    return ":" in text and not (is_built_in or text.startswith(MINARI))
 
 
 def anchor(text: str, folder: Path) -> str:

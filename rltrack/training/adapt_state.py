@@ -18,6 +18,7 @@ from rltrack.core.callback import Callback
 from rltrack.engines.devices import process_set_up
 from rltrack.envs.normalization import Normalizer
 from rltrack.seeding import Purpose, generator
+from rltrack.training.demo_buffers import new_buffer
 from rltrack.training.plan import Plan
 from rltrack.training.state import LEFT_OUT, capture, restore
 
@@ -47,6 +48,8 @@ class MisfitError(Exception):
 def check_key(key: str, plan: Plan) -> None:
     """Refuse what shapes the state only once training has begun."""
     fixed = _ALWAYS_FIXED | (_FIXED_BY_A_ROLLOUT if plan.buffer.on_policy else _FIXED_BY_A_REPLAY)
+    if key in ("demos", "demos.source", "demos.episodes", "demos.clone_updates"):
+        raise MisfitError("demonstrations are taken before the first step")
     if key in fixed:
         raise MisfitError(fixed[key])
 
@@ -119,11 +122,12 @@ def _fresh(plan: Plan, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The captured parts of a member that has not begun, and its callbacks by name."""
     task, options, rng = plan.task, plan.agent_options, partial(generator, seed)
     callbacks = zip(plan.config.callbacks, plan.new_callbacks(seed), strict=True)
+    normalizer = Normalizer(plan.config.env, task, options.gamma)
     parts = {
         "agent": plan.new_agent(int(rng(Purpose.AGENT).integers(2**63))),
-        "buffer": plan.buffer(plan.buffer_options, options, task, rng(Purpose.BUFFER)),
+        "buffer": new_buffer(plan, seed, normalizer),
         "noise": plan.noise(plan.noise_options, task, rng(Purpose.NOISE)),
-        "normalizer": Normalizer(plan.config.env, task, options.gamma),
+        "normalizer": normalizer,
     }
     seen: set[int] = set()
     return (

@@ -18,6 +18,7 @@ from rltrack.training.callbacks.checkpointing import (
     RestoreMember,
     WarmStart,
 )
+from rltrack.training.callbacks.demos import Demonstrations
 from rltrack.training.callbacks.evaluation import Evaluator, MeanEvaluation, PeriodicEvaluation
 from rltrack.training.callbacks.health import Health
 from rltrack.training.callbacks.metrics import (
@@ -71,8 +72,9 @@ class Training:
         saved = state["members"] if state else [None] * len(members)
         evaluator = Evaluator(plan, engine, cleanup)
         health = partial(Health, writers, set[str](), is_quiet=not job.is_standalone)
+        demos = [Demonstrations(job, writers)] if config.demos and not state else []
         of_members = [
-            _schedule(*pair, evaluator, health(), writers, cleanup)
+            _schedule(*pair, evaluator, health(), demos, writers, cleanup)
             for pair in zip(members, saved, strict=True)
         ]
         videos = ProgressVideos(job, cleanup)
@@ -115,6 +117,7 @@ def _schedule(
     state: dict[str, Any] | None,
     evaluator: Evaluator,
     health: Health,
+    demos: list[Demonstrations],
     writers: Writers,
     cleanup: ExitStack,
 ) -> Schedule[Member]:
@@ -125,6 +128,7 @@ def _schedule(
         *cast(list[Observer[Member]], member.callbacks),
         *([RestoreMember(state)] if state else []),
         Episodes(cleanup),
+        *demos,
         Stopping(config.stop),
         Metrics(),
         PeriodicEvaluation(config.eval.every, evaluator),

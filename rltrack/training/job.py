@@ -20,6 +20,7 @@ from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.logger import Kind
 from rltrack.core.registry import PluginNames, registry
 from rltrack.core.tags import Tag
+from rltrack.demos.sources import stored_for
 from rltrack.engines.devices import is_device_fault, is_gpu_busy, is_out_of_memory
 from rltrack.envs.rendering import RENDERER
 from rltrack.errors import InputError, explain
@@ -41,7 +42,7 @@ _RUNNER = "rltrack.training.runner"
 _REFERENCES = TypeAdapter(References)
 
 
-class TrainingJob(Job, frozen=True):
+class TrainingJob(Job, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
     config: RunConfig
     kind: Literal["seed", "group", "trial"]
     """A `seed` job has one seed and no parent record above it."""
@@ -57,6 +58,10 @@ class TrainingJob(Job, frozen=True):
     """Whether its policies are saved, tested, filmed and plotted even if it is pruned."""
     plugins: PluginNames = Field(default_factory=lambda: registry().plugin_names())
     """So that its names mean in a worker what they meant where it was made."""
+    demos: bytes | None = Field(
+        default_factory=lambda job: stored_for(job["config"], job["folder"]), repr=False
+    )
+    """What its experiment has recorded for this config, so that no worker needs the source."""
 
     preload = (_RUNNER, "rltrack.media.figures", "matplotlib.backends.backend_agg")
 
@@ -95,10 +100,14 @@ class TrainingJob(Job, frozen=True):
         return thread_limits(self.config.threads) | switches()
 
     def user_code(self) -> UserCode:
-        return pack(self.config)
+        return pack(self._to_import)
 
     def user_modules(self) -> list[str]:
-        return list(modules_named(self.config.model_dump(exclude={"loggers"})))
+        return list(modules_named(self._to_import.model_dump(exclude={"loggers"})))
+
+    @property
+    def _to_import(self) -> RunConfig:
+        return self.config.model_copy(update={"demos": None}) if self.demos else self.config
 
     def can_share_a_worker(self) -> bool:
         return can_share_a_worker(self.config)

@@ -25,6 +25,7 @@ from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.media import as_numbers
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.adapt_state import stretch
+from rltrack.training.demo_buffers import new_buffer
 from rltrack.training.plan import Plan
 from rltrack.training.state import capture, restore
 
@@ -52,11 +53,9 @@ class Member(Run):
         self.callbacks = plan.new_callbacks(seed)
         self.agent = plan.new_agent(int(generator(seed, Purpose.AGENT).integers(2**63)))
         self.learner = Learner(self.agent, plan.device, plan.buffer.uses_priorities)
-        self.buffer = plan.buffer(
-            plan.buffer_options, plan.agent_options, plan.task, generator(seed, Purpose.BUFFER)
-        )
         self.noise = plan.noise(plan.noise_options, plan.task, generator(seed, Purpose.NOISE))
         self.normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
+        self.buffer = new_buffer(plan, seed, self.normalizer)
         self.envs = Envs(
             plan.config.env,
             generator(seed, Purpose.ENVS),
@@ -232,7 +231,8 @@ class Member(Run):
     def _action_mask(self) -> np.ndarray:
         return masks_for_task(self.envs.action_mask, self.plan.actions, self.task)
 
-    def _store(self, transitions: Arrays) -> None:
+    def shape(self, transitions: Arrays) -> Arrays:
+        """An env's transitions, with the masks and rewards that the agent learns from."""
         if self.task.has_masks:
             masks = transitions["next_action_mask"]
             transitions["next_action_mask"] = masks_for_task(masks, self.plan.actions, self.task)
@@ -241,9 +241,16 @@ class Member(Run):
             paid, transitions = transitions["reward"], self._change_transitions(transitions)
             if self.relabels_goals:  # a new goal replaces only the env's part of a reward
                 transitions["reward_bonus"] = transitions["reward"] - paid
+        return transitions
+
+    def _store(self, transitions: Arrays) -> None:
+        transitions = self.shape(transitions)
         # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
         on_policy = self.buffer.on_policy
         self.buffer.add(self.normalizer.normalize(transitions) if on_policy else transitions)
+        self.count_in_statistics(transitions)
+
+    def count_in_statistics(self, transitions: Arrays) -> None:
         self.normalizer.observe(transitions)
         if self.relabels_goals:
             self.normalizer.observe_as_goals(transitions["next_obs"])

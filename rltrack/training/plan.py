@@ -29,6 +29,7 @@ from rltrack.envs.spaces import space_to_data
 from rltrack.envs.watchdog import watched
 from rltrack.errors import InputError
 from rltrack.nn.encoders import CNN, Encoder, Flat, new_encoder
+from rltrack.replay.buffer import ReplayBuffer
 from rltrack.seeding import Purpose, generator
 from rltrack.tracking.artifacts import switches
 from rltrack.training.memory import Load, check_memory, needs_of_a_seed
@@ -87,6 +88,8 @@ class Plan:
         self.needs = needs_of_a_seed(self)
         check_memory(self.needs, self.device, Load(len(config.seeds)))
         self._check_encoder()
+        if config.demos:
+            self._check_demos()
         self.buffer.check(self.buffer_options, self.agent_options, self.task)
         if lacking:
             raise InputError(
@@ -230,6 +233,36 @@ class Plan:
             raise
         except Exception:
             return
+
+    def _check_demos(self) -> None:
+        agent = f"The agent {self._name('agent')} cannot learn from demonstrations"
+        if self.agent.is_baseline:
+            raise InputError(f"{agent}: it is a baseline, which learns nothing.")
+        if self.agent.is_on_policy():
+            if self.agent.imitation_loss is Agent.imitation_loss:
+                raise InputError(
+                    f"{agent}: it has no replay buffer to draw them from, and no `imitation_loss` "
+                    "to clone them with. Use ppo, a2c or an agent with replay."
+                )
+        elif not issubclass(self.buffer, ReplayBuffer):
+            raise InputError(f"{agent}: the buffer {self._name('buffer')} is no ReplayBuffer.")
+        elif self.batch_size < 2:
+            raise InputError("A batch needs room for demonstrations. Raise agent.batch_size to 2.")
+        elif columns := self._columns_from_exploring():
+            raise InputError(
+                f"{agent}: they lack the {', '.join(columns)} that its `explore` gives."
+            )
+
+    def _columns_from_exploring(self) -> list[str]:
+        """Beside the action. A crash is for the run to report, in full."""
+        task = self.task
+        kind = torch.uint8 if task.obs_is_image else torch.float32
+        with suppress(Exception), process_set_up(torch.device("cpu")), torch.no_grad():
+            if (agent := self.new_agent(0)).memory_per_stream:
+                return ["next_memory"]
+            chosen = agent.explore(torch.zeros(task.n_streams, *task.obs_shape, dtype=kind))
+            return sorted(chosen.keys() - {"action"})
+        return []
 
     def _untraceable(self) -> str | None:
         if not self.agent.traceable:

@@ -124,9 +124,12 @@ class PolicyGradient(Agent):
         log_prob, entropy, value = self.assess(batch)
         policy_loss = self.policy_loss(batch, log_prob)
         value_loss = self.value_loss(batch, value, batch.value_goal)
-        self.optimizer.minimize(
-            policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
-        )
+        loss = policy_loss + self.config.value_coef * value_loss - self.config.ent_coef * entropy
+        imitation = {}
+        if demos := batch.demos():
+            imitation["loss/imitation"] = self.imitation_loss(demos)
+            loss = loss + imitation["loss/imitation"]
+        self.optimizer.minimize(loss)
         unexplained = _variance(batch.advantage) / _variance(batch.value_goal).clamp(min=1e-8)
         metrics = {
             "loss/policy": policy_loss,
@@ -135,7 +138,18 @@ class PolicyGradient(Agent):
             "value/v": value.mean(),
             "value/explained_variance": (1 - unexplained).clamp(min=-1),
         }
-        return Update(metrics | self.policy_metrics(batch, log_prob.detach()))
+        return Update(metrics | imitation | self.policy_metrics(batch, log_prob.detach()))
+
+    def imitation_loss(self, demos: Batch) -> Tensor:
+        seen = self.seen(demos)
+        policy = self.policy(seen, getattr(demos, "action_mask", None))
+        loss = -(demos.weight * policy.log_prob(demos.action)).mean()
+        if "value_goal" in demos:  # or the first advantages would be noise
+            loss = (
+                loss
+                + self.config.value_coef * (demos.value_goal - self.value(seen)).square().mean()
+            )
+        return loss
 
     @abstractmethod
     def policy_loss(self, batch: Batch, log_prob: Tensor) -> Tensor:
@@ -155,12 +169,15 @@ class PolicyGradient(Agent):
     def value(self, seen: Tensor) -> Tensor:
         return self.critic(seen).squeeze(-1)
 
+    def seen(self, batch: Batch) -> Tensor:
+        if not self.recurrent:
+            return batch.obs
+        length = self.config.rows_in_sequence()
+        return self.recurrent.unroll(batch.obs, batch.memory, batch.episode_end, length)
+
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probability of each row's action, the mean entropy, and each row's value."""
-        seen = batch.obs
-        if self.recurrent:
-            length = self.config.rows_in_sequence()
-            seen = self.recurrent.unroll(seen, batch.memory, batch.episode_end, length)
+        seen = self.seen(batch)
         policy, value = self.policy(seen, getattr(batch, "action_mask", None)), self.value(seen)
         # Clipping is part of the env, not of the policy.
         action = batch.action if self.task.discrete else batch.unclipped

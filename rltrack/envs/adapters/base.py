@@ -126,6 +126,12 @@ class EnvAdapter(ABC):
         return []
 
     @property
+    def deciding(self) -> Sequence[int]:
+        """The streams whose actions the next step takes. It ignores those of the others."""
+        asking = self.columns.get("deciding")
+        return range(self.n_streams) if asking is None else np.flatnonzero(asking).tolist()
+
+    @property
     def has_masks(self) -> bool:
         return self.masks.has_found
 

@@ -30,6 +30,10 @@ class PettingZooAdapter(PythonAdapter):
         super().__init__(config, env, remake, observations, actions, len(self._streams))
         self.time_limit = getattr(env.unwrapped, "max_cycles", None)
 
+    @property
+    def deciding(self) -> Sequence[int]:
+        return list(self._acting.values())
+
     def _reset(self, seed: int) -> None:
         observations, infos = self._reset_env(seed)
         self.obs[:], self.info = 0, {}

@@ -96,7 +96,7 @@ class VectorAdapter(PythonAdapter):
             return
         self._given_masks = self._mask_method() if self._mask_method else None
         for stream in streams.tolist():
-            own = _row_of(self.observations.space, obs, stream)
+            own = row_of(self.observations.space, obs, stream)
             try:
                 self.obs[stream] = self.observations.encode(own)
                 if looks_for_masks:
@@ -149,11 +149,11 @@ def is_envpool(env: Any) -> bool:
     return any(kind.__module__.startswith("envpool.") for kind in type(env.unwrapped).__mro__)
 
 
-def _row_of(space: spaces.Space[Any], batch: Any, row: int) -> Any:
+def row_of(space: spaces.Space[Any], batch: Any, row: int) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _row_of(part, batch[key], row) for key, part in space.items() if key in batch}
+        return {key: row_of(part, batch[key], row) for key, part in space.items() if key in batch}
     if isinstance(space, spaces.Tuple):
-        return tuple(_row_of(part, own, row) for part, own in zip(space, batch, strict=False))
+        return tuple(row_of(part, own, row) for part, own in zip(space, batch, strict=False))
     return batch[row]
 
 

@@ -101,8 +101,8 @@ class Health(Observer[Member]):
         value = unit * abs(metrics.get("value/q", metrics.get("value/v", 0)))
         if run.changes_rewards or gamma == 1:
             return
-        if run.relabels_goals and not self._largest_score:  # it learns from rewards not yet seen
-            return
+        if run.plan.config.demos or (run.relabels_goals and not self._largest_score):
+            return  # it learns from rewards that its own episodes have not had
         # A truncated episode is valued as if it went on, and a soft agent adds its entropy.
         bonus = unit * abs(metrics.get("policy/temperature", 0) * metrics.get("policy/entropy", 0))
         endless = (self._largest_rate * env.reward_scale + bonus) / (1 - gamma)
@@ -129,7 +129,7 @@ class Health(Observer[Member]):
                     ),
                 )
             return
-        if run.plan.config.init or self._has_improved(run):
+        if run.plan.config.init or run.plan.config.demos or self._has_improved(run):
             return
         at_random = fmean(self._first_scores[:_FIRST_EPISODES])
         entropy = -run.recent_metrics.get("loss/entropy", -np.inf)

@@ -1,0 +1,109 @@
+"""Getting the demonstrations that a config names. An experiment records them only once."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from statistics import fmean
+
+from rltrack.config.env_names import short_name
+from rltrack.config.python_objects import modules_named
+from rltrack.config.schema import DemosConfig, EnvConfig, RunConfig
+from rltrack.core.references import MINARI, is_reference, load_reference
+from rltrack.demos.controller import Controller
+from rltrack.demos.datasets import read_dataset
+from rltrack.demos.transitions import Demos, check_spaces
+from rltrack.envs.adapters.base import EnvAdapter
+from rltrack.envs.carryover import isolated_adapter
+from rltrack.envs.factory import reporting_env_errors
+from rltrack.envs.watchdog import watched
+from rltrack.policies.loading import LoadedPolicy, load
+from rltrack.storage.manifest import MANIFEST
+from rltrack.text import cell, count
+
+USUAL_EPISODES = 20
+
+_FOLDER = "demos"
+_SHAPES_TRANSITIONS = ("id", "kwargs", "wrappers", "action_mask", "atari_preprocessing")
+
+
+@contextmanager
+def opened_for_demos(env: EnvConfig) -> Iterator[EnvAdapter]:
+    precise = env.model_copy(update={"normalize_obs": True})  # which keeps float64 observations
+    with (
+        watched(env, logging.getLogger("rltrack").warning),
+        reporting_env_errors(env, "failed in a demonstration"),
+        isolated_adapter(precise, seed=0) as adapter,
+    ):
+        adapter.check()  # an env may show its masks only once it runs
+        yield adapter
+
+
+def collect(
+    wanted: DemosConfig, adapter: EnvAdapter, max_steps: int, home: Path, *, trust: bool = False
+) -> Demos:
+    source = wanted.source
+    if source.startswith(MINARI):
+        return read_dataset(source.removeprefix(MINARI), wanted.episodes, adapter)
+    if is_reference(source) and not source.endswith(".pt"):  # which may begin with C:
+        function, title = load_reference(source), f"the controller {short_name(source)}"
+    else:
+        function, title = load(source, trust=trust, home=home), f"the policy of {source!r}"
+    if isinstance(function, LoadedPolicy):
+        check_spaces(function, adapter.observations, adapter.actions, f"T{title[1:]}")
+    return Controller(function, title, adapter).play(wanted.episodes or USUAL_EPISODES, max_steps)
+
+
+def collect_for(config: RunConfig, home: Path, *, trust: bool = False) -> Demos:
+    assert config.demos
+    with opened_for_demos(config.env) as adapter:
+        return collect(config.demos, adapter, config.eval.max_steps, home, trust=trust)
+
+
+def files_for(
+    configs: Iterable[RunConfig], home: Path, *, trust: bool = False, kept_in: Path | None = None
+) -> dict[str, bytes]:
+    """What a new experiment keeps, by path in its folder. Configs share a file where they can."""
+    distinct = {_file_of(config): config for config in configs if config.demos}
+    return {
+        name: (kept_in and stored_for(one, kept_in))
+        or collect_for(one, home, trust=trust).as_bytes()
+        for name, one in distinct.items()
+    }
+
+
+def controllers_of(configs: Iterable[RunConfig]) -> list[str]:
+    """The files and modules of the functions that demonstrate."""
+    named = (modules_named(one.demos.source, ("demos", "source")) for one in configs if one.demos)
+    return [module for modules in named for module in modules]
+
+
+def stored_for(config: RunConfig, folder: Path) -> bytes | None:
+    """The file that is kept for this config by the experiment that `folder` is in, if any."""
+    for top in (folder, *folder.parents) if config.demos else ():
+        if (top / MANIFEST).exists():
+            path = top / _file_of(config)
+            return _read(path, path.stat().st_mtime_ns) if path.exists() else None
+    return None
+
+
+def summary_of(demos: Demos) -> str:
+    returns = demos.returns()
+    size = f"{count(len(returns), 'episode')}, {count(len(demos), 'step')}"
+    return f"{size}, mean return {cell(fmean(returns))}"
+
+
+def _file_of(config: RunConfig) -> str:
+    data = config.as_params()
+    env = [data["env"][key] for key in _SHAPES_TRANSITIONS]
+    identity = json.dumps([data["demos"]["source"], data["demos"]["episodes"], env], sort_keys=True)
+    return f"{_FOLDER}/{hashlib.sha256(identity.encode()).hexdigest()[:16]}.npz"
+
+
+@lru_cache(maxsize=4)
+def _read(path: Path, modified: int) -> bytes:
+    """The jobs of a sweep share one copy."""
+    return path.read_bytes()
