@@ -44,7 +44,7 @@ class Courier(gymnasium.Env):
 
 
 def along_the_walls(obs):
-    x, y, has_parcel = obs
+    x, _, has_parcel = obs
     if has_parcel:
         return RIGHT if x < 11 else DOWN
     return LEFT if x > 0 else UP
