@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from rltrack.config.command import headline
 from rltrack.config.python_objects import Objects
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig, check_counts
@@ -33,7 +34,7 @@ from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
 from rltrack.training.gpu_placement import place
-from rltrack.training.job import TrainingJob, headline
+from rltrack.training.job import TrainingJob
 from rltrack.training.plan import Plan, warn_of
 from rltrack.training.resume import check_resumable
 from rltrack.training.runner import run_job

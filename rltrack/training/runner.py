@@ -13,10 +13,11 @@ from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
 from rltrack.errors import DiskFullError, RunFailedError, as_cause, explain, is_disk_full
 from rltrack.execution.job import JobResult, ShouldContinue
+from rltrack.execution.run_job import result_of
 from rltrack.system import interrupts
 from rltrack.tracking.writer import Writers
 from rltrack.training.assembly import Training
-from rltrack.training.job import TrainingJob, result_of
+from rltrack.training.job import TrainingJob
 
 
 def run_job(job: TrainingJob, should_continue: ShouldContinue | None = None) -> JobResult:
