@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rltrack.manage.gc import gc
     from rltrack.manage.labels import note, rename, restore, rm, tag
     from rltrack.manage.listing import get, runs
+    from rltrack.manage.stop import stop
     from rltrack.manage.sync import sync
     from rltrack.policies.evaluation import evaluate
     from rltrack.policies.loading import load
@@ -83,6 +84,7 @@ _EXPORTS = {
     "manage.gc": ["gc"],
     "manage.labels": ["note", "rename", "restore", "rm", "tag"],
     "manage.listing": ["get", "runs"],
+    "manage.stop": ["stop"],
     "manage.sync": ["sync"],
     "policies.evaluation": ["evaluate"],
     "policies.loading": ["load"],
@@ -144,6 +146,7 @@ __all__ = [
     "rm",
     "runs",
     "saves",
+    "stop",
     "sweep",
     "sync",
     "tag",

@@ -1,5 +1,6 @@
 """Starting and resuming experiments. The commands of the same names call this module."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from rltrack.experiments.lifecycle import Checked, Draft, Experiment, Request, r
 from rltrack.experiments.train import RunRequest
 from rltrack.manage.sync import after_resume
 from rltrack.storage.home import Home, NameTakenError
+from rltrack.storage.requests import send
 
 # By name, so that a run does not wait for Optuna to be imported.
 _RESUMABLE = {
@@ -151,6 +153,9 @@ def resume(
 ) -> Result:
     """Continue or extend a run, a study or a sweep, and return its result.
 
+    A study that is running takes `trials`, `budget`, `space` and `tries` without stopping. This
+    then returns at once.
+
     Args:
         name: Its name.
         steps: For a run, a new total of steps.
@@ -187,6 +192,8 @@ def resume(
     experiment: type[Experiment] = resolve_name(_RESUMABLE[kind])
     if given.keys() - {field.name for field in fields(experiment)}:
         raise InputError(experiment.other_options.format(name=name))
+    if kind == "study" and _steer(name, place, given):
+        return read_result(name, place)
     work = experiment(name, place, **given)
     return _resume(work, stored_code=stored_code, trust=trust, objects=objects)
 
@@ -253,6 +260,16 @@ def _create(draft: Draft[Any], home: Home, *, may_resume: bool) -> str | None:
         if not draft.exists(home, may_resume=may_resume):
             raise
         return None
+
+
+def _steer(name: str, home: Home, changes: Mapping[str, Any]) -> bool:
+    """Whether the study is running, and has taken the changes."""
+    is_possible = changes and changes.keys() <= {"trials", "budget", "space", "tries"}
+    if not (is_possible and (holder := home.holder(name))):
+        return False
+    if answer := send(holder, "amend", **changes):
+        logging.getLogger("rltrack").warning(answer)
+    return bool(answer)
 
 
 def _resume(work: Experiment, **how: Any) -> Result:

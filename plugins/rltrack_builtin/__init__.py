@@ -112,6 +112,7 @@ def rltrack_commands() -> dict[str, str]:
         "resume": "rltrack.cli.experiments:resume",
         "rm": "rltrack.cli.manage:rm",
         "runs": "rltrack.cli.runs:runs",
+        "stop": "rltrack.cli.running:stop",
         "sweep": "rltrack.cli.experiments:sweep",
         "sync": "rltrack.cli.manage:sync",
         "tag": "rltrack.cli.manage:tag",

@@ -8,12 +8,13 @@ working folder, lock, signals, requests, shipping and final status are all handl
 """
 
 import threading
+import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -283,6 +284,7 @@ class PoolExperiment(Experiment):
 
     job_noun: ClassVar[str]
     """What the user calls its jobs, as a sentence would begin."""
+    _looked_at = 0.0
 
     @abstractmethod
     def open_pool(self) -> Pool: ...
@@ -305,7 +307,22 @@ class PoolExperiment(Experiment):
         writer = self.open_writer()
         with self.final_status(writer), closing(self.open_pool()) as pool:
             self._warn_of_edited_code(writer)
+            pool.take_requests = partial(self._take_requests, pool)
             self.run_jobs(pool, writer)
+
+    def stop_part(self, pool: Pool, part: str) -> str:
+        """For `rltrack stop NAME/PART`. Returns what to tell the user, or raises InputError."""
+        raise InputError(f"{self.name!r} can only be stopped as a whole just now.")
+
+    def steer(self, **changes: Any) -> str:
+        """For a `resume` with changes while it runs. Returns and raises as `stop_part` does."""
+        raise InputError(f"{self.name!r} cannot be changed just now. Wait for it, or stop it.")
+
+    def _take_requests(self, pool: Pool) -> None:
+        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
+            self.inbox.answer("stop-part", partial(self.stop_part, pool))
+            self.inbox.answer("amend", self.steer)
+            self._looked_at = time.monotonic()
 
     def open_record(self, **info: Any) -> RunWriter:
         """Create or reopen the parent record. `info` is as for `RunWriter.open`."""

@@ -12,13 +12,13 @@ from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.tags import Tag
 from rltrack.engines.devices import device_for_resuming
-from rltrack.errors import InputError
+from rltrack.errors import InputError, explain
 from rltrack.execution.pool import Pool
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
-from rltrack.storage.home import Home
+from rltrack.storage.home import Home, quote
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
-from rltrack.tracking.writer import RunWriter
+from rltrack.tracking.writer import RunWriter, amend_totals
 from rltrack.training.job import experiment_of, headline, params_of
 from rltrack.training.plan import Plan
 from rltrack.training.pool_sizing import pool_for
@@ -137,29 +137,69 @@ class StudyExperiment(StoredStudy):
             description=f"Tunes {headline(definition.base)} over {', '.join(definition.space)}.",
             params={key: value for key, value in params.items() if key not in definition.space},
         )
-        totals = {Tag.TOTAL_TRIALS: definition.tune.trials, Tag.BUDGET: definition.tune.budget}
-        writer.tags({name: str(total or "none") for name, total in totals.items()})
-        amendments = [one.model_dump() for one in definition.amendments]
-        writer.summarize(amendments=amendments, is_ablating=False)
-        writer.artifact("config.yaml", dump_yaml(definition.as_data()))
-        if self.changes:  # once the record is open, so that no kill leaves it amended and finished
-            self._store_amendments()
-        if self.changes.has_total:
-            writer.summarize(search_seconds=0)  # asking for more renews the time budget
+        self._record_definition(writer, self.changes)
         return writer
 
     def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
-        study = StudyContext(self.name, self.definition, writer, pool, self.tags)
         with open_study(self.home, self.storage, writer.reader(), self.definition) as optuna_study:
             writer.say(state_cost(self.definition))
             if pool.together > 1:
                 writer.say(f"Each worker trains up to {pool.together} trials together.")
-            search = Search(study, optuna_study)
-            search.run()
-            rows = list(search.rows.values())
-            winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
+            while True:
+                study = StudyContext(self.name, self.definition, writer, pool, self.tags)
+                search = Search(study, optuna_study)
+                self._study, self._search = study, search
+                search.run()
+                rows = list(search.rows.values())
+                winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
+                if winner and not study.must_search_again:
+                    break
             optuna_study.set_user_attr("rltrack.winner", winner.summary)
             log_outputs(study, ImputedStudy(optuna_study, self.definition), rows, winner)
+
+    def stop_part(self, pool: Pool, part: str) -> str:
+        self._search.stop_trial(part)
+        return "It is stopping."
+
+    def steer(self, **given: Any) -> str:
+        changes, old, search = Changes(**given), self.definition, self._search
+        if old.base.env.exclusive and (changes.space or changes.tries):
+            raise InputError(
+                "Checking that needs the env, which allows one instance. Stop the study first, "
+                f"with: rltrack stop {quote(self.name)}"
+            )
+        try:
+            new = amend(old, changes, self.name, self.home, has_searched=search.has_ended)
+        except Exception as error:  # a mistake in another terminal must not end the study
+            raise InputError(explain(error)) from error
+        self.definition = new
+        self._record_definition(self._study.writer, changes)
+        if search.has_ended:
+            self._study.must_search_again = True
+        else:
+            search.amend(new, renews_time=changes.has_total)
+        made = [
+            f"try {one.after}" if one.key == "try" else f"{one.key} {one.after or 'unlimited'}"
+            for one in new.amendments[len(old.amendments) :]
+        ]
+        text = f"{self.name} goes on with: {'; '.join(made) or 'no change'}."
+        self._study.writer.say(text)
+        return text
+
+    def _record_definition(self, writer: RunWriter, changes: Changes) -> None:
+        definition = self.definition
+        if changes:  # once the record is open, so that no kill leaves it amended and finished
+            self._store_amendments()
+            amend_totals(self.folder, params_of(definition.as_params()))
+        totals = {Tag.TOTAL_TRIALS: definition.tune.trials, Tag.BUDGET: definition.tune.budget}
+        writer.tags({name: str(total or "none") for name, total in totals.items()})
+        writer.summarize(
+            amendments=[one.model_dump() for one in definition.amendments],
+            is_ablating=False,
+        )
+        writer.artifact("config.yaml", dump_yaml(definition.as_data()))
+        if changes.has_total:
+            writer.summarize(search_seconds=0)  # asking for more renews the time budget
 
     def _store_amendments(self) -> None:
         """Only what can be amended is written, so that the rest stays as it was stored."""

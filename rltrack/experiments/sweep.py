@@ -123,11 +123,14 @@ class SweepExperiment(PoolExperiment):
             super().work()
 
     def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
-        ended, failures = [], []
+        ended, failures, stopped = [], [], []
 
         def on_end(job: TrainingJob, result: JobResult) -> None:
             ended.append(job)
-            if result.error:
+            if result.outcome == "stopped":
+                stopped.append(job.folder.name)
+                outcome = "was stopped."
+            elif result.error:
                 reason = result.error.strip().splitlines()[-1]
                 failures.append(f"{job.folder.name}, {job.tags[Tag.CELL]}: {reason}")
                 outcome = f"failed. {reason}"
@@ -139,8 +142,20 @@ class SweepExperiment(PoolExperiment):
             writer.say(f"Each worker trains up to {pool.together} cells together.")
         dispatch((Assignment(job, partial(on_end, job)) for job in self.jobs), pool, writer)
         log_report(writer)
+        if stopped:
+            interruption = KeyboardInterrupt()
+            interruption.add_note(f"All has ended but {', '.join(stopped)}, which you stopped.")
+            raise interruption
         if failures:
             raise _CellsFailedError("\n".join(failures))
+
+    def stop_part(self, pool: Pool, part: str) -> str:
+        if not (job := next((one for one in self.jobs if one.folder.name == part), None)):
+            raise InputError(f"{self.name!r} has cell-0 to {self.jobs[-1].folder.name}, no {part}.")
+        if job.has_ended():
+            raise InputError(f"{self.name}/{part} has ended already.")
+        pool.stopped.add(job.folder)
+        return "It is stopping."
 
     def _jobs(self) -> list[TrainingJob]:
         cells = self.manifest.cells

@@ -37,7 +37,7 @@ def send(holder: Claim, kind: Kind, **arguments: Any) -> str | None:
     request, answer = (folder / _FOLDER / f"{name}.{suffix}" for suffix in (kind, "answer"))
     deadline = time.monotonic() + PATIENCE
     try:
-        _write_privately(request, json.dumps(arguments))
+        _write_privately(request, json.dumps(arguments, default=_as_plain_data))
         while holder_of(folder) == holder and not _is_listed(answer):
             if time.monotonic() > deadline and _delete(request):
                 raise RunFailedError(
@@ -78,6 +78,12 @@ class Inbox:
             except InputError as error:
                 reply = {"text": str(error), "is_refused": True}
             write_json(path.with_suffix(".answer"), reply)
+
+
+def _as_plain_data(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's
+        return value.tolist()
+    raise InputError(f"Running work takes only plain values, not {value!r:.60}. Stop it first.")
 
 
 def _write_privately(path: Path, text: str) -> None:

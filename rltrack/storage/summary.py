@@ -65,6 +65,21 @@ class RaceSummary(TypedDict, total=False):
     leaders: list[Leader]
 
 
+class StudyProgress(TypedDict, total=False):
+    """In whole runs of one seed on one env, as a budget is."""
+
+    stage: str
+    """`search`, `confirm` or `test`."""
+    search_runs: int
+    test_runs: int
+    spent: list[tuple[float, float]]
+    """The time and the total after each of the latest runs since it was last started."""
+    deadline: float | None
+    """When `tune.timeout` ends the search."""
+    leaders: list[Leader]
+    """Once a race gives more seeds."""
+
+
 class Effect(CutMark):
     """Of one tuned value. `value` is the winner's score with that one reverted."""
 
@@ -153,6 +168,7 @@ class Summary(BaseModel):
     is_ablating: bool = False
     """Only 0.2.0 set this. A killed ablation left its study open, with all else as it was."""
     search_seconds: float = 0
+    progress: Annotated[StudyProgress, _AS_STORED] = Field(default_factory=lambda: StudyProgress())
     sources: dict[str, str] = Field(default_factory=dict)
     """The hash of each of the user's source files."""
 

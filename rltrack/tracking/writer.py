@@ -74,9 +74,7 @@ class RunWriter:
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
             write_json(folder / RECORD, data | {"place": str(folder)})
         else:
-            info = read_json(folder / RECORD)["info"]
-            info["params"] |= {key: params[key] for key in _TOTALS if key in params}
-            amend_record(folder, info=info)
+            amend_totals(folder, params)
         return cls(folder)
 
     def reader(self) -> RunRecord:
@@ -268,6 +266,12 @@ class _RepeatCheck:
 
 def amend_record(folder: Path, **changes: Any) -> None:
     write_json(folder / RECORD, read_json(folder / RECORD) | changes)
+
+
+def amend_totals(folder: Path, params: Mapping[str, Any]) -> None:
+    info = read_json(folder / RECORD)["info"]
+    info["params"] |= {key: params[key] for key in _TOTALS if key in params}
+    amend_record(folder, info=info)
 
 
 def amend_summary(folder: Path, **facts: Any) -> None:

@@ -39,8 +39,13 @@ class Changes:
         return self.trials is not None or self.budget is not None
 
 
-def amend(definition: Definition, changes: Changes, name: str, home: Home) -> Definition:
-    """Raises InputError unless every change can be applied. Nothing is stored."""
+def amend(
+    definition: Definition, changes: Changes, name: str, home: Home, *, has_searched: bool = False
+) -> Definition:
+    """Raises InputError unless every change can be applied. Nothing is stored.
+
+    A study that `has_searched` is still running, but is amended like a finished one.
+    """
     study = RunRecord.find(home.find(name))
     rows = read_trials(study) if study else []
     new = _with_space(definition, _settings_of(changes.space))
@@ -55,7 +60,9 @@ def amend(definition: Definition, changes: Changes, name: str, home: Home) -> De
 
     if changes.has_total:
         new = _with_new_totals(new, changes, name, study)
-    elif study and study.is_finished and not _ran_out_of_points(definition, rows):
+    elif (has_searched or (study and study.is_finished)) and not _ran_out_of_points(
+        definition, rows
+    ):
         if added:
             new = new.with_tune(trials=len(rows) + len(added), budget=None)
         if changes.space:

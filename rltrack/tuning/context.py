@@ -1,5 +1,6 @@
 """What the stages of a running study share: its record, its workers, and its children's scores."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,22 +8,24 @@ from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, Unpack
 
 from rltrack.analysis.trials import folder_on_env, in_words
 from rltrack.config.schema import RunConfig
 from rltrack.core.objective import Objective
 from rltrack.errors import RunFailedError
-from rltrack.execution.job import IntermediateResult, JobResult
+from rltrack.execution.job import IntermediateResult, Job, JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import CutMark
+from rltrack.storage.summary import CutMark, StudyProgress
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.job import TrainingJob
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import ScoreNormalizer, aggregate, load_objective, score
 
 Key = TypeVar("Key")
+
+_MOST_TIMED = 100  # runs, whose pace gives the time that is left
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class StudyContext:
     pool: Pool
     tags: dict[str, str]
     normalizer: ScoreNormalizer = field(default_factory=ScoreNormalizer)
+    must_search_again: bool = False
+    """Whether it was amended after its search, so that a winner would be chosen too early."""
+    progress: StudyProgress = field(default_factory=lambda: StudyProgress(spent=[]))
 
     @cached_property
     def objectives(self) -> list[Objective]:
@@ -61,6 +67,13 @@ class StudyContext:
         envs = range(self.definition.n_envs)
         return [self.writer.folder / folder_on_env(folder, index) for index in envs]
 
+    def record_progress(self, runs: float | None = None, **news: Unpack[StudyProgress]) -> None:
+        """For `rltrack watch`. `runs` is the new total of those that were spent."""
+        self.progress.update(news)
+        if runs is not None:
+            self.progress["spent"] = [*self.progress["spent"][-_MOST_TIMED:], (time.time(), runs)]
+        self.writer.summarize(progress=self.progress)
+
     def assign(
         self,
         child: ChildRun,
@@ -70,7 +83,9 @@ class StudyContext:
         """A job for each env. The child ends with the last of them, and fails with any."""
         results: list[JobResult] = []
 
-        def end(result: JobResult) -> None:
+        def end(job: Job, result: JobResult) -> None:
+            if result.outcome == "stopped":  # a trial, which is not resumed
+                job.discard_state()
             results.append(result)
             if len(results) == self.definition.n_envs:
                 on_end(next((one for one in results if one.error), result))
@@ -90,7 +105,7 @@ class StudyContext:
                 is_standalone=False,
                 keeps_pruned=child.keeps_pruned,
             )
-            yield Assignment(job, end, on_report, is_retried=child.kind != "trial")
+            yield Assignment(job, partial(end, job), on_report, is_retried=child.kind != "trial")
 
     def train(self, children: Mapping[Key, ChildRun]) -> dict[Key, list[float]]:
         """Each seed's score, for the children that do not fail, in the order given."""
@@ -107,6 +122,9 @@ class StudyContext:
             if not failure and self.cut_mark(folder):
                 outcome += " from cut episodes"
             self.writer.say(f"{in_words(folder).capitalize()} {outcome}")
+            if spent := self.progress.get("spent"):  # an ablation is not counted
+                runs = len(children[key].config.seeds) * self.definition.n_envs
+                self.record_progress(spent[-1][1] + runs)
 
         assignments = (self.assign(child, partial(end, key)) for key, child in children.items())
         dispatch(chain.from_iterable(assignments), self.pool, self.writer)

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -14,9 +15,10 @@ from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.files import write_json
-from rltrack.storage.record import TRIALS, RunRecord
+from rltrack.storage.record import TRIALS, RunRecord, is_started
+from rltrack.tracking.writer import add_to_ended
 from rltrack.tuning.context import ChildRun, StudyContext
-from rltrack.tuning.definition import show_params
+from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import ScoreNormalizer
 from rltrack.tuning.optuna_internals import live_trial, stored_trial
 from rltrack.tuning.outputs import log_trial_state
@@ -29,6 +31,7 @@ _ERRORS = ("failed", "out of memory", "gpu busy", "lost")
 # If this many trials fail before any has ended well, the fault is not in their values.
 _ERRORS_THAT_STOP = 5
 _BAD_CONFIGS_THAT_STOP = 20
+_STOPPED = "stopped"  # the attribute of a trial that the user has stopped
 _WORTH_CORRECTING = 0.7  # the time is stated again if a trial takes less than this share of it
 
 
@@ -55,30 +58,72 @@ class Search:
         rows = list(self.rows.values())
         self._strategy = strategy_for(study.definition)
         self._strategy.start(study, rows)
-        tried = [row["params"] for row in rows if row["params"]]  # none yet, after a kill
-        if self._strategy.has_tried_untuned(study.writer.folder):
-            tried.append({})  # a range that is widened to hold it must not train it again
-        self._suggester = Suggester(study.definition, tried)
+        self._start_suggesting()
+        self.has_ended = False
+        n_ended = sum(row["state"] != "RUNNING" for row in rows)
+        self._record_plan(self._strategy.runs_spent(n_ended))
 
     def run(self) -> None:
         dispatch(self._assignments(), self._study.pool, self._study.writer)
+        self.has_ended = True
         if not self.ranking():
             self._give_up()
+
+    def amend(self, definition: Definition, *, renews_time: bool) -> None:
+        """Go on with the user's changes. The trials that are running are not disturbed."""
+        self._study.definition, self._tune = definition, definition.tune
+        self._strategy.amend(definition)
+        self._start_suggesting()
+        if renews_time:
+            self._began, self.is_out_of_time = time.monotonic(), False
+        self._record_plan()
+
+    def stop_trial(self, folder: str) -> None:
+        """It ends as pruned, even if the study is killed before that."""
+        if not (row := next((r for n, r in self.rows.items() if trial_folder(n) == folder), None)):
+            raise InputError(
+                f"{self._study.name!r} has no {folder}. Only a trial can be stopped alone, and "
+                f"the latest is {trial_folder(max(self.rows, default=0))}."
+            )
+        if row["state"] != "RUNNING":
+            raise InputError(f"Trial {row['number']} has ended already, as {row['state']}.")
+        for stored in self._optuna_study.get_trials(False, [TrialState.RUNNING]):
+            if stored.number == row["number"]:
+                live_trial(self._optuna_study, stored).set_user_attr(_STOPPED, True)
+        self._study.pool.stopped.update(self._study.folders(folder))
 
     def ranking(self) -> list[Row]:
         return rank(self.rows.values(), minimize=self._study.objective.minimize)
 
+    def _record_plan(self, runs: float | None = None) -> None:
+        cost, timeout = self._strategy.cost(), self._tune.timeout
+        deadline = timeout and time.time() + timeout - self._seconds
+        self._study.record_progress(
+            runs, stage="search", search_runs=cost.search, test_runs=cost.test, deadline=deadline
+        )
+
+    def _start_suggesting(self) -> None:
+        tried = [row["params"] for row in self.rows.values() if row["params"]]  # none after a kill
+        if self._strategy.has_tried_untuned(self._study.writer.folder):
+            tried.append({})  # a range that is widened to hold it must not train it again
+        self._suggester = Suggester(self._study.definition, tried)
+        self._wants_trials = True
+
     def _assignments(self) -> Iterator[Assignment | None]:
-        optuna_study, definition = self._optuna_study, self._study.definition
+        optuna_study, study = self._optuna_study, self._study
         for left in optuna_study.get_trials(states=[TrialState.RUNNING]):
-            optuna_study.sampler = sampler_for(definition, left.number)
+            if left.user_attrs.get(_STOPPED):
+                study.pool.stopped.update(study.folders(trial_folder(left.number)))
+            optuna_study.sampler = sampler_for(study.definition, left.number)
             yield from self._begin(live_trial(optuna_study, left))
-        while (has_try := self._suggester.has_try_waiting()) or self._wants_more():
-            if has_try or self._strategy.has_room():
-                optuna_study.sampler = sampler_for(definition, len(self.rows))
+        while True:
+            has_try = self._suggester.has_try_waiting()
+            self._wants_trials = self._wants_trials and (has_try or self._wants_more())
+            if has_try or (self._wants_trials and self._strategy.has_room()):
+                optuna_study.sampler = sampler_for(study.definition, len(self.rows))
                 yield from self._begin(optuna_study.ask())
             else:
-                yield None  # a trial that is pruned may yet leave room
+                yield None  # a trial that is pruned may yet leave room, or the user may make some
 
     def _wants_more(self) -> bool:
         n_trials = len(self.rows)
@@ -119,7 +164,10 @@ class Search:
         )
 
     def _end(self, trial: optuna.Trial, result: JobResult) -> None:
-        values = None
+        values, folders = None, self._study.folders(trial_folder(trial.number))
+        if is_stopped := self._study.pool.is_stopped(folders[0]):
+            result = JobResult(outcome="pruned")
+            _mark_as_pruned(folders)
         if result.outcome == "finished":
             try:
                 values = self._values_of(trial_folder(trial.number))
@@ -133,7 +181,7 @@ class Search:
             outcome = f"failed. {result.error}"
         elif values is None:
             self._optuna_study.tell(trial, state=TrialState.PRUNED)
-            outcome = "was pruned"
+            outcome = "was stopped" if is_stopped else "was pruned"
         else:
             if is_cut := bool(self._study.cut_mark(trial_folder(trial.number))):
                 trial.set_user_attr("is_cut", True)
@@ -173,6 +221,7 @@ class Search:
         writer.metrics(n_ended, progress)
         log_trial_state(writer.folder, row)
         writer.summarize(search_seconds=self._seconds)
+        self._study.record_progress(self._strategy.runs_spent(n_ended))
 
     def _state_time(self, row: Row, n_ended: int) -> None:
         study, definition = self._study, self._study.definition
@@ -217,6 +266,12 @@ class Search:
             if row["failure"]
         ]
         raise RunFailedError("\n".join(["No trial has succeeded.", *failures[-_ERRORS_THAT_STOP:]]))
+
+
+def _mark_as_pruned(folders: Sequence[Path]) -> None:
+    for folder in filter(is_started, folders):
+        for run in RunRecord.read(folder).family():
+            add_to_ended(run, {}, {Tag.PRUNED: "true"}, {"pruned": True})
 
 
 def _row(trial: FrozenTrial) -> Row:

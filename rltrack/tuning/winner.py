@@ -34,9 +34,13 @@ class Winner:
 
 def choose_winner(
     study: StudyContext, rows: Sequence[Row], *, is_out_of_time: bool = False
-) -> Winner:
+) -> Winner | None:
+    """None if the study was amended meanwhile."""
     definition = study.definition
+    study.record_progress(stage="confirm")
     choice = strategy_for(definition).confirm(study, rows, is_brief=is_out_of_time)
+    if study.must_search_again:
+        return None
     winner = choice.winner
     if definition.tune.confirm.top:
         untuned = Candidate.untuned(study, rows)
@@ -57,6 +61,7 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
     winner, value, folders = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
+    study.record_progress(stage="test")
     tested = study.train({one: one.child("test", seeds) for one in (winner, untuned)})
     for test in study.folders(winner.folder("test")):
         if not _has_ended(test):

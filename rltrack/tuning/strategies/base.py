@@ -137,6 +137,10 @@ class Strategy(ABC):
     def start(self, study: StudyContext, rows: Sequence[Row]) -> None:  # noqa: B027
         """`rows` are the trials from before a resume."""
 
+    def amend(self, definition: Definition) -> None:
+        """Go on with a definition that the user has changed during the search."""
+        self._definition, self._tune, self._base = definition, definition.tune, definition.base
+
     def has_room(self) -> bool:
         """Whether another trial may start now."""
         return True

@@ -113,6 +113,11 @@ class Racing(Strategy):
             self._read_end(_UNTUNED, 0)
             self._read_more_seeds(_UNTUNED)
 
+    def amend(self, definition: Definition) -> None:
+        super().amend(definition)
+        budget = self._tune.budget and self._tune.budget / definition.n_envs
+        self._race.rules = replace(self._race.rules, budget=budget)
+
     def has_room(self) -> bool:
         return self._race.has_room()
 
@@ -162,7 +167,7 @@ class Racing(Strategy):
         if self._race.rules.most_seeds > 1:
             study.writer.say("Giving the leaders more seeds.")
             dispatch(self._assignments(by_name, is_brief), study.pool, study.writer)
-        table = [one for one in self._race.standings() if one.name in by_name]
+        table = self._standings(by_name)
         for standing in table:
             self._close(standing)
         study.writer.summarize(race=self._summary(table, by_name))
@@ -180,11 +185,11 @@ class Racing(Strategy):
         waiting = self._race.unfinished()
         if _UNTUNED in candidates and _UNTUNED not in self._race and self._race.can_pay():
             waiting.append((_UNTUNED, 0))
-        while True:
+        while waiting or not self._study.must_search_again:
             if run := waiting.pop(0) if waiting else self._race.next_run(is_brief=is_brief):
                 self._race.start(*run)
                 child = self._child(candidates[run[0]], *run)
-                yield from self._study.assign(child, partial(self._end_seed, *run))
+                yield from self._study.assign(child, partial(self._end_seed, candidates, *run))
             else:
                 yield None
 
@@ -199,7 +204,9 @@ class Racing(Strategy):
         tags = {} if candidate.number is None else {Tag.TRIAL: str(candidate.number)}
         return replace(child, folder=self._folder(name, seed), kind="seed", tags=_STAGE | tags)
 
-    def _end_seed(self, name: str, seed: int, result: JobResult) -> None:
+    def _end_seed(
+        self, candidates: Mapping[str, Candidate], name: str, seed: int, result: JobResult
+    ) -> None:
         is_lost = result.outcome == "lost"
         ending = SeedOutcome(1, has_failed=not is_lost) if result.error else self._score(name, seed)
         self._race.end(name, seed, ending)
@@ -211,6 +218,11 @@ class Racing(Strategy):
             outcome += " from cut episodes" if self._study.cut_mark(folder) else ""
         seed += self._base.seeds[0]
         self._study.writer.say(f"[{self._budget_progress()}] {who}, on seed {seed}, {outcome}")
+        leaders = self._summary(self._standings(candidates), candidates)["leaders"]
+        self._study.record_progress(self._spent, leaders=leaders)
+
+    def _standings(self, candidates: Mapping[str, Candidate]) -> list[Standing[str]]:
+        return [one for one in self._race.standings() if one.name in candidates]
 
     @property
     def _spent(self) -> float:
