@@ -176,7 +176,7 @@ def resume(
     """
     place = Home(home)
     if (kind := place.manifest(name).kind) not in _RESUMABLE:
-        how = "imported from monitor files" if kind == "import" else "trained by your own code"
+        how = "imported from logs" if kind == "import" else "trained by your own code"
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
     options = {
         "steps": steps and int(steps),

@@ -57,13 +57,14 @@ def plot(
     limit: float | None = None,
     title: str | None = None,
     size: str | Sequence[float] | None = None,
+    returns: str | None = None,
     home: str | Path | None = None,
 ) -> Plot:
     """Plot learning curves, with a panel for each env, and return a `Plot`.
 
     Args:
-        *sources: Names, globs, MLflow run ids or monitor files. "LABEL=SOURCE" labels one, and
-            sources with the same label are merged.
+        *sources: Names, globs, MLflow run ids or other tools' logs. "LABEL=SOURCE" labels one,
+            and sources with the same label are merged.
         output: A .png, .jpg, .svg or .pdf file to write.
         data: A .csv file to write the plotted numbers to.
         window: The number of episodes to average over. By default, it is fitted to the run.
@@ -73,6 +74,7 @@ def plot(
         limit: Where the x axis ends.
         title: A title to show instead of the env's id.
         size: The figure's width and height in inches.
+        returns: The tag of the returns in other tools' logs, if it is none of the usual ones.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
 
     Example:
@@ -83,7 +85,7 @@ def plot(
         check_figure_path(Path(output))
     if data:
         check_output_path(Path(data), "table", [".csv"])
-    found, notes = find_sources(sources, Home(home))
+    found, notes = find_sources(sources, Home(home), returns)
     panels, notes = make_panels(
         found, notes, metric=metric, window=window, x=x, band=band, limit=limit, title=title
     )
@@ -130,17 +132,19 @@ def compare(
     output: str | Path | None = None,
     score: Score | None = None,
     normalize: Mapping[str, tuple[float, float]] | None = None,
+    returns: str | None = None,
     home: str | Path | None = None,
 ) -> Report:
     """Compare scores over seeds, with confidence intervals, and return a `Report`.
 
     Args:
-        *sources: Names, globs, MLflow run ids or monitor files. "LABEL=SOURCE" labels one, and
-            sources with the same label are merged.
+        *sources: Names, globs, MLflow run ids or other tools' logs. "LABEL=SOURCE" labels one,
+            and sources with the same label are merged.
         output: A report (.html) or a table (.md, .tex or .csv) to write.
         score: "final" (the default), "best", "train", or a metric. After "min:", lower is better.
         normalize: For several envs, the scores that count as 0 and 1 on each. The defaults are the
             lowest and the highest.
+        returns: The tag of the returns in other tools' logs, if it is none of the usual ones.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
 
     Example:
@@ -148,7 +152,7 @@ def compare(
     """
     if output:
         check_output_path(Path(output), "report", [".html", ".htm", *FORMATS])
-    found, notes = find_sources(sources, Home(home))
+    found, notes = find_sources(sources, Home(home), returns)
     if score is not None:
         check_score(score := str(score), found)
     comparison = compare_sources(found, notes, score=score, references=normalize)

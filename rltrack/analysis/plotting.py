@@ -70,12 +70,12 @@ def make_panels(
         )
         if metric and (metric.endswith("_success") or is_binary(series)):
             curve = as_share(curve)
-        empty = [seed.name for seed, one in zip(source.seeds, series, strict=True) if one.empty]
+        empty = {s.name: s for s, one in zip(source.seeds, series, strict=True) if one.empty}
         if len(curve.x):
             curves.setdefault(source.env, []).append(curve)
         elif not empty or [one.label for one in sources].count(source.label) == 1:
-            empty = [source.label]
-        notes += [cell(f"Left out {n}: {_lack(source, metric, x)}") for n in empty]
+            empty = {source.label: source.seeds[0]}
+        notes += [cell(f"Left out {n}: {_lack(seed, metric, x)}") for n, seed in empty.items()]
         if band == "ci" and len(curve.x) and curve.seeds is None:
             notes.append(f"{source.label} has no band: an interval needs two seeds or more.")
     if not curves:
@@ -130,20 +130,23 @@ def _returns_along(source: Source, x: Axis, window: int) -> tuple[list[pd.Series
     ], min(window, 1)
 
 
-def _lack(source: Source, metric: str | None, x: Axis) -> str:
-    if x != "steps" and all(len(seed.returns) for seed in source.seeds) and not metric:
+def _lack(seed: Seed, metric: str | None, x: Axis) -> str:
+    if x != "steps" and (metric in seed.metrics() if metric else len(seed.returns)):
         return f"its log does not count {'seconds' if x == 'time' else x}."
-    return f"it has no {metric or 'episodes'} to show."
+    return (not metric and seed.why_no_returns()) or f"it has no {metric or 'episodes'} to show."
 
 
 def _metric_along(seed: Seed, key: str, by_step: pd.Series, x: Axis) -> pd.Series:
-    if x == "steps" or not seed.run or by_step.empty:
+    if x == "steps" or by_step.empty:
         return by_step
-    if x == "episodes" and seed.summary.has_mean_returns:
-        return pd.Series()
     if x == "episodes":
-        return by_step.set_axis(seed.episodes["step"].searchsorted(by_step.index, side="right"))
-    return by_step.set_axis(seconds_of_points(seed.run, seed.returns, {key: by_step})[key])
+        ends = seed.episodes["step"].searchsorted(by_step.index, side="right")
+        return by_step.set_axis(ends) if len(seed.episodes) else pd.Series()
+    if seed.run:
+        timed = by_step.set_axis(seconds_of_points(seed.run, seed.returns, {key: by_step})[key])
+    else:
+        timed = pd.Series(seed.series[key].value, seed.series[key].seconds)
+    return timed if timed.index.max() > 0 else pd.Series()  # some logs have no clock
 
 
 def _with_level_line(curves: list[Curve], label: str) -> list[Curve]:

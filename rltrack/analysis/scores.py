@@ -122,7 +122,7 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
             return None if summary.is_scored_by_training else summary.final_return
         if measure == "best":
             return summary.best_return
-        values = seed.run.metric(measure) if seed.run else ()
+        values = seed.run.metric(measure) if seed.run else seed.metrics().get(measure, ())
         return float(pd.Series(values).iloc[-1]) if len(values) else None
 
     return {seed: value for seed in source.seeds if (value := score(seed)) is not None}
@@ -154,6 +154,7 @@ def _caveat(seed: Seed, scored: Scored) -> str | None:
     if status == "FINISHED":
         tests = "test episodes" if scored.measure in _MEANINGS else scored.measure
         lacking = "episodes" if scored.measure == "train" else tests
-        return f"Left out {seed.name}: it has no {lacking}."
+        why = seed.why_no_returns() if scored.measure in _MEANINGS else None
+        return f"Left out {seed.name}: {why or f'it has no {lacking}.'}"
     bias = f" That flatters {scored.source.label}." if status == "FAILED" and scored.by_seed else ""
     return f"Left out {seed.name}: it {state}.{bias}"

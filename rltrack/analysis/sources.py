@@ -23,10 +23,11 @@ from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials
 from rltrack.config.env_names import short_name
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
-from rltrack.log_formats.base import SkippedRow
+from rltrack.log_formats.base import Log, Series, SkippedRow
 from rltrack.log_formats.monitor import files_of, read_monitor
-from rltrack.log_formats.returns import WINDOW
+from rltrack.log_formats.returns import WINDOW, Returns, no_returns
 from rltrack.log_formats.runs import distinct, read_logs
+from rltrack.log_formats.series import all_series
 from rltrack.storage.home import Home, is_glob
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RunRecord, is_started, returns_file
@@ -62,6 +63,24 @@ def last_rolling_return(episodes: pd.DataFrame) -> float | None:
     return float(episodes["r"].tail(WINDOW).mean()) if len(episodes) else None
 
 
+def facts_of(log: Log, threshold: float | None) -> dict[str, Any]:
+    """The fields of a Summary that another tool's log tells."""
+    rows, returns = log.episodes, log.returns
+    series = log.metrics.values()
+    facts = {
+        "steps": int(max([rows["step"].max() if len(rows) else 0, *(s.step[-1] for s in series)])),
+        "seconds": float(np.nanmax([0, *rows["t"].nlargest(1), *(s.seconds[-1] for s in series)])),
+        "episodes": 0,
+        "threshold": threshold,
+    }
+    if returns is None or rows.empty:
+        return facts
+    score = float(rows["r"].iloc[-1]) if returns.is_mean else last_rolling_return(rows)
+    # A mean does not say how many episodes it is of, so it cannot show a full window.
+    solved = None if returns.is_mean else first_solved(rows, threshold)
+    return facts | returns.summary(len(rows), score) | {"solved": solved}
+
+
 UNKNOWN_ENV = "Unknown env"
 _MOST_SKIPS_NAMED = 20
 
@@ -75,13 +94,25 @@ class Seed:
     summary: Summary
     run: RunRecord | None = None
     """None for another tool's log."""
+    series: Mapping[str, Series] = field(default_factory=dict)
+    """The metrics of such a log."""
 
     @property
     def episodes(self) -> pd.DataFrame:
         return self.returns.iloc[: 0 if self.summary.has_mean_returns else None]
 
     def metrics(self) -> dict[str, pd.Series]:
-        return self.run.metrics() if self.run else {}
+        if self.run:
+            return self.run.metrics()
+        return {key: pd.Series(one.value, one.step).dropna() for key, one in self.series.items()}
+
+    def why_no_returns(self) -> str | None:
+        """If it is another tool's log, and has only other metrics."""
+        is_foreign = not self.run or self.run.info.tags.get(Tag.ORIGIN) == "import"
+        if not is_foreign or len(self.returns) or not (tags := self.metrics()):
+            return None
+        again = " when you import it" if self.run else ""
+        return f"{str(no_returns(tags)).removesuffix('.').replace('It', 'it', 1)}{again}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,13 +150,24 @@ class Source:
         return all(seed.run and Tag.ORIGIN not in seed.run.info.tags for seed in self.seeds)
 
 
-def find_sources(texts: Iterable[str | Path], home: Home) -> tuple[list[Source], list[str]]:
+def find_sources(
+    texts: Iterable[str | Path], home: Home, returns: str | None = None
+) -> tuple[list[Source], list[str]]:
     """The sources, and a line about each thing that is left out of them.
 
     `LABEL=SOURCE` renames one, and those that share a label and an env pool their seeds.
+    `returns` is the tag to read from other tools' logs.
     """
     notes: list[str] = []
-    parts = [part for text in dict.fromkeys(map(str, texts)) for part in _find(text, home, notes)]
+    named = dict.fromkeys(map(str, texts))
+    parts = [part for text in named for part in _find(text, home, notes, returns)]
+    if returns and all(seed.run for part in parts for seed in part.seeds):
+        tag = Returns.parse(returns).tag
+        if any(seed.summary.returns_tag != tag for part in parts for seed in part.seeds):
+            raise InputError(
+                "--returns chooses among the tags of log files, and a stored run keeps its "
+                f"returns. Use `plot --metric` or `compare --score` for its {tag}."
+            )
     parts = _tell_envs_apart(_guess_unknown_envs(parts, notes), notes)
     sources = _pool(_label_by_differences(_tell_sweeps_apart(parts)), notes)
     return sources, list(dict.fromkeys(map(cell, notes)))
@@ -186,13 +228,13 @@ def _health_notes(name: str, seeds: Sequence[RunRecord]) -> list[str]:
     return notes
 
 
-def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
+def _find(text: str, home: Home, notes: list[str], returns: str | None) -> list[Source]:
     """A label and a source may both contain `=`, so the source is the longest end that is one."""
     starts = [0, *(index + 1 for index, char in enumerate(text) if index and char == "=")]
     refusals = []
     for start in starts:
         try:
-            sources = _find_unlabelled(text[start:], home, notes)
+            sources = _find_unlabelled(text[start:], home, notes, returns)
         except InputError as error:
             refusals.append(error)
             continue
@@ -203,14 +245,16 @@ def _find(text: str, home: Home, notes: list[str]) -> list[Source]:
             return [replace(source, **label) for source in sources]
     if refusals:
         raise refusals[-1]
-    raise not_found("run, study or monitor file", text[starts[-1] :] or text, home)
+    raise not_found("run, study or log", text[starts[-1] :] or text, home)
 
 
-def _find_unlabelled(text: str, home: Home, notes: list[str]) -> list[Source] | None:
+def _find_unlabelled(
+    text: str, home: Home, notes: list[str], returns: str | None
+) -> list[Source] | None:
     if not text:
         return None
     if not home.has(text) and _exists(Path(text).expanduser()):
-        return _from_logs(Path(text).expanduser(), notes)
+        return _from_logs(Path(text).expanduser(), notes, returns)
     if matches := _matches(text, home):
         return [
             replace(source, is_matched=not source.sweep)
@@ -297,15 +341,15 @@ def _exists(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _from_logs(path: Path, notes: list[str]) -> list[Source]:
-    logs, unreadable = read_logs([path])
-    notes += [f"Skipped {reason}" for reason in unreadable]
+def _from_logs(path: Path, notes: list[str], returns: str | None) -> list[Source]:
+    logs, remarks = read_logs([path], returns)
+    notes += remarks
     parts = []
     for place, log in logs.items():
         notes += describe_skips(log.skipped)
         threshold = registered_threshold(log.env_id)
-        summary = Summary(solved=first_solved(log.episodes, threshold))
-        seed = Seed(str(place), log.files, log.episodes, summary)
+        summary = Summary(**facts_of(log, threshold))
+        seed = Seed(str(place), log.files, log.episodes, summary, series=all_series(log))
         parts.append(Source(cell(path), cell(log.env_id or UNKNOWN_ENV), [seed], threshold))
     return parts
 

@@ -9,6 +9,10 @@ from rltrack.cli.command import Command, Count, Output
 from rltrack.cli.completion import FILE, SOURCE, Offered
 from rltrack.errors import InputError
 
+returns_flag = click.option(
+    "--returns", metavar="TAG", help="In other tools' logs, if it is none of the usual tags."
+)
+
 
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, type=SOURCE, metavar="SOURCE...")
@@ -27,11 +31,13 @@ from rltrack.errors import InputError
 @click.option("--title", metavar="TEXT", help="In place of the env's id.")
 @click.option("--size", metavar="WxH", help="The figure's size in inches, such as 6.75x2.5.")
 @click.option("--data", type=FILE, metavar="OUT.csv", help="Also write the plotted numbers.")
+@returns_flag
 def plot(sources: tuple[str, ...], **options: Any) -> Output:
     """Plot rolling returns, with a panel for each env.
 
-    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or monitor files.
-    LABEL=SOURCE renames one; sources with the same label are one curve.
+    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or a file or
+    folder of logs that `import` takes. LABEL=SOURCE renames one; sources with the same label are
+    one curve.
     """
     from rltrack.analysis import api
 
@@ -69,13 +75,15 @@ class _Score(Offered):
     multiple=True,
     help="Over several envs, the returns that count as 0 and 1; by default, the extremes.",
 )
+@returns_flag
 def compare(
-    sources: tuple[str, ...], output: Path | None, score: Any, normalize: tuple[str, ...]
+    sources: tuple[str, ...], output: Path | None, normalize: tuple[str, ...], **options: Any
 ) -> Output:
     """Compare scores over seeds, with intervals.
 
-    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or monitor files.
-    LABEL=SOURCE renames one; sources with the same label are one method.
+    A SOURCE is a name, a glob, a part such as study/trial-3, an MLflow run id, or a file or
+    folder of logs that `import` takes. LABEL=SOURCE renames one; sources with the same label are
+    one method.
     """
     from rich.text import Text
 
@@ -84,7 +92,7 @@ def compare(
     from rltrack.cli.tables import table
 
     references = dict(map(_parse_reference, normalize))
-    report = api.compare(*sources, output=output, score=score, normalize=references)
+    report = api.compare(*sources, output=output, normalize=references, **options)
     tables = [one for env in report.envs for one in env_tables(report, env)]
     lines: list[Any] = []
     for one in [*tables, *overall_tables(report)]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rltrack.cli.analysis import returns_flag
 from rltrack.cli.command import Command, Output
 from rltrack.cli.completion import FILE, RUN
 from rltrack.cli.flags import trust_flag
@@ -149,14 +150,12 @@ def pack(name: str, output: Path) -> Output:
     return Output(data, lines, [f"rltrack import {quote(output.name)}"])
 
 
-_IMPORT_COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skipped_rows")
-
-
 @click.command("import", cls=Command)
 @click.argument("paths", nargs=-1, required=True, type=FILE, metavar="PATH...")
 @click.option("--name", metavar="NAME", help="What to call it. An archive has a name already.")
 @click.option("--env", metavar="ID", help="The env, in place of what the files say.")
 @click.option("--experiment", metavar="NAME", help="MLflow's; by default the env's id.")
+@returns_flag
 @click.option(
     "--max-gb",
     type=click.FloatRange(0, min_open=True),
@@ -165,15 +164,16 @@ _IMPORT_COLUMNS = ("path", "env", "episodes", "steps", "rolling_return", "skippe
 )
 @trust_flag
 def import_(paths: tuple[Path, ...], **options: Any) -> Output:
-    """Open an archive from `pack`, or the monitor files of Baselines or Stable-Baselines3.
+    """Open an archive from `pack`, or add other tools' logs as a run.
 
-    The files in one folder are the workers of one run. A tree of such folders is several runs,
+    It reads TensorBoard's event files, monitor files, progress.csv, progress.txt and
+    evaluations.npz. The files in one folder are one run. A tree of such folders is several runs,
     which are plotted and compared as seeds.
     """
     from rltrack.manage import archives
 
     data = archives.import_(*paths, **{k: v for k, v in options.items() if v is not None})
-    return _of_archive(data) if "archive" in data else _of_monitors(data)
+    return _of_archive(data) if "archive" in data else _of_logs(data)
 
 
 def _of_archive(data: dict[str, Any]) -> Output:
@@ -189,7 +189,7 @@ def _of_archive(data: dict[str, Any]) -> Output:
     return Output(data, lines, [f"rltrack runs {name}", f"rltrack plot {name} -o curve.png"])
 
 
-def _of_monitors(data: dict[str, Any]) -> Output:
+def _of_logs(data: dict[str, Any]) -> Output:
     from rltrack.analysis.sources import describe_skips
     from rltrack.cli.tables import table
     from rltrack.log_formats.base import SkippedRow
@@ -197,12 +197,15 @@ def _of_monitors(data: dict[str, Any]) -> Output:
     runs, name = data["runs"], data["name"]
     outcome = "imported" if data["is_new"] else "already imported; nothing has changed"
     skipped = [SkippedRow(*row.values()) for run in runs for row in run["skipped"]]
+    headers = ("path", "env", "returns", "episodes", "steps", "final_return", "skipped")
+    keys = ("path", "env", "returns_tag", "episodes", "steps", "final_return", "skipped_rows")
     lines = [
         f"{name}: {count(len(runs), 'run')} {outcome}.\n",
-        table(_IMPORT_COLUMNS, ([run[key] for key in _IMPORT_COLUMNS] for run in runs)),
+        table(headers, ([run[key] for key in keys] for run in runs)),
         *map(cell, [*describe_skips(skipped), *data["notes"]]),
     ]
-    return Output(data, lines, [f"rltrack plot {quote(name)} -o curve.png", "rltrack ui"])
+    plot = [f"rltrack plot {quote(name)} -o curve.png"] * any(run["returns_tag"] for run in runs)
+    return Output(data, lines, [*plot, "rltrack ui"])
 
 
 @click.command(cls=Command)

@@ -1,14 +1,16 @@
-"""What a log format provides, and what reading a log gives."""
+"""What a reader provides, and what reading a log gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rltrack.errors import InputError
+from rltrack.log_formats.returns import Returns
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
 
@@ -59,35 +61,36 @@ class FileReader(ABC):
         self.skipped.append(SkippedRow(self.path, line, reason))
 
 
+class Series(NamedTuple):
+    """All the scalars of one tag, by step."""
+
+    step: "np.ndarray"
+    value: "np.ndarray"
+    seconds: "np.ndarray"
+
+    def at(self, index: "np.ndarray | slice") -> "Series":
+        return Series(*(column[index] for column in self))
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """What was read of one run."""
 
     episodes: "pd.DataFrame"
-    """Return r, length l, seconds t since `t_start`, the step at their end, and any others."""
+    """Return r, length l, seconds t since `t_start`, the step at their end, and any others.
+
+    If `returns` is a series of means, a row is one of those.
+    """
     env_id: str | None
     t_start: float | None
     skipped: Sequence[SkippedRow]
     files: frozenset[Path] = frozenset()
-    """What it was read from. `read_logs` fills this in, and the next."""
-    format_name: str = ""
+    """What it was read from, resolved, so that a run that is named in two ways is read once."""
+    formats: tuple[str, ...] = ("monitor files",)
+    metrics: dict[str, Series] = field(default_factory=dict)
+    """By tag, without a monitor file's columns."""
+    returns: Returns | None = None
 
 
 class UnreadableFile(InputError):
     """A file of which nothing can be used. Its one argument is a SkippedRow."""
-
-
-@dataclass(frozen=True)
-class LogFormat:
-    """One kind of log. A run is named by a file or by a folder."""
-
-    name: str
-    """As it ends a run's description: "20 episodes from monitor files"."""
-    find_runs: Callable[[Path], list[Path]]
-    """The runs at or under a path."""
-    files_of: Callable[[Path], frozenset[Path]]
-    """A run's files, resolved, so that a run that is named in two ways is read once."""
-    read: Callable[[Path], Log]
-    """Raises InputError if nothing of the run can be used."""
-    is_evaluation: Callable[[Path], bool]
-    """Whether it holds only the evaluations of another run, and so is read only if it is named."""

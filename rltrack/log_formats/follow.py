@@ -19,7 +19,7 @@ _NAMES: dict[Format, re.Pattern[str]] = {
     "monitor": re.compile(r".*monitor\.csv"),
 }
 _NO_LOGS_INSIDE = ("__pycache__", "node_modules", "site-packages")
-_EVALUATION = re.compile(r"eval(uation)?s?([._-](logs?|envs?|\d+))?([._-]monitor(\.csv)?)?")
+EVALUATION_NAME = re.compile(r"eval(uation)?s?([._-](logs?|envs?|\d+))?([._-]monitor(\.csv)?)?")
 
 
 def format_of(name: str) -> Format | None:
@@ -124,7 +124,7 @@ class RunReader:
         for one in monitors:
             names = one.path.name.lower(), one.path.parent.name.lower()
             is_test = names[1] == "test" and len(folders) > 1
-            is_evaluation = is_test or any(map(_EVALUATION.fullmatch, names))
+            is_evaluation = is_test or any(map(EVALUATION_NAME.fullmatch, names))
             try:
                 for row in one.episodes(is_complete):
                     episodes.append(((one.t_start or 0) + row["t"], is_evaluation, row))

@@ -1,13 +1,12 @@
 """Reading the monitor files of OpenAI Baselines, Stable-Baselines3 and rltrack."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from rltrack.errors import InputError
-from rltrack.log_formats.base import Log, LogFormat, SkippedRow, UnreadableFile
+from rltrack.log_formats.base import Log, SkippedRow, UnreadableFile
 from rltrack.log_formats.monitor_parser import parse_file
 
 _ENDINGS = ("monitor.csv", "monitor.json")
@@ -21,32 +20,21 @@ def read_monitor(path: Path) -> Log:
     """
     if not path.is_dir():
         return _merge([parse_file(path)], [])
+    if not (files := _worker_files(path)):
+        raise InputError(f"{path} holds no *monitor.csv or *monitor.json file.")
+    return read_workers(files)
 
+
+def read_workers(files: Sequence[Path]) -> Log:
     workers, unreadable = [], []
-    for file in _worker_files(path):
+    for file in files:
         try:
             workers.append(parse_file(file))
         except UnreadableFile as error:
             unreadable.append(error.args[0])
     if not workers:
-        nothing = f"{path} holds no *monitor.csv or *monitor.json file."
-        raise InputError("\n".join(map(str, unreadable)) or nothing)
+        raise InputError("\n".join(map(str, unreadable)))
     return _merge(workers, unreadable)
-
-
-def find_monitor_runs(path: Path) -> list[Path]:
-    """Every run at or under `path`, each fit for `read_monitor`. Files are told by name alone."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if not path.is_dir():
-        return [path]
-    folders = {Path(folder) for folder, _, names in os.walk(path) if any(map(_is_monitor, names))}
-
-    def run_of(folder: Path) -> Path:
-        stands_in = folder.name == "train" and folder != path and folder.parent not in folders
-        return folder.parent if stands_in else folder
-
-    return sorted(map(run_of, folders))
 
 
 def files_of(run: Path) -> frozenset[Path]:
@@ -58,13 +46,13 @@ def _worker_files(folder: Path) -> list[Path]:
     return _monitor_files(folder) or _monitor_files(folder / "train")
 
 
-def _is_monitor(name: str) -> bool:
+def is_monitor(name: str) -> bool:
     # macOS leaves a hidden `._name` beside each file that it copies or archives.
     return name.lower().endswith(_ENDINGS) and not name.startswith("._")
 
 
 def _monitor_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if _is_monitor(path.name) and not path.is_dir())
+    return sorted(path for path in folder.glob("*") if is_monitor(path.name) and not path.is_dir())
 
 
 def _merge(workers: Sequence[Log], unreadable: Sequence[SkippedRow]) -> Log:
@@ -108,10 +96,3 @@ def _whole_games(lives: pd.DataFrame) -> pd.DataFrame:
     played = lives["l"].groupby(level=0).cumsum()[is_over]
     length = played - played.groupby(level=0).shift(fill_value=0)
     return lives.assign(r=score.fillna(lives["r"]))[is_over].assign(l=length)
-
-
-def _is_evaluation(folder: Path) -> bool:
-    return folder.name in ("eval", "test") and bool(_worker_files(folder.parent))
-
-
-MONITOR = LogFormat("monitor files", find_monitor_runs, files_of, read_monitor, _is_evaluation)

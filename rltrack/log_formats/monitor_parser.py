@@ -54,7 +54,7 @@ def _parse_well_formed(path: Path, content: bytes) -> Log | None:
     if path.suffix.lower() != ".csv" or not (head := _WELL_FORMED_HEAD.match(content)):
         return None
     more = rb"(?:,%s){%d}" % (_NUMBER, head["header"].count(b",") - 2)
-    rows = re.compile(rb"(?:%s,[1-9]\d{0,14}+,%s%s\r?\n)++" % (_NUMBER, _NUMBER, more))
+    rows = re.compile(rb"(?:%s,(?:0|[1-9]\d{0,14}+),%s%s\r?\n)++" % (_NUMBER, _NUMBER, more))
     if not rows.fullmatch(content, head.end()):
         return None
     empty = _Parser(path, head[0]).parse()

@@ -106,6 +106,10 @@ class Returns:
         }
 
 
+EPISODE_RETURNS = Returns("train/episode_return", "episodes")
+"""A monitor file's."""
+
+
 def is_usual(tag: str) -> bool:
     """Whether it holds returns, or the lengths of their episodes."""
     return tag in _KINDS or tag in _LENGTHS.values()

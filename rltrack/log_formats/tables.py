@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ _STEP_COLUMNS = (
 )
 _TIME_COLUMNS = ("time/time_elapsed", "misc/time_elapsed", "time_total_s", "time_elapsed", "Time")
 _LINES_SAMPLED = 1_000
+_CELLS_COMPARED = 50
+_MOST_DECIMALS = 6  # past these, a cut changes little, and floats differ in length anyway
+_EXPONENT = re.compile(r"e[-+]\d\d", re.IGNORECASE)
 _BLANK = re.compile(rf'[\s"\0{DELIMITERS}]*')
 _BEFORE_HEADER = re.compile(rf'\s*"?(#|sep=)|{_BLANK.pattern}$')
 _RAW_HEAD = re.compile(rb"(?:#.*\n)*.*\n?")
@@ -40,7 +44,7 @@ class _TableReader(FileReader):
         self._names: list[str] = []
         self._delimiter = ","
         self._numbers = POINT
-        self._previous: Sequence[str] = ()
+        self._last_cells: deque[str] = deque(maxlen=_CELLS_COMPARED)
 
     def _rows(self, is_complete: bool) -> Iterator[Row]:
         """The numbers in each new row, by column."""
@@ -54,10 +58,10 @@ class _TableReader(FileReader):
                 self._skip(self._lines_read, f"expected {width} fields, found {len(cells)}")
             elif "\0" in line:
                 self._skip(self._lines_read, "NUL bytes stand where data was lost")
-            elif is_last_unfinished and index == len(lines) and self._looks_cut(cells):
+            elif is_last_unfinished and index == len(lines) and self._looks_cut(cells[-1]):
                 self._skip(self._lines_read, "the last row is half written")
             else:
-                self._previous = cells
+                self._last_cells += filter(None, cells[-1:])
                 yield {
                     name: number
                     for name, cell in zip(self._names, cells, strict=False)
@@ -128,14 +132,17 @@ class _TableReader(FileReader):
             pass
         return self._numbers.parse(cell)
 
-    def _looks_cut(self, cells: Sequence[str]) -> bool:
+    def _looks_cut(self, cell: str) -> bool:
         """Editors drop a final line break too, so only a last value that has lost digits counts."""
-        if len(cells) != len(self._previous) or not cells[-1]:
+        if not cell or not self._last_cells or self._number(before := self._last_cells[-1]) is None:
             return False
-        last, before = cells[-1], self._previous[-1]
-        is_whole_number = last.strip("-.").isdigit()
-        has_shrunk = len(last) < len(before) or self._numbers.decimal in before
-        return self._number(last) is None if not is_whole_number else has_shrunk
+        if self._number(cell) is None or (_EXPONENT.search(before) and not _EXPONENT.search(cell)):
+            return True
+        mark = self._numbers.decimal
+        if cell.strip("-.").isdigit():
+            return len(cell) < len(before) or mark in before
+        own, *others = (len(one.partition(mark)[2]) for one in (cell, *self._last_cells))
+        return mark in cell and len(others) > 1 and own < min(*others, _MOST_DECIMALS)
 
 
 class ProgressReader(_TableReader):

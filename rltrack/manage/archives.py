@@ -100,20 +100,23 @@ def import_(
     name: str | None = None,
     env: str | None = None,
     experiment: str | None = None,
+    returns: str | None = None,
     max_gb: float = MAX_GB,
     trust: bool = False,
     home: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Add a run from an archive or from monitor files, and return a dict that describes it.
+    """Add a run from an archive or from other tools' logs, and return a dict that describes it.
 
     Nothing in an archive is run. The result's `code` lists what its config names, other than
     registered envs and installed plugins.
 
     Args:
-        *paths: One archive from `pack`, or monitor files and folders of them.
-        name: The new run's name. Monitor files need one.
-        env: For monitor files, the env's id, instead of the one in the files.
-        experiment: For monitor files, the name of the MLflow experiment.
+        *paths: One archive from `pack`, or files and folders of logs: TensorBoard's event files,
+            monitor files, `progress.csv`, `progress.txt` or `evaluations.npz`.
+        name: The new run's name. Logs need one.
+        env: For logs, the env's id, instead of the one in the files.
+        experiment: For logs, the name of the MLflow experiment.
+        returns: For logs, the tag of the returns, if it is none of the usual ones.
         max_gb: The largest size that an archive may unpack to.
         trust: Let later commands run the code that the archive names, without their own `trust`.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
@@ -123,16 +126,18 @@ def import_(
     """
     given = [Path(path) for path in paths]
     if any(path.suffix.lower() == ".zip" for path in given):
-        if len(given) > 1 or env or experiment:
-            raise InputError("An archive is imported alone, and without --env or --experiment.")
+        if len(given) > 1 or env or experiment or returns:
+            raise InputError(
+                "An archive is imported alone, and without --env, --experiment or --returns."
+            )
         return _import_archive(given[0], name, max_gb, trust, Home(home))
     if not given:
-        raise InputError("Give an archive, or monitor files.")
+        raise InputError("Give an archive, or logs.")
     if name is None:
-        raise InputError("Monitor files need a --name.")
+        raise InputError("Logs need a --name.")
     from rltrack.manage.import_logs import import_logs
 
-    return import_logs(given, name, Home(home), env=env, experiment=experiment)
+    return import_logs(given, name, Home(home), env=env, experiment=experiment, returns=returns)
 
 
 def scratch_of(note: Path) -> Path:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,24 +14,19 @@ import numpy as np
 import pandas as pd
 
 from rltrack.analysis.results import score_of
-from rltrack.analysis.sources import (
-    UNKNOWN_ENV,
-    WINDOW,
-    first_solved,
-    last_rolling_return,
-    registered_threshold,
-)
+from rltrack.analysis.sources import UNKNOWN_ENV, facts_of, registered_threshold
 from rltrack.core.logger import Kind
 from rltrack.core.tags import Tag, solved_tags
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reader import run_id_of
-from rltrack.log_formats.base import Log
+from rltrack.log_formats.base import Log, Series
+from rltrack.log_formats.returns import WINDOW, no_returns
 from rltrack.log_formats.runs import read_logs
-from rltrack.media.curves import rolling_curve
-from rltrack.storage.files import write_atomically
+from rltrack.log_formats.series import all_series, count_points
+from rltrack.media.curves import metric_curve
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
-from rltrack.storage.record import EPISODES, RunRecord, is_finished
+from rltrack.storage.record import RunRecord, is_finished, returns_file
 from rltrack.system import interrupts
 from rltrack.text import cell, count, csv_text
 from rltrack.tracking.artifacts import log_plots
@@ -39,7 +35,8 @@ from rltrack.tracking.external import checked_loggers, manifest_of
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter
 
-_METRICS = {"r": "episode_return", "l": "episode_length"}
+_SCALARS = "scalars.csv"
+_FACTS = ("episodes", "steps", "rolling_return", "final_return", "returns_tag", "returns_kind")
 _MOST_POINTS = 2_000  # more than a chart has pixels for; each costs MLflow 0.2 ms
 
 
@@ -50,17 +47,27 @@ def import_logs(
     *,
     env: str | None = None,
     experiment: str | None = None,
+    returns: str | None = None,
 ) -> dict[str, Any]:
-    """What `import --json` prints. The same episodes under the same name change nothing."""
+    """What `import --json` prints. The same logs under the same name change nothing."""
     folder = home.folder(name)
-    logs, unreadable = read_logs(paths)
+    logs, notes = read_logs(paths, returns)
+    if not any(map(count_points, logs.values())):
+        skipped = [f" Skipped {row}." for log in logs.values() for row in log.skipped]
+        where = ", ".join(map(str, paths))
+        raise InputError(f"{where}: the monitor files hold no episodes.{''.join(skipped[:3])}")
+    for path, log in logs.items():
+        if log.metrics and not log.returns:
+            notes.append(f"{path} has metrics, but no returns. {no_returns(log.metrics, returns)}")
     envs = {path: cell(env or log.env_id or UNKNOWN_ENV) for path, log in logs.items()}
     digest = _digest(logs, envs)
     loggers = checked_loggers()
     if not home.has(name):
         home.create(name, name, manifest_of("import", loggers, digest=digest))
     elif Manifest.read(folder).digest != digest:
-        raise InputError(f"The name {name!r} is taken by other episodes. Choose another --name.")
+        raise InputError(
+            f"The name {name!r} is taken by other logs or returns. Choose another --name."
+        )
 
     with home.hold(name), shipping(folder, loggers), interrupts.deferred(), interrupts.immediate():
         is_new = not is_finished(folder)
@@ -75,7 +82,7 @@ def import_logs(
             _describe(seed, path, log)
             for seed, (path, log) in zip(run.seeds(), logs.items(), strict=True)
         ],
-        "notes": [*(f"Skipped {reason}" for reason in unreadable), *_split_workers(list(logs))],
+        "notes": [*notes, *_split_workers(list(logs))],
     }
 
 
@@ -101,7 +108,7 @@ class _Import:
         if len(self._logs) == 1:
             self._write_seed(self._folder, name, 0, *self._logs)
             return
-        formats = " and ".join(sorted({log.format_name for log in self._logs.values()}))
+        formats = " and ".join(sorted({one for log in self._logs.values() for one in log.formats}))
         about = f"{count(len(self._logs), 'run')} from {formats}{', averaged' if env else ''}."
         params = {"env.id": env} if env else {}
         with self._writer(self._folder, name, "group", about, params, {}) as group:
@@ -110,36 +117,39 @@ class _Import:
                 title = cell(f"{name} {path.resolve().relative_to(root).as_posix()}")
                 self._write_seed(self._folder / f"seed-{number}", title, number, path)
             if env:  # a mean over different envs says nothing
-                curve = rolling_curve("", [log.episodes for log in self._logs.values()])
-                for step, value in zip(curve.x, curve.value, strict=True):
-                    group.metrics(step, {"train/rolling_return": value})
+                self._write_mean(group)
                 log_plots(group, group.reader().children(), WINDOW, registered_threshold(env))
+
+    def _write_mean(self, group: RunWriter) -> None:
+        curves = defaultdict(list)
+        for log in self._logs.values():
+            if log.returns and (one := all_series(log).get(log.returns.metric)):
+                curves[log.returns.metric].append(pd.Series(one.value, one.step))
+        for key, seeds in curves.items():
+            curve = metric_curve("", seeds, band="none")
+            group.history((x, {key: y}) for x, y in zip(curve.x, curve.value, strict=True))
 
     def _write_seed(self, folder: Path, name: str, number: int, path: Path) -> None:
         log, env = self._logs[path], self._envs[path]
-        episodes, threshold = log.episodes, registered_threshold(env)
-        about = f"{count(len(episodes), 'episode')} from {log.format_name}."
+        facts = facts_of(log, threshold := registered_threshold(env))
+        size = (facts["episodes"], "episode") if facts["episodes"] else (len(log.metrics), "metric")
+        about = f"{count(*size)} from {' and '.join(log.formats)}."
         params = {"env.id": env, "import.path": cell(path.resolve())}
         tags = {Tag.SEED: str(number)}
         with self._writer(folder, name, "seed", about, params, tags) as writer:
             # A comma in this line would start a cell, and a spreadsheet might run it.
             env_id = json.dumps(env).replace(",", "\\u002c").replace(";", "\\u003b")
             first_line = f'#{{"t_start": {log.t_start or 0.0}, "env_id": {env_id}}}\n'
-            write_atomically(folder / EPISODES, (first_line + csv_text(episodes)).encode())
-            writer.artifact(EPISODES)
+            file = returns_file(facts.get("returns_kind"))
+            writer.artifact(file, first_line + csv_text(log.episodes))
+            if log.metrics:
+                _save_scalars(writer, log.metrics)
             for row in log.skipped:
                 writer.note(cell(f"Skipped {row}"))
-            _log_episodes(writer, episodes)
-            if solved := first_solved(episodes, threshold):
+            _log_series(writer, all_series(log))
+            if solved := facts.get("solved"):
                 writer.tags(solved_tags(solved))
-            writer.summarize(
-                steps=int(episodes["step"].max()) if len(episodes) else 0,
-                episodes=len(episodes),
-                seconds=float(episodes["t"].max()) if len(episodes) else 0.0,
-                rolling_return=last_rolling_return(episodes),
-                solved=solved,
-                threshold=threshold,
-            )
+            writer.summarize(**facts)
             log_plots(writer, [writer.reader()], WINDOW, threshold)
 
     @contextmanager
@@ -174,15 +184,24 @@ class _Import:
         writer.finish("FINISHED")
 
 
-def _log_episodes(writer: RunWriter, episodes: pd.DataFrame) -> None:
-    """Every column of numbers, thinned evenly. The monitor file keeps all the episodes."""
-    table = episodes.select_dtypes(["number", "bool"]).drop(columns=["t", "step"], errors="ignore")
-    table = table.rename(columns=_METRICS).astype(float)
-    table["rolling_return"] = episodes["r"].rolling(WINDOW, min_periods=1).mean()
-    kept = np.linspace(0, len(table) - 1, min(len(table), _MOST_POINTS)).round().astype(int)
-    rows = table.add_prefix("train/").iloc[kept].to_dict("records")
-    for step, values in zip(episodes["step"].iloc[kept], rows, strict=True):
-        writer.metrics(step, values)
+def _log_series(writer: RunWriter, series: Mapping[str, Series]) -> None:
+    """Thinned evenly. Of the points of one step, the last stands."""
+    rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
+    for key, one in series.items():
+        one = one.at(np.isfinite(one.value))
+        kept = np.linspace(0, len(one.step) - 1, min(len(one.step), _MOST_POINTS)).round()
+        one = one.at(kept.astype(int))
+        for step, value in zip(one.step.tolist(), one.value.tolist(), strict=True):
+            rows[step][key] = value
+    writer.history((step, rows.pop(step)) for step in sorted(rows))
+
+
+def _save_scalars(writer: RunWriter, series: Mapping[str, Series]) -> None:
+    """Every point, so that the logs themselves need not be kept."""
+    step, value, _ = map(np.concatenate, zip(*series.values(), strict=True))
+    codes = np.repeat(np.arange(len(series)), [len(one.step) for one in series.values()])
+    tag = pd.Categorical.from_codes(codes, pd.Index(series))
+    writer.artifact(_SCALARS, csv_text(pd.DataFrame({"tag": tag, "step": step, "value": value})))
 
 
 def _digest(logs: Mapping[Path, Log], envs: Mapping[Path, str]) -> str:
@@ -191,6 +210,8 @@ def _digest(logs: Mapping[Path, Log], envs: Mapping[Path, str]) -> str:
     for path, log in logs.items():
         digest.update(f"{envs[path]!r} {len(log.episodes)}".encode())
         digest.update(log.episodes[["r", "l", "step"]].to_numpy(float).tobytes())
+        for tag, one in sorted(log.metrics.items()):
+            digest.update(f"{tag!r} {log.returns}".encode() + np.r_[one.step, one.value].tobytes())
     return digest.hexdigest()
 
 
@@ -199,7 +220,9 @@ def _describe(seed: RunRecord, path: Path, log: Log) -> dict[str, Any]:
         "run_id": run_id_of(seed),
         "path": str(path),
         "env": seed.info.params["env.id"],
-        **{fact: getattr(seed.summary, fact) for fact in ("episodes", "steps", "rolling_return")},
+        **{fact: getattr(seed.summary, fact) for fact in _FACTS},
+        "formats": list(log.formats),
+        "metrics": sorted(log.metrics),
         "skipped_rows": len(log.skipped),
         "skipped": [
             {"file": str(row.path), "line": row.line, "reason": row.reason} for row in log.skipped
@@ -210,7 +233,7 @@ def _describe(seed: RunRecord, path: Path, log: Log) -> dict[str, Any]:
 def _split_workers(runs: Sequence[Path]) -> list[str]:
     folders = [run.parent for run in runs if run.is_file()]
     return [
-        f"Each file given from {folder} is a run of its own. If they are the workers of one run, "
+        f"Each file given from {folder} is a run of its own. If they belong to one run, "
         "import the folder instead."
         for folder in dict.fromkeys(folders)
         if folders.count(folder) > 1

@@ -26,6 +26,7 @@ from rltrack.storage.summary import Summary
 from rltrack.tracking.media import as_histogram, as_png, check_name
 
 _CLOCK = "time/"  # these differ from one start to the next
+_EVENTS_PER_WRITE = 10_000
 _LOG = "run.log"
 _TOTALS = ("steps", "horizon", "tune.trials", "tune.budget")  # the params that an extension changes
 
@@ -100,11 +101,18 @@ class RunWriter:
         """As `metrics`, but it keeps what is not finite."""
         if self._repeat and (mismatches := self._repeat.mismatches(step, values)):
             self._retract(self._repeat.unconfirmed() | mismatches)
-        fresh = {key: one for key, one in values.items() if step > self._last_steps.get(key, -1)}
-        if fresh:
-            self._last_steps |= dict.fromkeys(fresh, step)
-            event = {"event": "metrics", "step": int(step), "time": round(time.time(), 3)}
-            self._journal.append(event | {"values": fresh})
+        self.history([(step, values)])
+
+    def history(self, rows: Iterable[tuple[int, Mapping[str, float]]]) -> None:
+        """Many steps' points in few writes. Of a key's points at one step, the first stands."""
+        events: list[Event] = []
+        now = round(time.time(), 3)
+        for step, values in rows:
+            if new := {k: one for k, one in values.items() if step > self._last_steps.get(k, -1)}:
+                self._last_steps |= dict.fromkeys(new, step)
+                events.append({"event": "metrics", "step": int(step), "time": now, "values": new})
+        for first in range(0, len(events), _EVENTS_PER_WRITE):
+            self._journal.append(*events[first : first + _EVENTS_PER_WRITE])
 
     def image(self, step: int, name: str, array: ArrayLike) -> None:
         check_name(name)

@@ -52,7 +52,7 @@ def test_a_tree_becomes_seeds_under_a_parent_with_their_mean(cli, mlflow):
     assert cli("compare", "old", "--json").data["groups"][0]["scores"] == [1, 4]
     assert "imported on CartPole-v1" in cli("runs").stdout
     assert "up to date" in cli("sync").stdout
-    assert "imported from monitor files" in cli("resume", "old", code=2).stderr
+    assert "imported from logs" in cli("resume", "old", code=2).stderr
 
 
 def test_damage_is_reported_by_line_and_empty_logs_count_as_runs(cli):

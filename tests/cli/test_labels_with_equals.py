@@ -21,5 +21,5 @@ def test_a_label_and_a_name_may_both_contain_equals(no_plots):
     for label in ("a", "a=1, b=2", "a==b", "abl/fast", "a="):
         assert found(f"{label}=lr=1") == found(f"{label}=lr*") == {label: ["lr=1"]}
     assert found("lr=1") == {"lr=1": ["lr=1"]}
-    with pytest.raises(rltrack.InputError, match="no run, study or monitor file 'abll'"):
+    with pytest.raises(rltrack.InputError, match="no run, study or log 'abll'"):
         found("reg=0=abll")

@@ -1,7 +1,8 @@
 import pytest
 
 from rltrack.errors import InputError
-from rltrack.log_formats.monitor import find_monitor_runs, read_monitor
+from rltrack.log_formats.monitor import read_monitor
+from rltrack.log_formats.runs import find_runs
 from rltrack.storage.monitor_writer import MonitorWriter
 
 
@@ -81,15 +82,15 @@ def test_missing_input_is_named(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read_monitor(tmp_path / "gone")
     with pytest.raises(InputError, match="does not exist"):
-        find_monitor_runs(tmp_path / "gone")
+        find_runs(tmp_path / "gone")
 
 
 def test_tree_has_a_run_for_each_folder_of_workers(tmp_path):
     for folder in ["a", "b/0/train", "c", "c/train"]:
         file = write(tmp_path / folder / "0.monitor.csv", "1,1,1")
     write(tmp_path / "d" / "._0.monitor.csv")
-    runs = find_monitor_runs(tmp_path)
+    runs = list(find_runs(tmp_path))
     assert runs == [tmp_path / name for name in ["a", "b/0", "c", "c/train"]]
     assert [len(read_monitor(run).episodes) for run in runs] == [1, 1, 1, 1]
-    assert find_monitor_runs(file) == [file]
-    assert find_monitor_runs(tmp_path / "b/0/train") == [tmp_path / "b/0/train"]
+    assert list(find_runs(file)) == [file]
+    assert list(find_runs(tmp_path / "b/0/train")) == [tmp_path / "b/0/train"]
