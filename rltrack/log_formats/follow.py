@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,15 +28,17 @@ def format_of(name: str) -> Format | None:
     return None if name.startswith("._") else next(found, None)
 
 
-def find_log_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
-    """At any depth, but not in hidden folders, Python environments or the folders `without`."""
+def find_log_files(folder: Path, unless_beside: str = "") -> list[Path]:
+    """At any depth, but not in hidden folders or Python environments.
+
+    A subfolder that holds a file called `unless_beside` is left out, with all under it.
+    """
     found = []
     for place, folders, names in os.walk(folder):
-        folders[:] = [
-            name
-            for name in folders
-            if not (name.startswith(".") or name in _NO_LOGS_INSIDE or Path(place, name) in without)
-        ]
+        if unless_beside in names and Path(place) != folder:
+            folders.clear()
+            continue
+        folders[:] = [one for one in folders if not (one[0] == "." or one in _NO_LOGS_INSIDE)]
         found += [Path(place, name) for name in names if format_of(name)]
     return sorted(found)
 

@@ -173,3 +173,10 @@ def test_following_imports_nothing_heavy():
         "assert not {'numpy', 'pandas', 'torch', 'tensorflow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_folders_of_runs_are_not_searched(tmp_path):
+    own, _ = (write_events(tmp_path / name, []) for name in ("tb", "run/tb"))
+    for folder in (tmp_path, tmp_path / "run"):
+        (folder / "record.json").touch()
+    assert find_log_files(tmp_path, unless_beside="record.json") == [own]
