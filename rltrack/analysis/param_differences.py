@@ -65,7 +65,8 @@ def what_sets_apart(params: Mapping[Key, Mapping[str, Any]]) -> dict[Key, list[s
 
 Settings: TypeAlias = Mapping[str, Any]
 
-_KWARGS, _EVAL_KWARGS = "env.kwargs.", "eval.env_kwargs."
+_KWARGS = "env.kwargs."
+_VARIANTS = {"eval.env_kwargs.": "eval.", "eval.test_env_kwargs.": "test."}
 
 
 def settings_of(params: Mapping[str, Any]) -> Settings:
@@ -76,9 +77,10 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
         if key.startswith(_KWARGS) and key != f"{_KWARGS}render_mode"
     }
     settings |= {  # its scores are from there
-        f"eval.{key.removeprefix(_EVAL_KWARGS)}": value
+        short + key.removeprefix(prefix): value
+        for prefix, short in _VARIANTS.items()
         for key, value in params.items()
-        if key.startswith(_EVAL_KWARGS)
+        if key.startswith(prefix)
     }
     if source := _source_of(str(params.get("env.id"))):
         settings["from"] = source

@@ -18,7 +18,7 @@ from rltrack.media.files import Media
 from rltrack.text import cell, count, marked, span
 
 _MOST_VIDEO_BYTES = 30 * 2**20  # MLflow's UI shows 50 MiB, and base64 adds a third
-_VIDEOS = ("videos/{}.mp4", "videos/{}.gif", "videos/latest.mp4")
+_VIDEOS = ("videos/{}.mp4", "videos/{}.gif", "videos/{}.png", "videos/latest.mp4")
 _LETTERS_ON_A_PHONE = 44
 _MOST_ROWS_STACKED = 12
 

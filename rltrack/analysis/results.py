@@ -15,6 +15,7 @@ from rltrack.analysis.trials import (
     trial_folder,
     trials_frame,
 )
+from rltrack.core.episode import TEST_SET
 from rltrack.core.logger import Status
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
@@ -154,13 +155,14 @@ class _Result:
         return plot(self.name, home=self._run.info.home, **options)
 
     def video(self, checkpoint: str = "best", seed: int | None = None) -> Media:
-        """Return a logged video, which plays inline in a notebook.
+        """Return a logged video, which plays inline in a notebook, or the plot in its place.
 
         Args:
             checkpoint: "best" or "final".
             seed: The seed whose video to take. The default is the first.
         """
-        names = [f"videos/{checkpoint}.mp4", f"videos/{checkpoint}.gif", "videos/latest.mp4"]
+        names = [f"videos/{checkpoint}.{suffix}" for suffix in ("mp4", "gif", "png")]
+        names.append("videos/latest.mp4")
         for run in self._seeds():
             if seed in (None, run.seed) and (paths := list(filter(None, map(run.file, names)))):
                 return Media.read(run.info.name, paths[0])
@@ -242,6 +244,7 @@ class RunResult(_Result):
                 "status": self._status_of(seed),
                 "steps": seed.summary.steps,
                 **{name: getattr(seed.summary, name) for name in _SEED_FACTS},
+                **{f"{TEST_SET}{name}": value for name, value in seed.summary.test_set.items()},
                 "error": seed.error,
             }
             for seed in seeds

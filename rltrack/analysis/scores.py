@@ -142,7 +142,7 @@ def _cut_episodes(seed: Seed, measure: Score) -> float:
 
 def _counts_beside(seed: Seed, metric: str) -> list[float]:
     """A metric has its counts of cut episodes beside it, as `eval/cost` has `eval/cut_episodes`."""
-    beside = re.match(r"eval/|test/(best_)?|variants/[^/]+/(best|final)_", metric)
+    beside = re.match(r"eval/|test(_set)?/(best_)?|variants/[^/]+/(best|final)_", metric)
     return list(seed.run.metric(beside[0] + CUT)) if beside and seed.run else []
 
 

@@ -11,8 +11,9 @@ from rltrack.cli.completion import FILE, RUN, SOURCE
 from rltrack.cli.flags import stored_code_flag, trust_flag
 from rltrack.redaction import redact_arguments
 from rltrack.storage.home import quote
-from rltrack.text import CUT_NOTE, marked
+from rltrack.text import CUT_NOTE, cell, count, marked
 
+_MOST_LISTED = 10
 _checkpoint_flag = click.option(
     "--checkpoint",
     type=click.Choice(["best", "final"], False),
@@ -30,7 +31,10 @@ _seed_flag = click.option(
 @_seed_flag
 @click.option("--episodes", type=Count(), metavar="N", help="By default the run's test episodes.")
 @click.option("--video", type=FILE, metavar="OUT.mp4|OUT.gif", help="Film them, one after another.")
-@click.option("--plot", type=FILE, metavar="OUT", help="Plot their returns against the threshold.")
+@click.option("--plot", type=FILE, metavar="OUT", help="Plot returns, rewards, actions and info.")
+@click.option("--trace", type=FILE, metavar="OUT.csv", help="Write every step.")
+@click.option("--worst", type=Count(), metavar="N", help="Trace, film and plot only the worst N.")
+@click.option("--test-set", is_flag=True, help="Play the variant of eval.test_env_kwargs.")
 @click.option(
     "--set",
     "env_kwargs",
@@ -41,7 +45,7 @@ _seed_flag = click.option(
 @stored_code_flag
 @trust_flag
 def eval_(name: str, **options: Any) -> Output:
-    """Score a run's policy, or a study's winner, and film it."""
+    """Score a run's policy, or a study's winner, and look inside its episodes."""
     from rltrack.policies.evaluation import evaluate
 
     evaluation = evaluate(name, **options)
@@ -50,7 +54,13 @@ def eval_(name: str, **options: Any) -> Output:
     if threshold is not None:
         relation = "reaches" if evaluation.mean >= threshold else "is below"
         lines.append(f"That {relation} the threshold for solved, {threshold:g}.")
-    lines += [f"Wrote {options[key]}." for key in ("video", "plot") if evaluation.data[key]]
+    if worst := evaluation.data["worst"]:
+        returns = evaluation.data["returns"]
+        listed = ", ".join(f"{n} ({cell(returns[n])})" for n in worst[:_MOST_LISTED])
+        lines.append(f"The worst episodes: {listed}{' and more' * bool(worst[_MOST_LISTED:])}.")
+    lines += [
+        f"Wrote {options[key]}." for key in ("video", "plot", "trace") if evaluation.data[key]
+    ]
     lacks_video = bool(options["video"]) and not evaluation.data["video"]
     following = f"rltrack export {quote(name)} -o policy.pt2"
     if seeds := evaluation.data.get("seeds"):
@@ -78,7 +88,6 @@ def export(name: str, output: Path, **choice: Any) -> Output:
     """Write a policy that needs no rltrack, with normalization and action scaling inside."""
     from rltrack.policies.export import check_export_path, describe_inputs
     from rltrack.policies.loading import load
-    from rltrack.text import cell
 
     check_export_path(output)
     policy = load(name, **choice)
@@ -104,7 +113,6 @@ def export(name: str, output: Path, **choice: Any) -> Output:
 def record(source: str, env: str, **options: Any) -> Output:
     """Play ./file.py:function or a run on an env, and write a Minari dataset."""
     from rltrack.demos import recording
-    from rltrack.text import cell, count
 
     data = recording.record(source, env, **options)
     size = f"{count(data['episodes'], 'episode')} and {count(data['steps'], 'step')}"

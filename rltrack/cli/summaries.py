@@ -9,6 +9,7 @@ from rltrack.analysis.trials import name_winner, objective_heading
 from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
+from rltrack.core.episode import CUT, TEST_SET
 from rltrack.manage.listing import headline
 from rltrack.storage.home import quote
 from rltrack.storage.summary import RaceSummary, Summary, WinnerSummary
@@ -59,7 +60,8 @@ def summarize(result: Result) -> Output:
 
 def _has_cut_scores(data: dict[str, Any]) -> bool:
     parts = [*data.get("runs", ()), *data.get("cells", ()), *data.get("trials", ())]
-    keys = ("is_cut", "preset_is_cut", *_CUT_COUNTS.values())
+    keys = ["is_cut", "preset_is_cut", *_CUT_COUNTS.values()]
+    keys += [TEST_SET + key for key in _CUT_COUNTS.values()]
     return any(one.get(key) for one in [data.get("winner") or {}, *parts] for key in keys)
 
 
@@ -95,6 +97,12 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
                 interval = max(interval[0], 0.0), min(interval[1], 1.0)
             is_cut = any(run[_CUT_COUNTS.get(key, "cut_episodes")] for run in runs)
             lines.append(f"Mean {key}: {_with_interval(fmean(scores), interval, is_cut)}")
+    for key in dict.fromkeys(key for run in runs for key in run if key.startswith(TEST_SET)):
+        scores = [run[key] for run in runs if key in run]
+        is_cut = any(run.get(TEST_SET + CUT) or run.get(f"{TEST_SET}best_{CUT}") for run in runs)
+        score = _with_interval(fmean(scores), mean_interval(scores), is_cut)
+        over = f", over {len(scores)} of {len(runs)} seeds" if len(scores) < len(runs) else ""
+        lines.append(f"{'Mean ' if len(runs) > 1 else ''}{cell(key)}: {score}{over}")
     for run in runs:
         if run["solved"]:
             episode, step = run["solved"]["episode"], run["solved"]["step"]

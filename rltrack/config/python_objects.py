@@ -33,7 +33,7 @@ _FUNCTION = re.compile(
     r"|tune\.((objective|envs)(\.\d+)?|sampler|pruner)"
 )
 _ARGUMENT = re.compile(
-    r"(env\.kwargs|eval\.env_kwargs)\..+|env\.wrappers\.(\d+\.|(?!\d))(?!name$).+"
+    r"(env\.kwargs|eval\.(test_)?env_kwargs)\..+|env\.wrappers\.(\d+\.|(?!\d))(?!name$).+"
 )
 _DEMOS = re.compile(r"((config|definition\.base|cells\.\d+\.config)\.)?demos(\.source)?")
 _SPACE = "tune.space."

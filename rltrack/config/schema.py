@@ -210,6 +210,9 @@ class EvalConfig(Options):
         "auto", "Reuse envs between evaluations; auto does so if a reset clears all state"
     )
     env_kwargs: dict[str, Any] = option({}, "Arguments of the env that differ in tests and videos")
+    test_env_kwargs: dict[str, Any] = option(
+        {}, "Further changes for the test set, whose scores are reported and choose nothing"
+    )
 
 
 class CheckpointConfig(Options):
@@ -301,6 +304,11 @@ class RunConfig(Storable):
     def eval_env(self) -> EnvConfig:
         """The env on which policies are scored and filmed."""
         return self.env.with_kwargs(self.eval.env_kwargs)
+
+    def evaluated_with(self, changes: Mapping[str, Any]) -> Self:
+        """A copy whose `eval_env` has these arguments changed."""
+        kwargs = overlaid(self.eval.env_kwargs, changes)
+        return self.model_copy(update={"eval": self.eval.model_copy(update={"env_kwargs": kwargs})})
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         yield from self.agent.secret_paths("agent", ("agent",))

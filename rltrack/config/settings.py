@@ -11,6 +11,7 @@ from rltrack.config.python_objects import as_text, is_argument
 from rltrack.config.trust import calls_in, refuse
 from rltrack.config.typed_values import key_among, readable_key
 from rltrack.config.variables import (
+    ENV_ARGUMENTS,
     Secrets,
     fill,
     has_reference,
@@ -221,7 +222,7 @@ def _normalize(keys: KeyPath) -> KeyPath:
     if tuple(folded[:2]) == SPACE and len(parts) > 2:
         inner = _normalize(tuple(parts[2:]))
         return (*SPACE, ".".join((*inner, _SHORTHANDS[inner]) if inner in _SHORTHANDS else inner))
-    is_the_envs_own = folded[:2] in (["env", "kwargs"], ["env", "info"], ["eval", "env_kwargs"])
+    is_the_envs_own = tuple(folded[:2]) in (*ENV_ARGUMENTS, ("env", "info"))
     return (*folded[:2], *parts[2:]) if is_the_envs_own else tuple(folded)
 
 

@@ -102,6 +102,7 @@ def _sources(config: RunConfig) -> list[str]:
         *(reference.rpartition(":")[0] for reference in references),
         *modules_named(arguments, ("env",)),
         *modules_named(config.eval.env_kwargs, ("eval", "env_kwargs")),
+        *modules_named(config.eval.test_env_kwargs, ("eval", "test_env_kwargs")),
         *(module for held in _passed(config).values() for module in held.modules),
     ]
 

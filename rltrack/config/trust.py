@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from rltrack.config.ranges import parse_range
+from rltrack.config.variables import ENV_ARGUMENTS
 from rltrack.core.objects import FROM_PYTHON
 from rltrack.core.references import BUILT_IN, MINARI
 from rltrack.core.registry import registry
@@ -23,8 +24,7 @@ _Path: TypeAlias = tuple[str | int, ...]
 _COMPONENT = r"agent|agent\.encoder|buffer|noise|(loggers|callbacks)(\.[^.]+)?"
 _FUNCTION = r"env|env\.id|env\.wrappers|eval|demos(\.source)?|tune\.(objective|envs|sampler|pruner)"
 _NAME = re.compile(rf"(^|\.)(?P<key>(?P<component>{_COMPONENT})|{_FUNCTION})(\.name)?$")
-_ARGUMENT = re.compile(r"(^|\.)(env\.kwargs|eval\.env_kwargs)\.")
-_ENV_ARGUMENTS = (("env", "kwargs"), ("eval", "env_kwargs"))
+_ARGUMENT = re.compile(r"(^|\.)(env\.kwargs|eval\.(test_)?env_kwargs)\.")
 _OBJECT = re.compile(rf"{FROM_PYTHON}[\w.]+:\w+")
 _WRITES_FILES = "RecordVideo"
 
@@ -102,7 +102,7 @@ def _arguments(path: _Path, values: list[tuple[_Path, Any]]) -> str:
     """Of what is named at `path`."""
     owners = [path[:-1]] if _key(path[-1:]) == "name" else []
     if _key(path[-2:]) == "env.id":
-        owners = [(*path[:-2], *keys) for keys in _ENV_ARGUMENTS]
+        owners = [(*path[:-2], *keys) for keys in ENV_ARGUMENTS]
     found = (
         (place[len(owner) :], value)
         for owner in owners

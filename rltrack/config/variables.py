@@ -31,9 +31,11 @@ _UNCLOSED = re.compile(r"(?<!\$)\$\{\s*env\s*:[^}]*(\$\{|$)", re.IGNORECASE)
 _BEARER = re.compile(r"(authorization:\s*)?bearer\s+\S{8,}$", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-", re.IGNORECASE)
 _CHOICE = re.compile(r"\s*choice\s*\(", re.IGNORECASE)
+ENV_ARGUMENTS = (("env", "kwargs"), ("eval", "env_kwargs"), ("eval", "test_env_kwargs"))
 _PASSED_ON = re.compile(
     r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks"
-    r"|env\.(kwargs|wrappers|python)|eval\.env_kwargs|tune\.(storage|scheduler)|sweep\.scheduler"
+    r"|env\.(kwargs|wrappers|python)|eval\.(test_)?env_kwargs"
+    r"|tune\.(storage|scheduler)|sweep\.scheduler"
 )
 
 
@@ -167,7 +169,7 @@ def _fill(text: Any, path: KeyPath, secrets: Secrets) -> Any:
     if not (whole := REFERENCE.fullmatch(text)):
         return REFERENCE.sub(lambda reference: str(value_of(reference)), text)
     value = value_of(whole)
-    has_no_type = path[:2] in (("env", "kwargs"), ("env", "wrappers"), ("eval", "env_kwargs"))
+    has_no_type = path[:2] in (*ENV_ARGUMENTS, ("env", "wrappers"))
     is_text = "/" in whole[3] or is_secret_variable(whole[3], path)
     if has_no_type and whole[2].lower() == "env" and not is_text:
         return read_json_or_text(value)

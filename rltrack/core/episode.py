@@ -15,6 +15,9 @@ CUT = "cut_episodes"
 DEMOS_RETURN = "demos/return_mean"
 """The metric of the mean return of a run's demonstrations."""
 
+TEST_SET = "test_set/"
+"""The prefix of the metrics from `eval.test_env_kwargs`, which are only ever reported."""
+
 _OWN_METRICS = {
     *("episode_return", "episode_length", "rolling_return", "rolling_success"),
     *("lowest_return", "highest_return", "return_mean", "return_std"),

@@ -82,6 +82,16 @@ class Leaf:
             start += len(choices)
         return one_hot
 
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """Encoded rows, as the env gave them."""
+        if self._choices:
+            ends = np.cumsum([len(choices) for choices in self._choices])
+            pairs = zip(np.split(rows, ends[:-1], axis=1), self._choices, strict=True)
+            rows = np.stack([one_hot.argmax(1) + choices.start for one_hot, choices in pairs], 1)
+        elif np.dtype(self.space.dtype).kind != "f":
+            rows = rows.astype(np.int64)
+        return rows.reshape(len(rows), *self.shape)
+
     def flatten(self, batch: Any, xp: ModuleType) -> Any:
         rows = batch.reshape(batch.shape[0], prod(self.shape))
         if self._choices:
@@ -153,6 +163,18 @@ class Observations:
         starts = np.cumsum([0, *(spaces.flatdim(leaf.space) for leaf in self.leaves)]).tolist()
         placed = zip(starts, self.leaves, strict=False)
         return tuple((at, leaf.shape) for at, leaf in placed if leaf.keys and is_image(leaf.space))
+
+    def places_outside_images(self) -> np.ndarray:
+        """The indices of an encoded observation's numbers that are not pixels."""
+        sizes = [prod(leaf.encoded_shape) for leaf in self.leaves]
+        return np.flatnonzero(np.repeat([not is_image(leaf.space) for leaf in self.leaves], sizes))
+
+    def decode(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Each part by its name, from rows that have only those numbers."""
+        leaves = [leaf for leaf in self.leaves if not is_image(leaf.space)]
+        ends = np.cumsum([prod(leaf.encoded_shape) for leaf in leaves], dtype=int)
+        parts = zip(leaves, np.split(rows, ends, axis=1), strict=False)
+        return {leaf.name: leaf.decode(own) for leaf, own in parts}
 
     def leaves_of(self, part: str) -> list[Leaf]:
         return [leaf for leaf in self.leaves if f"{leaf.name}.".startswith(f"obs.{part}.")]

@@ -276,7 +276,9 @@ def _cell(config: RunConfig, keys: Sequence[str]) -> Cell:
 
 def _is_of_env(key: str) -> bool:
     """Such a key makes another env, not another method."""
-    return key.startswith(("env.kwargs.", "env.wrappers", "eval.env_kwargs."))
+    return key.startswith(
+        ("env.kwargs.", "env.wrappers", "eval.env_kwargs.", "eval.test_env_kwargs.")
+    )
 
 
 def _with(made: Cell, config: RunConfig, **changes: Any) -> Cell:

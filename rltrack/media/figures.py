@@ -157,12 +157,17 @@ def finish_curve_axes(axes: Axes, panel: Panel) -> Legend:
     return {line: f"Solved ({panel.threshold:g})"}
 
 
+def draw_panel(axes: Axes, panel: Panel, colors: Mapping[str, Color] | None = None) -> None:
+    """On one of a sheet's panels, with a legend of its own."""
+    legend = _draw_curves(axes, panel, colors or _colors([panel]), _bands([panel]))
+    legend |= finish_curve_axes(axes, panel)
+    if any(len(curve.x) for curve in panel.curves):
+        add_legend(axes, legend, _notes([panel]))
+
+
 def _draw_sheet(panels: Sequence[Panel], sheet: Sheet) -> Figure:
-    colors = _colors(panels)
     for axes, panel in zip(sheet.panels, panels, strict=False):
-        legend = _draw_curves(axes, panel, colors, _bands([panel])) | finish_curve_axes(axes, panel)
-        if any(len(curve.x) for curve in panel.curves):
-            add_legend(axes, legend, _notes([panel]))
+        draw_panel(axes, panel, _colors(panels))
     for spare in sheet.panels[len(panels) :]:
         spare.remove()
     return sheet.finish()

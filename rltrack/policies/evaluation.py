@@ -1,10 +1,10 @@
-"""`rltrack eval`: playing a checkpoint's episodes, to score, plot and film them."""
+"""`rltrack eval`: playing a checkpoint's episodes, to score, trace, plot and film them."""
 
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -18,7 +18,7 @@ from rltrack.analysis.lookup import find_run, top_of
 from rltrack.analysis.sources import threshold_of
 from rltrack.config.env_names import short_name
 from rltrack.config.python_objects import Objects, recall
-from rltrack.config.schema import MOST_EPISODES, MOST_FILMED, RunConfig, check_count, overlaid
+from rltrack.config.schema import MOST_EPISODES, MOST_FILMED, RunConfig, check_count
 from rltrack.config.settings import Setting, dotted, from_assignment, from_values
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.variables import read_secrets
@@ -29,23 +29,27 @@ from rltrack.envs.adapters.base import mean_metrics
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.rendering import RENDERER
 from rltrack.envs.watchdog import watched
-from rltrack.errors import InputError, RunFailedError
+from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.log_formats.monitor import read_monitor
 from rltrack.media.curves import metric_curve
-from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
-from rltrack.media.files import Media, drafting
+from rltrack.media.figures import Panel, check_figure_path, png_of, save_figure
+from rltrack.media.files import Media, check_output_path, drafting, write_text
+from rltrack.media.trace_figure import draw_trace
 from rltrack.media.video import check_video_path
 from rltrack.policies.checkpoints import Checkpoint, Which, every_seed, find_checkpoint
 from rltrack.policies.env_variants import VARIANTS, Variant, record_variant
-from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
+from rltrack.policies.playing import Played, count_cut, film, film_exactly, info_metrics, play
 from rltrack.policies.policy import Policy
 from rltrack.policies.stored_code import code_of, is_on_stored_code, working_folder_of
+from rltrack.policies.traces import trace_frame
 from rltrack.policies.trust import check_checkpoint
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.stats import mean_interval
 from rltrack.storage.home import Home
 from rltrack.storage.record import EPISODES
-from rltrack.text import cell, count, marked, param
+from rltrack.text import cell, count, csv_text, marked, param
+
+_TRACED_UNASKED = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +59,7 @@ class Evaluation:
     Attributes:
         mean: The mean return.
         episodes: A data frame with the `return` and `length` of each episode.
+        trace: A data frame with a row for each step, of all episodes or of the `worst`.
         data: What `rltrack eval --json` prints.
 
     Example:
@@ -62,6 +67,8 @@ class Evaluation:
     """
 
     data: dict[str, Any]
+    _steps: pd.DataFrame
+    _has_all_steps: bool
 
     @property
     def mean(self) -> float:
@@ -71,9 +78,15 @@ class Evaluation:
     def episodes(self) -> pd.DataFrame:
         return pd.DataFrame({"return": self.data["returns"], "length": self.data["lengths"]})
 
+    @property
+    def trace(self) -> pd.DataFrame:
+        if not self._has_all_steps:
+            raise InputError(f"To trace over {_TRACED_UNASKED} episodes, pass trace=True.")
+        return self._steps
+
     def figure(self) -> Figure:
-        """Return a Matplotlib figure of each episode's return, and of the running mean."""
-        returns = pd.Series(self.data["returns"], range(1, self.data["episodes"] + 1))
+        """Return a Matplotlib figure of the returns, and of reward, actions and `info` by step."""
+        returns = pd.Series(self.data["returns"])
         curves = [
             metric_curve("Each episode", [returns]),
             metric_curve("Mean so far", [returns], window=len(returns), band="none"),
@@ -81,7 +94,8 @@ class Evaluation:
         title = f"{self.data['name']}: {self.data['checkpoint']} checkpoint"
         if self.data[CUT]:
             title += f", {count(self.data[CUT], 'episode')} cut"
-        return draw_panels([Panel(title, curves, "Episode", threshold=self.data["threshold"])])
+        panel = Panel("Returns", curves, "Episode", threshold=self.data["threshold"])
+        return draw_trace(title, self._steps, panel)
 
     def __repr__(self) -> str:
         data = self.data
@@ -91,6 +105,7 @@ class Evaluation:
         cut = f"; {count(data[CUT], 'episode')} cut before the end" if data[CUT] else ""
         changes = [f"{k}={param(v)}" for k, v in dotted(data.get("env_kwargs", {})).items()]
         subject = f"{data['name']} with {', '.join(changes)}" if changes else data["name"]
+        subject += " on the test set" if data["test_set"] else ""
         if data["seed"] is None:
             whose = f"{count(len(data['seeds']), 'seed')}, {data['checkpoint']} checkpoints"
         else:
@@ -119,6 +134,9 @@ def evaluate(
     seed: int | None = None,
     video: str | Path | None = None,
     plot: str | Path | None = None,
+    trace: str | Path | bool | None = None,
+    worst: int | None = None,
+    test_set: bool = False,
     env_kwargs: Mapping[str, Any] | Sequence[str] = (),
     stored_code: bool = False,
     trust: bool = False,
@@ -133,7 +151,10 @@ def evaluate(
         episodes: How many to play. The default is the number in the run's own test.
         seed: The seed whose policy to play. The default is the one that evaluated best.
         video: A file to record the episodes in.
-        plot: A file to plot their returns in.
+        plot: A file to plot their returns in, and their rewards, actions and `info` over time.
+        trace: A CSV file to write every step to. True keeps them all without writing a file.
+        worst: Trace, film and plot only so many episodes: those with the lowest returns.
+        test_set: Play the variant of `eval.test_env_kwargs`.
         env_kwargs: Changed env arguments, such as `{"g": 2}`. Every seed then plays that variant,
             and the result is stored with the run.
         stored_code: Use the source files that were stored with the run, instead of today's.
@@ -148,31 +169,55 @@ def evaluate(
         check_video_path(Path(video))
     if plot:
         check_figure_path(Path(plot))
-    if episodes is not None and episodes < 1:
-        raise InputError(f"episodes must be at least 1, not {episodes}.")
-    check_count("episodes", episodes or 0, MOST_FILMED if video else MOST_EPISODES)
+    trace_file = None if isinstance(trace, bool) or not trace else Path(trace)
+    if trace_file:
+        check_output_path(trace_file, "trace", [".csv"])
+    for key, number in {"episodes": episodes, "worst": worst}.items():
+        if number is not None and number < 1:
+            raise InputError(f"{key} must be at least 1, not {number}.")
+    traces_all = bool(trace or worst)
+    check_count("episodes", episodes or 0, MOST_FILMED if video or traces_all else MOST_EPISODES)
+    if test_set and env_kwargs:
+        raise InputError("Choose either the test set or a variant of your own.")
     place, variant = Home(home), Variant.of(_settings(env_kwargs)) if env_kwargs else None
     found = find_checkpoint(name, place, checkpoint, seed)
+    if variant and worst and video and seed is None and _has_several_seeds(name, place):
+        raise InputError("A video shows one seed. To film a variant's worst episodes, name a seed.")
+    video_file = Path(video).absolute() if video else None
     scorer = _Scorer(
-        name,
-        checkpoint,
-        episodes,
-        Path(video).absolute() if video else None,
-        objects,
-        variant,
-        trust or stored_code,
+        name=name,
+        which=checkpoint,
+        episodes=episodes,
+        n_traced=MOST_EPISODES if traces_all else _TRACED_UNASKED,
+        video=None if worst else video_file,
+        objects=objects,
+        variant=variant,
+        is_test_set=test_set,
+        is_trusted=trust or stored_code,
     )
     with (
         code_of(found.run, place, stored=stored_code or is_on_stored_code(found.run)),
         working_folder_of(top_of(found.run).info.folder),
     ):
         data = scorer.score_seeds(found, seed, place) if variant else scorer.score(found)
-    evaluation = Evaluation(
-        data | {"video": data["video"] and str(video), "plot": str(plot) if plot else None}
-    )
+        returns = data["returns"]
+        kept = sorted(range(len(returns)), key=returns.__getitem__)[:worst]
+        if worst and video_file and scorer.film_chosen(kept, video_file):
+            data["video"] = video
+    files = {"video": data["video"] and video, "plot": plot, "trace": trace_file}
+    data |= {key: str(path) if path else None for key, path in files.items()}
+    data["worst"] = kept if worst else None
+    evaluation = Evaluation(data, scorer.steps_of(kept), scorer.has_traced_all)
+    if trace_file:
+        write_text(trace_file, csv_text(evaluation.trace))
     if plot:
         save_figure(evaluation.figure(), Path(plot))
     return evaluation
+
+
+def _has_several_seeds(name: str, home: Home) -> bool:
+    run = find_run(name, home)
+    return bool(run and run.seeds()[1:])
 
 
 def _settings(given: Mapping[str, Any] | Sequence[str]) -> list[Setting]:
@@ -183,17 +228,42 @@ def _settings(given: Mapping[str, Any] | Sequence[str]) -> list[Setting]:
     return [setting for text in texts for setting in from_assignment(text, "--set")]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Scorer:
     name: str
     which: Which
     episodes: int | None
+    n_traced: int
     video: Path | None
     objects: Objects | None
     variant: Variant | None
+    is_test_set: bool
     is_trusted: bool
     has_warned: bool = False
     can_film: bool = True
+    played: dict[int, list[Played]] = field(default_factory=dict)
+    """By the run's seed. Episodes are numbered through them all, as in `returns`."""
+
+    @property
+    def has_traced_all(self) -> bool:
+        return all(len(episodes) <= self.n_traced for episodes in self.played.values())
+
+    def steps_of(self, numbers: Sequence[int]) -> pd.DataFrame:
+        episodes = [(seed, one) for seed, own in self.played.items() for one in own]
+        steps = trace_frame({number: episodes[number][1].trace for number in sorted(numbers)})
+        if len(self.played) > 1:
+            seeds = steps["episode"].map(lambda number: episodes[number][0])
+            steps.insert(steps.columns.get_loc("truncated") + 1, "seed", seeds)
+        return steps
+
+    def film_chosen(self, numbers: Sequence[int], path: Path) -> bool:
+        [(seed, episodes)] = self.played.items()
+        try:
+            film_exactly(self._config, episodes, numbers, path, seed)
+        except (RunFailedError, CannotRenderError) as error:
+            _warn("Warning: the video could not be made. %s", error)
+            return False
+        return True
 
     def score_seeds(self, leader: Checkpoint, seed: int | None, home: Home) -> dict[str, Any]:
         """`video` gets the leader's episodes."""
@@ -222,7 +292,10 @@ class _Scorer:
         count = int(self.episodes or config.eval.test_episodes)
         seeds, longest = episode_seeds(found.seed, Purpose.TEST, count), _longest_episode(found)
         with watched(config.env, _warn):
-            played = play(policy, config, seeds, run_seed=found.seed, longest=longest)
+            played = play(
+                policy, config, seeds, run_seed=found.seed, longest=longest, n_traced=self.n_traced
+            )
+        self.played[found.seed], self._config = played, config
         video, shown = self.video, played if self.video else played[: config.video.episodes]
         if scratch:
             suffix = video.suffix if video else f".{config.video.format}"
@@ -234,6 +307,7 @@ class _Scorer:
             "env": short_name(config.env.id),
             "seed": found.seed,
             "checkpoint": self.which,
+            "test_set": self.is_test_set,
             "step": policy.snapshot["step"],
             "episodes": len(played),
             CUT: count_cut(played),
@@ -260,6 +334,8 @@ class _Scorer:
         for key, value in self.variant.kwargs.items() if self.variant else ():
             if not isinstance(value, dict):  # the old value may be a secret that is not at hand
                 stored.get("env", {}).get("kwargs", {}).pop(key, None)
+        if not self.is_test_set:  # and neither need what that names
+            stored.get("eval", {}).pop("test_env_kwargs", None)
         needed = [stored.get(key) for key in ("agent", "env", "eval")]
         recall(needed, self.objects, found.run.info.tags)
         policy = Policy.load(found.path)
@@ -272,9 +348,14 @@ class _Scorer:
             )
             changed = changed_files(policy.snapshot.get("sources", {}), checksums(config))
         if self.variant:
-            kwargs = overlaid(config.eval.env_kwargs, self.variant.kwargs)
-            evaluation = config.eval.model_copy(update={"env_kwargs": kwargs})
-            config = config.model_copy(update={"eval": evaluation})
+            config = config.evaluated_with(self.variant.kwargs)
+        if self.is_test_set:
+            if not config.eval.test_env_kwargs:
+                raise InputError(
+                    f"{self.name!r} has no eval.test_env_kwargs. Name the data with "
+                    "--set env.kwargs.KEY=VALUE."
+                )
+            config = config.evaluated_with(config.eval.test_env_kwargs)
         _check_spaces(policy, config)
         if changed and not self.has_warned:
             self.has_warned = True

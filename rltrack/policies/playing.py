@@ -1,7 +1,7 @@
 """Playing episodes with a policy, to score it or to film it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from itertools import count
@@ -16,9 +16,10 @@ from rltrack.core.episode import Episode, named_for_logging
 from rltrack.core.saving import saves
 from rltrack.envs.adapters.base import EnvAdapter, mean_metrics
 from rltrack.envs.adapters.vector import VectorAdapter, is_envpool
-from rltrack.envs.carryover import EnvCache, SharedState, fingerprint, isolated
+from rltrack.envs.carryover import EnvCache, SharedState, fingerprint, is_known_stateless, isolated
 from rltrack.envs.rendering import RENDERER, FilmedEnv, recording
 from rltrack.policies.policy import Policy
+from rltrack.policies.traces import Recorder, Replay, Trace, trace_frame
 from rltrack.seeding import Purpose, generator, kept, position_of
 
 
@@ -46,8 +47,11 @@ class NotFiniteError(ArithmeticError):
 class Player:
     """For one episode in each adapter, since it keeps the policy's memory of them."""
 
-    def __init__(self, policy: Actor) -> None:
+    def __init__(self, policy: Actor, recorded: Iterable[EnvAdapter] = ()) -> None:
         self._policy = policy
+        self._recorders: dict[EnvAdapter | FilmedEnv, Recorder] = {
+            adapter: Recorder(adapter) for adapter in recorded
+        }
         self._memory_size = policy.agent.memory_per_stream if isinstance(policy, Policy) else 0
         self._memories: dict[EnvAdapter | FilmedEnv, Memory] = {}
 
@@ -66,6 +70,10 @@ class Player:
             memory.advance(streams, rows[list(streams)], has_ended[list(streams)])
         return moved
 
+    def trace(self, adapter: EnvAdapter, copy: int = 0, number: int = 0) -> Trace | None:
+        recorder = self._recorders.get(adapter)
+        return recorder.trace(copy, number) if recorder else None
+
     def _act(
         self, adapters: Sequence[EnvAdapter | FilmedEnv], **more: np.ndarray
     ) -> list[Sequence[int]]:
@@ -77,7 +85,10 @@ class Player:
         if not np.isfinite(actions).all():
             raise NotFiniteError("an action in evaluation is not finite")
         by_adapter = actions.reshape(len(adapters), -1, *actions.shape[1:])
-        return [adapter.step(own) for adapter, own in zip(adapters, by_adapter, strict=True)]
+        return [
+            self._recorders.get(adapter, adapter).step(own)
+            for adapter, own in zip(adapters, by_adapter, strict=True)
+        ]
 
     def _memory_of(self, adapter: EnvAdapter | FilmedEnv) -> Memory:
         if adapter not in self._memories:
@@ -95,6 +106,7 @@ class Played(NamedTuple):
     metrics: Mapping[str, float]
     is_cut: bool
     """Whether it was stopped before the env ended it."""
+    trace: Trace | None = None
 
 
 def play(
@@ -105,18 +117,22 @@ def play(
     run_seed: int = 0,
     longest: int = 0,
     env_cache: EnvCache | None = None,
+    n_traced: int = 0,
 ) -> list[Played]:
     """An episode for each seed, as one new env gives them in a row.
 
     They are played side by side, so that the policy sees batches, where that gives the same.
-    `longest` is the length of the longest episode that has ended in training.
+    `longest` is the length of the longest episode that has ended in training. The first `n_traced`
+    come with their traces.
     """
     if seeds and isinstance(policy, Policy) and policy.agent.is_baseline:
         # Or `random` would take the same actions in the test of every seed.
         policy.agent.random.generator = generator(seeds[0], Purpose.AGENT)
     env_cache = env_cache or EnvCache(config.eval_env)
     with isolated(env_cache.config, run_seed) as shared:
-        played = _Episodes(policy, env_cache, shared, config.eval.max_steps, longest).play(seeds)
+        traced = set(seeds[:n_traced])
+        episodes = _Episodes(policy, env_cache, shared, config.eval.max_steps, longest, traced)
+        played = episodes.play(seeds)
     if not np.isfinite([episode.score for episode in played]).all():
         raise NotFiniteError("a return in evaluation is not finite")
     return played
@@ -146,18 +162,51 @@ def film_in(
     episodes: Sequence[Played],
     path: Path,
 ) -> None:
-    stride = -(-max(episode.ticks for episode in episodes) // config.video.max_frames)
+    _film(adapter, [(episode, policy, True) for episode in episodes], config, path)
+
+
+def film_exactly(
+    config: RunConfig, episodes: Sequence[Played], shown: Collection[int], path: Path, run_seed: int
+) -> None:
+    """Repeat the traced actions of the episodes with these numbers, and unseen of those before."""
+    numbers = sorted(shown) if is_known_stateless(config.eval_env) else range(max(shown) + 1)
+    takes = [
+        (episodes[n], Replay(trace), n in shown) for n in numbers if (trace := episodes[n].trace)
+    ]
+    with RENDERER.adapter(config.eval_env, run_seed) as adapter:
+        _film(adapter, takes, config, path)
+
+
+def _film(
+    adapter: EnvAdapter | FilmedEnv,
+    takes: Sequence[tuple[Played, Actor, bool]],
+    config: RunConfig,
+    path: Path,
+) -> None:
+    """Each episode comes with its policy, and with whether it is shown."""
+    longest = max(episode.ticks for episode, _, is_shown in takes if is_shown)
+    stride = -(-longest // config.video.max_frames)
     with recording(adapter, path, max(adapter.fps / stride, 5)) as add_frame:
-        for episode in episodes:
+        for episode, policy, is_shown in takes:
             adapter.reset(episode.seed)
             player = Player(policy)
             for tick in range(episode.ticks):
-                if tick % stride == 0:
+                if is_shown and tick % stride == 0:
                     add_frame()
                 player.step([adapter])
                 if adapter.is_over:
                     break
-            add_frame()
+            if is_shown:
+                add_frame()
+
+
+def draw_episodes(title: str, episodes: Sequence[Played], path: Path) -> None:
+    """The picture that stands in for a video of these traced episodes."""
+    from rltrack.media.figures import save_figure
+    from rltrack.media.trace_figure import draw_trace
+
+    trace = trace_frame({number: episode.trace for number, episode in enumerate(episodes)})
+    save_figure(draw_trace(title, trace), path)
 
 
 @dataclass
@@ -167,6 +216,8 @@ class _Episodes:
     shared: SharedState
     max_steps: int
     longest: int
+    traced: Collection[int]
+    """The seeds of the episodes to trace."""
 
     def play(self, seeds: Sequence[int]) -> list[Played]:
         env, shared = self.env_cache.config, self.shared
@@ -244,7 +295,8 @@ class _Episodes:
         """The episodes that they have begun, by seed."""
         returns: dict[int, dict[int, float]] = {seed: defaultdict(float) for seed in adapters}
         limit, played = self._limit(next(iter(adapters.values()))), {}
-        playing, player = dict(adapters), Player(self.policy)
+        playing = dict(adapters)
+        player = Player(self.policy, [adapters[seed] for seed in adapters if seed in self.traced])
         for tick in count(1):
             moved = player.step(list(playing.values()))
             for (seed, adapter), streams in zip(list(playing.items()), moved, strict=True):
@@ -253,7 +305,8 @@ class _Episodes:
                     own[stream] += adapter.columns["reward"].item(stream)
                 if adapter.is_over or tick >= limit:
                     score = sum(own.values()) / max(len(own), 1)
-                    played[seed] = Played(seed, score, tick, adapter.metrics, not adapter.is_over)
+                    is_cut, trace = not adapter.is_over, player.trace(adapter)
+                    played[seed] = Played(seed, score, tick, adapter.metrics, is_cut, trace)
                     del playing[seed]
             if not playing:
                 break
@@ -277,30 +330,38 @@ class _Episodes:
     def _first_episodes(self, adapter: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
         """Only each copy's first episode after a reset counts, or short ones would be favored."""
         adapter.reset(seeds[0])
-        player, firsts = Player(self.policy), dict[int, Episode]()
+        player, firsts = self._vector_player(adapter, seeds[0]), dict[int, Episode]()
         for _ in range(self._limit(adapter)):
             player.step([adapter])
             firsts = {one.env: one for one in adapter.ended if one.env < len(seeds)} | firsts
             if len(firsts) == len(seeds):
                 break
-        return [_of_stream(adapter, n, seed, firsts.get(n)) for n, seed in enumerate(seeds)]
+        return [
+            _of_stream(adapter, n, seed, player.trace(adapter, n), firsts.get(n))
+            for n, seed in enumerate(seeds)
+        ]
 
     def _vector_in_a_row(self, adapter: VectorAdapter, seeds: Sequence[int]) -> list[Played]:
         """Every copy plays them all, and the copies take turns to have theirs counted."""
         played, limit = list[Played](), self._limit(adapter)
         while rest := seeds[len(played) :]:
             adapter.reset(rest[0])
-            player, ended = Player(self.policy), defaultdict[int, list[Episode]](list)
+            player = self._vector_player(adapter, rest[0])
+            ended = defaultdict[int, list[Episode]](list)
             for turn, seed in enumerate(rest):
                 stream = len(played) % adapter.n_streams
                 while len(ended[stream]) <= turn and adapter.lengths[stream] < limit:
                     player.step([adapter])
                     for episode in adapter.ended:
                         ended[episode.env].append(episode)
-                played.append(_of_stream(adapter, stream, seed, *ended[stream][turn : turn + 1]))
+                trace, own = player.trace(adapter, stream, turn), ended[stream][turn : turn + 1]
+                played.append(_of_stream(adapter, stream, seed, trace, *own))
                 if played[-1].is_cut:
                     break
         return played
+
+    def _vector_player(self, adapter: VectorAdapter, first_seed: int) -> Player:
+        return Player(self.policy, [adapter] if first_seed in self.traced else [])
 
     def _limit(self, adapter: EnvAdapter) -> int:
         """A better policy may last longer than any in training has, so there is room to spare."""
@@ -313,7 +374,11 @@ class _Episodes:
 
 
 def _of_stream(
-    adapter: VectorAdapter, stream: int, seed: int, ended: Episode | None = None
+    adapter: VectorAdapter,
+    stream: int,
+    seed: int,
+    trace: Trace | None,
+    ended: Episode | None = None,
 ) -> Played:
     episode = ended or adapter.end_episode(stream, {})
-    return Played(seed, episode.score, episode.length, episode.metrics, not ended)
+    return Played(seed, episode.score, episode.length, episode.metrics, not ended, trace)

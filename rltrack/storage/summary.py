@@ -133,6 +133,8 @@ class Summary(BaseModel):
     cut_episodes: int | None = None
     """Test episodes of the final policy that rltrack ended before the env did."""
     best_cut_episodes: int | None = None
+    test_set: dict[str, float] = Field(default_factory=dict)
+    """The same test on the variant of `eval.test_env_kwargs`: `final_return` and so on."""
 
     # A job: a run, a trial or a sweep's cell
     engine: str | None = None

@@ -116,9 +116,10 @@ def one_notice(writer: RunWriter) -> Iterator[None]:
             top = top.parent
         # On a cluster's machine a study has no record, only the folder that holds its trials.
         folder = top.folder.parent if top.kind == "trial" else top.folder
+        instead = " Its episodes are plotted instead, in videos/." * is_switched_on(LOG_PLOTS)
         try:
             (folder / "no-video").touch(exist_ok=False)
         except FileExistsError:
-            writer.note(str(error))
+            writer.note(f"{error}{instead}")
         else:
-            writer.say(str(error))
+            writer.say(f"{error}{instead}")

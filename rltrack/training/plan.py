@@ -12,7 +12,7 @@ from zlib import crc32
 import torch
 
 from rltrack.config.env_names import short_name
-from rltrack.config.schema import RunConfig
+from rltrack.config.schema import EnvConfig, RunConfig
 from rltrack.config.source_files import checksums
 from rltrack.core.agent import Agent
 from rltrack.core.buffer import Buffer
@@ -82,7 +82,9 @@ class Plan:
         if config.env.normalize_obs == "auto":
             env = config.env.model_copy(update={"normalize_obs": self._may_standardize()})
             self.config = config = config.model_copy(update={"env": env})
-        self._check_eval_env()
+        self._check_variant("eval.env_kwargs", config.eval_env)
+        if changes := config.eval.test_env_kwargs:
+            self._check_variant("eval.test_env_kwargs", config.eval_env.with_kwargs(changes))
         self._check_actions()
         self._check_mix()
         self.needs = needs_of_a_seed(self)
@@ -161,21 +163,21 @@ class Plan:
         has_numbers = not all(part.is_image for part in self.task.parts.values())
         return has_numbers and self.encoder in (None, Flat, CNN) and not self.agent.is_baseline
 
-    def _check_eval_env(self) -> None:
-        if (env := self.config.eval_env) == self.config.env:
+    def _check_variant(self, key: str, env: EnvConfig) -> None:
+        if env == self.config.env:
             return
         if env.exclusive:
             raise InputError(
-                "eval.env_kwargs needs a second instance of the env, which env.exclusive forbids. "
+                f"{key} needs a second instance of the env, which env.exclusive forbids. "
                 "After training, use `rltrack eval NAME --set env.kwargs.KEY=VALUE`."
             )
         try:
             with closing(make_adapter(env)) as adapter:
                 spaces = adapter.observations.shape, adapter.actions.kind, adapter.actions.size
         except InputError as error:
-            raise InputError(f"With eval.env_kwargs: {error}") from error.__cause__
+            raise InputError(f"With {key}: {error}") from error.__cause__
         if spaces != self._shapes:
-            raise InputError("eval.env_kwargs changes the env's observations or its actions.")
+            raise InputError(f"{key} changes the env's observations or its actions.")
 
     def _check_actions(self) -> None:
         chosen: dict[ComponentKind, type[Agent | Noise]] = {

@@ -132,6 +132,11 @@ class EnvAdapter(ABC):
         return range(self.n_streams) if asking is None else np.flatnonzero(asking).tolist()
 
     @property
+    def agents(self) -> Sequence[Any]:
+        """The streams' names, if several take part in one episode."""
+        return range(self.n_streams) if self.n_streams > 1 and self.ended is None else ()
+
+    @property
     def has_masks(self) -> bool:
         return self.masks.has_found
 
@@ -139,6 +144,10 @@ class EnvAdapter(ABC):
     def metrics(self) -> Mapping[str, float]:
         """The metrics from the `info` of the episode so far."""
         return mean_metrics(tally.metrics() for tally in self._tallies.values())
+
+    def info_of(self, stream: int) -> Mapping[Any, Any]:
+        """Return the `info` that came with a stream's latest outcome."""
+        return self.info
 
     def plain_actions(self) -> np.ndarray:
         """Return legal actions for trying the env out: the first choice, or the range's middle."""

@@ -1,6 +1,6 @@
 """The adapter of a PettingZoo Parallel env, with a stream for each agent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,13 @@ class PettingZooAdapter(PythonAdapter):
     @property
     def deciding(self) -> Sequence[int]:
         return list(self._acting.values())
+
+    @property
+    def agents(self) -> Sequence[Any]:
+        return list(map(str, self._streams))
+
+    def info_of(self, stream: int) -> Mapping[Any, Any]:
+        return self.info.get(self._env.possible_agents[stream], {})
 
     def _reset(self, seed: int) -> None:
         observations, infos = self._reset_env(seed)

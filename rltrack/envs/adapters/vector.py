@@ -68,6 +68,7 @@ class VectorAdapter(PythonAdapter):
         for stream in ended.tolist() if has_restarted else ():
             infos[stream] = _info_of(info.get("final_info", info), stream)
             self._look_back(stream, info["final_obs"][stream], infos[stream])
+        self._infos = infos
         for stream, own in infos.items():
             self._tallies[stream].add(own)
         self.ended = [self.end_episode(stream, infos.get(stream, {})) for stream in ended.tolist()]
@@ -78,6 +79,9 @@ class VectorAdapter(PythonAdapter):
             obs, info = self._env.reset(options={"reset_mask": has_ended})
             self._look(obs, info, ended)
         return moved.tolist()
+
+    def info_of(self, stream: int) -> Mapping[Any, Any]:
+        return self._infos.get(stream, {})
 
     def end_episode(self, stream: int, info: Mapping[str, Any]) -> Episode:
         score, length = self._returns.item(stream), self.lengths.item(stream)

@@ -2,19 +2,30 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from rltrack.analysis.results import is_cut, score_of
+from rltrack.config.schema import RunConfig
 from rltrack.core.callback import Observer
-from rltrack.core.episode import CUT, SUCCESS, cut_tag
+from rltrack.core.episode import CUT, SUCCESS, TEST_SET, cut_tag
+from rltrack.errors import CannotRenderError
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
-from rltrack.policies.playing import Played, count_cut, film, info_metrics, play
+from rltrack.policies.playing import Played, count_cut, draw_episodes, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds
-from rltrack.tracking.artifacts import log_median_videos, log_plots, one_notice, optional
+from rltrack.tracking.artifacts import (
+    LOG_PLOTS,
+    is_switched_on,
+    log_median_videos,
+    log_plots,
+    one_notice,
+    optional,
+)
 from rltrack.training.callbacks.checkpointing import summarize
 from rltrack.training.callbacks.evaluation import unless_diverged
 from rltrack.training.group import Group
@@ -108,36 +119,76 @@ class FinalTest(Observer[Member]):
                 own = returns | cut if run.episode_log.was_evaluation_cut else returns
                 run.log({f"test/{name}": value for name, value in own.items()} | from_info)
             run.writer.summarize(**returns, **cut, success_rate=from_info.get(f"test/{SUCCESS}"))
+            if run.plan.config.eval.test_env_kwargs and not is_pruned:
+                # Even a failure there must decide nothing, so it costs only these scores.
+                with optional(run.writer, f"the scores of seed {run.seed} on the test set"):
+                    run.writer.summarize(test_set={})
+                    scores = _on_test_set(run, final.snapshot, best.snapshot)
+                    run.log({f"{TEST_SET}{name}": value for name, value in scores.items()})
+                    run.writer.summarize(test_set=scores)
 
 
 class Video(Observer[Member]):
-    """Films the first episodes of the test."""
+    """Films the first episodes of the test, or plots them if the env cannot render."""
 
     def __init__(self, test: FinalTest) -> None:
         self._test = test
 
     def on_end(self, run: Member) -> None:
-        config, writer, policies = run.plan.config, run.writer, self._test.policies
-        videos = {name: f"videos/{name}.{config.video.format}" for name in policies}
-        with optional(writer, f"the videos of seed {run.seed}"), one_notice(writer):
-            for name, (snapshot, episodes) in policies.items():
-                path = writer.folder / videos[name]
-                if name == "best" and policies["best"] is policies["final"]:
-                    shutil.copyfile(writer.folder / videos["final"], path)
-                else:
-                    policy = Policy(snapshot, component=config.agent)
-                    film(policy, config, episodes[: config.video.episodes], path, run.seed)
-                writer.artifact(videos[name])
+        config = run.plan.config
+
+        def record(snapshot: dict[str, Any], episodes: list[Played], path: Path) -> None:
+            film(Policy(snapshot, component=config.agent), config, episodes, path, run.seed)
+
+        def draw(snapshot: dict[str, Any], episodes: list[Played], path: Path) -> None:
+            draw_episodes(f"Seed {run.seed} at step {snapshot['step']:,}", episodes, path)
+
+        with optional(run.writer, f"the videos of seed {run.seed}"), one_notice(run.writer):
+            try:
+                self._log(run, config.video.format, record)
+            except CannotRenderError:
+                if is_switched_on(LOG_PLOTS):
+                    self._log(run, "png", draw)
+                raise
+
+    def _log(self, run: Member, suffix: str, write: Callable[..., None]) -> None:
+        policies, folder = self._test.policies, run.writer.folder
+        for name, (snapshot, episodes) in policies.items():
+            artifact = f"videos/{name}.{suffix}"
+            if name == "best" and policies["best"] is policies["final"]:
+                shutil.copyfile(folder / f"videos/final.{suffix}", folder / artifact)
+            else:
+                write(snapshot, episodes[: run.plan.config.video.episodes], folder / artifact)
+            run.writer.artifact(artifact)
 
 
 def _test(member: Member, snapshot: dict[str, Any]) -> Tested:
     config = member.plan.config
-    count = max(config.eval.test_episodes, config.video.episodes)
-    policy = Policy(snapshot, member.plan.device, config.agent)
-    seeds = episode_seeds(member.seed, Purpose.TEST, count)
-    longest = member.episode_log.longest
-    test = partial(play, policy, config, seeds, run_seed=member.seed, longest=longest)
+    test = partial(_play_test, member, snapshot, config, n_filmed=config.video.episodes)
     return Tested(snapshot, unless_diverged(member, test))
+
+
+def _on_test_set(member: Member, final: dict[str, Any], best: dict[str, Any]) -> dict[str, float]:
+    """Named like the metrics under `test/`."""
+    config = member.plan.config.evaluated_with(member.plan.config.eval.test_env_kwargs)
+    of_final = _play_test(member, final, config)
+    of_best = of_final if best is final else _play_test(member, best, config)
+    cut = {CUT: count_cut(of_final), f"best_{CUT}": count_cut(of_best)}
+    return {
+        "final_return": fmean(episode.score for episode in of_final),
+        "best_return": fmean(episode.score for episode in of_best),
+        **info_metrics(of_final),
+        **(cut if any(cut.values()) else {}),
+    }
+
+
+def _play_test(
+    member: Member, snapshot: dict[str, Any], config: RunConfig, n_filmed: int = 0
+) -> list[Played]:
+    policy = Policy(snapshot, member.plan.device, config.agent)
+    seeds = episode_seeds(member.seed, Purpose.TEST, max(config.eval.test_episodes, n_filmed))
+    longest = member.episode_log.longest
+    return play(policy, config, seeds, run_seed=member.seed, longest=longest, n_traced=n_filmed)
 
 
 _SECONDS_BETWEEN_PLOTS = 120  # for each member, since each has plots of its own

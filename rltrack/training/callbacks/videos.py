@@ -19,11 +19,11 @@ from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.rendering import FilmingProcess
 from rltrack.errors import CannotRenderError, InputError
 from rltrack.media.files import drafting
-from rltrack.policies.playing import film_in, play
+from rltrack.policies.playing import draw_episodes, film_in, play
 from rltrack.policies.policy import Policy, read_snapshot, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds
 from rltrack.system import interrupts
-from rltrack.tracking.artifacts import one_notice, optional, step_video
+from rltrack.tracking.artifacts import LOG_PLOTS, is_switched_on, one_notice, optional, step_video
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.group import Group
 from rltrack.training.job import TrainingJob
@@ -44,7 +44,7 @@ class VideoQueue:
         self._process = FilmingProcess()
 
     def submit(self, snapshot: dict[str, Any], seed: int, longest: int) -> Future[Path]:
-        """A temporary file with the first episodes of that seed's evaluation."""
+        """A temporary video, or else a plot, of the first episodes of that seed's evaluation."""
         path = Path(self._folder.name, f"{uuid4().hex}.pt")
         save_snapshot(snapshot, path)  # snapshots may pile up, and should not do so in memory
         return self._thread.submit(self._film, path, seed, longest)
@@ -61,35 +61,39 @@ class VideoQueue:
         try:
             if not self._process.has_started:
                 self._process.call("run", self._user_code.unpack)
-            if reason := self._process.call(
+            made = self._process.call(
                 "run", _film_snapshot, self._job, snapshot, seed, longest, video
-            ):
-                raise CannotRenderError(reason)
+            )
+            if isinstance(made, str):
+                raise CannotRenderError(made)
         finally:
             snapshot.unlink()
             if not self._keeps_process:
                 self._process.close()
         self.seconds.append(time.monotonic() - start)
-        return video
+        return made
 
 
 def _film_snapshot(
     job_data: dict[str, Any], snapshot: Path, seed: int, longest: int, video: Path
-) -> str | None:
-    """In the filming process. Returns the reason if the env cannot render."""
+) -> Path | str:
+    """In the filming process. Returns the file that it has made, or why there is none."""
     torch.set_num_threads(1)
     job = TrainingJob.model_validate(job_data)
     config = job.config
     with using_plugin_names(job.plugins):
         policy = Policy(read_snapshot(snapshot), component=config.agent)
     seeds = episode_seeds(seed, Purpose.EVALUATION, config.video.episodes)
-    episodes = play(policy, config, seeds, run_seed=seed, longest=longest)
+    episodes = play(policy, config, seeds, run_seed=seed, longest=longest, n_traced=len(seeds))
     try:
         with isolated_adapter(config.eval_env, seed, render=True) as adapter:
             film_in(adapter, policy, config, episodes, video)
     except CannotRenderError as error:
-        return error.reason
-    return None
+        if not is_switched_on(LOG_PLOTS):
+            return error.reason
+        video = video.with_suffix(".png")
+        draw_episodes(f"Seed {seed} at step {policy.snapshot['step']:,}", episodes, video)
+    return video
 
 
 _PARTS = 20
@@ -100,7 +104,7 @@ _SECONDS_EXPECTED = 8.0  # for the first video, imports included
 
 class _Pending(NamedTuple):
     video: Future[Path]
-    name: str
+    step: int
     writers: list[RunWriter]
 
 
@@ -128,9 +132,8 @@ class ProgressVideos(Observer[Group]):
             writers = [member.writer]
             if member is median and run.writers.parent:
                 writers.append(run.writers.parent)
-            name = step_video(member.step, run.job.config.video.format)
             video = queue.submit(member.snapshot(), member.seed, member.episode_log.longest)
-            self._pending.append(_Pending(video, name, writers))
+            self._pending.append(_Pending(video, member.step, writers))
 
     def on_end(self, run: Group) -> None:
         """Only videos that were asked for are waited for."""
@@ -192,8 +195,9 @@ def _last_evaluation(member: Member) -> float:
 
 def _log(pending: _Pending) -> None:
     video = pending.video.result()
+    name = step_video(pending.step, video.suffix[1:])
     for writer in pending.writers:
-        with drafting(writer.folder / pending.name) as draft:
+        with drafting(writer.folder / name) as draft:
             shutil.copyfile(video, draft)
-        writer.artifact(pending.name)
+        writer.artifact(name)
     video.unlink()
