@@ -47,6 +47,10 @@ class Manifest(BaseModel, frozen=True, extra="allow"):
     sweep: Data = {}
     cells: list[StoredCell] = []
     definition: StoredDefinition = StoredDefinition()
+    scheduler: str | None = None
+    workers: int | None = None
+    """These two are a run's. A sweep and a study have them among their own keys."""
+    slurm: Data = {}
     digest: str | None = None
     """Of an import's episodes."""
     stored_code: bool = False
@@ -76,6 +80,10 @@ class Manifest(BaseModel, frozen=True, extra="allow"):
     def as_data(self) -> Data:
         exclude = None if self.stored_code else {"stored_code"}
         return self.model_dump(exclude_unset=True, exclude=exclude)
+
+    @property
+    def own_scheduler(self) -> str | None:
+        return self.scheduler or (self.sweep or self.definition.tune).get("scheduler")
 
     @property
     def loggers(self) -> list[Data] | None:

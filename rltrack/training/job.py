@@ -1,9 +1,11 @@
 """A training job: one config to train for all its seeds."""
 
+import logging
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 
+import torch
 from pydantic import Field
 
 from rltrack.config.command import experiment_of as experiment_of
@@ -25,9 +27,14 @@ from rltrack.execution.job import (
 )
 from rltrack.execution.run_job import RunJob
 from rltrack.execution.run_job import params_of as params_of
+from rltrack.policies.checkpoints import choose_checkpoint
+from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.tracking.artifacts import switches
+from rltrack.tracking.artifacts import optional, switches
+from rltrack.tracking.writer import RunWriter
 from rltrack.training.checkpoints import Checkpoints
+
+_log = logging.getLogger("rltrack")
 
 _RUNNER = "rltrack.training.runner"
 
@@ -90,7 +97,29 @@ class TrainingJob(RunJob, frozen=True, ser_json_bytes="base64", val_json_bytes="
         return self.device_faults >= 2
 
     def discard_state(self) -> None:
-        Checkpoints(self.folder).discard()
+        if not self.keeps_state:
+            Checkpoints(self.folder).discard()
+
+    def is_split(self) -> bool:
+        parts = [] if self.kind == "seed" else self.seed_folders()
+        return any(Checkpoints(folder).exist() for folder in parts) or super().is_split()
+
+    def split(self) -> None:
+        """A seed gives the same bits alone as in a group, so each takes its part of the state."""
+        shared = Checkpoints(self.folder)
+        if self.kind != "seed" and (state := shared.load(torch.device("cpu"), _log.warning)):
+            for folder, member in zip(self.seed_folders(), state["members"], strict=True):
+                step = member["step"]
+                Checkpoints(folder).save(state | {"members": [member], "step": step}, step)
+            shared.discard()
+        super().split()
+
+    def log_model(self, writer: RunWriter) -> None:
+        with optional(writer, "the MLflow model"):
+            # Exporting takes seconds, so it is done only for a logger that has a use for it.
+            loggers = [] if self.config.agent.load("agent")[0].is_baseline else self.config.loggers
+            if any(one.load("logger")[0].takes_models for one in loggers):
+                log_model(writer, choose_checkpoint(writer.reader(), "best"))
 
     def has_saved(self) -> bool:
         """Whether it has ever come as far as a checkpoint, even one that is now lost."""

@@ -74,6 +74,15 @@ class Dial(Tiny):
         return self.level, self.tick == 5, False
 
 
+class Braked(Dial):
+    """After its first steps it crawls, for as long as there is a file called `brake`."""
+
+    def respond(self, action):
+        if self.lifetime > 25 and Path("brake").exists():
+            time.sleep(0.5)
+        return super().respond(action)
+
+
 class NoisyDial(Dial):
     def respond(self, action):
         reward, *ends = super().respond(action)

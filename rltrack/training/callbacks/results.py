@@ -13,8 +13,6 @@ from rltrack.config.schema import RunConfig
 from rltrack.core.callback import Observer
 from rltrack.core.episode import CUT, SUCCESS, TEST_SET, cut_tag
 from rltrack.errors import CannotRenderError
-from rltrack.policies.checkpoints import choose_checkpoint
-from rltrack.policies.logged_model import log_model
 from rltrack.policies.playing import Played, count_cut, draw_episodes, film, info_metrics, play
 from rltrack.policies.policy import Policy, save_snapshot
 from rltrack.seeding import Purpose, episode_seeds
@@ -68,11 +66,7 @@ class Results(Observer[Group]):
                 run.writers.parent.tags(cut_tag(is_cut(top)))
         if run.job.is_standalone and (score := score_of(top)) is not None:
             run.writers.top.metrics(run.step, {"score": score})
-            with optional(run.writers.top, "the MLflow model"):
-                # Exporting takes seconds, so it is done only for a logger that has a use for it.
-                loggers = [] if run.plan.agent.is_baseline else run.job.config.loggers
-                if any(one.load("logger")[0].takes_models for one in loggers):
-                    log_model(run.writers.top, choose_checkpoint(top, "best"))
+            run.job.log_model(run.writers.top)
 
 
 class Tested(NamedTuple):
