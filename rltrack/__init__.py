@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from rltrack.manage.listing import get, runs
     from rltrack.manage.stop import stop
     from rltrack.manage.sync import sync
+    from rltrack.manage.watch import watch
     from rltrack.policies.evaluation import evaluate
     from rltrack.policies.loading import load
     from rltrack.replay.buffer import ReplayBuffer
@@ -86,6 +87,7 @@ _EXPORTS = {
     "manage.listing": ["get", "runs"],
     "manage.stop": ["stop"],
     "manage.sync": ["sync"],
+    "manage.watch": ["watch"],
     "policies.evaluation": ["evaluate"],
     "policies.loading": ["load"],
     "replay.buffer": ["ReplayBuffer"],
@@ -153,6 +155,7 @@ __all__ = [
     "track",
     "train",
     "tune",
+    "watch",
 ]
 __version__ = version("rltrack")
 

@@ -119,6 +119,7 @@ def rltrack_commands() -> dict[str, str]:
         "train": "rltrack.cli.experiments:train",
         "tune": "rltrack.cli.experiments:tune",
         "ui": "rltrack.cli.ui:ui",
+        "watch": "rltrack.cli.running:watch",
     }
 
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rltrack.analysis.lookup import find_parts
+from rltrack.analysis.progress import Progress
 from rltrack.analysis.trials import (
     Row,
     cell_folder,
@@ -204,7 +205,14 @@ class _Result:
             "params": dict(params),
             "tags": labels.written_tags(),
             "note": labels.note,
+            **self._progress(),
         }
+
+    def _progress(self) -> dict[str, Any]:
+        if self.status != "RUNNING":
+            return dict.fromkeys(("progress", "steps_per_second", "seconds_left", "queue"))
+        holder = Home(self._run.info.home).holder(self.name.partition("/")[0])
+        return Progress(self._run, holder).as_json()
 
 
 class RunResult(_Result):

@@ -10,7 +10,7 @@ from rltrack.cli.command import Output
 from rltrack.cli.tables import table
 from rltrack.config.env_names import short_name
 from rltrack.core.episode import CUT, TEST_SET
-from rltrack.manage.listing import headline
+from rltrack.manage.listing import headline, status_of
 from rltrack.storage.home import quote
 from rltrack.storage.summary import RaceSummary, Summary, WinnerSummary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
@@ -21,7 +21,7 @@ _CUT_COUNTS = {"final_return": "cut_episodes", "best_return": "best_cut_episodes
 
 def summarize(result: Result) -> Output:
     data, name = result.as_json(), quote(result.name)
-    heading = f"{result.name}: {headline(data)}, {result.status}"
+    heading = f"{result.name}: {headline(data)}, {status_of(data)}"
     top = quote(result.name.partition("/")[0])
     next_commands = [f"rltrack ui {top}"]
     if isinstance(result, RunResult):
@@ -55,6 +55,8 @@ def summarize(result: Result) -> Output:
         lines += ["", CUT_NOTE]
     if result.status == "KILLED" and data["origin"] == "train":
         next_commands.insert(0, f"rltrack resume {top}")
+    if result.status == "RUNNING":
+        next_commands = [f"rltrack watch {name}", f"rltrack stop {top}", f"rltrack ui {top}"]
     return Output(data, [heading, "", *lines], next_commands)
 
 

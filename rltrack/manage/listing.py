@@ -29,7 +29,7 @@ from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
 from rltrack.storage.labels import Labels, counted
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.text import cell, count, marked, param
+from rltrack.text import cell, count, duration, marked, param
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -202,7 +202,7 @@ def _columns_of(entry: dict[str, Any], sort: str | None, varying: Sequence[str])
     return {
         "name": entry["name"],
         "what": headline(entry),
-        "status": entry["status"],
+        "status": status_of(entry),
         "size": size,
         "score": marked(entry["score"], entry["is_cut"]),
         **({cell(sort): entry["sort_value"]} if "sort_value" in entry else {}),
@@ -210,6 +210,15 @@ def _columns_of(entry: dict[str, Any], sort: str | None, varying: Sequence[str])
         "tags": ", ".join(entry["tags"]),
         "params": " ".join(params[:_MOST_PARAMS] + rest),
     }
+
+
+def status_of(data: dict[str, Any]) -> str:
+    """With how far it has come, if it is running."""
+    if data["queue"] and not data["queue"]["running"]:
+        return f"QUEUED ({cell(data['queue']['reason'])})"
+    share = "" if data["progress"] is None else f" {int(100 * data['progress'])}%"
+    left = "" if data["seconds_left"] is None else f", {duration(data['seconds_left'])} left"
+    return f"{data['status']}{share}{left}"
 
 
 def headline(data: dict[str, Any]) -> str:

@@ -1,9 +1,12 @@
 """A run's journal: its events, a JSON object a line, only ever appended to."""
 
 import json
+import math
 import mmap
 import os
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -18,6 +21,8 @@ CURSORS = "delivered"
 """The folder, beside the journal, with a cursor for each logger and destination."""
 
 _CURSOR_WIDTH = 41  # of any two offsets, so that a write covers all of the one before
+_PACE_BYTES = 2**16  # a few hundred events
+_METRICS, _RETRACT, _START = b'{"event":"metrics"', b'{"event":"retract"', b'{"event":"start"'
 _FIELDS: dict[str, dict[str, Any]] = {
     "metrics": {"step": int, "time": int | float, "values": dict},
     "retract": {"steps": dict},
@@ -29,6 +34,14 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "retract_media": {"step": int},
     "finish": {"status": str, "error": str | None},
 }
+
+
+class Pace(NamedTuple):
+    """Of a journal's latest metrics."""
+
+    step: int = 0
+    steps_per_second: float | None = None
+    seconds_apart: float = 0
 
 
 class Journal:
@@ -94,6 +107,46 @@ class Journal:
         curve = self.points().get(key)  # it was retracted, or the line is torn
         return curve[max(curve)] if curve else None
 
+    def changed_at(self) -> float:
+        with suppress(FileNotFoundError), self.path.open("rb") as file:  # NFS caches a bare `stat`
+            return os.fstat(file.fileno()).st_mtime
+        return time.time()
+
+    def pace(self) -> Pace:
+        """Since it was last started. Only the end of the file is read."""
+        if not (size := self.size()):
+            return Pace()
+        with self.path.open("rb") as file:
+            file.seek(max(size - _PACE_BYTES, 0))
+            lines = file.read().rpartition(_START)[2].splitlines()
+        events = [_parse(line) for line in lines if line.startswith(_METRICS)]
+        points = [(one["step"], one["time"]) for one in events if one.get("step")]
+        if not points:
+            return Pace()
+        (first, began), (last, ended) = points[0], max(points)
+        if last <= first or ended <= began:
+            return Pace(last)
+        n_pauses = len({step for step, _ in points}) - 1
+        return Pace(last, (last - first) / (ended - began), (ended - began) / n_pauses)
+
+    def outline(self, key: str, about: int) -> list[tuple[int, float]]:
+        """About so many of a metric's points, and its latest, without parsing the whole file."""
+        if not (size := self.size()):
+            return []
+        points: list[tuple[int, float]] = []
+        mark, end, limit = json.dumps(key).encode() + b":", size, math.inf
+        with self._mapped() as content:
+            while (found := content.rfind(mark, 0, end)) >= 0:
+                content.seek(end := content.rfind(b"\n", 0, found) + 1)
+                event = _parse(content.readline())
+                if event["event"] == "retract":
+                    limit = min(limit, event["steps"].get(key, limit))
+                elif key in event.get("values", ()) and event["step"] < limit:
+                    points.append((limit := event["step"], event["values"][key]))
+                    ahead = content.find(b"\n", max(end - size // about - 1, 0)) + 1
+                    end = min(ahead, end) if content.find(_RETRACT, ahead, end) < 0 else end
+        return points[::-1]
+
     def media(self) -> list[Event]:
         """The pictures and histograms that have not been retracted."""
         media = []
@@ -124,7 +177,7 @@ class Journal:
             content.seek(max(finish, 0))
             line, rest = content.readline(), content.read()
         is_whole = line.endswith(b"\n") and _parse(line)["event"] == "finish"
-        return is_whole and b'{"event":"start"' not in rest
+        return is_whole and _START not in rest
 
     def _mapped(self) -> mmap.mmap:
         with self.path.open("rb") as file:

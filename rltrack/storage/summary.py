@@ -70,7 +70,7 @@ class StudyProgress(TypedDict, total=False):
 
     stage: str
     """`search`, `confirm` or `test`."""
-    search_runs: int
+    search_runs: float
     test_runs: int
     spent: list[tuple[float, float]]
     """The time and the total after each of the latest runs since it was last started."""

@@ -61,8 +61,11 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
     winner, value, folders = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
-    study.record_progress(stage="test")
-    tested = study.train({one: one.child("test", seeds) for one in (winner, untuned)})
+    tests = {one: one.child("test", seeds) for one in (winner, untuned)}
+    _, spent = study.progress["spent"][-1]
+    n_runs = len(tests) * len(seeds) * len(envs)
+    study.record_progress(stage="test", search_runs=spent, test_runs=n_runs)
+    tested = study.train(tests)
     for test in study.folders(winner.folder("test")):
         if not _has_ended(test):
             raise RunFailedError(

@@ -5,13 +5,13 @@ import pytest
 import rltrack
 from rltrack import InputError
 from support import QUICK, train, weights_of
-from support.running import Gate, in_background, summary_of
+from support.running import Gate, in_background, wait_for
 from support.studies import LEVEL, race
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 ENV = "support.running:Gated"
-STEPS = 6000  # five minutes behind the gate, and a moment without it
+STEPS = 2400  # two minutes behind the gate, and a moment without it
 
 
 @pytest.fixture
@@ -35,6 +35,10 @@ def config(gate):
 def test_a_stopped_run_goes_on_as_if_unbroken(cli, gate, config):
     with in_background("job", train, "dqn", ENV, name="job", **config) as work:
         gate.wait(work)
+        wait_for(lambda: rltrack.watch()["runs"][0]["steps_per_second"], work)
+        (seen,) = rltrack.watch("job")["runs"]
+        assert (seen["state"], seen["seeds"][0]["total_steps"]) == ("running", STEPS)
+        assert 0 < seen["progress"] < 1
         with pytest.raises(InputError, match="seeds of a run stop together"):
             rltrack.stop("job/seed-0")
         with pytest.raises(InputError, match="Stop that first, with: rltrack stop job"):
@@ -53,7 +57,7 @@ def test_a_stopped_run_goes_on_as_if_unbroken(cli, gate, config):
 
 @pytest.mark.slow
 def test_a_running_study_takes_a_try_a_budget_and_a_stop(home, gate, config):
-    config |= {"eval.every": 1200, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
+    config |= {"eval.every": 480, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
     config |= {"tune.sampler": "random", "tune.confirm.n_test_seeds": 1}
     folder = home / "runs/lr"
     with in_background("lr", race, env=ENV, **config) as work:
@@ -81,7 +85,7 @@ def test_a_running_study_takes_a_try_a_budget_and_a_stop(home, gate, config):
 
 
 @pytest.mark.slow
-def test_a_try_that_comes_during_the_winners_test_can_still_win(home, gate, config, monkeypatch):
+def test_a_try_that_comes_during_the_winners_test_can_still_win(gate, config, monkeypatch):
     from rltrack.tuning import winner
 
     def close_and_test(*arguments, test=winner._test):
@@ -91,11 +95,16 @@ def test_a_try_that_comes_during_the_winners_test_can_still_win(home, gate, conf
 
     monkeypatch.setattr(winner, "_test", close_and_test)
     gate.open()
-    config |= {"eval.every": 1200, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
+    config |= {"eval.every": 480, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
     config |= {"tune.sampler": "random", "tune.confirm": {"n_seeds": 1, "n_test_seeds": 1}}
     with in_background("lr", race, env=ENV, **config) as work:
         gate.wait(work)
-        assert summary_of(home / "runs/lr").progress["stage"] == "test"
+        (study,) = rltrack.watch()["runs"]
+        assert (study["stage"], study["budget"], study["runs_spent"]) == ("test", 3, 3)
+        assert study["leaders"][0]["score"] == pytest.approx(
+            5 * study["leaders"][0]["params"][LEVEL]
+        )
+        assert [seed["name"][:5] for seed in study["seeds"]] == ["test-"]
         rltrack.resume("lr", tries=[{LEVEL: 7}])
         gate.open()
         assert work.result().winner["test_value"] == 35
@@ -106,6 +115,8 @@ def test_one_cell_stops_while_the_sweep_goes_on(home, gate, config):
     config |= QUICK | {"vary": {LEVEL: [1, 2]}, "workers": 1, "name": "grid"}
     with in_background("grid", rltrack.sweep, "dqn", ENV, **config) as work:
         gate.wait(work)
+        (sweep,) = rltrack.watch()["runs"]
+        assert sweep["cells"] == {"RUNNING": 1, "WAITING": 1}
         assert rltrack.stop("grid/cell-0")["status"] == "KILLED"
         gate.open()
         assert "All has ended but cell-0" in work.exception().__notes__[0]

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import rltrack
-from rltrack.storage.record import RunRecord
 from support.envs import Dial
 
 
@@ -55,8 +54,3 @@ def wait_for(condition, work):
         assert time.monotonic() < deadline
         assert not work.done(), work.exception()
         time.sleep(0.05)
-
-
-def summary_of(folder):
-    record = RunRecord.find(folder)
-    return record and record.summary
