@@ -4,12 +4,12 @@ import math
 import os
 import random
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
-import proclimits
 import torch
 import torch.utils.deterministic
 from torch import Tensor, nn
@@ -61,9 +61,11 @@ def why_unusable(index: int) -> str:
 
 def n_cores() -> int:
     """Those that this process may run on, and no more than its container's quota."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    import proclimits
+
+    cores = len(os.sched_getaffinity(0))
     return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 

@@ -1,12 +1,12 @@
 """Whether jobs fit in memory. The estimates err low, so that what would fit is not refused."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import proclimits
 import psutil
 import torch
 from torch.overrides import TorchFunctionMode
@@ -115,8 +115,12 @@ def _gb(size: float) -> str:
 def _memory_of(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    container = proclimits.get_memory_budget()
-    return container.limit if container else psutil.virtual_memory().total
+    if sys.platform == "linux":
+        import proclimits
+
+        if container := proclimits.get_memory_budget():
+            return container.limit
+    return psutil.virtual_memory().total
 
 
 def _largest(kind: str, options: Options) -> dict[str, int]:

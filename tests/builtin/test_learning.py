@@ -105,6 +105,8 @@ ENVS = {
     [*product(DISCRETE, ENVS["discrete"]), *product(CONTINUOUS, ENVS["continuous"])],
 )
 def test_each_standard_env_has_a_preset_that_works(agent, env):
+    if env.startswith(("Lunar", "Bipedal")):
+        pytest.importorskip("Box2D")
     assert not find_preset(agent, env).fallback
     assert plan_of(agent, env, preset="auto").config != plan_of(agent, env).config.model_copy(
         update={"preset": "auto"}

@@ -43,6 +43,8 @@ def agents_with_a_preset(env):
     "env", [*envs_of(PACKAGES), *(pytest.param(game, marks=pytest.mark.slow) for game in GAMES)]
 )
 def test_each_preset_starts(env, cli):
+    if env in envs_of("gymnasium.envs.box2d."):
+        pytest.importorskip("Box2D")
     agents = agents_with_a_preset(env)
     assert agents
     for agent in agents:
@@ -66,6 +68,7 @@ def test_no_preset_matches_envs_that_are_not_tried():
     ],
 )
 def test_car_racing_is_learned_from_pixels(agent, soon, no_plots):
+    pytest.importorskip("Box2D")
     short = {"preset": "auto", "steps": 12, "env.n_envs": 1, "env.kwargs.max_episode_steps": 20}
     run = train(agent, "CarRacing-v3", **short, **soon)
     assert run.status == "FINISHED"

@@ -33,8 +33,8 @@ def install(monkeypatch):
         }
         for name, function in pretended.items():
             monkeypatch.setattr(torch.cuda, name, function)
-        monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
-        monkeypatch.setattr("proclimits.get_cpu_limit", lambda: None)
+        for module in ("training.pool_sizing", "tuning.resolve"):
+            monkeypatch.setattr(f"rltrack.{module}.n_cores", lambda: 16)
 
     return cards
 

@@ -59,6 +59,8 @@ def test_atari_resumes_exactly(assert_resumes_exactly):
 
 
 def test_a_walker_repeats_an_episode_whatever_came_before():
+    pytest.importorskip("Box2D")
+
     def last_obs(world, seed):
         rng = np.random.default_rng(seed)
         world.reset(seed)

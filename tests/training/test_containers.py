@@ -1,14 +1,11 @@
 """A container's limits, from files as Linux writes them under either version of cgroups."""
 
-import sys
-
-import proclimits
 import pytest
 
 from rltrack.training.pool_sizing import default_workers
 from support import config_of
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
+proclimits = pytest.importorskip("proclimits", reason="only Linux has cgroups")
 
 V1 = {
     "proc/cgroup": "2:memory:/pod\n1:cpu,cpuacct:/pod",

@@ -48,6 +48,8 @@ CASES = {
 
 def run(case, name, **more):
     agent, env, config = CASES[case]
+    if env in ("LunarLander-v3", "BipedalWalker-v3"):
+        pytest.importorskip("Box2D")
     return train(agent, env, name=name, **(config | more))
 
 
