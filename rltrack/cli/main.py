@@ -1,7 +1,8 @@
 """The `rltrack` command: the group of all commands that plugins register, the built-in ones too."""
 
+import io
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ import click
 from rltrack.core.registry import Entry, ExtensionKind, load_extension, registry
 from rltrack.errors import InputError
 from rltrack.escapes import printable
+from rltrack.system import windows
 
 
 class RegisteredCommands(click.Group):
@@ -18,6 +20,14 @@ class RegisteredCommands(click.Group):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.commands = cast(Any, _Listing())  # click only reads it
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        if windows.IS_WINDOWS and args is None:
+            args = windows.expand_paths(sys.argv[1:])
+            for stream in (sys.stdout, sys.stderr):
+                if isinstance(stream, io.TextIOWrapper):  # a pipe or a file would get cp1252
+                    stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        return super().main(args, *rest, **options)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

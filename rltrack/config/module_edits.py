@@ -63,7 +63,7 @@ def _scripts() -> list[tuple[str, str]]:
         files.add(frame.f_code.co_filename)
     callers = (one for one in files if not one.startswith(_NOT_SCRIPTS))
     own = (Path(one).absolute() for one in callers if not is_installed(one))
-    scripts = [(str(one), one.read_text(errors="replace")) for one in own if one.is_file()]
+    scripts = [(str(one), one.read_text("utf-8", "replace")) for one in own if one.is_file()]
     if "-c" in sys.orig_argv[:-1] and sys.argv[:1] == ["-c"]:
         scripts.append(("", sys.orig_argv[sys.orig_argv.index("-c") + 1]))
     return scripts + [("", cell) for cell in main.get("_ih", ())]

@@ -30,7 +30,10 @@ from rltrack.envs.unity.adapter import UnityAdapter
 SECONDS_BEFORE_NOTICE = 60.0
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_TO_STOP = 5.0
-_ALARM = getattr(signal, "SIGURG", None)  # schedulers use SIGUSR1 and SIGUSR2
+if sys.platform == "win32":
+    _ALARM = signal.SIGBREAK
+else:
+    _ALARM = signal.SIGURG  # schedulers use SIGUSR1 and SIGUSR2
 _MAKING, _FILMING = "its constructor", "a call for a video"
 _CALLS = {
     method.__code__: name
@@ -58,7 +61,7 @@ def watched(config: EnvConfig, say: Callable[[str], None]) -> Iterator[None]:
         stack.callback(_is_watched.reset, _is_watched.set(True))
         bell, ear = map(stack.enter_context, socket.socketpair())
         watchdog = _Watchdog(config, say, ear)
-        if _ALARM and threading.current_thread() is threading.main_thread():
+        if threading.current_thread() is threading.main_thread():
             # Signals ring here even while native code keeps their handlers from running.
             bell.setblocking(False)
             stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(bell.fileno()))
@@ -102,6 +105,8 @@ class _Watchdog(threading.Thread):
         if timeout_error:
             self._began = time.monotonic()
             raise timeout_error[0]
+        if sys.platform == "win32":  # the user has pressed Ctrl-Break
+            raise KeyboardInterrupt
 
     def _look(self) -> None:
         stack, now = (
@@ -141,12 +146,14 @@ class _Watchdog(threading.Thread):
         return max(self._config.step_timeout, SECONDS_BEFORE_NOTICE * (name == _FILMING))
 
     def _interrupt(self, error: BaseException, what: str, exit_code: int) -> None:
-        assert _ALARM
         if not (timeout_error := self._timeout_error):
             if isinstance(error, KeyboardInterrupt):
                 self._say(what)
             self._timeout_error = error, time.monotonic()
-            signal.pthread_kill(self._watched, _ALARM)
+            if sys.platform == "win32":
+                signal.raise_signal(_ALARM)
+            else:
+                signal.pthread_kill(self._watched, _ALARM)
         elif (
             time.monotonic() > timeout_error[1] + _SECONDS_TO_STOP
             and "ipykernel" not in sys.modules

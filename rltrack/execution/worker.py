@@ -35,6 +35,7 @@ from rltrack.system import interrupts
 from rltrack.system.child import Child
 from rltrack.system.forks import ForkServer
 from rltrack.system.serve import Parent, importing
+from rltrack.system.windows import kill_descendants
 
 if TYPE_CHECKING:
     from rltrack.config.user_code import UserCode
@@ -236,6 +237,8 @@ class Worker:
 
 def _end_at_once() -> None:
     """Nothing that this process has started may go on writing its folders."""
-    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+    if sys.platform == "win32":
+        kill_descendants(os.getpid())
+    elif os.getpgrp() == os.getpid():
         os.killpg(0, 9)
     os._exit(1)

@@ -26,6 +26,7 @@ from rltrack.storage.journal import JOURNAL, Cursor, Journal
 from rltrack.storage.labels import LABELS, Labels
 from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import CODE, TRIALS, RunRecord
+from rltrack.system.windows import once_closed
 from rltrack.tracking.code import DIFF, INDEX, IS_LOGGED, PACKAGES
 from rltrack.tracking.repair import make_independent
 from rltrack.tracking.shipping import LoggerTarget
@@ -83,7 +84,7 @@ def pack(name: str, output: str | Path, *, home: str | Path | None = None) -> di
             archive.writestr(HEADER, json.dumps({"format": FORMAT, "name": run.folder.name}))
             for entry, path in files.items():
                 archive.write(path, entry)
-        draft.replace(output)
+        once_closed(draft.replace, output)
     names = (entry.removeprefix(f"{RUN}/") for entry in files)
     code = [one for one in names if one.startswith(f"{CODE}/") and one not in (INDEX, PACKAGES)]
     return {

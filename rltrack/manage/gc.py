@@ -39,6 +39,7 @@ from rltrack.storage.labels import TOP, Labels
 from rltrack.storage.lock import holder_of
 from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import CODE, RECORD, TRIALS, is_finished
+from rltrack.system.windows import once_closed
 from rltrack.training.checkpoints import Checkpoints
 
 _DELETING = ".doomed-"
@@ -169,7 +170,7 @@ def _delete_trashed(folder: Path, renamed: Path, home: Home) -> None:
         if _owns_a_study(folder):
             with _optuna().storage_of(folder, home):  # which refuses if it cannot be reached
                 pass
-        folder.rename(renamed)
+        once_closed(folder.rename, renamed)
     _erase(renamed, home)
 
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from rltrack.errors import InputError
 from rltrack.storage.lock import confirm
+from rltrack.system.windows import once_closed
 
 
 def check_output_path(path: Path, kind: str, suffixes: Collection[str]) -> None:
@@ -36,7 +37,7 @@ def drafting(path: Path) -> Iterator[Path]:
     try:
         yield draft
         confirm(path)
-        draft.replace(path)
+        once_closed(draft.replace, path)
     finally:
         draft.unlink(missing_ok=True)
 

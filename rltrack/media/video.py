@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from rltrack.errors import InputError
 from rltrack.media.files import check_output_path, drafting
+from rltrack.system.windows import DEAF_TO_CTRL_C, is_broken_pipe
 
 # Browsers slow down a GIF whose frames last less than 20 ms.
 _FASTEST_GIF = 50
@@ -121,14 +122,15 @@ def _ffmpeg(*arguments: str) -> Iterator[IO[bytes]]:
     """ffmpeg's input. Unlike imageio_ffmpeg.write_frames, this notices when encoding fails."""
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", *arguments]
     with tempfile.TemporaryFile() as log:
-        # In its own session ffmpeg does not hear Ctrl-C, which is the caller's to handle.
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, **DEAF_TO_CTRL_C
         )
         assert process.stdin is not None
         try:
             yield process.stdin
-        except BrokenPipeError:
+        except OSError as error:
+            if not is_broken_pipe(error):
+                raise
             process.communicate()
             if not process.returncode:
                 raise  # ffmpeg is well, so the pipe that broke was the caller's

@@ -10,6 +10,7 @@ from rltrack.integrations.mlflow.models import MODEL, MODEL_FILE, save_model
 from rltrack.policies.checkpoints import Checkpoint
 from rltrack.policies.export import Standalone, describe_inputs, export_policy
 from rltrack.policies.policy import Policy
+from rltrack.system.windows import once_closed
 from rltrack.tracking.artifacts import LOG_MODEL, is_switched_on
 from rltrack.tracking.writer import RunWriter
 
@@ -23,7 +24,7 @@ def log_model(writer: RunWriter, checkpoint: Checkpoint) -> None:
         with TemporaryDirectory(dir=writer.folder, prefix=".") as scratch:
             _save(checkpoint, uuid, Path(scratch, MODEL))
             shutil.rmtree(folder, ignore_errors=True)  # from before it was extended
-            Path(scratch, MODEL).replace(folder)
+            once_closed(Path(scratch, MODEL).replace, folder)
         writer.summarize(model_uuid=uuid)
     writer.artifact(MODEL_FILE)
 

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from rltrack.errors import InputError
 from rltrack.storage.lock import confirm
+from rltrack.system.windows import once_closed
 
 FORMAT = 2
 """The version of the home folder's files. See docs/reference/compatibility.md before raising it."""
@@ -34,7 +35,7 @@ def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool =
                 file.flush()
                 os.fsync(file.fileno())
         confirm(path)
-        draft.replace(path)
+        once_closed(draft.replace, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -45,7 +46,7 @@ def share_file(source: Path, target: Path) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.hardlink_to(source)
-        draft.replace(target)
+        once_closed(draft.replace, target)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -56,8 +57,9 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    content = once_closed(path.read_bytes)
     try:
-        data = from_json(path.read_bytes())  # three times as fast as json, in a home of many runs
+        data = from_json(content)  # three times as fast as json, in a home of many runs
     except ValueError as error:
         raise DamagedFileError(path, error) from error
     if not (isinstance(data, dict) and isinstance(data.get("format"), int)):

@@ -23,6 +23,7 @@ from rltrack.storage.lock import (
     rename_locked,
 )
 from rltrack.storage.manifest import MANIFEST, Manifest
+from rltrack.system.windows import is_device
 
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)])?")
 _MAX_NAME = 60
@@ -52,6 +53,8 @@ class Home:
                 f"{name!r} cannot be a name. Use up to {_MAX_NAME} letters, digits, spaces and "
                 "_ - . , + = @ ( ), starting and ending with a letter or a digit."
             )
+        if is_device(name):
+            raise InputError(f"{name!r} cannot be a name: Windows keeps it for a device.")
         return self.path / "runs" / name
 
     def has(self, name: str) -> bool:

@@ -28,7 +28,8 @@ from typing import NamedTuple
 
 import psutil
 
-from rltrack.errors import RunFailedError
+from rltrack.errors import InputError, RunFailedError
+from rltrack.system.windows import once_closed
 
 LEASE = 30.0
 _BEAT, _VALID = 1.0, 3.0
@@ -115,7 +116,7 @@ class Claim:
         return False
 
     def _look(self) -> _Sighting:
-        with self.path.open("rb") as file:  # NFS may answer a bare `stat` from its cache
+        with once_closed(self.path.open, "rb") as file:  # NFS may answer `stat` from its cache
             stamp, now = os.fstat(file.fileno()).st_mtime, time.monotonic()
         if not (seen := _sightings.get(self.path)):
             seen = _Sighting(stamp, now, now - max(time.time() - stamp, 0), has_beaten=False)
@@ -199,7 +200,7 @@ class Lock:
         with suppress(ValueError):
             _kept.remove(self)
         with suppress(FileNotFoundError):
-            self.path.replace(self.path.with_name(SPARE))
+            once_closed(self.path.replace, self.path.with_name(SPARE))
 
 
 _kept: list[Lock] = []
@@ -243,7 +244,12 @@ def share(claim: Path, on_lost: Callable[[], None]) -> None:
 
 def rename_locked(folder: Path, target: Path) -> Path:
     """Rename a folder, and go on holding it if this process does."""
-    folder.rename(target)
+    try:
+        once_closed(folder.rename, target)
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot move {folder}: {error.strerror}. Close any program that has it open."
+        ) from error
     for lock in _kept:
         if lock.path.parent == folder:
             lock.path = target / lock.path.name
@@ -258,7 +264,8 @@ def _acquire(lock: Lock, patience: float) -> None:
             _claim(lock, rivals)
             if not (rival := next(iter(_rivals(lock)), None)):
                 return
-            lock.path.replace(lock.path.with_name(SPARE))  # both step back, for different times
+            # Both step back, for different times.
+            once_closed(lock.path.replace, lock.path.with_name(SPARE))
         if time.monotonic() >= deadline and (not patience or rival.is_surely_alive()):
             raise LockedError(rival)
         time.sleep(random.SystemRandom().uniform(0.01, 0.1))  # the global one is the run's
@@ -280,12 +287,13 @@ def _is_abandoned(claim: Claim, patience: float) -> bool:
 
 def _claim(lock: Lock, abandoned: list[Claim]) -> None:
     try:
-        lock.path.with_name(SPARE).rename(lock.path)
+        once_closed(lock.path.with_name(SPARE).rename, lock.path)
     except FileNotFoundError:
         lock.path.touch()
     lock.touch()
     for claim in abandoned:
-        claim.path.unlink(missing_ok=True)  # if renamed, NFS would let its holder touch it still
+        with suppress(FileNotFoundError):
+            once_closed(claim.path.unlink)  # if renamed, NFS would let its holder touch it still
     if any(claim.status() != "dead" for claim in abandoned):
         time.sleep(_VALID + _BEAT)
 

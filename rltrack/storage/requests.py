@@ -18,6 +18,7 @@ from typing import Any, Literal, TypeAlias
 from rltrack.errors import InputError, RunFailedError
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.lock import Claim, holder_of
+from rltrack.system.windows import once_closed
 
 Kind: TypeAlias = Literal["stop", "stop-part", "amend"]
 
@@ -92,7 +93,7 @@ def _write_privately(path: Path, text: str) -> None:
     descriptor, draft = tempfile.mkstemp(".draft", ".", path.parent)
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
-    Path(draft).replace(path)
+    once_closed(Path(draft).replace, path)
 
 
 def _is_listed(path: Path) -> bool:
@@ -102,6 +103,6 @@ def _is_listed(path: Path) -> bool:
 
 def _delete(path: Path) -> bool:
     with suppress(FileNotFoundError):
-        path.unlink()
+        once_closed(path.unlink)
         return True
     return False

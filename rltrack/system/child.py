@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 from rltrack.errors import RunFailedError
 from rltrack.system import crashes, serve
+from rltrack.system.windows import DEAF_TO_CTRL_C
 
 
 class Process(Protocol):
@@ -54,12 +55,12 @@ class Child:
             self._process = python(reference)
         else:
             self._process = subprocess.Popen(
-                [python, serve.__file__, *reference.split(":")],
+                [python, serve.__file__, *reference.split(":"), str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env={**os.environ, **(variables or {})},
                 pass_fds=descriptors,
-                start_new_session=True,  # Ctrl-C is the parent's to handle, at a checkpoint
+                **DEAF_TO_CTRL_C,
             )
         self._requests = cast(io.BufferedWriter, self._process.stdin)
         self._answers = cast(io.BufferedReader, self._process.stdout)

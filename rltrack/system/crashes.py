@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rltrack.system.windows import DEAF_TO_CTRL_C
+
 _STDERR = 2  # sys.stderr may have been replaced by something with no descriptor
 _FRAMES_NAMED = 3  # the innermost is often only a library's way into native code
 
@@ -34,7 +36,7 @@ def show() -> None:
 def logged(folder: Path) -> Iterator[None]:
     """A crash inside is printed, and added to the run.log in `folder`."""
     command = [sys.executable, "-I", "-S", "-c", _RELAY, str(folder.absolute() / "run.log")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as relay:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, **DEAF_TO_CTRL_C) as relay:
         assert relay.stdin
         faulthandler.enable(relay.stdin)
         try:

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, cast
 
+from rltrack.system.windows import is_broken_pipe
+
 _requested = False
 _may_wait = False
 _threads_to_stop: set[int] = set()
@@ -150,7 +152,7 @@ class _MayClose:
         try:
             return method(*arguments)
         except OSError as error:
-            if error.errno not in (errno.EIO, errno.EPIPE):
+            if error.errno != errno.EIO and not is_broken_pipe(error):
                 raise
         with Path(os.devnull).open("wb") as nowhere:  # for good, or the flush at exit would fail
             os.dup2(nowhere.fileno(), self._stream.fileno())

@@ -66,15 +66,24 @@ def importing() -> Iterator[None]:
 
 def _end_as_an_orphan(parent: int) -> None:
     """A call that hangs would never find the channel closed."""
-    while os.getppid() == parent:
-        time.sleep(1)
+    if sys.platform == "win32":  # where an orphan's `getppid` does not change
+        import _winapi
+
+        with suppress(OSError):  # it is gone already
+            process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(process, _winapi.INFINITE)
+    else:
+        while os.getppid() == parent:
+            time.sleep(1)
     time.sleep(_SECONDS_AS_AN_ORPHAN)  # to save a checkpoint, or close a simulator
     os._exit(1)
 
 
-def main(module: str, name: str) -> None:
+def main(module: str, name: str, starter: str = "0") -> None:
+    """`starter` is the parent's pid. On Windows, a venv's launcher stands between the two."""
     parent = Parent()
-    threading.Thread(target=_end_as_an_orphan, args=[os.getppid()], daemon=True).start()
+    pid = int(starter) if sys.platform == "win32" else os.getppid()
+    threading.Thread(target=_end_as_an_orphan, args=[pid], daemon=True).start()
     sys.path[:1] = parent.receive()  # in place of this file's folder
     try:
         with importing():
@@ -96,5 +105,5 @@ def main(module: str, name: str) -> None:
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):  # the parent is gone
+    with suppress(OSError if os.name == "nt" else BrokenPipeError):  # the parent is gone
         main(*sys.argv[1:])

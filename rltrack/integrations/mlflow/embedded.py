@@ -21,6 +21,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reserved_tags import RESERVED_PREFIXES
 from rltrack.storage.files import DamagedFileError, read_json, sqlite_uri, write_json
+from rltrack.system.windows import once_closed
 
 DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
 _STAMP, _LOCK = "mlflow.stamp.json", "mlflow.lock"
@@ -207,7 +208,7 @@ def _create(database: Path, artifacts: str) -> None:
 
     draft = database.with_name(f".{uuid.uuid4().hex}.db")
     SqlAlchemyStore(sqlite_uri(draft), artifacts).engine.dispose()
-    draft.replace(database)
+    once_closed(draft.replace, database)
 
 
 def _upgrade(database: Path, old_version: str) -> None:

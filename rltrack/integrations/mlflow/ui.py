@@ -18,6 +18,7 @@ from rltrack.errors import InputError, RunFailedError
 from rltrack.integrations.mlflow.reserved_tags import PARENT, SAVED_VIEW_PREFIX
 from rltrack.integrations.mlflow.store import MLFLOW_DEFAULTS, open_client
 from rltrack.redaction import redact
+from rltrack.system.windows import DEAF_TO_CTRL_C, kill_descendants
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -66,7 +67,7 @@ def serve(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,
+            **DEAF_TO_CTRL_C,
         )
     try:
         meanwhile()
@@ -149,5 +150,6 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
     else:
+        kill_descendants(server.pid)
         server.terminate()
     server.wait()

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rltrack.system.windows import once_closed
+
 _LONGEST = 250
 
 
@@ -31,7 +33,7 @@ class ValidKeys:
             if self._file:
                 draft = self._file.with_suffix(".draft")
                 draft.write_text(json.dumps(self._names))
-                draft.replace(self._file)
+                once_closed(draft.replace, self._file)
         return self._names
 
 
