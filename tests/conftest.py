@@ -30,6 +30,11 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_runtest_setup(item):
+    if os.name == "nt" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Each test has its own working folder and home folder. The home does not exist yet."""
