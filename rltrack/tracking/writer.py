@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from rltrack.core.logger import Kind, Status
 from rltrack.core.objects import origin_tags
 from rltrack.core.tags import Tag
+from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.media.files import drafting
 from rltrack.redaction import redact
 from rltrack.storage.files import read_json, write_atomically, write_json
@@ -28,7 +29,7 @@ from rltrack.tracking.media import as_histogram, as_png, check_name
 _CLOCK = "time/"  # these differ from one start to the next
 _EVENTS_PER_WRITE = 10_000
 _LOG = "run.log"
-_TOTALS = ("steps", "horizon", "tune.trials", "tune.budget")  # the params that an extension changes
+_TOTALS = ("steps", "seeds", "horizon", "tune.trials", "tune.budget")  # an extension changes them
 
 
 class RunWriter:
@@ -74,8 +75,14 @@ class RunWriter:
             }
             data = {"info": info, "status": "RUNNING", "error": None, "summary": {}}
             write_json(folder / RECORD, data | {"place": str(folder)})
-        else:
-            amend_totals(folder, params)
+            return cls(folder)
+        info = read_json(folder / RECORD)["info"]
+        if info["params"].get("seeds") != params.get("seeds"):  # its description counts them
+            Journal(folder).end_torn_line()
+            texts = info["description"], redact(description)  # MLflow replaces only what it knows
+            Journal(folder).append(*({"event": "tags", "tags": {DESCRIPTION: t}} for t in texts))
+            amend_record(folder, info=info | {"description": redact(description)})
+        amend_totals(folder, params)
         return cls(folder)
 
     def reader(self) -> RunRecord:

@@ -64,8 +64,12 @@ class MlflowLogger(MediaLogger):
         status = self._fetch().info.status if has_ended(self.run.folder) else "RUNNING"
         # This raises for a deleted run, before any of its journal counts as sent.
         self._client.update_run(self._run_id, status=status)
-        if Tag.ERROR in self._fetch().data.tags:  # from before a resume
-            self._client.delete_tag(self._run_id, Tag.ERROR)
+        tags, outdated = self._fetch().data.tags, [Tag.ERROR]  # from before a resume
+        if tags.get(Tag.KIND, self.run.kind) != self.run.kind:  # a lone seed has got more
+            outdated += [Tag.SEED, Tag.SUMMARY, Tag.SOLVED_EPISODE, Tag.SOLVED_STEP]
+            set_tags(self._client, self._run_id, {Tag.KIND: self.run.kind})
+        for tag in filter(tags.__contains__, outdated):
+            self._client.delete_tag(self._run_id, tag)
         self._send_samples()
 
     def metrics(self, points: Sequence[Point]) -> None:
