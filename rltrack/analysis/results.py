@@ -44,7 +44,7 @@ def score_of(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> float 
     if run.info.kind == "study":
         winner = run.summary.winner
         return winner.get("test_value") if winner.get("test_seeds") else winner.get("search_value")
-    if run.info.kind == "sweep" or not run.info.params.get("env.id"):  # its seeds are not alike
+    if run.info.kind == "sweep" or "env.id" not in run.info.params:  # its seeds are not alike
         return None
     summaries = [seed.summary for seed in counted(run.seeds() if seeds is None else seeds)]
     scores = [

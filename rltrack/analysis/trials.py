@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NotRequired
 
+from rltrack.config.command import agent_in, env_in
 from rltrack.config.ranges import label
 from rltrack.storage.files import read_json
 from rltrack.storage.manifest import Manifest
@@ -42,7 +43,10 @@ def read_evaluations(study: RunRecord, number: int) -> "pd.Series":
     folder = study.folder / trial_folder(number)
     if not is_started(folder):  # its values clashed
         return pd.Series()
-    return RunRecord.read(folder, study.info).metric("eval/return_mean")
+    trial = RunRecord.read(folder, study.info)
+    if "command" in trial.info.params:  # a script is compared by its first seed
+        return pd.Series(dict(next((one.summary.evaluations for one in trial.seeds()), [])))
+    return trial.metric("eval/return_mean")
 
 
 def is_minimized(study: RunRecord) -> bool:
@@ -124,8 +128,8 @@ def read_cells(sweep: RunRecord) -> list[dict[str, Any]]:
         {
             "name": f"{sweep.info.name}/{cell_folder(number)}",
             "label": cell.label,
-            "agent": cell.config["agent"]["name"],
-            "env": cell.config["env"]["id"],
+            "agent": agent_in(cell.config),
+            "env": env_in(cell.config),
             "params": cell.varied,
         }
         for number, cell in enumerate(Manifest.read(sweep.folder).cells)

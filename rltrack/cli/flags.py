@@ -12,6 +12,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SHARED = [
     click.argument("target", type=TARGET, nargs=-1, metavar="AGENT ENV | FILE"),
+    click.option(
+        "--command", metavar="LINE", help="Your own script, such as 'python ppo.py --seed {seed}'."
+    ),
+    click.option("--returns", metavar="TAG", help="Where a script logs its returns, if unusual."),
     click.option("--name", metavar="NAME", help="What to call it. One is made up by default."),
     click.option("--steps", metavar="N", help="Transitions for each seed, such as 5e4 or 50k."),
     click.option("--seeds", metavar="SEEDS", help="Such as 3, 0-4 or 1,5,9."),

@@ -1,13 +1,15 @@
 """The keys of a config that runs a user's script, in place of an agent on an env."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import BeforeValidator
 
 from rltrack.config.command_words import (
+    env_named,
     fill_placeholders,
     placeholders,
     script_name,
@@ -26,6 +28,7 @@ from rltrack.redaction import remember
 N_SCORES = 20
 """How often a script is scored, by default."""
 
+_MOST_SCORES = 1000
 _OWN_PLACEHOLDERS = {"seed": "--seeds", "steps": "--steps", "dir": "another name"}
 
 
@@ -80,16 +83,33 @@ class CommandConfig(Storable):
         None, "Threads for each seed; null shares the cores among the workers", gt=0, le=1024
     )
 
+    @property
+    def env_name(self) -> str:
+        return env_in(self.as_params())
+
+    def scripts(self) -> list[str]:
+        """The Python files that the command names, by their absolute paths."""
+        words = self.arguments(0, Path())
+        return [str(Path.cwd() / word) for word in words if word.endswith(".py")]
+
     def arguments(self, seed: int, folder: Path) -> list[str]:
         """The command, with its placeholders filled in."""
-        return fill_placeholders(self.command, self._values() | {"seed": seed, "dir": folder})
+        return fill_placeholders(self.command, _values_in(self.model_dump(), seed, folder))
+
+    def with_defaults(self) -> Self:
+        """Those that depend on other keys."""
+        is_left_open = (
+            "steps" in placeholders(self.command) and "steps" not in self.model_fields_set
+        )
+        steps = RunConfig.model_fields["steps"].default if is_left_open else self.steps
+        every = max(self.eval.every or math.ceil(steps / N_SCORES), steps // _MOST_SCORES)
+        return self.model_copy(update={"steps": steps, "eval": CommandEval(every=every)})
 
     def check_placeholders(self) -> None:
         """Each needs a value, and each value a placeholder, or it would silently do nothing."""
-        used, values = placeholders(self.command), self._values()
+        used, known = placeholders(self.command), _values_in(self.model_dump())
         for name in self.params.keys() & _OWN_PLACEHOLDERS:
             raise InputError(f"rltrack fills in {{{name}}} itself. Use {_OWN_PLACEHOLDERS[name]}.")
-        known = [*values, *_OWN_PLACEHOLDERS]
         for name in used:
             if name not in known:
                 hint = suggest(name.removeprefix("params."), known, most=0)
@@ -101,6 +121,8 @@ class CommandConfig(Storable):
         for key in dotted(self.params):
             if not any(key == name or key.startswith(f"{name}.") for name in used):
                 raise InputError(f"params.{key} would do nothing: the command has no {{{key}}}.")
+        if "steps" in used and not self.steps:
+            raise InputError("steps should be greater than 0.")
         if len(self.seeds) > 1:
             self.check_takes("seed", "its seeds would all be the same run")
 
@@ -116,10 +138,6 @@ class CommandConfig(Storable):
             if not placeholders([word := self.command[index]]):
                 remember(word.partition("=")[2] if word.startswith("-") else word)
         return super().written_as(written, kept)
-
-    def _values(self) -> dict[str, Any]:
-        env = {"env": self.env.id} if self.env.id else {}
-        return env | _at_every_depth(self.params) | {"steps": self.steps}
 
     def _declared_secrets(self) -> Iterator[KeyPath]:
         for index in secret_words(self.command):
@@ -139,19 +157,38 @@ def config_class(data: Mapping[str, Any]) -> type[Config]:
     return CommandConfig if "command" in data else RunConfig
 
 
+def stored_config(data: Mapping[str, Any], kept: Secrets, pinned: Mapping[str, Any]) -> Config:
+    return config_class(data).from_stored(data, kept, pinned)
+
+
 def agent_in(data: Mapping[str, Any]) -> str:
     """What a config's data trains. A script stands in for an agent wherever runs are listed."""
     return script_name(data["command"]) if "command" in data else data["agent"]["name"]
 
 
+def env_in(data: Mapping[str, Any]) -> str:
+    """The env of a config's data. It is empty if a script's is not known."""
+    if data["env"]["id"] or "command" not in data:
+        return str(data["env"]["id"])
+    return env_named(fill_placeholders(data["command"], _values_in(data)))
+
+
 def headline(config: Config) -> str:
     """Such as `dqn on CartPole-v1`. A script need not name an env."""
-    names = agent_in(config.as_params()), config.env.id
+    data = config.as_params()
+    names = agent_in(data), env_in(data)
     return " on ".join(map(short_name, filter(None, names)))
 
 
 def experiment_of(config: Config) -> str:
-    return config.experiment or short_name(config.env.id) or headline(config)
+    return config.experiment or short_name(env_in(config.as_params())) or headline(config)
+
+
+def _values_in(data: Mapping[str, Any], seed: int = 0, folder: Path = Path()) -> dict[str, Any]:
+    """Of the placeholders."""
+    env = {"env": data["env"]["id"]} if data["env"]["id"] else {}
+    own = {"seed": seed, "steps": data["steps"], "dir": folder}
+    return env | _at_every_depth(data["params"]) | own
 
 
 def _at_every_depth(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

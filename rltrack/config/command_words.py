@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from rltrack.errors import InputError
@@ -15,6 +15,7 @@ from rltrack.redaction import STARS, redact_arguments
 _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w.-]*)\}\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'[^']*'|\\.""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(&&?|\|\|?|;|<|\d?>>?(&\d)?|&>)(?!\S)")
+_ENV_OPTION = re.compile(r"(--)?(env([-_]?(id|name))?|gym[-_]id|task)", re.IGNORECASE)
 _EXAMPLE = "python ppo.py --seed {seed}"
 
 
@@ -23,7 +24,10 @@ def split_command(given: Any) -> list[str]:
     words = _split(given) if isinstance(given, str) else given
     if not (isinstance(words, list | tuple) and words):
         raise InputError(f"command should be a line such as `{_EXAMPLE}`, or a list of words.")
-    return list(map(_as_word, words))
+    words = list(map(_as_word, words))
+    if re.match(r"\w+=", words[0]):
+        raise InputError("No shell runs the command. Set variables as in `env NAME=VALUE python`.")
+    return words
 
 
 def join_command(words: Sequence[str]) -> str:
@@ -33,24 +37,25 @@ def join_command(words: Sequence[str]) -> str:
 
 
 def placeholders(words: Sequence[str]) -> list[str]:
+    """In lower case, as all keys of a config are."""
     names = (match[2] for word in words for match in _PLACEHOLDER.finditer(word))
-    return list(dict.fromkeys(filter(None, names)))
+    return list(dict.fromkeys(name.lower() for name in names if name))
 
 
 def fill_placeholders(words: Sequence[str], values: Mapping[str, Any]) -> list[str]:
     """A value stays within its word. Only a list that is a whole word becomes several."""
-    filled = []
+
+    def text_of(found: re.Match[str]) -> str:
+        return _as_argument(values[found[2].lower()]) if found[2] else found[0][1:-1]
+
+    filled: list[str] = []
     for word in words:
         whole = _PLACEHOLDER.fullmatch(word)
-        if whole and isinstance(value := values.get(whole[2]), list):
+        if whole and isinstance(value := values.get(str(whole[2]).lower()), list):
             filled += map(_as_argument, value)
         else:
-            filled.append(
-                _PLACEHOLDER.sub(
-                    lambda found: _as_argument(values[found[2]]) if found[2] else found[0][1:-1],
-                    os.path.expanduser(word) if word.startswith("~/") else word,  # noqa: PTH111
-                )
-            )
+            expanded = f"{Path.home()}{word[1:]}" if word.startswith("~/") else word
+            filled.append(_PLACEHOLDER.sub(text_of, expanded))
     return filled
 
 
@@ -68,6 +73,15 @@ def script_name(words: Sequence[str]) -> str:
         if before == "-m" or re.fullmatch(r"[^=]*\.(py|sh|jl)", word):
             return PurePath(word).name
     return PurePath(words[0]).name
+
+
+def env_named(words: Sequence[str]) -> str:
+    """By a usual option, such as `--env-id CartPole-v1` or `task=Ant`. Empty if there is none."""
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        option, _, value = word.partition("=")
+        if _ENV_OPTION.fullmatch(option) and (value or option.startswith("-")):
+            return value or following
+    return ""
 
 
 def _split(line: str) -> list[str]:

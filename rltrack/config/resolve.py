@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import SecretStr
 from pydantic_core import PydanticSerializationError
 
+from rltrack.config.command import CommandConfig
+from rltrack.config.command_words import split_command
 from rltrack.config.env_names import canonical_name, extend_import_path, folders_of
 from rltrack.config.presets import Preset, find_preset, without_clashes
 from rltrack.config.python_objects import modules_named
@@ -26,6 +29,8 @@ from rltrack.core.options import takes_encoder
 from rltrack.core.references import is_reference
 from rltrack.core.registry import ComponentKind, load_component, registry
 from rltrack.errors import InputError, suggest
+
+_Config = TypeVar("_Config", RunConfig, CommandConfig)
 
 _OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
 
@@ -91,14 +96,43 @@ def resolve(settings: Sequence[Setting]) -> RunConfig:
     data["env"]["id"] = _env(settings)
     data["env"].setdefault("atari_fire", True)  # only for a new run: a stored one keeps its own
     config = validate(RunConfig, data, settings)
-    loggers = [_logger(logger, settings) for logger in config.loggers]
-    last = {logger.name: index for index, logger in enumerate(loggers)}.values()
     written = merge(settings, as_written=True)
     written["callbacks"] = [written["callbacks"][key] for key in callbacks(settings)]
+    config = config.model_copy(update={"env": _with_import_paths(config.env, settings)})
+    return _completed(config, written, settings)
+
+
+def is_command(settings: Sequence[Setting]) -> bool:
+    return latest(settings, "command") is not None
+
+
+def resolve_command(settings: Sequence[Setting]) -> CommandConfig:
+    """As `resolve`, for a script."""
+    for one in settings:
+        if one.path[0] in RunConfig.model_fields.keys() - CommandConfig.model_fields.keys():
+            raise one.error(
+                f"{one.path[0]} is for rltrack's own agents, and this runs a command. A script "
+                "gets its values from placeholders, such as {lr} from params.lr."
+            )
+    given = latest(settings, "command")
+    assert given
+    try:  # before its references are filled in, so that each stays within its word
+        settings = [*settings, replace(given, written=split_command(given.written))]
+    except InputError as error:
+        raise given.error(error) from None
+    data = merge(setting for setting in settings if setting.path[0] not in _OWN_KEYS)
+    config = validate(CommandConfig, data, settings).with_defaults()
+    config.check_placeholders()
+    return _completed(config, merge(settings, as_written=True), settings)
+
+
+def _completed(config: _Config, written: dict[str, Any], settings: Sequence[Setting]) -> _Config:
+    """With its references, and with the last logger of each name."""
+    loggers = [_logger(logger, settings) for logger in config.loggers]
+    last = {logger.name: index for index, logger in enumerate(loggers)}.values()
     if "loggers" in written:
         written["loggers"] = [written["loggers"][index] for index in last]
-    env = _with_import_paths(config.env, settings)
-    config = config.model_copy(update={"env": env, "loggers": [loggers[index] for index in last]})
+    config = config.model_copy(update={"loggers": [loggers[index] for index in last]})
     return config.written_as(written, secrets_of(settings))
 
 

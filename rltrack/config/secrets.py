@@ -35,7 +35,7 @@ from rltrack.redaction import (
     without_passwords,
 )
 
-_SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env", "eval", "demos")
+_SHAPES_RESULTS = ("agent", "buffer", "noise", "callbacks", "env", "eval", "demos", "params")
 
 
 class StandIn(NamedTuple):

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rltrack.config import env_names
+from rltrack.config.command import CommandConfig, Config
 from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import modules_named
-from rltrack.config.schema import RunConfig
 from rltrack.config.secrets import variable_checksum
 from rltrack.config.variables import has_reference
 from rltrack.core.objects import KNOWN_OBJECTS, KnownObject, objects_in
@@ -37,7 +37,7 @@ class OwnFile(NamedTuple):
     """The folder that it is imported from."""
 
 
-def own_files(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, OwnFile]:
+def own_files(*configs: Config, more: Iterable[str] = ()) -> dict[str, OwnFile]:
     """Return the files by names such as `maze/walls.py`, which are the same on any machine.
 
     `more` are other files and modules to start from.
@@ -58,7 +58,7 @@ def own_files(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, OwnFil
     return found
 
 
-def checksums(*configs: RunConfig, more: Iterable[str] = ()) -> dict[str, str]:
+def checksums(*configs: Config, more: Iterable[str] = ()) -> dict[str, str]:
     found = {
         name: hashlib.sha256(file.path.read_bytes()).hexdigest()[:8]
         for name, file in own_files(*configs, more=more).items()
@@ -79,8 +79,10 @@ def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return [name for name, checksum in now.items() if then.get(name, checksum) != checksum]
 
 
-def _sources(config: RunConfig) -> list[str]:
+def _sources(config: Config) -> list[str]:
     """The files and modules that the config names, or that its registered names stand for."""
+    if isinstance(config, CommandConfig):
+        return config.scripts()
     extend_import_path(config.env.import_paths)
     references = [config.env.id.removeprefix(UNITY)]
     named = [(kind, getattr(config, kind).name) for kind in _COMPONENTS]
@@ -114,7 +116,7 @@ def is_installed(file: str) -> bool:
     return in_packages or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _passed(config: RunConfig) -> dict[str, KnownObject]:
+def _passed(config: Config) -> dict[str, KnownObject]:
     """The objects from Python that shape its results."""
     references = objects_in(config.model_dump(exclude={"loggers", "demos"}))
     return {one: KNOWN_OBJECTS[one] for one in references if one in KNOWN_OBJECTS}

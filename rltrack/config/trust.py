@@ -64,10 +64,13 @@ def _values(data: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
 
 
 def _calls(path: _Path, text: Any, values: list[tuple[_Path, Any]]) -> Iterator[str]:
-    if not isinstance(text, str):
-        return
     key = _key(path)
     is_argument = bool(_ARGUMENT.search(key))
+    if _key(path[-1:]) == "command" and not is_argument:
+        words = text if isinstance(text, list | tuple | set) else [text]
+        yield _line("command", f"runs {' '.join(map(str, words))}")
+    if not isinstance(text, str):
+        return
     name = None if is_argument else _NAME.search(key)
     if name and not _is_registered(text, name):
         yield _line(name["key"].removesuffix(".id"), f"{text}({_arguments(path, values)})")

@@ -88,6 +88,10 @@ class Job(BaseModel, ABC, frozen=True, ser_json_inf_nan="constants"):
     """The device that the pool has given it."""
     slot: int = 0
     """Its worker's number on that machine. Workers take the GPUs in turn by it."""
+    cores: int = 1
+    """Its worker's share of that machine's cores."""
+    is_alone: bool = False
+    """Whether it is known that no other job of its experiment runs at the same time."""
     together: int = 1
     """How many jobs its worker may run at once."""
     device_faults: int = 0

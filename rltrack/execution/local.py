@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from rltrack.engines.devices import gpus_for
+from rltrack.engines.devices import gpus_for, n_cores
 from rltrack.execution.job import Job, JobResult
 from rltrack.execution.pool import STOPPED, Pool
 from rltrack.execution.worker import (
@@ -140,7 +140,8 @@ class LocalPool(Pool):
         job = task.job
         may_share = self.together > 1 and job.folder not in self._lost
         together = self.together if may_share and job.can_share_a_worker() else 1
-        job = job.model_copy(update={"device": self._device, "together": together})
+        share = {"cores": max(n_cores() // self._n_workers, 1), "is_alone": len(self._slots) == 1}
+        job = job.model_copy(update={"device": self._device, "together": together, **share})
 
         def has_room(slot: _Slot) -> bool:
             fits = all(job.can_join(other.job) for other in slot.tasks.values())

@@ -13,6 +13,7 @@ from rltrack.config.command import (
     Config,
     agent_in,
     config_class,
+    env_in,
     experiment_of,
     headline,
 )
@@ -162,4 +163,5 @@ def params_of(data: dict[str, Any]) -> dict[str, Any]:
     shown = {"loggers": ", ".join(logger["name"] for logger in data["loggers"])}
     if "command" in data:
         shown |= {"command": join_command(data["command"]), "agent.name": agent_in(data)}
+        shown["env.id"] = env_in(data)
     return dotted(readable(data) | shown)

@@ -11,9 +11,9 @@ from typing import Any
 from rltrack import stats
 from rltrack.analysis.study_report import study_page
 from rltrack.analysis.trials import read_trials
-from rltrack.config.schema import MAX_SEEDS, RunConfig, check_count
+from rltrack.config.command import Config
+from rltrack.config.schema import MAX_SEEDS, check_count
 from rltrack.core.tags import Tag
-from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.pool import Pool
 from rltrack.experiments.study import StoredStudy
@@ -27,11 +27,12 @@ from rltrack.storage.summary import AblationSummary, Effect, WinnerSummary
 from rltrack.text import count
 from rltrack.tracking.artifacts import optional
 from rltrack.tracking.writer import RunWriter, close_abandoned
-from rltrack.training.plan import Plan
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, seeds_after, show_params
 from rltrack.tuning.objectives import ScoreNormalizer
+from rltrack.tuning.ranges import check_trainable
 from rltrack.tuning.resolve import check_search_loads
+from rltrack.tuning.resources import runs_of
 
 FIGURE = "plots/ablation.png"
 
@@ -56,7 +57,7 @@ class Ablation(StoredStudy):
         self.winner = _winner_of(RunRecord.named(self.home, self.name), definition)
         check_search_loads(definition)
         config = definition.config_for(self.winner["params"])
-        Plan(config.model_copy(update={"seeds": self.seeds}), device_for_resuming(config.device))
+        check_trainable(config.model_copy(update={"seeds": self.seeds}))
         self.size_pool()
         return True
 
@@ -112,7 +113,7 @@ def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dic
     n_runs = len(parts) * len(seeds) * definition.n_envs
     writer.say(
         f"Reverting {count(len(effects), 'value')} on seeds {', '.join(map(str, seeds))}: "
-        f"{count(n_runs, 'run')} of {definition.base.steps:,} steps."
+        f"{runs_of(n_runs, definition.base.steps)}."
     )
     scores = study.train(parts)
     if not (kept := scores.get("")):
@@ -144,14 +145,14 @@ def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dic
     return {"name": study.name, **ablation, **files}
 
 
-def _reverted(definition: Definition, params: dict[str, Any], key: str) -> RunConfig:
+def _reverted(definition: Definition, params: dict[str, Any], key: str) -> Config:
     """To revert a choice of component also drops the options that only it has."""
     rest = {one: value for one, value in params.items() if one != key}
     chosen = definition.base_params() | rest
     return definition.config_for({k: v for k, v in rest.items() if definition.applies(k, chosen)})
 
 
-def _part(folder: str, config: RunConfig, seeds: list[int], description: str) -> ChildRun:
+def _part(folder: str, config: Config, seeds: list[int], description: str) -> ChildRun:
     config = config.model_copy(update={"seeds": seeds})
     return ChildRun(folder, "group", config, description, {Tag.STAGE: "ablate"})
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rltrack.analysis.lookup import find_run, not_found, top_of
 from rltrack.config.env_names import extend_import_path, folders_of
 from rltrack.config.python_objects import Objects, modules_named, recall
-from rltrack.config.resolve import resolve
+from rltrack.config.resolve import is_command, resolve
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, dotted, from_file, from_values, latest, merge
 from rltrack.config.variables import has_reference, is_pinned
@@ -67,7 +67,9 @@ def origin_in(
             check_folder(source.info.folder)
         check_config(source, {one.key: one.written for one in theirs})
     inherited = _beneath(theirs, given)
-    changes: dict[str, Any] = {"init": None, "init_keeps": []} if is_fork else {}
+    changes: dict[str, Any] = {}
+    if is_fork and not is_command(theirs):
+        changes = {"init": None, "init_keeps": []}
     total = (manifest and manifest.total_steps) or source.info.params["steps"]
     changes |= _length(inherited, given, total)
     if not source.is_local:  # nobody else decides that this user's diff is sent
@@ -102,7 +104,7 @@ def _length(inherited: Sequence[Setting], given: Sequence[Setting], total: int) 
     planned = merge(inherited, as_written=True)
     asked = latest(given, "steps")
     steps = (asked and parse_number(str(asked.value))) or total
-    if steps <= planned["steps"]:
+    if steps <= planned["steps"] or "command" in planned:
         return {}
     return {"steps": total, "horizon": horizon_when_extended(planned.get("horizon"), int(steps))}
 
@@ -117,7 +119,7 @@ def _settings_of(source: RunRecord, name: str) -> list[Setting]:
         )
     if not (
         (path := source.file("config.yaml"))
-        and latest(settings := from_file(path, trust=True), "agent")
+        and (latest(settings := from_file(path, trust=True), "agent") or is_command(settings))
     ):
         raise InputError(f"rltrack did not train {name!r}, so it has no config of it.")
 

@@ -18,6 +18,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from rltrack.config.command import Config
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.settings import Setting, from_arguments, from_values, latest, merge, secrets_of
@@ -62,8 +63,9 @@ class Request(ABC, Generic[Checked]):
         """Refuse what cannot work, and write nothing. Create and run the draft inside the block."""
 
     def settings(self, *, trust: bool = False) -> list[Setting]:
-        """The target's, then the overrides. Python's keywords may stand in for the target."""
-        if not self.target and any(one.layer == "keyword" for one in self.overrides):
+        """The target's, then the overrides. Keywords or a command may stand in for the target."""
+        has_keywords = any(one.layer == "keyword" for one in self.overrides)
+        if not self.target and (has_keywords or latest(self.overrides, "command")):
             return list(self.overrides)
         return [*from_arguments(self.target, trust=trust), *self.overrides]
 
@@ -97,7 +99,7 @@ class Draft(Generic[Checked]):
     """Of the name that is made up if none is given."""
     manifest: Manifest
     secrets: Secrets
-    configs: Sequence[RunConfig]
+    configs: Sequence[Config]
     """The user's files that they name are stored, and so are the modules in `more_code`."""
     more_code: Sequence[str] = ()
     check_services: Callable[[], None] = lambda: None
@@ -294,7 +296,7 @@ class PoolExperiment(Experiment):
         """Of the parent record. See `open_record`."""
 
     @abstractmethod
-    def code(self) -> tuple[Sequence[RunConfig], Sequence[str]]:
+    def code(self) -> tuple[Sequence[Config], Sequence[str]]:
         """The `configs` and `more_code` of its draft."""
 
     @abstractmethod

@@ -5,28 +5,26 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rltrack.config.command import Config, experiment_of, headline
 from rltrack.config.python_objects import modules_named
-from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.tags import Tag
-from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError, explain
 from rltrack.execution.pool import Pool
+from rltrack.execution.run_job import params_of
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
 from rltrack.storage.home import Home, quote
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter, amend_totals
-from rltrack.training.job import experiment_of, headline, params_of
-from rltrack.training.plan import Plan
 from rltrack.training.pool_sizing import pool_for
-from rltrack.training.warm_start import shaped_like_init
 from rltrack.tuning.amendments import Changes, amend
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
 from rltrack.tuning.outputs import log_outputs
+from rltrack.tuning.ranges import check_trainable
 from rltrack.tuning.resolve import check_search_loads, define_study
 from rltrack.tuning.resources import choose_together, choose_workers, state_cost
 from rltrack.tuning.sampling import ImputedStudy
@@ -44,7 +42,7 @@ class StudyRequest(Request[Definition]):
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Definition]]:
         settings = self._with_tries(self.with_loggers(self.settings()))
-        definition = define_study(shaped_like_init(settings, home), home)
+        definition = define_study(settings, home)
         name = given_name(settings)
         configs, more_code = _code_of(definition)
 
@@ -91,7 +89,7 @@ class StoredStudy(PoolExperiment):
     def open_pool(self) -> Pool:
         return open_pool(self.definition, self.workers, self.scheduler, self.together)
 
-    def code(self) -> tuple[Sequence[RunConfig], Sequence[str]]:
+    def code(self) -> tuple[Sequence[Config], Sequence[str]]:
         return _code_of(self.definition)
 
 
@@ -125,7 +123,7 @@ class StudyExperiment(StoredStudy):
         self.size_pool()
         if record:
             check_stored_study(self.home, self.storage, record)
-            Plan(self.definition.base, device_for_resuming(self.definition.base.device))
+            check_trainable(self.definition.base)
         return True
 
     def open_writer(self) -> RunWriter:
@@ -163,7 +161,7 @@ class StudyExperiment(StoredStudy):
 
     def steer(self, **given: Any) -> str:
         changes, old, search = Changes(**given), self.definition, self._search
-        if old.base.env.exclusive and (changes.space or changes.tries):
+        if old.is_exclusive and (changes.space or changes.tries):
             raise InputError(
                 "Checking that needs the env, which allows one instance. Stop the study first, "
                 f"with: rltrack stop {quote(self.name)}"
@@ -227,7 +225,7 @@ def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:
     return url
 
 
-def _code_of(definition: Definition) -> tuple[list[RunConfig], list[str]]:
+def _code_of(definition: Definition) -> tuple[list[Config], list[str]]:
     """Configs that name each env and component a trial can have; and the search's own modules."""
     configs = definition.on_each_env(definition.base)
     for key, values in definition.space.items():

@@ -4,18 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from rltrack.analysis.param_differences import differing_keys
 from rltrack.analysis.results import score_of
 from rltrack.analysis.trials import cell_folder
+from rltrack.config.command import (
+    Config,
+    agent_in,
+    env_in,
+    experiment_of,
+    stored_config,
+)
 from rltrack.config.env_names import short_name
-from rltrack.config.schema import RunConfig
+from rltrack.config.resolve import is_command
 from rltrack.config.variables import fill
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
-from rltrack.execution.pool import Assignment, Pool, dispatch
+from rltrack.execution.pool import Pool, dispatch
+from rltrack.execution.run_job import RunJob, job_for, params_of
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
 from rltrack.experiments.sweep_grid import Cell, Grid, Sweep, SweepConfig, define_sweep
 from rltrack.experiments.sweep_report import log_report
@@ -25,7 +34,6 @@ from rltrack.storage.manifest import Manifest, StoredCell
 from rltrack.storage.record import RunRecord, is_finished
 from rltrack.text import cell, count, markdown, param
 from rltrack.tracking.writer import RunWriter, add_result
-from rltrack.training.job import TrainingJob, experiment_of, params_of
 from rltrack.training.pool_sizing import pool_for
 
 _LONGEST_NAME = 150  # with the sweep's and a seed's, within the 250 that MLflow takes
@@ -40,7 +48,7 @@ class SweepRequest(Request[Sweep]):
 
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Sweep]]:
-        grid = Grid.of(self.target)
+        grid = Grid.of(self.target, has_command=is_command(self.overrides))
         grid.shared = self.with_loggers([*grid.shared, *self.overrides])
         grid.run_on(workers=self.workers, together=self.together, scheduler=self.scheduler)
         grid.vary(self.vary)
@@ -63,7 +71,7 @@ class SweepRequest(Request[Sweep]):
         )
 
 
-def _secrets_of(configs: Sequence[RunConfig]) -> dict[str, Any]:
+def _secrets_of(configs: Sequence[Config]) -> dict[str, Any]:
     secrets = {key: one for config in configs for key, one in config.references.secrets.items()}
     if any(config.references.secrets.items() - secrets.items() for config in configs):
         raise InputError("A sweep can vary a secret only through variables, as in ${env:TOKEN_A}.")
@@ -108,14 +116,15 @@ class SweepExperiment(PoolExperiment):
         for key in ("agent.name", "env.id"):
             params[key] = ", ".join(dict.fromkeys(short_name(own[key]) for own in each))
         size = f"{count(len(configs), 'cell')} of {count(len(configs[0].seeds), 'seed')}"
+        what = " on ".join(filter(None, (params["agent.name"], params["env.id"])))
         return self.open_record(
             kind="sweep",
             experiment=experiment_of(configs[0]),
-            description=f"Sweeps {params['agent.name']} on {params['env.id']}: {size}.",
+            description=f"Sweeps {what}: {size}.",
             params=params,
         )
 
-    def code(self) -> tuple[Sequence[RunConfig], Sequence[str]]:
+    def code(self) -> tuple[Sequence[Config], Sequence[str]]:
         return [job.config for job in self.jobs], ()
 
     def work(self) -> None:
@@ -125,7 +134,7 @@ class SweepExperiment(PoolExperiment):
     def run_jobs(self, pool: Pool, writer: RunWriter) -> None:
         ended, failures, stopped = [], [], []
 
-        def on_end(job: TrainingJob, result: JobResult) -> None:
+        def on_end(job: RunJob, result: JobResult) -> None:
             ended.append(job)
             if result.outcome == "stopped":
                 stopped.append(job.folder.name)
@@ -140,7 +149,8 @@ class SweepExperiment(PoolExperiment):
 
         if pool.together > 1:
             writer.say(f"Each worker trains up to {pool.together} cells together.")
-        dispatch((Assignment(job, partial(on_end, job)) for job in self.jobs), pool, writer)
+        assignments = (job.assignments(partial(on_end, job)) for job in self.jobs)
+        dispatch(chain.from_iterable(assignments), pool, writer)
         log_report(writer)
         if stopped:
             interruption = KeyboardInterrupt()
@@ -157,9 +167,9 @@ class SweepExperiment(PoolExperiment):
         pool.stopped.add(job.folder)
         return "It is stopping."
 
-    def _jobs(self) -> list[TrainingJob]:
+    def _jobs(self) -> list[RunJob]:
         cells = self.manifest.cells
-        configs = [RunConfig.from_stored(one.config, self.secrets, one.pinned) for one in cells]
+        configs = [stored_config(one.config, self.secrets, one.pinned) for one in cells]
         # MLflow nests runs only within one experiment.
         experiment = configs[0].experiment
         if len({experiment_of(config) for config in configs}) > 1:
@@ -167,8 +177,8 @@ class SweepExperiment(PoolExperiment):
             experiment = record.info.experiment if record else self.name
         names = _names(cells)
         return [
-            TrainingJob(
-                config=config.model_copy(update={"experiment": experiment}),
+            job_for(
+                config.model_copy(update={"experiment": experiment}),
                 folder=self.folder / cell_folder(number),
                 title=f"{self.name} {names[number]}",
                 kind="group",
@@ -196,8 +206,8 @@ def _log_score(run: RunRecord) -> float | None:
 
 def _names(cells: Sequence[StoredCell]) -> list[str]:
     """By what varies, such as `agent.lr=0.001`, or `ppo on Acrobot-v1`."""
-    agents = [short_name(one.config["agent"]["name"]) for one in cells]
-    envs = [short_name(one.config["env"]["id"]) for one in cells]
+    agents = [short_name(agent_in(one.config)) for one in cells]
+    envs = [short_name(env_in(one.config)) for one in cells]
     has_agents, has_envs = len(set(agents)) > 1, len(set(envs)) > 1
     names = []
     for agent, env, one in zip(agents, envs, cells, strict=True):

@@ -12,10 +12,12 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from rltrack.commands.checks import check_command
+from rltrack.config.command import Config, agent_in, env_in
 from rltrack.config.env_names import short_name
 from rltrack.config.ranges import Choice, as_choice, parse_range
-from rltrack.config.resolve import components, resolve, with_preset
-from rltrack.config.schema import RunConfig, check_count, check_counts
+from rltrack.config.resolve import components, is_command, resolve, resolve_command, with_preset
+from rltrack.config.schema import check_count, check_counts
 from rltrack.config.secrets import Storable
 from rltrack.config.settings import (
     Setting,
@@ -80,10 +82,12 @@ class Grid:
     """`agent`, `env`, and each key that is varied."""
 
     @classmethod
-    def of(cls, target: Sequence[Any]) -> Self:
+    def of(cls, target: Sequence[Any], *, has_command: bool = False) -> Self:
         """From `FILE`, or from `AGENTS ENVS`."""
         grid = cls()
         match target:
+            case [] if has_command:
+                pass
             case [agents, envs]:
                 grid.axes = {"agent": _axis("agent", _listed(agents), "")}
                 grid.axes["env"] = _axis("env", _listed(envs), "")
@@ -177,12 +181,13 @@ class Cell:
     method: str
     """Its agent, and the varied values that are not its env's: `dqn agent.lr=0.001`."""
     varied: dict[str, Any]
-    config: RunConfig
+    config: Config
 
     @cached_property
     def label(self) -> str:
         of_env = [f"{k}={param(v)}" for k, v in self.varied.items() if _is_of_env(k)]
-        return cell(" ".join([self.method, "on", short_name(self.config.env.id), *of_env]))
+        env = short_name(env_in(self.config.as_params()))
+        return cell(" ".join([self.method, *(["on", env] if env else []), *of_env]))
 
 
 @dataclass(frozen=True)
@@ -201,6 +206,9 @@ def define_sweep(grid: Grid, home: Home) -> Sweep:
     shared = [setting for setting in grid.shared if setting.path[0] != "sweep"]
     check_count("The number of cells", math.prod(map(len, grid.axes.values())), _MOST_CELLS)
 
+    if is_command([*shared, *(one for own in grid.axes.get("command", []) for one in own)]):
+        return _of_a_command(shared, grid, config)
+
     # Given all the batch sizes as a range, the fallback preset picks one n_steps for every cell.
     sizes = [one.value for settings in grid.axes.get(_BATCH, []) for one in settings]
     ranges = from_values({f"tune.space.{_BATCH}": as_choice(sizes)}, "") if sizes else []
@@ -208,20 +216,21 @@ def define_sweep(grid: Grid, home: Home) -> Sweep:
     cells: list[Cell] = []
     plans, failures, seen = [], [], set[str]()
     for settings, varied in _combinations(shared, grid):
-        made = _cell(resolve(with_preset(shaped_like_init([*settings, *ranges], home))), varied)
+        resolved = resolve(with_preset(shaped_like_init([*settings, *ranges], home)))
+        made = _cell(resolved, varied)
         if (text := made.config.model_dump_json()) in seen:
             continue
         seen.add(text)
-        check_counts(made.config)
+        check_counts(resolved)
         if any(made.label == other.label for other in cells):  # or their seeds would be pooled
             made = replace(made, method=f"{made.method} (cell {len(cells)})")
         try:
-            plans.append(plan := exclusive_if_needed(Plan(made.config)))
+            plans.append(plan := exclusive_if_needed(Plan(resolved)))
         except InputError as error:
             failures.append(f"{made.label}: {error}")
         else:
             check_warm_start(plan, home)
-            pack(made.config)  # what cannot reach a worker is refused now
+            pack(resolved)  # what cannot reach a worker is refused now
             warn_if_no_update(plan, made.label)
             made = _with(made, with_given_options(plan, settings), engine=plan.engine())
         cells.append(made)
@@ -230,6 +239,26 @@ def define_sweep(grid: Grid, home: Home) -> Sweep:
     for failure in failures:
         logging.getLogger("rltrack").warning("Warning: this cell will fail. %s", failure)
     return _placed(cells, plans, config)
+
+
+def _of_a_command(shared: Sequence[Setting], grid: Grid, config: SweepConfig) -> Sweep:
+    cells: dict[str, Cell] = {}
+    for chosen in product(*grid.axes.values()):
+        varied = [one for settings in chosen for one in settings]
+        own = resolve_command([*shared, *varied])
+        for key in ("env", "steps"):
+            if len(grid.axes.get(key, ())) > 1:
+                own.check_takes(key, f"varying {key} would do nothing")
+        if not cells:
+            check_command(own, is_local=not is_remote(config.scheduler))
+        made = _cell(own, [one.key for one in varied])
+        if any(made.label == other.label for other in cells.values()):
+            made = replace(made, method=f"{made.method} (cell {len(cells)})")
+        cells.setdefault(own.model_dump_json(), made)
+    workers = config.workers
+    if not is_remote(config.scheduler):  # each gets its share of the cores
+        workers = min(workers or default_workers(own), len(cells) * len(own.seeds))
+    return Sweep(list(cells.values()), config.model_copy(update={"workers": workers}))
 
 
 def _combinations(
@@ -258,8 +287,9 @@ def _options(settings: Sequence[Setting]) -> set[tuple[str, ...]]:
     return {(kind, name) for kind, (_, one) in chosen.items() for name in one.Config.model_fields}
 
 
-def _cell(config: RunConfig, keys: Sequence[str]) -> Cell:
-    params = dotted(readable(config.as_params()))  # which holds no secret
+def _cell(config: Config, keys: Sequence[str]) -> Cell:
+    data = config.as_params()  # which holds no secret
+    params = dotted(readable(data))
     varied = {
         key: params[key]
         for given in keys
@@ -269,9 +299,9 @@ def _cell(config: RunConfig, keys: Sequence[str]) -> Cell:
     words = [
         f"{key}={short_name(value) if key.endswith('.name') else param(value)}"
         for key, value in varied.items()
-        if not _is_of_env(key)
+        if not (_is_of_env(key) or (key.startswith("params.") and value == env_in(data)))
     ]
-    return Cell(cell(" ".join([short_name(config.agent.name), *words])), varied, config)
+    return Cell(cell(" ".join([short_name(agent_in(data)), *words])), varied, config)
 
 
 def _is_of_env(key: str) -> bool:
@@ -281,7 +311,7 @@ def _is_of_env(key: str) -> bool:
     )
 
 
-def _with(made: Cell, config: RunConfig, **changes: Any) -> Cell:
+def _with(made: Cell, config: Config, **changes: Any) -> Cell:
     return replace(made, config=config.model_copy(update=changes))
 
 
@@ -292,7 +322,7 @@ def _placed(cells: Sequence[Cell], plans: Sequence[Plan], config: SweepConfig) -
     workers = min(config.workers or by_default, len(cells))
     may_move = on_cluster or plans[0].device.type != "cpu"
     busiest = max(plans, key=seconds_on_a_core) if may_move else plans[0]
-    n_alike = sum(shape_of(one.config) == shape_of(busiest.config) for one in cells)
+    n_alike = sum(shape_of(one.config) == shape_of(busiest.config) for one in plans)
     in_one_graph = together_for(config.together, busiest.config, n_alike, workers)
     in_one_graph = 1 if on_cluster else min(in_one_graph, max(n_alike, 1))
     busiest = place(busiest, max(n_alike, 1), workers, in_one_graph, is_remote=on_cluster)

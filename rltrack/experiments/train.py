@@ -6,19 +6,22 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from rltrack.config.command import headline
+from rltrack.commands.checks import check_command
+from rltrack.config.command import CommandConfig, Config, headline, stored_config
 from rltrack.config.python_objects import Objects
-from rltrack.config.resolve import resolve, with_preset
+from rltrack.config.resolve import is_command, resolve, resolve_command, with_preset
 from rltrack.config.schema import RunConfig, check_counts
 from rltrack.config.settings import Setting, from_file, latest
 from rltrack.config.user_code import pack
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
 from rltrack.engines.devices import device_for_resuming, is_device_fault
-from rltrack.errors import InputError, RunFailedError
+from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch, open_pool
+from rltrack.execution.run_job import RunJob, job_for
 from rltrack.experiments.fork import (
     Origin,
     adapted_state,
@@ -28,21 +31,23 @@ from rltrack.experiments.fork import (
     write_fork,
 )
 from rltrack.experiments.lifecycle import Draft, Experiment, Request, given_name, tags_for
-from rltrack.storage.home import Home
+from rltrack.experiments.seeds import run_seeds
+from rltrack.storage.home import Home, quote
 from rltrack.storage.manifest import Manifest
-from rltrack.storage.record import RunRecord
+from rltrack.storage.record import RunRecord, has_ended
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
 from rltrack.training.gpu_placement import place
 from rltrack.training.job import TrainingJob
 from rltrack.training.plan import Plan, warn_of
+from rltrack.training.pool_sizing import default_workers, pool_for
 from rltrack.training.resume import check_resumable
 from rltrack.training.runner import run_job
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunRequest(Request[RunConfig]):
+class RunRequest(Request[Config]):
     from_study: str | None = None
     like: str | None = None
     fork: str | None = None
@@ -52,7 +57,7 @@ class RunRequest(Request[RunConfig]):
     objects: Objects | None = None
 
     @contextmanager
-    def check(self, home: Home) -> Iterator[Draft[RunConfig]]:
+    def check(self, home: Home) -> Iterator[Draft[Config]]:
         with self._origin(home) as origin:
             settings = self.with_loggers(origin.settings)
             config = check_run(settings, home)
@@ -103,23 +108,29 @@ class RunRequest(Request[RunConfig]):
             yield Origin(with_zoo(self.settings(trust=self.trust), self.from_zoo))
 
 
-def check_run(settings: Sequence[Setting], home: Home) -> RunConfig:
+def check_run(settings: Sequence[Setting], home: Home) -> Config:
     """The resolved config, once everything that can be checked without training has been."""
+    if (stray := latest(settings, "tune")) and stray.layer != "file":
+        raise stray.error("the keys under tune are for `rltrack tune`.")
+    is_script = is_command(settings)
+    config = check_command(resolve_command(settings)) if is_script else _check_agent(settings, home)
+    if stray:
+        logging.getLogger("rltrack").warning(
+            "This is a study: training its untuned config, without `tune`."
+        )
+    return config
+
+
+def _check_agent(settings: Sequence[Setting], home: Home) -> RunConfig:
     settings = shaped_like_init(settings, home)
     plan = exclusive_if_needed(Plan(resolve(with_preset(settings))))
     check_counts(plan.config)
     check_warm_start(plan, home)
     if plan.config.env.subprocesses:
         pack(plan.config.env)  # what cannot reach them is refused now
-    if (stray := latest(settings, "tune")) and stray.layer != "file":
-        raise stray.error("the keys under tune are for `rltrack tune`.")
     warn_of(plan.ignored)
     warn_if_no_update(plan)
     plan = place(plan)
-    if stray:
-        logging.getLogger("rltrack").warning(
-            "This is a study: training its untuned config, without `tune`."
-        )
     return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})
 
 
@@ -133,18 +144,21 @@ def _best_config(study: str, home: Home) -> Path:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ForkDraft(Draft[RunConfig]):
+class _ForkDraft(Draft[Any]):
     source: RunRecord
 
     def create(self, home: Home) -> str:
         """Its folder appears whole, and only if the source's state can take the new config."""
         old = _stored_config(Manifest.read(self.source.folder), read_secrets(self.source.folder))
+        if isinstance(old, CommandConfig):
+            raise _has_no_state(self.source.info.name)
         state = adapted_state(self.source, old, self.checked)
         name = self.name or home.make_up_name(f"{self.source.info.name} fork")
         with home.drafting(name) as folder:
             self.full_manifest.with_plugins().write(folder)
             self.store_secrets_and_code(folder)
             job = _job(self.checked, folder, self.checked.steps)
+            assert isinstance(job, TrainingJob)
             write_fork(job, self.source, state)
             check_resumable(job)
             return home.adopt(folder, name).name
@@ -166,13 +180,19 @@ class RunExperiment(Experiment):
             raise InputError(
                 f"--steps is the new total, and {self.name!r} is already set to {total:,}."
             )
+        if isinstance(config, CommandConfig) and self.steps not in (None, total):
+            raise _has_no_state(self.name)
         self.job = _job(config, self.folder, self.steps or total)
         if self.job.has_ended():
             return False
-        check_resumable(self.job)
+        if isinstance(self.job, TrainingJob):
+            check_resumable(self.job)
         return True
 
     def work(self) -> None:
+        if not isinstance(self.job, TrainingJob):
+            _run_script(self.job)
+            return
         if self.job.total_steps != self.manifest.total_steps:
             self.amend(total_steps=self.job.total_steps)
         try:
@@ -181,6 +201,26 @@ class RunExperiment(Experiment):
             if not is_device_fault(error):
                 raise
             _go_on_in_a_worker(self.job, error)
+
+
+def _run_script(job: RunJob) -> None:
+    """A seed that fails does so alone, and its record says why."""
+    try:
+        if job.kind == "seed":
+            job.model_copy(update={"is_alone": True}).run()
+        else:
+            workers = min(default_workers(job.config), len(job.config.seeds))
+            run_seeds(job, pool_for(None, job.config, workers))
+    except RunFailedError as error:
+        if isinstance(error, DiskFullError) or not has_ended(job.folder):
+            raise
+
+
+def _has_no_state(name: str) -> InputError:
+    return InputError(
+        f"{name!r} ran a script, so rltrack has no state to go on from. To run it afresh, use "
+        f"`rltrack train --like {quote(name)} --steps N`."
+    )
 
 
 def _go_on_in_a_worker(job: TrainingJob, fault: RunFailedError) -> None:
@@ -199,16 +239,16 @@ def _go_on_in_a_worker(job: TrainingJob, fault: RunFailedError) -> None:
         raise RunFailedError(results[0].error)
 
 
-def _stored_config(manifest: Manifest, secrets: Secrets) -> RunConfig:
-    return RunConfig.from_stored(manifest.config, secrets, manifest.pinned)
+def _stored_config(manifest: Manifest, secrets: Secrets) -> Config:
+    return stored_config(manifest.config, secrets, manifest.pinned)
 
 
-def _job(config: RunConfig, folder: Path, total_steps: int) -> TrainingJob:
-    if total_steps > config.steps:
+def _job(config: Config, folder: Path, total_steps: int) -> RunJob:
+    if isinstance(config, RunConfig) and total_steps > config.steps:
         horizon = horizon_when_extended(config.horizon, total_steps)
         config = config.model_copy(update={"steps": total_steps, "horizon": horizon})
-    return TrainingJob(
-        config=config,
+    return job_for(
+        config,
         folder=folder,
         title=folder.name,
         kind="seed" if len(config.seeds) == 1 else "group",

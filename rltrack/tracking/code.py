@@ -12,8 +12,8 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from rltrack.config.command import Config
 from rltrack.config.python_objects import modules_named
-from rltrack.config.schema import RunConfig
 from rltrack.config.source_files import OwnFile, own_files
 from rltrack.core.objects import objects_in
 from rltrack.core.references import COPIES
@@ -63,7 +63,7 @@ def git(*arguments: str) -> str:
 
 
 def store_code(
-    folder: Path, *configs: RunConfig, more: Iterable[str] = (), is_logged: bool = False
+    folder: Path, *configs: Config, more: Iterable[str] = (), is_logged: bool = False
 ) -> None:
     """Each file goes to `code/N/NAME`, where N numbers the folder that it is imported from.
 
@@ -111,7 +111,7 @@ def is_private(folder: Path, artifact: str) -> bool:
     return not ((folder / INDEX).exists() and read_json(folder / INDEX).get(IS_LOGGED))
 
 
-def _files_of(configs: Sequence[RunConfig], more: Iterable[str]) -> dict[str, OwnFile]:
+def _files_of(configs: Sequence[Config], more: Iterable[str]) -> dict[str, OwnFile]:
     data = [config.model_dump() for config in configs]
     named = [*more, *(module for one in data for module in modules_named(one))]
     script = Path(getattr(sys.modules["__main__"], "__file__", None) or "").absolute()

@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -133,7 +134,43 @@ class ThinnedMetrics:
         self._writer.summarize(health={"not_finite": text})
 
 
-class TrackedRun:
+class ScriptRun(ABC):
+    """What the wrappers of `track` log to."""
+
+    name: str
+    writer: RunWriter
+    steps = 0
+    is_open = True
+
+    def add_steps(self, count: int) -> None:
+        self.steps += count
+
+    @abstractmethod
+    def add_episode(self, score: float, length: int) -> None: ...
+
+    @abstractmethod
+    def log_metrics(self, values: Mapping[str, Any], step: int | None) -> None: ...
+
+    @abstractmethod
+    def finish(self, error: BaseException | None = None) -> None: ...
+
+    def log_checkpoint(self, path: Path) -> None:
+        self._check_open()
+        if not path.is_file():
+            raise InputError(f"The checkpoint {path} is not a file. Save it first.")
+        copy = self.writer.folder / "checkpoints" / path.name
+        draft = self.writer.folder / ".checkpoint.draft"
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, draft)
+        draft.replace(copy)
+        self.writer.artifact(f"checkpoints/{path.name}")
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise InputError(f"The run {self.name!r} has ended. Log before closing its env.")
+
+
+class TrackedRun(ScriptRun):
     """Begins when it is made, and ends with `finish` or else with the process."""
 
     def __init__(
@@ -159,8 +196,6 @@ class TrackedRun:
         )
         write_secrets(home.folder(self.name), references.secrets)
         store_code(home.folder(self.name), more=["__main__"], is_logged=logs_code)
-        self.steps = 0
-        self.is_open = True
         self._logged_now: set[str] = set()
         """The metrics whose points are whole once the env leaves its present step."""
         self._stop = stop
@@ -209,17 +244,6 @@ class TrackedRun:
         else:  # on the user's own count, at which more may come until it rises
             self._metrics.log(int(step), as_numbers(values))
 
-    def log_checkpoint(self, path: Path) -> None:
-        self._check_open()
-        if not path.is_file():
-            raise InputError(f"The checkpoint {path} is not a file. Save it first.")
-        copy = self.writer.folder / "checkpoints" / path.name
-        draft = self.writer.folder / ".checkpoint.draft"
-        copy.parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, draft)
-        draft.replace(copy)
-        self.writer.artifact(f"checkpoints/{path.name}")
-
     def finish(self, error: BaseException | None = None) -> None:
         """`error` is what ended the training, if anything did."""
         if not self.is_open:
@@ -243,10 +267,6 @@ class TrackedRun:
     def _log_now(self, step: int, values: Mapping[str, float]) -> None:
         self._metrics.log(step, values)
         self._logged_now.update(values)
-
-    def _check_open(self) -> None:
-        if not self.is_open:
-            raise InputError(f"The run {self.name!r} has ended. Log before closing its env.")
 
     def _flush(self) -> None:
         episodes = self._episodes

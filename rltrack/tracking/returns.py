@@ -71,6 +71,7 @@ class ReturnLog:
         if self.returns and self._file:
             self._file.close()
             self._writer.artifact(returns_file(self.returns.kind))
+            self._writer.summarize(**self.returns.summary(len(self.points), self.final_return))
 
     def _begin(self, returns: Returns, env_id: str) -> None:
         folder = self._writer.folder
@@ -96,5 +97,5 @@ class ReturnLog:
         self._written = len(points)
         self._writer.summarize(
             steps=max(point.step for point in points[-WINDOW:]),
-            **returns.summary(len(points), self.final_return),
+            **returns.summary(len(points), self.final_return) | {"final_return": None},
         )

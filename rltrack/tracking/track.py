@@ -23,7 +23,8 @@ from rltrack.errors import InputError
 from rltrack.media.video import FrameReader, write_video
 from rltrack.storage.home import Home
 from rltrack.tracking.artifacts import optional, step_video
-from rltrack.tracking.external import TrackedRun
+from rltrack.tracking.external import ScriptRun, TrackedRun
+from rltrack.tracking.joined import JoinedRun, folder_to_join
 from rltrack.tracking.writer import RunWriter
 
 LATEST = "videos/latest.mp4"
@@ -94,7 +95,8 @@ def track(
 ) -> Any:
     """Log your own training code: start a run, and return `env` wrapped in a `TrackedEnv`.
 
-    To end the run, use the result in a `with` block, or close it.
+    To end the run, use the result in a `with` block, or close it. In a script that was started
+    with `--command`, it joins that run instead.
 
     Args:
         env: A Gymnasium env or vector env.
@@ -121,16 +123,20 @@ def track(
     env_id = spec.id if spec else type(env.unwrapped).__name__
     if threshold is None and spec:
         threshold = spec.reward_threshold
-    run = TrackedRun(
-        Home(home),
-        name,
-        env_id=env_id,
-        params=_flatten(_own_kwargs(spec), "env.kwargs.") | _flatten(_as_mapping(params)),
-        stop=StopConfig(threshold=threshold),
-        experiment=experiment or env_id,
-        loggers=loggers,
-        logs_code=log_code,
-    )
+    params = _flatten(_own_kwargs(spec), "env.kwargs.") | _flatten(_as_mapping(params))
+    if folder := folder_to_join():
+        run: ScriptRun = JoinedRun(folder, env_id, params)
+    else:
+        run = TrackedRun(
+            Home(home),
+            name,
+            env_id=env_id,
+            params=params,
+            stop=StopConfig(threshold=threshold),
+            experiment=experiment or env_id,
+            loggers=loggers,
+            logs_code=log_code,
+        )
     if videos and env.render_mode != "rgb_array":
         run.writer.note('There will be no videos: the env lacks render_mode="rgb_array".')
     wrapper = TrackedVectorEnv if isinstance(env, VectorEnv) else TrackedEnv
@@ -141,7 +147,7 @@ class _Tracked:
     """What both wrappers offer."""
 
     env: Any
-    _run: TrackedRun
+    _run: ScriptRun
     _ends_run: bool = True
 
     @property
@@ -217,7 +223,7 @@ class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):
         env.close()
     """
 
-    def __init__(self, env: AnyEnv, run: TrackedRun, *, films: bool) -> None:
+    def __init__(self, env: AnyEnv, run: ScriptRun, *, films: bool) -> None:
         gymnasium.Wrapper.__init__(self, env)
         self._run = run
         self._camera = self._make_camera(env.render) if films else None
@@ -253,7 +259,7 @@ class TrackedEnv(_Tracked, gymnasium.Wrapper[Any, Any, Any, Any]):
 class TrackedVectorEnv(_Tracked, VectorWrapper):
     """Videos show the first copy."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], run: TrackedRun, *, films: bool) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], run: ScriptRun, *, films: bool) -> None:
         VectorWrapper.__init__(self, env)
         self._run = run
         self._camera = self._make_camera(lambda: self.env.render()[0]) if films else None

@@ -8,8 +8,6 @@ from importlib import import_module
 import torch
 from pydantic import Field
 
-from rltrack.config.command import experiment_of as experiment_of
-from rltrack.config.command import headline as headline
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import RunConfig
 from rltrack.config.user_code import UserCode, pack
@@ -26,7 +24,6 @@ from rltrack.execution.job import (
     thread_limits,
 )
 from rltrack.execution.run_job import RunJob
-from rltrack.execution.run_job import params_of as params_of
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
 from rltrack.storage.record import RunRecord, is_started

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
+from rltrack.commands.resources import gpus_of
+from rltrack.config.command import CommandConfig, Config
 from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import Together
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
@@ -19,29 +21,32 @@ _WORKERS_A_GPU = 4
 _MEMBERS_A_WORKER = 32
 
 
-def pool_for(
-    scheduler: str | None, config: RunConfig, workers: int | None, together: int = 1
-) -> Pool:
+def pool_for(scheduler: str | None, config: Config, workers: int | None, together: int = 1) -> Pool:
     """A pool for jobs that train configs like this one."""
     if not is_remote(scheduler):
         workers = workers or default_workers(config)
-    elif config.init:
+    elif isinstance(config, RunConfig) and config.init:
         raise InputError("--init needs the home folder, which a cluster's workers do not have.")
     device = device_for_resuming(config.device)
     return open_pool(scheduler, workers, device=device, together=together)
 
 
-def default_workers(config: RunConfig) -> int:
+def default_workers(config: Config) -> int:
     """One a core, but only a few for each GPU."""
-    if config.env.exclusive:
+    if isinstance(config, CommandConfig):
+        gpus = len(gpus_of(config.device))
+    elif config.env.exclusive:
         return 1
-    on_cores = max(n_cores() // config.threads, 1)
-    gpus = gpus_for(device_for_resuming(config.device))
+    else:
+        gpus = gpus_for(device_for_resuming(config.device))
+    on_cores = max(n_cores() // (config.threads or 1), 1)
     return max(min(on_cores, _WORKERS_A_GPU * gpus), gpus) if gpus else on_cores
 
 
-def together_for(asked: Together, config: RunConfig, n_jobs: int, n_workers: int) -> int:
+def together_for(asked: Together, config: Config, n_jobs: int, n_workers: int) -> int:
     """`auto` spreads `n_jobs` over the workers of a GPU. A CPU gains nothing by it."""
+    if isinstance(config, CommandConfig):
+        return 1
     if asked != "auto":
         return asked if asked > 1 and can_share_a_worker(config) else 1
     has_batches = config.engine != "eager" and gpus_for(device_for_resuming(config.device))

@@ -10,13 +10,11 @@ from rltrack.config.settings import SPACE, Setting, from_assignment, from_values
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.config.user_code import pack
 from rltrack.config.validation import validate
-from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
-from rltrack.training.plan import Plan
 from rltrack.tuning.definition import Amendment, Definition, show_params
-from rltrack.tuning.ranges import check_range, with_tries
+from rltrack.tuning.ranges import check_range, check_trainable, with_tries
 from rltrack.tuning.resolve import with_ranges
 from rltrack.tuning.resources import check_footprint
 from rltrack.tuning.sampling import Suggester
@@ -112,7 +110,8 @@ def _with_space(definition: Definition, settings: Sequence[Setting]) -> Definiti
     if not settings:
         return definition
     new = with_ranges(definition, settings)
-    task = Plan(new.base, device_for_resuming(new.base.device)).task
+    untuned = check_trainable(new.base)
+    task = untuned.task if untuned else None
     for setting in settings:
         for plan in check_range(new, setting.path[2], task, setting).values():
             pack(plan.config)  # what cannot reach a worker is refused now

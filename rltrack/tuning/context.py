@@ -11,15 +11,15 @@ from statistics import fmean
 from typing import Literal, TypeVar, Unpack
 
 from rltrack.analysis.trials import folder_on_env, in_words
-from rltrack.config.schema import RunConfig
+from rltrack.config.command import Config
 from rltrack.core.objective import Objective
 from rltrack.errors import RunFailedError
 from rltrack.execution.job import IntermediateResult, Job, JobResult
 from rltrack.execution.pool import Assignment, Pool, dispatch
+from rltrack.execution.run_job import job_for
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.storage.summary import CutMark, StudyProgress
 from rltrack.tracking.writer import RunWriter
-from rltrack.training.job import TrainingJob
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import ScoreNormalizer, aggregate, load_objective, score
 
@@ -34,7 +34,7 @@ class ChildRun:
 
     folder: str
     kind: Literal["trial", "group", "seed"]
-    config: RunConfig
+    config: Config
     description: str
     tags: Mapping[str, str]
     keeps_pruned: bool = True
@@ -93,8 +93,8 @@ class StudyContext:
         configs = self.definition.on_each_env(child.config)
         for folder, config in zip(self.folders(child.folder), configs, strict=True):
             words = in_words(folder.relative_to(self.writer.folder).as_posix())
-            job = TrainingJob(
-                config=config,
+            job = job_for(
+                config,
                 folder=folder,
                 title=f"{self.name} {words}",
                 kind=child.kind,
@@ -105,7 +105,9 @@ class StudyContext:
                 is_standalone=False,
                 keeps_pruned=child.keeps_pruned,
             )
-            yield Assignment(job, partial(end, job), on_report, is_retried=child.kind != "trial")
+            yield from job.assignments(
+                partial(end, job), on_report, is_retried=child.kind != "trial"
+            )
 
     def train(self, children: Mapping[Key, ChildRun]) -> dict[Key, list[float]]:
         """Each seed's score, for the children that do not fail, in the order given."""

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from rltrack.config.command import CommandConfig, Config, env_in, experiment_of, stored_config
 from rltrack.config.env_names import short_name
 from rltrack.config.ranges import Range, label, parse_range
-from rltrack.config.resolve import resolve
+from rltrack.config.resolve import resolve, resolve_command
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import dotted, from_values
 from rltrack.config.tune_schema import TuneConfig
@@ -20,7 +21,7 @@ from rltrack.storage.manifest import StoredDefinition
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
-_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.")
+_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.", "params.")
 _FIXED = ("agent.name", "env.id")
 
 
@@ -36,7 +37,7 @@ class Amendment(BaseModel, frozen=True):
 
 
 class Definition(BaseModel, frozen=True):
-    base: RunConfig
+    base: Config
     """The untuned config: the preset, with whatever the user has set."""
     tune: TuneConfig
     given: dict[str, dict[str, Any]]
@@ -49,7 +50,7 @@ class Definition(BaseModel, frozen=True):
     ) -> Self:
         """From what `as_stored` gave. `unused` are the keys under `tune` that are given anew."""
         definition = cls(
-            base=RunConfig.from_stored(stored.base, secrets, stored.pinned),
+            base=stored_config(stored.base, secrets, stored.pinned),
             tune=TuneConfig.from_stored(stored.tune, secrets, stored.pinned, unused),
             given=stored.given,
             amendments=[Amendment(**one) for one in stored.amendments],
@@ -78,8 +79,12 @@ class Definition(BaseModel, frozen=True):
         return is_remote(self.tune.scheduler)
 
     @property
+    def is_exclusive(self) -> bool:
+        return isinstance(self.base, RunConfig) and bool(self.base.env.exclusive)
+
+    @property
     def n_evaluations(self) -> int:
-        return self.base.steps // (self.base.eval.every or self.base.steps)
+        return self.base.steps // (self.base.eval.every or self.base.steps or 1)
 
     @property
     def confirm_seeds(self) -> list[int]:
@@ -92,15 +97,15 @@ class Definition(BaseModel, frozen=True):
 
     @property
     def env_names(self) -> list[str]:
-        return [short_name(env) for env in self.tune.envs or [self.base.env.id]]
+        return [short_name(env) for env in self.tune.envs or [env_in(self.base.as_params())]]
 
     @property
     def n_envs(self) -> int:
         return len(self.tune.envs) or 1
 
-    def on_each_env(self, config: RunConfig) -> list[RunConfig]:
+    def on_each_env(self, config: Config) -> list[Config]:
         """A config for each env, all in the first env's experiment."""
-        experiment = config.experiment or short_name(config.env.id)
+        experiment = experiment_of(config)
         envs = [config.env.model_copy(update={"id": env}) for env in self.tune.envs[1:]]
         return [
             config,
@@ -118,6 +123,8 @@ class Definition(BaseModel, frozen=True):
 
     @property
     def takes_encoder(self) -> bool:
+        if isinstance(self.base, CommandConfig):
+            return False
         return takes_encoder(load_component("agent", self.base.agent.name).Config)
 
     def base_params(self) -> dict[str, Any]:
@@ -143,21 +150,22 @@ class Definition(BaseModel, frozen=True):
         return self.identity(params) == self.identity({})
 
     @staticmethod
-    def params_in(config: RunConfig, keys: Iterable[str]) -> dict[str, Any]:
+    def params_in(config: Config, keys: Iterable[str]) -> dict[str, Any]:
         values = dotted(config.as_params())
-        if encoder := config.agent.chosen_encoder():
+        if isinstance(config, RunConfig) and (encoder := config.agent.chosen_encoder()):
             values["agent.encoder"] = encoder.name
         return {key: values[key] for key in keys if key in values}
 
-    def config_for(self, params: Mapping[str, Any], origin: str = "the trial") -> RunConfig:
+    def config_for(self, params: Mapping[str, Any], origin: str = "the trial") -> Config:
         data = self.base.as_params()
-        for kind in SWAPPABLE:
+        for kind in (one for one in SWAPPABLE if one in data):
             name = params.get(f"{kind}.name", data[kind]["name"])
             if name != data[kind]["name"]:
                 known = _options_of(kind, name)
                 data[kind] = {key: value for key, value in self.given[kind].items() if key in known}
         base = from_values(data, origin, "file", self.secrets)
-        return resolve([*base, *from_values(params, origin, "trial", self.secrets)])
+        settings = [*base, *from_values(params, origin, "trial", self.secrets)]
+        return resolve_command(settings) if "command" in data else resolve(settings)
 
     def with_tune(self, **changes: Any) -> "Definition":
         return self.model_copy(update={"tune": self.tune.model_copy(update=changes)})
@@ -185,7 +193,9 @@ def seeds_after(earlier: Iterable[int], number: int) -> list[int]:
 
 def check_searchable(key: str) -> None:
     if not key.startswith(_SEARCHABLE) or key in _FIXED:
-        raise InputError(f"{key} cannot be searched: only the options of components and env.")
+        raise InputError(
+            f"{key} cannot be searched: only the options of components and env, and params."
+        )
 
 
 def choosers_of(key: str) -> tuple[str, ...]:

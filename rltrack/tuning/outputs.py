@@ -13,10 +13,12 @@ from rltrack.analysis.results import score_of
 from rltrack.analysis.study_report import study_markdown, study_page
 from rltrack.analysis.trials import Row, rank, read_evaluations, trial_folder, trials_frame
 from rltrack.config.ranges import Interval
+from rltrack.config.schema import RunConfig
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.episode import cut_tag
 from rltrack.core.tags import Tag
 from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
+from rltrack.log_formats.returns import WINDOW
 from rltrack.media import study_figures
 from rltrack.media.curves import metric_curve
 from rltrack.media.figures import save_figure
@@ -63,14 +65,15 @@ def log_outputs(
     seeds = representative.seeds()
     log_median_videos(writer, seeds)
     threshold = seeds[0].summary.threshold if seeds else None
-    log_plots(writer, seeds, study.definition.base.stop.window, threshold)
+    log_plots(writer, seeds, representative.info.params.get("stop.window", WINDOW), threshold)
     with optional(writer, "the study's plots"):
         log_search_plots(study, optuna_study, rows, winner.summary, threshold)
     with optional(writer, "the study's report"):
         write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
         writer.artifact("report.html")
-    with optional(writer, "the winner's MLflow model"):
-        log_model(writer, choose_checkpoint(representative, "best"))
+    if isinstance(winner.config, RunConfig):
+        with optional(writer, "the winner's MLflow model"):
+            log_model(writer, choose_checkpoint(representative, "best"))
     writer.tags({DESCRIPTION: study_markdown(writer.reader())})
 
 
@@ -212,7 +215,7 @@ def log_search_plots(
             list(curves.values()),
             f"Trial {number}",
             threshold,
-            f"Trials on {definition.env_names[0]}",
+            " on ".join(filter(None, ("Trials", definition.env_names[0]))),
         ),
     }
     for name, figure in figures.items():

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rltrack.config.command import Config
 from rltrack.config.ranges import Choice, Interval, Range, as_choice, label
 from rltrack.config.schema import RunConfig, check_counts
 from rltrack.config.secrets import References
@@ -12,6 +13,7 @@ from rltrack.config.settings import Setting, from_values
 from rltrack.config.variables import has_reference, leaves
 from rltrack.config.yaml_io import parse_yaml
 from rltrack.core.task import Task
+from rltrack.engines.devices import device_for_resuming
 from rltrack.errors import InputError
 from rltrack.redaction import redact_arguments
 from rltrack.training.memory import TooLargeError
@@ -27,10 +29,26 @@ class _ClashError(InputError):
     """Two values that are each fine, such as a batch and a smaller rollout."""
 
 
-def plans_for(definition: Definition, config: RunConfig) -> list[Plan]:
+def plans_for(definition: Definition, config: Config) -> list[Plan]:
     """One for each env. Raises InputError if the config cannot be trained on them all."""
-    check_counts(config)
-    return [Plan(one) for one in definition.on_each_env(config)]
+    if isinstance(config, RunConfig):
+        check_counts(config)
+    return plans_on_each_env(definition, config)
+
+
+def plans_on_each_env(
+    definition: Definition, config: Config, device: str | None = None
+) -> list[Plan]:
+    """A script has none."""
+    configs = definition.on_each_env(config)
+    return [Plan(one, device) for one in configs if isinstance(one, RunConfig)]
+
+
+def check_trainable(config: Config) -> Plan | None:
+    """On this machine, which need not be the one where the study began."""
+    if not isinstance(config, RunConfig):
+        return None
+    return Plan(config, device_for_resuming(config.device))
 
 
 def fit_own_choices(definition: Definition, task: Task) -> Definition:
@@ -45,7 +63,7 @@ def fit_own_choices(definition: Definition, task: Task) -> Definition:
 
 
 def check_range(
-    definition: Definition, key: str, task: Task, setting: Setting | None
+    definition: Definition, key: str, task: Task | None, setting: Setting | None
 ) -> dict[str, Plan]:
     """The plans of the trials at the ends of the range, by description.
 
@@ -58,11 +76,14 @@ def check_range(
         values = definition.space[key]
         for value in values.examples():
             try:
-                plan = _plan_with(definition, {key: value}, task, origin)
-                plans[f"a trial with {key}={label(value)}"] = plan
+                if task is None:  # a script's
+                    definition.config_for({key: value}, origin)
+                else:
+                    plan = _plan_with(definition, {key: value}, task, origin)
+                    plans[f"a trial with {key}={label(value)}"] = plan
             except _ClashError as error:
                 clashes.append(error)
-        if not plans:
+        if clashes and not plans:
             raise clashes[0]
     except InputError as error:
         message = str(error).removeprefix(f"{origin}: ")
@@ -102,7 +123,8 @@ def _other_params(definition: Definition, key: str) -> Iterator[dict[str, Any]]:
         yield from (owner | {other: value} for value in space[other].examples())
 
 
-def _check_buffer(config: RunConfig, task: Task) -> None:
+def _check_buffer(config: Config, task: Task) -> None:
+    assert isinstance(config, RunConfig)
     (buffer, options), (agent, agent_options) = (
         config.buffer.load("buffer"),
         config.agent.load("agent"),

@@ -13,9 +13,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rltrack.commands.checks import check_command
+from rltrack.commands.results import threshold_for
+from rltrack.config.command import CommandConfig, Config
 from rltrack.config.env_names import is_unity, short_name
 from rltrack.config.ranges import as_choice, parse_range
-from rltrack.config.resolve import callbacks, components, preset_for, resolve, with_preset
+from rltrack.config.resolve import (
+    callbacks,
+    components,
+    is_command,
+    preset_for,
+    resolve,
+    resolve_command,
+    with_preset,
+)
 from rltrack.config.schema import RunConfig, check_counts
 from rltrack.config.secrets import References
 from rltrack.config.settings import SPACE, Setting, from_values, latest, merge, secrets_of
@@ -29,11 +40,12 @@ from rltrack.core.references import UNITY, anchor, is_reference
 from rltrack.core.registry import call_with, registry
 from rltrack.engines.devices import n_cores
 from rltrack.errors import InputError
+from rltrack.execution.pool import is_remote
 from rltrack.storage.home import Home
 from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
 from rltrack.training.gpu_placement import place
 from rltrack.training.plan import Plan, warn_of
-from rltrack.training.warm_start import check_warm_start, with_given_options
+from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
 from rltrack.tuning.definition import ENCODER_CHOOSERS, SWAPPABLE, Definition, check_searchable
 from rltrack.tuning.objectives import is_metric, load_objective, split_direction
 from rltrack.tuning.pruning import choose_pruner, pruner_for
@@ -48,40 +60,52 @@ _ENV, _ENVS = ("env", "id"), ("tune", "envs")
 
 def define_study(settings: Sequence[Setting], home: Home) -> Definition:
     """Raises InputError for a study that could not run."""
-    parsed = parse_settings(settings)
+    if is_command(settings):
+        parsed = _parse_command(settings)
+    else:
+        parsed = parse_settings(shaped_like_init(settings, home))
     with parsed.errors_at("seeds"):
         strategy_for(parsed.definition).check_seeds()
-    check_warm_start(parsed.plan, home)
+    if parsed.plan:
+        check_warm_start(parsed.plan, home)
     for key, text in parsed.definition.tune.space.items():
         with parsed.errors_at(f"tune.space.{key}"):
             check_searchable(key)
             parse_range(text)
     definition = _check_search(parsed)
-    if parsed.has_default_space:
+    if parsed.plan and parsed.has_default_space:
         definition = fit_own_choices(definition, parsed.plan.task)
     with parsed.errors_at("tune.budget"):
         definition = strategy_for(definition).fit_budget()
-    tune, n_jobs = definition.tune, strategy_for(definition).max_parallel_jobs()
-    cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
-    together = 1 if definition.is_remote else together_wanted(definition, tune.workers)
-    in_all = max(strategy_for(definition).cost().total // len(parsed.plan.config.seeds), 1)
-    plan = place(parsed.plan, in_all, cpu_workers, together, is_remote=definition.is_remote)
-    placed = {"device": plan.config.device, "engine": plan.engine()}
-    definition = definition.model_copy(update={"base": definition.base.model_copy(update=placed)})
+    plans, task = {}, None
+    if parsed.plan:
+        plan = plans["the untuned config"] = _placed(definition, parsed.plan)
+        base = definition.base.model_copy(
+            update={"device": plan.config.device, "engine": plan.engine()}
+        )
+        definition, task = definition.model_copy(update={"base": base}), plan.task
 
-    plans = {"the untuned config": plan}
-    for key in tune.space:
-        plans |= check_range(definition, key, plan.task, parsed.origins.get(f"tune.space.{key}"))
+    for key in definition.tune.space:
+        plans |= check_range(definition, key, task, parsed.origins.get(f"tune.space.{key}"))
     for one in plans.values():
         pack(one.config)  # what cannot reach a worker is refused now
     definition = _fit_trials(with_tries(definition, parsed.tries))
     if not definition.is_remote:
-        check_footprint(definition, tune.workers)
-    warn_of(plan.ignored)
+        check_footprint(definition, definition.tune.workers)
+    if parsed.plan:
+        warn_of(plan.ignored)
     for who, one in plans.items():
         if warn_if_no_update(one, who):
             break
     return definition
+
+
+def _placed(definition: Definition, plan: Plan) -> Plan:
+    tune, n_jobs = definition.tune, strategy_for(definition).max_parallel_jobs()
+    cpu_workers = min(tune.workers or n_jobs, n_jobs, n_cores())
+    together = 1 if definition.is_remote else together_wanted(definition, tune.workers)
+    in_all = max(strategy_for(definition).cost().total // len(plan.config.seeds), 1)
+    return place(plan, in_all, cpu_workers, together, is_remote=definition.is_remote)
 
 
 def check_search_loads(definition: Definition) -> None:
@@ -97,8 +121,8 @@ class ParsedSettings:
     """The settings, typed and with defaults, but not yet checked as a whole."""
 
     definition: Definition
-    plan: Plan
-    """The untuned config's plan."""
+    plan: Plan | None
+    """The untuned config's plan. A script has none."""
     origins: Mapping[str, Setting]
     """What decided each key that was set, such as `tune.pruner` or `tune.space.agent.lr`."""
     tries: Sequence[Any]
@@ -146,6 +170,22 @@ def parse_settings(given: Sequence[Setting]) -> ParsedSettings:
     return ParsedSettings(definition, plan, origins, tries, has_default_space)
 
 
+def _parse_command(given: Sequence[Setting]) -> ParsedSettings:
+    settings = _with_defaults(_split_envs(given))
+    origins = {setting.key: setting for setting in settings}
+    tune = validate(TuneConfig, merge(settings).get("tune", {}), settings, ("tune",))
+    config = check_command(resolve_command(settings), is_local=not is_remote(tune.scheduler))
+    config.check_takes("seed", "a study could not test its winner on fresh seeds")
+    if tune.envs:
+        config.check_takes("env", "it would run the same on each")
+    space, tries = _without_pinned(tune.space, origins, "params.lr"), tune.tries
+    tune = _with_absolute_paths(tune, origins).model_copy(update={"space": space, "tries": []})
+    written = merge(settings, as_written=True).get("tune", {})
+    tune = _concealed(tune, written, config.references, secrets_of(settings))
+    definition = Definition(base=config, tune=tune, given={})
+    return ParsedSettings(definition, None, origins, tries, has_default_space=False)
+
+
 def with_ranges(definition: Definition, settings: Sequence[Setting]) -> Definition:
     """Each setting lies under `tune.space`, and adds a range or replaces one."""
     ranges = {setting.path[2]: setting.value for setting in settings}
@@ -154,7 +194,7 @@ def with_ranges(definition: Definition, settings: Sequence[Setting]) -> Definiti
     tune, base = definition.tune, definition.base
     written = tune.as_data() | {"space": tune.as_data()["space"] | ranges}
     tune = tune.model_copy(update={"space": tune.space | ranges})
-    if base.init:  # or the warm start would undo what a trial sets
+    if isinstance(base, RunConfig) and base.init:  # or the warm start would undo what a trial sets
         searched = {key.split(".")[1] for key in ranges if key.startswith("agent.")}
         base = base.model_copy(update={"init_keeps": sorted(searched.union(base.init_keeps))})
     tune = _concealed(tune, written, base.references, definition.secrets)
@@ -172,6 +212,9 @@ def _split_envs(given: Sequence[Setting]) -> list[Setting]:
         return [one for one in given if one.path != _ENVS]
     each = [replace(env_list, path=_ENV, written=name) for name in _names(env_list)]
     others = [one for one in given if one.path not in (_ENV, _ENVS)]
+    if is_command(given):
+        listed = {"tune.envs": [one.value for one in each]}
+        return [*others, each[0], *from_values(listed, env_list.origin, env_list.layer)]
     configs = [resolve([*others, one]) for one in each]
     ids = [config.env.id for config in configs]
     if len(set(map(short_name, ids))) < len(ids):
@@ -208,7 +251,9 @@ def _with_defaults(given: Sequence[Setting]) -> list[Setting]:
     asked = validate(TuneConfig, merge(given).get("tune", {}), given, ("tune",))
     is_race = not latest(given, "seeds") if asked.race is None else asked.race
     strategy = strategy_class(is_race)
-    settings = [*from_values(strategy.defaults, "the default", "preset"), *with_preset(given)]
+    is_script = is_command(given)
+    defaults = from_values(strategy.defaults, "the default", "preset")
+    settings = [*defaults, *(given if is_script else with_preset(given))]
 
     settled: dict[str, Any] = {"tune.race": is_race}
     totals = {one.key: one for one in given if one.key in ("tune.trials", "tune.budget")}
@@ -216,7 +261,9 @@ def _with_defaults(given: Sequence[Setting]) -> list[Setting]:
         settled |= strategy.default_total
     elif asked.trials and asked.budget and len({one.layer for one in totals.values()}) > 1:
         settled |= {key: None for key, one in totals.items() if one.layer == "file"}
-    if strategy.min_evaluations and not any(one.key == "eval.every" for one in given):
+    if strategy.min_evaluations and not (
+        is_script or any(one.key == "eval.every" for one in given)
+    ):
         config = resolve(settings)  # a short run needs evaluations to be stopped at
         if config.eval.every * strategy.min_evaluations > config.steps:
             settled["eval.every"] = max(config.steps // strategy.min_evaluations, 1)
@@ -273,18 +320,21 @@ def _with_anchored_names(choice: Any, folder: Path) -> Any:
     return choice
 
 
-def _without_pinned(ranges: Mapping[str, Any], origins: Mapping[str, Setting]) -> dict[str, Any]:
+def _without_pinned(
+    ranges: Mapping[str, Any], origins: Mapping[str, Setting], example: str = "agent.lr"
+) -> dict[str, Any]:
     space = dict(ranges)
     for key in ranges:
         pin, searched = origins.get(key), origins.get(".".join((*SPACE, key)))
         if pin and pin.layer in ("flag", "keyword"):
             if not (searched and searched.layer == pin.layer):
                 del space[key]
-            elif pin.layer == "flag":  # in Python, as in a file, the value is the untuned one
+            # A script's value is the untuned one, as is any in Python or in a file.
+            elif pin.layer == "flag" and not key.startswith("params."):
                 raise pin.error(f"{key} cannot be both set and searched ({searched.origin}).")
     if not space:
         raise InputError(
-            "There is nothing to search. Add, say, --space 'agent.lr=log(1e-4, 1e-2)'."
+            f"There is nothing to search. Add, say, --space '{example}=log(1e-4, 1e-2)'."
         )
     return space
 
@@ -334,7 +384,13 @@ def _concealed(tune: TuneConfig, written: Any, base: References, kept: Secrets) 
 def _check_search(parsed: ParsedSettings) -> Definition:
     """Load the objectives, the sampler and the pruner, and settle which pruner is used."""
     definition = parsed.definition
-    plans = plans_for(definition, definition.base) if definition.tune.envs else [parsed.plan]
+    base = definition.base
+    if isinstance(base, CommandConfig):
+        thresholds = {env or "The script": threshold_for(base, env) for env in definition.env_names}
+    else:
+        assert parsed.plan
+        plans = plans_for(definition, base) if definition.tune.envs else [parsed.plan]
+        thresholds = {plan.env_name: plan.threshold for plan in plans}
     with parsed.errors_at("tune.objective"):
         if definition.tune.envs and len(definition.tune.objective) > 1:
             raise InputError("A study of several envs takes one objective.")
@@ -344,15 +400,15 @@ def _check_search(parsed: ParsedSettings) -> Definition:
     with parsed.errors_at("tune.pruner"):
         pruner_for(definition)
         pruner = choose_pruner(definition, objectives, is_given="tune.pruner" in parsed.origins)
-    for objective, plan in product(objectives, plans):
+    for objective, (env, threshold) in product(objectives, thresholds.items()):
         if objective.check:
-            facts = {"env": plan.env_name, "threshold": plan.threshold, "pruner": pruner}
+            facts = {"env": env, "threshold": threshold, "pruner": pruner}
             with parsed.errors_at("tune.objective"):
                 call_with(objective.check, f"The check of {objective.label}", **facts)
     return definition.with_tune(pruner=pruner)
 
 
-def _objective(text: str, config: RunConfig) -> Objective:
+def _objective(text: str, config: Config) -> Objective:
     name = split_direction(text)[1]
     if is_metric(name) and not _may_be_logged(name, config):
         known = [entry for entry in registry().extensions if entry.kind == "objective"]
@@ -366,8 +422,10 @@ def _objective(text: str, config: RunConfig) -> Objective:
     return objective
 
 
-def _may_be_logged(key: str, config: RunConfig) -> bool:
+def _may_be_logged(key: str, config: Config) -> bool:
     """The keys of rltrack's own metrics all have a slash. Other code may log anything."""
+    if isinstance(config, CommandConfig):
+        return bool(key) and not key.endswith(".py")
     agent = config.agent.name
     has_other_code = is_reference(agent) or not registry().find("agent", agent).is_built_in
     return (

@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
+from rltrack.config.command import CommandConfig
+from rltrack.config.schema import RunConfig
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
 from rltrack.execution.pool import Pool, is_remote
@@ -18,6 +20,7 @@ from rltrack.training.pool_sizing import (
 )
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import split_direction
+from rltrack.tuning.ranges import plans_on_each_env
 from rltrack.tuning.strategies import strategy_for
 
 _MOST_WORKERS = max(128, 4 * n_cores())  # beyond the cores, for envs that only wait
@@ -28,11 +31,18 @@ def state_cost(definition: Definition) -> str:
     strategy, steps = strategy_for(definition), definition.base.steps
     cost = strategy.cost()
     test = f", and {cost.test:,} to test its winner" if cost.test else ""
+    in_all = f", or {cost.total * steps:,} steps in all" if steps else ""
+    advice = "" if steps else " To stop weak trials early, say how long one is with --steps."
     return (
         f"This study takes {'about' if cost.is_estimate else 'at most'} "
-        f"{count(cost.total, 'run')} of {steps:,} steps, or {cost.total * steps:,} steps in all: "
-        f"{cost.search:,} for {strategy.describe()}{test}."
+        f"{runs_of(cost.total, steps)}{in_all}: {cost.search:,} for {strategy.describe()}{test}."
+        f"{advice}"
     )
+
+
+def runs_of(number: int, steps: int) -> str:
+    """A script's steps may be unknown."""
+    return count(number, "run") + (f" of {steps:,} steps" if steps else "")
 
 
 def state_time(definition: Definition, seconds_a_run: float, runs_done: float, pool: Pool) -> str:
@@ -52,9 +62,10 @@ def check_footprint(definition: Definition, workers: int | None) -> None:
             f"tune.workers (--workers) should be from 1 to {_MOST_WORKERS} on this machine, not "
             f"{workers:,}. Each is a process, and more than one a core ({n_cores()}) seldom helps."
         )
-    if definition.base.env.exclusive and (workers or 1) > 1:
+    if definition.is_exclusive and (workers or 1) > 1:
         raise InputError(f"env.exclusive allows one instance, and so one worker, not {workers}.")
-    _check(_largest_plan(definition), definition, workers or 1)
+    if isinstance(definition.base, RunConfig):
+        _check(_largest_plan(definition), definition, workers or 1)
 
 
 def choose_workers(definition: Definition, asked: int | None, scheduler: str | None) -> int | None:
@@ -90,6 +101,8 @@ def together_wanted(definition: Definition, workers: int | None) -> int:
 def _workers_that_fit(definition: Definition) -> int:
     """The study's own number or the default, or fewer if memory is short."""
     wanted = definition.tune.workers or default_workers(definition.base)
+    if isinstance(definition.base, CommandConfig):  # what a script needs is not known
+        return wanted
     plan = _largest_plan(definition)
     _check(plan, definition, 1)
     return most_that_fit(wanted, partial(_check, plan, definition), "workers")
@@ -111,12 +124,12 @@ def _check(plan: Plan, definition: Definition, workers: int, together: int = 1) 
 def _largest_plan(definition: Definition) -> Plan:
     """The untuned config, or the corner of the search space that needs the most memory."""
     device = device_for_resuming(definition.base.device)
-    plans = [Plan(config, device) for config in definition.on_each_env(definition.base)]
+    plans = plans_on_each_env(definition, definition.base, device)
 
     def size_with(params: dict[str, Any]) -> int:
         try:
-            configs = definition.on_each_env(definition.config_for(params))
-            plans.append(max((Plan(config, device) for config in configs), key=_size))
+            own = plans_on_each_env(definition, definition.config_for(params), device)
+            plans.append(max(own, key=_size))
         except TooLargeError:
             raise
         except InputError:  # values that do not go together only fail their trial

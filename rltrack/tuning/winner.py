@@ -11,7 +11,7 @@ from statistics import fmean
 
 from rltrack import stats
 from rltrack.analysis.trials import Row, trial_folder
-from rltrack.config.schema import RunConfig
+from rltrack.config.command import Config
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
 from rltrack.storage.migrations import lacks_test_score
@@ -26,7 +26,7 @@ from rltrack.tuning.strategies.base import Candidate, Selection
 @dataclass(frozen=True)
 class Winner:
     summary: WinnerSummary
-    config: RunConfig
+    config: Config
     """With the seeds that it was scored on."""
     folder: str
     """The child whose seeds represent the study."""

@@ -157,7 +157,7 @@ def test_growing_returns_are_stored_as_means_or_as_episodes(tmp_path):
     for step in (10, 20):
         log.add([Scalar("rollout/ep_rew_mean", step, step / 2, math.nan)])
     run = writer.reader()
-    assert (run.summary.final_return, run.summary.is_scored_by_training) == (10, True)
+    assert (run.summary.rolling_return, run.summary.is_scored_by_training) == (10, True)
     assert list(run.returns()["r"]) == [5, 10]
     assert run.episodes().empty
     log.add(Scalar("charts/episodic_return", 30 + n // 2, n, 1.0) for n in range(200))

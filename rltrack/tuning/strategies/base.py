@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import optuna
 
 from rltrack.analysis.trials import Row, rank, trial_folder
-from rltrack.config.schema import RunConfig
+from rltrack.config.command import Config
 from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
@@ -48,7 +48,7 @@ class Candidate:
     """Its trial's number, or None for the untuned config."""
     params: dict[str, Any]
     search_value: float | None
-    config: RunConfig
+    config: Config
 
     @classmethod
     def best_trials(

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import optuna
 
 from rltrack.analysis.trials import Row, trial_folder
+from rltrack.config.command import CommandConfig
 from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
@@ -90,12 +91,13 @@ class Racing(Strategy):
     def start(self, study: StudyContext, rows: Sequence[Row]) -> None:
         self._study, definition, tune = study, self._definition, self._tune
         self._sign = -1 if study.objective.minimize else 1
+        is_script = isinstance(self._base, CommandConfig)  # whose scores are means already
         self._race: Race[str] = Race(
             Rules(
                 budget=tune.budget and tune.budget / definition.n_envs,
                 most_seeds=1 + tune.confirm.n_seeds if tune.confirm.top else 1,
                 leaders=tune.confirm.top,
-                is_smoothed=study.objective.is_smoothed,
+                is_smoothed=study.objective.is_smoothed and not is_script,
                 aggregate=study.aggregate,
             ),
             incumbent=_UNTUNED,
@@ -145,7 +147,7 @@ class Racing(Strategy):
                 curve += curve[-1:] * (self._definition.n_evaluations - len(curve))
             self._race.record_curve(name, curve)
         steps = sum(run.summary.steps for run in runs)
-        cost = steps / self._base.steps / self._definition.n_envs
+        cost = steps / (self._base.steps or steps or 1) / self._definition.n_envs
         is_rival = row["state"] == "COMPLETE" and not is_copy
         self._race.end(name, 0, self._score(name, 0) if is_rival else SeedOutcome(min(cost, 1)))
 
@@ -291,7 +293,10 @@ class Racing(Strategy):
         """The score at each evaluation after the first step."""
         objective = self._study.objective
         return [
-            (step / self._base.steps, self._sign * score_so_far(evaluations[:end], objective))
+            (
+                step / (self._base.steps or evaluations[-1][0]),
+                self._sign * score_so_far(evaluations[:end], objective),
+            )
             for end, (step, _) in enumerate(evaluations, 1)
             if step
         ]

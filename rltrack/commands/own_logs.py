@@ -1,0 +1,178 @@
+"""Telling the log files of one running script from older ones, and from other scripts'.
+
+A file is the script's own if it lies under its `{dir}`, if its name holds the id of one of the
+script's processes, as those of TensorBoard do, or if one of them has had it open. Any other file
+that changes is taken only if nothing else could have written it.
+"""
+
+import os
+import re
+import socket
+import time
+import zlib
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from filelock import FileLock, Timeout
+
+from rltrack.errors import RunFailedError
+from rltrack.log_formats.follow import find_log_files, format_of
+from rltrack.storage.record import RECORD
+from rltrack.system.supervisor import ProgramState, files_open_for_writing, supervisors_in
+
+_ADVICE = "Tell the script to write its logs to a folder of its own, as in --log-dir {dir}."
+
+_WRITER = re.compile(r"tfevents\.\d+\.(?P<host>.+)\.(?P<pid>\d+)\.\d+(\.v2)?$")
+_SECONDS_TO_BE_SEEN = 1.5  # for a script that has opened a file
+_SECONDS_TO_BEGIN = 30  # for a script to write a log of its own
+_SHARE_FOR_SEARCHING = 0.02  # of the time, however many files the working folder has
+
+
+class _Version(NamedTuple):
+    size: int
+    changed_at: int
+    mark: int
+    """A checksum of how it begins and ends."""
+
+
+class OwnLogs:
+    """Make it before the script starts. It `is_alone` if no other job runs beside it."""
+
+    def __init__(self, working_folder: Path, own_folder: Path, *, is_alone: bool) -> None:
+        self.unknown: list[Path] = []
+        """Files that have changed, and may or may not be the script's."""
+        self._working_folder, self._own_folder = working_folder.resolve(), own_folder
+        self._is_alone = is_alone
+        self._older = {path: one for path in self._search() if (one := _version(path))}
+        self._changed: dict[Path, float] = {}
+        """Since when."""
+        self._are_others: dict[Path, bool] = {}
+        self._clash_marks: dict[Path, Path] = {}
+        self._locks = ExitStack()
+        self._began = self._next_search = time.monotonic()
+
+    def find(self, state: ProgramState) -> dict[Path, int]:
+        """Each file so far, with the number of bytes in it that an older run has left."""
+        has_ended = state.exit_code is not None
+        if has_ended or time.monotonic() >= self._next_search:
+            self._note_changes()
+        named = [path for path in self._changed if _writer_of(path) in state.pids]
+        opened = [path for path in self._changed if str(path) in state.open_files]
+        self._claim([path for path in opened if path not in named], has_ended)
+        proven = dict.fromkeys([*find_log_files(self._own_folder), *named, *opened])
+        guessed = self._guess(proven, has_ended)
+        return {path: self._older_bytes(path) for path in [*proven, *guessed]}
+
+    def close(self) -> None:
+        self._locks.close()
+
+    def _search(self) -> list[Path]:
+        """`runs` is often a link to a larger disk."""
+        top = self._working_folder
+        links = {
+            path.resolve() for path in top.glob("[!.]*") if path.is_symlink() and path.is_dir()
+        }
+        roots = [top, *(one for one in links if not top.is_relative_to(one))]
+        return [path for root in roots for path in find_log_files(root, unless_beside=RECORD)]
+
+    def _note_changes(self) -> None:
+        now = time.monotonic()
+        for path in self._search():
+            with suppress(OSError):
+                old, status = self._older.get(path), path.stat()
+                if old and (status.st_size, status.st_mtime_ns) == old[:2]:
+                    continue
+                if old and (status.st_size <= old.size or _mark(path, old.size) != old.mark):
+                    del self._older[path]  # it was begun afresh
+                self._changed.setdefault(path, now)
+        self._next_search = now + (time.monotonic() - now) / _SHARE_FOR_SEARCHING
+
+    def _older_bytes(self, path: Path) -> int:
+        return self._older[path].size if path in self._older else 0
+
+    def _claim(self, paths: Iterable[Path], has_ended: bool) -> None:
+        """Two scripts that write one file both fail. Locks beside it work across machines."""
+        for path in (path for path in paths if path not in self._clash_marks):
+            lock = path.with_name(f".rltrack-{zlib.crc32(os.fsencode(path.name)):x}.lock")
+            self._clash_marks[path] = mark = lock.with_suffix(".clash")
+            mark.unlink(missing_ok=True)
+            try:
+                held = FileLock(lock, blocking=False).acquire()
+            except Timeout:
+                mark.touch()
+                raise _clash(path) from None
+            self._locks.callback(_remove, lock, mark)
+            self._locks.enter_context(held)
+        if has_ended and self._clash_marks and not self._is_alone:
+            time.sleep(_SECONDS_TO_BE_SEEN)
+        for path, mark in self._clash_marks.items():
+            if mark.exists():
+                raise _clash(path)
+
+    def _guess(self, proven: Collection[Path], has_ended: bool) -> list[Path]:
+        """Among the files that someone opens only for a moment at a time."""
+        now, folders = time.monotonic(), {path.parent for path in proven}
+        self.unknown = [
+            path
+            for path, since in self._changed.items()
+            if path not in proven
+            and (has_ended or now > since + _SECONDS_TO_BE_SEEN)
+            and not self._is_anothers(path)
+        ]
+        if proven:
+            return [path for path in self.unknown if path.parent in folders and self._is_alone]
+        has_had_time = has_ended or now > self._began + _SECONDS_TO_BEGIN
+        new = [path for path in self.unknown if path not in self._older]
+        guessed = new or (self.unknown if has_had_time else [])
+        places = {(path.parent, format_of(path.name)) for path in guessed}
+        if self._is_alone and len(places) == len({kind for _, kind in places}):
+            return guessed
+        if guessed and has_had_time:
+            raise cannot_tell(guessed[0])
+        return []
+
+    def _is_anothers(self, path: Path) -> bool:
+        if path not in self._are_others:
+            self._is_alone &= supervisors_in(self._working_folder) <= 1
+            writer = _writer_of(path)
+            self._are_others[path] = bool(
+                writer and (psutil.pid_exists(writer) or not self._is_alone)
+            ) or any(str(path) in files_open_for_writing(one) for one in psutil.process_iter())
+        return self._are_others[path]
+
+
+def _writer_of(path: Path) -> int | None:
+    """The process that an event file names, if that is on this machine."""
+    found = _WRITER.search(path.name)
+    return int(found["pid"]) if found and found["host"] == socket.gethostname() else None
+
+
+def _version(path: Path) -> _Version | None:
+    with suppress(OSError):
+        status = path.stat()
+        return _Version(status.st_size, status.st_mtime_ns, _mark(path, status.st_size))
+    return None
+
+
+def _mark(path: Path, size: int) -> int:
+    with path.open("rb") as file:
+        head = file.read(part := min(size, 1024))
+        file.seek(size - part)
+        return zlib.crc32(head + file.read(part))
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def cannot_tell(path: Path) -> RunFailedError:
+    return RunFailedError(f"It cannot be told which script has written {path}. {_ADVICE}")
+
+
+def _clash(path: Path) -> RunFailedError:
+    return RunFailedError(f"Two scripts write to {path} at once. {_ADVICE}")
