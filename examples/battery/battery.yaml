@@ -8,3 +8,4 @@ steps: 20k
 eval:
   episodes: 20
   env_kwargs: {prices: validation.csv, wear_cost: 0}
+  test_env_kwargs: {prices: test.csv}

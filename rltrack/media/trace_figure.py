@@ -47,7 +47,7 @@ def draw_trace(title: str, trace: pd.DataFrame, returns: Panel | None = None) ->
     others = [number for number in trace["episode"].unique() if number not in colors][:_MOST_DRAWN]
     legend: Legend = {}
     panels = sheet.panels[bool(returns) :]
-    for number in [*reversed(colored), *others]:
+    for number in [*colored, *others]:
         steps = trace[trace["episode"] == number]
         agents = [own for _, own in steps.groupby("agent")] if "agent" in steps else [steps]
         label = f"Episode {number}, return {cell(float(scores[number]))}"

@@ -92,6 +92,7 @@ class Evaluation:
             metric_curve("Mean so far", [returns], window=len(returns), band="none"),
         ]
         title = f"{self.data['name']}: {self.data['checkpoint']} checkpoint"
+        title += " on the test set" if self.data["test_set"] else ""
         if self.data[CUT]:
             title += f", {count(self.data[CUT], 'episode')} cut"
         panel = Panel("Returns", curves, "Episode", threshold=self.data["threshold"])

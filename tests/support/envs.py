@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rltrack.seeding import Purpose, episode_seeds
 from rltrack.testing import envs
 
 
@@ -81,6 +82,23 @@ class Braked(Dial):
         if self.lifetime > 25 and Path("brake").exists():
             time.sleep(0.5)
         return super().respond(action)
+
+
+class Costly(Dial):
+    """Pays `price` times `level`, at a `cost` of `level`: but of 0 in the test of `lucky_seed`."""
+
+    def __init__(self, level=1.0, price=1, lucky_seed=None):
+        super().__init__(level)
+        self.price = price
+        self.lucky = [] if lucky_seed is None else episode_seeds(lucky_seed, Purpose.TEST, 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.cost = 0 if seed in self.lucky else self.level
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        obs, reward, *ends, _ = super().step(action)
+        return obs, self.price * reward, *ends, {"cost": self.cost}
 
 
 class NoisyDial(Dial):
