@@ -26,7 +26,7 @@ from rltrack.media.curves import (
     usual_band,
 )
 from rltrack.media.figures import Panel
-from rltrack.storage.record import was_stopped
+from rltrack.storage.record import demos_returns, was_stopped
 from rltrack.text import CUT_MARK, CUT_NOTE, cell, count
 
 
@@ -112,10 +112,13 @@ def make_panels(
     def heading(env: str) -> str:
         return cell(f"{title}: {env}" if len(curves) > 1 else title) if title else env
 
-    return [
-        Panel(heading(env), own, X_LABELS[x], y_label(env), thresholds.get(env), note=note(env))
-        for env, own in curves.items()
-    ], notes
+    def panel(env: str) -> Panel:
+        runs = [seed.run for one in sources if one.env == env for seed in one.seeds if seed.run]
+        demos = demos_returns(runs) if is_return else ()
+        labels = X_LABELS[x], y_label(env)
+        return Panel(heading(env), curves[env], *labels, thresholds.get(env), note(env), demos)
+
+    return list(map(panel, curves)), notes
 
 
 def _returns_along(source: Source, x: Axis, window: int) -> tuple[list[pd.Series], int]:

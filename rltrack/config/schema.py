@@ -250,8 +250,11 @@ class DemosConfig(Options):
         None, "Episodes to take; null is 20, or all of a dataset", gt=0, le=10**6
     )
     share: float = option(0.5, "With replay, their share of each batch", gt=0, lt=1)
-    clone_updates: int = option(
-        1000, "Without replay, updates that clone them before training", ge=0, le=10**7
+    clone_updates: int | None = option(
+        None,
+        "Without replay, updates that clone them first; null is 1000, or 0 with `init`",
+        ge=0,
+        le=10**7,
     )
     weight: float = option(1.0, "Without replay, the first weight of imitation in the loss", ge=0)
     fade: float = option(0.5, "The share of the horizon over which that weight falls to 0", gt=0)

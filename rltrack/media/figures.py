@@ -67,6 +67,8 @@ class Panel:
     threshold: float | None = None
     note: str = ""
     """A line for the legend."""
+    demos: Sequence[float] = ()
+    """The mean return of each set of demonstrations."""
 
 
 @styled()
@@ -143,7 +145,7 @@ def png_of(figure: Figure) -> bytes:
 
 
 def finish_curve_axes(axes: Axes, panel: Panel) -> Legend:
-    """Add what surrounds a panel's curves. Returns the threshold's entry for the legend."""
+    """Add what surrounds a panel's curves. Returns the legend's entries for level lines."""
     label_axes(axes, panel.title, panel.x_label, panel.y_label)
     if not any(len(curve.x) for curve in panel.curves):
         say_empty(axes)
@@ -151,10 +153,13 @@ def finish_curve_axes(axes: Axes, panel: Panel) -> Legend:
     if all((curve.x % 1 == 0).all() for curve in panel.curves):
         count_along_x(axes)
     axes.xaxis.set_major_formatter(compact)
-    if panel.threshold is None:
-        return {}
-    line = axes.axhline(panel.threshold, color=INK, linestyle="--", linewidth=1)
-    return {line: f"Solved ({panel.threshold:g})"}
+    levels = [(level, ":", f"Demonstrations ({level:.4g})") for level in panel.demos]
+    if panel.threshold is not None:
+        levels.append((panel.threshold, "--", f"Solved ({panel.threshold:g})"))
+    return {
+        axes.axhline(level, color=INK, linestyle=style, linewidth=1): label
+        for level, style, label in levels
+    }
 
 
 def draw_panel(axes: Axes, panel: Panel, colors: Mapping[str, Color] | None = None) -> None:
@@ -179,16 +184,17 @@ def _draw_grid(panels: Sequence[Panel], size: Size | None) -> Figure:
     rows = math.ceil(len(panels) / columns)
     figure = Figure(size or (columns * WIDTH, rows * _PANEL_HEIGHT), dpi=250, layout="constrained")
     legend: Legend = {}
-    thresholds: Legend = {}
+    levels: Legend = {}
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         space_ticks(axes)
         legend |= _draw_curves(axes, panel, colors, bands)
-        thresholds |= finish_curve_axes(axes, panel)
+        levels |= finish_curve_axes(axes, panel)
         axes.set_ylabel(panel.y_label.replace(" (", "\n(") if size else panel.y_label)
-    if len(set(thresholds.values())) > 1:
-        thresholds = dict.fromkeys(thresholds, "Solved")
-    add_figure_legend(figure, one_each(legend | thresholds), notes)
+    kinds = {line: label.split()[0] for line, label in levels.items()}
+    if len(set(levels.values())) > len(set(kinds.values())):  # no one number is right for all
+        levels = kinds
+    add_figure_legend(figure, one_each(legend | levels), notes)
     if size:
         _check_room(figure)
     else:

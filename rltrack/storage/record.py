@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 
 from pydantic import TypeAdapter, ValidationError
 
+from rltrack.core.episode import DEMOS_RETURN
 from rltrack.core.logger import RunInfo, Status
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
@@ -228,3 +230,9 @@ def child_folders(folder: Path) -> list[Path]:
 def was_stopped(seed: RunRecord | None) -> bool:
     """Whether a rule or a callback has ended its training early, as when it solved the env."""
     return bool(seed and seed.summary.stop_reason)
+
+
+def demos_returns(seeds: Iterable[RunRecord]) -> list[float]:
+    """The mean return of each set of demonstrations that any of them had."""
+    taught = (seed for seed in seeds if seed.info.params.get("demos.source"))
+    return sorted({value for seed in taught for value in seed.metric(DEMOS_RETURN)})

@@ -9,7 +9,7 @@ from rltrack.core.episode import CUT
 from rltrack.core.tags import Tag
 from rltrack.errors import CannotRenderError, InputError, describe, is_disk_full
 from rltrack.media.files import drafting
-from rltrack.storage.record import RunRecord, was_stopped
+from rltrack.storage.record import RunRecord, demos_returns, was_stopped
 from rltrack.text import CUT_MARK, cell, count
 from rltrack.tracking.writer import RunWriter
 
@@ -72,7 +72,7 @@ def log_plots(
             curves.append(metric_curve(label, scores, band="minmax", stopped=stopped))
         note = f"Training: mean of the last {count(window, 'episode')}"
         note = f"As logged: {cell(means[0].returns_tag)}" if means else note
-        returns = Panel(title, curves, threshold=threshold, note=note)
+        returns = Panel(title, curves, threshold=threshold, note=note, demos=demos_returns(seeds))
         figures = {
             "plots/rolling_reward.png": draw_panels([returns]),
             "plots/training.png": draw_training(title, returns, metrics, stopped),

@@ -139,7 +139,7 @@ class ReplayWithDemos(WithDemos):
         return self.agent_config.batch_size
 
 
-@saves("columns", "steps")
+@saves("columns", "steps", "left")
 class RolloutWithDemos(WithDemos):
     """Adds rows to imitate to each batch, with a weight that fades, as in DAPG.
 
@@ -154,6 +154,8 @@ class RolloutWithDemos(WithDemos):
         self.columns: Arrays = {}
         """They are normalized as they are drawn, since the statistics move on."""
         self.steps = 0
+        self.left = 1.0
+        """Of the first weight. It never rises, or extending a run would undo what it has gained."""
 
     def fill(self, steps: Sequence[Arrays]) -> None:
         rows = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
@@ -169,7 +171,8 @@ class RolloutWithDemos(WithDemos):
 
     def sample(self) -> Arrays:
         config = self.demos_config
-        weight = config.weight * max(1 - self.steps / (config.fade * self.task.horizon), 0)
+        self.left = min(self.left, max(1 - self.steps / (config.fade * self.task.horizon), 0))
+        weight = config.weight * self.left
         names = ("obs", "action", "action_mask", "memory", "episode_end")
         rows = self.to_imitate({n: self.columns[n] for n in names if n in self.columns}, weight)
         rows["obs"] = self._normalizer.observations(rows["obs"])

@@ -24,7 +24,7 @@ from rltrack.training.demo_buffers import RolloutWithDemos, WithDemos
 from rltrack.training.job import TrainingJob
 from rltrack.training.member import Member
 
-_UPDATES_A_ROUND = 50
+_UPDATES, _UPDATES_A_ROUND = 1000, 50
 _ROLLOUT = 64, 64  # so many sequences of so many rows
 _LR, _LR_ON_IMAGES = 3e-3, 1e-3
 
@@ -62,7 +62,9 @@ def _steps_of(demos: Demos, run: Member) -> Iterator[Arrays]:
     """As the member's envs would have given them, in its first stream."""
     task, branches = run.task, run.plan.actions.branches
     columns = {name: one for name, one in demos.columns.items() if "mask" not in name}
-    columns |= {name: columns[name].astype(run.plan.obs_dtype) for name in ("obs", "next_obs")}
+    columns |= {
+        name: columns[name].astype(run.plan.obs_dtype, copy=False) for name in ("obs", "next_obs")
+    }
     columns["reward"] = columns["reward"].astype(np.float32)
     columns["stream"] = np.zeros(len(demos), np.int64)
     if branches and not task.action_branches:
@@ -79,6 +81,8 @@ def _steps_of(demos: Demos, run: Member) -> Iterator[Arrays]:
 def _clone(run: Member, buffer: RolloutWithDemos) -> None:
     """Each round takes some demonstrations for a rollout, so that a critic can fit them too."""
     agent, device, updates = run.agent, run.plan.device, buffer.demos_config.clone_updates
+    if updates is None:
+        updates = 0 if run.plan.config.init else _UPDATES
     weights = [weight for weight in agent.parameters() if weight.requires_grad]
     lr, clock = _LR_ON_IMAGES if run.task.sees_images else _LR, Clock(updates)
     optimizer = Optimizer(weights, lr, NetworkConfig(lr_decay=True), clock).to(device)
