@@ -18,10 +18,11 @@ CONTROLLERS = {"Courier": "along_the_walls", "Ferry": "at_half_speed"}
 CASES = [
     ("Courier", "dqn", 20_000),
     ("Courier", "ppo", 20_000),
-    ("Ferry", "sac", 10_000),
+    ("Ferry", "sac", 20_000),
     ("Ferry", "ppo", 20_000),
 ]
 QUIET = {
+    "engine": "compiled",
     "loggers": [],
     "health": False,
     "video.episodes": 0,
@@ -31,7 +32,7 @@ QUIET = {
 
 def scores(agent: str, env: str, **config) -> list[float]:
     with TemporaryDirectory() as home:
-        run = rltrack.train(agent, f"{TASKS}:{env}", home=home, **QUIET, **config)
+        run = rltrack.train(agent, f"{TASKS}:{env}", home=home, **(QUIET | config))
         return run.runs["final_return"].tolist()
 
 
@@ -48,7 +49,7 @@ def main() -> None:
         if agent not in arguments.agents:
             continue
         controller, seeds = f"{TASKS}:{CONTROLLERS[env]}", arguments.seeds
-        shown = scores(controller, env, steps=1, seeds=seeds)
+        shown = scores(controller, env, steps=1, seeds=seeds, engine="eager")
         alone = scores(agent, env, steps=steps, seeds=seeds)
         taught = scores(agent, env, steps=steps, seeds=seeds, demos=controller)
         cells = [" ".join(f"{score:.3f}" for score in own) for own in (shown, alone, taught)]

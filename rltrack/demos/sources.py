@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 
+from rltrack.config.command import Config
 from rltrack.config.env_names import short_name
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import DemosConfig, EnvConfig, RunConfig
@@ -64,10 +65,10 @@ def collect_for(config: RunConfig, home: Path, *, trust: bool = False) -> Demos:
 
 
 def files_for(
-    configs: Iterable[RunConfig], home: Path, *, trust: bool = False, kept_in: Path | None = None
+    configs: Iterable[Config], home: Path, *, trust: bool = False, kept_in: Path | None = None
 ) -> dict[str, bytes]:
     """What a new experiment keeps, by path in its folder. Configs share a file where they can."""
-    distinct = {_file_of(config): config for config in configs if config.demos}
+    distinct = {_file_of(config): config for config in _with_demos(configs)}
     return {
         name: (kept_in and stored_for(one, kept_in))
         or collect_for(one, home, trust=trust).as_bytes()
@@ -75,10 +76,10 @@ def files_for(
     }
 
 
-def controllers_of(configs: Iterable[RunConfig]) -> list[str]:
+def controllers_of(configs: Iterable[Config]) -> list[str]:
     """The files and modules of the functions that demonstrate."""
-    named = (modules_named(one.demos.source, ("demos", "source")) for one in configs if one.demos)
-    return [module for modules in named for module in modules]
+    parts = (config.model_dump(include={"demos"}) for config in _with_demos(configs))
+    return [module for part in parts for module in modules_named(part)]
 
 
 def stored_for(config: RunConfig, folder: Path) -> bytes | None:
@@ -94,6 +95,10 @@ def summary_of(demos: Demos) -> str:
     returns = demos.returns()
     size = f"{count(len(returns), 'episode')}, {count(len(demos), 'step')}"
     return f"{size}, mean return {cell(fmean(returns))}"
+
+
+def _with_demos(configs: Iterable[Config]) -> list[RunConfig]:
+    return [config for config in configs if isinstance(config, RunConfig) and config.demos]
 
 
 def _file_of(config: RunConfig) -> str:
