@@ -1,6 +1,7 @@
 """What a study is: its untuned config, its search space and how it is searched."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -23,6 +24,9 @@ SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
 _SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.", "params.")
 _FIXED = ("agent.name", "env.id")
+
+
+_parsed = lru_cache(maxsize=1024)(parse_range)  # each draw of a sampler reads the space many times
 
 
 class Amendment(BaseModel, frozen=True):
@@ -68,7 +72,7 @@ class Definition(BaseModel, frozen=True):
     def space(self) -> dict[str, Range]:
         """Choices of component come first, since they decide which other keys apply."""
         keys = sorted(self.tune.space, key=lambda key: not _is_chooser(key))
-        return {key: parse_range(self.tune.space[key]) for key in keys}
+        return {key: _parsed(self.tune.space[key]) for key in keys}
 
     @property
     def n_changes_of_space(self) -> int:

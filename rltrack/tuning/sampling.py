@@ -4,8 +4,10 @@ No config is suggested twice, since every trial starts on the same seeds and wou
 """
 
 import copy
+import heapq
 import math
 import random
+import time
 import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,6 +58,10 @@ _TRIALS_A_RUN = 2  # about what a race starts for each run of its budget
 _FEWEST_TRIALS, _FEWEST_FAILURES = 10, 2
 _N_TREES = 25
 _DIGITS = 6
+_MOST_ENDED, _MOST_BEST, _MOST_RUNNING = 200, 25, 16
+"""The trials that TPE and the Gaussian process get to see, or they would grow ever slower."""
+_GP_SHARE = 0.05
+"""Of the time of a study with more than `_MOST_RUNNING` workers, all of which wait for it."""
 
 
 class Suggester:
@@ -69,6 +75,8 @@ class Suggester:
         self._queue = deque([*first, *queued_params(definition)])
         self._tries = deque(definition.tune.tries)
         self._found_nothing_new = False
+        self._failing = FailingRegion(definition)
+        self._gp_is_due = time.monotonic()
 
     def has_try_waiting(self) -> bool:
         return self._first_new(self._tries) is not None
@@ -90,17 +98,30 @@ class Suggester:
     def _draw(self, trial: optuna.Trial) -> Params | None:
         sampler, seed = trial.study.sampler, seed_of_trial(self._definition, trial.number)
         queued = enqueued_params(trial)
-        draws = [draw_params(trial, self._definition, sampler, queued)]
+        draws = [self._first_draw(trial, seed, queued)]
         if isinstance(sampler, _GUIDED) and not queued:
             # TPE is quick and draws at random, where a Gaussian process would repeat itself.
             guided = self._draws(trial, TPESampler(seed=(seed + 1) % 2**32), _MOST_GUIDED_DRAWS)
             anywhere = self._draws(trial, RandomSampler(seed), _MOST_GUIDED_DRAWS)
-            failing = FailingRegion(trial.study, self._definition)
+            self._failing.update(trial.study)
             for params in chain(draws, guided, anywhere):
-                if params not in failing and self._is_new(params):
+                if params not in self._failing and self._is_new(params):
                     return params
         anywhere = self._draws(trial, RandomSampler(seed), _MOST_RANDOM_DRAWS)
         return next(filter(self._is_new, chain(draws, self._points or anywhere)), None)
+
+    def _first_draw(self, trial: optuna.Trial, seed: int, queued: Params | None) -> Params:
+        """TPE stands in for a Gaussian process that has had its share of the time."""
+        study, began = trial.study, time.monotonic()
+        is_gp = isinstance(study.sampler, GPSampler)
+        if not is_gp or len(study.get_trials(False, [TrialState.RUNNING])) <= _MOST_RUNNING:
+            return draw_params(trial, self._definition, study.sampler, queued)
+        if began < self._gp_is_due:
+            quick = TPESampler(seed=seed, constant_liar=True)
+            return draw_params(trial, self._definition, quick, queued)
+        params = draw_params(trial, self._definition, study.sampler, queued)
+        self._gp_is_due += (time.monotonic() - began) / _GP_SHARE
+        return params
 
     def _draws(self, trial: optuna.Trial, sampler: BaseSampler, number: int) -> Iterator[Params]:
         return (draw_params(trial, self._definition, sampler) for _ in range(number))
@@ -200,8 +221,8 @@ def draw_params(
     queued: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Nothing is recorded yet. Values that are `queued` are kept."""
-    imputed = ImputedStudy(trial.study, definition)
-    own = imputed.get_trials(deepcopy=False)[trial.number]
+    imputed = ImputedStudy(trial.study, definition, _shown_to(sampler, trial))
+    own = next(one for one in imputed.get_trials(deepcopy=False) if one.number == trial.number)
     joint = sampler.sample_relative(imputed, own, sampler.infer_relative_search_space(imputed, own))
     params: dict[str, Any] = {}
     for key, values in definition.space.items():
@@ -218,6 +239,23 @@ def draw_params(
         own.params[key], own.distributions[key] = joint[key], distribution
         params[key] = from_sampled(values, joint[key])
     return params
+
+
+def _shown_to(sampler: BaseSampler, trial: optuna.Trial) -> list[FrozenTrial]:
+    """In a large study: the best trials, an even sample of the rest, and the latest that run."""
+    trials = trial.study.get_trials(deepcopy=False)
+    if not isinstance(sampler, TPESampler | GPSampler):
+        return trials
+    ended = [one for one in trials if one.state.is_finished()]
+    running = [one for one in trials if one.state == TrialState.RUNNING]
+    spread = np.linspace(0, len(ended) - 1, min(len(ended), _MOST_ENDED)).round()
+    shown = [*(ended[int(index)] for index in spread), *running[-_MOST_RUNNING:]]
+    complete = [one for one in ended if one.state == TrialState.COMPLETE]
+    for index, direction in enumerate(trial.study.directions):
+        pick = heapq.nlargest if direction == StudyDirection.MAXIMIZE else heapq.nsmallest
+        shown += pick(_MOST_BEST, complete, key=lambda one: one.values[index])
+    numbers = {trial.number, *(one.number for one in shown)}
+    return [one for one in trials if one.number in numbers]
 
 
 def record_params(
@@ -246,10 +284,13 @@ class ImputedStudy(StudyView):
     complete ones, and a failed one below that. A trial whose worker was lost gets no value.
     """
 
-    def __init__(self, optuna_study: optuna.Study, definition: Definition) -> None:
+    def __init__(
+        self, optuna_study: optuna.Study, definition: Definition, only: Sequence[FrozenTrial] = ()
+    ) -> None:
         self._definition, self._space = definition, definition.space
+        self._distributions = {key: sampled_distribution(one) for key, one in self._space.items()}
         self._untuned = definition.base_params()
-        trials = list(map(self._in_current_ranges, optuna_study.get_trials(deepcopy=False)))
+        trials = list(map(self._in_current_ranges, only or optuna_study.get_trials(deepcopy=False)))
         super().__init__(optuna_study, trials, len(definition.tune.objective))
         if definition.tune.envs:
             self._combine_envs()
@@ -265,7 +306,7 @@ class ImputedStudy(StudyView):
             if self._definition.applies(key, values):
                 with suppress(LookupError):
                     trial.params[key] = to_sampled(along, values[key])
-                    trial.distributions[key] = sampled_distribution(along)
+                    trial.distributions[key] = self._distributions[key]
         if trial.user_attrs.get(AMENDMENTS, 0) != self._definition.n_changes_of_space:
             trial.system_attrs = {}  # a sampler's own state, which is for the old ranges
         return trial
@@ -306,12 +347,20 @@ class FailingRegion:
     both sides. Trees find the few keys that failures depend on, and take no single one for a rule.
     """
 
-    def __init__(self, optuna_study: optuna.Study, definition: Definition) -> None:
+    def __init__(self, definition: Definition) -> None:
         self._space, self._untuned = definition.space, definition.base_params()
+        self._forest: Any = None
+        self._n_fitted = 0
+
+    def update(self, optuna_study: optuna.Study) -> None:
+        """Past 63 trials it is fitted at ever wider steps, which depend only on their number."""
         states = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
         ended = [one for one in optuna_study.get_trials(False, states) if not was_lost(one)]
+        del ended[len(ended) - len(ended) % 2 ** max(len(ended).bit_length() - 6, 0) :]
+        if len(ended) == self._n_fitted:
+            return
         has_failed = [trial.state == TrialState.FAIL for trial in ended]
-        self._forest = None
+        self._forest, self._n_fitted = None, len(ended)
         if len(ended) >= _FEWEST_TRIALS and _FEWEST_FAILURES <= sum(has_failed) < len(ended):
             from sklearn.ensemble import RandomForestClassifier  # slow, and seldom needed
 

@@ -24,7 +24,7 @@ from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord, read_identity
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import load_objective
-from rltrack.tuning.optuna_internals import rename_study
+from rltrack.tuning.optuna_internals import CoordinatorStorage, rename_study
 from rltrack.tuning.sampling import OUTCOME
 
 OWNER = "rltrack.uid"
@@ -39,7 +39,7 @@ def open_study(
     objectives = definition.tune.objective * definition.n_envs  # several envs have one objective
     with connect_at_home(home, url) as storage:
         name = own_study(storage, stored, [load_objective(text) for text in objectives])
-        study = optuna.load_study(study_name=name, storage=storage)
+        study = optuna.load_study(study_name=name, storage=CoordinatorStorage(storage))
         study.set_user_attr("rltrack.definition", definition.as_data())
         study.set_metric_names(definition.env_names if definition.tune.envs else objectives)
         yield study
