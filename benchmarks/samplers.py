@@ -72,7 +72,7 @@ def race(task: str, sampler: str, repeat: int, budget: int) -> dict[str, float]:
     began = time.process_time()
     with (
         tempfile.TemporaryDirectory() as home,
-        patch("rltrack.experiments.study.open_pool", OneThread),
+        patch("rltrack.experiments.lifecycle.local_pool", OneThread),
         patch("rltrack.experiments.study.log_outputs", note),
         patch("rltrack.training.callbacks.results.log_plots"),
     ):

@@ -33,6 +33,8 @@ def train(
     stored_code: bool = False,
     trust: bool = False,
     objects: Objects | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     resume: bool = False,
     home: str | Path | None = None,
     **config: Any,
@@ -49,6 +51,8 @@ def train(
         stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.
         objects: The Python objects that the run was given, if this process cannot find them.
+        workers: The most processes or Slurm jobs, each of which trains one seed at a time.
+        scheduler: "slurm", or the address of a Dask scheduler.
         resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
         **config: Any keys of a config, such as `steps`, `seeds`, `agent` and `name`.
@@ -67,6 +71,8 @@ def train(
         stored_code=stored_code,
         trust=trust,
         objects=objects,
+        workers=workers,
+        scheduler=scheduler,
     )
     return cast(RunResult, start(request, home))
 
@@ -111,7 +117,7 @@ def sweep(
         vary: The values to try for each config key.
         workers: The number of worker processes.
         together: How many jobs each worker trains at once, or "auto".
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: "slurm", or the address of a Dask scheduler.
         resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
         **config: Any keys of a config. They apply to every cell.
@@ -145,6 +151,7 @@ def resume(
     tries: Sequence[Mapping[str, Any] | str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
     storage: str | None = None,
     stored_code: bool = False,
     trust: bool = False,
@@ -164,7 +171,8 @@ def resume(
         space: For a study, new search ranges, such as `{"agent.lr": "log(1e-5, 1e-2)"}`.
         tries: For a study, configs to try next, such as `[{"agent.lr": 1e-3}]`.
         workers: The number of worker processes.
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: "slurm", or the address of a Dask scheduler.
+        slurm: New values of keys under `slurm`, such as `{"memory": "32G"}`.
         storage: For a study, the URL of its Optuna storage.
         stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.
@@ -186,6 +194,7 @@ def resume(
         "tries": tries or None,
         "workers": workers,
         "scheduler": scheduler or None,
+        "slurm": slurm or None,
         "storage": storage or None,
     }
     given = {key: value for key, value in options.items() if value is not None}
@@ -217,7 +226,7 @@ def ablate(
         name: The name of a finished study.
         n_seeds: The number of new seeds to train each config on.
         workers: The number of worker processes.
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: "slurm", or the address of a Dask scheduler.
         stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.
         objects: The Python objects that the run was given, if this process cannot find them.
@@ -245,11 +254,16 @@ def start(request: Request[Any], home: str | Path | None = None) -> Result:
     return _resume(work, stored_code=False, trust=getattr(request, "trust", False), objects=None)
 
 
-def dry_run(request: Request[Checked], home: str | Path | None = None) -> Checked:
-    """Check a new experiment, and return what would be run. Nothing is created."""
-    with request.check(Home(home)) as draft:
-        draft.exists(Home(home), may_resume=request.resume)
-        return draft.checked
+def dry_run(
+    request: Request[Checked], home: str | Path | None = None
+) -> tuple[Checked, str | None]:
+    """Check a new experiment, and return what would be run, and Slurm's batch script if any."""
+    place = Home(home)
+    with request.check(place) as draft:
+        draft.exists(place, may_resume=request.resume)
+        folder = place.folder(draft.name or "NAME")
+        script = draft.cluster.batch_script(draft.configs[0], folder) if draft.cluster else None
+        return draft.checked, script
 
 
 def _create(draft: Draft[Any], home: Home, *, may_resume: bool) -> str | None:

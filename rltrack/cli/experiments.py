@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="Take the env's entry in a file of RL Baselines3 Zoo.",
 )
+@click.option("--workers", type=Count(), metavar="N", help="Processes or jobs, with a seed each.")
+@click.option("--scheduler", metavar="slurm|ADDRESS", help="Run the seeds on Slurm or on Dask.")
 @stored_code_flag
 @trust_flag
 def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
@@ -35,9 +37,11 @@ def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     from rltrack.experiments.train import RunRequest
 
     own = _take(flags, "from_study", "like", "fork", "from_zoo", "stored_code", "trust")
+    own |= _take(flags, "workers", "scheduler")
     request = RunRequest(target=target, **own, **parse_flags(flags))
     if dry_run:
-        return _config_output(api.dry_run(request).as_data())
+        config, script = api.dry_run(request)
+        return _with_script(_config_output(config.as_data()), script)
     return _result_output(api.start(request))
 
 
@@ -53,7 +57,7 @@ def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 )
 @click.option("--workers", metavar="N", help="Processes. By default one a core, at most 4 a GPU.")
 @click.option("--together", metavar="N", help="Trials that a worker trains at once; 1 on a CPU.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the trials on a Dask cluster.")
+@click.option("--scheduler", metavar="slurm|ADDRESS", help="Run the trials on Slurm or on Dask.")
 @click.option("--storage", metavar="URL", help="Optuna's database, in place of optuna.db.")
 def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Race configs in an Optuna study, then test the winner on fresh seeds.
@@ -67,10 +71,10 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     request = StudyRequest(target=target, more_tries=flags.pop("tries"), **parse_flags(flags))
     if not dry_run:
         return _result_output(api.start(request))
-    definition = api.dry_run(request)
+    definition, script = api.dry_run(request)
     if click.get_current_context().meta["json"]:  # whose output stays a config
         click.echo(state_cost(definition), err=True)
-    return _config_output(definition.as_data(), f"# {state_cost(definition)}")
+    return _with_script(_config_output(definition.as_data(), f"# {state_cost(definition)}"), script)
 
 
 @click.command(cls=Command, preload="rltrack.api")
@@ -80,7 +84,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 )
 @click.option("--workers", type=Count(), metavar="N", help="Processes. By default one a core.")
 @click.option("--together", metavar="N", help="Cells that a worker trains at once; 1 on a CPU.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the cells on a Dask cluster.")
+@click.option("--scheduler", metavar="slurm|ADDRESS", help="Run the cells on Slurm or on Dask.")
 def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     """Train every agent on every env with every varied value, as one job that can be resumed.
 
@@ -93,10 +97,11 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     request = SweepRequest(target=target, **own, **parse_flags(flags))
     if not dry_run:
         return _result_output(api.start(request))
-    cells = api.dry_run(request).cells
+    checked, script = api.dry_run(request)
+    cells = checked.cells
     data = {"cells": [{"label": one.label, "config": one.config.as_data()} for one in cells]}
     size = f"{count(len(cells), 'cell')} of {count(len(cells[0].config.seeds), 'seed')}:"
-    return Output(data, [size, *(f"  {one.label}" for one in cells)])
+    return _with_script(Output(data, [size, *(f"  {one.label}" for one in cells)]), script)
 
 
 @click.command(cls=Command, preload="rltrack.api")
@@ -108,23 +113,31 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 @click.option(
     "--try", "tries", metavar="KEY=VALUE,...", multiple=True, help="A config for a study to try."
 )
-@click.option("--workers", type=Count(), metavar="N", help="A study's or sweep's processes.")
-@click.option("--scheduler", metavar="ADDRESS", help="Their Dask cluster this time, or none.")
+@click.option("--workers", type=Count(), metavar="N", help="Processes, or Slurm's jobs.")
+@click.option("--scheduler", metavar="slurm|ADDRESS|none", help="Where to run this time.")
+@click.option(
+    "--set", "slurm", metavar="slurm.KEY=VALUE", multiple=True, help="Change a job's needs."
+)
 @click.option("--storage", metavar="URL", help="A study's database, with a new password.")
 @stored_code_flag
 @trust_flag
-def resume(name: str, **changes: Any) -> Output:
+def resume(name: str, slurm: tuple[str, ...], **changes: Any) -> Output:
     """Continue a run, a study or a sweep from where it stopped; or extend it."""
     from rltrack import api
+    from rltrack.config.settings import from_assignment, merge
 
-    return _result_output(api.resume(name, **changes))
+    settings = [setting for text in slurm for setting in from_assignment(text, "--set")]
+    if stray := next((one for one in settings if one.path[:-1] != ("slurm",)), None):
+        raise stray.error("a resume can set only the keys under slurm.")
+    keys = merge(settings, as_written=True).get("slurm")
+    return _result_output(api.resume(name, slurm=keys, **changes))
 
 
 @click.command(cls=Command, preload="rltrack.api")
 @click.argument("name", type=RUN, metavar="STUDY")
 @click.option("--n-seeds", type=Count(), metavar="N", help="By default as many as its test had.")
 @click.option("--workers", type=Count(), metavar="N", help="Processes.")
-@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster, or none.")
+@click.option("--scheduler", metavar="slurm|ADDRESS|none", help="Where to run this time.")
 @stored_code_flag
 @trust_flag
 def ablate(name: str, **options: Any) -> Output:
@@ -146,6 +159,13 @@ def _result_output(result: "Result") -> Output:
     from rltrack.cli.summaries import summarize
 
     return replace(summarize(result), has_failed=result.status == "FAILED")
+
+
+def _with_script(output: Output, script: str | None) -> Output:
+    if not script:
+        return output
+    lines = [*output.lines, "", "# Each worker's batch script:", script.rstrip()]
+    return Output(output.data | {"batch_script": script}, lines)
 
 
 def _config_output(config: dict[str, Any], *comments: str) -> Output:

@@ -32,7 +32,7 @@ from rltrack.errors import InputError, suggest
 
 _Config = TypeVar("_Config", RunConfig, CommandConfig)
 
-_OWN_KEYS = ("name", "tune")  # beside a run's config, not in it
+_OWN_KEYS = ("name", "slurm", "tune")  # beside a run's config, not in it
 
 
 def with_preset(settings: Sequence[Setting]) -> list[Setting]:

@@ -33,7 +33,7 @@ _RANDOM = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-", re.
 _CHOICE = re.compile(r"\s*choice\s*\(", re.IGNORECASE)
 ENV_ARGUMENTS = (("env", "kwargs"), ("eval", "env_kwargs"), ("eval", "test_env_kwargs"))
 _PASSED_ON = re.compile(
-    r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks|command|params"
+    r"(agent|buffer|noise)\.(?!(encoder\.)?name$)|loggers|callbacks|slurm|command|params"
     r"|env\.(kwargs|wrappers|python)|eval\.(test_)?env_kwargs"
     r"|tune\.(storage|scheduler)|sweep\.scheduler"
 )

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,15 @@ _NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC
 _BUSY = re.compile(r"CUDA-capable device.* busy or unavailable")
 _FAULT = re.compile(r"CUDA (driver )?error: |cuDNN error: |Triton Error \[CUDA\]")
 
+FOR_A_CLUSTER = ContextVar("for_a_cluster", default=False)
+"""Whether configs are being checked for other machines, whose GPUs and memory are not known."""
+
 
 def choose_device(name: str, slot: int = 0) -> torch.device:
     """Choose a device. `auto` prefers a GPU, and workers are spread over GPUs by their `slot`."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"There is no device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    if name == "cpu" or (name == "auto" and not usable_gpus()):
+    if name == "cpu" or FOR_A_CLUSTER.get() or (name == "auto" and not usable_gpus()):
         return torch.device("cpu")
     gpus = usable_gpus() or [0]
     index = int(name.partition(":")[2] or gpus[slot % len(gpus)])

@@ -1,316 +1,289 @@
 """Workers on a Dask cluster, with no shared disk.
 
-Each attempt at a job is a Dask task, which runs the job in a `WorkerProcess` on its machine. About
-once a second it sends what is new in the job's folder, and the pool writes that to its own copy.
+Each attempt at a job is a Dask task; `dask_task.py` has that side. The task fetches the job's
+folder, and sends back what changes in it, checkpoints included. So when a worker is lost, the next
+one goes on from the folder here.
 """
 
-import hashlib
 import queue
-import shutil
-import socket
-import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from itertools import count
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
-from distributed import Client, Event, Queue, get_worker
-from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
+from distributed import Client, KilledWorker, Queue
+from distributed.comm import CommClosedError
 
-from rltrack.config.user_code import UserCode
-from rltrack.core.references import COPIES, load_module
-from rltrack.errors import InputError, RunFailedError, describe, is_disk_full
+from rltrack.errors import InputError, describe, is_disk_full
+from rltrack.execution.dask_task import PIECE, SECONDS_OF_SILENCE, Task, run_task, spool
 from rltrack.execution.job import IntermediateResult, Job, JobResult
-from rltrack.execution.pool import Pool
-from rltrack.execution.worker import Message, Submission, WorkerProcess
-from rltrack.storage.files import write_atomically
-from rltrack.storage.journal import JOURNAL
-from rltrack.storage.record import RECORD, RunRecord
+from rltrack.execution.pool import STOPPED, ClusterError, Pool
+from rltrack.execution.transfer import FolderChanges, apply_changes, gather_sources
+from rltrack.execution.worker import Message
+from rltrack.storage.queue import QUEUE, QueueState
+from rltrack.storage.record import RunRecord
 
-Files: TypeAlias = dict[str, bytes]
-"""Contents, by path within the folder. For a journal, only the lines that are new."""
-
-_GROWING = (JOURNAL, "run.log")
-_SECONDS_TO_STOP = 20
-_NEWS: TypeAdapter[IntermediateResult | JobResult] = TypeAdapter(IntermediateResult | JobResult)
-_SECONDS_OF_SILENCE = 30  # after which the coordinator counts as dead
-_idle: list[tuple[WorkerProcess, object]] = []
-"""Each with what it was used for, since it keeps the modules that it has imported."""
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    """One attempt at a job. Its `channel` names the queues between the two sides."""
-
-    channel: str
-    experiment_uid: str
-    place: str
-    """Tells its folder from the others of its study or sweep."""
-    job: Job = field(repr=False)  # Dask logs the arguments of a task that fails
-    reports: bool
-    history: Files
-    sources: dict[str, dict[str, bytes]]
-    user_code: UserCode | None
-    variables: dict[str, str]
+_SECONDS_TO_STOP = 60
+_MOST_LOSSES = 5  # of workers by one job with no checkpoint between. The job may be the cause
+_SENDINGS_A_SECOND, _BYTES_A_SECOND = 50, 20e6  # of all jobs together
+_GONE = JobResult(outcome="lost", error="Its worker in the cluster has gone.")
 
 
 class DaskPool(Pool):
-    """Runs a job on each of the cluster's threads, or on at most `most` of them."""
+    """Runs a job on each of the cluster's threads, or on at most `most` of them.
 
-    def __init__(self, address: str, most: int | None) -> None:
+    `folder` is that of the run, the sweep or the study.
+    """
+
+    def __init__(self, client: Client, most: int | None, folder: Path) -> None:
         super().__init__()
-        try:
-            self._client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot reach the scheduler {address}: {describe(error)}") from None
-        self._most = most
-        self._orders: dict[Path, queue.SimpleQueue[bool | None]] = {}
-        """For each job: the answers to its intermediate results, or None to stop it."""
-        self._threads: list[threading.Thread] = []
+        self._client, self._most, self._folder = client, most, folder
+        self._threads: dict[str, int] = client.nthreads()
+        self._waiting: deque[tuple[Job, bool]] = deque()
+        self._attempts: dict[Path, _Attempt] = {}
+        self._losses: Counter[Path] = Counter()
+        self._queue_state: QueueState | None = None
+        self._up = Queue(f"rltrack-{uuid.uuid4().hex}", client)
+        self._closed = threading.Event()
+        (folder / QUEUE).unlink(missing_ok=True)
+        for target in (self._listen, self._watch_workers):
+            threading.Thread(target=target, daemon=True).start()
 
     @property
     def size(self) -> int:
-        self._check_scheduler()
-        threads = max(sum(self._client.nthreads().values()), 1)  # workers may be yet to come
-        return min(threads, self._most or threads)
+        return min(self._room, self._most or self._room)
 
     def submit(self, job: Job, *, reports: bool) -> None:
-        self._check_scheduler()
+        self._waiting.append((job, reports))
+
+    def receive(self, say: Callable[[str], None]) -> Message | None:
+        if self._client.status != "running":
+            raise ClusterError("The scheduler is gone. Resume with --scheduler and a new address.")
+        # Dask would line them up behind the first worker to arrive.
+        while self._waiting and len(self._attempts) < self._room:
+            self._start(*self._waiting.popleft())
+        self._show_queue(say)
+        message = super().receive(say)
+        if not (message and isinstance(message.news, JobResult)):
+            return message
+        attempt = self._attempts.pop(message.folder, None)
+        if not attempt or message.news is not _GONE or attempt.is_stopped:
+            return message
+        job = attempt.task.job
+        if result := job.result():
+            return Message(job.folder, result)
+        if attempt.has_checkpointed:
+            del self._losses[job.folder]
+        if attempt.worker:
+            self._losses[job.folder] += 1
+            if self._losses[job.folder] >= _MOST_LOSSES:
+                return message
+            say(f"{job.title} is run again. {_GONE.error}")
+        self._waiting.appendleft((job, attempt.task.reports))
+        return None
+
+    def answer(self, folder: Path, *, go_on: bool) -> None:
+        self._attempts[folder].inbox.put(("answer", bool(go_on)))
+
+    def cancel(self, folder: Path) -> None:
+        if attempt := self._attempts.get(folder):
+            attempt.stop()
+        for entry in [one for one in self._waiting if one[0].folder == folder]:
+            self._waiting.remove(entry)
+            self.inbox.put(Message(folder, STOPPED))
+
+    def close(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.stop()
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for attempt in self._attempts.values():
+            attempt.join(max(deadline - time.monotonic(), 0))
+            attempt.inbox.put(("gone", None))
+        self._closed.set()
+        (self._folder / QUEUE).unlink(missing_ok=True)
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._up.put(None)
+                self._up.close()
+        self._client.close()
+
+    def queue_state(self) -> QueueState | None:
+        """None unless workers are awaited."""
+        state = QueueState(running=0, waiting=self._most or 1, reason="the cluster has no worker")
+        return None if self._threads else state
+
+    @property
+    def _room(self) -> int:
+        """With no worker yet, one task waits, so that an adaptive cluster starts some."""
+        return max(sum(self._threads.values()), 1)
+
+    def _start(self, job: Job, reports: bool) -> None:
         user_code = job.user_code()
-        top = RunRecord.read(job.folder.parent).info
-        top = top.parent or top  # a seed's job may lie two levels down
-        attempt = _Attempt(
-            channel=f"rltrack-{uuid.uuid4().hex}",
-            experiment_uid=top.uid,
-            place="_".join(job.folder.relative_to(top.folder).parts),
+        task = Task(
+            key=f"rltrack-{uuid.uuid4().hex}",
+            pool_queue=self._up.name,
+            experiment_uid=RunRecord.read(self._folder).info.uid,
+            place="_".join(job.folder.relative_to(self._folder).parts) or self._folder.name,
             job=job,
             reports=reports,
-            history=_history(job.folder),
             sources=gather_sources(job.user_modules(), user_code.folders if user_code else []),
             user_code=user_code,
             variables=job.variables(),
+            seconds_apart=max(self.size / _SENDINGS_A_SECOND, 1),
+            bytes_a_second=_BYTES_A_SECOND / self.size,
         )
-        self._orders[job.folder] = queue.SimpleQueue()
-        thread = threading.Thread(target=self._watch, args=[attempt], daemon=True)
-        self._threads = [thread, *(one for one in self._threads if one.is_alive())]
-        thread.start()
+        self._attempts[job.folder] = _Attempt(task, self._client, self.inbox, self._folder)
+        self._attempts[job.folder].start()
 
-    def answer(self, folder: Path, *, go_on: bool) -> None:
-        self._orders[folder].put(bool(go_on))
+    def _show_queue(self, say: Callable[[str], None]) -> None:
+        old, new = self._queue_state, self.queue_state()
+        if new == old:
+            return
+        self._queue_state = new
+        if not new:
+            (self._folder / QUEUE).unlink(missing_ok=True)
+            return
+        new.write(self._folder)
+        if not old or old.reason != new.reason:
+            say(str(new))
 
-    def close(self) -> None:
-        for orders in self._orders.values():
-            orders.put(None)
-        deadline = time.monotonic() + _SECONDS_TO_STOP
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        self._client.close()
+    def _listen(self) -> None:
+        """Hand each task's calls to its attempt."""
+        with suppress(Exception):  # the scheduler is gone, which `receive` reports
+            while None not in (calls := [self._up.get(), *self._up.get(batch=True)]):
+                attempts = {one.task.key: one for one in list(self._attempts.values())}
+                for key, kind, value in calls:
+                    if key in attempts and attempts[key].is_alive():
+                        attempts[key].inbox.put((kind, value))
+                    elif kind == "hello":
+                        _dismiss(Queue(value[1], self._client))
 
-    def _check_scheduler(self) -> None:
-        if self._client.status != "running":
-            raise RunFailedError(
-                "The scheduler is gone. Resume with --scheduler and a new address."
-            )
+    def _watch_workers(self) -> None:
+        while not self._closed.wait(1):
+            placed = [one for one in list(self._attempts.values()) if one.worker]
+            with suppress(Exception):  # as in `_listen`
+                self._threads = self._client.nthreads()
+                for attempt in placed:
+                    if attempt.worker in self._threads:
+                        attempt.ping()
+                    else:
+                        attempt.inbox.put(("gone", None))
 
-    def _watch(self, attempt: _Attempt) -> None:
+
+def connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach the scheduler {address}: {describe(error)}") from None
+
+
+class _Attempt(threading.Thread):
+    """The pool's side of one task. It replies to the task's calls, and ends with a result."""
+
+    def __init__(
+        self, task: Task, client: Client, results: queue.SimpleQueue[Message], scratch: Path
+    ) -> None:
+        super().__init__(daemon=True)
+        self.task = task
+        self.inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        """The task's calls, the pool's orders, and word that the task is `gone`."""
+        self.worker: str | None = None
+        """Its address, once the task has begun."""
+        self.has_checkpointed = self.is_stopped = False
+        self._client, self._results, self._scratch = client, results, scratch
+        self._down: Queue | None = None
+        self._sent_at = time.monotonic()
+        self._is_done = threading.Event()
+
+    def stop(self) -> None:
+        if not self.is_stopped:  # a second signal would not wait for a checkpoint
+            self.is_stopped = True
+            self.inbox.put(("stop", None))
+
+    def ping(self) -> None:
+        """From another thread, since this one may be busy with a large checkpoint."""
+        if self.is_alive() and time.monotonic() > self._sent_at + SECONDS_OF_SILENCE / 3:
+            self._send("ping")
+
+    def run(self) -> None:
         try:
-            result = self._relay(attempt)
+            self._future = self._client.submit(run_task, self.task, key=self.task.key)
+            self._future.add_done_callback(self._on_done)
+            try:
+                result = self._converse()
+            finally:
+                self._future.cancel()  # or Dask would run a dead worker's task again
+                if self._down:
+                    _dismiss(self._down)
         except Exception as error:
             result = JobResult(
                 outcome="disk full" if is_disk_full(error) else "lost",
                 error=f"The cluster failed: {describe(error)}",
             )
-        self.inbox.put(Message(attempt.job.folder, result))
+        self._results.put(Message(self.task.job.folder, result))
 
-    def _relay(self, attempt: _Attempt) -> JobResult:
-        """Copy the job's folder and pass messages on, until the job has ended."""
-        folder, orders = attempt.job.folder, self._orders[attempt.job.folder]
-        up, down = (Queue(f"{attempt.channel}-{way}", self._client) for way in ("up", "down"))
-        task = self._client.submit(_run_task, attempt, key=attempt.channel)
-        while True:
-            try:
-                news = up.get(timeout=1)
-            except TimeoutError:
-                if task.done():
-                    task.result()  # raises if it has failed
-                    return JobResult(outcome="lost", error="Its worker in the cluster died.")
-                continue
-            _apply(news["changes"], folder)
-            down.put([orders.get() for _ in range(orders.qsize())])
-            if news["message"]:
-                message = Message(folder, _NEWS.validate_python(news["message"]))
-                if isinstance(message.news, JobResult):
-                    task.result()  # the task must be over before its queues go
-                    return message.news
-                self.inbox.put(message)
+    def _converse(self) -> JobResult:
+        folder = self.task.job.folder
+        with spool(self._scratch) as outgoing, spool(self._scratch) as incoming:
+            while True:
+                kind, value = self.inbox.get()
+                match kind:
+                    case "hello" if self._down:  # Dask repeats the task, so its worker has died
+                        _dismiss(Queue(value[1], self._client))
+                        return _GONE
+                    case "hello":
+                        self.worker, self._down = value[0], Queue(value[1], self._client)
+                        FolderChanges(folder).write(outgoing)
+                        outgoing.seek(0)
+                        self._send("reply")
+                    case "fetch":
+                        self._send("reply", piece := outgoing.read(PIECE))
+                        if len(piece) < PIECE:
+                            outgoing.truncate(0)
+                    case "piece":
+                        incoming.write(value)
+                        self._send("reply")
+                    case "changes":
+                        incoming.write(value)
+                        self.has_checkpointed |= apply_changes(incoming, folder)
+                        incoming.truncate(incoming.seek(0))
+                        self._send("reply")
+                    case "report":
+                        self._results.put(Message(folder, IntermediateResult(**value)))
+                        self._send("reply")
+                    case "result":
+                        self._send("last reply")
+                        self._is_done.wait(5)  # so that Dask gives the next job to this worker
+                        result, is_leaving = value
+                        return _GONE if is_leaving else JobResult(**result)
+                    case "answer" | "stop" if self._down:
+                        self._send(kind, value)
+                    case "stop":
+                        return STOPPED
+                    case "gone":
+                        self._raise_its_error()
+                        return _GONE
 
+    def _send(self, kind: str, value: Any = None) -> None:
+        assert self._down
+        self._sent_at = time.monotonic()
+        self._down.put((kind, value))
 
-# On a worker of the cluster.
+    def _on_done(self, _: object) -> None:
+        self._is_done.set()
+        self.inbox.put(("gone", None))
 
-
-def _run_task(attempt: _Attempt) -> None:
-    # Dask repeats a dead worker's task, but its history is stale: the coordinator sends a new one.
-    started = Event(attempt.channel)
-    if started.is_set():
-        return
-    started.set()
-
-    scratch = Path(get_worker().local_directory) / "rltrack"
-    folder = scratch / attempt.experiment_uid / attempt.place
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"), _free_slot() as slot:
-        own = _WorkerFolder(folder, attempt.history)
-        copies = unpack_sources(attempt.sources, scratch)
-        use = (attempt.experiment_uid, copies)
-        worker = _take_worker(attempt.variables, use)
-        job = attempt.job.model_copy(update={"folder": folder, "slot": slot})
-        user_code = attempt.user_code and replace(attempt.user_code, copies=copies)
-        worker.submit([Submission(job, attempt.reports, user_code)])
-        try:
-            result = _relay(worker, own, attempt.channel)
-        except BaseException:
-            worker.kill()
-            raise
-        if result.outcome not in ("lost", "disk full"):
-            shutil.rmtree(folder, ignore_errors=True)
-        _idle.append((worker, use))
-
-
-@contextmanager
-def _free_slot() -> Iterator[int]:
-    """The lowest number that no other job on this machine holds."""
-    shared = Path(get_worker().local_directory).parent
-    for slot in count():
-        lock = FileLock(shared / f"rltrack-{socket.gethostname()}-{slot}.slot", blocking=False)
-        with suppress(Timeout):
-            held = lock.acquire()
-            break
-    with held:
-        yield slot
+    def _raise_its_error(self) -> None:
+        """Unless the error only says that a worker or a connection has died."""
+        error = self._future.exception() if self._future.status == "error" else None
+        if error and not isinstance(error, KilledWorker | CommClosedError | TimeoutError):
+            raise error
 
 
-def _take_worker(variables: dict[str, str], use: object) -> WorkerProcess:
-    with suppress(IndexError):
-        while True:
-            worker, last_use = _idle.pop()
-            if worker.is_alive and last_use == use:
-                return worker
-            worker.kill()
-    return WorkerProcess(queue.SimpleQueue(), variables)
-
-
-def _relay(worker: WorkerProcess, folder: "_WorkerFolder", channel: str) -> JobResult:
-    """Exchange messages with the pool until the job has ended."""
-    up, down = Queue(f"{channel}-up"), Queue(f"{channel}-down")
-    awaits_answer = False
-    while True:
-        news = None
-        with suppress(queue.Empty):
-            news = worker.inbox.get(timeout=0.02 if awaits_answer else 1).news
-        up.put({"changes": folder.changes(), "message": news.model_dump() if news else None})
-        orders = down.get(timeout=_SECONDS_OF_SILENCE)
-        if isinstance(news, JobResult):
-            return news
-        for order in orders:
-            if order is None:
-                worker.stop()
-            else:
-                worker.answer(go_on=order)
-        awaits_answer = (awaits_answer or bool(news)) and not orders
-
-
-# Copying a job's folder and the user's code between machines.
-
-
-def _history(folder: Path) -> Files:
-    """What a job needs to go on with the records that an earlier attempt began."""
-    paths = [path for name in (RECORD, *_GROWING) for path in folder.rglob(name)]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
-def _apply(changes: Files, folder: Path) -> None:
-    # A journal must not name a file that has not arrived, nor a record claim an unwritten end.
-    def order(name: str) -> tuple[bool, bool, int]:
-        return name.endswith(RECORD), name.endswith(JOURNAL), -name.count("/")
-
-    for name in sorted(changes, key=order):
-        path = folder / name
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise RunFailedError(f"A worker sent {name}, which is outside its job's folder.")
-        if path.name in _GROWING and path.exists():
-            with path.open("ab") as file:
-                file.write(changes[name])
-        else:
-            write_atomically(path, changes[name], durable=False)
-
-
-class _WorkerFolder:
-    """A job's folder on its worker. Its checkpoint is kept if it continues the pool's history."""
-
-    def __init__(self, folder: Path, known: Files) -> None:
-        self._folder = folder
-        self._sent = {name: len(known[name]) for name in known if name.endswith(_GROWING)}
-        self._versions: dict[str, tuple[int, int]] = {}
-        own = _history(folder)
-        if not (known and all(own.get(name, b"").startswith(known[name]) for name in self._sent)):
-            shutil.rmtree(folder, ignore_errors=True)
-            _apply(known, folder)
-
-    def changes(self) -> Files:
-        # Records first, then journals, then the rest: what a file names is read after it.
-        paths = sorted(self._folder.rglob("*"), key=lambda p: (p.name != RECORD, p.name != JOURNAL))
-        changes = {}
-        for path in paths:
-            name = path.relative_to(self._folder).as_posix()
-            if name.startswith("state/") or path.name.startswith(".") or not path.is_file():
-                continue
-            stat = path.stat()
-            if self._versions.get(name) != (version := (stat.st_mtime_ns, stat.st_size)):
-                self._versions[name] = version
-                changes[name] = self._news(name) if path.name in _GROWING else path.read_bytes()
-        return changes
-
-    def _news(self, name: str) -> bytes:
-        with (self._folder / name).open("rb") as file:
-            file.seek(self._sent.get(name, 0))
-            news = file.read()
-            self._sent[name] = file.tell()
-        return news
-
-
-def gather_sources(modules: Iterable[str], folders: Iterable[str]) -> dict[str, dict[str, bytes]]:
-    """The imported modules of each folder, and of the folder of each file among `modules`."""
-    sources = {folder: _imported_from(Path(COPIES.get(folder, folder))) for folder in folders}
-    for name in modules:
-        if (file := Path(COPIES.get(name, name))).suffix == ".py":
-            load_module(name)
-            sources[name] = {file.name: file.read_bytes()} | _imported_from(file.parent)
-    return sources
-
-
-def unpack_sources(sources: dict[str, dict[str, bytes]], folder: Path) -> dict[str, str]:
-    """Write the files under `folder`, and say where each named one now is."""
-    copies = {}
-    for original, files in sources.items():
-        own = folder / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
-        for name, content in files.items():
-            write_atomically(own / name, content, durable=False)
-        copies[original] = str(own / Path(original).name if original.endswith(".py") else own)
-    return copies
-
-
-def _imported_from(folder: Path) -> dict[str, bytes]:
-    files = {}
-    for name, module in list(sys.modules.items()):
-        stem = name.replace(".", "/")
-        for relative in (f"{stem}.py", f"{stem}/__init__.py"):
-            is_there = getattr(module, "__dict__", {}).get("__file__") == str(folder / relative)
-            if is_there and name.partition(".")[0] not in ("rltrack", "__main__"):
-                files[relative] = (folder / relative).read_bytes()
-    return files
+def _dismiss(down: Queue) -> None:
+    down.put(("dismissed", None))
+    down.close()

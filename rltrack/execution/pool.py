@@ -1,6 +1,6 @@
-"""The interface of a pool of workers, the choice of one, and keeping it busy with jobs.
+"""The interface of a pool of workers, and keeping one busy with jobs.
 
-A new kind of worker is a `Pool` in a file beside this one, and a branch in `open_pool`.
+A new kind of worker is a `Pool` in a file beside this one, and a branch in `Cluster.open_pool`.
 """
 
 import queue
@@ -8,10 +8,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
-from rltrack.errors import DiskFullError, InputError
+from rltrack.errors import DiskFullError, RunFailedError
 from rltrack.execution.job import IntermediateResult, Job, JobResult, ShouldContinue
 from rltrack.execution.worker import Message
 from rltrack.storage.lock import confirm
@@ -21,6 +20,10 @@ from rltrack.tracking.writer import RunWriter, close_abandoned
 
 MOST_ATTEMPTS = 3
 STOPPED = JobResult(outcome="stopped", error="It was stopped.")
+
+
+class ClusterError(RunFailedError):
+    """The pool itself has failed, and not one of its jobs."""
 
 
 class Pool(ABC):
@@ -67,24 +70,6 @@ class Pool(ABC):
 
 def is_remote(scheduler: str | None) -> bool:
     return scheduler not in (None, "none")
-
-
-def open_pool(
-    scheduler: str | None, workers: int | None, *, device: str = "cpu", together: int = 1
-) -> Pool:
-    """Workers on this machine, or those of the Dask scheduler at that address.
-
-    `workers=None` is one on this machine, and all of a cluster's.
-    """
-    if not is_remote(scheduler):
-        from rltrack.execution.local import LocalPool
-
-        return LocalPool(workers or 1, device, together)
-    if not find_spec("distributed"):
-        raise InputError('A scheduler needs the cluster extra. Run: pip install ".[cluster]"')
-    from rltrack.execution.dask import DaskPool
-
-    return DaskPool(str(scheduler), workers)
 
 
 @dataclass(frozen=True)

@@ -146,12 +146,17 @@ def adapted_state(source: RunRecord, old: RunConfig, config: RunConfig) -> dict[
     """The last checkpoint of `source`, whose config is `old`, changed to suit `config`."""
     device = device_for_resuming(config.device)
     old_plan, plan = Plan(old, device), Plan(config, device)
-    state = Checkpoints(source.folder).load(plan.device, logging.getLogger("rltrack").warning)
-    if not state:
+    folders = [source.folder]
+    if not Checkpoints(source.folder).exist():  # its seeds may have been jobs of their own
+        folders = [source.folder / f"seed-{seed}" for seed in old.seeds]
+    warn = logging.getLogger("rltrack").warning
+    parts = [Checkpoints(folder).load(plan.device, warn) for folder in folders]
+    if not all(parts):
         raise InputError(
             f"{source.info.name!r} has no checkpoint to fork. To start from its best weights, use "
             f"--like {quote(source.info.name)} --init {quote(source.info.name)}."
         )
+    state = parts[0] | {"members": [member for part in parts for member in part["members"]]}
     steps = [member["step"] for member in state["members"]]
     if config.steps <= max(steps):
         raise InputError(

@@ -11,8 +11,8 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,12 +22,14 @@ from rltrack.config.command import Config
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.settings import Setting, from_arguments, from_values, latest, merge, secrets_of
+from rltrack.config.slurm_schema import SlurmConfig
 from rltrack.config.source_files import changed_files, checksums
 from rltrack.config.variables import Secrets, fill, read_secrets, write_secrets
 from rltrack.core.objects import objects_in
 from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
+from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
 from rltrack.experiments.rerun import amended, differences, placed_like
 from rltrack.policies.stored_code import code_in, working_folder_of
@@ -40,6 +42,7 @@ from rltrack.system import crashes, interrupts
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
+from rltrack.training.pool_sizing import local_pool
 
 Checked = TypeVar("Checked")
 
@@ -102,8 +105,8 @@ class Draft(Generic[Checked]):
     configs: Sequence[Config]
     """The user's files that they name are stored, and so are the modules in `more_code`."""
     more_code: Sequence[str] = ()
-    check_services: Callable[[], None] = lambda: None
-    """So that a cluster or a database that is down creates nothing."""
+    cluster: Cluster | None = None
+    check_storage: Callable[[], None] = lambda: None
 
     @property
     def full_manifest(self) -> Manifest:
@@ -112,7 +115,20 @@ class Draft(Generic[Checked]):
             for config in self.configs
             for name, mark in config.references.fingerprints().items()
         }
-        return self.manifest.model_copy(update={"variables": marks}) if marks else self.manifest
+        more: dict[str, Any] = {"variables": marks} if marks else {}
+        if self.cluster and self.cluster.is_slurm:
+            more["slurm"] = self.cluster.slurm.as_data()
+        return self.manifest.model_copy(update=more)
+
+    @property
+    def all_secrets(self) -> Secrets:
+        return {**self.secrets, **(self.cluster.slurm.references.secrets if self.cluster else {})}
+
+    def check_services(self) -> None:
+        """So that a cluster or a database that is down creates nothing."""
+        if self.cluster:
+            self.cluster.check(self.configs[0])
+        self.check_storage()
 
     def exists(self, home: Home, *, may_resume: bool) -> bool:
         """Whether this very work has its name already. Raises InputError if other work has."""
@@ -141,7 +157,7 @@ class Draft(Generic[Checked]):
         return name
 
     def store_secrets_and_code(self, folder: Path) -> None:
-        write_secrets(folder, self.secrets)
+        write_secrets(folder, self.all_secrets)
         store_code(folder, *self.configs, more=self.more_code)
 
 
@@ -153,6 +169,10 @@ class Experiment(ABC):
     home: Home
     asked: Draft[Any] | None = None
     """The same work, as a command with --resume has asked for it again."""
+    workers: int | None = None
+    scheduler: str | None = None
+    slurm: Mapping[str, Any] | None = None
+    """New values of keys under `slurm`."""
 
     other_options: ClassVar[str]
     """The error for any other option. It may hold `{name}`."""
@@ -161,6 +181,12 @@ class Experiment(ABC):
         self.folder = self.home.find(self.name)
         self.name = self.folder.name
         self.manifest = Manifest.read(self.folder)
+        self.together = 1
+
+    @property
+    @abstractmethod
+    def config(self) -> Config:
+        """One of those that it trains, once it is prepared."""
 
     @abstractmethod
     def prepare(self) -> bool:
@@ -191,18 +217,21 @@ class Experiment(ABC):
             interrupts.may_close(),
             self.home.hold(self.name) as lock,
             self._listening(lock.token),
+            ExitStack() as stack,
         ):
             self.manifest = Manifest.read(self.folder)  # the lock's last owner may have amended it
             if self.asked:
                 self._take_over(self.asked)
+            self.cluster = self._find_cluster()
+            stack.enter_context(planning_for(self.cluster))
             has_work = self.prepare()
             stored = fill(self.manifest.loggers or [], ("loggers",), self.secrets)
             loggers = [Component(**one) for one in stored]
-            if has_work and is_started(self.folder):
-                self.check_services()
+            if has_work and self.cluster and is_started(self.folder):
+                self.cluster.check(self.config)
             with crashes.logged(self.folder), shipping(self.folder, loggers), interrupts.deferred():
-                if has_work and self.asked:
-                    self.amend()
+                if has_work and (self.asked or self.slurm):
+                    self.amend(self.cluster.slurm.references.secrets if self.cluster else None)
                 if has_work:
                     self.work()
 
@@ -236,14 +265,27 @@ class Experiment(ABC):
                 listener.join()
 
     def _take_over(self, asked: Draft[Any]) -> None:
-        self.manifest = placed_like(self.manifest, asked.manifest)
+        self.manifest = placed_like(self.manifest, asked.full_manifest)
         if not is_started(self.folder):  # its first start may have died before it stored them
             asked.store_secrets_and_code(self.folder)
-        elif asked.secrets.items() - read_secrets(self.folder).items():  # as with a new password
-            write_secrets(self.folder, {**read_secrets(self.folder), **asked.secrets})
+        elif asked.all_secrets.items() - read_secrets(self.folder).items():  # as a new password
+            write_secrets(self.folder, {**read_secrets(self.folder), **asked.all_secrets})
 
-    def check_services(self) -> None:  # noqa: B027, since a run needs none
-        """Raises InputError if a cluster or a database that it needs is down."""
+    def _find_cluster(self) -> Cluster | None:
+        cluster = Cluster.stored(self.manifest, self.secrets, self.scheduler)
+        if not self.slurm:
+            return cluster
+        if not (cluster and cluster.is_slurm):
+            raise InputError("The keys under slurm need --scheduler slurm.")
+        values = {"slurm": self.manifest.slurm | dict(self.slurm)}
+        slurm = SlurmConfig.of(from_values(values, "", secrets=self.secrets))
+        self.manifest = self.manifest.model_copy(update={"slurm": slurm.as_data()})
+        return Cluster(cluster.scheduler, slurm)
+
+    def open_pool(self) -> Pool:
+        if self.cluster:
+            return self.cluster.open_pool(self.config, self.workers, self.folder)
+        return local_pool(self.config, self.workers, self.together)
 
     def amend(self, secrets: Secrets | None = None, **fields: Any) -> None:
         """Change fields of the manifest, and keep the new secrets that they refer to."""
@@ -281,15 +323,9 @@ def resumable(name: str) -> Iterator[None]:
 class PoolExperiment(Experiment):
     """One whose jobs run on a pool of workers, under a parent record that this process writes."""
 
-    workers: int | None = None
-    scheduler: str | None = None
-
     job_noun: ClassVar[str]
     """What the user calls its jobs, as a sentence would begin."""
     _looked_at = 0.0
-
-    @abstractmethod
-    def open_pool(self) -> Pool: ...
 
     @abstractmethod
     def open_writer(self) -> RunWriter:
@@ -301,9 +337,6 @@ class PoolExperiment(Experiment):
 
     @abstractmethod
     def run_jobs(self, pool: Pool, writer: RunWriter) -> None: ...
-
-    def check_services(self) -> None:
-        self.open_pool().close()
 
     def work(self) -> None:
         writer = self.open_writer()

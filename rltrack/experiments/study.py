@@ -12,6 +12,7 @@ from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, explain
+from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
 from rltrack.execution.run_job import params_of
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
@@ -19,7 +20,6 @@ from rltrack.storage.home import Home, quote
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord
 from rltrack.tracking.writer import RunWriter, amend_totals
-from rltrack.training.pool_sizing import pool_for
 from rltrack.tuning.amendments import Changes, amend
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import ENCODER_CHOOSERS, Definition
@@ -42,14 +42,11 @@ class StudyRequest(Request[Definition]):
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Definition]]:
         settings = self._with_tries(self.with_loggers(self.settings()))
-        definition = define_study(settings, home)
+        cluster = Cluster.of(settings, "tune", "scheduler")
+        with planning_for(cluster):
+            definition = define_study([*(cluster.defaults if cluster else []), *settings], home)
         name = given_name(settings)
         configs, more_code = _code_of(definition)
-
-        def check_services() -> None:
-            open_pool(definition, 1).close()
-            check_storage(home, definition.tune.storage, name)
-
         yield Draft(
             experiment=StudyExperiment,
             checked=definition,
@@ -59,7 +56,8 @@ class StudyRequest(Request[Definition]):
             secrets=definition.secrets,
             configs=configs,
             more_code=more_code,
-            check_services=check_services,
+            cluster=cluster,
+            check_storage=lambda: check_storage(home, definition.tune.storage, name),
         )
 
     def _with_tries(self, settings: list[Setting]) -> list[Setting]:
@@ -86,8 +84,9 @@ class StoredStudy(PoolExperiment):
         self.workers = choose_workers(self.definition, self.workers, self.scheduler)
         self.together = choose_together(self.definition, self.workers, self.scheduler)
 
-    def open_pool(self) -> Pool:
-        return open_pool(self.definition, self.workers, self.scheduler, self.together)
+    @property
+    def config(self) -> Config:
+        return self.definition.base
 
     def code(self) -> tuple[Sequence[Config], Sequence[str]]:
         return _code_of(self.definition)
@@ -206,12 +205,6 @@ class StudyExperiment(StoredStudy):
         base = {"init_keeps": new.base["init_keeps"]}
         amended = {"base": old.base | base, "tune": old.tune | tune, "amendments": new.amendments}
         self.amend(self.definition.secrets, definition=old.model_copy(update=amended))
-
-
-def open_pool(
-    definition: Definition, size: int | None, scheduler: str | None = None, together: int = 1
-) -> Pool:
-    return pool_for(scheduler or definition.tune.scheduler, definition.base, size, together)
 
 
 def _storage_of(name: str, stored: str | None, given: str | None) -> str | None:

@@ -19,9 +19,9 @@ from rltrack.config.command import (
 )
 from rltrack.config.env_names import short_name
 from rltrack.config.resolve import is_command
-from rltrack.config.variables import fill
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
+from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Pool, dispatch
 from rltrack.execution.run_job import RunJob, job_for, params_of
@@ -34,7 +34,6 @@ from rltrack.storage.manifest import Manifest, StoredCell
 from rltrack.storage.record import RunRecord, is_finished
 from rltrack.text import cell, count, markdown, param
 from rltrack.tracking.writer import RunWriter, add_result
-from rltrack.training.pool_sizing import pool_for
 
 _LONGEST_NAME = 150  # with the sweep's and a seed's, within the 250 that MLflow takes
 
@@ -52,7 +51,10 @@ class SweepRequest(Request[Sweep]):
         grid.shared = self.with_loggers([*grid.shared, *self.overrides])
         grid.run_on(workers=self.workers, together=self.together, scheduler=self.scheduler)
         grid.vary(self.vary)
-        sweep = define_sweep(grid, home)
+        if cluster := Cluster.of(grid.shared, "sweep", "scheduler"):
+            grid.shared = [*cluster.defaults, *grid.shared]
+        with planning_for(cluster):
+            sweep = define_sweep(grid, home)
         configs = [one.config for one in sweep.cells]
         yield Draft(
             experiment=SweepExperiment,
@@ -67,7 +69,7 @@ class SweepRequest(Request[Sweep]):
             ),
             secrets=_secrets_of(configs) | sweep.config.references.secrets,
             configs=configs,
-            check_services=lambda: pool_for(sweep.config.scheduler, configs[0], 1).close(),
+            cluster=cluster,
         )
 
 
@@ -97,15 +99,13 @@ class SweepExperiment(PoolExperiment):
     def prepare(self) -> bool:
         stored = SweepConfig(**self.manifest.sweep)
         self.jobs = self._jobs()
-        self.scheduler = fill(
-            self.scheduler or stored.scheduler, ("sweep", "scheduler"), self.secrets
-        )
         self.workers = self.workers or stored.workers
         self.together = 1 if stored.together == "auto" else stored.together  # auto only if remote
         return not is_finished(self.folder)
 
-    def open_pool(self) -> Pool:
-        return pool_for(self.scheduler, self.jobs[0].config, self.workers, self.together)
+    @property
+    def config(self) -> Config:
+        return self.jobs[0].config
 
     def open_writer(self) -> RunWriter:
         """Its params are those that all cells share, and the lists of its agents and envs."""

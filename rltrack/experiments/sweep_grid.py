@@ -66,6 +66,7 @@ _SHARED = (
     "experiment",
     "device",
     "threads",
+    "slurm",
     "sweep",
     "tune",
 )
@@ -173,7 +174,7 @@ class SweepConfig(Storable):
         None, "Processes; null is one per core, at most 4 per GPU", gt=0, le=1024
     )
     together: Together = option("auto", "Cells that a worker trains at once; auto is 1 on a CPU")
-    scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")
+    scheduler: str | None = option(None, "slurm, or a Dask scheduler's address; null runs here")
 
 
 @dataclass(frozen=True)

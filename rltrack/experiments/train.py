@@ -1,4 +1,4 @@
-"""A run: one config, trained in this process on one seed or several."""
+"""A run: one config, trained on one seed or several."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,16 @@ from rltrack.config.command import CommandConfig, Config, headline, stored_confi
 from rltrack.config.python_objects import Objects
 from rltrack.config.resolve import is_command, resolve, resolve_command, with_preset
 from rltrack.config.schema import RunConfig, check_counts
-from rltrack.config.settings import Setting, from_file, latest
+from rltrack.config.settings import Setting, from_file, from_values, latest
 from rltrack.config.user_code import pack
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
-from rltrack.engines.devices import device_for_resuming, is_device_fault
+from rltrack.engines.devices import FOR_A_CLUSTER, device_for_resuming, is_device_fault
 from rltrack.errors import DiskFullError, InputError, RunFailedError
+from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.job import JobResult
-from rltrack.execution.pool import Assignment, dispatch, open_pool
+from rltrack.execution.local import LocalPool
+from rltrack.execution.pool import Assignment, ClusterError, dispatch
 from rltrack.execution.run_job import RunJob, job_for
 from rltrack.experiments.fork import (
     Origin,
@@ -40,7 +42,7 @@ from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
 from rltrack.training.gpu_placement import place
 from rltrack.training.job import TrainingJob
 from rltrack.training.plan import Plan, warn_of
-from rltrack.training.pool_sizing import default_workers, pool_for
+from rltrack.training.pool_sizing import default_workers
 from rltrack.training.resume import check_resumable
 from rltrack.training.runner import run_job
 from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
@@ -55,12 +57,20 @@ class RunRequest(Request[Config]):
     stored_code: bool = False
     trust: bool = False
     objects: Objects | None = None
+    workers: int | None = None
+    scheduler: str | None = None
 
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Config]]:
         with self._origin(home) as origin:
             settings = self.with_loggers(origin.settings)
-            config = check_run(settings, home)
+            given = from_values({"scheduler": self.scheduler}, "--scheduler")
+            if cluster := Cluster.of([*settings, *given], "scheduler"):
+                settings = [*cluster.defaults, *settings]
+            with planning_for(cluster):
+                config = check_run(settings, home)
+            _check_workers(self.workers, config)
+            where: dict[str, Any] = {"workers": self.workers, "scheduler": self.scheduler}
             draft = partial(_ForkDraft, source=origin.forked) if origin.forked else Draft
             yield draft(
                 experiment=RunExperiment,
@@ -73,9 +83,11 @@ class RunRequest(Request[Config]):
                     total_steps=config.steps,
                     pinned=config.references.pinned(),
                     stored_code=origin.stored_code,
+                    **{key: value for key, value in where.items() if value},
                 ),
                 secrets=config.references.secrets,
                 configs=[config],
+                cluster=cluster,
             )
 
     @contextmanager
@@ -112,8 +124,11 @@ def check_run(settings: Sequence[Setting], home: Home) -> Config:
     """The resolved config, once everything that can be checked without training has been."""
     if (stray := latest(settings, "tune")) and stray.layer != "file":
         raise stray.error("the keys under tune are for `rltrack tune`.")
-    is_script = is_command(settings)
-    config = check_command(resolve_command(settings)) if is_script else _check_agent(settings, home)
+    config: Config
+    if is_command(settings):
+        config = check_command(resolve_command(settings), is_local=not FOR_A_CLUSTER.get())
+    else:
+        config = _check_agent(settings, home)
     if stray:
         logging.getLogger("rltrack").warning(
             "This is a study: training its untuned config, without `tune`."
@@ -130,8 +145,15 @@ def _check_agent(settings: Sequence[Setting], home: Home) -> RunConfig:
         pack(plan.config.env)  # what cannot reach them is refused now
     warn_of(plan.ignored)
     warn_if_no_update(plan)
-    plan = place(plan)
+    plan = place(plan, is_remote=FOR_A_CLUSTER.get())
     return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})
+
+
+def _check_workers(workers: int | None, config: Config) -> None:
+    if workers is not None and workers < 1:
+        raise InputError(f"workers should be at least 1, not {workers}.")
+    if isinstance(config, RunConfig) and config.env.exclusive and (workers or 1) > 1:
+        raise InputError(f"env.exclusive allows one instance, and so one worker, not {workers}.")
 
 
 def _best_config(study: str, home: Home) -> Path:
@@ -152,6 +174,11 @@ class _ForkDraft(Draft[Any]):
         old = _stored_config(Manifest.read(self.source.folder), read_secrets(self.source.folder))
         if isinstance(old, CommandConfig):
             raise _has_no_state(self.source.info.name)
+        self.check_services()
+        with planning_for(self.cluster):
+            return self._fork(home, old)
+
+    def _fork(self, home: Home, old: RunConfig) -> str:
         state = adapted_state(self.source, old, self.checked)
         name = self.name or home.make_up_name(f"{self.source.info.name} fork")
         with home.drafting(name) as folder:
@@ -166,12 +193,16 @@ class _ForkDraft(Draft[Any]):
 
 @dataclass(kw_only=True)
 class RunExperiment(Experiment):
-    """Its one job writes its record, and so also its final status."""
+    """It trains its seeds together in this process, unless they are to have a worker each."""
 
     steps: int | None = None
     """A new total."""
 
-    other_options = "{name!r} is not a study. A run takes only --steps."
+    other_options = "{name!r} is not a study. A run takes only --steps, --workers and --scheduler."
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
 
     def prepare(self) -> bool:
         config = _stored_config(self.manifest, self.secrets)
@@ -185,35 +216,48 @@ class RunExperiment(Experiment):
         self.job = _job(config, self.folder, self.steps or total)
         if self.job.has_ended():
             return False
+        _check_workers(self.workers, config)
+        self.workers = self.workers or self.manifest.workers
         if isinstance(self.job, TrainingJob):
-            check_resumable(self.job)
+            for part in self.job.parts():
+                check_resumable(part)
         return True
 
     def work(self) -> None:
-        if not isinstance(self.job, TrainingJob):
-            _run_script(self.job)
-            return
-        if self.job.total_steps != self.manifest.total_steps:
-            self.amend(total_steps=self.job.total_steps)
-        try:
-            run_job(self.job)
-        except RunFailedError as error:
-            if not is_device_fault(error):
-                raise
-            _go_on_in_a_worker(self.job, error)
-
-
-def _run_script(job: RunJob) -> None:
-    """A seed that fails does so alone, and its record says why."""
-    try:
-        if job.kind == "seed":
-            job.model_copy(update={"is_alone": True}).run()
+        job = self.job
+        if job.total_steps != self.manifest.total_steps:
+            self.amend(total_steps=job.total_steps)
+        if not isinstance(job, TrainingJob):
+            self._run_script()
+        elif self.cluster or job.is_split() or (job.kind != "seed" and (self.workers or 1) > 1):
+            self._run_seeds()
         else:
-            workers = min(default_workers(job.config), len(job.config.seeds))
-            run_seeds(job, pool_for(None, job.config, workers))
+            _train_here(job)
+
+    def _run_seeds(self) -> None:
+        if not self.cluster:
+            self.workers = min(self.workers or default_workers(self.config), len(self.config.seeds))
+        run_seeds(self.job, self.open_pool())
+
+    def _run_script(self) -> None:
+        """A seed that fails does so alone, and its record says why."""
+        try:
+            if self.job.kind == "seed" and not self.cluster:
+                self.job.model_copy(update={"is_alone": True}).run()
+            else:
+                self._run_seeds()
+        except RunFailedError as error:
+            if isinstance(error, DiskFullError | ClusterError) or not has_ended(self.folder):
+                raise
+
+
+def _train_here(job: TrainingJob) -> None:
+    try:
+        run_job(job)
     except RunFailedError as error:
-        if isinstance(error, DiskFullError) or not has_ended(job.folder):
+        if not is_device_fault(error):
             raise
+        _go_on_in_a_worker(job, error)
 
 
 def _has_no_state(name: str) -> InputError:
@@ -233,7 +277,7 @@ def _go_on_in_a_worker(job: TrainingJob, fault: RunFailedError) -> None:
     writer.say(f"{job.title} goes on in a new process. {fault}")
     results: list[JobResult] = []
     assignment = Assignment(job.model_copy(update={"device_faults": 1}), results.append)
-    with closing(open_pool(None, 1, device=job.device or job.config.device)) as pool:
+    with closing(LocalPool(1, job.device or job.config.device)) as pool:
         dispatch(iter([assignment]), pool, writer)
     if results[0].is_cut_short:
         raise RunFailedError(results[0].error)

@@ -260,7 +260,7 @@ def _sanitize(folder: Path) -> None:
 
 
 def _remove_destinations(data: Any) -> None:
-    """Loggers, storages and schedulers, at any depth and in any spelling."""
+    """Loggers, storages and clusters, at any depth and in any spelling."""
     for item in data if isinstance(data, list) else ():
         _remove_destinations(item)
     for key, value in data.items() if isinstance(data, dict) else ():
@@ -270,6 +270,8 @@ def _remove_destinations(data: Any) -> None:
             data[key] = [{"name": name} for name in _HARMLESS_LOGGERS if name in names]
         elif words == ["log_code"]:  # a rerun would send the diff of this user's repository
             data[key] = False
+        elif words[0] == "slurm":  # whose `setup` is lines of bash
+            data[key] = {}
         elif words[-1] in ("storage", "scheduler") and words[0] != "agent":
             data[key] = None
         elif words[0] not in ("env", "eval", "agent", "buffer", "noise", "callbacks", "space"):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
+from typing import Self
 
 import torch
 from pydantic import Field
@@ -100,6 +101,11 @@ class TrainingJob(RunJob, frozen=True, ser_json_bytes="base64", val_json_bytes="
     def is_split(self) -> bool:
         parts = [] if self.kind == "seed" else self.seed_folders()
         return any(Checkpoints(folder).exist() for folder in parts) or super().is_split()
+
+    def parts(self) -> list[Self]:
+        """The jobs that hold its checkpoints: itself, or one for each seed."""
+        is_whole = Checkpoints(self.folder).exist() or not self.is_split()
+        return [self] if is_whole else self.seed_jobs()
 
     def split(self) -> None:
         """A seed gives the same bits alone as in a group, so each takes its part of the state."""

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rltrack.core.options import OnPolicyConfig, Options
-from rltrack.engines.devices import process_set_up
+from rltrack.engines.devices import FOR_A_CLUSTER, process_set_up
 from rltrack.errors import InputError
 from rltrack.nn.config import NetworkConfig
 from rltrack.text import cell
@@ -79,6 +79,8 @@ def needs_of_a_seed(plan: "Plan") -> list[Need]:
 
 def check_memory(needs: Sequence[Need], device: torch.device, load: Load) -> None:
     """Raise TooLargeError, naming the keys behind the largest need, unless `load` fits."""
+    if FOR_A_CLUSTER.get():
+        return
     jobs = max(load.workers, 1)
     totals = [one._replace(size=jobs * (load.seeds * one.size + one.passing)) for one in needs]
     totals.append(Need("workers", load.workers * _WORKER_BYTES, {}))

@@ -7,11 +7,10 @@ from contextlib import suppress
 
 from rltrack.commands.resources import gpus_of
 from rltrack.config.command import CommandConfig, Config
-from rltrack.config.schema import RunConfig
 from rltrack.config.tune_schema import Together
 from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
-from rltrack.errors import InputError
-from rltrack.execution.pool import Pool, is_remote, open_pool
+from rltrack.execution.local import LocalPool
+from rltrack.execution.pool import Pool
 from rltrack.training.job import can_share_a_worker
 from rltrack.training.memory import TooLargeError
 
@@ -21,14 +20,10 @@ _WORKERS_A_GPU = 4
 _MEMBERS_A_WORKER = 32
 
 
-def pool_for(scheduler: str | None, config: Config, workers: int | None, together: int = 1) -> Pool:
-    """A pool for jobs that train configs like this one."""
-    if not is_remote(scheduler):
-        workers = workers or default_workers(config)
-    elif isinstance(config, RunConfig) and config.init:
-        raise InputError("--init needs the home folder, which a cluster's workers do not have.")
+def local_pool(config: Config, workers: int | None, together: int = 1) -> Pool:
+    """For jobs that train configs like this one."""
     device = device_for_resuming(config.device)
-    return open_pool(scheduler, workers, device=device, together=together)
+    return LocalPool(workers or default_workers(config), device, together)
 
 
 def default_workers(config: Config) -> int:

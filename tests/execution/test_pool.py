@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from rltrack.execution.job import JobResult
-from rltrack.execution.pool import Assignment, dispatch, open_pool
+from rltrack.execution.local import LocalPool
+from rltrack.execution.pool import Assignment, dispatch
 
 OTHER_JOB = """
 import os, sys
@@ -48,7 +49,7 @@ def test_the_local_pool_runs_another_kind_of_job(workers, tmp_path, monkeypatch)
         )
         for title, length in lengths.items()
     )
-    with closing(open_pool(None, workers)) as pool:
+    with closing(LocalPool(workers)) as pool:
         dispatch(assignments, pool, SimpleNamespace(say=said.append))
     assert results == {
         "short": JobResult(outcome="finished", score=2),

@@ -17,6 +17,8 @@ from support.studies import LEVEL, tune
 
 
 class Probe(Experiment):
+    config = None
+
     def prepare(self):
         return True
 
@@ -40,7 +42,7 @@ class ProbeRequest(Request):
 
 
 def test_a_dry_run_creates_nothing(home):
-    assert api.dry_run(ProbeRequest(target=())) == "what would run"
+    assert api.dry_run(ProbeRequest(target=())) == ("what would run", None)
     assert not home.exists()
 
 

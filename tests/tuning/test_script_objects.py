@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import pytest
 
 from rltrack.config.user_code import pack
-from rltrack.execution import dask
+from rltrack.execution import transfer
 from rltrack.execution.worker import Submission, WorkerProcess
 from rltrack.storage.record import RunRecord
 from rltrack.training.job import TrainingJob
@@ -121,8 +121,8 @@ def test_the_modules_that_an_object_uses_go_to_a_machine_that_lacks_them(tmp_pat
     user_code = pack(config)
     folder = tmp_path / "home/runs/a"
     job = TrainingJob(config=config, folder=folder, title="a", kind="seed", total_steps=5, tags={})
-    copies = dask.unpack_sources(
-        dask.gather_sources(job.user_modules(), user_code.folders), tmp_path / "far"
+    copies = transfer.unpack_sources(
+        transfer.gather_sources(job.user_modules(), user_code.folders), tmp_path / "far"
     )
     shutil.rmtree(tmp_path / "code")
     (tmp_path / "watch.py").unlink()
