@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -66,7 +65,7 @@ class Dial(Tiny):
             if self.once:
                 Path(self.once).touch()
             if self.fault == "crash":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)
             if self.fault == "full":
                 raise OSError(errno.ENOSPC, "No space left on device")
             if self.fault == "raise":

@@ -1,7 +1,6 @@
 """Envs whose observations say where they are, so that stored transitions can be checked."""
 
 import os
-import signal
 import threading
 
 import gymnasium
@@ -58,7 +57,7 @@ class Counter(gymnasium.Env):
         if self.count[0] == 2 and self.fault == "raise":
             raise RuntimeError("the motor is on fire")
         if self.count[0] == 2 and self.fault == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         return self.count, self.count[0], self.count[0] == self.length, False, {}
 
 

@@ -72,7 +72,8 @@ def test_no_fork_outlives_its_server(fork):
         fork()
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("number", "code"), [(9, -9), (signal.SIGINT, 130)])
 def test_a_study_that_is_stopped_leaves_none_behind(number, code, home):
     flags = study_flags(**{"tune.workers": 2, "env.kwargs.pause": 0.05})
     study = start("tune", "dqn", "support.envs:Dial", *flags, "--name=stopped")

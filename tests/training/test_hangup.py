@@ -1,7 +1,6 @@
 """Closing the terminal: first writes to it fail, and then SIGHUP arrives, often twice."""
 
 import os
-import pty
 import signal
 import subprocess
 from contextlib import suppress
@@ -15,7 +14,7 @@ from support.comparing import assert_same_run
 from support.processes import finish, start, wait_until
 from support.studies import study_flags
 
-pytestmark = pytest.mark.usefixtures("no_plots", "workers_skip_plots")
+pytestmark = [pytest.mark.posix, pytest.mark.usefixtures("no_plots", "workers_skip_plots")]
 
 SMALL = {"steps": 60, "agent.hidden": 4, "agent.learning_starts": 55, "checkpoint.every": 0}
 
@@ -88,7 +87,7 @@ def test_under_nohup_a_run_goes_on(on_hangup):
 def test_closing_the_terminal_saves_a_checkpoint(verb, flags, job, home, cli, on_hangup):
     on_hangup(signal.SIG_DFL)  # the tests themselves may be under nohup
     Path("env.py").write_text(CHATTY)
-    window, terminal = pty.openpty()
+    window, terminal = os.openpty()
     streams = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": terminal}
     process = start(verb, "dqn", "./env.py:Chatty", "--name=run", *flags, **streams)
     os.close(terminal)

@@ -154,7 +154,8 @@ def test_a_time_budget_ends_the_search():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("number", "code"), [(9, -9), (signal.SIGINT, 130)])
 def test_a_killed_study_resumes_to_what_it_would_have_been(number, code, home, cli):
     config = {"tune.trials": 7, "tune.pruner": "median", "env.kwargs.pause": 0.005}
     command = ["tune", "dqn", "support.envs:Dial", *study_flags(**config), "--json"]
