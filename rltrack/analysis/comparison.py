@@ -129,7 +129,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "success_rate": fmean(rates) if rates else None,
         "threshold": scored.source.threshold,
         "solved_in_test": None if threshold is None else sum(one >= threshold for one in values),
-        "solved": len(solved),
+        "solved": None if all(seed.summary.has_mean_returns for seed in seeds) else len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,
         "steps": round(fmean(_total(seed, "steps", "step") for seed in seeds)),
         "seconds": fmean(_total(seed, "seconds", "t") for seed in seeds),

@@ -89,6 +89,11 @@ def score_env(sources: Sequence[Source], asked: Score | None, notes: list[str]) 
             f"training episodes, marked {TRAINING_MARK}, and set against the others' training "
             "episodes. --score train scores all alike."
         )
+        notes += [
+            f"{one.source.label} has only evaluations, so it is set against none of those."
+            for one in scored
+            if one.by_seed and not by_training(one.source).by_seed
+        ]
     for one in scored:
         notes += filter(None, (_caveat(seed, one) for seed in one.source.seeds))
     return [one for one in scored if one.by_seed]

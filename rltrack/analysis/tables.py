@@ -91,7 +91,7 @@ def _scores_table(
             "solved in test": of_seeds("solved_in_test"),
             "solved in training": of_seeds("solved") if window else [],
             "steps to solve": each("steps_to_solve"),
-            "time": list(map(_duration, each("seconds"))),
+            "time": [_duration(seconds) if seconds else None for seconds in each("seconds")],
         }
     )
     rows = [

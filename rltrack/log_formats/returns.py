@@ -115,6 +115,11 @@ def is_usual(tag: str) -> bool:
     return tag in _KINDS or tag in _LENGTHS.values()
 
 
+def usual_among(tags: Collection[str]) -> list[Returns]:
+    """The preferred first."""
+    return [Returns(tag, kind) for tag, kind in _KINDS.items() if tag in tags]
+
+
 def choose_returns(counts: Mapping[str, int], asked: str | None = None) -> Returns | None:
     """From the number of points of each tag. None if no tag is usual, or the asked one is absent.
 
@@ -122,7 +127,7 @@ def choose_returns(counts: Mapping[str, int], asked: str | None = None) -> Retur
     """
     if asked:
         return chosen if (chosen := Returns.parse(asked)).tag in counts else None
-    found = [Returns(tag, kind) for tag, kind in _KINDS.items() if counts.get(tag)]
+    found = usual_among(counts)
     most = max((counts[one.tag] for one in found if not one.is_training), default=0)
     return next((one for one in found if counts[one.tag] * _MANY_TIMES >= most), None)
 

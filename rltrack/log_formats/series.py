@@ -12,7 +12,7 @@ import pandas as pd
 from rltrack.errors import InputError
 from rltrack.log_formats.base import FileReader, Log, Series, SkippedRow
 from rltrack.log_formats.follow import RunReader
-from rltrack.log_formats.returns import EPISODE_RETURNS, WINDOW, Returns
+from rltrack.log_formats.returns import EPISODE_RETURNS, WINDOW, Returns, usual_among
 from rltrack.text import count
 
 _NAMES = {"r": "episode_return", "l": "episode_length"}
@@ -97,13 +97,16 @@ def with_returns(log: Log, returns: Returns | None, place: Path) -> Log:
 
 
 def all_series(log: Log) -> dict[str, Series]:
-    """Its own, and its returns under the names that rltrack's runs use."""
+    """Its own, and its returns and evaluations under the names that rltrack's runs use."""
+    series = dict(log.metrics)
+    if tested := next((one for one in usual_among(series) if not one.is_training), None):
+        series[tested.metric] = series[tested.tag]
     if log.returns is None or log.episodes.empty:
-        return dict(log.metrics)
+        return series
     window = 1 if log.returns.is_mean else WINDOW
     curve = _column(log.episodes, log.episodes["r"].rolling(window, 1).mean())
     columns = {} if log.returns.is_mean else _columns(log)
-    return {**log.metrics, **columns, log.returns.metric: curve}
+    return {**series, **columns, log.returns.metric: curve}
 
 
 def repeats(log: Log, other: Log, returns: Returns) -> bool:

@@ -27,6 +27,9 @@ _MOST_DECIMALS = 6  # past these, a cut changes little, and floats differ in len
 _EXPONENT = re.compile(r"e[-+]\d\d", re.IGNORECASE)
 _BLANK = re.compile(rf'[\s"\0{DELIMITERS}]*')
 _BEFORE_HEADER = re.compile(rf'\s*"?(#|sep=)|{_BLANK.pattern}$')
+_NUMERIC = re.compile(rf'^(?!#)(?:.*[{DELIMITERS}])?[ "]*-?\d[\d.e+-]*[ "]*(?:[{DELIMITERS}]|$)')
+_ACCOUNTING = re.compile(r"\([\d.,]+\)|[\d.,]+-")
+_WORDS = {"true": 1.0, "false": 0.0}
 _RAW_HEAD = re.compile(rb"(?:#.*\n)*.*\n?")
 
 Row = dict[str, float]
@@ -44,6 +47,8 @@ class _TableReader(FileReader):
         self._names: list[str] = []
         self._delimiter = ","
         self._numbers = POINT
+        self._numeric: set[str] = set()
+        self._texts: dict[str, tuple[int, str]] = {}  # each column's first, with its line
         self._last_cells: deque[str] = deque(maxlen=_CELLS_COMPARED)
 
     def _rows(self, is_complete: bool) -> Iterator[Row]:
@@ -62,11 +67,21 @@ class _TableReader(FileReader):
                 self._skip(self._lines_read, "the last row is half written")
             else:
                 self._last_cells += filter(None, cells[-1:])
-                yield {
-                    name: number
-                    for name, cell in zip(self._names, cells, strict=False)
-                    if name and cell and (number := self._number(cell)) is not None
-                }
+                yield self._numbers_in(cells)
+        for name, (number, cell) in self._texts.items() if is_complete else ():
+            if name in self._numeric or _ACCOUNTING.fullmatch(cell):
+                self._skip(number, f"{cell!r:.40} and any other cell of {name} that is no number")
+
+    def _numbers_in(self, cells: Sequence[str]) -> Row:
+        row = {}
+        for name, cell in zip(self._names, cells, strict=False):
+            if name and (cell := cell.strip()):
+                if (number := self._number(cell)) is None:
+                    self._texts.setdefault(name, (self._lines_read, cell))
+                else:
+                    row[name] = number
+        self._numeric.update(row)
+        return row
 
     def _new_lines(self, is_complete: bool) -> tuple[list[str], bool]:
         """The lines after those read, and whether the last one lacks its line break."""
@@ -98,6 +113,10 @@ class _TableReader(FileReader):
         top = next((n for n, line in enumerate(lines) if not _BEFORE_HEADER.match(line)), None)
         if top is None:
             return False
+        if is_complete and not self._names:  # titles and units have fewer different cells
+            first_row = next((n for n, line in enumerate(lines[:20]) if _NUMERIC.search(line)), 0)
+            heads = [top, *(n for n in range(first_row) if not _BEFORE_HEADER.match(lines[n]))]
+            top = max(heads, key=lambda n: len(set(re.split(f"[{DELIMITERS}]", lines[n]))))
         header = lines[top]
         delimiter = max(DELIMITERS, key=lambda one: len(split_cells(header, one)) * (one in header))
         names = [name.strip() for name in split_cells(header, delimiter)]
@@ -114,7 +133,8 @@ class _TableReader(FileReader):
         try:
             _check_names(names)
             if delimiter == ";" or any("," in cell for cell in sample):
-                self._numbers = detect_number_format(sample, delimiter)
+                plain = [cell for cell in sample if not ("." in cell and _EXPONENT.search(cell))]
+                self._numbers = detect_number_format(plain, delimiter)
         except ValueError as error:
             if is_complete:
                 self._skip(None, str(error))
@@ -126,11 +146,11 @@ class _TableReader(FileReader):
 
     def _number(self, cell: str) -> float | None:
         try:
-            if self._numbers is POINT or not any(map(str.isdigit, cell)):
+            if self._numbers is POINT or "e" in cell.lower() or not any(map(str.isdigit, cell)):
                 return float(cell)
         except ValueError:
             pass
-        return self._numbers.parse(cell)
+        return _WORDS.get(cell.lower(), self._numbers.parse(cell))
 
     def _looks_cut(self, cell: str) -> bool:
         """Editors drop a final line break too, so only a last value that has lost digits counts."""

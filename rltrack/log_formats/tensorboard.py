@@ -53,7 +53,7 @@ class EventReader(FileReader):
             while len(head := file.read(_HEAD.size)) == _HEAD.size:
                 length, checksum = _HEAD.unpack(head)
                 end = self._offset + _HEAD.size + length + _TAIL.size
-                if checksum != _masked_crc(head[:8]) or end > size:
+                if checksum != masked_crc(head[:8]) or end > size:
                     break
                 event = _parse(file.read(length), file.read(_TAIL.size))
                 if event is None and end == size and not is_complete:
@@ -88,11 +88,11 @@ class EventReader(FileReader):
 
 def _parse(record: bytes, checksum: bytes) -> Any:
     try:
-        return Event.FromString(record) if checksum == _TAIL.pack(_masked_crc(record)) else None
+        return Event.FromString(record) if checksum == _TAIL.pack(masked_crc(record)) else None
     except DecodeError:
         return None
 
 
-def _masked_crc(content: bytes) -> int:
+def masked_crc(content: bytes) -> int:
     crc = crc32c(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -86,6 +86,16 @@ def test_evaluations_are_scored_as_tests_and_have_no_clock(cli, mlflow):
                 rltrack.plot(source, x="time", metric=metric)
 
 
+def test_evaluations_beside_training_are_a_metric_and_alone_pair_with_no_training():
+    write_monitor("both/monitor.csv", [1, 2])
+    for path in ("both/evaluations.npz", "tests.npz"):
+        np.savez(path, timesteps=[10, 20], results=[[1, 3], [5, 7]])
+    assert scores("both", "tests.npz", score="eval/return_mean") == [[6], [6]]
+    data = rltrack.compare("both", "tests.npz").data
+    assert ([group["solved"] for group in data["groups"]], data["pairs"]) == ([0, None], [])
+    assert any("tests.npz has only evaluations" in warning for warning in data["warnings"])
+
+
 def test_nothing_to_read_creates_nothing(cli, home):
     write_monitor("monitor.csv", [])
     np.savez("evaluations.npz", timesteps=[], results=[])

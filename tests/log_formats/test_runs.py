@@ -204,3 +204,23 @@ def test_a_table_may_have_any_name_if_it_has_returns():
 def test_points_without_a_step_are_counted():
     write_events(Path("a"), [(MEAN, 0, 5), (MEAN, 0, 6)])
     assert curve(read("a")) == [(1, 5), (2, 6)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AverageEpRet\tTime Steps\tloss\t\n-1.5\t4000\t2.5e-06\t\n",
+        "Results of 2024\n\nAverageEpRet;Time Steps;loss\r\n-1,5;4000;2.5e-06\r\n",
+        '\ufeff"AverageEpRet","Time Steps","loss"\n"-1.5","4000","2.5e-06"',
+    ],
+)
+def test_a_table_may_be_saved_in_many_ways(text):
+    Path("progress.txt").write_bytes(text.encode())
+    log = read("progress.txt")
+    assert (curve(log), log.metrics["loss"].value, log.skipped) == ([(4000, -1.5)], [2.5e-6], [])
+
+
+def test_a_cell_that_is_no_number_is_reported_unless_its_column_is_text():
+    log = read(write("progress.csv", "a,b,host,won\n1,(2.5),n1,True\n#REF!,(3.5),n1,False\n"))
+    assert [(row.line, row.reason[:7]) for row in log.skipped] == [(2, "'(2.5)'"), (3, "'#REF!'")]
+    assert list(log.metrics["won"].value) == [1, 0]
