@@ -10,7 +10,8 @@ from typing import Literal
 from rltrack.log_formats.base import FileReader, Scalar, SkippedRow
 from rltrack.log_formats.tables import MonitorReader, ProgressReader, Row, episode_scalars
 
-Format = Literal["events", "progress", "evaluations", "monitor"]
+Format = Literal["monitor", "events", "progress", "evaluations"]
+"""Of a tag that is in several, an import prefers the first."""
 
 _NAMES: dict[Format, re.Pattern[str]] = {
     "events": re.compile(r".*tfevents(?!.*\.profile-empty$).*"),

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from rltrack.errors import InputError
 from rltrack.log_formats.base import Log, SkippedRow
@@ -24,7 +24,6 @@ from rltrack.log_formats.series import count_points, merge, read_series, repeats
 Run = TypeVar("Run")
 Files = dict[Format, list[Path]]
 
-_ORDER: tuple[Format, ...] = ("monitor", "events", "progress", "evaluations")
 _BY_PURPOSE = re.compile(r"(train|tb|tensorboard|summaries|monitors?|csv|logs?)(_logs?)?")
 _BY_TIME = re.compile(r"\d{10}\.\d+")  # as `add_hparams` names its folder
 
@@ -118,7 +117,7 @@ def _drop_evaluation_episodes(run: Path, files: Files) -> None:
 def _read_run(files: Files, asked: str | None) -> Log:
     """A format that cannot be read costs only itself."""
     logs, problems = [], []
-    for log_format in filter(files.__contains__, _ORDER):
+    for log_format in filter(files.__contains__, get_args(Format)):
         own = files[log_format]
         try:
             if log_format == "monitor":

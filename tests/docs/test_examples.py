@@ -19,6 +19,7 @@ from rltrack.config.yaml_io import dump_yaml, parse_yaml
 from rltrack.experiments import study as studies
 from rltrack.experiments import sweep as sweeps
 from rltrack.experiments import train as runs
+from support.logs import write_events
 from support.manual import PAGES, ROOT, blocks, commands, find_command
 from support.records import store_run, write_monitor
 
@@ -115,6 +116,9 @@ def provide_what_is_assumed(text):
         store_run(name, [1, 2, 4], env=env, agent=agent)
     for count, folder in enumerate(re.findall(r"\./old-logs|logs/dqn/\S+", text)):
         write_monitor(f"{folder}/0.monitor.csv", [count, 20, 30])
+    if "./tb-logs" in text:
+        tags = ("rollout/ep_rew_mean", "eval/mean_reward", "score")
+        write_events(Path("tb-logs/PPO_1"), [(tag, 10, 1.0) for tag in tags])
 
 
 def run_command(words, cli):
