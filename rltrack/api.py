@@ -145,6 +145,7 @@ def resume(
     name: str,
     *,
     steps: int | None = None,
+    seeds: str | int | Sequence[int] | None = None,
     trials: int | None = None,
     budget: int | None = None,
     space: Mapping[str, str] | Sequence[str] = (),
@@ -165,7 +166,8 @@ def resume(
 
     Args:
         name: Its name.
-        steps: For a run, a new total of steps.
+        steps: For a run or a sweep, a new total of steps.
+        seeds: For a run or a sweep, all the seeds that it should have, such as "0-9".
         trials: For a study, a new total of trials.
         budget: For a study, a new total budget.
         space: For a study, new search ranges, such as `{"agent.lr": "log(1e-5, 1e-2)"}`.
@@ -188,6 +190,7 @@ def resume(
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
     options = {
         "steps": steps and int(steps),
+        "seeds": seeds,
         "trials": trials,
         "budget": budget,
         "space": space or None,

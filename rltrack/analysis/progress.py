@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,13 +16,14 @@ from rltrack.storage.record import RunRecord, child_folders, has_ended
 
 # A seed is slow if it has logged nothing for this long, and for so many of its usual pauses.
 _SLOW_SECONDS, _SLOW_PAUSES = 60, 5
+_SILENT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class SeedProgress:
     run: RunRecord
     state: str
-    """`starting`, `running`, `slow`, `finishing`, `waiting`, `suspended`; or how it has ended."""
+    """`starting`, `running`, `slow`, `finishing` or `waiting`; or as its process is, or its end."""
     steps: int
     steps_per_second: float | None = None
     quiet_seconds: float | None = None
@@ -37,8 +39,8 @@ class SeedProgress:
             return cls(run, "dead", steps, quiet_seconds=quiet)
         if changed_at < holder.born:  # a kill left it open, and no worker has taken it up yet
             return cls(run, "waiting", steps)
-        if holder.status() == "suspended":
-            state = "suspended"
+        if trouble := trouble_of(holder):
+            state = trouble
         elif run.summary.stop_reason or steps >= (_total_steps(run) or math.inf):
             state = "finishing"
         elif quiet > max(_SLOW_SECONDS, _SLOW_PAUSES * pace.seconds_apart):
@@ -120,7 +122,11 @@ class Progress:
     def _seconds_left(self) -> float | None:
         (done, total), plan = self._done_and_total, self.run.summary.progress
         states = {seed.state for seed in self.seeds if seed.is_active}
-        if not total or (states and states <= {"slow", "suspended"}) or not (rate := self._rate()):
+        if (
+            not total
+            or (states and states <= {"slow", "suspended", "silent"})
+            or not (rate := self._rate())
+        ):
             return None
         left = max(total - done, 0) / rate
         if (deadline := plan.get("deadline")) and plan["stage"] == "search":
@@ -141,6 +147,15 @@ class Progress:
             (began, first), (ended, last) = spent[0], spent[-1]
             return (last - first) / (ended - began) if ended > began else rate
         return rate
+
+
+def trouble_of(holder: Claim) -> str | None:
+    """`suspended`; or `silent`, if it is on another machine and its lease is running out."""
+    if status := holder.status():
+        return status if status == "suspended" else None
+    with suppress(FileNotFoundError):
+        return "silent" if holder.silence() > _SILENT_SECONDS else None
+    return None
 
 
 def _open_seeds(run: RunRecord) -> Iterator[RunRecord]:

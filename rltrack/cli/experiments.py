@@ -106,7 +106,8 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 
 @click.command(cls=Command, preload="rltrack.api")
 @click.argument("name", type=RUN)
-@click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run to this many steps.")
+@click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run's or sweep's steps.")
+@click.option("--seeds", metavar="SEEDS", help="Extend a run or sweep to these seeds, as in 0-9.")
 @click.option("--trials", type=Count(), metavar="TOTAL", help="Extend a study to this many trials.")
 @click.option("--budget", type=Count(), metavar="TOTAL", help="Extend a study to this many runs.")
 @click.option("--space", metavar="KEY=RANGE", multiple=True, help="Change or add a study's range.")
@@ -122,7 +123,10 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 @stored_code_flag
 @trust_flag
 def resume(name: str, slurm: tuple[str, ...], **changes: Any) -> Output:
-    """Continue a run, a study or a sweep from where it stopped; or extend it."""
+    """Continue a run, a study or a sweep from where it stopped; or extend it.
+
+    A study takes --try, --budget, --trials and --space also while it runs.
+    """
     from rltrack import api
     from rltrack.config.settings import from_assignment, merge
 

@@ -6,57 +6,95 @@ Seeds that have started are split into jobs of their own, as `execution/seeds.py
 import shutil
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from rltrack.config.command import CommandConfig, Config
-from rltrack.config.schema import parse_seeds
+from rltrack.config.command import Config
+from rltrack.config.schema import RunConfig, parse_seeds
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.execution.run_job import RunJob
+from rltrack.experiments.fork import horizon_when_extended
 from rltrack.integrations.mlflow.models import MODEL
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.journal import Event, Journal
+from rltrack.storage.manifest import Manifest, StoredCell
 from rltrack.storage.record import CODE, EPISODES, RECORD, RunRecord
 from rltrack.tracking.writer import amend_record
 
 _KEPT_BY_BOTH = ("config.yaml", "run.log")
 
 
-def with_seeds(config: Config, seeds: Any, name: str) -> Config:
-    """`seeds` are all that it should have, or None for no change."""
-    if seeds is None:
+@dataclass(frozen=True)
+class Extension:
+    jobs: Sequence[RunJob]
+    """As they were before it."""
+    fields: dict[str, Any]
+    """Those of the manifest that change."""
+
+    @classmethod
+    def check(
+        cls, name: str, manifest: Manifest, jobs: Sequence[RunJob], seeds: Any, steps: int | None
+    ) -> Self:
+        """Both are new totals, or None. Raises InputError if they cannot be had."""
+        fields: dict[str, Any] = {}
+        if steps is not None and any(job.total_steps != steps for job in jobs):
+            _check_steps(name, manifest, jobs, steps)
+            fields["total_steps"] = steps
+        totals = [_all_seeds(name, job.config.seeds, seeds) for job in jobs]
+        if totals != [job.config.seeds for job in jobs]:
+            jobs[0].user_code()  # what cannot reach a worker is refused now
+            if manifest.kind == "sweep":
+                pairs = zip(manifest.cells, totals, strict=True)
+                fields["cells"] = [one.model_copy(update=_with_seeds(one, n)) for one, n in pairs]
+            else:
+                fields |= _with_seeds(manifest, totals[0])
+        return cls(jobs, fields)
+
+    def make_room(self) -> None:
+        """Before the manifest changes. Wherever a kill stops this, the work can go on."""
+        for job in self.jobs if self.fields.keys() - {"total_steps"} else ():
+            if (run := RunRecord.find(job.folder)) and run.info.kind == "seed":
+                _make_parent(run)
+            job.model_copy(update={"kind": "group"}).split()
+
+
+def stretched(config: Config, total_steps: int | None) -> Config:
+    if not (isinstance(config, RunConfig) and total_steps and total_steps > config.steps):
         return config
-    try:
-        total = parse_seeds(seeds)
-    except ValueError as error:
-        raise InputError(f"--seeds {error}, not {seeds!r:.60}.") from None
-    if set(config.seeds) - set(total):
-        raise InputError(
-            f"--seeds is the new total, and {name!r} already has {_as_flag(config.seeds)}. To add "
-            f"to those, use --seeds {_as_flag([*config.seeds, *total])}."
-        )
-    return config.model_copy(update={"seeds": [*dict.fromkeys([*config.seeds, *total])]})
+    horizon = horizon_when_extended(config.horizon, total_steps)
+    return config.model_copy(update={"steps": total_steps, "horizon": horizon})
 
 
-def check_steps(config: Config, total: int | None, steps: int | None, name: str) -> None:
-    """`total` is what it is set to now."""
-    if steps in (None, total):
-        return
-    if isinstance(config, CommandConfig):
+def _check_steps(name: str, manifest: Manifest, jobs: Sequence[RunJob], steps: int) -> None:
+    if not isinstance(jobs[0].config, RunConfig):
         raise InputError(
-            f"{name!r} runs a script, which has no state that rltrack could extend. Start it "
-            "again with another --name and more --steps."
+            f"{name!r} ran a script, so rltrack has no state to go on from. It takes more --seeds, "
+            "or can be started afresh with more --steps and another --name."
         )
-    if steps and total and steps < total:
+    if steps < (total := max(job.total_steps for job in jobs)):
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
+    if any("steps" in cell.varied for cell in manifest.cells):
+        raise InputError(f"{name!r} varies steps, so one total would make its cells alike.")
 
 
-def make_room_for_seeds(job: RunJob) -> None:
-    """`job` is as it was before. Wherever a kill stops this, it leaves a run that can go on."""
-    if (run := RunRecord.find(job.folder)) and run.info.kind == "seed":
-        _make_parent(run)
-    job.model_copy(update={"kind": "group"}).split()
+def _all_seeds(name: str, present: list[int], given: Any) -> list[int]:
+    try:
+        total = present if given is None else parse_seeds(given)
+    except ValueError as error:
+        raise InputError(f"--seeds {error}, not {given!r:.60}.") from None
+    if set(present) - set(total):
+        raise InputError(
+            f"--seeds is the new total, and {name!r} already has {_as_flag(present)}. To add to "
+            f"those, name them too, as in --seeds {_as_flag([*present, *total, max(present) + 1])}."
+        )
+    return list(dict.fromkeys([*present, *total]))
+
+
+def _with_seeds(stored: Manifest | StoredCell, seeds: list[int]) -> dict[str, Any]:
+    pinned = {key: value for key, value in stored.pinned.items() if key != "seeds"}
+    return {"config": stored.config | {"seeds": seeds}, "pinned": pinned}
 
 
 def _make_parent(run: RunRecord) -> None:

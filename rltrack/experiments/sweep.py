@@ -23,8 +23,10 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.job import JobResult
-from rltrack.execution.pool import Pool, dispatch
+from rltrack.execution.pool import Assignment, Pool, dispatch
 from rltrack.execution.run_job import RunJob, job_for, params_of
+from rltrack.execution.seeds import seed_assignments
+from rltrack.experiments.extension import Extension, stretched
 from rltrack.experiments.lifecycle import Draft, PoolExperiment, Request, given_name
 from rltrack.experiments.sweep_grid import Cell, Grid, Sweep, SweepConfig, define_sweep
 from rltrack.experiments.sweep_report import log_report
@@ -90,18 +92,33 @@ def _as_stored(made: Cell) -> StoredCell:
     )
 
 
+@dataclass(kw_only=True)
 class SweepExperiment(PoolExperiment):
     """It trains the cells that have not ended, those that hit an error among them."""
 
-    other_options = "{name!r} is a sweep, which takes only --workers and --scheduler."
+    steps: int | None = None
+    seeds: Any = None
+    """These two are new totals, for every cell."""
+
+    other_options = (
+        "{name!r} is a sweep, which takes only --steps, --seeds, --workers and --scheduler."
+    )
     job_noun = "Cells"
 
     def prepare(self) -> bool:
         stored = SweepConfig(**self.manifest.sweep)
-        self.jobs = self._jobs()
+        before = self._jobs(self.manifest)
+        self.extension = Extension.check(self.name, self.manifest, before, self.seeds, self.steps)
+        self.jobs = self._jobs(self.manifest.model_copy(update=self.extension.fields))
+        for job in before if "total_steps" in self.extension.fields else ():
+            if job.total_steps != self.steps and _has_lost_its_state(job):
+                raise InputError(
+                    f"{self.name}/{job.folder.name} has no checkpoint to go on from: `gc --states` "
+                    "deletes them, and sweeps before 0.3.0 kept none. It still takes more --seeds."
+                )
         self.workers = self.workers or stored.workers
         self.together = 1 if stored.together == "auto" else stored.together  # auto only if remote
-        return not is_finished(self.folder)
+        return bool(self.extension.fields) or not is_finished(self.folder)
 
     @property
     def config(self) -> Config:
@@ -117,12 +134,16 @@ class SweepExperiment(PoolExperiment):
             params[key] = ", ".join(dict.fromkeys(short_name(own[key]) for own in each))
         size = f"{count(len(configs), 'cell')} of {count(len(configs[0].seeds), 'seed')}"
         what = " on ".join(filter(None, (params["agent.name"], params["env.id"])))
-        return self.open_record(
+        writer = self.open_record(
             kind="sweep",
             experiment=experiment_of(configs[0]),
             description=f"Sweeps {what}: {size}.",
             params=params,
         )
+        if self.extension.fields:  # only now, so that no kill leaves it extended and finished
+            self.extension.make_room()
+            self.amend(**self.extension.fields)
+        return writer
 
     def code(self) -> tuple[Sequence[Config], Sequence[str]]:
         return [job.config for job in self.jobs], ()
@@ -147,10 +168,13 @@ class SweepExperiment(PoolExperiment):
                 outcome = f"scores {cell(_log_score(RunRecord.read(job.folder)))}."
             writer.say(f"{len(ended)}/{len(self.jobs)} {job.tags[Tag.CELL]} {outcome}")
 
+        def assignments_of(job: RunJob) -> Iterator[Assignment]:
+            end = partial(on_end, job)
+            return seed_assignments(job, end) if job.is_split() else job.assignments(end)
+
         if pool.together > 1:
             writer.say(f"Each worker trains up to {pool.together} cells together.")
-        assignments = (job.assignments(partial(on_end, job)) for job in self.jobs)
-        dispatch(chain.from_iterable(assignments), pool, writer)
+        dispatch(chain.from_iterable(map(assignments_of, self.jobs)), pool, writer)
         log_report(writer)
         if stopped:
             interruption = KeyboardInterrupt()
@@ -167,9 +191,12 @@ class SweepExperiment(PoolExperiment):
         pool.stopped.add(job.folder)
         return "It is stopping."
 
-    def _jobs(self) -> list[RunJob]:
-        cells = self.manifest.cells
-        configs = [stored_config(one.config, self.secrets, one.pinned) for one in cells]
+    def _jobs(self, manifest: Manifest) -> list[RunJob]:
+        cells = manifest.cells
+        configs = [
+            stretched(stored_config(one.config, self.secrets, one.pinned), manifest.total_steps)
+            for one in cells
+        ]
         # MLflow nests runs only within one experiment.
         experiment = configs[0].experiment
         if len({experiment_of(config) for config in configs}) > 1:
@@ -185,7 +212,6 @@ class SweepExperiment(PoolExperiment):
                 total_steps=config.steps,
                 tags=self.tags | {Tag.CELL: stored.label, Tag.METHOD: stored.method},
                 description=f"Cell {number}: {markdown(stored.label)}.",
-                keeps_state=False,
                 is_standalone=False,
             )
             for number, (stored, config) in enumerate(zip(cells, configs, strict=True))
@@ -196,10 +222,16 @@ class _CellsFailedError(RunFailedError):
     """The sweep ran to its end, so this fails its record but does not reach the caller."""
 
 
+def _has_lost_its_state(job: RunJob) -> bool:
+    seeds = filter(None, map(RunRecord.find, job.seed_folders()))
+    ended = [seed.folder for seed in seeds if seed.is_finished]
+    return not all(any((one / "state").is_dir() for one in (seed, job.folder)) for seed in ended)
+
+
 def _log_score(run: RunRecord) -> float | None:
     """So that MLflow can sort the cells."""
     score = score_of(run)
-    if score is not None and Journal(run.folder).last("score") is None:
+    if score is not None and Journal(run.folder).last("score") != score:
         add_result(run, run.summary.ended_at or 0, {"score": score}, ())
     return score
 

@@ -24,10 +24,10 @@ from rltrack.execution.job import JobResult
 from rltrack.execution.local import LocalPool
 from rltrack.execution.pool import Assignment, ClusterError, dispatch
 from rltrack.execution.run_job import RunJob, job_for
+from rltrack.experiments.extension import Extension, stretched
 from rltrack.experiments.fork import (
     Origin,
     adapted_state,
-    horizon_when_extended,
     in_folder_of,
     origin_in,
     write_fork,
@@ -196,43 +196,46 @@ class RunExperiment(Experiment):
     """It trains its seeds together in this process, unless they are to have a worker each."""
 
     steps: int | None = None
-    """A new total."""
+    seeds: Any = None
+    """These two are new totals."""
 
-    other_options = "{name!r} is not a study. A run takes only --steps, --workers and --scheduler."
+    other_options = (
+        "{name!r} is not a study. A run takes only --steps, --seeds, --workers and --scheduler."
+    )
 
     @property
     def config(self) -> Config:
         return self.job.config
 
     def prepare(self) -> bool:
-        config = _stored_config(self.manifest, self.secrets)
-        total = self.manifest.total_steps or config.steps
-        if self.steps is not None and self.steps < total:
-            raise InputError(
-                f"--steps is the new total, and {self.name!r} is already set to {total:,}."
-            )
-        if isinstance(config, CommandConfig) and self.steps not in (None, total):
-            raise _has_no_state(self.name)
-        self.job = _job(config, self.folder, self.steps or total)
-        if self.job.has_ended():
+        before = self._job_of(self.manifest)
+        self.extension = Extension.check(self.name, self.manifest, [before], self.seeds, self.steps)
+        self.job = self._job_of(self.manifest.model_copy(update=self.extension.fields))
+        if not self.extension.fields and self.job.has_ended():
             return False
-        _check_workers(self.workers, config)
+        _check_workers(self.workers, self.config)
         self.workers = self.workers or self.manifest.workers
-        if isinstance(self.job, TrainingJob):
-            for part in self.job.parts():
+        begun = _job(before.config, self.folder, self.job.total_steps)
+        for part in begun.parts() if isinstance(begun, TrainingJob) else ():
+            if not part.has_ended():
                 check_resumable(part)
         return True
 
     def work(self) -> None:
         job = self.job
-        if job.total_steps != self.manifest.total_steps:
-            self.amend(total_steps=job.total_steps)
+        if self.extension.fields:
+            self.extension.make_room()
+            self.amend(**self.extension.fields)
         if not isinstance(job, TrainingJob):
             self._run_script()
         elif self.cluster or job.is_split() or (job.kind != "seed" and (self.workers or 1) > 1):
             self._run_seeds()
         else:
             _train_here(job)
+
+    def _job_of(self, manifest: Manifest) -> RunJob:
+        config = _stored_config(manifest, self.secrets)
+        return _job(config, self.folder, manifest.total_steps or config.steps)
 
     def _run_seeds(self) -> None:
         if not self.cluster:
@@ -288,14 +291,13 @@ def _stored_config(manifest: Manifest, secrets: Secrets) -> Config:
 
 
 def _job(config: Config, folder: Path, total_steps: int) -> RunJob:
-    if isinstance(config, RunConfig) and total_steps > config.steps:
-        horizon = horizon_when_extended(config.horizon, total_steps)
-        config = config.model_copy(update={"steps": total_steps, "horizon": horizon})
+    # A kill may have come between making a lone seed's record a parent and adding the others.
+    is_parent = (run := RunRecord.find(folder)) and run.info.kind == "group"
     return job_for(
-        config,
+        stretched(config, total_steps),
         folder=folder,
         title=folder.name,
-        kind="seed" if len(config.seeds) == 1 else "group",
+        kind="group" if is_parent or len(config.seeds) > 1 else "seed",
         total_steps=total_steps,
         device=device_for_resuming(config.device),
         tags=tags_for(folder.name),

@@ -279,8 +279,9 @@ def _drop_state(name: str, home: Home) -> None:
 
 
 def _states_in(folder: Path) -> list[Path]:
-    """A run's own, or else those of seeds that were trained as separate jobs."""
-    return [*folder.glob("state"), *folder.glob("seed-*/state")]
+    """A run's or its cells' own, or else those of seeds that were trained as separate jobs."""
+    jobs = [folder, *folder.glob("cell-*")]
+    return [state for job in jobs for name in ("state", "seed-*/state") for state in job.glob(name)]
 
 
 def _size(folders: Iterable[Path]) -> int:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rltrack.analysis.progress import Progress, SeedProgress
+from rltrack.analysis.progress import Progress, SeedProgress, trouble_of
 from rltrack.analysis.trials import is_minimized, rank, read_trials
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
@@ -17,7 +17,6 @@ from rltrack.storage.record import RunRecord, has_ended, is_started
 _CURVES = {"evaluation": "eval/return_mean", "train_return": "train/rolling_return"}
 _CURVE_POINTS = 40
 _MOST_LEADERS = 3
-_MISSED_BEATS = 10
 
 
 def watch(name: str | None = None, *, home: str | Path | None = None) -> dict[str, Any]:
@@ -90,11 +89,8 @@ def _state(progress: Progress) -> str:
     run, holder = progress.run, progress.holder
     if not holder:
         return run.status.lower() if run.has_ended else "dead"
-    if (status := holder.status()) == "suspended":
-        return status
-    with suppress(FileNotFoundError):
-        if not status and holder.silence() > _MISSED_BEATS:  # its lease will soon tell
-            return "silent"
+    if trouble := trouble_of(holder):
+        return trouble
     if progress.queue and not progress.queue.running:
         return "queued"
     states = {seed.state for seed in progress.seeds if seed.is_active}

@@ -17,6 +17,8 @@ def log_means(parent: RunWriter, seeds: Sequence[RunRecord], **last: float) -> N
     journals = [(seed, Journal(seed.folder).points()) for seed in seeds]
     by_step = defaultdict[int, dict[str, float]](dict)
     for key in dict.fromkeys(key for _, points in journals for key in points):
+        if key.startswith("variants/"):  # `eval` has measured only the seeds that it had then
+            continue
         curves = (sorted(points.get(key, ())) for _, points in journals)
         steps = max(curves, key=lambda own: own[-1:])
         steps = sorted(steps[:: -(len(steps) // _MOST_POINTS + 1)])
