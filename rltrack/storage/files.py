@@ -52,7 +52,9 @@ def share_file(source: Path, target: Path) -> None:
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
-    text = json.dumps({"format": FORMAT, **data}, indent=1, ensure_ascii=False)
+    # Indenting is several times slower, and a study writes all its trials as each begins and ends.
+    is_long = any(isinstance(one, list) and len(one) > 100 for one in data.values())
+    text = json.dumps({"format": FORMAT, **data}, indent=None if is_long else 1, ensure_ascii=False)
     write_atomically(path, text.encode())
 
 

@@ -79,7 +79,7 @@ class Braked(Dial):
 
     def respond(self, action):
         if self.lifetime > 25 and Path("brake").exists():
-            time.sleep(0.5)
+            time.sleep(1)
         return super().respond(action)
 
 
