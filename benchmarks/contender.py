@@ -138,8 +138,8 @@ def _train_ours(work: Workload, n_seeds: int = 1, **settings: Any) -> None:
 
     advance, marker = trainer.advance, _Marker()
 
-    def advance_and_mark(members: Any, engine: Any) -> Any:
-        episodes = advance(members, engine)
+    def advance_and_mark(members: Any, *rest: Any) -> Any:
+        episodes = advance(members, *rest)
         if members[0].n_updates > 1 and members[0].step % work.cycle == 0:
             marker.mark(members[0].step * n_seeds)
         return episodes

@@ -14,8 +14,8 @@ from rltrack.core.task import Arrays, Task
 class Rows(MutableMapping[str, np.ndarray]):
     """A batch whose rows are copied out of the buffer only when they are read.
 
-    It can be read and changed like a dict. The compiled engine copies the unread columns straight
-    into its inputs, which saves a copy.
+    It can be read and changed like a dict. The loop gathers all the unread columns in one call,
+    which is faster than indexing each.
 
     Attributes:
         columns: The buffer's whole arrays, by name.
@@ -79,6 +79,8 @@ class Buffer(ABC):
         uses_priorities: Set it to have `reprioritize` called after each update.
         uses_masks: Set it if its batches have `action_mask` and `next_action_mask`.
         keeps_sequences: Set it if its batches keep the agent's `rows_in_sequence()` rows together.
+        copies_transitions: Set it beside an `add` that keeps none of the arrays that it is given.
+            That spares a copy of each.
         env_methods: The names of methods that the env must have.
         env: Set only if there are `env_methods`. `env.method(name)` returns one, which must not
             change the env. `env.shape_rewards(array)` clips and scales as the config says.
@@ -108,6 +110,7 @@ class Buffer(ABC):
     uses_priorities: ClassVar[bool] = False
     uses_masks: ClassVar[bool] = False
     keeps_sequences: ClassVar[bool] = False
+    copies_transitions: ClassVar[bool] = False
     env_methods: ClassVar[tuple[str, ...]] = ()
 
     config: Any
@@ -193,3 +196,9 @@ class Buffer(ABC):
                 self.priorities[self.latest_slots] = errors
         """
         return
+
+
+def copies_transitions(kind: type[Buffer]) -> bool:
+    """A class that defines its own `add` does not inherit the promise."""
+    owner = next(base for base in kind.__mro__ if "add" in vars(base))
+    return vars(owner).get("copies_transitions", False)

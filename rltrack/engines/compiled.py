@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 import torch
 from torch import Tensor
@@ -102,6 +102,7 @@ class CompiledEngine:
         self._keeps_watch = is_exposed
         self._kernels: dict[Method, Kernel] = {}
         self._turns: list[dict[Method, Turn]] = [{} for _ in learners]
+        self._forget_kernels()
         self._graphs = GraphSet(learners[0].device, len(learners))
         self._first_slot, self._is_shared = 0, False
         self._takes_turns = not self._graphs.is_batched
@@ -147,8 +148,7 @@ class CompiledEngine:
             try:
                 method, inputs = next(calls)
                 while True:
-                    turn = turns.get(method) or partial(self._call_alone, index, method)
-                    method, inputs = calls.send(turn(inputs))
+                    method, inputs = calls.send(turns[method](inputs))
             except StopIteration as end:
                 results.append(end.value)
         return results
@@ -230,8 +230,8 @@ class CompiledEngine:
 
     def _forget_kernels(self) -> None:
         self._kernels.clear()
-        for turns in self._turns:
-            turns.clear()
+        for index, turns in enumerate(self._turns):
+            turns |= {one: partial(self._call_alone, index, one) for one in get_args(Method)}
 
     def _check(self, kernel: Kernel, method: Method, inputs: Sequence[Inputs | None]) -> None:
         """Make a few calls both ways, compare what they give and change, and undo them."""

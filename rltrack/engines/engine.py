@@ -1,6 +1,7 @@
 """What the loop asks of an engine, and the eager engine, which runs any agent in plain torch."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +18,21 @@ Work: TypeAlias = Generator[tuple[Method, Inputs], Arrays, T]
 
 # A delayed update goes before the next update, so that the members meet again at that.
 _ORDER: list[Method] = ["explore", "prepare", "delayed_update", "update"]
+
+
+_ALIGNMENT = 64
+
+
+class PackedArrays(dict[str, np.ndarray]):
+    """Arrays like the examples, in one block of `memory`, so that one copy moves them all."""
+
+    def __init__(self, examples: Inputs) -> None:
+        self.layout = repr([(name, one.shape, one.dtype) for name, one in examples.items()])
+        sizes = [-(-one.nbytes // _ALIGNMENT) * _ALIGNMENT for one in examples.values()]
+        block = torch.zeros(sum(sizes), dtype=torch.uint8).numpy()  # torch aligns it
+        self.memory = block.data
+        for (name, one), start in zip(examples.items(), accumulate([0, *sizes]), strict=False):
+            self[name] = np.ndarray(one.shape, one.dtype, block, start)
 
 
 class Engine(Protocol):

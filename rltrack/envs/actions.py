@@ -17,6 +17,8 @@ from rltrack.envs.errors import BadOutputError
 from rltrack.envs.spaces import Observations
 from rltrack.errors import InputError, suggest
 
+_ONE = np.ones((), np.float32)
+
 
 class Actions:
     """Converts an index from 0, or a flat vector in [-1, 1], to an action of the env.
@@ -70,7 +72,11 @@ class Actions:
         if self.branches:
             return self.decode_batch(np.asarray(action)[None])[0].astype(self.space.dtype)
         if self.kind == "discrete":
-            return self._integer(int(action) + self._start)
+            is_ready = type(action) is self._integer and not self._start
+            return action if is_ready else self._integer(int(action) + self._start)
+        low, half_range, high = self._scale
+        if action.shape == low.shape != ():  # as `decode_batch`, in half the time
+            return np.minimum(low + (action + _ONE) * half_range, high)
         return self.decode_batch(action)[0, ...]
 
     def by_branch(self, masks: np.ndarray) -> list[np.ndarray]:

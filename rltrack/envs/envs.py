@@ -2,6 +2,7 @@
 
 import zlib
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ MOST_TICKS_KEPT = 120_000
 _TICKS_BETWEEN_SAVES = 1000  # of an env's attributes, which take too long to read at each reset
 
 
-@dataclass
+@dataclass(slots=True)
 class EpisodeHistory:
     """An episode's seed, actions and calls, for replaying it. Envs cannot be trusted to pickle."""
 
@@ -37,7 +38,7 @@ class EpisodeHistory:
     """How long the log of calls was at its reset."""
     calls_after: dict[int, int] = field(default_factory=dict)
     """How long the log was after so many ticks, wherever it grew."""
-    returns: dict[int, float] = field(default_factory=dict)
+    returns: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     ticks: int = 0
     length: int = 0
     _actions: bytearray = field(default_factory=bytearray)
@@ -60,9 +61,9 @@ class EpisodeHistory:
         if self.ticks <= MOST_TICKS_KEPT:
             self._actions += actions.tobytes()
             self._latest = actions
-        self.length += len(streams)
         for stream in streams:
-            self.returns[stream] = self.returns.get(stream, 0.0) + rewards.item(stream)
+            self.length += 1
+            self.returns[stream] += rewards.item(stream)
 
 
 @dataclass
@@ -123,6 +124,8 @@ class Envs:
         self.replayed_exactly = True
         self._config, self._seed = config, seed
         self._resets_at_once = not (expects_calls or config.exclusive)
+        self._is_ready = self._resets_at_once and not config.subprocesses
+        """Whether the next observations are there as soon as a step ends."""
         self._rngs = rng.spawn(config.n_envs)
         self._may_remember = not (
             config.exclusive
@@ -132,7 +135,6 @@ class Envs:
         )
         self._calls = bytearray()
         self._pending: Arrays = {}
-        self._obs: np.ndarray | None
         self._local_copy: EnvAdapter | None
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs
@@ -144,13 +146,14 @@ class Envs:
 
     @property
     def obs(self) -> np.ndarray:
-        """What each stream sees now. Later steps do not change this array."""
-        if self._obs is None:
-            for copy, adapter in enumerate(self._adapters):
-                if adapter.is_over:
-                    self._begin_episode(copy)
-            self._wait()
-            self._obs = self._columns["obs"].copy()
+        """What each stream sees now. A step leaves this array alone, until it is next read."""
+        if not self._is_obs_current:
+            if not self._is_ready:
+                for copy, adapter in enumerate(self._adapters):
+                    if adapter.is_over:
+                        self._begin_episode(copy)
+                self._wait()
+            self._obs[...], self._is_obs_current = self._columns["obs"], True
         return self._obs
 
     @property
@@ -164,41 +167,41 @@ class Envs:
         return self._columns["action_mask"].copy()
 
     def step(self, decision: Arrays) -> tuple[Arrays, list[Episode]]:
-        """Act. `decision` has a row per stream; it is joined with the outcomes into transitions.
+        """Act. `decision` has a row per stream; with `obs` and the outcomes, it makes transitions.
 
         Where streams decide at different steps, there may be no transitions, and then no columns.
+        The next step writes into the same arrays.
         """
-        actions, columns, self._obs = decision["action"].copy(), self._columns, None
+        decision = {"obs": self._obs if self._is_obs_current else self.obs} | decision
+        actions, columns, self._is_obs_current = decision["action"], self._columns, False
         if "deciding" in columns:
             decision = self._hold(decision)
-        for subprocess, rows in zip(self._subprocesses, self._rows, strict=False):
-            subprocess.start_step(actions[rows])
-        moved, episodes = [], []
-        for copy, rows in enumerate(self._rows):
-            adapter = self._adapters[copy]
+        for copy, _, rows in self._copies if self._subprocesses else ():
+            self._subprocesses[copy].start_step(actions[rows])
+        episodes: list[Episode] = []
+        is_moving = None  # while all streams are
+        for copy, adapter, rows in self._copies:
+            own = actions[rows]
+            streams = adapter.step(own)
             if self._is_vector:
-                moved.append(adapter.step(actions[rows]))
-                episodes += [replace(one, env=rows.start + one.env) for one in adapter.ended or ()]
-                continue
-            moved.append(self._advance(copy, actions[rows]))
-            if adapter.is_over:
-                episodes.append(self._end_episode(copy))
-        transitions = {
-            **decision,
-            "stream": self._streams,
-            "next_obs": columns["next_obs"].copy(),
-            "reward": columns["reward"].astype(np.float32),
-            "terminated": columns["terminated"].copy(),
-            "truncated": columns["truncated"].copy(),
-        }
+                for one in adapter.ended or ():
+                    episodes.append(replace(one, env=rows.start + one.env) if copy else one)
+            else:
+                self._episode_logs[copy].add(own, streams, adapter.columns["reward"])
+                if adapter.is_over:
+                    episodes.append(self._end_episode(copy))
+            if len(streams) < self._streams_per_copy:
+                is_moving = np.ones(len(actions), bool) if is_moving is None else is_moving
+                is_moving[rows] = False
+                is_moving[rows].put(streams, True)
+        transitions = decision | self._outcomes
+        transitions["reward"][...] = columns["reward"]
         if "action_mask" in decision:
-            transitions["next_action_mask"] = columns["next_action_mask"].copy()
-        if sum(map(len, moved)) == len(self._streams):
+            transitions["next_action_mask"] = columns["next_action_mask"]
+        if is_moving is None:
             return transitions, episodes
-        moving = [
-            rows.start + one for rows, own in zip(self._rows, moved, strict=True) for one in own
-        ]
-        return {name: column[moving] for name, column in transitions.items() if moving}, episodes
+        moving = is_moving.nonzero()[0]
+        return {k: one.take(moving, 0) for k, one in transitions.items() if moving.size}, episodes
 
     def call(self, method: str, *args: Any) -> list[Any]:
         """Call a method of each copy, or of a wrapper around it. A resume repeats the call."""
@@ -241,7 +244,7 @@ class Envs:
         for copy, earlier in enumerate(carried["copies"] if carried else ()):
             self._earlier[copy] = _EarlierEpisodes.from_data(earlier)
         self._calls = bytearray(zlib.decompress(state["calls"]))
-        self._pending, self._obs = state["pending"], None
+        self._pending, self._is_obs_current = state["pending"], False
         exact = [self._replay(copy, saved) for copy, saved in enumerate(state["copies"])]
         self.replayed_exactly = all(exact)
         if carried:
@@ -271,10 +274,16 @@ class Envs:
         each = [adapter.columns for adapter in self._adapters]
         self._columns = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
         self._streams, size = np.arange(len(self._columns["obs"])), len(each[0]["obs"])
-        self._rows = [slice(first, first + size) for first in self._streams[::size].tolist()]
-        for adapter, rows in zip(self._adapters, self._rows, strict=True):
+        self._streams_per_copy = size
+        self._copies = [
+            (copy, adapter, slice(copy * size, (copy + 1) * size))
+            for copy, adapter in enumerate(self._adapters)
+        ]
+        for _, adapter, rows in self._copies:
             adapter.columns = {name: column[rows] for name, column in self._columns.items()}
-        self._obs = None
+        self._obs, self._is_obs_current = self._columns["obs"].copy(), False
+        self._outcomes = {k: self._columns[k] for k in ("next_obs", "terminated", "truncated")}
+        self._outcomes |= {"stream": self._streams, "reward": np.zeros(len(self._obs), np.float32)}
 
     def _make(self, copy: int) -> EnvAdapter:
         """A constructor that seeds the global generators would give all runs the same draws."""
@@ -301,12 +310,6 @@ class Envs:
             state.reset(seed)
         elif (changes := state.save_and_reset(seed)) is not None:
             self._earlier[copy] = _EarlierEpisodes(earlier.first_reset, changes, len(self._calls))
-
-    def _advance(self, copy: int, actions: np.ndarray) -> Sequence[int]:
-        adapter = self._adapters[copy]
-        streams = adapter.step(actions)
-        self._episode_logs[copy].add(actions, streams, adapter.columns["reward"])
-        return streams
 
     def _end_episode(self, copy: int) -> Episode:
         played, adapter = self._episode_logs[copy], self._adapters[copy]
@@ -395,7 +398,7 @@ class Envs:
         for count, actions in enumerate(saved["actions"]):
             call_up_to(played.calls_after.get(count, 0))
             if not adapter.is_over:
-                self._advance(copy, actions)
+                played.add(actions, adapter.step(actions), adapter.columns["reward"])
         call_up_to(len(self._calls))
         self._wait()
         return (

@@ -203,7 +203,7 @@ class Observations:
     def encode(self, obs: Any) -> np.ndarray:
         """One observation, as the env gives it. The result may be a view of the env's array."""
         if self._is_short_vector and type(obs) is np.ndarray:  # the usual case, at half the cost
-            is_ready = obs.dtype == self.dtype and obs.shape == self.shape
+            is_ready = obs.dtype is self.dtype and obs.shape == self.shape
             if is_ready and isfinite(sum(obs.tolist())):
                 return obs
         if self.is_image:

@@ -40,6 +40,7 @@ class ReplayBuffer(Buffer):
     """
 
     uses_masks = True
+    copies_transitions = True
 
     class Config(Options):
         capacity: int = option(100_000, "Transitions kept", gt=0)
@@ -83,7 +84,8 @@ class ReplayBuffer(Buffer):
         """
 
     def __len__(self) -> int:
-        return min(self.added, self.config.capacity)
+        capacity = self.config.capacity
+        return self.added if self.added < capacity else capacity
 
     @classmethod
     def check(cls, config: Config, agent_config: OffPolicyConfig, task: Task) -> None:
@@ -109,9 +111,8 @@ class ReplayBuffer(Buffer):
                 for name, column in transitions.items()
                 if name not in _BOOKKEEPING
             }
-        ends = transitions["terminated"].tolist(), transitions["truncated"].tolist()
         for row, stream in enumerate(transitions["stream"].tolist()):
-            terminated, truncated = ends[0][row], ends[1][row]
+            terminated, truncated = transitions["terminated"][row], transitions["truncated"][row]
             slot = self.added % capacity
             for name, column in self._columns.items():
                 column[slot] = transitions[name][row]

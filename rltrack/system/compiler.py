@@ -15,7 +15,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
@@ -74,6 +74,7 @@ class CpuTarget(NamedTuple):
 _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = ("-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512")
 _PLAIN = CpuTarget("plain C", 4, 16)
+_AS_NUMPY = _PLAIN._replace(flags=("-ffp-contract=off",))  # which rounds before it adds
 _TARGETS = {
     "AVX512": CpuTarget("AVX-512", 16, 32, (*_AVX2, *_AVX512), "x86_64_v4"),
     "AVX2": CpuTarget("AVX2", 8, 16, _AVX2, "x86_64_v3"),
@@ -142,11 +143,16 @@ def optional_library(package: str, name: str) -> ctypes.PyDLL | None:
     return _build_file(package, name, tuple(command)) if command else None
 
 
+def pointer(array: Any) -> Any:
+    """To a contiguous, writable array, which it keeps alive. It is faster than `array.ctypes`."""
+    return ctypes.byref(ctypes.c_char.from_buffer(array))
+
+
 @cache
 def _build_file(package: str, name: str, command: tuple[str, ...]) -> ctypes.PyDLL | None:
     source = files(package).joinpath(name).read_text("utf-8")
     try:
-        return build(source, list(command), _PLAIN, announce=lambda: None)
+        return build(source, list(command), _AS_NUMPY, announce=lambda: None)
     except (CompilerError, OSError):
         return None
 

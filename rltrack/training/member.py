@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rltrack.core.agent import Agent
-from rltrack.core.buffer import EnvAccess, Rows
+from rltrack.core.buffer import EnvAccess, copies_transitions
 from rltrack.core.callback import Callback, Run
 from rltrack.core.episode import Episode
 from rltrack.core.task import Arrays
-from rltrack.engines.learner import CLOCK, Learner
+from rltrack.engines.learner import Learner
 from rltrack.envs.actions import make_legal, masks_for_task
 from rltrack.envs.envs import Envs
 from rltrack.envs.normalization import Normalizer
@@ -25,13 +25,14 @@ from rltrack.tracking.episodes import EpisodeLog
 from rltrack.tracking.media import as_numbers
 from rltrack.tracking.writer import RunWriter
 from rltrack.training.adapt_state import stretch
+from rltrack.training.batches import Batches
 from rltrack.training.demo_buffers import new_buffer
 from rltrack.training.plan import Plan
 from rltrack.training.state import capture, restore
 
 Hook: TypeAlias = Literal["transitions", "batch"]
 
-
+_LOWEST_ACTION, _HIGHEST_ACTION = np.array(-1, np.float32), np.array(1, np.float32)
 _STATE = (
     *("step", "n_episodes", "n_updates", "stop_reason", "failure"),
     *("agent", "learner", "envs", "buffer", "noise", "normalizer", "warm_up_rng", "callbacks"),
@@ -75,7 +76,13 @@ class Member(Run):
         self.changes_rewards = bool(self._change_transitions or self._change_batch)
         """Whether a callback may."""
         self._prepares_targets = plan.buffer.on_policy and plan.agent.prepare is not Agent.prepare
-        self._normalizes_batches = bool(self.normalizer.moments()) and not plan.buffer.on_policy
+        env, on_policy = plan.config.env, plan.buffer.on_policy
+        shapes_rewards = env.clip_reward or env.reward_scale != 1 or self._change_transitions
+        self._shapes = bool(shapes_rewards or plan.task.has_masks)
+        self._normalizes = bool(self.normalizer.moments())
+        self._normalizes_rollouts = self._normalizes and on_policy
+        self._batches = Batches(self.normalizer if self._normalizes and not on_policy else None)
+        self._buffer_copies = copies_transitions(type(self.buffer))
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
         self.evaluations: list[tuple[int, float]] = []
@@ -87,7 +94,8 @@ class Member(Run):
         self._logged_at = 0
 
     def observe(self) -> Arrays:
-        seen = {"obs": self.normalizer.observations(self.envs.obs)}
+        obs = self.envs.obs
+        seen = {"obs": self.normalizer.observations(obs) if self.normalizer.obs_moments else obs}
         if self.task.has_masks:
             seen["action_mask"] = self._action_mask()
         if self.memory:
@@ -99,30 +107,27 @@ class Member(Run):
         if not (decision := self._decide(choice)):
             self.check_finite("an action is not finite")
             return []
-        if self.memory:
-            decision["memory"] = self.memory.rows
-        transitions, episodes = self.envs.step({"obs": self.envs.obs, **decision})
+        transitions, episodes = self.envs.step(decision)
         if not transitions:
             return episodes
         if self.memory:
             has_ended = transitions["terminated"] | transitions["truncated"]
             self.memory.advance(transitions["stream"], transitions["next_memory"], has_ended)
-        self._store(transitions)
-        self.step += len(transitions["stream"])
+        rows = self.shape(transitions) if self._shapes else transitions
+        if not self._buffer_copies:  # the envs and the engine will write into theirs again
+            rows = {name: column.copy() for name, column in rows.items()}
+        # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
+        self.buffer.add(self.normalizer.normalize(rows) if self._normalizes_rollouts else rows)
+        if self._normalizes:
+            self.count_in_statistics(rows)
+        self.step += transitions["stream"].size
         self.is_running = self.is_running and self.step < self.total_steps
         if episodes or self.envs.streams_end_apart:
-            ended = transitions["terminated"] | transitions["truncated"]
-            for stream in transitions["stream"][ended].tolist():
-                self.noise.reset(stream)
-        for episode in episodes:
-            if not math.isfinite(episode.score):
-                self.check_finite("an episode's return is not finite")
-                return []
-            self.n_episodes += 1
-            self.noise.end_episode(episode.score)
+            return self._end_episodes(episodes, transitions)
         return episodes
 
-    def sample(self) -> Rows | Arrays:
+    def sample(self) -> Arrays:
+        """The inputs of an update, which last until the next."""
         batch = self.buffer.sample()
         self.n_updates += 1
         if self._change_batch:
@@ -134,13 +139,7 @@ class Member(Run):
                     "A callback's `batch` changed rewards that this agent has already turned into "
                     "targets, so it would have no effect. Change them in `transitions`."
                 )
-        if self._normalizes_batches:
-            batch = self.normalizer.normalize(dict(batch))
-        clock = np.array((self.step, self.n_episodes))
-        if type(batch) is Rows:
-            batch.given[CLOCK] = clock
-            return batch
-        return {**batch, CLOCK: clock}
+        return self._batches.fill(batch, self.step, self.n_episodes)
 
     def cut_episodes(self) -> None:
         """The envs are not where they were, as after an inexact resume."""
@@ -217,16 +216,31 @@ class Member(Run):
         decision = choice | self.noise.apply(choice["action"], self.step)
         if self.step < self._warm_up:
             decision["action"] = self.task.random_actions(self.warm_up_rng)
-        elif not self.task.discrete:
+        elif self.task.action_kind == "continuous":
             action = decision["action"]
             if not math.isfinite(sum(action.ravel().tolist())):
                 return None
-            # These spare the Python wrapper that `clip` goes through.
-            decision["action"] = np.minimum(np.maximum(action, -1), 1, dtype=np.float32)
+            # These take half the time of `clip`.
+            action = np.maximum(action.astype(np.float32), _LOWEST_ACTION)
+            decision["action"] = np.minimum(action, _HIGHEST_ACTION)
         if self.task.has_masks:  # here, so that it binds the warm-up and any noise
             decision["action_mask"] = masks = self._action_mask()
             decision["action"] = make_legal(decision["action"], masks, self.task, self.warm_up_rng)
+        if self.memory:
+            decision["memory"] = self.memory.rows
         return decision
+
+    def _end_episodes(self, episodes: list[Episode], transitions: Arrays) -> list[Episode]:
+        ended = transitions["terminated"] | transitions["truncated"]
+        for stream in transitions["stream"][ended].tolist():
+            self.noise.reset(stream)
+        for episode in episodes:
+            if not math.isfinite(score := episode.score):
+                self.check_finite("an episode's return is not finite")
+                return []
+            self.n_episodes += 1
+            self.noise.end_episode(score)
+        return episodes
 
     def _action_mask(self) -> np.ndarray:
         return masks_for_task(self.envs.action_mask, self.plan.actions, self.task)
@@ -242,13 +256,6 @@ class Member(Run):
             if self.relabels_goals:  # a new goal replaces only the env's part of a reward
                 transitions["reward_bonus"] = transitions["reward"] - paid
         return transitions
-
-    def _store(self, transitions: Arrays) -> None:
-        transitions = self.shape(transitions)
-        # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
-        on_policy = self.buffer.on_policy
-        self.buffer.add(self.normalizer.normalize(transitions) if on_policy else transitions)
-        self.count_in_statistics(transitions)
 
     def count_in_statistics(self, transitions: Arrays) -> None:
         self.normalizer.observe(transitions)

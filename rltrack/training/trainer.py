@@ -38,7 +38,8 @@ class Schedule(Generic[RunT]):
         for callback in self._callbacks:
             callback.on_start(self.run)
         self._called_at = [self.run.step] * len(self._callbacks)
-        self._soonest = 0.0
+        self.soonest = 0.0
+        """No callback is due before this step."""
 
     def announce(self, episode: Episode) -> None:
         for callback in self._callbacks:
@@ -46,9 +47,9 @@ class Schedule(Generic[RunT]):
 
     def call_due(self) -> None:
         step = self.run.step
-        if step >= self._soonest:
+        if step >= self.soonest:
             self._call_those_due(step)
-            self._soonest = min(map(self._due_at, range(len(self._callbacks))))
+            self.soonest = min(map(self._due_at, range(len(self._callbacks))))
         if not self.run.is_running:
             self._call_those_due(math.inf)
 
@@ -117,7 +118,9 @@ class Trainer:
             schedule.end()
 
     def _advance(self, members: list[Member], until: Callable[[], object]) -> list[list[Episode]]:
-        return advance(members, self._engine)
+        # Several members stay in step, since their envs may draw from one global generator.
+        up_to = min([one.soonest for one in self._running]) if len(members) == 1 else 0
+        return advance(members, self._engine, up_to, until)
 
     def _discount_setup(self, members: Sequence[Member]) -> None:
         """Whether the cache was warm must not show in a run's times."""

@@ -102,6 +102,11 @@ def test_the_sum_tree_has_the_same_bits_without_a_compiler(size, monkeypatch):
             tree[leaves] = weights
         fractions = np.append(rng.random(50), [0, 1])
         np.testing.assert_equal(*([tree.find(fractions), tree.levels] for tree in trees))
+        drawn = [tree.sample(9, 0.4, np.random.default_rng(0)) for tree in trees]
+        np.testing.assert_equal(*drawn)
+        errors = np.float32(weights[:9])
+        largest = [tree.put_errors(drawn[0][0], errors, 0.01, 0.7) for tree in trees]
+        assert largest[0] == largest[1] == pytest.approx((errors.max() + 0.01) ** 0.7)
     for tree, leaf in zip(trees * 2, [-1, -1, size, size], strict=True):
         with pytest.raises(IndexError, match="only the leaves"):
             tree[np.array([leaf])] = 1

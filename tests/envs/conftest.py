@@ -18,10 +18,10 @@ def crash_and_resume(monkeypatch, no_compiler):
     def run(agent, env, **config):
         advance, period = trainer.advance, config["checkpoint.every"]
 
-        def advance_or_crash(members, engine):
+        def advance_or_crash(members, *rest):
             if members[0] and members[0].step > 1.3 * period:
                 raise MemoryError
-            return advance(members, engine)
+            return advance(members, *rest)
 
         with monkeypatch.context() as patch:
             patch.setattr(trainer, "advance", advance_or_crash)

@@ -107,7 +107,12 @@ def test_q_learning_maximizes_over_the_next_legal_actions(double):
 
 def test_an_n_step_row_has_the_mask_of_its_last_observation(monkeypatch):
     seen, sample = [], Member.sample
-    monkeypatch.setattr(Member, "sample", lambda self: seen.append(sample(self)) or seen[-1])
+
+    def sample_and_keep(member):
+        seen.append({name: column.copy() for name, column in sample(member).items()})
+        return seen[-1]
+
+    monkeypatch.setattr(Member, "sample", sample_and_keep)
     run_on("dqn", "one", buffer={"n_step": 3})
     rows = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
     goes_on = rows["discount"] > 0

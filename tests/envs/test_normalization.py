@@ -1,8 +1,13 @@
 import numpy as np
+import pytest
 import torch
 
+import rltrack
+from rltrack import Rows
 from rltrack.envs.normalization import Normalizer, RunningMoments
 from rltrack.policies.policy import Policy
+from rltrack.training.batches import Batches
+from rltrack.training.state import capture
 from support import plan_of, train
 from support.engines import Seed
 
@@ -50,3 +55,38 @@ def test_rewards_far_from_zero_are_not_all_clipped_alike():
         normalizer.observe(step | {"reward": np.float32([reward])})
     rewards = normalizer.normalize({"reward": np.float32([1000, 1010])})["reward"]
     np.testing.assert_allclose(rewards, [4.975, 5.025], 1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_c_and_numpy_give_the_same_bits(dtype, monkeypatch):
+    config = {"env.n_envs": 3, "env.normalize_obs": True, "env.normalize_reward": True}
+    plan = plan_of("dqn", "CartPole-v1", **config)
+    native = Normalizer(plan.config.env, plan.task, 0.9)
+    batches = Batches(native)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    plain, rng = Normalizer(plan.config.env, plan.task, 0.9), np.random.default_rng(0)
+    assert native._library
+    assert not plain._library
+    for tick in range(150):
+        count = 1 + tick % 3
+        obs = (rng.standard_cauchy((2, count, 4)) * [1, 1e-9, 0, 0] + [1e3, 0, 7, 0]).astype(dtype)
+        step = {"stream": np.arange(3 - count, 3), "obs": obs[0], "next_obs": obs[1]}
+        step |= {name: rng.random(count) < 0.9 for name in ("terminated", "truncated")}
+        step["reward"] = np.float32(rng.normal(100, 1, count) * (tick > 0))
+        for one in (native, plain):
+            one.observe(step)
+        wanted, batch = plain.normalize(step), batches.fill(Rows(step, np.arange(count), {}), 0, 0)
+        np.testing.assert_equal(native.normalize(step), wanted)
+        np.testing.assert_equal({name: batch[name] for name in step}, wanted)
+    np.testing.assert_equal(capture(native), capture(plain))
+
+
+def test_a_resume_goes_on_with_the_same_statistics():
+    config = {"agent.learning_starts": 10, "agent.hidden": [8], "agent.train_freq": 9} | NORMALIZED
+    config |= {"noise.decay_steps": 20, "engine": "eager"}
+    whole = train("dqn", COUNTER, steps=60, **config)
+    train("dqn", COUNTER, steps=30, name="half", **config)
+    folders = rltrack.resume("half", steps=60).folder, whole.folder
+    snapshots = [Policy.load(one / "checkpoints/final.pt").snapshot for one in folders]
+    for part in ("moments", "weights"):
+        torch.testing.assert_close(*(one[part] for one in snapshots), rtol=0, atol=0)

@@ -179,9 +179,9 @@ def test_branches_are_one_choice(mocked, monkeypatch):
 def test_a_build_that_dies_fails_the_run(mocked, monkeypatch, cli):
     advance = trainer.advance
 
-    def crash_and_advance(members, engine):
+    def crash_and_advance(members, *rest):
         Path("crash").touch()
-        return advance(members, engine)
+        return advance(members, *rest)
 
     monkeypatch.setattr(trainer, "advance", crash_and_advance)
     with pytest.raises(RunFailedError, match=r"^The Unity build game failed: .*-9 \(SIGKILL\)"):

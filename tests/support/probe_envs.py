@@ -2,6 +2,7 @@
 
 import os
 import threading
+from copy import deepcopy
 
 import gymnasium
 import numpy as np
@@ -27,9 +28,9 @@ def collect(config, ticks, action=0):
     try:
         for tick in range(ticks):
             actions = action(envs.obs) if callable(action) else np.full(len(envs.obs), action)
-            decision = {"obs": envs.obs, "action": actions, "tick": np.full(len(actions), tick)}
+            decision = {"action": actions, "tick": np.full(len(actions), tick)}
             transitions, ended = envs.step(decision)
-            steps += [transitions] if transitions else []
+            steps += [deepcopy(transitions)] if transitions else []
             episodes += ended
     finally:
         envs.close()

@@ -11,7 +11,8 @@ import pytest
 import rltrack
 from rltrack.storage.home import Home
 from rltrack.storage.journal import Journal
-from rltrack.training import checkpoints, trainer
+from rltrack.training import checkpoints
+from rltrack.training.member import Member
 from support import plugins, quick_flags, train
 from support.comparing import assert_same_run
 from support.processes import env_that_first_runs, finish, start, wait_until
@@ -55,16 +56,16 @@ def run(case, name, **more):
 
 def stop_at(monkeypatch, step, how):
     """Call `how` once, in the middle of training."""
-    advance = trainer.advance
+    act = Member.act
 
-    def advance_then_stop(members, engine):
-        episodes = advance(members, engine)
-        if members[0].step >= step:
-            monkeypatch.setattr(trainer, "advance", advance)
+    def act_then_stop(member, choice):
+        episodes = act(member, choice)
+        if member.step >= step:
+            monkeypatch.setattr(Member, "act", act)
             how()
         return episodes
 
-    monkeypatch.setattr(trainer, "advance", advance_then_stop)
+    monkeypatch.setattr(Member, "act", act_then_stop)
 
 
 def crash():

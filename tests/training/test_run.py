@@ -109,11 +109,11 @@ def test_a_seed_that_diverges_fails_at_that_step_and_alone(
 ):
     advance = trainer.advance
 
-    def poison(members, engine):
+    def poison(members, *rest):
         if members[1].step == 42:
             [*_, last] = members[1].agent.parameters()
             last.detach().fill_(torch.inf)
-        return advance(members, engine)
+        return advance(members, *rest)
 
     monkeypatch.setattr(trainer, "advance", poison)
     result = small(env, agent, seeds="0-1", engine=engine)

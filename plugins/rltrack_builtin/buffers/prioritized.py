@@ -35,19 +35,15 @@ class Prioritized(ReplayBuffer):
 
     def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         if self.fresh:
-            self.priorities[np.array(self.fresh)] = self.largest
-            self.fresh.clear()
-        self.chosen = self.priorities.find((np.arange(count) + self.rng.random(count)) / count)
-        priority = self.priorities[self.chosen]
-        # (N·P)^−β over the batch's largest: N and the sum of all priorities cancel.
-        return self.chosen, ((priority.min() / priority) ** self.beta()).astype(np.float32)
+            self.priorities[self.fresh] = self.largest
+            self.fresh = []
+        self.chosen, weights = self.priorities.sample(count, self.beta(), self.rng)
+        return self.chosen, weights
 
     def reprioritize(self, errors: np.ndarray) -> None:
-        priority = (errors.astype(np.float64) + self.config.eps) ** self.config.alpha
-        largest = float(priority.max())
-        if np.isfinite(largest):  # a diverged seed is about to be stopped
-            self.priorities[self.chosen] = priority
-            self.largest = max(self.largest, largest)
+        config = self.config
+        largest = self.priorities.put_errors(self.chosen, errors, config.eps, config.alpha)
+        self.largest = max(self.largest, largest)
 
     def beta(self) -> float:
         progress = min(self.added / self.task.horizon, 1) if self.config.anneal_beta else 0

@@ -9,6 +9,7 @@ class Rollout(Buffer):
 
     on_policy = True
     uses_masks = True
+    copies_transitions = True
     keeps_sequences = True
 
     agent_config: OnPolicyConfig

@@ -45,7 +45,7 @@ class DecayingNoise(Noise):
         if config.episode_decay is not None:
             return max(config.end, config.start * config.episode_decay**self.episodes)
         progress = (step - self.held_until) / (config.decay_steps or self.task.horizon / 5)
-        return config.start + (config.end - config.start) * min(progress, 1)
+        return config.start + (config.end - config.start) * (progress if progress < 1 else 1)
 
     def end_episode(self, episode_return: float) -> None:
         self.held = self.held and episode_return <= 0

@@ -16,7 +16,9 @@ class EpsilonGreedy(DecayingNoise):
 
     def apply(self, action: np.ndarray, step: int) -> Arrays:
         epsilon, action = self.epsilon(step), action.copy()
-        for stream in range(len(action)):
+        epsilons = np.empty(action.shape, np.float32)
+        for stream in range(action.size):
+            epsilons[stream] = epsilon
             if self.rng.random() < epsilon:
                 action[stream] = self.rng.integers(self.task.action_size)
-        return {"action": action, "epsilon": np.array([epsilon] * len(action), np.float32)}
+        return {"action": action, "epsilon": epsilons}

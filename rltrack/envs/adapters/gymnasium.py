@@ -218,16 +218,19 @@ class GymnasiumAdapter(PythonAdapter):
 
     def _step(self, actions: np.ndarray) -> Sequence[int]:
         obs, reward, terminated, truncated, info = self._env.step(self.actions.decode(actions[0]))
-        self.columns["obs"][0] = encoded = self.observations.encode(obs)
+        columns = self.columns
+        columns["obs"][0] = columns["next_obs"][0] = self.observations.encode(obs)
         if (self.masks.has_found or info) and self.masks.is_on:
             if terminated:  # the env need not be able to say
-                self.columns["action_mask"][0] = True
+                columns["action_mask"][0] = True
             else:
                 self._look_for_mask(0, obs, info, has_ended=truncated)
-        if isinstance(reward, np.ndarray):
-            reward = reward.item()
-        self._write_outcome(0, encoded, float(reward), bool(terminated), bool(truncated))
-        self.is_over = bool(terminated or truncated)
+            if self.masks.has_found:
+                columns["next_action_mask"][0] = columns["action_mask"][0]
+        columns["reward"][0] = reward if type(reward) is float else _as_float(reward)
+        if terminated or truncated or self._tick == 1:  # in between, both stay false
+            columns["terminated"][0], columns["truncated"][0] = bool(terminated), bool(truncated)
+            self.is_over = bool(terminated or truncated)
         self.info = info = info if isinstance(info, dict) else {}
         if info:
             self._tallies[0].add(info)
@@ -239,3 +242,7 @@ class GymnasiumAdapter(PythonAdapter):
             yield layer
             layer = layer.env
         yield layer
+
+
+def _as_float(reward: Any) -> float:
+    return float(reward.item() if isinstance(reward, np.ndarray) else reward)

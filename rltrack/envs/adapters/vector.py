@@ -48,16 +48,16 @@ class VectorAdapter(PythonAdapter):
         self._look(obs, info, self._everyone)
 
     def _step(self, actions: np.ndarray) -> Sequence[int]:
-        columns, moved = self.columns, np.flatnonzero(~self._is_resetting)
+        columns, is_moving = self.columns, ~self._is_resetting
         obs, reward, terminated, truncated, info = self._env.step(
             self.actions.decode_batch(actions).astype(self.actions.space.dtype, copy=False)
         )
-        columns["reward"][:] = np.ravel(reward)
+        columns["reward"][:] = np.asarray(reward).ravel()
         columns["terminated"][:], columns["truncated"][:] = terminated, truncated
-        has_ended = (columns["terminated"] | columns["truncated"]) & ~self._is_resetting
-        self._returns[moved] += columns["reward"][moved]
-        self.lengths[moved] += 1
-        ended = np.flatnonzero(has_ended)
+        has_ended = (columns["terminated"] | columns["truncated"]) & is_moving
+        np.add(self._returns, columns["reward"], out=self._returns, where=is_moving)
+        self.lengths += is_moving
+        moved, ended = is_moving.nonzero()[0], has_ended.nonzero()[0]
 
         has_restarted = self._mode is AutoresetMode.SAME_STEP
         self._look(obs, info, self._everyone, () if has_restarted else ended.tolist())
@@ -92,7 +92,8 @@ class VectorAdapter(PythonAdapter):
     def _look(self, obs: Any, info: Any, streams: np.ndarray, ended: Sequence[int] = ()) -> None:
         is_read = self.observations.is_sound_batch(obs, self.n_streams)
         if is_read:
-            self.obs[streams] = self.observations.encode_batch([obs[streams]])
+            rows = slice(None) if streams is self._everyone else streams
+            self.obs[rows] = self.observations.encode_batch([obs[rows]])
         looks_for_masks = self.masks.is_on and (
             self.has_masks or self._mask_method or "action_mask" in info
         )

@@ -3,7 +3,9 @@ import pytest
 import torch
 
 from rltrack import Rows
-from rltrack.engines.cpu.kernel import Feeder
+from rltrack.engines.learner import CLOCK
+from rltrack.training.batches import Batches
+from rltrack_builtin.buffers.rollout import Rollout
 from rltrack_builtin.buffers.uniform import Uniform
 from support.engines import advance, start
 
@@ -15,14 +17,15 @@ def columns(seed):
     return made | {"flag": rng.random(9) < 0.5}
 
 
-def feeder_for(rows):
-    inputs = {name: np.zeros_like(column) for name, column in rows.items()}
-    return Feeder(inputs), inputs
+def filled(batches, rows):
+    batch = dict(batches.fill(rows, 7, 3))
+    assert batch.pop(CLOCK).tolist() == [7, 3]
+    return batch
 
 
 def test_rows_arrive_as_numpy_takes_them_however_the_columns_change():
     places, given = np.array([8, 0, 3, 3]), {"replaced": np.ones(4, np.float32)}
-    feeder, inputs = feeder_for(Rows(columns(0), places, given))
+    batches = Batches(None)
     for rows in (
         Rows(columns(0), places, given),
         Rows(columns(1), places[::-1], given),
@@ -30,37 +33,30 @@ def test_rows_arrive_as_numpy_takes_them_however_the_columns_change():
         Rows(columns(3), places.astype(np.int32), given),
         Rows(columns(4) | {"12": np.asfortranarray(columns(4)["12"])}, places, given),
         Rows(columns(5) | {"4": np.arange(9.0)}, places, given),
-        Rows(columns(6), places, {}),
+        Rows(columns(6), places[:2], {}),
     ):
-        feeder.feed(rows)
-        np.testing.assert_equal(inputs, dict(rows))
-    assert feeder._table
+        np.testing.assert_equal(filled(batches, rows), dict(rows))
+    assert batches._take_rows
 
 
 def test_rows_of_every_short_length_arrive_whole():
     rng = np.random.default_rng(0)
     of_bytes = {str(n): rng.integers(1, 256, (9, n), np.uint8) for n in range(1, 70)}
     rows = Rows(of_bytes, np.array([8, 0, 3, 3]), {})
-    feeder, inputs = feeder_for(rows)
-    feeder.feed(rows)
-    np.testing.assert_equal(inputs, dict(rows))
-    assert feeder._table
+    np.testing.assert_equal(filled(Batches(None), rows), dict(rows))
 
 
 def test_a_place_beyond_the_columns_raises():
-    feeder, _ = feeder_for(Rows(columns(0), np.array([0, 1]), {}))
     with pytest.raises(IndexError):
-        feeder.feed(Rows(columns(0), np.array([0, 9]), {}))
+        filled(Batches(None), Rows(columns(0), np.array([0, 9]), {}))
 
 
 def test_changes_to_a_batch_reach_the_inputs_and_not_the_buffer():
     stored, places = {"a": np.arange(9.0), "b": np.arange(9.0)}, np.array([4, 2])
-    feeder, inputs = feeder_for(Rows(stored, places, {}))
     rows = Rows(stored | {"extra": np.arange(9)}, places, {})
     rows["a"][0] = -1
     del rows["extra"]
-    feeder.feed(rows)
-    assert (inputs["a"].tolist(), inputs["b"].tolist()) == ([-1, 2], [4, 2])
+    np.testing.assert_equal(filled(Batches(None), rows), {"a": [-1, 2], "b": [4, 2]})
     assert stored["a"][4] == 4
     assert (rows | {"c": places}).keys() == {"a", "b", "c"}
 
@@ -79,4 +75,17 @@ def test_a_buffer_with_its_own_sample_is_asked_and_learns_the_same():
     (usual,), (plugin,) = (runs for runs, _ in pairs)
     assert plugin.buffer.n_samples == plugin.n_updates == 15
     assert torch.equal(usual.weights, plugin.weights)
-    assert isinstance(usual.sample(), Rows)
+
+
+class KeepsItsRows(Rollout):
+    def add(self, transitions):
+        self.kept = [*getattr(self, "kept", []), transitions]
+        super().add(transitions)
+
+
+def test_a_buffer_may_keep_the_arrays_that_it_is_given(no_compiler):
+    [run], engine = start("a2c", True, [0], buffer=f"{__file__}:KeepsItsRows")
+    advance([run], engine, 3)
+    assert engine.name == "compiled"
+    for name, column in run.buffer.incoming.items():
+        np.testing.assert_equal(np.concatenate([one[name] for one in run.buffer.kept]), column[:3])

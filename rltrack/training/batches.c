@@ -1,4 +1,4 @@
-/* Copying some rows of a buffer's columns into a program's inputs. */
+/* Copying some rows of a buffer's columns into a batch. */
 
 typedef __INT64_TYPE__ i64;
 typedef struct { char *to; const char *from; i64 row_bytes; } Column;
