@@ -42,6 +42,8 @@ class Origin(NamedTuple):
     forked: RunRecord | None = None
     """The run whose state is taken too."""
     stored_code: bool = False
+    demos_in: Path | None = None
+    """The folder of a run whose demonstrations are taken, instead of new ones."""
 
 
 @contextmanager
@@ -84,7 +86,8 @@ def origin_in(
         stack.enter_context(in_folder_of(source, given))
         if manifest and (is_fork or stored_code):
             stack.enter_context(using_plugin_names(manifest.plugins))
-        yield Origin(settings, source if is_fork else None, stored_code)
+        demos_in = source.info.folder if is_fork or stored_code else None
+        yield Origin(settings, source if is_fork else None, stored_code, demos_in)
 
 
 def in_folder_of(source: RunRecord, given: Sequence[Setting]) -> AbstractContextManager[None]:

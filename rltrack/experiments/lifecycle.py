@@ -28,12 +28,14 @@ from rltrack.config.variables import Secrets, fill, read_secrets, write_secrets
 from rltrack.core.objects import objects_in
 from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
+from rltrack.demos.sources import controllers_of
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
 from rltrack.experiments.rerun import amended, differences, placed_like
 from rltrack.policies.stored_code import code_in, working_folder_of
 from rltrack.policies.trust import check_folder
+from rltrack.storage.files import write_atomically
 from rltrack.storage.home import Home, NameTakenError, quote
 from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import RunRecord, is_started
@@ -105,6 +107,8 @@ class Draft(Generic[Checked]):
     configs: Sequence[Config]
     """The user's files that they name are stored, and so are the modules in `more_code`."""
     more_code: Sequence[str] = ()
+    demos: Mapping[str, bytes]
+    """The files of its demonstrations, by their paths in its folder."""
     cluster: Cluster | None = None
     check_storage: Callable[[], None] = lambda: None
 
@@ -153,12 +157,14 @@ class Draft(Generic[Checked]):
         """Returns its name."""
         self.check_services()
         name = home.create(self.name, self.stem, self.full_manifest)
-        self.store_secrets_and_code(home.folder(name))
+        self.store_inputs(home.folder(name))
         return name
 
-    def store_secrets_and_code(self, folder: Path) -> None:
+    def store_inputs(self, folder: Path) -> None:
         write_secrets(folder, self.all_secrets)
-        store_code(folder, *self.configs, more=self.more_code)
+        store_code(folder, *self.configs, more=[*self.more_code, *controllers_of(self.configs)])
+        for path, content in self.demos.items():
+            write_atomically(folder / path, content)
 
 
 @dataclass
@@ -267,7 +273,7 @@ class Experiment(ABC):
     def _take_over(self, asked: Draft[Any]) -> None:
         self.manifest = placed_like(self.manifest, asked.full_manifest)
         if not is_started(self.folder):  # its first start may have died before it stored them
-            asked.store_secrets_and_code(self.folder)
+            asked.store_inputs(self.folder)
         elif asked.all_secrets.items() - read_secrets(self.folder).items():  # as a new password
             write_secrets(self.folder, {**read_secrets(self.folder), **asked.all_secrets})
 

@@ -11,6 +11,7 @@ from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.tags import Tag
+from rltrack.demos.sources import files_for
 from rltrack.errors import InputError, explain
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
@@ -56,6 +57,7 @@ class StudyRequest(Request[Definition]):
             secrets=definition.secrets,
             configs=configs,
             more_code=more_code,
+            demos=files_for(configs, home.path),
             cluster=cluster,
             check_storage=lambda: check_storage(home, definition.tune.storage, name),
         )

@@ -20,6 +20,7 @@ from rltrack.config.command import (
 from rltrack.config.env_names import short_name
 from rltrack.config.resolve import is_command
 from rltrack.core.tags import Tag
+from rltrack.demos.sources import files_for
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.job import JobResult
@@ -71,6 +72,7 @@ class SweepRequest(Request[Sweep]):
             ),
             secrets=_secrets_of(configs) | sweep.config.references.secrets,
             configs=configs,
+            demos=files_for(configs, home.path),
             cluster=cluster,
         )
 

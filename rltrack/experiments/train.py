@@ -17,6 +17,7 @@ from rltrack.config.settings import Setting, from_file, from_values, latest
 from rltrack.config.user_code import pack
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
+from rltrack.demos.sources import files_for
 from rltrack.engines.devices import FOR_A_CLUSTER, device_for_resuming, is_device_fault
 from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.execution.cluster import Cluster, planning_for
@@ -87,6 +88,7 @@ class RunRequest(Request[Config]):
                 ),
                 secrets=config.references.secrets,
                 configs=[config],
+                demos=files_for([config], home.path, trust=self.trust, kept_in=origin.demos_in),
                 cluster=cluster,
             )
 
@@ -183,7 +185,7 @@ class _ForkDraft(Draft[Any]):
         name = self.name or home.make_up_name(f"{self.source.info.name} fork")
         with home.drafting(name) as folder:
             self.full_manifest.with_plugins().write(folder)
-            self.store_secrets_and_code(folder)
+            self.store_inputs(folder)
             job = _job(self.checked, folder, self.checked.steps)
             assert isinstance(job, TrainingJob)
             write_fork(job, self.source, state)
