@@ -1,8 +1,8 @@
 """Do 20 episodes of a mediocre controller let an agent learn a task that it fails alone?
 
-    python benchmarks/demos.py [--agents dqn ppo] [--seeds 0-4]
+    python benchmarks/demos.py [--tasks Ferry] [--agents dqn ppo] [--seeds 0-4]
 
-Every setting is the default for a new env. A score is the final policy's mean return over 100 test
+The agents have the defaults for a new env. A score is the final policy's mean return over 100 test
 episodes, and the controller plays the same episodes as each seed.
 """
 
@@ -38,6 +38,7 @@ def scores(agent: str, env: str, **config) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tasks", nargs="+", default=list(CONTROLLERS))
     parser.add_argument("--agents", nargs="+", default=["dqn", "sac", "ppo"])
     parser.add_argument("--seeds", default="0-4")
     arguments = parser.parse_args()
@@ -46,7 +47,7 @@ def main() -> None:
     print("| Task | Agent | Steps | Controller | Alone | With demonstrations | As good or better |")
     print("| --- " * 7 + "|")
     for env, agent, steps in CASES:
-        if agent not in arguments.agents:
+        if env not in arguments.tasks or agent not in arguments.agents:
             continue
         controller, seeds = f"{TASKS}:{CONTROLLERS[env]}", arguments.seeds
         shown = scores(controller, env, steps=1, seeds=seeds, engine="eager")

@@ -101,6 +101,7 @@ def _small_budgets(monkeypatch):
 @pytest.fixture(autouse=True)
 def _as_in_a_clone(monkeypatch, empty_store):
     monkeypatch.delenv("RLTRACK_HOME")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
     shutil.copytree(empty_store, "rltrack-runs")
     for folder in ("examples", "studies"):
         shutil.copytree(ROOT / folder, folder)
