@@ -19,7 +19,7 @@ PAGE = Path(__file__).parents[1] / "docs/reference/python.md"
 # Each item is a function, or a class and then its public methods. A class's public attributes are
 # those that its docstring lists.
 RUNNING = {
-    "Train and tune": "train; resume; tune; ablate; sweep",
+    "Train and tune": "train; resume; tune; ablate; sweep; watch; stop",
     "Read results": """
         get; runs; RunResult episodes metrics plot video; StudyResult; SweepResult;
         plot; Plot; compare; Report html; diff""",

@@ -168,9 +168,9 @@ def _open_seeds(run: RunRecord) -> Iterator[RunRecord]:
 def _total_steps(seed: RunRecord) -> int | None:
     """A script need not say."""
     total = seed.info.params.get("steps")
-    return total if isinstance(total, int) else None
+    return total if isinstance(total, int) and total > 0 else None
 
 
 def _count(value: Any) -> int:
     """Of steps or seeds. In a tracked script these params may be anything."""
-    return len(value) if isinstance(value, list) else value if isinstance(value, int) else 1
+    return max(len(value) if isinstance(value, list) else value if isinstance(value, int) else 1, 1)

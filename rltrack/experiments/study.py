@@ -204,7 +204,7 @@ class StudyExperiment(StoredStudy):
         """Only what can be amended is written, so that the rest stays as it was stored."""
         old, new = self.manifest.definition, self.definition.as_stored()
         tune = {key: new.tune[key] for key in ("trials", "budget", "space", "tries")}
-        base = {"init_keeps": new.base["init_keeps"]}
+        base = {key: new.base[key] for key in new.base.keys() & {"init_keeps"}}  # a script has none
         amended = {"base": old.base | base, "tune": old.tune | tune, "amendments": new.amendments}
         self.amend(self.definition.secrets, definition=old.model_copy(update=amended))
 

@@ -37,6 +37,7 @@ ONLY_PARSED = {
     "it needs another machine": r".* --(scheduler|storage) ",
     "it compiles, which SMALL_RUN forbids; it has its own tests": r"doctor\b",
     "it needs a tuned winner, which takes more steps; it has its own tests": r"ablate\b",
+    "it needs work in another terminal; it has its own tests": r"(watch|stop|resume) (walk|lr)\b",
     "it needs a Unity build": r".* unity:",
 }
 ONLY_COMPILED = {

@@ -1,5 +1,8 @@
 """`stop`, and a `resume` that reaches a study while it runs."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 import rltrack
@@ -123,3 +126,22 @@ def test_one_cell_stops_while_the_sweep_goes_on(home, gate, config):
     assert list(rltrack.get("grid").cells.status) == ["KILLED", "FINISHED"]
     assert list(rltrack.resume("grid").cells.score) == [5, 10]
     assert "Resuming from step" in (home / "runs/grid/cell-0/run.log").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_a_study_of_a_script_is_steered_too():
+    script = Path(__file__).parents[1] / "support/script.py"
+    words = "--seed {seed} --out {dir} --quality {quality} --hang-below 1.5 --log monitor"
+    config = {
+        "command": [sys.executable, str(script), *words.split()],
+        "name": "own",
+        "loggers": [],
+    }
+    config |= {"params.quality": 1, "seeds": 0, "tune.confirm.top": 0, "tune.trials": 1}
+    config |= {"tune.space": {"params.quality": "uniform(0, 2)"}, "tune.workers": 1}
+    with in_background("own", rltrack.tune, **config) as work:
+        wait_for(Path("pids").exists, work)
+        rltrack.resume("own", tries=["params.quality=3"])
+        assert rltrack.stop("own/trial-0")["status"] == "PRUNED"
+        assert work.result().winner["params"] == {"params.quality": 3}
