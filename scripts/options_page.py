@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from rltrack import Options
 from rltrack.config.schema import DemosConfig, RunConfig
+from rltrack.config.slurm_schema import SlurmConfig
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.core.registry import KINDS, load_component, registry
 
@@ -38,6 +39,7 @@ def render() -> str:
     parts = [INTRODUCTION]
     parts += ["## A run\n", _table("Key", [_NAME, *_rows(RunConfig)])]
     parts += ["## A study\n", _table("Key", _rows(TuneConfig, "tune."))]
+    parts += ["## Slurm\n", _table("Key", _rows(SlurmConfig, "slurm."))]
     for kind in KINDS:
         own = [one for one in registry().entries if (one.kind, one.package) == (kind, "rltrack")]
         if own:

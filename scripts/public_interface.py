@@ -26,6 +26,7 @@ from rltrack import Options
 from rltrack.cli.main import main
 from rltrack.config.presets import Preset
 from rltrack.config.schema import RunConfig
+from rltrack.config.slurm_schema import SlurmConfig
 from rltrack.config.tune_schema import TuneConfig
 from rltrack.core.references import load_reference
 from rltrack.core.registry import load_component, registry
@@ -193,6 +194,7 @@ def config_keys() -> Iterator[str]:
     yield "name"
     yield from _keys(RunConfig, "")
     yield from _keys(TuneConfig, "tune.")
+    yield from _keys(SlurmConfig, "slurm.")
     for extension in registry().extensions:
         if extension.is_built_in and extension.kind != "command":
             yield f"tune.{extension.kind}: {extension.name}"

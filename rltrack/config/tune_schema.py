@@ -77,4 +77,4 @@ class TuneConfig(Storable):
     storage: str | None = option(
         None, "Optuna's database URL; null is optuna.db in the home folder"
     )
-    scheduler: str | None = option(None, "A Dask scheduler's address; null runs on this machine")
+    scheduler: str | None = option(None, "slurm, or a Dask scheduler's address; null runs here")

@@ -30,6 +30,7 @@ NOT_RUN = {
     "the test suite": r"make |pytest|\.ci/run",
     "a benchmark, or a script that rewrites the project": r"python (benchmarks|scripts)/",
     "another program's server": r"(optuna-dashboard|tensorboard) ",
+    "it needs Slurm": r"nohup .* --scheduler slurm",
     "completion, which has its own tests": r".*_RLTRACK_COMPLETE=",
 }
 ONLY_PARSED = {
@@ -42,7 +43,6 @@ ONLY_PARSED = {
 }
 ONLY_COMPILED = {
     "it compiles or needs a tuned winner, as in ONLY_PARSED": r".*rltrack\.(doctor|ablate)\(",
-    "it needs Slurm": r".*import SLURMCluster",
 }
 
 STEPS, TRIALS = 150, 2

@@ -56,7 +56,8 @@ def test_a_copy_that_is_cut_off_anywhere_has_a_whole_checkpoint(tmp_path):
         checkpoints.save({"step": step, "buffer": buffer}, step)
 
     stream = sent(changes)
-    assert (size := stream.tell()) < buffer.nbytes / 2
+    size = stream.tell()
+    assert size < buffer.nbytes / 2
     stream.seek(0)
     while stream.tell() < size:
         apply_changes(io.BytesIO(pickle.dumps(pickle.load(stream))), copy)
