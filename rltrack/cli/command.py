@@ -51,11 +51,8 @@ class Command(click.Command):
         crashes.show()
         try:
             with redirect_stdout(PrintableStream(sys.stderr)):  # an env's prints are no result
-                if self._preload and self._preload not in sys.modules:
-                    with importing():
-                        import_module(self._preload)
-                    # MLflow and Matplotlib load later, and would set off eight full collections.
-                    gc.set_threshold(*gc.get_threshold()[:2], 100)
+                if self._preload:
+                    preload(self._preload)
                 output = super().invoke(ctx)
         except click.ClickException:
             raise
@@ -70,6 +67,14 @@ class Command(click.Command):
         if output:
             show(output, as_json=as_json)
             ctx.exit(1 if output.has_failed else 0)
+
+
+def preload(module: str) -> None:
+    if module not in sys.modules:
+        with importing():
+            import_module(module)
+        # MLflow and Matplotlib load later, and would set off eight full collections.
+        gc.set_threshold(*gc.get_threshold()[:2], 100)
 
 
 class Count(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from rltrack.cli.command import Command, Count, Output
+from rltrack.cli.command import Command, Count, Output, preload
 from rltrack.cli.completion import RUN
 from rltrack.cli.flags import parse_flags, shared_flags, stored_code_flag, trust_flag
 from rltrack.cli.tables import table
@@ -14,6 +14,8 @@ from rltrack.text import count
 if TYPE_CHECKING:
     from rltrack.analysis.results import Result
     from rltrack.storage.summary import AblationSummary
+
+_AGENTS = "rltrack.experiments.train_agent"
 
 
 @click.command(cls=Command, preload="rltrack.api")
@@ -39,13 +41,15 @@ def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     own = _take(flags, "from_study", "like", "fork", "from_zoo", "stored_code", "trust")
     own |= _take(flags, "workers", "scheduler")
     request = RunRequest(target=target, **own, **parse_flags(flags))
+    if not request.names_a_command():
+        preload(_AGENTS)
     if dry_run:
         config, script = api.dry_run(request)
         return _with_script(_config_output(config.as_data()), script)
     return _result_output(api.start(request))
 
 
-@click.command(cls=Command, preload="rltrack.api")
+@click.command(cls=Command, preload=_AGENTS)
 @shared_flags
 @click.option("--budget", metavar="RUNS", help="Whole runs of one seed to spend; 60 by default.")
 @click.option("--trials", metavar="N", help="The total number of trials.")
@@ -77,7 +81,7 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     return _with_script(_config_output(definition.as_data(), f"# {state_cost(definition)}"), script)
 
 
-@click.command(cls=Command, preload="rltrack.api")
+@click.command(cls=Command, preload=_AGENTS)
 @shared_flags
 @click.option(
     "--vary", metavar="KEY=VALUES", multiple=True, help="Such as 'agent.lr=choice(1e-3, 3e-4)'."
@@ -104,7 +108,7 @@ def sweep(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     return _with_script(Output(data, [size, *(f"  {one.label}" for one in cells)]), script)
 
 
-@click.command(cls=Command, preload="rltrack.api")
+@click.command(cls=Command, preload=_AGENTS)
 @click.argument("name", type=RUN)
 @click.option("--steps", type=Count(), metavar="TOTAL", help="Extend a run's or sweep's steps.")
 @click.option("--seeds", metavar="SEEDS", help="Extend a run or sweep to these seeds, as in 0-9.")
@@ -137,7 +141,7 @@ def resume(name: str, slurm: tuple[str, ...], **changes: Any) -> Output:
     return _result_output(api.resume(name, slurm=keys, **changes))
 
 
-@click.command(cls=Command, preload="rltrack.api")
+@click.command(cls=Command, preload=_AGENTS)
 @click.argument("name", type=RUN, metavar="STUDY")
 @click.option("--n-seeds", type=Count(), metavar="N", help="By default as many as its test had.")
 @click.option("--workers", type=Count(), metavar="N", help="Processes.")

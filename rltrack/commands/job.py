@@ -96,7 +96,9 @@ class _Attempt:
         for folder in (own, job.folder / JOINED, job.folder / "videos", job.folder / "checkpoints"):
             shutil.rmtree(folder, ignore_errors=True)
         own.mkdir(exist_ok=True)
-        self._logs = OwnLogs(job.working_folder, own, is_alone=job.is_alone)
+        self._logs = OwnLogs(
+            job.working_folder, own, job.config.seeded_arguments(), is_alone=job.is_alone
+        )
         self._results = Results(writer, job.config)
         self._printed, self._saved = Printed(writer), Saved(writer, own)
         self._n_reported = 0

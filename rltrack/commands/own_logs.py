@@ -2,7 +2,8 @@
 
 A file is the script's own if it lies under its `{dir}`, if its name holds the id of one of the
 script's processes, as those of TensorBoard do, or if one of them has had it open. Any other file
-that changes is taken only if nothing else could have written it.
+that changes is taken only if it lies where this job alone was told to write, or if nothing else
+could have written it.
 """
 
 import os
@@ -41,11 +42,19 @@ class _Version(NamedTuple):
 class OwnLogs:
     """Make it before the script starts. It `is_alone` if no other job runs beside it."""
 
-    def __init__(self, working_folder: Path, own_folder: Path, *, is_alone: bool) -> None:
+    def __init__(
+        self, working_folder: Path, own_folder: Path, given: Iterable[str], *, is_alone: bool
+    ) -> None:
+        """`given` are the arguments that hold its seed. One may name a log folder."""
         self.unknown: list[Path] = []
         """Files that have changed, and may or may not be the script's."""
         self._working_folder, self._own_folder = working_folder.resolve(), own_folder
         self._is_alone = is_alone
+        self._given = [
+            Path(os.path.realpath(working_folder / name))
+            for word in given
+            if (name := word.rpartition("=")[2])
+        ]
         self._older = {path: one for path in self._search() if (one := _version(path))}
         self._changed: dict[Path, float] = {}
         """Since when."""
@@ -61,9 +70,9 @@ class OwnLogs:
             self._note_changes()
         named = [path for path in self._changed if _writer_of(path) in state.pids]
         opened = [path for path in self._changed if str(path) in state.open_files]
-        self._claim([path for path in opened if path not in named], has_ended)
         proven = dict.fromkeys([*find_log_files(self._own_folder), *named, *opened])
-        guessed = self._guess(proven, has_ended)
+        guessed = self._guess(proven, state.exit_code)
+        self._claim([path for path in [*opened, *guessed] if path not in named], has_ended)
         return {path: self._older_bytes(path) for path in [*proven, *guessed]}
 
     def close(self) -> None:
@@ -112,27 +121,34 @@ class OwnLogs:
             if mark.exists():
                 raise _clash(path)
 
-    def _guess(self, proven: Collection[Path], has_ended: bool) -> list[Path]:
+    def _guess(self, proven: Collection[Path], exit_code: int | None) -> list[Path]:
         """Among the files that someone opens only for a moment at a time."""
-        now, folders = time.monotonic(), {path.parent for path in proven}
+        now, is_running = time.monotonic(), exit_code is None
         self.unknown = [
             path
             for path, since in self._changed.items()
             if path not in proven
-            and (has_ended or now > since + _SECONDS_TO_BE_SEEN)
+            and (not is_running or now > since + _SECONDS_TO_BE_SEEN or self._is_given(path))
             and not self._is_anothers(path)
         ]
+        given = list(filter(self._is_given, self.unknown))
         if proven:
-            return [path for path in self.unknown if path.parent in folders and self._is_alone]
-        has_had_time = has_ended or now > self._began + _SECONDS_TO_BEGIN
+            folders = {path.parent for path in proven}
+            candidates = self.unknown if self._is_alone else given
+            return [path for path in candidates if path.parent in folders]
+        has_had_time = now > self._began + _SECONDS_TO_BEGIN if is_running else exit_code == 0
         new = [path for path in self.unknown if path not in self._older]
-        guessed = new or (self.unknown if has_had_time else [])
+        guessed = given or new or (self.unknown if has_had_time else [])
         places = {(path.parent, format_of(path.name)) for path in guessed}
-        if self._is_alone and len(places) == len({kind for _, kind in places}):
+        is_one_run = len(places) == len({kind for _, kind in places})
+        if is_one_run and (given or self._is_alone):
             return guessed
         if guessed and has_had_time:
             raise cannot_tell(guessed[0])
         return []
+
+    def _is_given(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._given))
 
     def _is_anothers(self, path: Path) -> bool:
         if path not in self._are_others:

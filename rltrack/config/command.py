@@ -96,6 +96,11 @@ class CommandConfig(Storable):
         """The command, with its placeholders filled in."""
         return fill_placeholders(self.command, _values_in(self.model_dump(), seed, folder))
 
+    def seeded_arguments(self) -> list[str]:
+        """Those of its first seed that have `{seed}` in them."""
+        words = [word for word in self.command if "seed" in placeholders([word])]
+        return fill_placeholders(words, _values_in(self.model_dump(), self.seeds[0]))
+
     def with_defaults(self) -> Self:
         """Those that depend on other keys."""
         is_left_open = (

@@ -8,22 +8,22 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from rltrack.config.command import Config
 from rltrack.config.env_names import short_name
 from rltrack.config.python_objects import modules_named
 from rltrack.config.schema import DemosConfig, EnvConfig, RunConfig
 from rltrack.core.references import MINARI, is_reference, load_reference
-from rltrack.demos.controller import Controller
-from rltrack.demos.datasets import read_dataset
-from rltrack.demos.transitions import Demos, check_spaces
 from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.factory import reporting_env_errors
 from rltrack.envs.watchdog import watched
-from rltrack.policies.loading import LoadedPolicy, load
 from rltrack.storage.manifest import MANIFEST
 from rltrack.text import cell, count
+
+if TYPE_CHECKING:
+    from rltrack.demos.transitions import Demos
 
 USUAL_EPISODES = 20
 
@@ -45,7 +45,13 @@ def opened_for_demos(env: EnvConfig) -> Iterator[EnvAdapter]:
 
 def collect(
     wanted: DemosConfig, adapter: EnvAdapter, max_steps: int, home: Path, *, trust: bool = False
-) -> Demos:
+) -> "Demos":
+    # These bring torch, which an experiment without demonstrations may not need.
+    from rltrack.demos.controller import Controller
+    from rltrack.demos.datasets import read_dataset
+    from rltrack.demos.transitions import check_spaces
+    from rltrack.policies.loading import LoadedPolicy, load
+
     source = wanted.source
     if source.startswith(MINARI):
         return read_dataset(source.removeprefix(MINARI), wanted.episodes, adapter)
@@ -58,7 +64,7 @@ def collect(
     return Controller(function, title, adapter).play(wanted.episodes or USUAL_EPISODES, max_steps)
 
 
-def collect_for(config: RunConfig, home: Path, *, trust: bool = False) -> Demos:
+def collect_for(config: RunConfig, home: Path, *, trust: bool = False) -> "Demos":
     assert config.demos
     with opened_for_demos(config.env) as adapter:
         return collect(config.demos, adapter, config.eval.max_steps, home, trust=trust)
@@ -91,7 +97,7 @@ def stored_for(config: RunConfig, folder: Path) -> bytes | None:
     return None
 
 
-def summary_of(demos: Demos) -> str:
+def summary_of(demos: "Demos") -> str:
     returns = demos.returns()
     size = f"{count(len(returns), 'episode')}, {count(len(demos), 'step')}"
     return f"{size}, mean return {cell(fmean(returns))}"

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,12 @@ from torch import Tensor, nn
 
 from rltrack.core.agent import Agent
 from rltrack.errors import InputError, causes_of
+from rltrack.system.machine import FOR_A_CLUSTER
 
 # CUDA and its libraries tell their errors apart only by the text.
 _NO_MEMORY = re.compile(r"CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 _BUSY = re.compile(r"CUDA-capable device.* busy or unavailable")
 _FAULT = re.compile(r"CUDA (driver )?error: |cuDNN error: |Triton Error \[CUDA\]")
-
-FOR_A_CLUSTER = ContextVar("for_a_cluster", default=False)
-"""Whether configs are being checked for other machines, whose GPUs and memory are not known."""
 
 
 def choose_device(name: str, slot: int = 0) -> torch.device:

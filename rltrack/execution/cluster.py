@@ -11,10 +11,10 @@ from rltrack.config.command import Config
 from rltrack.config.settings import Setting, from_values, latest
 from rltrack.config.slurm_schema import SlurmConfig
 from rltrack.config.variables import Secrets, fill
-from rltrack.engines.devices import FOR_A_CLUSTER
 from rltrack.errors import InputError, suggest
 from rltrack.execution.pool import Pool, is_remote
 from rltrack.storage.manifest import Manifest
+from rltrack.system.machine import FOR_A_CLUSTER
 
 SLURM = "slurm"
 

@@ -15,7 +15,7 @@ from rltrack.config.schema import RunConfig, parse_seeds
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.execution.run_job import RunJob
-from rltrack.experiments.fork import horizon_when_extended
+from rltrack.experiments.origin import horizon_when_extended
 from rltrack.integrations.mlflow.models import MODEL
 from rltrack.storage.files import read_json, write_json
 from rltrack.storage.journal import Event, Journal

@@ -18,7 +18,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from rltrack.config.command import Config
+from rltrack.config.command import CommandConfig, Config
 from rltrack.config.python_objects import Objects, recall
 from rltrack.config.schema import Component, RunConfig
 from rltrack.config.settings import Setting, from_arguments, from_values, latest, merge, secrets_of
@@ -44,7 +44,6 @@ from rltrack.system import crashes, interrupts
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.shipping import shipping
 from rltrack.tracking.writer import RunWriter, close_abandoned
-from rltrack.training.pool_sizing import local_pool
 
 Checked = TypeVar("Checked")
 
@@ -288,7 +287,23 @@ class Experiment(ABC):
         self.manifest = self.manifest.model_copy(update={"slurm": slurm.as_data()})
         return Cluster(cluster.scheduler, slurm)
 
+    def warn_of_edited_code(
+        self, writer: RunWriter, noun: str, configs: Sequence[Config], more: Sequence[str] = ()
+    ) -> None:
+        """Since the last call. `noun` is what the user calls its jobs, with a capital."""
+        sources = checksums(*configs, more=more)
+        if changed := changed_files(writer.reader().summary.sources, sources):
+            change = f"{', '.join(changed)} changed"
+            writer.say(
+                f"Warning: this resume is not exact: {change}. {noun} from before and "
+                "after may not be comparable."
+            )
+            writer.tags({Tag.INEXACT_RESUME: change})
+        writer.summarize(sources=sources)
+
     def open_pool(self) -> Pool:
+        from rltrack.training.pool_sizing import local_pool  # which brings torch
+
         if self.cluster:
             return self.cluster.open_pool(self.config, self.workers, self.folder)
         return local_pool(self.config, self.workers, self.together)
@@ -347,9 +362,11 @@ class PoolExperiment(Experiment):
     def work(self) -> None:
         writer = self.open_writer()
         with self.final_status(writer), closing(self.open_pool()) as pool:
-            self._warn_of_edited_code(writer)
+            self.warn_of_edited_code(writer, self.job_noun, *self.code())
             pool.take_requests = partial(self._take_requests, pool)
             self.run_jobs(pool, writer)
+            if isinstance(self.config, CommandConfig):  # each job has read the script anew
+                self.warn_of_edited_code(writer, self.job_noun, *self.code())
 
     def stop_part(self, pool: Pool, part: str) -> str:
         """For `rltrack stop NAME/PART`. Returns what to tell the user, or raises InputError."""
@@ -389,15 +406,3 @@ class PoolExperiment(Experiment):
             writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
             raise
         writer.finish("FINISHED")
-
-    def _warn_of_edited_code(self, writer: RunWriter) -> None:
-        configs, more = self.code()
-        sources = checksums(*configs, more=more)
-        if changed := changed_files(writer.reader().summary.sources, sources):
-            change = f"{', '.join(changed)} changed"
-            writer.say(
-                f"Warning: this resume is not exact: {change}. {self.job_noun} from before and "
-                "after may not be comparable."
-            )
-            writer.tags({Tag.INEXACT_RESUME: change})
-        writer.summarize(sources=sources)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,42 +11,24 @@ from typing import Any
 from rltrack.commands.checks import check_command
 from rltrack.config.command import CommandConfig, Config, headline, stored_config
 from rltrack.config.python_objects import Objects
-from rltrack.config.resolve import is_command, resolve, resolve_command, with_preset
-from rltrack.config.schema import RunConfig, check_counts
+from rltrack.config.resolve import is_command, resolve_command
+from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_file, from_values, latest
-from rltrack.config.user_code import pack
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
 from rltrack.demos.sources import files_for
-from rltrack.engines.devices import FOR_A_CLUSTER, device_for_resuming, is_device_fault
 from rltrack.errors import DiskFullError, InputError, RunFailedError
 from rltrack.execution.cluster import Cluster, planning_for
-from rltrack.execution.job import JobResult
-from rltrack.execution.local import LocalPool
-from rltrack.execution.pool import Assignment, ClusterError, dispatch
+from rltrack.execution.pool import ClusterError
 from rltrack.execution.run_job import RunJob, job_for
 from rltrack.experiments.extension import Extension, stretched
-from rltrack.experiments.fork import (
-    Origin,
-    adapted_state,
-    in_folder_of,
-    origin_in,
-    write_fork,
-)
 from rltrack.experiments.lifecycle import Draft, Experiment, Request, given_name, tags_for
+from rltrack.experiments.origin import Origin, in_folder_of, origin_in
 from rltrack.experiments.seeds import run_seeds
 from rltrack.storage.home import Home, quote
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.record import RunRecord, has_ended
-from rltrack.tracking.writer import RunWriter
-from rltrack.training.checks import exclusive_if_needed, warn_if_no_update
-from rltrack.training.gpu_placement import place
-from rltrack.training.job import TrainingJob
-from rltrack.training.plan import Plan, warn_of
-from rltrack.training.pool_sizing import default_workers
-from rltrack.training.resume import check_resumable
-from rltrack.training.runner import run_job
-from rltrack.training.warm_start import check_warm_start, shaped_like_init, with_given_options
+from rltrack.system.machine import FOR_A_CLUSTER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +74,11 @@ class RunRequest(Request[Config]):
                 cluster=cluster,
             )
 
+    def names_a_command(self) -> bool:
+        with suppress(InputError):  # which is for `check` to raise
+            return is_command(self.settings(trust=True))
+        return False
+
     @contextmanager
     def _origin(self, home: Home) -> Iterator[Origin]:
         """The settings; and in the block, the code and working folder of a run that gave them."""
@@ -130,25 +117,14 @@ def check_run(settings: Sequence[Setting], home: Home) -> Config:
     if is_command(settings):
         config = check_command(resolve_command(settings), is_local=not FOR_A_CLUSTER.get())
     else:
-        config = _check_agent(settings, home)
+        from rltrack.experiments.train_agent import check_agent
+
+        config = check_agent(settings, home)
     if stray:
         logging.getLogger("rltrack").warning(
             "This is a study: training its untuned config, without `tune`."
         )
     return config
-
-
-def _check_agent(settings: Sequence[Setting], home: Home) -> RunConfig:
-    settings = shaped_like_init(settings, home)
-    plan = exclusive_if_needed(Plan(resolve(with_preset(settings))))
-    check_counts(plan.config)
-    check_warm_start(plan, home)
-    if plan.config.env.subprocesses:
-        pack(plan.config.env)  # what cannot reach them is refused now
-    warn_of(plan.ignored)
-    warn_if_no_update(plan)
-    plan = place(plan, is_remote=FOR_A_CLUSTER.get())
-    return with_given_options(plan, settings).model_copy(update={"engine": plan.engine()})
 
 
 def _check_workers(workers: int | None, config: Config) -> None:
@@ -181,15 +157,17 @@ class _ForkDraft(Draft[Any]):
             return self._fork(home, old)
 
     def _fork(self, home: Home, old: RunConfig) -> str:
+        from rltrack.experiments.fork import adapted_state, write_fork
+        from rltrack.experiments.train_agent import check_checkpoints
+
         state = adapted_state(self.source, old, self.checked)
         name = self.name or home.make_up_name(f"{self.source.info.name} fork")
         with home.drafting(name) as folder:
             self.full_manifest.with_plugins().write(folder)
             self.store_inputs(folder)
             job = _job(self.checked, folder, self.checked.steps)
-            assert isinstance(job, TrainingJob)
             write_fork(job, self.source, state)
-            check_resumable(job)
+            check_checkpoints(job)
             return home.adopt(folder, name).name
 
 
@@ -217,10 +195,10 @@ class RunExperiment(Experiment):
             return False
         _check_workers(self.workers, self.config)
         self.workers = self.workers or self.manifest.workers
-        begun = _job(before.config, self.folder, self.job.total_steps)
-        for part in begun.parts() if isinstance(begun, TrainingJob) else ():
-            if not part.has_ended():
-                check_resumable(part)
+        if isinstance(self.config, RunConfig):
+            from rltrack.experiments.train_agent import check_checkpoints
+
+            check_checkpoints(_job(before.config, self.folder, self.job.total_steps))
         return True
 
     def work(self) -> None:
@@ -228,18 +206,22 @@ class RunExperiment(Experiment):
         if self.extension.fields:
             self.extension.make_room()
             self.amend(**self.extension.fields)
-        if not isinstance(job, TrainingJob):
+        if isinstance(job.config, CommandConfig):
             self._run_script()
         elif self.cluster or job.is_split() or (job.kind != "seed" and (self.workers or 1) > 1):
             self._run_seeds()
         else:
-            _train_here(job)
+            from rltrack.experiments.train_agent import train_here
+
+            train_here(job)
 
     def _job_of(self, manifest: Manifest) -> RunJob:
         config = _stored_config(manifest, self.secrets)
         return _job(config, self.folder, manifest.total_steps or config.steps)
 
     def _run_seeds(self) -> None:
+        from rltrack.training.pool_sizing import default_workers
+
         if not self.cluster:
             self.workers = min(self.workers or default_workers(self.config), len(self.config.seeds))
         run_seeds(self.job, self.open_pool())
@@ -250,19 +232,12 @@ class RunExperiment(Experiment):
             if self.job.kind == "seed" and not self.cluster:
                 self.job.model_copy(update={"is_alone": True}).run()
             else:
+                if self.job.kind != "seed":
+                    self.warn_of_edited_code(self.job.open_writer(), "Seeds", [self.config])
                 self._run_seeds()
         except RunFailedError as error:
             if isinstance(error, DiskFullError | ClusterError) or not has_ended(self.folder):
                 raise
-
-
-def _train_here(job: TrainingJob) -> None:
-    try:
-        run_job(job)
-    except RunFailedError as error:
-        if not is_device_fault(error):
-            raise
-        _go_on_in_a_worker(job, error)
 
 
 def _has_no_state(name: str) -> InputError:
@@ -272,22 +247,6 @@ def _has_no_state(name: str) -> InputError:
     )
 
 
-def _go_on_in_a_worker(job: TrainingJob, fault: RunFailedError) -> None:
-    """A process whose GPU has failed cannot use it again."""
-    try:
-        job.user_code()
-    except InputError:  # it holds an object that cannot be sent
-        raise fault from fault.__cause__
-    writer = RunWriter(job.folder, reopens=False)
-    writer.say(f"{job.title} goes on in a new process. {fault}")
-    results: list[JobResult] = []
-    assignment = Assignment(job.model_copy(update={"device_faults": 1}), results.append)
-    with closing(LocalPool(1, job.device or job.config.device)) as pool:
-        dispatch(iter([assignment]), pool, writer)
-    if results[0].is_cut_short:
-        raise RunFailedError(results[0].error)
-
-
 def _stored_config(manifest: Manifest, secrets: Secrets) -> Config:
     return stored_config(manifest.config, secrets, manifest.pinned)
 
@@ -295,12 +254,17 @@ def _stored_config(manifest: Manifest, secrets: Secrets) -> Config:
 def _job(config: Config, folder: Path, total_steps: int) -> RunJob:
     # A kill may have come between making a lone seed's record a parent and adding the others.
     is_parent = (run := RunRecord.find(folder)) and run.info.kind == "group"
+    device = None
+    if isinstance(config, RunConfig):
+        from rltrack.engines.devices import device_for_resuming
+
+        device = device_for_resuming(config.device)
     return job_for(
         stretched(config, total_steps),
         folder=folder,
         title=folder.name,
         kind="group" if is_parent or len(config.seeds) > 1 else "seed",
         total_steps=total_steps,
-        device=device_for_resuming(config.device),
+        device=device,
         tags=tags_for(folder.name),
     )

@@ -14,7 +14,6 @@ from rltrack.config.variables import has_reference, is_pinned, map_leaves
 from rltrack.config.yaml_io import KeyPath, read_yaml
 from rltrack.core.references import IMPORTED, is_untrusted
 from rltrack.errors import InputError
-from rltrack.policies.policy import read_snapshot
 from rltrack.storage.files import read_json
 from rltrack.storage.manifest import MANIFEST
 from rltrack.storage.record import RECORD, TRIALS, RunRecord, is_started
@@ -82,6 +81,8 @@ def _as_it_began(config: Any, run: RunRecord) -> Any:
 
 
 def _agent_in(path: Path) -> dict[str, Any]:
+    from rltrack.policies.policy import read_snapshot  # which brings torch
+
     snapshot = read_snapshot(path)
     needs = {"agent": snapshot.get("agent")}
     if any(modules_named(needs)):

@@ -21,6 +21,7 @@ import psutil
 
 from rltrack.errors import RunFailedError
 from rltrack.system.child import Child
+from rltrack.system.windows import DEAF_TO_CTRL_C
 
 _SECONDS_TO_STOP = 3  # between SIGTERM and SIGKILL
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -107,7 +108,7 @@ class Supervisor:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=os.environ | self._variables,
-            start_new_session=True,
+            **DEAF_TO_CTRL_C,
             preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         )
         self._pids.add(self._program.pid)

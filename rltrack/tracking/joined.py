@@ -33,7 +33,7 @@ class JoinedRun(ScriptRun):
         (folder / JOINED).mkdir(exist_ok=True)
         for number in count(1):
             with suppress(FileExistsError):
-                self._file = (folder / JOINED / f"{number}.jsonl").open("x", buffering=1)
+                self._file = (folder / JOINED / f"{number}.jsonl").open("x", 1, "utf-8")
                 break
         self._prefix = f"track-{number}/" if number > 1 else ""
         self._file.write(f"{json.dumps(env_id)}\n")

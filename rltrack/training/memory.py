@@ -12,9 +12,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rltrack.core.options import OnPolicyConfig, Options
-from rltrack.engines.devices import FOR_A_CLUSTER, process_set_up
+from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError
 from rltrack.nn.config import NetworkConfig
+from rltrack.system.machine import FOR_A_CLUSTER
 from rltrack.text import cell
 
 if TYPE_CHECKING:

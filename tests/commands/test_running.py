@@ -8,6 +8,8 @@ import pytest
 import rltrack
 from rltrack import InputError
 from rltrack.storage.record import RunRecord
+from support import subprocess_env
+from support.processes import finish, start
 
 
 def train(command, **config):
@@ -44,6 +46,12 @@ def test_a_script_becomes_a_run_in_mlflow(script, mlflow, starts, cli, home):
     assert "training episodes" in cli("runs", "a").output
     assert "no state" in cli("resume", "a", "--steps", "4000", code=2).output
     assert "no state" in cli("train", "--fork", "a", code=2).output
+
+
+@pytest.mark.slow
+def test_a_script_does_not_wait_for_torch(script):
+    process = start("train", "--command", script, env=subprocess_env() | {"PYTHONVERBOSE": "1"})
+    assert "import 'torch" not in finish(process)[1]
 
 
 @pytest.mark.parametrize("log", ["events", "monitor", "brief"])
@@ -125,8 +133,6 @@ def test_a_command_from_an_archive_needs_trust(script, cli, tmp_path, starts):
 
 @pytest.mark.slow
 def test_a_script_that_tracks_itself_joins_the_run(no_plots, home, monkeypatch):
-    from support import subprocess_env
-
     monkeypatch.setenv("PYTHONPATH", subprocess_env()["PYTHONPATH"])
     Path("mine.py").write_text(
         "import gymnasium, rltrack\n"

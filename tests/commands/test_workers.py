@@ -36,11 +36,16 @@ def test_each_seed_gets_its_own_points_from_the_working_folder(script, starts, m
     assert not list(Path("runs").rglob(".*"))
 
 
-@pytest.mark.parametrize("more", ["--log progress --pause 3", "--log brief --out runs/{seed}"])
+@pytest.mark.parametrize("more", ["--log progress --pause 3", "--log brief"])
 def test_logs_that_cannot_be_told_apart_are_refused(script, more):
     for seed in seeds_of(f"{script} {more}")[:2]:
         assert (seed["status"], seed["final_return"]) == ("FAILED", None)
         assert "--log-dir {dir}" in seed["error"]
+
+
+def test_a_folder_that_is_named_by_the_seed_tells_whose_log_it_is(script):
+    seeds = seeds_of(f"{script} --log brief --out runs/{{seed}}")
+    assert [one["final_return"] for one in seeds] == [200, 201, 202, 203]
 
 
 def test_a_race_stops_weak_scripts_and_tests_the_winner(script, cli):

@@ -51,7 +51,8 @@ def test_a_fault_while_compiling_is_not_met_with_a_fallback(step, as_for_a_gpu, 
     monkeypatch.setattr("rltrack.engines.torch_internals.has_triton", lambda: True)
     monkeypatch.setattr(f"rltrack.engines.{step}", fail)
     monkeypatch.setattr(
-        "rltrack.experiments.train._go_on_in_a_worker", lambda _, fault: moved.append(str(fault))
+        "rltrack.experiments.train_agent._go_on_in_a_worker",
+        lambda _, fault: moved.append(str(fault)),
     )
     result = train("dqn", "CartPole-v1", **RUN)
     assert INVALIDATED in moved[0]

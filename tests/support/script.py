@@ -24,7 +24,7 @@ parser.add_argument("--append", action="store_true")
 parser.add_argument("--fault", default="", help="exit, hang, nan or loss, halfway through")
 parser.add_argument("--faulty-seed", type=int)
 parser.add_argument("--hang-below", type=float, default=-1e9, help="a quality")
-parser.add_argument("--pause", type=float, default=0, help="seconds, before it ends")
+parser.add_argument("--pause", type=float, default=0, help="seconds, once its log is open")
 parser.add_argument("--env-id")
 args, others = parser.parse_known_args()
 fault = args.fault if args.faulty_seed in (None, args.seed) else ""
@@ -77,6 +77,7 @@ if args.log in ("monitor", "progress", "brief"):
     if args.log == "brief":
         file.close()
 
+time.sleep(args.pause)
 print("\x1b[1mtraining\x1b[0m\n10%\r100%")
 for step in range(10, args.steps + 1, 10):
     score, loss = args.quality * step + args.seed, 1 / step
@@ -97,4 +98,3 @@ for step in range(10, args.steps + 1, 10):
         print(f"{score},10,{step / 100}" if args.log == "monitor" else f"{step},{score}", file=file)
 (args.out / "model.pt").write_bytes(b"weights")
 (args.out / "episode-0.mp4").write_bytes(b"frames")
-time.sleep(args.pause)
