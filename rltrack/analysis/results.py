@@ -178,7 +178,7 @@ class _Result:
 
     def _model_link(self) -> Mapping[str, str]:
         """Empty unless MLflow has the present model, and not merely an earlier one."""
-        if not (self.folder / MODEL).exists() or not self.run_id:
+        if not (self.folder / MODEL).exists() or not self.run_id or self._run.summary.nearest:
             return {}
         link, uuid = (
             read_link(self.folder, self._run.info.home),
@@ -270,7 +270,7 @@ class StudyResult(_Result):
         score: The winner's score on the test seeds.
         trials: A data frame with a row for each trial, and a column for each parameter.
         winner: A dict with `number`, `params`, `test_value`, `test_interval` and more. It is None
-            until the study has finished.
+            until the study has finished, and if no config has met the constraints.
         model_uri: The winner's policy, for `mlflow.pyfunc.load_model`.
 
     Example:
@@ -285,7 +285,7 @@ class StudyResult(_Result):
 
     @property
     def winner(self) -> WinnerSummary | None:
-        """None until the study has finished."""
+        """None until the study has finished, and if no config is feasible."""
         return self._run.summary.winner or None
 
     @property
@@ -301,6 +301,8 @@ class StudyResult(_Result):
         result |= {"score": self.score, "is_cut": is_cut(self._run), "model_uri": self.model_uri}
         summary = self._run.summary
         result |= {"race": summary.race or None, "amendments": summary.amendments}
+        result["constraints"] = self._run.info.params.get("tune.constraints", [])
+        result["nearest"] = summary.nearest
         result["importances"] = summary.importances
         result["ablation"] = summary.current_ablation
         if front := self._run.summary.pareto:
@@ -309,6 +311,8 @@ class StudyResult(_Result):
 
     def _rows(self) -> list[Row]:
         rows = read_trials(self._run)
+        for row in rows:
+            row.setdefault("feasible", True if row["state"] == "COMPLETE" else None)
         # The trials of a study that has stopped are waiting for a resume.
         is_idle = self.status != "RUNNING"
         return [

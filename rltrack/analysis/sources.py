@@ -326,8 +326,8 @@ def _from_leading_trial(run: RunRecord, notes: list[str]) -> list[Source]:
         return []
     name, number = run.info.name, ranking[0]["number"]
     notes.append(
-        f"The study {name} has no winner yet. Its best trial so far, {number}, stands for it, on "
-        "the seeds that chose it and so flatter it."
+        f"The study {name} {run.summary.lack_of_winner} Its best trial so far, {number}, stands "
+        "for it, on the seeds that chose it and so flatter it."
     )
     trial = RunRecord.read(run.info.folder / trial_folder(number), run.info)
     label = cell(f"{name} (trial {number}, best so far)")

@@ -9,11 +9,15 @@ from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.study_tables import (
     ablation_table,
+    describe_constraints,
+    describe_nearest,
     edge_warnings,
     failed_on,
     objective_table,
     search_tables,
     tested_configs,
+    winner_tables,
+    with_constraints,
 )
 from rltrack.analysis.tables import INTERVALS, Table
 from rltrack.analysis.trials import (
@@ -32,13 +36,15 @@ from rltrack.storage.record import RunRecord, is_started
 from rltrack.storage.summary import Summary, WinnerSummary
 from rltrack.text import CUT_NOTE, cell, count, markdown, marked, param, span
 
-_PLOTS = ("history", "parameters", "trials", "importances", "parameters_complete")
+_PLOTS = ("constraints", "history", "parameters", "trials", "importances", "parameters_complete")
 _PRESET = "test-preset"
 _ABLATION = "plots/ablation.png"
 
 
 def study_page(study: RunRecord, trials: Sequence[Row]) -> str:
     winner, objectives = study.summary.winner, study.info.params["tune.objective"]
+    if study.summary.nearest:
+        return render_page(study.info.name, [_search(study, trials)], [], describe_study(study))
     warnings: list[str] = []
     if not winner["test_seeds"]:
         warnings.append(
@@ -57,21 +63,26 @@ def study_page(study: RunRecord, trials: Sequence[Row]) -> str:
         ]
     except InputError as error:  # every test seed has failed
         sections, warnings = [], [str(error)]
-    paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
-    figures = [Media.read(path.stem, path) for path in paths]
     if ablation := study.summary.current_ablation:
         drawn = [Media.read("ablation", path) for path in filter(None, [study.file(_ABLATION)])]
         sections.append(Section("Ablation", [ablation_table(ablation)], drawn))
-    tables = [*search_tables(study.summary), _trials_table(study, trials)]
-    about = [objective_table(study.summary), _winner_table(winner)]
+    about = [objective_table(study.summary), *winner_tables(winner), _winner_table(winner)]
     sections.insert(0, Section("The winner", about, _test_figure(study.summary)))
     warnings = [*edge_warnings(winner), *warnings]
-    sections.append(Section("The search", tables, figures))
+    sections.append(_search(study, trials))
     return render_page(study.info.name, sections, warnings, describe_study(study))
+
+
+def _search(study: RunRecord, trials: Sequence[Row]) -> Section:
+    paths = filter(None, (study.file(f"plots/{name}.png") for name in _PLOTS))
+    tables = [*search_tables(study.summary), _trials_table(study, trials)]
+    return Section("The search", tables, [Media.read(path.stem, path) for path in paths])
 
 
 def describe_study(study: RunRecord) -> str:
     """What it tuned, and what came of it."""
+    if nearest := study.summary.nearest:
+        return f"{study.info.description} {describe_nearest(nearest)}"
     winner, objective = study.summary.winner, study.info.params["tune.objective"][0]
     who, objective = name_winner(winner), objective_heading(objective)
     lower = ", of which less is better," if is_minimized(study) else ""
@@ -85,7 +96,7 @@ def describe_study(study: RunRecord) -> str:
         text += f" On {seeds} it scores {score} ({study.summary.score_name}{bounds})."
     elif winner["test_seeds"]:
         text += f" It {failed_on(winner.get('test_scores', []))}, so it has no score."
-    return text + _against_untuned(winner)
+    return " ".join([text + _against_untuned(winner), *describe_constraints(winner)])
 
 
 def _against_untuned(winner: WinnerSummary) -> str:
@@ -165,13 +176,15 @@ def _trials_table(study: RunRecord, trials: Sequence[Row]) -> Table:
     if not any(trial["failure"] for trial in trials):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     note = f" {CUT_NOTE}" if any(trial.get("is_cut") for trial in trials) else ""
-    return Table("Trials", headers, rows, f"On the seeds of the search alone.{note}")
+    table = Table("Trials", headers, rows, f"On the seeds of the search alone.{note}")
+    return with_constraints(table, trials, 2 + len(objectives))
 
 
 _LINKS = {
     "report.html": "The report",
     "videos/best.mp4": "The winner on video",
     "videos/best.gif": "The winner on video",
+    "videos/best.png": "The winner's episode",
     "best.yaml": "Its whole config",
     "trials.csv": "All trials",
 }
@@ -180,10 +193,13 @@ _LINKS = {
 def study_markdown(study: RunRecord) -> str:
     """Links begin with `./`, and name its artifacts."""
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if study.file(name)]
+    if study.summary.nearest:
+        return f"{markdown(describe_study(study))}\n\n{' · '.join(links)}"
     winner = study.summary.winner
     params = [f"{key} = {param(value)}" for key, value in winner["params"].items()]
     paragraphs = [  # MLflow folds away all but the first few lines
         _conclusion(winner, markdown(study.summary.score_name)),
+        *map(markdown, describe_constraints(winner)),
         *([CUT_NOTE] if winner.get("is_cut") or winner.get("preset_is_cut") else []),
         " · ".join(links),
         f"The winner has {markdown(', '.join(params))}.",

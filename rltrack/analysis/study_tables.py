@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
 from rltrack.analysis.trials import name_winner
+from rltrack.config.constraints import Constraint
 from rltrack.storage.summary import (
     AblationSummary,
+    ConstraintResult,
     EnvScore,
     Finalist,
+    Measured,
     RaceSummary,
     Summary,
+    TestSetScore,
     WinnerSummary,
 )
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
@@ -35,6 +39,104 @@ def search_tables(summary: Summary) -> list[Table]:
         *([finalists_table(finalists, name)] if finalists else []),
         *([amendments_table(summary.amendments)] if summary.amendments else []),
     ]
+
+
+def winner_tables(winner: WinnerSummary) -> list[Table]:
+    """Its constraints and its test set, if it has them."""
+    return [
+        *([constraints_table(winner["constraints"])] if "constraints" in winner else []),
+        *([test_set_table(winner["test_set"])] if "test_set" in winner else []),
+    ]
+
+
+def with_constraints(table: Table, configs: Sequence[Measured], place: int) -> Table:
+    """With a column for each constrained metric, and `feasible`, put in at that place."""
+    keys = list(dict.fromkeys(key for one in configs for key in one.get("metrics", ())))
+    if not keys:
+        return table
+
+    def cells(one: Measured) -> list[str]:
+        if "metrics" not in one:
+            return ["-"] * (len(keys) + 1)
+        return [
+            *(_precise(one["metrics"][key]) for key in keys),
+            "yes" if one["feasible"] else "no",
+        ]
+
+    added = [[*map(cell, keys), "feasible"], *map(cells, configs)]
+    lines = zip([table.headers, *table.rows], added, strict=True)
+    headers, *rows = ([*line[:place], *more, *line[place:]] for line, more in lines)
+    return table._replace(headers=headers, rows=rows)
+
+
+def constraints_table(results: Sequence[ConstraintResult]) -> Table:
+    rows = [
+        [
+            cell(one["constraint"]),
+            *map(_precise, (one["confirm_value"], one["test_value"])),
+            " to ".join(map(_precise, one["test_interval"] or ())) or "-",
+            _precise(one["preset_value"]),
+            _verdict(one),
+        ]
+        for one in results
+    ]
+    headers = ["constraint", "when chosen", "fresh seeds", "95% interval", "untuned", "it held"]
+    caption = "A constraint is on the mean over seeds. It held clearly if its whole interval did."
+    return Table("The winner's constraints", headers, rows, caption)
+
+
+def _verdict(result: ConstraintResult) -> str:
+    if result["holds"] is None:
+        return "not tested"
+    holds, scores = Constraint.parse(result["constraint"]).holds, result["test_scores"]
+    is_clear = result["test_interval"] and all(map(holds, result["test_interval"]))
+    verdict = "no" if not result["holds"] else "yes, clearly" if is_clear else "yes, not clearly"
+    return f"{verdict}; on {sum(map(holds, scores))} of {count(len(scores), 'seed')}"
+
+
+def _precise(value: float | None) -> str:
+    """With more digits than a score has, or one just beyond its bound would seem to be at it."""
+    return "-" if value is None else f"{value:.5g}"
+
+
+def describe_constraints(winner: WinnerSummary) -> list[str]:
+    """A sentence on each that was tested."""
+    return [
+        f"On fresh seeds {cell(one['constraint'])} {'held' if one['holds'] else 'did not hold'}, "
+        f"with {_precise(one['test_value'])}"
+        + (f" (95% interval {span(one['test_interval'])})." if one["test_interval"] else ".")
+        for one in winner.get("constraints", [])
+        if one["holds"] is not None
+    ]
+
+
+def describe_nearest(nearest: WinnerSummary) -> str:
+    params = ", ".join(f"{cell(key)}={param(value)}" for key, value in nearest["params"].items())
+    misses = ", and ".join(
+        f"{_precise(one['confirm_value'])} for {cell(one['constraint'])}"
+        for one in nearest["constraints"]
+    )
+    return (
+        f"No config is feasible, so there is no winner. The nearest is {name_winner(nearest)} "
+        f"({params}), with {misses}."
+    )
+
+
+def test_set_table(scores: Sequence[TestSetScore]) -> Table:
+    rows = [
+        [
+            *map(cell, (one["env"], one["metric"], one["n_seeds"], one["value"])),
+            span(one["interval"]),
+            cell(one["preset_value"]),
+        ]
+        for one in scores
+    ]
+    first = 0 if len({one["env"] for one in scores}) > 1 else 1
+    headers = ["env", "metric", "seeds", "winner", "95% interval", "untuned"][first:]
+    caption = (
+        "These data had no part in any choice. The intervals are over seeds, on the same data."
+    )
+    return Table("The test set", headers, [row[first:] for row in rows], caption)
 
 
 def tested_configs(summary: Summary) -> dict[str, TestedConfig]:
@@ -104,7 +206,8 @@ def finalists_table(finalists: Sequence[Finalist], score_name: str) -> Table:
         f"A confirmation score is the objective ({score_name}) over seeds that the search had not "
         "used. These scores chose the winner."
     )
-    return Table("The finalists", ["config", "seeds", "confirmation score"], rows, caption)
+    table = Table("The finalists", ["config", "seeds", "confirmation score"], rows, caption)
+    return with_constraints(table, finalists, 3)
 
 
 def leaders_table(race: RaceSummary) -> Table:
@@ -125,7 +228,8 @@ def leaders_table(race: RaceSummary) -> Table:
     )
     width = 4 if any(row[3] for row in rows) else 3
     headers = ["config", "seeds", "race score", "note"][:width]
-    return Table("The race's leaders", headers, [row[:width] for row in rows], caption)
+    table = Table("The race's leaders", headers, [row[:width] for row in rows], caption)
+    return with_constraints(table, race["leaders"], 3)
 
 
 def amendments_table(amendments: Sequence[Mapping[str, Any]]) -> Table:

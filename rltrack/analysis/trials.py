@@ -10,13 +10,14 @@ from rltrack.storage.files import read_json
 from rltrack.storage.manifest import Manifest
 from rltrack.storage.migrations import migrate_trials
 from rltrack.storage.record import TRIALS, RunRecord, is_started
-from rltrack.storage.summary import CutMark, Finalist, WinnerSummary
+from rltrack.storage.summary import CutMark, Finalist, Measured, WinnerSummary
+from rltrack.text import cell, param
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Row(CutMark):
+class Row(CutMark, Measured):
     """A trial, as trials.json has it."""
 
     number: int
@@ -56,15 +57,21 @@ def is_minimized(study: RunRecord) -> bool:
 
 
 def rank(rows: Iterable[Row], *, minimize: bool) -> list[Row]:
-    """The complete trials, best first."""
+    """The complete trials, best first. The infeasible ones come last, the nearest first."""
     complete = [row for row in rows if row["state"] == "COMPLETE"]
     sign = 1 if minimize else -1
-    return sorted(complete, key=lambda row: (sign * value_of(row), row["number"]))
+    return sorted(
+        complete, key=lambda row: (row.get("violation", 0), sign * value_of(row), row["number"])
+    )
 
 
 def value_of(complete: Row) -> float:
     assert complete["value"] is not None
     return complete["value"]
+
+
+def show_metrics(measured: Measured) -> str:
+    return ", ".join(f"{cell(key)}={param(value)}" for key, value in measured["metrics"].items())
 
 
 def objective_heading(objective: str) -> str:
@@ -95,6 +102,7 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
     import pandas as pd
 
     has_cut_scores = any(row.get("is_cut") for row in rows)
+    is_constrained = any("metrics" in row for row in rows)
 
     def flatten(row: Row) -> dict[str, Any]:
         values = zip(objectives, row["values"] or (), strict=False) if len(objectives) > 1 else ()
@@ -104,6 +112,8 @@ def trials_frame(rows: Sequence[Row], objectives: Sequence[str]) -> "pd.DataFram
             "value": row["value"],
             **({"is_cut": row.get("is_cut", False)} if has_cut_scores else {}),
             **dict(values),
+            **({"feasible": row.get("feasible")} if is_constrained else {}),
+            **row.get("metrics", {}),
             **{f"value on env {n}": one for n, one in enumerate(row.get("env_values", ()), 1)},
             **{key: label(value) for key, value in row["params"].items()},
             "failure": row["failure"],

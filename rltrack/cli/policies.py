@@ -17,8 +17,7 @@ _MOST_LISTED = 10
 _checkpoint_flag = click.option(
     "--checkpoint",
     type=click.Choice(["best", "final"], False),
-    default="best",
-    help="The policy that evaluated best (the default), or the last one.",
+    help="The policy that evaluated best (the default, except under constraints), or the last one.",
 )
 _seed_flag = click.option(
     "--seed", type=int, metavar="N", help="Of several; by default the one that evaluated best."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rltrack.analysis.results import Result, RunResult, SweepResult
 from rltrack.analysis.trials import name_winner, objective_heading
@@ -14,6 +14,9 @@ from rltrack.manage.listing import headline, status_of
 from rltrack.storage.home import quote
 from rltrack.storage.summary import RaceSummary, Summary, WinnerSummary
 from rltrack.text import CUT_NOTE, cell, count, marked, param, span
+
+if TYPE_CHECKING:
+    from rltrack.analysis.tables import Table
 
 _MOST_TRIALS_SHOWN = 20
 _CUT_COUNTS = {"final_return": "cut_episodes", "best_return": "best_cut_episodes"}
@@ -34,7 +37,12 @@ def summarize(result: Result) -> Output:
         next_commands += [f"rltrack plot {name} -o curves.png", f"rltrack compare {name}"]
     else:
         # It brings pandas and SciPy, which would double the time of a listing.
-        from rltrack.analysis.study_tables import edge_warnings, search_tables
+        from rltrack.analysis.study_tables import (
+            describe_nearest,
+            edge_warnings,
+            search_tables,
+            winner_tables,
+        )
 
         lines = _describe_trials(data)
         named = Summary(
@@ -43,10 +51,12 @@ def summarize(result: Result) -> Output:
             amendments=data["amendments"],
             score_name=objective_heading(data["objective"][0]),
         )
-        for one in search_tables(named) if data["winner"] else ():
-            lines += ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
+        lines += _titled(search_tables(named) if data["winner"] or data["nearest"] else [])
         lines += _describe_winner(data["winner"])
+        if data["nearest"]:
+            lines += ["", describe_nearest(data["nearest"])]
         if data["winner"]:
+            lines += _titled(winner_tables(data["winner"]))
             lines += edge_warnings(data["winner"])
             next_commands.append(f"rltrack train --from-study {name}")
             if data["winner"]["number"] is not None:
@@ -58,6 +68,14 @@ def summarize(result: Result) -> Output:
     if result.status == "RUNNING":
         next_commands = [f"rltrack watch {name}", f"rltrack stop {top}", f"rltrack ui {top}"]
     return Output(data, [heading, "", *lines], next_commands)
+
+
+def _titled(tables: Sequence["Table"]) -> list[Any]:
+    blocks = (
+        ["", one.title, table(one.headers, one.rows), *filter(None, [one.caption])]
+        for one in tables
+    )
+    return [line for block in blocks for line in block]
 
 
 def _has_cut_scores(data: dict[str, Any]) -> bool:
@@ -139,6 +157,9 @@ def _describe_cells(cells: Sequence[dict[str, Any]]) -> list[Any]:
 
 
 def _describe_trials(data: dict[str, Any]) -> list[Any]:
+    from rltrack.analysis.study_tables import with_constraints
+    from rltrack.analysis.tables import Table
+
     trials, objectives = data["trials"], data["objective"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
     shown, which = trials, "These are the last {} of {}"
@@ -157,7 +178,9 @@ def _describe_trials(data: dict[str, Any]) -> list[Any]:
         ]
         for trial in shown[-_MOST_TRIALS_SHOWN:]
     ]
-    lines: list[Any] = [table(["trial", "state", *map(objective_heading, objectives), *keys], rows)]
+    plain = Table("", ["trial", "state", *map(objective_heading, objectives), *keys], rows)
+    full = with_constraints(plain, shown[-_MOST_TRIALS_SHOWN:], 2 + len(objectives))
+    lines: list[Any] = [table(full.headers, full.rows)]
     if len(trials) > len(rows):
         lines.append(f"{which.format(len(rows), len(trials))}; --json has them all.")
     if front := data.get("pareto"):

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BeforeValidator
 
+from rltrack.config.constraints import read_constraints
 from rltrack.config.schema import MAX_SEEDS, parse_duration
 from rltrack.config.secrets import Storable
 from rltrack.config.yaml_io import KeyPath
@@ -59,6 +60,9 @@ class TuneConfig(Storable):
         ["final"],
         "An objective's name, a metric or ./file.py:function, or a list; min: before it minimizes",
         min_length=1,
+    )
+    constraints: Annotated[list[str], BeforeValidator(read_constraints)] = option(
+        [], "Bounds on logged metrics that the winner must keep, such as test/cost<=1"
     )
     aggregate: Aggregate = option("mean", "How seeds' scores are combined")
     sampler: str = option("tpe", "A sampler's name, or ./file.py:function; gp in a race")

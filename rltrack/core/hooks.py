@@ -64,7 +64,8 @@ def rltrack_objectives() -> Mapping[str, "Objective | Callable[[SeedResult], flo
 def rltrack_samplers() -> Mapping[str, Callable[..., Any] | str]:
     """Functions that make an Optuna sampler. They are called again for each trial.
 
-    They take any of `seed`, `study_seed`, `n_trials`, `n_objectives` and `n_evaluations`.
+    They take any of `seed`, `study_seed`, `n_trials`, `n_objectives`, `n_constraints` and
+    `n_evaluations`.
     """
     return {}
 

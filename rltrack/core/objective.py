@@ -27,7 +27,7 @@ class SeedResult:
         evaluations: The step and the mean return of each evaluation.
         solved_at: The step at which it solved the env, or None.
         seconds: How long it trained.
-        metrics: Everything that it logged, as pandas Series indexed by step.
+        metrics: All that it logged, except on the test set, as pandas Series indexed by step.
 
     Example:
         def short_and_good(seed: rltrack.SeedResult):

@@ -81,6 +81,8 @@ class Ablation(StoredStudy):
 
 def _winner_of(study: RunRecord, definition: Definition) -> WinnerSummary:
     name, winner = study.info.name, study.summary.winner
+    if study.summary.nearest:
+        raise InputError(f"{name!r} {study.summary.lack_of_winner}")
     if not (winner and (study.is_finished or study.summary.is_ablating)):
         raise InputError(f"{name!r} has not finished. Run: rltrack resume {quote(name)}")
     if not definition.tuned(winner["params"]):

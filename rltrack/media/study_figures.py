@@ -1,7 +1,7 @@
 """Figures of a study and of its ablation.
 
-`trials` has the columns number and state (Optuna's name), and one for each parameter. What the
-trials scored comes beside it, as measures: each has a value for those trials that it applies to.
+`trials` has the columns number and state (Optuna's, or INFEASIBLE), and one for each parameter.
+What the trials scored comes beside it, as measures: each has a value for the trials it applies to.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -44,9 +44,10 @@ _MOST_SPREAD_OUT = 8
 _MARKS: dict[str, dict[str, Any]] = {
     "Pruned": {"marker": "v", "color": MUTED, "markersize": 4.5, "alpha": 0.8},
     "Complete": {"marker": "o", "color": _BLUE, "markersize": 4.5, "alpha": 0.8},
+    "Infeasible": {"marker": "o", "color": _RED, "markersize": 4.5, "fillstyle": "none"},
     "Winner": {"marker": "*", "color": _GOLD, "markersize": 10},
 }
-_KINDS = {"PRUNED": "Pruned", "COMPLETE": "Complete", "FAIL": "Failed"}
+_KINDS = {"PRUNED": "Pruned", "COMPLETE": "Complete", "INFEASIBLE": "Infeasible", "FAIL": "Failed"}
 
 
 class Measure(NamedTuple):
@@ -99,7 +100,7 @@ def draw_history(
             return sheet.finish()
         legend |= _scatter_trials(axes, trials, trials["number"], measure, winner)
         count_along_x(axes)
-    best = objective.values.astype(float)
+    best = objective.values.astype(float).mask(trials["state"] == "INFEASIBLE")
     if best.notna().any():
         best = (best.cummax() if maximize else best.cummin()).ffill()
         [line] = axes.step(trials["number"], best, where="post", color=_BLUE, alpha=0.5, zorder=1)
@@ -136,6 +137,31 @@ def draw_parameters(
         legend |= _scatter_trials(axes, users, x, measure, winner)
         label_axes(axes, "", name, "" if is_alone else measure.label)
     add_legend(sheet.panels[-1], one_each(legend))
+    return sheet.finish()
+
+
+@styled()
+def draw_constraints(
+    trials: pd.DataFrame,
+    objective: Measure,
+    metrics: pd.DataFrame,
+    bounds: Sequence[tuple[str, float, bool]],
+    winner: int | None = None,
+) -> Figure:
+    """The objective against each metric. A bound is a metric, a value, and whether it is a most."""
+    names = list(dict.fromkeys(name for name, *_ in bounds))
+    sheet = Sheet([1] * len(names), "The objective against each constraint")
+    complete, legend = trials[objective.values.notna()], Legend()
+    for axes, name in zip(sheet.panels, names, strict=True):
+        own = [(bound, is_most) for metric, bound, is_most in bounds if metric == name]
+        axes.update_datalim([(bound, 0) for bound, _ in own], updatey=False)
+        legend |= _scatter_trials(axes, complete, metrics[name][complete.index], objective, winner)
+        left, right = axes.set_xlim(axes.get_xlim())
+        for bound, is_most in own:
+            beyond = axes.axvspan(bound, right if is_most else left, color=_RED, alpha=0.07, lw=0)
+            legend[beyond] = "Beyond the bound"
+        label_axes(axes, "", name, objective.label)
+    add_legend(sheet.panels[-1], one_each(legend), ["On the seeds of the search"])
     return sheet.finish()
 
 

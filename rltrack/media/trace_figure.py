@@ -1,5 +1,7 @@
 """The picture of what happened inside episodes."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -22,6 +24,7 @@ _MOST_OF_A_KIND = 12
 _MOST_WIDE = 4
 _MOST_COLORED = 5
 _MOST_DRAWN = 50
+_FAINT: dict[str, Any] = {"color": MUTED, "linewidth": 0.6, "alpha": 0.5, "zorder": 1.9}
 
 
 @styled()
@@ -51,8 +54,9 @@ def draw_trace(title: str, trace: pd.DataFrame, returns: Panel | None = None) ->
         steps = trace[trace["episode"] == number]
         agents = [own for _, own in steps.groupby("agent")] if "agent" in steps else [steps]
         label = f"Episode {number}, return {cell(float(scores[number]))}"
-        look = {"color": colors.get(number, MUTED), "zorder": 3 if number in colors else 2}
-        look |= {"linewidth": 1.2} if number in colors else {"linewidth": 0.6, "alpha": 0.5}
+        look: dict[str, Any] = (
+            {"color": colors[number], "linewidth": 1.2} if number in colors else _FAINT
+        )
         for axes, name in zip(panels, names, strict=True):
             for own in agents:
                 values = own[name].astype(float)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from rltrack.analysis.lookup import find_run, not_found
+from rltrack.config.constraints import Constraint, constraints_in, violation
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, suggest
 from rltrack.storage.home import Home, quote
@@ -21,6 +22,7 @@ class Checkpoint:
     run: RunRecord
     """The seed that it comes from."""
     path: Path
+    which: Which
 
     @property
     def seed(self) -> int:
@@ -28,17 +30,22 @@ class Checkpoint:
         return self.run.seed
 
 
-def find_checkpoint(name: str, home: Home, which: Which, seed: int | None) -> Checkpoint:
-    if which not in get_args(Which):
+def find_checkpoint(name: str, home: Home, which: Which | None, seed: int | None) -> Checkpoint:
+    if which is not None and which not in get_args(Which):
         raise InputError(f"Unknown checkpoint {which!r}. {suggest(which, get_args(Which))}")
     if not (run := find_run(name, home)):
         raise not_found("run or study", name, home)
     return choose_checkpoint(run, which, seed)
 
 
-def choose_checkpoint(run: RunRecord, which: Which, seed: int | None = None) -> Checkpoint:
-    """By default that of the seed which evaluated best. Test episodes choose nothing."""
-    name = run.info.name
+def choose_checkpoint(run: RunRecord, which: Which | None, seed: int | None = None) -> Checkpoint:
+    """By default the best one of the seed which evaluated best. Test returns choose nothing.
+
+    Under a study's constraints it is the final one, which is what they were measured on, and of a
+    seed that has kept them.
+    """
+    name, constraints = run.info.name, _constraints_on(run)
+    which = which or ("final" if constraints else "best")
     if Tag.ORIGIN in run.info.tags or Tag.NAME not in run.info.tags:
         raise InputError(f"rltrack did not train {name!r}, so it has no policy of it to load.")
     if run.info.kind == "sweep":
@@ -50,9 +57,10 @@ def choose_checkpoint(run: RunRecord, which: Which, seed: int | None = None) -> 
         raise InputError(f"{name!r} has no seed {seed}, only {known}.")
     if len(chosen) > 1:
         chosen.sort(key=lambda one: _evaluation(one, which), reverse=True)
+        chosen.sort(key=lambda one: _violation(one, constraints))
     for one in chosen:
         if path := one.file(f"checkpoints/{which}.pt"):
-            return Checkpoint(one, path)
+            return Checkpoint(one, path, which)
     raise InputError(f"{name!r} has no {which} checkpoint. {_why_none(chosen, which)}")
 
 
@@ -61,12 +69,24 @@ def every_seed(run: RunRecord, which: Which) -> list[Checkpoint]:
     found = []
     for seed in counted(run.seeds()):
         if path := seed.file(f"checkpoints/{which}.pt"):
-            found.append(Checkpoint(seed, path))
+            found.append(Checkpoint(seed, path, which))
         else:
             logging.getLogger("rltrack").warning(
                 "Warning: seed %s is left out, as it has no %s checkpoint.", seed.seed, which
             )
     return found
+
+
+def _constraints_on(run: RunRecord) -> list[Constraint]:
+    top = run.info
+    while top.parent:
+        top = top.parent
+    return constraints_in(top.params)
+
+
+def _violation(seed: RunRecord, constraints: Sequence[Constraint]) -> float:
+    curves = {one.metric: seed.metric(one.metric) for one in constraints}
+    return violation(constraints, {key: one.iloc[-1] for key, one in curves.items() if len(one)})
 
 
 def _why_none(seeds: Sequence[RunRecord], which: Which) -> str:

@@ -129,7 +129,7 @@ _warn = logging.getLogger("rltrack").warning
 
 def evaluate(
     name: str,
-    checkpoint: Which = "best",
+    checkpoint: Which | None = None,
     *,
     episodes: int | None = None,
     seed: int | None = None,
@@ -148,7 +148,7 @@ def evaluate(
 
     Args:
         name: The name of a run or a study, or an MLflow run id.
-        checkpoint: "best" or "final".
+        checkpoint: "best" or "final". The default is "best", but "final" under constraints.
         episodes: How many to play. The default is the number in the run's own test.
         seed: The seed whose policy to play. The default is the one that evaluated best.
         video: A file to record the episodes in.
@@ -187,7 +187,7 @@ def evaluate(
     video_file = Path(video).absolute() if video else None
     scorer = _Scorer(
         name=name,
-        which=checkpoint,
+        which=found.which,
         episodes=episodes,
         n_traced=MOST_EPISODES if traces_all else _TRACED_UNASKED,
         video=None if worst else video_file,

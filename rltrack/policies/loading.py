@@ -131,7 +131,7 @@ class LoadedPolicy:
 
 def load(
     name: str | Path,
-    checkpoint: Which = "best",
+    checkpoint: Which | None = None,
     *,
     seed: int | None = None,
     stored_code: bool = False,
@@ -144,7 +144,7 @@ def load(
     Args:
         name: The name of a run or a study, an MLflow run id, or a .pt file. A name that is not in
             the home folder is looked up at `MLFLOW_TRACKING_URI`.
-        checkpoint: "best" or "final".
+        checkpoint: "best" or "final". The default is "best", but "final" under constraints.
         seed: The seed whose policy to load. The default is the one that evaluated best.
         stored_code: Use the source files that were stored with the run, instead of today's.
         trust: Allow the code that a config from an archive, a server or a loose file names.

@@ -36,9 +36,10 @@ def _save(checkpoint: Checkpoint, uuid: str, folder: Path) -> None:
     inputs = describe_inputs(policy)
     named = {one["name"]: x.numpy() for one, x in zip(inputs, policy.examples(2), strict=True)}
     example = named if len(named) > 1 else named[inputs[0]["name"]]
+    summary, is_best = seed.summary, checkpoint.which == "best"
     metrics = {
-        "test_return": seed.summary.best_return,
-        "eval_return": seed.summary.best_evaluation,
+        "test_return": summary.best_return if is_best else summary.final_return,
+        "eval_return": summary.best_evaluation if is_best else summary.evaluations[-1][1],
         "step": loaded.snapshot["step"],
     }
     save_model(

@@ -121,7 +121,7 @@ class RunRecord:
         if self.info.kind != "study":
             return self.children()
         if not (representative := self.summary.representative):
-            raise InputError(f"The study {self.info.name!r} has no winner yet.")
+            raise InputError(f"The study {self.info.name!r} {self.summary.lack_of_winner}")
         return self.read(self.folder / representative, self.info).seeds()
 
     def file(self, name: str) -> Path | None:

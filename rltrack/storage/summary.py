@@ -17,6 +17,38 @@ class CutMark(TypedDict, total=False):
     """Only there if the score beside it comes from an episode that was cut."""
 
 
+class Measured(TypedDict, total=False):
+    """A config against its study's constraints. It is empty if there are none."""
+
+    feasible: bool | None
+    violation: float
+    """The sum of how far each metric is beyond its bound, as a share of that bound."""
+    metrics: dict[str, float]
+
+
+class ConstraintResult(TypedDict):
+    constraint: str
+    confirm_value: float
+    """The metric on the seeds that chose the config."""
+    holds: bool | None
+    """For the mean over the test's seeds, or None without a test."""
+    test_value: float | None
+    test_interval: Sequence[float] | None
+    test_scores: list[float]
+    preset_value: float | None
+
+
+class TestSetScore(TypedDict):
+    """One of the winner's metrics on the variant of `eval.test_env_kwargs`."""
+
+    metric: str
+    env: str
+    value: float
+    interval: Sequence[float] | None
+    n_seeds: int
+    preset_value: float | None
+
+
 class EnvScore(CutMark):
     """The winner's test on one of several envs, in that env's own units."""
 
@@ -47,9 +79,11 @@ class WinnerSummary(CutMark, total=False):
     at_edge: dict[str, str]
     envs: list[EnvScore]
     preset_is_cut: bool
+    constraints: list[ConstraintResult]
+    test_set: list[TestSetScore]
 
 
-class Finalist(CutMark):
+class Finalist(CutMark, Measured):
     number: int | None
     seeds: list[int]
     score: float
@@ -155,6 +189,8 @@ class Summary(BaseModel):
     # A study. The mappings are those that `rltrack show --json` prints.
     winner: Annotated[WinnerSummary, _AS_STORED] = Field(default_factory=lambda: WinnerSummary())
     """Empty until the study has finished."""
+    nearest: Annotated[WinnerSummary, _AS_STORED] | None = None
+    """If no config is feasible, the study has no winner, and this one came nearest."""
     representative: str = ""
     """The folder of the child whose seeds stand for the winner."""
     first_in_rank: str | None = None
@@ -191,7 +227,12 @@ class Summary(BaseModel):
         return self.returns_kind in ("episodes", "means")
 
     @property
+    def lack_of_winner(self) -> str:
+        """To follow the name of a study that has none."""
+        return "has no winner" + (": no config met its constraints." if self.nearest else " yet.")
+
+    @property
     def current_ablation(self) -> AblationSummary | None:
         """None if the study has since been extended and has another winner."""
-        is_current = self.ablation and self.ablation["number"] == self.winner["number"]
+        is_current = self.ablation and self.ablation["number"] == self.winner.get("number", -1)
         return self.ablation if is_current else None

@@ -20,6 +20,7 @@ from rltrack.execution.run_job import job_for
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.storage.summary import CutMark, StudyProgress
 from rltrack.tracking.writer import RunWriter
+from rltrack.tuning.constraints import Constraints, Reading, remark
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import ScoreNormalizer, aggregate, load_objective, score
 
@@ -56,6 +57,10 @@ class StudyContext:
     @cached_property
     def objectives(self) -> list[Objective]:
         return [load_objective(text) for text in self.definition.tune.objective]
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        return Constraints(self.definition.tune.constraints)
 
     @property
     def objective(self) -> Objective:
@@ -117,12 +122,14 @@ class StudyContext:
             folder, failure = children[key].folder, result.error
             if not failure:
                 try:
+                    measured = self.constraints.measure(self.readings(folder))
                     scores[key] = self.scores(folder)
                 except RunFailedError as error:
                     failure = str(error)
             outcome = f"failed. {failure}" if failure else f"scored {fmean(scores[key]):.5g}"
             if not failure and self.cut_mark(folder):
                 outcome += " from cut episodes"
+            outcome += "" if failure else remark(measured)
             self.writer.say(f"{in_words(folder).capitalize()} {outcome}")
             if spent := self.progress.get("spent"):  # an ablation is not counted
                 runs = len(children[key].config.seeds) * self.definition.n_envs
@@ -140,6 +147,10 @@ class StudyContext:
     def scores(self, folder: str) -> list[float]:
         """The same, with one score for all envs."""
         return list(map(self.normalizer.combine, zip(*self.scores_by_env(folder), strict=True)))
+
+    def readings(self, folder: str) -> list[Reading]:
+        """Each seed's constrained metrics. Raises RunFailedError if one has not logged them."""
+        return self.constraints.read(self.folders(folder))
 
     def partial_scores(self, folder: str) -> list[float | None]:
         """The same for a child that has failed, with None for each seed that has no score."""

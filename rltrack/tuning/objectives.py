@@ -9,6 +9,7 @@ from typing import Any
 
 from rltrack.config.env_names import short_name
 from rltrack.config.tune_schema import Aggregate
+from rltrack.core.episode import TEST_SET
 from rltrack.core.objective import Evaluations, Objective, SeedResult
 from rltrack.core.references import is_reference
 from rltrack.core.registry import load_extension, registry
@@ -30,6 +31,8 @@ def is_metric(name: str) -> bool:
 def load_objective(text: str) -> Objective:
     """From a registered name, a reference or a metric's key, perhaps after `min:` or `max:`."""
     direction, name = split_direction(text)
+    if name.startswith(TEST_SET):
+        raise InputError("The test set chooses nothing. Name the like metric under test/ instead.")
     if is_metric(name):
         objective = Objective(lambda seed: seed.last(name), label=name)
     elif isinstance(found := load_extension("objective", name), Objective):
@@ -83,7 +86,7 @@ def _result_of(seed: RunRecord) -> SeedResult:
         evaluations=summary.evaluations,
         solved_at=summary.solved["step"] if summary.solved else None,
         seconds=summary.seconds or 0.0,
-        metrics=seed.metrics(),
+        metrics={key: one for key, one in seed.metrics().items() if not key.startswith(TEST_SET)},
     )
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import optuna
@@ -102,6 +102,24 @@ class CoordinatorStorage(_CachedStorage):
     def _note(self, trial_id: int, field: str, key: Any, value: Any) -> None:
         if self._trials is not None:
             getattr(self._trials[trial_id], field)[key] = value
+
+
+class _FilteredStorage:
+    def __init__(self, storage: Any, keeps: Callable[[FrozenTrial], bool]) -> None:
+        self._storage, self._keeps = storage, keeps
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._storage, name)
+
+    def get_all_trials(self, *arguments: Any, **keywords: Any) -> list[FrozenTrial]:
+        return list(filter(self._keeps, self._storage.get_all_trials(*arguments, **keywords)))
+
+
+def with_only(study: optuna.Study, keeps: Callable[[FrozenTrial], bool]) -> optuna.Study:
+    """The study with some trials hidden, even from Hyperband, which goes to the storage."""
+    view: Any = copy.copy(study)
+    view._storage = _FilteredStorage(study._storage, keeps)
+    return view
 
 
 def live_trial(study: optuna.Study, stored: FrozenTrial) -> optuna.Trial:

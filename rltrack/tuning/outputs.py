@@ -11,7 +11,9 @@ import pandas as pd
 from rltrack.analysis.importance import Importance, importances, places
 from rltrack.analysis.results import score_of
 from rltrack.analysis.study_report import study_markdown, study_page
+from rltrack.analysis.study_tables import describe_nearest
 from rltrack.analysis.trials import Row, rank, read_evaluations, trial_folder, trials_frame
+from rltrack.config.constraints import Constraint
 from rltrack.config.ranges import Interval
 from rltrack.config.schema import RunConfig
 from rltrack.config.yaml_io import dump_yaml
@@ -44,37 +46,52 @@ def log_outputs(
     study: StudyContext, optuna_study: optuna.Study, rows: Sequence[Row], winner: Winner
 ) -> None:
     writer, objectives = study.writer, study.definition.tune.objective
-    _mark_cut_scores(study, winner)
-    summary: dict[str, Any] = {"winner": winner.summary, "representative": winner.folder}
+    summary: dict[str, Any] = {"winner": {}, "nearest": winner.summary, "representative": ""}
+    if winner.folder:
+        _mark_cut_scores(study, winner)
+        summary = {"winner": winner.summary, "nearest": None, "representative": winner.folder}
     scaled = "scaled " if study.definition.n_envs > 1 else ""
     summary["score_name"] = f"{scaled}{study.objective.label}"
     if len(objectives) > 1:
         summary["pareto"] = [trial.number for trial in optuna_study.best_trials]
     writer.summarize(**summary)
-    writer.artifact("best.yaml", dump_yaml(winner.config.as_data()))
-    trials = trials_frame(rows, objectives)
-    writer.artifact("trials.csv", csv_text(trials))
-
-    number = winner.summary["number"]
-    writer.tags({Tag.WINNER: "preset" if number is None else f"trial {number}"})
+    writer.artifact("trials.csv", csv_text(trials_frame(rows, objectives)))
     _log_ranks(study, rows)
+    if winner.folder:
+        _log_winner(study, rows, winner)
+    else:
+        (writer.folder / "best.yaml").unlink(missing_ok=True)  # from before it was extended
+        writer.tags({Tag.WINNER: "none"})
+        writer.note(describe_nearest(winner.summary))
+    with optional(writer, "the study's plots"):
+        threshold = _threshold(writer.folder / (winner.folder or trial_folder(0)))
+        log_search_plots(study, optuna_study, rows, writer.reader().summary.winner, threshold)
+    with optional(writer, "the study's report"):
+        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
+        writer.artifact("report.html")
+    writer.tags({DESCRIPTION: study_markdown(writer.reader())})
+
+
+def _threshold(child: Path) -> float | None:
+    seeds = RunRecord.read(child).seeds() if is_started(child) else []
+    return seeds[0].summary.threshold if seeds else None
+
+
+def _log_winner(study: StudyContext, rows: Sequence[Row], winner: Winner) -> None:
+    writer, number = study.writer, winner.summary["number"]
+    writer.artifact("best.yaml", dump_yaml(winner.config.as_data()))
+    writer.tags({Tag.WINNER: "preset" if number is None else f"trial {number}"})
     _log_scores(writer, rows, winner.summary)
 
     representative = RunRecord.read(writer.folder / winner.folder)
     writer.tags({Tag.REPRESENTATIVE: representative.info.uid})
     seeds = representative.seeds()
     log_median_videos(writer, seeds)
-    threshold = seeds[0].summary.threshold if seeds else None
-    log_plots(writer, seeds, representative.info.params.get("stop.window", WINDOW), threshold)
-    with optional(writer, "the study's plots"):
-        log_search_plots(study, optuna_study, rows, winner.summary, threshold)
-    with optional(writer, "the study's report"):
-        write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
-        writer.artifact("report.html")
+    window = representative.info.params.get("stop.window", WINDOW)
+    log_plots(writer, seeds, window, _threshold(representative.folder))
     if isinstance(winner.config, RunConfig):
         with optional(writer, "the winner's MLflow model"):
-            log_model(writer, choose_checkpoint(representative, "best"))
-    writer.tags({DESCRIPTION: study_markdown(writer.reader())})
+            log_model(writer, choose_checkpoint(representative, None))
 
 
 def _mark_cut_scores(study: StudyContext, winner: Winner) -> None:
@@ -106,6 +123,11 @@ def _mark_cut(scored: CutMark, folders: Sequence[Path]) -> None:
 def _log_scores(writer: RunWriter, rows: Sequence[Row], winner: WinnerSummary) -> None:
     study = writer.reader()
     figures = {f"winner/{key}": value for key, value in winner.items() if isinstance(value, float)}
+    for one in winner.get("constraints", []):
+        if one["test_value"] is not None:
+            figures[f"winner/{Constraint.parse(one['constraint']).metric}"] = one["test_value"]
+    if "envs" not in winner:
+        figures |= {f"winner/{one['metric']}": one["value"] for one in winner.get("test_set", [])}
     earlier = study.metrics()
     if "winner/difference" in earlier and winner["number"] is None:
         figures["winner/difference"] = 0
@@ -132,17 +154,16 @@ def _log_ranks(study: StudyContext, rows: Sequence[Row]) -> None:
     as_child = (name for name in _UNTUNED if is_started(folder / name))
     untuned = next(map(trial_folder, as_trial), None) or next(as_child, None)
 
+    sign = 1 if study.objective.minimize else -1
     finalists = sorted(
-        summary.finalists,
-        key=lambda one: one["score"],
-        reverse=not study.objective.minimize,
+        summary.finalists, key=lambda one: (one.get("violation", 0), sign * one["score"])
     )
     leaders: Sequence[Finalist] = summary.race.get("leaders", finalists)
-    numbers = [summary.winner["number"], *(one["number"] for one in leaders)]
+    numbers = [(summary.nearest or summary.winner)["number"], *(one["number"] for one in leaders)]
     names = (untuned if number is None else trial_folder(number) for number in numbers)
     order = list(dict.fromkeys([*filter(None, names), *values]))
     for place, name in enumerate(order, 1):
-        state = "winner" if place == 1 else "complete"
+        state = "winner" if place == 1 and summary.winner else "complete"
         _log_state(folder / name, state, objective=values.get(name), rank=place)
     for name in _UNTUNED:  # it may have won before the study was extended
         is_behind = name not in order and is_started(folder / name)
@@ -185,8 +206,11 @@ def log_search_plots(
     title += " (lowest wins)" if study.objective.minimize else ""
     objective = study_figures.Measure(title, axis, table["value"], beside=beside)
     # The untuned config wins without a number, even if it was a trial.
-    alike = (row["number"] for row in rows if row["params"] == winner["params"])
-    number = next(alike, None) if winner["number"] is None else winner["number"]
+    alike = (row["number"] for row in rows if row["params"] == winner.get("params"))
+    number = next(alike, None) if winner.get("number") is None else winner["number"]
+    if study.constraints:
+        is_infeasible = [row.get("feasible") is False for row in rows]
+        trials = trials.assign(state=trials["state"].mask(is_infeasible, "INFEASIBLE"))
 
     intervals = {key: one for key, one in space.items() if isinstance(one, Interval)}
     by_parameter = partial(
@@ -218,6 +242,11 @@ def log_search_plots(
             " on ".join(filter(None, ("Trials", definition.env_names[0]))),
         ),
     }
+    if study.constraints:
+        bounds = [(one.metric, one.bound, "<" in one.relation) for one in study.constraints.each]
+        figures["constraints"] = study_figures.draw_constraints(
+            trials, objective._replace(beside=()), table, bounds, number
+        )
     for name, figure in figures.items():
         save_figure(figure, study.writer.folder / f"plots/{name}.png")
         study.writer.artifact(f"plots/{name}.png")

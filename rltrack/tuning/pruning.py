@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import optuna
 from optuna.pruners import BasePruner, NopPruner
+from optuna.trial import FrozenTrial
 
 from rltrack.core.objective import Objective
 from rltrack.errors import InputError
@@ -17,7 +18,8 @@ from rltrack.execution.job import IntermediateResult
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import score_so_far
-from rltrack.tuning.sampling import make_extension
+from rltrack.tuning.optuna_internals import with_only
+from rltrack.tuning.sampling import is_feasible, make_extension
 from rltrack.tuning.strategies import strategy_for
 from rltrack.tuning.strategies.base import Strategy
 from rltrack.tuning.strategies.racing import RACE
@@ -40,7 +42,19 @@ def should_prune(
 def pruner_for(definition: Definition) -> BasePruner:
     if definition.tune.pruner == RACE:
         return NopPruner()
-    return make_extension("pruner", BasePruner, definition, definition.tune.seed)
+    pruner = make_extension("pruner", BasePruner, definition, definition.tune.seed)
+    return _AmongFeasible(pruner) if definition.tune.constraints else pruner
+
+
+class _AmongFeasible(BasePruner):
+    """Optuna's pruners know no constraints, and would let infeasible trials set the standard."""
+
+    def __init__(self, pruner: BasePruner) -> None:
+        self._pruner = pruner
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        rivals = with_only(study, lambda one: one.number == trial.number or is_feasible(one))
+        return self._pruner.prune(rivals, trial)
 
 
 def choose_pruner(

@@ -17,7 +17,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from statistics import fmean
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
 Curve: TypeAlias = Sequence[tuple[float, float]]
@@ -40,6 +40,8 @@ class Rules:
     is_smoothed: bool = True
     """Whether a curve's points are single noisy readings, to be judged by `smoothed`."""
     aggregate: Callable[[Sequence[float]], float] = fmean
+    violation: Callable[[Sequence[Any]], float] | None = None
+    """In a race with constraints: from some seeds' readings, how far they are from feasible."""
 
 
 class SeedOutcome(NamedTuple):
@@ -48,6 +50,8 @@ class SeedOutcome(NamedTuple):
     cost: float
     score: float | None = None
     has_failed: bool = False
+    reading: Any = None
+    """What the constraints are judged by."""
 
 
 class Standing(NamedTuple, Generic[Name]):
@@ -56,6 +60,9 @@ class Standing(NamedTuple, Generic[Name]):
     seeds: list[int]
     """The seeds that have a score."""
     failure_rate: float
+    readings: list[Any]
+    """Those of its later seeds, as luck on the first is what made it a leader; or else that."""
+    violation: float
 
 
 class Race(Generic[Name]):
@@ -64,6 +71,8 @@ class Race(Generic[Name]):
         self.rules, self._incumbent = rules, incumbent
         self.spent = 0.0
         """A run that has not ended counts whole, so that the budget holds with many workers."""
+        self.doubtful: set[Name] = set()
+        """The configs that are infeasible, or may be. They stop no other."""
         self._spent_on_search = 0.0
         self._runs: dict[Name, dict[int, SeedOutcome | None]] = {}
         self._searching: set[Name] = set()
@@ -109,9 +118,9 @@ class Race(Generic[Name]):
         if not _FIRST_CUT - _ROUNDING <= progress < 1:
             return True
         own = peers[name]
-        n_ahead = len([score for score in peers.values() if score > own])
-        n_rivals = len(self._runs) - len(self._searching.difference(peers))
-        return n_ahead < share_kept(progress) * n_rivals
+        ahead = {peer for peer, score in peers.items() if score > own}
+        n_rivals = len(self._runs) - len(self._searching.difference(peers) | ahead & self.doubtful)
+        return len(ahead - self.doubtful) < share_kept(progress) * n_rivals
 
     def end(self, name: Name, seed: int, result: SeedOutcome) -> None:
         self._runs[name][seed] = result
@@ -146,7 +155,7 @@ class Race(Generic[Name]):
         return name, next(seed for seed in count() if seed not in self._runs[name])
 
     def standings(self) -> list[Standing[Name]]:
-        """The configs whose first seed has a score, best first. Fewer failures rank higher."""
+        """The configs whose first seed has a score: the feasible first, then by fewer failures."""
         table = []
         for name, runs in self._runs.items():
             if (first := runs[0]) and first.score is not None:
@@ -154,16 +163,20 @@ class Race(Generic[Name]):
                 scores = {seed: run.score for seed, run in ended.items() if run.score is not None}
                 n_failed = sum(run.has_failed for run in ended.values())
                 score = self.rules.aggregate(list(scores.values()))
-                table.append(Standing(name, score, [*scores], n_failed / (n_failed + len(scores))))
+                readings = [ended[seed].reading for seed in scores if seed] or [first.reading]
+                violation = self.rules.violation(readings) if self.rules.violation else 0
+                failure_rate = n_failed / (n_failed + len(scores))
+                table.append(Standing(name, score, [*scores], failure_rate, readings, violation))
         table.sort(key=lambda one: one.name != self._incumbent)
-        return sorted(table, key=lambda one: (one.failure_rate, -one.score))
+        return sorted(table, key=lambda one: (one.violation, one.failure_rate, -one.score))
 
     def winner(self) -> Standing[Name] | None:
-        """The best config among those with at least half as many seeds as any other."""
-        table = self.standings()
+        """The best feasible config among those with at least half as many seeds as any other."""
+        table = [one for one in self.standings() if not one.violation]
         sound = [one for one in table if one.failure_rate == table[0].failure_rate]
         most = max((len(one.seeds) for one in sound), default=0)
-        return next((one for one in sound if len(one.seeds) >= most / 2), None)
+        least = max(most / 2, min(most, 2) if self.rules.violation else 0)  # confirmed, if any is
+        return next((one for one in sound if len(one.seeds) >= least), None)
 
     def _pay(self, seed: int, cost: float) -> None:
         self.spent += cost

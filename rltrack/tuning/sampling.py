@@ -58,6 +58,7 @@ _TRIALS_A_RUN = 2  # about what a race starts for each run of its budget
 _FEWEST_TRIALS, _FEWEST_FAILURES = 10, 2
 _N_TREES = 25
 _DIGITS = 6
+_LEAST_EXCESS = 0.01
 _MOST_ENDED, _MOST_BEST, _MOST_RUNNING = 200, 25, 16
 """The trials that TPE and the Gaussian process get to see, or they would grow ever slower."""
 _GP_SHARE = 0.05
@@ -202,6 +203,7 @@ def make_extension(kind: ExtensionKind, base: type, definition: Definition, seed
             study_seed=tune.seed,
             n_trials=tune.trials or _TRIALS_A_RUN * (tune.budget or 1),
             n_objectives=len(tune.objective),
+            n_constraints=len(tune.constraints),
             n_evaluations=definition.n_evaluations,
         )
     if not isinstance(made, base):
@@ -251,9 +253,10 @@ def _shown_to(sampler: BaseSampler, trial: optuna.Trial) -> list[FrozenTrial]:
     spread = np.linspace(0, len(ended) - 1, min(len(ended), _MOST_ENDED)).round()
     shown = [*(ended[int(index)] for index in spread), *running[-_MOST_RUNNING:]]
     complete = [one for one in ended if one.state == TrialState.COMPLETE]
+    feasible = list(filter(is_feasible, complete))
     for index, direction in enumerate(trial.study.directions):
         pick = heapq.nlargest if direction == StudyDirection.MAXIMIZE else heapq.nsmallest
-        shown += pick(_MOST_BEST, complete, key=lambda one: one.values[index])
+        shown += pick(_MOST_BEST, feasible or complete, key=lambda one: one.values[index])
     numbers = {trial.number, *(one.number for one in shown)}
     return [one for one in trials if one.number in numbers]
 
@@ -294,6 +297,7 @@ class ImputedStudy(StudyView):
         super().__init__(optuna_study, trials, len(definition.tune.objective))
         if definition.tune.envs:
             self._combine_envs()
+        self._impute_constraints()
         self._impute_values()
 
     def _in_current_ranges(self, stored: FrozenTrial) -> FrozenTrial:
@@ -309,6 +313,8 @@ class ImputedStudy(StudyView):
                     trial.distributions[key] = self._distributions[key]
         if trial.user_attrs.get(AMENDMENTS, 0) != self._definition.n_changes_of_space:
             trial.system_attrs = {}  # a sampler's own state, which is for the old ranges
+            for name, excess in stored.constraints.items():
+                trial.set_constraint(name, excess)
         return trial
 
     def _combine_envs(self) -> None:
@@ -316,6 +322,16 @@ class ImputedStudy(StudyView):
         normalizer = ScoreNormalizer(trial.values for trial in complete)
         for trial in complete:
             trial.values = [normalizer.combine(trial.values)]
+
+    def _impute_constraints(self) -> None:
+        """A pruned trial whose metrics did not tell is a usual one, and a failed one infeasible."""
+        ended = [one for one in self.get_trials(False) if one.state.is_finished()]
+        for name in self._definition.tune.constraints:
+            known = [one.constraints[name] for one in ended if name in one.constraints] or [0.0]
+            usual, worst = float(np.median(known)), max(*known, _LEAST_EXCESS)
+            for trial in (one for one in ended if name not in one.constraints):
+                trial.system_attrs = dict(trial.system_attrs)
+                trial.set_constraint(name, worst if trial.state == TrialState.FAIL else usual)
 
     def _impute_values(self) -> None:
         signs = [1 if one == StudyDirection.MAXIMIZE else -1 for one in self.directions]
@@ -388,6 +404,11 @@ class FailingRegion:
 def params_of(trial: FrozenTrial) -> dict[str, Any]:
     """As a config takes them. Optuna's own hold lists as text."""
     return trial.user_attrs.get("params", trial.params)
+
+
+def is_feasible(trial: FrozenTrial) -> bool:
+    """Whether it was measured, and kept the constraints."""
+    return max(trial.constraints.values(), default=1) <= 0
 
 
 def was_lost(trial: FrozenTrial) -> bool:

@@ -16,7 +16,9 @@ from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.storage.files import write_json
 from rltrack.storage.record import TRIALS, RunRecord, is_started
+from rltrack.storage.summary import Measured
 from rltrack.tracking.writer import add_to_ended
+from rltrack.tuning.constraints import NotLoggedError, remark
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import ScoreNormalizer
@@ -32,6 +34,7 @@ _ERRORS = ("failed", "out of memory", "gpu busy", "lost")
 _ERRORS_THAT_STOP = 5
 _BAD_CONFIGS_THAT_STOP = 20
 _STOPPED = "stopped"  # the attribute of a trial that the user has stopped
+_MEASURED = "measured"  # that of a complete trial in a study with constraints
 _WORTH_CORRECTING = 0.7  # the time is stated again if a trial takes less than this share of it
 
 
@@ -168,10 +171,13 @@ class Search:
         if is_stopped := self._study.pool.is_stopped(folders[0]):
             result = JobResult(outcome="pruned")
             _mark_as_pruned(folders)
+        constraints, measured, is_never_logged = self._study.constraints, Measured(), False
         if result.outcome == "finished":
             try:
                 values = self._values_of(trial_folder(trial.number))
+                measured = constraints.measure(constraints.read(folders))
             except RunFailedError as error:
+                is_never_logged = isinstance(error, NotLoggedError) and not self.ranking()
                 result = JobResult(outcome="failed", error=str(error))
         if result.error:
             trial.set_user_attr("failure", result.error)
@@ -180,17 +186,24 @@ class Search:
             self._failures.append(result.outcome)
             outcome = f"failed. {result.error}"
         elif values is None:
+            self._tell_constraints(trial, constraints.estimate(folders))
             self._optuna_study.tell(trial, state=TrialState.PRUNED)
             outcome = "was stopped" if is_stopped else "was pruned"
         else:
             if is_cut := bool(self._study.cut_mark(trial_folder(trial.number))):
                 trial.set_user_attr("is_cut", True)
+            if measured:
+                trial.set_user_attr(_MEASURED, measured)
+            self._tell_constraints(trial, measured)
             self._optuna_study.tell(trial, values)
             outcome = f"scored {', '.join(f'{value:.5g}' for value in values)}"
             outcome += " from cut episodes" if is_cut else ""
+            outcome += remark(measured)
         row = self._update_row(trial)
         self._strategy.end_trial(row)
         self._announce(row, outcome)
+        if is_never_logged:
+            raise RunFailedError(result.error)
 
         # Among many that start together, the few that fail end long before the rest.
         failures = self._failures[self._study.pool.together - 1 :]
@@ -198,6 +211,11 @@ class Search:
         are_many = n_errors >= _ERRORS_THAT_STOP or len(failures) >= _BAD_CONFIGS_THAT_STOP
         if are_many and all(row["state"] in ("FAIL", "RUNNING") for row in self.rows.values()):
             self._give_up()
+
+    def _tell_constraints(self, trial: optuna.Trial, measured: Measured) -> None:
+        for one in self._study.constraints.each if measured else ():
+            if str(one) not in trial.constraints:  # from before a kill
+                trial.set_constraint(str(one), one.excess(measured["metrics"][one.metric]))
 
     def _values_of(self, folder: str) -> list[float]:
         """One for each objective, or for each env."""
@@ -215,7 +233,8 @@ class Search:
         writer.say(f"[{done}] Trial {row['number']} {outcome} ({show_params(row['params'])})")
         progress: dict[str, float] = {"study/trials_ended": n_ended}
         if row["state"] == "COMPLETE":
-            progress["study/best_value"] = value_of(self.ranking()[0])
+            if (best := self.ranking()[0]).get("feasible", True):
+                progress["study/best_value"] = value_of(best)
             if not self._has_stated_time and row["number"] >= self._n_earlier:
                 self._state_time(row, n_ended)
         writer.metrics(n_ended, progress)
@@ -286,4 +305,6 @@ def _row(trial: FrozenTrial) -> Row:
     }
     if trial.user_attrs.get("is_cut"):
         row["is_cut"] = True
+    if values:
+        row.update(trial.user_attrs.get(_MEASURED, {}))
     return row

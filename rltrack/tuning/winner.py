@@ -12,11 +12,12 @@ from statistics import fmean
 from rltrack import stats
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.config.command import Config
+from rltrack.core.episode import TEST_SET
 from rltrack.errors import RunFailedError
 from rltrack.execution.pool import MOST_ATTEMPTS
 from rltrack.storage.migrations import lacks_test_score
 from rltrack.storage.record import RunRecord, is_started
-from rltrack.storage.summary import EnvScore, WinnerSummary
+from rltrack.storage.summary import EnvScore, TestSetScore, WinnerSummary
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.ranges import edges_of
 from rltrack.tuning.strategies import strategy_for
@@ -29,7 +30,7 @@ class Winner:
     config: Config
     """With the seeds that it was scored on."""
     folder: str
-    """The child whose seeds represent the study."""
+    """The child whose seeds represent the study. Empty if it is only the nearest to feasible."""
 
 
 def choose_winner(
@@ -42,12 +43,19 @@ def choose_winner(
     if study.must_search_again:
         return None
     winner = choice.winner
+    summary = _describe(study, winner)
+    if study.constraints:
+        summary["constraints"] = study.constraints.results(choice.measured)
+        if not choice.measured["feasible"]:
+            return Winner(summary | {"confirm_value": choice.value}, winner.config, "")
     if definition.tune.confirm.top:
         untuned = Candidate.untuned(study, rows)
         is_untuned = winner.number is None or definition.is_untuned(winner.params)
         return _test(study, choice._replace(winner=untuned) if is_untuned else choice, untuned)
     assert winner.number is not None
-    return Winner(_describe(study, winner), winner.config, trial_folder(winner.number))
+    if on_test_set := _on_test_set(study, trial_folder(winner.number), None):
+        summary["test_set"] = on_test_set
+    return Winner(summary, winner.config, trial_folder(winner.number))
 
 
 def lacks_its_score(study: RunRecord) -> bool:
@@ -58,7 +66,7 @@ def lacks_its_score(study: RunRecord) -> bool:
 
 
 def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
-    winner, value, folders = choice
+    winner, value, folders, measured = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
     tests = {one: one.child("test", seeds) for one in (winner, untuned)}
@@ -91,6 +99,12 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
             summary["difference_interval"] = stats.difference_interval(scores, baseline)
         if len(envs) > 1:
             summary["envs"] = _on_each_env(study, choice, untuned if baseline else None)
+    own, preset = winner.folder("test"), untuned.folder("test")
+    if study.constraints:
+        readings = study.readings(own) if scores else [], study.readings(preset) if baseline else []
+        summary["constraints"] = study.constraints.results(measured, *readings)
+    if scores and (on_test_set := _on_test_set(study, own, preset if baseline else None)):
+        summary["test_set"] = on_test_set
     config = winner.config.model_copy(update={"seeds": seeds})
     return Winner(summary, config, winner.folder("test"))
 
@@ -114,6 +128,31 @@ def _on_each_env(
         }
         for index, env in enumerate(study.definition.env_names)
     ]
+
+
+def _on_test_set(study: StudyContext, folder: str, untuned: str | None) -> list[TestSetScore]:
+    """Empty without `eval.test_env_kwargs`."""
+
+    def by_metric(child: str | None, env: int) -> dict[str, list[float]]:
+        seeds = RunRecord.read(study.folders(child)[env]).seeds() if child else []
+        each = [seed.summary.test_set for seed in seeds]
+        return {key: [one[key] for one in each if key in one] for own in each for key in own}
+
+    scores: list[TestSetScore] = []
+    for index, env in enumerate(study.definition.env_names):
+        baseline = by_metric(untuned, index)
+        scores += [
+            {
+                "metric": TEST_SET + key,
+                "env": env,
+                "value": fmean(values),
+                "interval": stats.held_out_interval(values),
+                "n_seeds": len(values),
+                "preset_value": fmean(baseline[key]) if key in baseline else None,
+            }
+            for key, values in by_metric(folder, index).items()
+        ]
+    return scores
 
 
 def _has_ended(folder: Path) -> bool:

@@ -27,10 +27,12 @@ def qmc(seed: int, study_seed: int) -> samplers.BaseSampler:
     )
 
 
-def cmaes(seed: int, n_objectives: int) -> samplers.BaseSampler:
+def cmaes(seed: int, n_objectives: int, n_constraints: int) -> samplers.BaseSampler:
     """An evolution strategy that adapts its covariance."""
     if n_objectives > 1:
         raise InputError("The cmaes sampler takes one objective. Use tpe, gp or random.")
+    if n_constraints:
+        raise InputError("The cmaes sampler cannot learn from constraints. Use tpe or gp.")
     return samplers.CmaEsSampler(seed=seed, warn_independent_sampling=False)
 
 

@@ -15,6 +15,7 @@ from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.migrations import repeated_trials
+from rltrack.storage.summary import Measured
 from rltrack.text import count
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
@@ -82,6 +83,8 @@ class Selection(NamedTuple):
     """Its score on the seeds that chose it, or None if it has had no confirmation."""
     folders: Sequence[str] = ()
     """The children that have trained it so far."""
+    measured: Measured = {}  # noqa: RUF012
+    """If this says that it is infeasible, then so are all, and it is only the nearest."""
 
 
 class Strategy(ABC):

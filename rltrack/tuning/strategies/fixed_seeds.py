@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.errors import RunFailedError
-from rltrack.storage.summary import Finalist
+from rltrack.storage.summary import Finalist, Measured
 from rltrack.text import count
 from rltrack.tuning.context import StudyContext
 from rltrack.tuning.definition import Definition
@@ -32,7 +32,7 @@ class FixedSeeds(Strategy):
         return self._definition.with_tune(trials=affordable)
 
     def cost(self) -> Cost:
-        return self._cost(self._runs_per_env(self._n_trials))
+        return self._cost(self._runs_per_env(self._n_trials), is_estimate=self._may_confirm_more)
 
     def describe(self) -> str:
         return f"{count(self._n_trials, 'trial')} of {count(len(self._base.seeds), 'seed')}"
@@ -44,27 +44,54 @@ class FixedSeeds(Strategy):
         return n_ended * len(self._base.seeds) * self._definition.n_envs
 
     def confirm(self, study: StudyContext, rows: Sequence[Row], *, is_brief: bool) -> Selection:
-        n_top = self._tune.confirm.top
-        top = Candidate.best_trials(study, rows, max(n_top, 1))
+        n_top, seeds = self._tune.confirm.top, self._definition.confirm_seeds
         if not n_top:
-            return Selection(top[0], None)
-        untuned = Candidate.untuned(study, rows)
-        candidates = [*(one for one in top if not self._definition.is_untuned(one.params)), untuned]
-        if len(candidates) == 1:
-            return Selection(untuned, None)
-        seeds = self._definition.confirm_seeds
+            [best] = Candidate.best_trials(study, rows, 1)
+            assert best.number is not None
+            measured = study.constraints.measure(study.readings(trial_folder(best.number)))
+            return Selection(best, None, measured=measured)
+        rounds = self._rounds(study, rows)
+        if len(rounds[0]) == 1 and not study.constraints:
+            return Selection(rounds[0][0], None)
         study.writer.say(f"Choosing the winner on fresh seeds: {', '.join(map(str, seeds))}.")
-        confirmed = study.train({one: one.child("confirm", seeds) for one in candidates})
-        values = {one: study.aggregate(scores) for one, scores in confirmed.items()}
+        values: dict[Candidate, float] = {}
+        measures: dict[Candidate, Measured] = {}
+        for candidates in rounds:
+            confirmed = study.train({one: one.child("confirm", seeds) for one in candidates})
+            for one, scores in confirmed.items():
+                values[one] = study.aggregate(scores)
+                measures[one] = study.constraints.measure(study.readings(one.folder("confirm")))
+            if any(measures[one].get("feasible") for one in measures if one.number is not None):
+                break
         if not values:
             raise RunFailedError("Every candidate for the winner failed on fresh seeds.")
-        winner = (min if study.objective.minimize else max)(values, key=values.__getitem__)
+        sign = 1 if study.objective.minimize else -1
+        winner = min(
+            values, key=lambda one: (measures[one].get("violation", 0), sign * values[one])
+        )
         finalists: list[Finalist] = [
-            {"number": one.number, "seeds": seeds, "score": values[one]} for one in values
+            {"number": one.number, "seeds": seeds, "score": values[one], **measures[one]}  # type: ignore[typeddict-item]
+            for one in values
         ]
         study.writer.summarize(finalists=finalists)
         searched = [] if winner.number is None else [trial_folder(winner.number)]
-        return Selection(winner, values[winner], [*searched, winner.folder("confirm")])
+        folders = [*searched, winner.folder("confirm")]
+        return Selection(winner, values[winner], folders, measures[winner])
+
+    def _rounds(self, study: StudyContext, rows: Sequence[Row]) -> list[list[Candidate]]:
+        """The best trials with the untuned config; and the next, should those prove infeasible."""
+        n_top = self._tune.confirm.top
+        n_feasible = sum(bool(row.get("feasible")) for row in rows) if self._may_confirm_more else 0
+        best = Candidate.best_trials(study, rows, max(n_top, n_feasible))
+        first, *later = (
+            [one for one in best[n : n + n_top] if not self._definition.is_untuned(one.params)]
+            for n in range(0, len(best), n_top)
+        )
+        return [[*first, Candidate.untuned(study, rows)], *later]
+
+    @property
+    def _may_confirm_more(self) -> bool:
+        return bool(self._tune.constraints and self._tune.confirm.top and not self._tune.budget)
 
     @property
     def _n_trials(self) -> int:

@@ -21,6 +21,7 @@ from rltrack.storage.record import RunRecord, child_folders, is_started
 from rltrack.storage.summary import Leader, RaceSummary
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
+from rltrack.tuning.constraints import NotLoggedError, remark
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import score, score_so_far
@@ -99,6 +100,7 @@ class Racing(Strategy):
                 leaders=tune.confirm.top,
                 is_smoothed=study.objective.is_smoothed and not is_script,
                 aggregate=study.aggregate,
+                violation=self._violation if study.constraints else None,
             ),
             incumbent=_UNTUNED,
         )
@@ -135,6 +137,7 @@ class Racing(Strategy):
             is_weak = trial.should_prune()
         else:
             name, curve = trial_folder(trial.number), self._curve(evaluations[0])
+            self._note_feasibility(name)
             is_weak = bool(curve) and not self._race.should_continue(name, curve)
         return is_weak and trial.number not in self._never_pruned
 
@@ -146,6 +149,7 @@ class Racing(Strategy):
             if row["state"] == "COMPLETE":  # one that has stopped itself keeps its last score
                 curve += curve[-1:] * (self._definition.n_evaluations - len(curve))
             self._race.record_curve(name, curve)
+            self._note_feasibility(name)
         steps = sum(run.summary.steps for run in runs)
         cost = steps / (self._base.steps or steps or 1) / self._definition.n_envs
         is_rival = row["state"] == "COMPLETE" and not is_copy
@@ -173,13 +177,23 @@ class Racing(Strategy):
         for standing in table:
             self._close(standing)
         study.writer.summarize(race=self._summary(table, by_name))
-        winner = self._race.winner()
+        winner = self._race.winner() or next(iter(table), None)  # or else the nearest
         if not winner:
             raise RunFailedError("The objective no longer gives a score to any trial.")
         folders = [self._folder(winner.name, seed) for seed in winner.seeds]
         scores = [study.scores(folder)[0] for folder in folders]
         value = study.aggregate(scores) if len(scores) > 1 else None
-        return Selection(by_name[winner.name], value, folders)
+        measured = study.constraints.measure(winner.readings)
+        return Selection(by_name[winner.name], value, folders, measured)
+
+    def _violation(self, readings: Sequence[Any]) -> float:
+        return self._study.constraints.measure(readings)["violation"]
+
+    def _note_feasibility(self, name: str) -> None:
+        if constraints := self._study.constraints:
+            self._race.doubtful.add(name)
+            if constraints.estimate(self._study.folders(self._folder(name, 0))).get("feasible"):
+                self._race.doubtful.remove(name)
 
     def _assignments(
         self, candidates: Mapping[str, Candidate], is_brief: bool
@@ -218,6 +232,7 @@ class Racing(Strategy):
             folder = self._folder(name, seed)
             outcome = f"scored {self._study.scores(folder)[0]:.5g}"
             outcome += " from cut episodes" if self._study.cut_mark(folder) else ""
+            outcome += remark(self._study.constraints.measure([ending.reading]))
         seed += self._base.seeds[0]
         self._study.writer.say(f"[{self._budget_progress()}] {who}, on seed {seed}, {outcome}")
         leaders = self._summary(self._standings(candidates), candidates)["leaders"]
@@ -253,6 +268,7 @@ class Racing(Strategy):
                 "seeds": [self._base.seeds[0] + seed for seed in one.seeds],
                 "score": self._sign * one.score,
                 "failure_rate": one.failure_rate,
+                **self._study.constraints.measure(one.readings),  # type: ignore[typeddict-item]
             }
             for one in table
             if one in best_tested
@@ -277,6 +293,10 @@ class Racing(Strategy):
 
     def _score(self, name: str, seed: int) -> SeedOutcome:
         """The result of a run that has finished."""
+        try:
+            reading = next(iter(self._study.readings(self._folder(name, seed))), None)
+        except NotLoggedError:
+            return SeedOutcome(1, has_failed=True)
         by_env = []
         for run in self._runs(name, seed):
             try:
@@ -287,7 +307,7 @@ class Racing(Strategy):
                 *earlier, (end, _) = self._curve(run.summary.evaluations) or [(1, final)]
                 final = smoothed([*earlier, (end, final)])
             by_env.append(self._sign * final)
-        return SeedOutcome(1, self._sign * self._study.normalizer.combine(by_env))
+        return SeedOutcome(1, self._sign * self._study.normalizer.combine(by_env), reading=reading)
 
     def _curve(self, evaluations: Evaluations) -> Curve:
         """The score at each evaluation after the first step."""
