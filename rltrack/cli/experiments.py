@@ -59,6 +59,9 @@ def train(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
 @click.option(
     "--try", "tries", metavar="KEY=VALUE,...", multiple=True, help="A config of your own to try."
 )
+@click.option(
+    "--constraint", "constraints", metavar="BOUND", multiple=True, help="Such as 'test/cost<=1'."
+)
 @click.option("--workers", metavar="N", help="Processes. By default one a core, at most 4 a GPU.")
 @click.option("--together", metavar="N", help="Trials that a worker trains at once; 1 on a CPU.")
 @click.option("--scheduler", metavar="slurm|ADDRESS", help="Run the trials on Slurm or on Dask.")
@@ -72,7 +75,8 @@ def tune(target: tuple[str, ...], dry_run: bool, **flags: Any) -> Output:
     from rltrack.experiments.study import StudyRequest
     from rltrack.tuning.resources import state_cost
 
-    request = StudyRequest(target=target, more_tries=flags.pop("tries"), **parse_flags(flags))
+    more = {"more_tries": flags.pop("tries"), "more_constraints": flags.pop("constraints")}
+    request = StudyRequest(target=target, **more, **parse_flags(flags))
     if not dry_run:
         return _result_output(api.start(request))
     definition, script = api.dry_run(request)

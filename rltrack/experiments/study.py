@@ -39,10 +39,12 @@ _KEYS_THAT_NAME_CODE = ("buffer.name", "noise.name", "env.wrappers", *ENCODER_CH
 @dataclass(frozen=True, kw_only=True)
 class StudyRequest(Request[Definition]):
     more_tries: Sequence[str] = ()
+    more_constraints: Sequence[str] = ()
 
     @contextmanager
     def check(self, home: Home) -> Iterator[Draft[Definition]]:
-        settings = self._with_tries(self.with_loggers(self.settings()))
+        settings = _adding(self.with_loggers(self.settings()), "tries", self.more_tries, "--try")
+        settings = _adding(settings, "constraints", self.more_constraints, "--constraint")
         cluster = Cluster.of(settings, "tune", "scheduler")
         with planning_for(cluster):
             definition = define_study([*(cluster.defaults if cluster else []), *settings], home)
@@ -62,13 +64,15 @@ class StudyRequest(Request[Definition]):
             check_storage=lambda: check_storage(home, definition.tune.storage, name),
         )
 
-    def _with_tries(self, settings: list[Setting]) -> list[Setting]:
-        if not self.more_tries:
-            return settings
-        given = merge(one for one in settings if one.path[:2] == ("tune", "tries"))
-        earlier = given.get("tune", {}).get("tries", [])
-        earlier = earlier if isinstance(earlier, list) else [earlier]
-        return settings + from_values({"tune.tries": [*earlier, *self.more_tries]}, "--try")
+
+def _adding(settings: list[Setting], key: str, more: Sequence[str], flag: str) -> list[Setting]:
+    """With more items in a list under `tune`."""
+    if not more:
+        return settings
+    given = merge(one for one in settings if one.path[:2] == ("tune", key))
+    earlier = given.get("tune", {}).get(key) or []
+    earlier = earlier if isinstance(earlier, list) else [earlier]
+    return settings + from_values({f"tune.{key}": [*earlier, *more]}, flag)
 
 
 class StoredStudy(PoolExperiment):
@@ -153,7 +157,7 @@ class StudyExperiment(StoredStudy):
                 winner = choose_winner(study, rows, is_out_of_time=search.is_out_of_time)
                 if winner and not study.must_search_again:
                     break
-            optuna_study.set_user_attr("rltrack.winner", winner.summary)
+            optuna_study.set_user_attr("rltrack.winner", winner.summary if winner.folder else None)
             log_outputs(study, ImputedStudy(optuna_study, self.definition), rows, winner)
 
     def stop_part(self, pool: Pool, part: str) -> str:

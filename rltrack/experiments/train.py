@@ -138,6 +138,8 @@ def _best_config(study: str, home: Home) -> Path:
     path = home.find(study) / "best.yaml"
     if home.manifest(study).kind != "study":
         raise InputError(f"{study!r} is a run, not a study. To start from its weights, use --init.")
+    if (record := RunRecord.find(path.parent)) and record.summary.nearest:
+        raise InputError(f"The study {study!r} {record.summary.lack_of_winner}")
     if not path.exists():
         raise InputError(f"The study {study!r} has no winner yet. `rltrack resume` finishes it.")
     return path

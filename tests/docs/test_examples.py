@@ -6,6 +6,7 @@ rltrack's must match NOT_RUN, so that none goes untried by accident.
 
 import os
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -132,6 +133,8 @@ def run_command(words, cli):
         os.chdir(*arguments)
     elif words[:2] == ["cp", "-r"]:
         shutil.copytree(*words[2:])
+    elif line == "python prices.py":
+        runpy.run_path(*arguments)
     elif words[0] != "rltrack":
         pytest.fail(f"No rule says what to do with: {line}")
     elif falls_under(ONLY_PARSED, " ".join(arguments)):
