@@ -55,7 +55,8 @@ def train(
         scheduler: "slurm", or the address of a Dask scheduler.
         resume: Go on with the work of that `name` if there is any, unless its config differs.
         home: The home folder. The default is `RLTRACK_HOME`, or else `./rltrack-runs`.
-        **config: Any keys of a config, such as `steps`, `seeds`, `agent` and `name`.
+        **config: Any keys of a config, such as `steps`, `seeds`, `agent` and `name`. `command`
+            runs your own script, and then there is no target.
 
     Example:
         run = rltrack.train("dqn", "CartPole-v1", steps=5000, agent={"lr": 1e-3}, name="first")

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from rltrack import Options
+from rltrack.config.command import CommandConfig
 from rltrack.config.schema import DemosConfig, RunConfig
 from rltrack.config.slurm_schema import SlurmConfig
 from rltrack.config.tune_schema import TuneConfig
@@ -38,6 +39,7 @@ _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 def render() -> str:
     parts = [INTRODUCTION]
     parts += ["## A run\n", _table("Key", [_NAME, *_rows(RunConfig)])]
+    parts += ["## A script\n", _table("Key", _rows(CommandConfig))]
     parts += ["## A study\n", _table("Key", _rows(TuneConfig, "tune."))]
     parts += ["## Slurm\n", _table("Key", _rows(SlurmConfig, "slurm."))]
     for kind in KINDS:

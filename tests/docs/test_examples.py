@@ -8,6 +8,7 @@ import os
 import re
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from stable_baselines3 import PPO
 
 import rltrack
 from rltrack import api
+from rltrack.config.resolve import is_command
 from rltrack.config.settings import from_values
 from rltrack.config.yaml_io import dump_yaml, parse_yaml
 from rltrack.experiments import study as studies
@@ -64,6 +66,14 @@ def falls_under(rules, text):
     return any(re.match(pattern, text, re.DOTALL) for pattern in rules.values())
 
 
+def small_settings(small, given):
+    """A script gets one seed, as each imports torch."""
+    if is_command(given):
+        kept = {key: one for key, one in small.items() if key.startswith(("tune", "sweep"))}
+        small = kept | {"steps": 600, "seeds": 0}
+    return from_values(small, "the test")
+
+
 @pytest.fixture(autouse=True)
 def _small_budgets(monkeypatch):
     def shrink_config(module, name, small):
@@ -71,7 +81,7 @@ def _small_budgets(monkeypatch):
 
         def check_then_shrink(settings, home):
             check(settings, home)
-            shrunk = [*settings, *from_values(small, "the test")]
+            shrunk = [*settings, *small_settings(small, settings)]
             if any(one.key == "name" and one.value == "cooler" for one in settings):  # a fork
                 shrunk += from_values({"steps": 3 * STEPS}, "the test")
             return check(shrunk, home)
@@ -91,7 +101,7 @@ def _small_budgets(monkeypatch):
     def shrink_sweep(request, home):
         define_sweep(request, home)
         small = SMALL_RUN | {"seeds": "0-1", "video.episodes": 0, "sweep.workers": 1}
-        request.shared += from_values(small, "the test")
+        request.shared += small_settings(small, request.shared)
         return define_sweep(request, home)
 
     monkeypatch.setattr(sweeps, "define_sweep", shrink_sweep)
@@ -103,6 +113,7 @@ def _small_budgets(monkeypatch):
 @pytest.fixture(autouse=True)
 def _as_in_a_clone(monkeypatch, empty_store):
     monkeypatch.delenv("RLTRACK_HOME")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
     shutil.copytree(empty_store, "rltrack-runs")
     for folder in ("examples", "studies"):
@@ -147,7 +158,8 @@ def run_command(words, cli):
 
 
 def check_config(text, cli):
-    config = {"agent": "dqn", "env": "CartPole-v1"} | parse_yaml(text, "the page").data
+    config = parse_yaml(text, "the page").data
+    config = config if "command" in config else {"agent": "dqn", "env": "CartPole-v1"} | config
     Path("block.yaml").write_text(dump_yaml(config))
     cli(
         next((verb for verb in ("tune", "sweep") if verb in config), "train"),
