@@ -1,11 +1,11 @@
 """Normalizing observations and rewards for learning. Logged returns stay raw."""
 
-from collections.abc import Callable, Sequence
-from ctypes import c_double
+from collections.abc import Callable, Container, Sequence
 from itertools import pairwise
 from math import prod
+from operator import itemgetter
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,15 +14,17 @@ from rltrack.core.saving import saves
 from rltrack.core.task import Arrays, ImageParts, Task
 from rltrack.envs.spaces import as_float32, unscaled_columns
 from rltrack.storage.migrations import has_prior
-from rltrack.system.compiler import optional_library, pointer
+from rltrack.system.compiler import NativeFunction, optional_library
 
+Normalize: TypeAlias = Callable[[Arrays], Arrays]
+
+NORMALIZED = "obs", "next_obs", "reward"
 CLIP = 10.0
 """Standardized values are kept within this many deviations."""
 _LARGEST_MEAN = CLIP / 2
 _NO_REWARD_YET = np.array(1e-25)  # by which the first reward, in any units, is as large as can be
 _FIRST_RETURNS = 100  # which are all alike even in long episodes
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_OUTCOME_TYPES = np.dtype(np.int64), _FLOAT32, np.dtype(bool), np.dtype(bool)
+_OBSERVED = itemgetter("obs", "reward", "stream", "terminated", "truncated")
 
 
 @saves("count", "mean", "variance")
@@ -31,11 +33,20 @@ class RunningMoments:
 
     def __init__(self, shape: tuple[int, ...], unscaled: Sequence[int] = ()) -> None:
         """The columns in `unscaled` keep a mean of 0 and a deviation of 1."""
-        self.count: float = 0
+        self.counts = np.zeros(1)
+        """`count`, where C can add to it."""
         self.mean = np.zeros(shape)
         self.variance = np.zeros(shape)
         self.is_scaled = np.ones(shape)
         self.is_scaled.put(np.array(unscaled, int), 0)
+
+    @property
+    def count(self) -> float:
+        return self.counts.item()
+
+    @count.setter
+    def count(self, count: float) -> None:
+        self.counts[0] = count
 
     @property
     def std(self) -> np.ndarray:
@@ -94,19 +105,14 @@ class Normalizer:
             RunningMoments(task.obs_shape, unscaled) if config.normalize_obs else None
         )
         self.return_moments = RunningMoments(()) if config.normalize_reward else None
-        self._library: Any = None
-        if self.moments() and not task.sees_images:
+        self._library = None
+        if self.moments() and not (self.obs_moments and task.sees_images):
             self._library = optional_library("rltrack.envs", "normalization.c")
-            self._table = self._describe()
+        self._native_observe = self._native("observe")
 
     def observations(self, obs: np.ndarray) -> np.ndarray:
         if (moments := self.obs_moments) is None:
             return obs
-        if self._is_for_c(obs):
-            out, rows = np.empty(obs.shape, _FLOAT32), (obs.tobytes(), obs.itemsize == 8, len(obs))
-            count = c_double(moments.count)
-            if not self._library.standardize_obs(self._table, count, *rows, pointer(out)):
-                return out
         obs = as_counted(obs, moments.count)
         return standardize(obs, moments.mean, moments.std, self._task.image_parts)
 
@@ -118,49 +124,56 @@ class Normalizer:
 
     def observe(self, transitions: Arrays) -> None:
         """Add to the statistics."""
+        if self._native_observe(*_OBSERVED(transitions)):
+            return
+        obs, rewards, streams, terminated, truncated = _OBSERVED(transitions)
         if self.obs_moments is not None:
-            self._observe_obs(self.obs_moments, transitions["obs"])
+            self.obs_moments.add(as_counted(obs, self.obs_moments.count))
         if self.return_moments is not None:
-            self._observe_returns(self.return_moments, transitions)
+            returns = self._gamma * self._discounted[streams] + rewards
+            self.return_moments.add(returns)
+            self._discounted[streams] = np.where(terminated | truncated, 0, returns)
 
     def observe_as_goals(self, obs: np.ndarray) -> None:
         """Add rows as hindsight replays them. By a fixed goal's deviation, all would be clipped."""
         if self.obs_moments is not None:
             parts = self._task.split(relabelled := as_counted(obs, self.obs_moments.count).copy())
             parts["desired_goal"][:] = parts["achieved_goal"]
-            self._observe_obs(self.obs_moments, relabelled)
+            self.obs_moments.add(relabelled)
 
-    def normalize(self, transitions: Arrays) -> Arrays:
-        """A copy of the transitions, standardized by the statistics so far."""
-        normalized = dict(transitions)
-        if self.obs_moments is not None:
-            normalized["obs"] = self.observations(transitions["obs"])
-            normalized["next_obs"] = self.observations(transitions["next_obs"])
-        if self.return_moments is not None:
-            normalized["reward"] = self._rewards(transitions["reward"])
+    def normalize(self, rows: Arrays) -> Arrays:
+        """A copy of the rows, standardized by the statistics so far."""
+        normalized = dict(rows)
+        for name in self.columns_changed(rows):
+            if name == "reward":
+                normalized[name] = standardize(rows[name], np.zeros(()), self.reward_unit)
+            else:
+                normalized[name] = self.observations(rows[name])
         return normalized
 
-    def bind(self, raw: Arrays, out: Arrays) -> Callable[[], None]:
-        """A function that normalizes what `raw` holds by then into `out`. All are contiguous."""
-        obs, returns = self.obs_moments, self.return_moments
-        names = [obs and "obs", obs and "next_obs", returns and "reward"]
-        first, second, rewards = raw["obs"], raw["next_obs"], raw["reward"]
-        is_for_c = (
-            self._is_for_c(first)
-            and (second.dtype, second.shape) == (first.dtype, first.shape)
-            and (rewards.dtype, rewards.shape) == (_FLOAT32, first.shape[:1])
-        )
-        addresses = [one[name].ctypes.data if name else 0 for one in (raw, out) for name in names]
-        columns = np.array([*addresses, first.itemsize == 8, len(first)], np.int64).tobytes()
+    def columns_changed(self, names: Container[str]) -> list[str]:
+        each = zip(NORMALIZED, [self.obs_moments] * 2 + [self.return_moments], strict=True)
+        return [name for name, moments in each if moments and name in names]
 
-        def normalize() -> None:
-            counts = c_double(obs.count if obs else 0), c_double(returns.count if returns else 0)
-            if not is_for_c or self._library.normalize(self._table, *counts, columns):
-                normalized = self.normalize(raw)
-                for name in filter(None, names):
-                    out[name][...] = normalized[name]
+    def reusing(self, names: Container[str], into: Arrays | None = None) -> Normalize | None:
+        """A faster `normalize` for rows with these columns, or None if it would change nothing.
 
-        return normalize
+        What it gives lasts until its next call. It writes `into` those arrays that have room.
+        """
+        native = self._native("normalize")
+        out = {name: into[name] if into else np.zeros(0) for name in self.columns_changed(names)}
+
+        def normalize(rows: Arrays) -> Arrays:
+            for name in out:
+                if out[name].shape != rows[name].shape:
+                    out[name] = np.empty(rows[name].shape, np.float32)
+            if not native(*map(rows.get, out), *out.values()):
+                normalized = self.normalize(rows)
+                for name, column in out.items():
+                    column[...] = normalized[name]
+            return rows | out
+
+        return normalize if out else None
 
     @property
     def reward_unit(self) -> np.ndarray:
@@ -181,47 +194,11 @@ class Normalizer:
         both = {"obs": self.obs_moments, "return": self.return_moments}
         return {name: moments for name, moments in both.items() if moments is not None}
 
-    def _rewards(self, rewards: np.ndarray) -> np.ndarray:
-        assert self.return_moments
-        if self._library and rewards.dtype == _FLOAT32 and rewards.size:
-            out, count = np.empty(rewards.shape, _FLOAT32), c_double(self.return_moments.count)
-            given = rewards.tobytes(), rewards.size, pointer(out)
-            if not self._library.scale_rewards(self._table, count, *given):
-                return out
-        return standardize(rewards, np.zeros(()), self.reward_unit)
-
-    def _observe_obs(self, moments: RunningMoments, obs: np.ndarray) -> None:
-        if self._is_for_c(obs):
-            rows = obs.tobytes(), obs.itemsize == 8, len(obs)
-            if not self._library.observe_obs(self._table, c_double(moments.count), *rows):
-                moments.count += rows[2]
-                return
-        moments.add(as_counted(obs, moments.count))
-
-    def _observe_returns(self, moments: RunningMoments, transitions: Arrays) -> None:
-        streams, rewards = transitions["stream"], transitions["reward"]
-        terminated, truncated = transitions["terminated"], transitions["truncated"]
-        types = streams.dtype, rewards.dtype, terminated.dtype, truncated.dtype
-        if self._library and types == _OUTCOME_TYPES:
-            numbers, n_rows = (c_double(moments.count), c_double(self._gamma)), len(streams)
-            rows = streams.tobytes(), rewards.tobytes(), terminated.tobytes(), truncated.tobytes()
-            if not self._library.observe_returns(self._table, *numbers, *rows, n_rows):
-                moments.count += n_rows
-                return
-        returns = self._gamma * self._discounted[streams] + rewards
-        moments.add(returns)
-        self._discounted[streams] = np.where(terminated | truncated, 0, returns)
-
-    def _is_for_c(self, obs: np.ndarray) -> bool:
-        is_rows = self._library and obs.shape[1:] == self._task.obs_shape and obs.size
-        return is_rows and obs.dtype in (_FLOAT32, _FLOAT64)
-
-    def _describe(self) -> bytes:
-        """As the Normalizer of normalization.c. A checkpoint is restored into the same arrays."""
-        parts: list[int | np.ndarray] = []
-        for one in (self.obs_moments, self.return_moments):
-            own = one or RunningMoments(())
-            parts += [own.mean.size, own.mean, own.variance, own.is_scaled, own.mean.copy()]
-        self._parts = [*parts, len(self._discounted), self._discounted, self._discounted.copy()]
-        table = [one if isinstance(one, int) else one.ctypes.data for one in self._parts]
-        return np.array(table, np.int64).tobytes()
+    def _native(self, name: str) -> NativeFunction:
+        """Its state is as the Normalizer of normalization.c. A checkpoint is restored in place."""
+        state = []
+        for moments in (self.obs_moments, self.return_moments):
+            one = moments or RunningMoments((0,))
+            state += [one.counts, one.mean, one.variance, one.is_scaled, one.mean.copy()]
+        state += [np.array(float(self._gamma)), self._discounted, self._discounted.copy()]
+        return NativeFunction(self._library, name, state)

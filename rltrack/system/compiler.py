@@ -8,9 +8,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -143,9 +144,42 @@ def optional_library(package: str, name: str) -> ctypes.PyDLL | None:
     return _build_file(package, name, tuple(command)) if command else None
 
 
-def pointer(array: Any) -> Any:
-    """To a contiguous, writable array, which it keeps alive. It is faster than `array.ctypes`."""
-    return ctypes.byref(ctypes.c_char.from_buffer(array))
+class NativeFunction:
+    """A function of an `optional_library` that is given the same arrays again and again.
+
+    In C it is `int f(Array *state, Array *arrays, int n_arrays)`. It checks their types and sizes,
+    and returns 1 if it leaves the work to its caller. Finding an address takes longer than the
+    work, so that is done only for arrays that are new.
+    """
+
+    def __init__(self, library: ctypes.PyDLL | None, name: str, state: Sequence[Any]) -> None:
+        self._function = library and partial(library[name], _describe_arrays(state))
+        self._state = state  # which must live as long
+        self._ids: list[int] = []
+
+    def __call__(self, *arrays: Any) -> bool:
+        """Whether it has done the work."""
+        if not self._function:
+            return False
+        if (ids := [*map(id, arrays)]) != self._ids:
+            self._ids, self._arrays = ids, arrays
+            self._call = partial(self._function, _describe_arrays(arrays), len(arrays))
+        return not self._call()
+
+
+def _describe_arrays(arrays: Sequence[Any]) -> bytes:
+    """Each one's address, type (0 unless it is contiguous), rank, number of rows and size."""
+    numbers = []
+    for one in arrays:
+        is_plain = one.flags.c_contiguous and one.dtype.isnative
+        kind = is_plain * (ord(one.dtype.kind) << 8 | one.itemsize)
+        numbers += [one.ctypes.data, kind, one.ndim, one.ndim and len(one), one.size]
+    return array("q", numbers).tobytes()
+
+
+def pointer(values: Any) -> Any:
+    """To a contiguous, writable array, which it keeps alive. It is faster than `values.ctypes`."""
+    return ctypes.byref(ctypes.c_char.from_buffer(values))
 
 
 @cache

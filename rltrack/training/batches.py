@@ -10,7 +10,7 @@ from rltrack.core.buffer import Rows
 from rltrack.core.task import Arrays
 from rltrack.engines.engine import PackedArrays
 from rltrack.engines.learner import CLOCK
-from rltrack.envs.normalization import Normalizer
+from rltrack.envs.normalization import NORMALIZED, Normalizer
 from rltrack.system.compiler import optional_library
 
 
@@ -19,13 +19,14 @@ class Batches:
 
     def __init__(self, normalizer: Normalizer | None) -> None:
         self._normalizer = normalizer
+        self._normalize_any = normalizer and normalizer.reusing(NORMALIZED)
         self._library = optional_library("rltrack.training", "batches.c")
         self._source: tuple[Any, ...] = ()
         self._layout: list[Any] = []
 
     def fill(self, rows: Rows | Arrays, step: int, n_episodes: int) -> Arrays:
         if type(rows) is not Rows:
-            batch = self._normalizer.normalize(dict(rows)) if self._normalizer else rows
+            batch = self._normalize_any(dict(rows)) if self._normalize_any else rows
             return {**batch, CLOCK: np.array((step, n_episodes))}
         places, columns, given = rows.places, rows.columns, rows.given
         source = places.shape, places.dtype, *columns, *given, *map(id, columns.values())
@@ -37,7 +38,7 @@ class Batches:
         for name in given if is_taken else self._raw:
             self._raw[name][...] = given[name] if name in given else columns[name].take(places, 0)
         if self._normalize:
-            self._normalize()
+            self._normalize(self._raw)
         self._clock[0], self._clock[1] = step, n_episodes
         return self._batch
 
@@ -52,11 +53,12 @@ class Batches:
         self._take_rows = self._native_take(taken, rows.places)
 
     def _allocate(self, examples: Arrays) -> None:
-        ready = self._normalizer.normalize(examples) if self._normalizer else examples
+        changed = self._normalizer.columns_changed(examples) if self._normalizer else []
+        ready = examples | {name: examples[name].astype(np.float32) for name in changed}
         self._batch = PackedArrays(dict(sorted(ready.items())) | {CLOCK: np.zeros(2, np.int64)})
         self._clock = self._batch[CLOCK].data
-        self._raw = {k: self._batch[k] if ready[k] is one else one for k, one in examples.items()}
-        self._normalize = self._normalizer and self._normalizer.bind(self._raw, self._batch)
+        self._raw = {k: one if k in changed else self._batch[k] for k, one in examples.items()}
+        self._normalize = self._normalizer and self._normalizer.reusing(self._raw, self._batch)
 
     def _native_take(self, columns: Arrays, places: np.ndarray) -> Callable[[bytes], int] | None:
         """`take_rows` of batches.c, with its table."""

@@ -16,7 +16,7 @@ from rltrack.core.task import Arrays
 from rltrack.engines.learner import Learner
 from rltrack.envs.actions import make_legal, masks_for_task
 from rltrack.envs.envs import Envs
-from rltrack.envs.normalization import Normalizer
+from rltrack.envs.normalization import NORMALIZED, Normalizer
 from rltrack.errors import InputError
 from rltrack.policies.playing import Memory
 from rltrack.policies.policy import config_in_snapshot, take_snapshot
@@ -79,9 +79,11 @@ class Member(Run):
         env, on_policy = plan.config.env, plan.buffer.on_policy
         shapes_rewards = env.clip_reward or env.reward_scale != 1 or self._change_transitions
         self._shapes = bool(shapes_rewards or plan.task.has_masks)
-        self._normalizes = bool(self.normalizer.moments())
-        self._normalizes_rollouts = self._normalizes and on_policy
-        self._batches = Batches(self.normalizer if self._normalizes and not on_policy else None)
+        self._keeps_statistics = bool(self.normalizer.moments())
+        self._normalize_seen = self.normalizer.reusing(["obs"])
+        # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
+        self._normalize_stored = self.normalizer.reusing(NORMALIZED if on_policy else ())
+        self._batches = Batches(None if on_policy else self.normalizer)
         self._buffer_copies = copies_transitions(type(self.buffer))
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
@@ -94,8 +96,9 @@ class Member(Run):
         self._logged_at = 0
 
     def observe(self) -> Arrays:
-        obs = self.envs.obs
-        seen = {"obs": self.normalizer.observations(obs) if self.normalizer.obs_moments else obs}
+        seen = {"obs": self.envs.obs}
+        if self._normalize_seen:
+            seen = self._normalize_seen(seen)
         if self.task.has_masks:
             seen["action_mask"] = self._action_mask()
         if self.memory:
@@ -113,13 +116,13 @@ class Member(Run):
         if self.memory:
             has_ended = transitions["terminated"] | transitions["truncated"]
             self.memory.advance(transitions["stream"], transitions["next_memory"], has_ended)
-        rows = self.shape(transitions) if self._shapes else transitions
-        if not self._buffer_copies:  # the envs and the engine will write into theirs again
+        shaped = self.shape(transitions) if self._shapes else transitions
+        rows = self._normalize_stored(shaped) if self._normalize_stored else shaped
+        if not self._buffer_copies:  # the next step writes into the same arrays
             rows = {name: column.copy() for name, column in rows.items()}
-        # A rollout must hold what the policy saw; a replay is normalized afresh when it is sampled.
-        self.buffer.add(self.normalizer.normalize(rows) if self._normalizes_rollouts else rows)
-        if self._normalizes:
-            self.count_in_statistics(rows)
+        self.buffer.add(rows)
+        if self._keeps_statistics:
+            self.count_in_statistics(shaped)
         self.step += transitions["stream"].size
         self.is_running = self.is_running and self.step < self.total_steps
         if episodes or self.envs.streams_end_apart:

@@ -91,7 +91,10 @@ def _capture_object(value: Any, seen: set[int]) -> Any:
     elif isinstance(value, nn.Module) or (hasattr(value, "__dict__") and not _is_code(value)):
         held = attributes_of(value)
         names = saved_names(type(value), held)
-        fields = {name: capture(held[attribute], seen) for name, attribute in names.items()}
+        fields = {
+            name: capture(held[attribute] if attribute in held else getattr(value, attribute), seen)
+            for name, attribute in names.items()
+        }
         return {TAG: "object", "class": type(value).__name__, "fields": fields}
     else:
         return LEFT_OUT

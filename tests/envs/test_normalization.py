@@ -52,7 +52,7 @@ def test_rewards_far_from_zero_are_not_all_clipped_alike():
     normalizer, ended = Normalizer(plan.config.env, plan.task, 0.99), np.ones(1, bool)
     for reward in [1000, 1010] * 100:
         step = {"stream": np.zeros(1, int), "terminated": ended, "truncated": ended}
-        normalizer.observe(step | {"reward": np.float32([reward])})
+        normalizer.observe(step | {"obs": np.zeros((1, 1)), "reward": np.float32([reward])})
     rewards = normalizer.normalize({"reward": np.float32([1000, 1010])})["reward"]
     np.testing.assert_allclose(rewards, [4.975, 5.025], 1e-3)
 
@@ -62,10 +62,10 @@ def test_c_and_numpy_give_the_same_bits(dtype, monkeypatch):
     config = {"env.n_envs": 3, "env.normalize_obs": True, "env.normalize_reward": True}
     plan = plan_of("dqn", "CartPole-v1", **config)
     native = Normalizer(plan.config.env, plan.task, 0.9)
-    batches = Batches(native)
+    batches, normalize = Batches(native), native.reusing(["obs", "next_obs", "reward"])
     monkeypatch.setenv("CXX", "no-such-compiler")
     plain, rng = Normalizer(plan.config.env, plan.task, 0.9), np.random.default_rng(0)
-    assert native._library
+    native.obs_moments.add = native.observations = None  # so that NumPy cannot stand in
     assert not plain._library
     for tick in range(150):
         count = 1 + tick % 3
@@ -76,7 +76,7 @@ def test_c_and_numpy_give_the_same_bits(dtype, monkeypatch):
         for one in (native, plain):
             one.observe(step)
         wanted, batch = plain.normalize(step), batches.fill(Rows(step, np.arange(count), {}), 0, 0)
-        np.testing.assert_equal(native.normalize(step), wanted)
+        np.testing.assert_equal(normalize(step), wanted)
         np.testing.assert_equal({name: batch[name] for name in step}, wanted)
     np.testing.assert_equal(capture(native), capture(plain))
 

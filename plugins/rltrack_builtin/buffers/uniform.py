@@ -10,5 +10,5 @@ class Uniform(ReplayBuffer):
     def choose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         slots = (self.rng.random(count) * len(self)).astype(np.int64)  # faster than integers()
         weights = np.empty(count, np.float32)
-        weights[:] = 1  # and this than ones()
+        weights.fill(1)  # and this than ones()
         return slots, weights

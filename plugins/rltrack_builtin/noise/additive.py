@@ -28,7 +28,7 @@ class AdditiveNoise(DecayingNoise):
     def apply(self, action: np.ndarray, step: int) -> Arrays:
         epsilon, noise = self.epsilon(step), self.draw(action.shape)
         if self.config.epsilon_mode == "scale":
-            return {"action": action + epsilon * noise}
+            return {"action": action + (noise if epsilon == 1 else epsilon * noise)}
         return {"action": action + (self.rng.random((len(action), 1)) < epsilon) * noise}
 
 
