@@ -22,7 +22,8 @@ from workloads import WORKLOADS, Workload
 
 STEPS = 2_000_000  # more than a measurement gets through
 _MARK = "mark"  # libraries print too
-_SECONDS_BETWEEN_MARKS = 0.25
+_SECONDS_BETWEEN_MARKS = 0.1
+_FEWEST_STEPS_A_MARK = 16
 _SECONDS_EACH = 5  # as long as the pause between two deliveries to MLflow
 
 
@@ -52,7 +53,7 @@ def measure(
             contenders.append(stack.enter_context(_launch(library, name, settings)))
             if library == "rltrack" and settings.get("loggers") != []:
                 contenders[-1].train_until_mlflow_is_open()
-            contenders[-1].take_turn(1)
+            contenders[-1].take_turn(0.5)
         for _ in range(turns):
             for one in contenders:
                 one.timing.rates.append(one.take_turn(seconds))
@@ -76,8 +77,8 @@ class _Contender:
     def train_until_mlflow_is_open(self) -> None:
         """It is imported, and its store created, beside the training. That happens only once."""
         while not any(self._home.glob("runs/*/mlflow.json")):
-            self.take_turn(1)
-        self.take_turn(2)  # it catches up
+            self.take_turn(0.5)
+        self.take_turn(1)  # it catches up
 
     def take_turn(self, seconds: float) -> float:
         """Let it run up to its first mark after `seconds`, and pause it. Returns steps a second."""
@@ -94,6 +95,8 @@ class _Contender:
 def _launch(
     library: str, name: str, settings: dict[str, Any], cold: bool = False
 ) -> Iterator[_Contender]:
+    settings = dict(settings)
+    cores = sorted(os.sched_getaffinity(0))[: settings.pop("n_cores", 1)]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         places = ["RLTRACK_HOME", *(["RLTRACK_CACHE", "TMPDIR"] if cold else [])]
         began = time.time()
@@ -103,7 +106,7 @@ def _launch(
             stdout=subprocess.PIPE,
             stderr=log,
             process_group=0,
-            preexec_fn=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))}),
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         assert process.stdout
         try:
@@ -132,21 +135,24 @@ class _Marker:
             print(_MARK, now, steps, flush=True)
 
 
-def _train_ours(work: Workload, n_seeds: int = 1, **settings: Any) -> None:
+def _train_ours(
+    work: Workload, n_seeds: int = 1, as_own_env: bool = False, **settings: Any
+) -> None:
     import rltrack
     from rltrack.training import trainer
 
-    advance, marker = trainer.advance, _Marker()
+    advance, marker, period = trainer.advance, _Marker(), max(work.cycle, _FEWEST_STEPS_A_MARK)
 
-    def advance_and_mark(members: Any, *rest: Any) -> Any:
-        episodes = advance(members, *rest)
-        if members[0].n_updates > 1 and members[0].step % work.cycle == 0:
+    def advance_and_mark(members: Any, engine: Any, up_to: float, until: Any) -> Any:
+        goal = (members[0].step // period + 1) * period
+        episodes = advance(members, engine, min(up_to, goal), until)
+        if members[0].n_updates > 1 and members[0].step >= goal:
             marker.mark(members[0].step * n_seeds)
         return episodes
 
     trainer.advance = advance_and_mark
-    config = work.config(STEPS, n_seeds) | {"eval.every": 0, "device": "cpu"}
-    rltrack.train(**config | settings)
+    config = work.config(STEPS, n_seeds, as_own_env=as_own_env)
+    rltrack.train(**config | {"eval.every": 0, "device": "cpu"} | settings)
 
 
 def _train_rival(library: str, work: Workload, device: str = "cpu") -> None:

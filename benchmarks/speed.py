@@ -8,24 +8,39 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from itertools import product
 from statistics import fmean
 from typing import Any
-from unittest.mock import Mock
 
 import click
 import numpy as np
-from contender import STEPS, Timing, measure, start_up
+from contender import STEPS, measure, start_up
+from step_profile import PARTS, profile_step
 from workloads import WORKLOADS
 
 NAMES = click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-TURNS = click.option(
-    "--turns", default=5, show_default=True, help="Of 5 seconds, for each library."
-)
-LABELS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "rltools": "RLtools"}
+
+CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Stable-Baselines3": ("stable_baselines3", {}),
+    "SBX": ("sbx", {}),
+    "RLtools": ("rltools", {}),
+    "rltrack": ("rltrack", {}),
+    "with an own env's defaults": ("rltrack", {"as_own_env": True}),
+    "with prioritized replay": ("rltrack", {"buffer": "prioritized"}),
+    "8 seeds, summed": ("rltrack", {"n_seeds": 8}),
+    "on two cores": ("rltrack", {"n_cores": 2}),
+}
+_DEFAULTS = "with an own env's defaults"
+# Beside Stable-Baselines3 and rltrack. RLtools' Python interface takes only continuous actions.
+TABLE = {
+    "dqn": [_DEFAULTS, "with prioritized replay", "8 seeds, summed"],
+    "td3": [_DEFAULTS, "RLtools"],
+    "ppo": [_DEFAULTS, "SBX"],
+    "sac-hopper": ["on two cores", "SBX", "RLtools"],
+    "ppo-vector": ["SBX"],
+}
 
 
 @click.group(help=__doc__)
@@ -37,93 +52,42 @@ def row(*cells: object) -> None:
     click.echo(f"| {' | '.join(map(str, cells))} |")
 
 
-def spread(timing: Timing) -> str:
-    return f"{min(timing.rates):,.0f} to {max(timing.rates):,.0f}"
-
-
 @main.command()
 @NAMES
-@TURNS
-def steps(names: tuple[str, ...], turns: int) -> None:
-    """Steps a second, warm start-up and peak memory."""
-    row("Work", "Library", "Steps/s", "Repeats", "Ratio", "Start-up, s", "Peak MB")
-    for name in names or WORKLOADS:
-        rivals = WORKLOADS[name].rivals
-        for library in {"rltrack", "rltools"} & {"rltrack", *rivals}:
-            start_up(name, library)  # fills its cache
-        ours = [("rltrack", {"n_seeds": count}) for count in (1, 8)]
-        timings = measure(name, [*((rival, {}) for rival in rivals), *ours], turns=turns)
-        labels = [*map(LABELS.get, rivals), "rltrack, 1 seed", "rltrack, 8 seeds"]
+@click.option("--turns", default=3, show_default=True, help="For each contender.")
+@click.option("--seconds", default=3.0, show_default=True, help="Of each turn.")
+def steps(names: tuple[str, ...], turns: int, seconds: float) -> None:
+    """Steps a second and peak memory. The first run also waits for RLtools to compile."""
+    row("Work", "Contender", "Steps/s", "Range", "× SB3", "Time against rltrack", "Peak MB")
+    for name in names or TABLE:
+        labels = ["Stable-Baselines3", "rltrack", *TABLE.get(name, ["SBX"])]
+        timings = measure(name, [CONTENDERS[label] for label in labels], seconds, turns)
         for label, one in zip(labels, timings, strict=True):
-            figures = f"{one.rate / timings[0].rate:.2f}", f"{one.start_up:.1f}", round(one.peak_mb)
-            row(name, label, f"{one.rate:,.0f}", spread(one), *figures)
+            spread = f"{min(one.rates):,.0f} to {max(one.rates):,.0f}"
+            ratios = f"{one.rate / timings[0].rate:.2f}", f"{timings[1].rate / one.rate:.2f}"
+            row(name, label, f"{one.rate:,.0f}", spread, *ratios, round(one.peak_mb))
 
 
 @main.command()
 @NAMES
-def cold(names: tuple[str, ...]) -> None:
-    """Seconds to the first updates on a machine that has never compiled."""
-    for name in names or WORKLOADS:
-        row(name, f"{start_up(name, cold=True):.1f}")
-
-
-@main.command()
-@TURNS
-def prioritized(turns: int) -> None:
-    """The first workload's steps a second, by buffer."""
-    buffers = ["uniform", "prioritized"]
-    for buffer in buffers:
-        start_up("dqn", buffer=buffer)
-    timings = measure("dqn", [("rltrack", {"buffer": buffer}) for buffer in buffers], turns=turns)
-    for buffer, timing in zip(buffers, timings, strict=True):
-        row(buffer, f"{timing.rate:,.0f}", spread(timing))
+def start(names: tuple[str, ...]) -> None:
+    """Seconds to the first updates. Cold is on a machine that has never compiled."""
+    row("Work", "Stable-Baselines3", "rltrack", "Cold")
+    for name in names or TABLE:
+        start_up(name)  # fills its cache
+        each = start_up(name, "stable_baselines3"), start_up(name), start_up(name, cold=True)
+        row(name, *(f"{seconds:.1f}" for seconds in each))
 
 
 @main.command()
 @NAMES
 def shares(names: tuple[str, ...]) -> None:
-    """Microseconds of a step in the bare loop: the env, the compiled code, and our Python."""
-    import gymnasium
-    import torch
-
-    from rltrack.config.resolve import resolve, with_preset
-    from rltrack.config.settings import from_values
-    from rltrack.engines.compiled import CompiledEngine
-    from rltrack.engines.cpu.program import Program
-    from rltrack.training.loop import advance
-    from rltrack.training.member import Member
-    from rltrack.training.plan import Plan
-
-    spent: Counter[str] = Counter()
-
-    def timed(function: Callable[..., Any], account: str) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            began = time.perf_counter()
-            result = function(*args, **kwargs)
-            spent[account] += time.perf_counter() - began
-            return result
-
-        return call
-
-    bind, outermost = Program.bind, gymnasium.wrappers.TimeLimit
-    Program.bind = lambda *args: timed(bind(*args), "code")
-    outermost.step, outermost.reset = timed(outermost.step, "env"), timed(outermost.reset, "env")
-    torch.set_num_threads(1)
-    row("Work", "A step, µs", "Env", "Compiled code", "The rest")
-    for name in names or WORKLOADS:
-        config = resolve(with_preset(from_values(WORKLOADS[name].config(STEPS), "")))
-        member = Member(Plan(config, "cpu"), 0, Mock(), config.steps)
-        engine = CompiledEngine([member.learner], lambda _: None)
-        while member.n_updates < 10:
-            advance([member], engine)
-        spent.clear()
-        first, began = member.step, time.perf_counter()
-        while member.step % WORKLOADS[name].cycle or time.perf_counter() < began + 2:
-            advance([member], engine)
-        whole = time.perf_counter() - began
-        parts = spent["env"], spent["code"], whole - spent.total()
-        each = f"{1e6 * whole / (member.step - first):,.1f}"
-        row(name, each, *(f"{part / whole:.0%}" for part in parts))
+    """A step's Python calls, and where its time goes. No logger runs."""
+    row("Work", "Calls", "Of those, the env's", "A step, µs", *PARTS)
+    for name in names or TABLE:
+        found = profile_step(WORKLOADS[name])
+        calls = f"{found.calls:.0f}", f"{found.env_calls:.0f}"
+        row(name, *calls, f"{found.microseconds:,.1f}", *(f"{one:.0%}" for one in found.shares))
 
 
 @main.command()

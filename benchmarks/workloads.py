@@ -1,9 +1,10 @@
 """The work that the speed benchmarks give to rltrack and to its rivals alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 _STEPS_OF_DECAY = 200  # a random action would spare the rivals their network
@@ -19,22 +20,27 @@ class Workload:
     """Of both hidden layers."""
     options: dict[str, Any]
     n_envs: int = 1
+    is_vector: bool = False
+    """Whether rltrack gets the copies as one of Gymnasium's vector envs."""
+    preset: str = "none"
+    """It gives what `options` leave open."""
 
     @property
     def cycle(self) -> int:
         """The steps from one burst of updates to the next."""
         return self.options.get("train_freq") or self.options["n_steps"] * self.n_envs
 
-    @property
-    def rivals(self) -> list[str]:
-        """RLtools' Python interface takes only continuous actions."""
-        return ["stable_baselines3", "sbx", *(["rltools"] if self.agent in ("td3", "sac") else [])]
-
-    def config(self, steps: int, n_seeds: int = 1) -> dict[str, Any]:
-        """For rltrack."""
+    def config(self, steps: int, n_seeds: int = 1, *, as_own_env: bool = False) -> dict[str, Any]:
+        """For rltrack. An env of one's own gets the defaults, which normalize."""
+        env: dict[str, Any] = {"id": self.env, "n_envs": self.n_envs}
+        if self.is_vector:  # not CartPole's native one, which the rivals cannot use
+            kwargs = {"id": self.env, "num_envs": self.n_envs, "vectorization_mode": "sync"}
+            env = {"id": "gymnasium:make_vec", "kwargs": kwargs}
+        if as_own_env:
+            env |= {"id": f"{__file__}:own_env", "kwargs": {"like": self.env}}
         return {
-            "preset": "none",
-            "env": {"id": self.env, "n_envs": self.n_envs},
+            "preset": "auto" if as_own_env else self.preset,
+            "env": env,
             "agent": {"name": self.agent, "hidden": [self.width] * 2, **self.options},
             **({"noise.decay_steps": _STEPS_OF_DECAY} if self.agent == "dqn" else {}),
             "steps": steps,
@@ -62,7 +68,6 @@ class Workload:
 
     def in_rltools(self, steps: int) -> Any:
         """Its training state. It warms up for a batch, and needs a process without torch."""
-        import gymnasium
         import rltools
 
         def make_env() -> gymnasium.Env[Any, Any]:
@@ -72,6 +77,7 @@ class Workload:
         module = getattr(rltools, self.agent.upper())(
             make_env,
             enable_evaluation=False,
+            interface_name=f"width{self.width}",  # so that each keeps its own build
             STEP_LIMIT=steps,
             REPLAY_BUFFER_CAP=100_000,
             **dict.fromkeys(["ACTOR_BATCH_SIZE", "CRITIC_BATCH_SIZE"], self.options["batch_size"]),
@@ -79,6 +85,12 @@ class Workload:
             **own,
         )
         return module.State(0)
+
+
+def own_env(like: str) -> gymnasium.Env[Any, Any]:
+    """The same env and wrappers as its id gives, under a name that no preset knows."""
+    spec = replace(gymnasium.spec(like), order_enforce=False)
+    return gymnasium.make(spec, disable_env_checker=True)
 
 
 def _replay(batch_size: int, train_freq: int = 1, gradient_steps: int = 1) -> dict[str, Any]:
@@ -97,6 +109,8 @@ WORKLOADS = {
     "dqn": Workload("dqn", "CartPole-v1", 64, _replay(64) | _DQN),
     "td3": Workload("td3", "Pendulum-v1", 64, _replay(128) | {"policy_delay": 2}),
     "ppo": Workload("ppo", "CartPole-v1", 64, _PPO, n_envs=8),
+    "sac-hopper": Workload("sac", "Hopper-v5", 256, _replay(256), preset="auto"),
+    "ppo-vector": Workload("ppo", "CartPole-v1", 64, _PPO | {"batch_size": 2048}, 64, True),
     "dqn-wide": Workload("dqn", "CartPole-v1", 256, _replay(64, 256, 128) | _DQN),
     "sac-wide": Workload("sac", "Pendulum-v1", 256, _replay(256)),
 }
