@@ -80,7 +80,10 @@ class Progress:
     def seeds(self) -> list[SeedProgress]:
         """A study has thousands, so only those that have not ended are read."""
         seeds = _open_seeds(self.run) if self.run.info.kind == "study" else self.run.seeds()
-        return [SeedProgress.read(seed, self.holder) for seed in seeds]
+        found = [SeedProgress.read(seed, self.holder) for seed in seeds]
+        if self.queue and not self.queue.running:  # those that had a worker have lost it
+            return [SeedProgress(s.run, "waiting", s.steps) if s.is_active else s for s in found]
+        return found
 
     @cached_property
     def queue(self) -> QueueState | None:

@@ -19,7 +19,7 @@ from rltrack.text import cell, count, duration
 Entry = dict[str, Any]
 
 _BARS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 14
-_MOST_COLUMNS, _MOST_WARNINGS = 100, 3
+_MOST_COLUMNS, _MOST_WARNINGS, _MOST_GONE = 100, 3, 5
 _USUAL_SECTION = re.compile(r"^(agent|params|env\.kwargs)\.")
 _COLORS = {"running": "green", "finished": "green", "dead": "red", "failed": "red"}
 _STAGES = {"search": "Searching", "confirm": "Confirming", "test": "Testing the winner"}
@@ -33,21 +33,25 @@ _EXPLANATIONS = {
 
 
 def fitted(entries: Sequence[Entry], console: Console) -> RenderableType:
-    """With as many seeds as the terminal has lines for."""
+    """With as many seeds as the terminal has lines for; or else with a line for each entry."""
     for most in (console.height, 16, 12, 8, 6, 4, 3, 2, 1, 0):
         view = draw(entries, most)
         if len(console.render_lines(view, pad=False)) <= console.height:
-            break
-    return view
+            return view
+    in_order = sorted(entries, key=lambda one: not one["process"])
+    return Constrain(Group(*(_heading(one, _figures(one)) for one in in_order)), _MOST_COLUMNS)
 
 
 def draw(entries: Sequence[Entry], most_seeds: int | None = None) -> RenderableType:
-    """What is alive comes first, and among several what is dead gets a line each."""
-    parts: list[RenderableType] = []
-    for entry in sorted(entries, key=lambda one: not one["process"]):
-        is_brief = len(entries) > 1 and not entry["process"]
-        parts += [_heading(entry)] if is_brief else [*_block(entry, most_seeds), Text()]
-    return Constrain(Group(*(parts[:-1] if parts[-1] == Text() else parts)), _MOST_COLUMNS)
+    """Among several, those that are no longer alive come last, with a line each."""
+    gone = [one for one in entries if not one["process"]] if len(entries) > 1 else []
+    blocks = [Group(*_block(one, most_seeds)) for one in entries if one not in gone]
+    if gone:
+        rest = len(gone) - _MOST_GONE
+        more = [Text(f"and {rest} more, which `rltrack runs` lists", "dim")] if rest > 0 else []
+        blocks.append(Group(*map(_heading, gone[-_MOST_GONE:]), *more))
+    spaced = [part for block in blocks for part in (Text(), block)]
+    return Constrain(Group(*spaced[1:]), _MOST_COLUMNS)
 
 
 def sparkline(values: Sequence[float]) -> str:
@@ -82,28 +86,31 @@ def _block(entry: Entry, most_seeds: int | None) -> Iterator[RenderableType]:
     yield from _warnings(seeds)
 
 
-def _heading(entry: Entry) -> RenderableType:
+def _heading(entry: Entry, figures: str = "") -> RenderableType:
     what = " on ".join(short_name(str(one)) for one in (entry["agent"], entry["env"]) if one)
     kind = f"{entry['kind']} of " if what and entry["kind"] != "run" else ""
     title = Text.assemble((cell(entry["name"]), "bold"), "  ", (cell(kind + what), "dim"))
     title.no_wrap, title.overflow = True, "ellipsis"
     line = Table.grid(Column(ratio=1), Column(no_wrap=True), padding=(0, 2), expand=True)
-    line.add_row(title, Text(entry["state"], _color(entry["state"])))
+    line.add_row(title, Text.assemble(figures, "  ", (entry["state"], _color(entry["state"]))))
     return line
 
 
 def _bar(entry: Entry) -> RenderableType:
+    bar = [] if entry["progress"] is None else [ProgressBar(1, entry["progress"], width=34)]
+    line = Table.grid(padding=(0, 2))
+    line.add_row(*bar, Text(_figures(entry)))
+    return line if _figures(entry) else Group()
+
+
+def _figures(entry: Entry) -> str:
     share, speed, left = entry["progress"], entry["steps_per_second"], entry["seconds_left"]
     figures = [
         *([] if share is None else [f"{math.floor(100 * share)}%"]),
         *([f"{_speed(speed)} steps/s"] if speed else []),
         *([] if left is None else [f"{duration(left)} left"]),
     ]
-    if share is None:
-        return Text(figures[0]) if figures else Group()
-    line = Table.grid(padding=(0, 2))
-    line.add_row(ProgressBar(1, share, width=34), Text("   ".join(figures)))
-    return line
+    return "   ".join(figures)
 
 
 def _study(entry: Entry) -> Iterator[RenderableType]:

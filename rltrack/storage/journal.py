@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +23,8 @@ CURSORS = "delivered"
 
 _CURSOR_WIDTH = 41  # of any two offsets, so that a write covers all of the one before
 _PACE_BYTES = 2**16  # a few hundred events
-_METRICS, _RETRACT, _START = b'{"event":"metrics"', b'{"event":"retract"', b'{"event":"start"'
+_STEP_AND_TIME = re.compile(rb'{"event":"metrics","step":([1-9]\d*),"time":(\d+(?:\.\d+)?),')
+_RETRACT, _START = b'{"event":"retract"', b'{"event":"start"'
 _FIELDS: dict[str, dict[str, Any]] = {
     "metrics": {"step": int, "time": int | float, "values": dict},
     "retract": {"steps": dict},
@@ -118,10 +120,8 @@ class Journal:
             return Pace()
         with self.path.open("rb") as file:
             file.seek(max(size - _PACE_BYTES, 0))
-            lines = file.read().rpartition(_START)[2].splitlines()
-        events = [_parse(line) for line in lines if line.startswith(_METRICS)]
-        points = [(one["step"], one["time"]) for one in events if one.get("step")]
-        if not points:
+            found = _STEP_AND_TIME.findall(file.read().rpartition(_START)[2])
+        if not (points := [(int(step), float(when)) for step, when in found]):
             return Pace()
         (first, began), (last, ended) = points[0], max(points)
         if last <= first or ended <= began:

@@ -100,9 +100,11 @@ def test_what_has_ended_is_shown_only_by_name(cli):
 
 def test_waiting_in_the_queue_is_shown_as_that(cli):
     record(folder := create("job"), "group", seeds=[0, 1])
+    seed(folder / "seed-0", 200, 10)
     QueueState(running=0, waiting=2, reason="Priority").write(folder)
     with Home().hold("job"):
-        assert rltrack.watch()["runs"][0]["state"] == "queued"
+        (run,) = rltrack.watch()["runs"]
+        assert (run["state"], run["seeds"][0]["state"]) == ("queued", "waiting")
         assert "Waiting in the queue: 2 of 2 workers (Priority)." in screen()
         assert "QUEUED (Priority)" in cli("runs").stdout
     assert "queue" not in screen()
@@ -132,6 +134,16 @@ def test_a_study_has_leaders_and_a_budget_and_fits_the_terminal():
     assert max(map(cell_len, lines)) <= 80
     assert lines[0].endswith("running")
     assert lines[-1].startswith("  and ")
+
+
+def test_old_deaths_and_a_small_terminal_hide_nothing_that_is_alive(group):
+    for number in range(8):
+        seed(create(f"old-{number}"), 100, 10)
+    with Home().hold("job"):
+        assert "seed-2" in screen()
+        assert "and 3 more" in screen()
+        first = screen(height=9).splitlines()[0]
+    assert " ".join(first.split()) == "job dqn on Maze-v0 45% 40 steps/s 55 seconds left running"
 
 
 @given(st.lists(st.integers(-20, 3), max_size=25), st.integers(1, 50))
