@@ -23,7 +23,7 @@ from rltrack.execution.dask_task import PIECE, SECONDS_OF_SILENCE, Task, run_tas
 from rltrack.execution.job import IntermediateResult, Job, JobResult
 from rltrack.execution.pool import STOPPED, ClusterError, Pool
 from rltrack.execution.transfer import FolderChanges, apply_changes, gather_sources
-from rltrack.execution.worker import Message
+from rltrack.execution.worker import Message, Submission
 from rltrack.storage.queue import QUEUE, QueueState
 from rltrack.storage.record import RunRecord
 
@@ -73,7 +73,7 @@ class DaskPool(Pool):
         attempt = self._attempts.pop(message.folder, None)
         if not attempt or message.news is not _GONE or attempt.is_stopped:
             return message
-        job = attempt.task.job
+        job = attempt.job
         if result := job.result():
             return Message(job.folder, result)
         if attempt.has_checkpointed:
@@ -83,7 +83,7 @@ class DaskPool(Pool):
             if self._losses[job.folder] >= _MOST_LOSSES:
                 return message
             say(f"{job.title} is run again. {_GONE.error}")
-        self._waiting.appendleft((job, attempt.task.reports))
+        self._waiting.appendleft((job, attempt.task.submission["reports"]))
         return None
 
     def answer(self, folder: Path, *, go_on: bool) -> None:
@@ -128,15 +128,13 @@ class DaskPool(Pool):
             pool_queue=self._up.name,
             experiment_uid=RunRecord.read(self._folder).info.uid,
             place="_".join(job.folder.relative_to(self._folder).parts) or self._folder.name,
-            job=job,
-            reports=reports,
+            submission=Submission(job, reports, user_code).as_data(),
             sources=gather_sources(job.user_modules(), user_code.folders if user_code else []),
-            user_code=user_code,
             variables=job.variables(),
             seconds_apart=max(self.size / _SENDINGS_A_SECOND, 1),
             bytes_a_second=_BYTES_A_SECOND / self.size,
         )
-        self._attempts[job.folder] = _Attempt(task, self._client, self.inbox, self._folder)
+        self._attempts[job.folder] = _Attempt(job, task, self._client, self.inbox, self._folder)
         self._attempts[job.folder].start()
 
     def _show_queue(self, say: Callable[[str], None]) -> None:
@@ -185,10 +183,15 @@ class _Attempt(threading.Thread):
     """The pool's side of one task. It replies to the task's calls, and ends with a result."""
 
     def __init__(
-        self, task: Task, client: Client, results: queue.SimpleQueue[Message], scratch: Path
+        self,
+        job: Job,
+        task: Task,
+        client: Client,
+        results: queue.SimpleQueue[Message],
+        scratch: Path,
     ) -> None:
         super().__init__(daemon=True)
-        self.task = task
+        self.job, self.task = job, task
         self.inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         """The task's calls, the pool's orders, and word that the task is `gone`."""
         self.worker: str | None = None
@@ -224,10 +227,10 @@ class _Attempt(threading.Thread):
                 outcome="disk full" if is_disk_full(error) else "lost",
                 error=f"The cluster failed: {describe(error)}",
             )
-        self._results.put(Message(self.task.job.folder, result))
+        self._results.put(Message(self.job.folder, result))
 
     def _converse(self) -> JobResult:
-        folder = self.task.job.folder
+        folder = self.job.folder
         with spool(self._scratch) as outgoing, spool(self._scratch) as incoming:
             while True:
                 kind, value = self.inbox.get()

@@ -20,7 +20,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -30,10 +30,9 @@ from distributed import Queue, get_worker
 from distributed.core import Status
 from filelock import FileLock, Timeout
 
-from rltrack.config.user_code import UserCode
-from rltrack.execution.job import Job, JobResult
+from rltrack.execution.job import JobResult
 from rltrack.execution.transfer import FolderChanges, apply_changes, unpack_sources
-from rltrack.execution.worker import Submission, WorkerProcess
+from rltrack.execution.worker import WorkerProcess
 
 PIECE = 2**23
 """The most bytes in a message, since each passes through the scheduler's memory."""
@@ -53,10 +52,9 @@ class Task:
     experiment_uid: str
     place: str
     """Tells its folder from the others of its experiment."""
-    job: Job = field(repr=False)  # Dask logs the arguments of a task that fails
-    reports: bool
+    submission: dict[str, Any] = field(repr=False)  # Dask logs the arguments of a task that fails
+    """As data, or the Dask worker would import torch as well as the process that it starts."""
     sources: dict[str, dict[str, bytes]] = field(repr=False)
-    user_code: UserCode | None
     variables: dict[str, str] = field(repr=False)
     seconds_apart: float
     """The least time between two sendings of its changes."""
@@ -77,10 +75,7 @@ def run_task(task: Task) -> None:
                 link.fetch(folder)
                 changes = FolderChanges(folder)
                 changes.mark_as_sent()
-                place = {"folder": folder, "slot": slot, "cores": _cores_of_a_thread()}
-                job = task.job.model_copy(update=place)
-                user_code = task.user_code and replace(task.user_code, copies=copies)
-                worker.submit([Submission(job, task.reports, user_code)])
+                worker.submit_data([_placed(task.submission, folder, slot, copies)])
                 result = _follow(worker, changes, link, task)
                 if result.is_cut_short:
                     time.sleep(0.5)  # the job may have had a signal before the Dask worker has
@@ -111,9 +106,14 @@ def _follow(worker: WorkerProcess, changes: FolderChanges, link: "_Link", task: 
             link.call("report", news.model_dump())
 
 
-def _cores_of_a_thread() -> int:
-    """Dask takes a thread for one core, but a Slurm job may have been given more."""
-    return max(int(os.environ.get("SLURM_CPUS_PER_TASK", 1)) // get_worker().state.nthreads, 1)
+def _placed(
+    submission: dict[str, Any], folder: Path, slot: int, copies: dict[str, str]
+) -> dict[str, Any]:
+    """For this machine. Dask takes a thread for one core, but a Slurm job may have more."""
+    cores = max(int(os.environ.get("SLURM_CPUS_PER_TASK", 1)) // get_worker().state.nthreads, 1)
+    job = submission["job"] | {"folder": str(folder), "slot": slot, "cores": cores}
+    code = submission["user_code"] and submission["user_code"] | {"copies": copies}
+    return submission | {"job": job, "user_code": code, "claims": []}
 
 
 def _is_leaving() -> bool:

@@ -17,6 +17,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
+import dask
 from distributed import Client, Scheduler, Security, SpecCluster
 from distributed.utils import get_ip, get_ip_interface
 
@@ -33,7 +34,7 @@ from rltrack.execution.slurm_jobs import (
     own_jobs,
     reasons_to_wait,
 )
-from rltrack.execution.slurm_worker import NoWebServer, security_from
+from rltrack.execution.slurm_worker import UNWATCHED, NoWebServer, security_from
 from rltrack.execution.worker import Message
 from rltrack.storage.queue import QueueState
 
@@ -42,6 +43,7 @@ DEFAULT_WORKERS = 16
 _SECONDS_IDLE = 60  # before a job that is not needed ends. A study's next stage may need it
 _SECONDS_BETWEEN_LOOKS = (2, 30)  # at the queue: the first, and the most, to spare the controller
 _MOST_FAILED_STARTS = 3
+_SILENT = logging.CRITICAL + 1  # Dask takes a worker that leaves in mid-message for critical
 # A process of its own waits for the end of its input, so this is done after kill -9 too.
 _CLEANER = 'trap "" HUP INT TERM; read -r _; rm -f -- "$1"; shift; scancel "$@"'
 
@@ -200,7 +202,8 @@ def _start_scheduler(config: SlurmConfig, security: Security) -> SpecCluster:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     options = {"host": host, "port": 0, "protocol": "tls", "security": security, "dashboard": False}
     scheduler = {"cls": _Scheduler, "options": options}
-    return SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.CRITICAL)
+    with dask.config.set(UNWATCHED):
+        return SpecCluster(scheduler=scheduler, security=security, silence_logs=_SILENT)
 
 
 def _start_cleaner(folder: Path, label: str) -> subprocess.Popen[bytes]:

@@ -12,10 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import dask
 from distributed import Security, Worker
 from distributed.comm import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
+
+UNWATCHED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+"""Dask's settings. What it samples for a dashboard would take a few percent of a core."""
 
 
 class NoWebServer:
@@ -67,6 +71,7 @@ def main() -> None:
     if not options.key.exists():
         parser.exit(1, f"{options.key} is missing: the work has ended, or this node lacks it.\n")
     logging.getLogger("distributed").setLevel(logging.WARNING)
+    dask.config.set(UNWATCHED)
     with TemporaryDirectory(prefix="rltrack-", ignore_cleanup_errors=True) as scratch:
         asyncio.run(serve(options, scratch))
 

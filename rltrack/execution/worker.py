@@ -96,9 +96,11 @@ class WorkerProcess:
 
     def submit(self, submissions: Sequence[Submission]) -> None:
         """After a result the worker waits for this, so call it even with none."""
-        jobs = [one.as_data() for one in submissions]
+        self.submit_data([one.as_data() for one in submissions])
+
+    def submit_data(self, jobs: list[dict[str, Any]]) -> None:
         with self._lock:
-            self._folders += [one.job.folder for one in submissions]
+            self._folders += [Path(one["job"]["folder"]) for one in jobs]
         self._child.write(jobs)
         if self._failure:
             self._fail_all(self._failure)

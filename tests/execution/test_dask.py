@@ -22,12 +22,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots")]
 ENV_FILE = """
 import sys
 from neighbour import PAUSE
-from support.envs import Dial
+from support.envs import Braked
 
 assert ("rltrack.execution.worker" in sys.orig_argv) == ("scratch" in __file__)
 
 def make(**kwargs):
-    return Dial(pause=PAUSE, **kwargs)
+    return Braked(pause=PAUSE, **kwargs)
 """
 
 
@@ -50,22 +50,26 @@ def test_a_study_on_a_cluster_outlives_a_worker_and_its_coordinator(
         "tune", "dqn", "support.envs:Dial", *study_flags(**config), "--name=near", "--json"
     ).data
 
-    port = free_port()
+    port, brake = free_port(), tmp_path / "brake"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     flags = [*study_flags(**config, loggers="mlflow"), "--scheduler", cluster.scheduler_address]
     with (
         ui.serve(f"sqlite:///{tmp_path}/server.db", port, tmp_path),
         Client(cluster) as dask,
     ):
+        brake.touch()
         process = start("tune", "dqn", "./mine/dial.py:make", "--name=far", *flags)
-        wait_until((home / "runs/far/trial-1/record.json").exists, process)
+        first = [home / "runs/far/trial-0", home / "runs/far/trial-1"]
+        wait_until(lambda: all(any(trial.glob("state/*.pt")) for trial in first), process)
         os.kill(next(iter(dask.run(os.getpid).values())), signal.SIGKILL)
+        brake.unlink()
         wait_until((home / "runs/far/trial-4/record.json").exists, process)
         process.kill()
         finish(process, -9)
         remote = cli("resume", "far", "--json").data
 
         assert "is run again" in (home / "runs/far/run.log").read_text()
+        assert any("Resuming from step" in (trial / "run.log").read_text() for trial in first)
         client = MlflowClient(f"http://127.0.0.1:{port}")
         for far, near in zip(remote["trials"], local["trials"], strict=True):
             assert (far["params"], far["value"]) == (near["params"], near["value"])

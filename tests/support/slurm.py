@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -54,15 +55,18 @@ class Slurm:
     def __init__(self, pid, config):
         self._enter = ["nsenter", f"--target={pid}", "--net", "--uts"]
         self._variables = {"SLURM_CONF": str(config)}
+        self.processes = []
 
     def start(self, *command):
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [*self._enter, *map(str, command)],
             env=subprocess_env() | self._variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
         )
+        self.processes.append(process)
+        return process
 
     def rltrack(self, *arguments):
         return self.start(sys.executable, "-m", "rltrack", *arguments)
@@ -75,6 +79,7 @@ class Slurm:
     def jobs(self, states="all"):
         """The ids of those in that state. `all` leaves out those that have ended."""
         chosen = [] if states == "all" else [f"--states={states}"]
+        time.sleep(0.5)  # tests ask in a loop
         return self.run("squeue", "-ah", "--format=%i", *chosen).split()
 
 
@@ -99,11 +104,12 @@ def running_slurm():
                 stdout=log,
                 stderr=log,
             )
+        slurm = Slurm(daemons.pid, config)
         try:
             wait_until((folder / "slurmd.pid").exists, daemons)  # by when it has its namespace
-            slurm = Slurm(daemons.pid, config)
             wait_until(lambda: "idle" in slurm.start("sinfo").communicate()[0], daemons)
             yield slurm
         finally:
-            daemons.kill()
-            daemons.wait()
+            for process in [*slurm.processes, daemons]:
+                process.kill()
+                process.wait()
