@@ -88,3 +88,14 @@ def test_the_thread_lasts_as_long_as_training_and_workers_have_none(limit, n_thr
     with second_core.helping(), second_core.helping():
         assert helpers() == n_threads
     assert not helpers()
+
+
+def test_wide_products_are_right_in_every_layout():
+    def products(a, b):
+        return [a @ b[:, :128], a @ b[:128].T, a[:20] @ b[7:135].T, a[:, ::2] @ b[::2, 3:259]]
+
+    generator = torch.Generator().manual_seed(0)
+    given = [torch.randn(shape, generator=generator) / 8 for shape in ([131, 262], [262, 262])]
+    outputs = [torch.zeros_like(one) for one in products(*given)]
+    Program(record(lambda: products(*given), given)).bind([*given, *outputs])()
+    torch.testing.assert_close(outputs, products(*given))

@@ -82,6 +82,8 @@ def _start(name: str, dtype: torch.dtype) -> str:
 _LARGEST_MATRIX = 2**22  # a larger one is far out of the cache, and only torch works in blocks
 _WORK_WORTH_THREADS = 2**22
 _WORK_WORTH_SHARING = 2**21
+_SIZE_WORTH_PANELS = 2**14  # a smaller matrix is about as large as the first cache
+_ROWS_WORTH_A_COPY = 128
 _MOST_ROWS_OF_A_TILE = 8
 _SWAPPED = (1, 0)
 
@@ -138,15 +140,19 @@ def _copy(to: View, matrix: View, lanes: int) -> Step:
 def _in_tiles(result: View, left: View, right: View, target: CpuTarget) -> list[Step]:
     """Each tile of the result stays in registers while a row of `right` after another is added."""
     (rows, inner), columns, lanes = left.shape, right.shape[1], target.lanes
+    # Three quarters of the registers hold sums, and the rest their factors.
+    vectors = min(-(-columns // lanes), target.registers // 8)
     steps: list[Step] = []
-    if not _is_in_vectors(right, lanes):
+    is_reused = rows >= _ROWS_WORTH_A_COPY or not _is_in_vectors(right, lanes)
+    if right.size >= _SIZE_WORTH_PANELS and is_reused and columns % (vectors * lanes) == 0:
+        copy, right = _in_panels(right, vectors * lanes, lanes)
+        steps.append(copy)
+    elif not _is_in_vectors(right, lanes):
         padded = View.new(right.dtype, (inner, -(-columns // lanes) * lanes))
         steps += [assign(padded, "0")] if columns % lanes else []
         steps.append(_copy(replace(padded, shape=right.shape), right, lanes))
         right = padded
 
-    # Three quarters of the registers hold sums, and the rest their factors.
-    vectors = min(right.shape[1] // lanes, target.registers // 8)
     height = min(target.registers * 3 // 4 // vectors, _MOST_ROWS_OF_A_TILE)
     downs, n_parts = _cut("i", rows, height), 1
     if rows * right.size >= _WORK_WORTH_SHARING and rows >= 2 * height:
@@ -160,6 +166,21 @@ def _in_tiles(result: View, left: View, right: View, target: CpuTarget) -> list[
             lines += [down, "{", *_tile(n_rows, width, lanes, result, left, right), "}"]
         lines.append("}")
     return [*steps, Routine("\n".join(lines), [result], [left, right], n_parts)]
+
+
+def _in_panels(matrix: View, width: int, lanes: int) -> tuple[Step, View]:
+    """A copy with each `width` columns in one block, or else they would evict each other.
+
+    Its second stride holds only for the first column of a panel.
+    """
+    (rows, columns), (down, across) = matrix.shape, matrix.strides
+    panels = View.new(matrix.dtype, (columns // width, rows, width))
+    source = replace(matrix, shape=panels.shape, strides=(width * across, down, across))
+    copy: Step = assign(panels, "{0}", source)
+    if down == 1 and rows >= lanes:
+        call = f"transpose(p0 + j * {rows}, {width}, p1 + j * {across}, {across}, {width}, {rows});"
+        copy = Routine(f"for (i64 j = 0; j < {columns}; j += {width}) {call}", [panels], [matrix])
+    return copy, replace(panels, shape=matrix.shape, strides=(width, rows))
 
 
 def _cut(counter: str, length: int, size: int) -> list[tuple[str, int]]:
@@ -177,7 +198,7 @@ def _tile(rows: int, width: int, lanes: int, result: View, left: View, right: Vi
     cells = list(product(range(rows), starts))
     return [
         *(f"vec sum{r}_{c} = {{0}};" for r, c in cells),
-        f"const float *a = p1 + i * {left.strides[0]}, *b = p2 + j;",
+        f"const float *a = p1 + i * {left.strides[0]}, *b = p2 + j * {right.strides[1]};",
         f"for (i64 k = 0; k < {left.shape[1]}; k++) {{",
         *(f"vec b{c} = load(b + k * {right.strides[0]} + {c});" for c in starts),
         *(
