@@ -5,7 +5,7 @@ import json
 import os
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,9 @@ from rltrack.tracking.writer import RunWriter
 
 _SCALARS = "scalars.csv"
 _FACTS = ("episodes", "steps", "rolling_return", "final_return", "returns_tag", "returns_kind")
-_MOST_POINTS = 2_000  # more than a chart has pixels for; each costs MLflow 0.2 ms
+_KEYS_AT_ONCE = 8  # a batch rewrites pages of MLflow's indices for each key in it
+_MOST_POINTS = (2_000, 1_000, 500, 250, 100)  # of one metric: the first that keeps to the total
+_MOST_POINTS_IN_ALL = 250_000  # each costs a server 0.2 ms
 
 
 def import_logs(
@@ -101,6 +103,7 @@ class _Import:
         self._envs = envs
         self._shared_env = min(envs.values()) if len(set(envs.values())) == 1 else None
         self._experiment = (experiment or self._shared_env or "Imported")[:250]
+        self._most_points = _most_points(logs.values())
         self._tags = {Tag.NAME: folder.name, Tag.ORIGIN: "import", **provenance()}
 
     def write(self) -> None:
@@ -146,7 +149,7 @@ class _Import:
                 _save_scalars(writer, log.metrics)
             for row in log.skipped:
                 writer.note(cell(f"Skipped {row}"))
-            _log_series(writer, all_series(log))
+            _log_series(writer, all_series(log), self._most_points)
             if solved := facts.get("solved"):
                 writer.tags(solved_tags(solved))
             writer.summarize(**facts)
@@ -184,16 +187,24 @@ class _Import:
         writer.finish("FINISHED")
 
 
-def _log_series(writer: RunWriter, series: Mapping[str, Series]) -> None:
+def _most_points(logs: Iterable[Log]) -> int:
+    sizes = [size for log in logs for size in count_points(log).values()]
+    fitting = (n for n in _MOST_POINTS if np.minimum(sizes, n).sum() <= _MOST_POINTS_IN_ALL)
+    return next(fitting, _MOST_POINTS[-1])
+
+
+def _log_series(writer: RunWriter, series: Mapping[str, Series], most: int) -> None:
     """Thinned evenly. Of the points of one step, the last stands."""
-    rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
-    for key, one in series.items():
-        one = one.at(np.isfinite(one.value))
-        kept = np.linspace(0, len(one.step) - 1, min(len(one.step), _MOST_POINTS)).round()
-        one = one.at(kept.astype(int))
-        for step, value in zip(one.step.tolist(), one.value.tolist(), strict=True):
-            rows[step][key] = value
-    writer.history((step, rows.pop(step)) for step in sorted(rows))
+    keys = sorted(series)
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
+        for key in keys[first : first + _KEYS_AT_ONCE]:
+            one = series[key].at(np.isfinite(series[key].value))
+            kept = np.linspace(0, len(one.step) - 1, min(len(one.step), most)).round()
+            one = one.at(kept.astype(int))
+            for step, value in zip(one.step.tolist(), one.value.tolist(), strict=True):
+                rows[step][key] = value
+        writer.history(sorted(rows.items()))
 
 
 def _save_scalars(writer: RunWriter, series: Mapping[str, Series]) -> None:

@@ -96,6 +96,15 @@ def test_evaluations_beside_training_are_a_metric_and_alone_pair_with_no_trainin
     assert any("tests.npz has only evaluations" in warning for warning in data["warnings"])
 
 
+def test_a_large_import_is_thinned_for_mlflow_alone(mlflow, home, monkeypatch):
+    monkeypatch.setattr("rltrack.manage.import_logs._MOST_POINTS_IN_ALL", 500)
+    table = pd.DataFrame({"a": range(600), "b": range(600)})
+    table.to_csv("progress.csv", index=False)
+    points = history(mlflow, rltrack.import_("progress.csv", name="old")["run_id"], "b")
+    assert (len(points), points[0], points[-1]) == (250, (1, 0), (600, 599))
+    assert list(pd.read_csv(home / "runs/old/scalars.csv")["value"]) == [*range(600)] * 2
+
+
 def test_nothing_to_read_creates_nothing(cli, home):
     write_monitor("monitor.csv", [])
     np.savez("evaluations.npz", timesteps=[], results=[])
