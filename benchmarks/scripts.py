@@ -64,7 +64,8 @@ def overhead(steps: int, repeats: int) -> None:
 def saved(name: str) -> None:
     """Count the steps of a finished race's trials, against running each to its end."""
     study = rltrack.get(name)
-    numbers, states = study.trials["number"], study.trials["state"]
+    trials = study.trials.query("state != 'FAIL'")  # a failure saves nothing
+    numbers, states = trials["number"], trials["state"]
     firsts = [RunRecord.read(study.folder / f"trial-{one}").seeds()[0] for one in numbers]
     taken = sum(seed.summary.steps for seed in firsts)
     whole = sum(max(seed.info.params["steps"], seed.summary.steps) for seed in firsts)

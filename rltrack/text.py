@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+TRAINING_NOTE = "These returns are from training episodes, and not from a test."
 CUT_MARK = "‡"
 CUT_NOTE = (
     f"{CUT_MARK} marks a score from episodes that were cut before the env ended them. "

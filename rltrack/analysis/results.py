@@ -63,6 +63,13 @@ def is_cut(run: RunRecord, seeds: Iterable[RunRecord] | None = None) -> bool:
     )
 
 
+def is_scored_by_training(run: RunRecord) -> bool:
+    """Whether its scores come from a script's or an import's training episodes, and not a test."""
+    if run.summary.returns_kind or "command" not in run.info.params:
+        return run.summary.is_scored_by_training
+    return any(map(is_scored_by_training, run.children()))
+
+
 _SEED_FACTS = (
     "final_return",
     "best_return",
@@ -202,6 +209,7 @@ class _Result:
             "run_id": self.run_id,
             "logged_model_uri": self.logged_model_uri,
             "error": self._run.error,
+            "is_scored_by_training": is_scored_by_training(self._run),
             "params": dict(params),
             "tags": labels.written_tags(),
             "note": labels.note,

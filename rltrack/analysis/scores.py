@@ -126,7 +126,7 @@ def _scores(source: Source, measure: Score) -> dict[Seed, float]:
         if measure == "final":
             return None if summary.is_scored_by_training else summary.final_return
         if measure == "best":
-            return summary.best_return
+            return None if summary.is_scored_by_training else summary.best_return
         values = seed.run.metric(measure) if seed.run else seed.metrics().get(measure, ())
         return float(pd.Series(values).iloc[-1]) if len(values) else None
 

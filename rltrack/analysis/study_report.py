@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rltrack.analysis.comparison import compare_sources
 from rltrack.analysis.report import Section, comparison_sections, render_page
+from rltrack.analysis.results import is_scored_by_training
 from rltrack.analysis.scores import Score
 from rltrack.analysis.sources import Source, sources_of_run
 from rltrack.analysis.study_tables import (
@@ -51,10 +52,11 @@ def study_page(study: RunRecord, trials: Sequence[Row]) -> str:
             "The winner was not confirmed on fresh seeds. These scores chose it, and flatter it."
         )
     try:
-        score: Score | None = "best" if objectives[0] == "best" else None
+        is_training = is_scored_by_training(study)
+        score: Score | None = "best" if objectives[0] == "best" and not is_training else None
         comparison = compare_sources(_finalists(study, warnings), warnings, score=score)
         warnings = comparison.data["warnings"]
-        returns = f"{score or 'final'} return"
+        returns = f"{score or 'final'} {'training ' * is_training}return"
         is_objective = study.summary.score_name.removeprefix("scaled ") == returns
         sections = [
             replace(one, tables=[_of_returns(t, returns, is_objective) for t in one.tables])
@@ -172,7 +174,8 @@ def _trials_table(study: RunRecord, trials: Sequence[Row]) -> Table:
             ]
         )
     objectives = [cell(study.summary.score_name), *map(objective_heading, others)]
-    headers = ["trial", "state", *objectives, "last evaluation", "at step", *keys, "failure"]
+    latest = "last training return" if is_scored_by_training(study) else "last evaluation"
+    headers = ["trial", "state", *objectives, latest, "at step", *keys, "failure"]
     if not any(trial["failure"] for trial in trials):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     note = f" {CUT_NOTE}" if any(trial.get("is_cut") for trial in trials) else ""

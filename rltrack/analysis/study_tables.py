@@ -224,7 +224,7 @@ def leaders_table(race: RaceSummary) -> Table:
     caption = (
         f"The race took {race['runs']:g}{budget} runs. Race scores chose the winner, among the "
         "configs with enough seeds. Each is over all of a config's seeds, and where the objective "
-        "is one noisy reading, as the final return is, a seed's latest evaluations count too."
+        "is one noisy reading, as a test's return is, a seed's latest evaluations count too."
     )
     width = 4 if any(row[3] for row in rows) else 3
     headers = ["config", "seeds", "race score", "note"][:width]

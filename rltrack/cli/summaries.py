@@ -13,7 +13,7 @@ from rltrack.core.episode import CUT, TEST_SET
 from rltrack.manage.listing import headline, status_of
 from rltrack.storage.home import quote
 from rltrack.storage.summary import RaceSummary, Summary, WinnerSummary
-from rltrack.text import CUT_NOTE, cell, count, marked, param, span
+from rltrack.text import CUT_NOTE, TRAINING_NOTE, cell, count, marked, param, span
 
 if TYPE_CHECKING:
     from rltrack.analysis.tables import Table
@@ -61,6 +61,8 @@ def summarize(result: Result) -> Output:
             next_commands.append(f"rltrack train --from-study {name}")
             if data["winner"]["number"] is not None:
                 next_commands.append(f"rltrack ablate {name}")
+    if data["is_scored_by_training"]:
+        lines += ["", TRAINING_NOTE]
     if _has_cut_scores(data):
         lines += ["", CUT_NOTE]
     if result.status == "KILLED" and data["origin"] == "train":
@@ -105,6 +107,8 @@ def _describe_seeds(runs: Sequence[dict[str, Any]]) -> list[Any]:
     )
     if any(run["rolling_return"] is not None for run in runs):  # rltrack did not train it
         keys = ("seed", "status", "steps", "episodes", "rolling_return")
+    if any(run["returns_kind"] and run["best_return"] is not None for run in runs):  # a script did
+        keys = ("seed", "status", "steps", "episodes", "final_return", "best_return")
     rows = (
         run | {key: marked(run[key], True) for key, cut in _CUT_COUNTS.items() if run[cut]}
         for run in runs

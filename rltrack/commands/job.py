@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import Field
 
 from rltrack.commands.output import Printed, Saved
-from rltrack.commands.own_logs import OwnLogs, cannot_tell
+from rltrack.commands.own_logs import OwnLogs
 from rltrack.commands.resources import variables_for
 from rltrack.commands.results import DivergedError, Results
 from rltrack.config.command import CommandConfig
@@ -154,9 +154,7 @@ class _Attempt:
         interrupts.raise_if_requested()  # Slurm signals the script too
         if exit_code:
             raise RunFailedError(f"The script failed {crashes.cause_of_death(exit_code, '')}.")
-        if not self._results.has_returns and self._logs.unknown:
-            raise cannot_tell(self._logs.unknown[0])
-        self._results.check()
+        self._results.check(self._logs.hint())
         self._report(has_ended=True)
 
     def _follow(self, program: Program) -> int | None:

@@ -6,6 +6,7 @@ that changes is taken only if it lies where this job alone was told to write, or
 could have written it.
 """
 
+import math
 import os
 import re
 import socket
@@ -21,7 +22,7 @@ from filelock import FileLock, Timeout
 
 from rltrack.errors import RunFailedError
 from rltrack.log_formats.follow import find_log_files, format_of
-from rltrack.storage.record import RECORD
+from rltrack.storage.record import EPISODES, RECORD
 from rltrack.system.supervisor import ProgramState, files_open_for_writing, supervisors_in
 
 _ADVICE = "Tell the script to write its logs to a folder of its own, as in --log-dir {dir}."
@@ -29,6 +30,7 @@ _ADVICE = "Tell the script to write its logs to a folder of its own, as in --log
 _WRITER = re.compile(r"tfevents\.\d+\.(?P<host>.+)\.(?P<pid>\d+)\.\d+(\.v2)?$")
 _SECONDS_TO_BE_SEEN = 1.5  # for a script that has opened a file
 _SECONDS_TO_BEGIN = 30  # for a script to write a log of its own
+_SECONDS_TO_GIVE_UP = 600  # on one that has no log yet, while others that could be its own grow
 _SHARE_FOR_SEARCHING = 0.02  # of the time, however many files the working folder has
 
 
@@ -46,8 +48,6 @@ class OwnLogs:
         self, working_folder: Path, own_folder: Path, given: Iterable[str], *, is_alone: bool
     ) -> None:
         """`given` are the arguments that hold its seed. One may name a log folder."""
-        self.unknown: list[Path] = []
-        """Files that have changed, and may or may not be the script's."""
         self._working_folder, self._own_folder = working_folder.resolve(), own_folder
         self._is_alone = is_alone
         self._given = [
@@ -58,6 +58,7 @@ class OwnLogs:
         self._older = {path: one for path in self._search() if (one := _version(path))}
         self._changed: dict[Path, float] = {}
         """Since when."""
+        self._taken: list[Path] = []
         self._are_others: dict[Path, bool] = {}
         self._clash_marks: dict[Path, Path] = {}
         self._locks = ExitStack()
@@ -73,7 +74,13 @@ class OwnLogs:
         proven = dict.fromkeys([*find_log_files(self._own_folder), *named, *opened])
         guessed = self._guess(proven, state.exit_code)
         self._claim([path for path in [*opened, *guessed] if path not in named], has_ended)
-        return {path: self._older_bytes(path) for path in [*proven, *guessed]}
+        self._taken = [*proven, *guessed]
+        return {path: self._older_bytes(path) for path in self._taken}
+
+    def hint(self) -> str:
+        """For a script that seems to have logged no returns. They may be in another file."""
+        is_left = self._changed.keys() - self._taken
+        return f" Logs that may be another script's were left out. {_ADVICE}" if is_left else ""
 
     def close(self) -> None:
         self._locks.close()
@@ -85,7 +92,8 @@ class OwnLogs:
             path.resolve() for path in top.glob("[!.]*") if path.is_symlink() and path.is_dir()
         }
         roots = [top, *(one for one in links if not top.is_relative_to(one))]
-        return [path for root in roots for path in find_log_files(root, unless_beside=RECORD)]
+        found = (path for root in roots for path in find_log_files(root, unless_beside=RECORD))
+        return [path for path in found if path.name != EPISODES]  # as MLflow keeps a run's copy
 
     def _note_changes(self) -> None:
         now = time.monotonic()
@@ -124,27 +132,28 @@ class OwnLogs:
     def _guess(self, proven: Collection[Path], exit_code: int | None) -> list[Path]:
         """Among the files that someone opens only for a moment at a time."""
         now, is_running = time.monotonic(), exit_code is None
-        self.unknown = [
+        folders = {path.parent for path in proven}
+        unproven = [
             path
             for path, since in self._changed.items()
             if path not in proven
+            and (not proven or path.parent in folders)
             and (not is_running or now > since + _SECONDS_TO_BE_SEEN or self._is_given(path))
-            and not self._is_anothers(path)
         ]
-        given = list(filter(self._is_given, self.unknown))
+        others = {path.parent for path in unproven if self._is_anothers(path)}
+        unknown = [path for path in unproven if path.parent not in others]
+        given = list(filter(self._is_given, unknown))
         if proven:
-            folders = {path.parent for path in proven}
-            candidates = self.unknown if self._is_alone else given
-            return [path for path in candidates if path.parent in folders]
-        has_had_time = now > self._began + _SECONDS_TO_BEGIN if is_running else exit_code == 0
-        new = [path for path in self.unknown if path not in self._older]
-        guessed = given or new or (self.unknown if has_had_time else [])
+            return unknown if self._is_alone else given
+        waited = now - self._began if is_running else math.inf if exit_code == 0 else 0
+        new = [path for path in unknown if path not in self._older]
+        guessed = given or new or (unknown if waited > _SECONDS_TO_BEGIN else [])
         places = {(path.parent, format_of(path.name)) for path in guessed}
         is_one_run = len(places) == len({kind for _, kind in places})
         if is_one_run and (given or self._is_alone):
             return guessed
-        if guessed and has_had_time:
-            raise cannot_tell(guessed[0])
+        if guessed and waited > _SECONDS_TO_GIVE_UP:
+            raise _cannot_tell(guessed[0])
         return []
 
     def _is_given(self, path: Path) -> bool:
@@ -186,7 +195,7 @@ def _remove(*paths: Path) -> None:
             path.unlink()
 
 
-def cannot_tell(path: Path) -> RunFailedError:
+def _cannot_tell(path: Path) -> RunFailedError:
     return RunFailedError(f"It cannot be told which script has written {path}. {_ADVICE}")
 
 

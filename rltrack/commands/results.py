@@ -68,22 +68,18 @@ class Results:
         return self._scores + final * is_complete
 
     @property
-    def has_returns(self) -> bool:
-        return bool(self._log.points)
-
-    @property
     def is_settled(self) -> bool:
         """Whether its choice of returns will stand. Training returns may follow an evaluation."""
         returns = self._log.returns
         is_sure = returns and (returns.is_training or self._config.returns)
         return bool(is_sure or len(self._log.points) >= 3)
 
-    def check(self) -> None:
-        """Once the script has ended well."""
+    def check(self, hint: str) -> None:
+        """Once the script has ended well. `hint` follows the complaint that it has no returns."""
         if not self._log.points:
             if self._unusable:
                 raise _diverged(self._unusable)
-            raise RunFailedError(no_returns(self._tags, self._config.returns))
+            raise RunFailedError(f"{no_returns(self._tags, self._config.returns)}{hint}")
         for scalar in self._spoiled_losses.values():
             raise _diverged(scalar)
 

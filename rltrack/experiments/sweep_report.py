@@ -6,13 +6,13 @@ from contextlib import suppress
 from statistics import fmean
 from typing import NamedTuple
 
-from rltrack.analysis.results import is_cut
+from rltrack.analysis.results import is_cut, is_scored_by_training
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.integrations.mlflow.reserved_tags import DESCRIPTION
 from rltrack.storage.labels import counted
 from rltrack.storage.record import RunRecord
-from rltrack.text import CUT_NOTE, count, markdown, marked, span
+from rltrack.text import CUT_NOTE, TRAINING_NOTE, count, markdown, marked, span
 from rltrack.tracking.artifacts import optional
 from rltrack.tracking.writer import RunWriter
 
@@ -55,6 +55,8 @@ def _describe(sweep: RunRecord) -> str:
             summaries.append(f"The report has {count(rest, 'more env')}.")
     links = [f"[{text}](./{name})" for name, text in _LINKS.items() if sweep.file(name)]
     paragraphs = summaries or ["No cell has a score."]
+    if is_scored_by_training(sweep):
+        paragraphs.append(TRAINING_NOTE)
     if any(is_cut(one.run) for ranked in by_env for one in ranked):
         paragraphs.append(CUT_NOTE)
     return "\n\n".join(

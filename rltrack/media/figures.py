@@ -103,7 +103,7 @@ def draw_training(
     small = [
         Panel(key, [curve("", key, smooth=True)], x_label="", y_label="")
         for key in keys
-        if key.startswith(("loss/", "value/"))
+        if key.startswith(("loss/", "losses/", "value/"))
     ]
     rows = [1] * len(wide) + [2] * math.ceil(len(small) / 2)
     return _draw_sheet([*wide, *small], Sheet(rows, title, dpi=170))

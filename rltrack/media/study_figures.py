@@ -59,7 +59,9 @@ class Measure(NamedTuple):
     """Values that its axis must hold too."""
 
 
-def progress_measures(trials: pd.DataFrame, curves: Mapping[int, Curve]) -> list[Measure]:
+def progress_measures(
+    trials: pd.DataFrame, curves: Mapping[int, Curve], source: str = "Evaluation"
+) -> list[Measure]:
     """How far trials got, and their evaluation at the last step that all reached.
 
     `curves` has the evaluations by trial number. There are no such measures if none was pruned.
@@ -75,7 +77,7 @@ def progress_measures(trials: pd.DataFrame, curves: Mapping[int, Curve]) -> list
     at = compact(step)
     return [
         Measure("How far each trial got", "Steps trained", ends, is_steps=True),
-        Measure(f"Evaluation at step {at}, which all reached", f"Return at {at}", scores),
+        Measure(f"{source} at step {at}, which all reached", f"Return at {at}", scores),
     ]
 
 
@@ -223,7 +225,11 @@ def draw_test(
 
 @styled()
 def draw_trial_curves(
-    curves: Sequence[Curve], highlight: str | None, threshold: float | None, title: str = "Trials"
+    curves: Sequence[Curve],
+    highlight: str | None,
+    threshold: float | None,
+    title: str = "Trials",
+    y_label: str = "Evaluation return",
 ) -> Figure:
     """Every trial's curve in gray, under the one whose label is `highlight`."""
     sheet = Sheet()
@@ -242,7 +248,7 @@ def draw_trial_curves(
         [line] = axes.plot(x, value, color=MUTED, alpha=alpha, linewidth=0.8, marker=_dot(curve))
     if others:
         legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
-    panel = Panel(title, curves, y_label="Evaluation return", threshold=threshold)
+    panel = Panel(title, curves, y_label=y_label, threshold=threshold)
     add_legend(axes, legend | finish_curve_axes(axes, panel))
     return sheet.finish()
 

@@ -9,7 +9,7 @@ import optuna
 import pandas as pd
 
 from rltrack.analysis.importance import Importance, importances, places
-from rltrack.analysis.results import score_of
+from rltrack.analysis.results import is_scored_by_training, score_of
 from rltrack.analysis.study_report import study_markdown, study_page
 from rltrack.analysis.study_tables import describe_nearest
 from rltrack.analysis.trials import Row, rank, read_evaluations, trial_folder, trials_frame
@@ -51,7 +51,10 @@ def log_outputs(
         _mark_cut_scores(study, winner)
         summary = {"winner": winner.summary, "nearest": None, "representative": winner.folder}
     scaled = "scaled " if study.definition.n_envs > 1 else ""
-    summary["score_name"] = f"{scaled}{study.objective.label}"
+    label = study.objective.label
+    if label in _RETURNS[:2] and is_scored_by_training(writer.reader()):
+        label = label.replace("return", "training return")
+    summary["score_name"] = f"{scaled}{label}"
     if len(objectives) > 1:
         summary["pareto"] = [trial.number for trial in optuna_study.best_trials]
     writer.summarize(**summary)
@@ -199,10 +202,12 @@ def log_search_plots(
     trials = table[["number", "state", *(key for key in space if key in table)]]
     evaluations = {row["number"]: read_evaluations(reader, row["number"]) for row in rows}
     curves = {n: metric_curve(f"Trial {n}", [own]) for n, own in evaluations.items() if len(own)}
-    progress = study_figures.progress_measures(trials, curves)
+    source = "Training" if is_scored_by_training(reader) else "Evaluation"
+    progress = study_figures.progress_measures(trials, curves, source)
     title = f"{axis} of complete trials" if progress else axis
     # On an axis of their own, the few that finish would seem far apart, however close.
-    beside = progress[-1].values.dropna().tolist() if progress and label in _RETURNS else []
+    is_return = definition.n_envs == 1 and study.objective.label in _RETURNS
+    beside = progress[-1].values.dropna().tolist() if progress and is_return else []
     title += " (lowest wins)" if study.objective.minimize else ""
     objective = study_figures.Measure(title, axis, table["value"], beside=beside)
     # The untuned config wins without a number, even if it was a trial.
@@ -240,6 +245,7 @@ def log_search_plots(
             f"Trial {number}",
             threshold,
             " on ".join(filter(None, ("Trials", definition.env_names[0]))),
+            f"{source} return",
         ),
     }
     if study.constraints:

@@ -62,6 +62,13 @@ def test_older_logs_in_the_working_folder_are_left_out(script, log):
     assert second.as_json()["runs"][0]["steps"] == 200
 
 
+def test_a_copy_of_another_runs_episodes_is_not_its_log(script):
+    """MLflow makes those while a script runs, in a home that is in the working folder."""
+    source = Path("script.py").read_text()
+    Path("script.py").write_text(source.replace("0.monitor.csv", "episodes.monitor.csv"))
+    assert "logged no scalars" in train(f"{script} --log monitor").as_json()["error"]
+
+
 def test_a_log_that_is_written_again_alike_is_read(script):
     assert [train(f"{script} --log progress").score for _ in range(2)] == [200, 200]
 
@@ -100,6 +107,7 @@ def test_a_script_that_hangs_is_ended_with_its_helpers(script):
     assert not any(psutil.pid_exists(int(pid)) for pid in Path("pids").read_text().split())
 
 
+@pytest.mark.slow
 def test_a_resume_starts_a_failed_script_afresh(script):
     source = Path("script.py").read_text()
     Path("script.py").write_text(
@@ -114,6 +122,7 @@ def test_a_resume_starts_a_failed_script_afresh(script):
     assert rltrack.train(like="a", stored_code=True).status == "FAILED"
 
 
+@pytest.mark.slow
 def test_a_command_from_an_archive_needs_trust(script, cli, tmp_path, starts):
     train(f"{script} --fault exit", name="a")
     cli("pack", "a", "-o", "a.zip")

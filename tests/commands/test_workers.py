@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from distributed import LocalCluster
 
 import rltrack
 from rltrack.storage.record import RunRecord
@@ -84,6 +85,21 @@ def test_a_race_stops_weak_scripts_and_tests_the_winner(script, cli):
     assert again["score"] == 9 * 205 + 50
 
 
+def test_a_constraint_on_a_scripts_metric_chooses_the_winner(script):
+    tune = {"space": {"params.q": "choice(1, 2, 3)"}, "trials": 3, "confirm": {"top": 0}}
+    tune["constraints"] = ["charts/episodic_return<=500"]
+    command = f"{script} --quality {{q}}"  # whose length is not known
+    study = rltrack.tune(command=command, params={"q": 1}, tune=tune, loggers=[])
+    assert (study.winner["params"], study.score) == ({"params.q": 2}, 210)
+
+
+def test_the_same_command_resumes_and_a_run_takes_more_seeds(script, starts):
+    for _ in range(2):
+        rltrack.train(command=f"{script} --out {{dir}}", name="a", resume=True, loggers=[])
+    assert list(rltrack.resume("a", seeds="0-1").runs["final_return"]) == [105, 106]
+    assert [one["seed"] for one in starts()] == [0, 1]
+
+
 def test_a_pruned_trial_starts_no_more_seeds(script, starts):
     tune = {"space": {"params.q": "choice(1, 5)"}, "workers": 1, "confirm": {"top": 0}}
     Path("rule.py").write_text(
@@ -111,6 +127,18 @@ def test_a_sweep_compares_its_cells(script):
     assert list(sweep.cells["score"]) == [105.5, 105.5, 210.5, 210.5]
     assert sweep.cells["label"][3] == "script.py params.q=2 on B"
     assert "training episodes" in (sweep.folder / "report.html").read_text()
+
+
+def test_dask_workers_run_a_script(script, tmp_path):
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    scratch = tmp_path / "scratch"
+    with LocalCluster(n_workers=1, threads_per_worker=2, local_directory=scratch, **loopback) as on:
+        command = f"{script} --out {{dir}}"
+        run = rltrack.train(
+            command=command, seeds="0-1", scheduler=on.scheduler_address, loggers=[]
+        )
+    assert list(run.runs["final_return"]) == [105, 106]
+    assert (run.folder / "seed-1/artifacts/model.pt").read_bytes() == b"weights"
 
 
 @pytest.mark.posix
