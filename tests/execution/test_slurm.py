@@ -15,12 +15,12 @@ from support import quick_flags, train
 from support.comparing import assert_same_run
 from support.processes import finish, wait_until
 from support.slurm import running_slurm
-from support.studies import study_flags, tune
+from support.studies import study_flags
 
 pytestmark = [pytest.mark.slow, pytest.mark.posix, pytest.mark.usefixtures("no_plots")]
 
 ENV = "support.envs:Braked"
-RUN = {"steps": 2000, "checkpoint.every": 20, "eval.every": 1000, "agent.learning_starts": 1980}
+RUN = {"steps": 1000, "checkpoint.every": 20, "eval.every": 500, "agent.learning_starts": 980}
 RUN |= {"engine": "eager", "agent.hidden": 4, "seeds": 0}
 STUDY = RUN | {"tune.trials": 3, "tune.sampler": "random"}
 
@@ -63,13 +63,14 @@ def has_checkpoint(folder):
     return any(folder.glob("state/*.pt"))
 
 
-def test_a_study_outlives_requeued_and_cancelled_workers_and_its_coordinator(slurm, home, brake):
+def test_a_study_outlives_requeued_and_cancelled_workers_and_its_coordinator(
+    slurm, home, brake, cli
+):
     study = home / "runs/far"
     first = [study / "trial-0", study / "trial-1"]
+    flags = study_flags(**STUDY | {"tune.workers": 2})
     cluster = ["--scheduler=slurm", "--set=slurm.time=30m"]
-    process = slurm.rltrack(
-        "tune", "dqn", ENV, *study_flags(**STUDY | {"tune.workers": 2}), "--name=far", *cluster
-    )
+    process = slurm.rltrack("tune", "dqn", ENV, *flags, "--name=far", *cluster)
     wait_until(lambda: all(map(has_checkpoint, first)), process)
 
     # Beside Slurm's own, the scheduler and each worker listen: with TLS, and with no dashboard.
@@ -96,7 +97,7 @@ def test_a_study_outlives_requeued_and_cancelled_workers_and_its_coordinator(slu
     far = json.loads(finish(slurm.rltrack("resume", "far", "--json", "--workers=1"))[0])
     wait_until(lambda: not slurm.jobs())
 
-    near = tune(env=ENV, name="near", **STUDY).as_json()
+    near = cli("tune", "dqn", ENV, *flags, "--name=near", "--json").data
     assert [trial["state"] for trial in far["trials"]] == ["COMPLETE"] * 3
     for ours, theirs in zip(far["trials"], near["trials"], strict=True):
         assert (ours["params"], ours["value"]) == (theirs["params"], theirs["value"])
