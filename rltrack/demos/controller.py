@@ -28,8 +28,8 @@ class Controller:
     def __init__(self, function: Callable[..., Any], title: str, adapter: EnvAdapter) -> None:
         if isinstance(function, type) or not callable(function):
             raise InputError(
-                f"{title} should be a function from an observation to an action, or an object that "
-                f"can be called so, not a {'class' if callable(function) else 'value'}."
+                f"As it is a {'class' if callable(function) else 'value'}, {title} cannot play. "
+                "Give a function from an observation to an action, or an object that acts as one."
             )
         self._title, self._adapter = title, adapter
         self._of_streams = [function, *(deepcopy(function) for _ in range(1, adapter.n_streams))]

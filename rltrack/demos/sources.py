@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -19,6 +20,8 @@ from rltrack.envs.adapters.base import EnvAdapter
 from rltrack.envs.carryover import isolated_adapter
 from rltrack.envs.factory import reporting_env_errors
 from rltrack.envs.watchdog import watched
+from rltrack.errors import InputError
+from rltrack.storage.home import Home
 from rltrack.storage.manifest import MANIFEST
 from rltrack.text import cell, count
 
@@ -55,6 +58,10 @@ def collect(
     source = wanted.source
     if source.startswith(MINARI):
         return read_dataset(source.removeprefix(MINARI), wanted.episodes, adapter)
+    if source.endswith(".py"):
+        raise InputError(f"Name the controller in that file, as in {source}:rule.")
+    if re.search(r"-v\d+$", source) and not (is_reference(source) or Home(home).has(source)):
+        raise InputError(f"There is no run {source!r}. For a dataset, write {MINARI}{source}.")
     if is_reference(source) and not source.endswith(".pt"):  # which may begin with C:
         function, title = load_reference(source), f"the controller {short_name(source)}"
     else:

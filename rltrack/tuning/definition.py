@@ -22,8 +22,8 @@ from rltrack.storage.manifest import StoredDefinition
 
 SWAPPABLE: tuple[ComponentKind, ...] = ("buffer", "noise")
 ENCODER_CHOOSERS = ("agent.encoder", "agent.encoder.name")
-_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.", "params.")
-_FIXED = ("agent.name", "env.id")
+_SEARCHABLE = ("agent.", "buffer.", "noise.", "callbacks.", "env.", "demos.", "params.")
+_FIXED = ("agent.name", "env.id", "demos.source")
 
 
 _parsed = lru_cache(maxsize=1024)(parse_range)  # each draw of a sampler reads the space many times

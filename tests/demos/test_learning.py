@@ -58,8 +58,10 @@ def cloned_actions(agent, **config):
     return [policy(np.float32([tick])) for tick in range(5)]
 
 
+@pytest.mark.slow
 def test_a_clone_outlasts_updates_that_would_undo_it():
-    config = {"agent.batch_size": 8, "agent.n_epochs": 4, "agent.lr": 3e-3}
+    """Nothing is paid, so every advantage is the critic's error."""
+    config = {"env.kwargs.level": 0, "agent.batch_size": 8, "agent.n_epochs": 4, "agent.lr": 3e-3}
     assert cloned_actions("ppo", **config) == [1, 2, 3, 1, 2]
     assert cloned_actions("ppo", **config, **{"demos.weight": 0}) != [1, 2, 3, 1, 2]
 
@@ -142,7 +144,9 @@ def test_both_engines_learn_alike(agent, config, no_compiler):
 @pytest.mark.slow
 def test_each_trial_has_the_rewards_of_its_own_env():
     space = {"env.kwargs.level": "choice(1, 2)", "demos.share": "uniform(0.2, 0.8)"}
-    study = race(space, LEVER, demos=by_turns, **{"tune.trials": 6})
+    study = race(
+        space, LEVER, demos=by_turns, **{"tune.trials": 4, "tune.tries": [{"env.kwargs.level": 2}]}
+    )
     seeds = [seed for child in RunRecord.read(study.folder).children() for seed in child.seeds()]
     shown = {(s.info.params["env.kwargs.level"], *s.metric("demos/return_mean")) for s in seeds}
     assert shown == {(1, 9), (2, 18)}

@@ -81,8 +81,10 @@ def breaks(obs):
         (lambda obs: [np.nan], LEVER, CONTINUOUS, r"action \[nan\], which is not in Box"),
         (lambda obs: [1, 2], LEVER, CONTINUOUS, r"action \[1, 2\], which is not in Box"),
         (lambda obs: [5, 0], GATES, {}, "which the env's mask forbids"),
-        ("support.controllers:Lever", LEVER, {}, "should be a function .* not a class"),
+        ("support.controllers:Lever", LEVER, {}, "it is a class, the controller Lever cannot play"),
         ("./absent.py:rule", LEVER, {}, "There is no file"),
+        ("./mine.py", LEVER, {}, "as in ./mine.py:rule"),
+        ("pole/a-v0", LEVER, {}, "write minari:pole/a-v0"),
         ("absent", LEVER, {}, "'absent'"),
     ],
 )
