@@ -80,9 +80,11 @@ class MonitorWriter:
         self.flush()
         metadata, header, *rows = self._path.read_text("utf-8").splitlines()
         lines = [metadata, ",".join([header, *names]), *(row + "," * len(names) for row in rows)]
-        write_atomically(self._path, "".join(f"{line}\n" for line in lines).encode())
-        self._file.close()
-        self._file = self._path.open("ab")
+        self._file.close()  # or Windows would not replace it
+        try:
+            write_atomically(self._path, "".join(f"{line}\n" for line in lines).encode())
+        finally:
+            self._file = self._path.open("ab")
         self._extra_columns += names
 
 

@@ -24,6 +24,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from rltrack.system import interrupts
+from rltrack.system.windows import IS_WINDOWS, once_closed
 
 
 def cache_folder() -> Path:
@@ -94,7 +95,9 @@ def find_target() -> CpuTarget:
 def find_compiler() -> list[str] | None:
     """The command in CXX if that is set, or else the first of gcc, clang and zig that works."""
     named = os.environ.get("CXX")
-    for name in [named] if named else ["gcc", "clang"]:
+    # Windows always has zig. Its gcc does not align the stack for AVX, so the code would crash.
+    usual = [] if IS_WINDOWS else ["gcc", "clang"]
+    for name in [named] if named else usual:
         command = [name] if shutil.which(name) else shlex.split(name)
         if command and (path := shutil.which(command[0])) and (named or _works(path)):
             return command
@@ -108,13 +111,16 @@ def describe() -> str:
     return f"compiled by {_name(command)} for {find_target().name}"
 
 
+def command_for(compiler: list[str], target: CpuTarget) -> list[str]:
+    processor = [f"-mcpu={target.zig_cpu}"] if _name(compiler) == "zig" else []  # it would guess
+    return [*compiler, *_FLAGS, *target.flags, *processor]
+
+
 def build(
     source: str, compiler: list[str], target: CpuTarget, announce: Callable[[], None]
 ) -> ctypes.PyDLL:
     """Calls `announce` first if the library is not in the cache."""
-    command = [*compiler, *_FLAGS, *target.flags]
-    if _name(compiler) == "zig":  # which would guess at the processor
-        command.append(f"-mcpu={target.zig_cpu}")
+    command = command_for(compiler, target)
     with compiling(repr((source, command, platform.machine(), platform.libc_ver())), ".so") as path:
         checksum = path.with_suffix(".checksum")  # loading a damaged library kills the process
         if not (path.exists() and checksum.exists() and checksum.read_bytes() == _digest(path)):
@@ -133,7 +139,7 @@ def build(
                 errors = [line for line in done.stderr.splitlines() if "error" in line]
                 raise CompilerError(f"{shlex.join(compiler)}: {(errors or [done.stderr])[0]}")
             checksum.write_bytes(_digest(unfinished))
-            unfinished.replace(path)
+            once_closed(unfinished.replace, path)
         # It keeps the GIL: winning that back from a logger's thread takes longer than a call.
         return ctypes.PyDLL(str(path))
 

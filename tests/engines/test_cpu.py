@@ -1,9 +1,12 @@
 """Generated C against torch. Each example puts a whole family of operations in one program."""
 
 import shutil
+import subprocess
+import sys
 from functools import partial
 from importlib.util import find_spec
 from math import inf, nan
+from pathlib import Path
 
 import pytest
 import torch
@@ -296,6 +299,39 @@ def test_other_compilers_and_processors(command, capability, monkeypatch):
         check_products(rng)
 
     agrees()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("platform", "capability", "start"),
+    [
+        ("aarch64-linux-gnu", "DEFAULT", b"\x7fELF"),
+        ("aarch64-macos", "DEFAULT", b"\xcf\xfa\xed\xfe"),
+        ("x86_64-windows-gnu", "AVX2", b"\x64\x86"),
+    ],
+)
+def test_the_code_compiles_for_other_platforms(platform, capability, start, monkeypatch, tmp_path):
+    def everything(a, b, c):
+        formulas = [formula(a, b, c) for formula in (ANY_TYPE | FLOATING).values()]
+        return [*formulas, a @ b.T, (a.T @ b).softmax(1), a.argmax(1) // 3]
+
+    def build(source, command, target, announce):
+        arguments = compiler.command_for([*command, "-target", platform], target)
+        output = tmp_path / "code.o"
+        arguments += ["-c", "-x", "c", "-", "-o", str(output)]  # linking would build a libc
+        subprocess.run(arguments, input=source.encode(), check=True)
+        built.append(output.read_bytes())
+
+    pytest.importorskip("ziglang")
+    monkeypatch.setattr(compiler, "find_compiler", lambda: [sys.executable, "-m", "ziglang", "cc"])
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(compiler, "build", build)
+    built, operands = [], [torch.ones(200, 170) for _ in range(3)]
+    Program(record(lambda: everything(*operands), operands))
+    for file in Path(compiler.__file__).parents[1].rglob("*.c"):
+        build(file.read_text("utf-8"), compiler.find_compiler(), compiler.find_target(), None)
+    assert len(built) > 2
+    assert all(code.startswith(start) for code in built)
 
 
 def test_a_sum_of_products_sees_changes_made_in_between():

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 ENV = "./brittle.py:Brittle"
 IN_STACKS = 'brittle.py", line 16 in step'
-IN_MESSAGE = r"\(SIGSEGV\) in string_at .*, called from step \(.*brittle.py, line 16\)"
+CAUSE = r"exit code \d+" if sys.platform == "win32" else "SIGSEGV"
+IN_MESSAGE = rf"\({CAUSE}\) in string_at .*, called from step \(.*brittle.py, line 16\)"
 BRITTLE = """\
 import ctypes, gymnasium, numpy as np
 
