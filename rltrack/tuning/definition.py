@@ -1,7 +1,7 @@
 """What a study is: its untuned config, its search space and how it is searched."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -145,6 +145,21 @@ class Definition(BaseModel, frozen=True):
 
     def identity(self, params: Mapping[str, Any]) -> Hashable:
         """Equal for params that give one config, however they are spelled or rounded."""
+        if (key := repr(params)) not in self._identities:
+            self._identities[key] = self._identify(params)
+        return self._identities[key]
+
+    @cached_property
+    def _identities(self) -> dict[str, Hashable]:
+        """Resolving a config is slow, and each trial's identity is asked for several times."""
+        return {}
+
+    def model_copy(self, **options: Any) -> Self:
+        copy = super().model_copy(**options)
+        vars(copy).pop("_identities", None)  # its base may be another
+        return copy
+
+    def _identify(self, params: Mapping[str, Any]) -> Hashable:
         try:
             return _rounded(self.config_for(params).as_params())
         except InputError:  # values that clash
