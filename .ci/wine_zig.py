@@ -3,12 +3,12 @@
 Windows' zig locks its cache by a call that Wine 8 lacks.
 """
 
+import _winapi
 import os
 import re
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,8 +21,9 @@ def on_linux(word: str) -> str:
 
 with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     script = Path(sys.prefix).with_name("zig.sh")
-    with suppress(OSError):  # Wine starts a Linux program, but gives no handle to wait for
-        subprocess.Popen([script, *map(on_linux, [folder, *sys.argv[2:]])])
+    command = subprocess.list2cmdline([script, *map(on_linux, [folder, *sys.argv[2:]])])
+    # Wine starts a Linux program, but gives no handle to wait for, which Popen needs.
+    _winapi.CreateProcess(None, command, None, None, False, 0, None, None, subprocess.STARTUPINFO())
     while not Path(folder, "status").exists():
         time.sleep(0.1)
     print(Path(folder, "output").read_text("utf-8"), end="")

@@ -9,6 +9,7 @@ from rltrack.log_formats.base import Scalar
 from rltrack.log_formats.returns import WINDOW, Returns, choose_returns, is_usual
 from rltrack.storage.monitor_writer import MonitorWriter
 from rltrack.storage.record import returns_file
+from rltrack.system.windows import once_closed
 from rltrack.tracking.writer import RunWriter
 
 
@@ -77,7 +78,7 @@ class ReturnLog:
         folder = self._writer.folder
         if self.returns and self._file:
             self._file.close()
-            (folder / returns_file(self.returns.kind)).unlink()
+            once_closed((folder / returns_file(self.returns.kind)).unlink)
         start_time = self._writer.reader().info.start_time
         self._file = MonitorWriter(folder / returns_file(returns.kind), env_id, start_time)
         self.returns, self._written = returns, 0

@@ -18,6 +18,7 @@ from xxhash import xxh3_128_hexdigest as digest
 from rltrack.errors import InputError
 from rltrack.storage.files import FORMAT, check_format, write_atomically
 from rltrack.storage.migrations import migrate_checkpoint
+from rltrack.system.windows import once_closed
 from rltrack.training.state import TAG
 
 _CHUNK_BYTES = 2**18
@@ -82,7 +83,7 @@ class Checkpoints:
         names = {path.name for path in self._needed}.union(*self._needed.values())
         for path in [*self._folder.glob("*.*"), *self._chunks.glob("*")]:
             if path.name not in names:
-                path.unlink()
+                once_closed(path.unlink)
 
     def _pack(self, value: Any, chunks: set[str]) -> Any:
         """Replace what safe loading refuses: NumPy's arrays and scalars."""
