@@ -57,9 +57,16 @@ def choose_checkpoint(run: RunRecord, which: Which | None, seed: int | None = No
         raise InputError(f"{name!r} has no seed {seed}, only {known}.")
     if len(chosen) > 1:
         chosen.sort(key=lambda one: _evaluation(one, which), reverse=True)
+    if constraints and seed is None and which == "final":
+        if all(_violation(one, constraints) for one in chosen):
+            chosen += _seeds_that_chose_it(run)
         chosen.sort(key=lambda one: _violation(one, constraints))
     for one in chosen:
         if path := one.file(f"checkpoints/{which}.pt"):
+            if which == "final" and _violation(one, constraints):
+                logging.getLogger("rltrack").warning(
+                    "Warning: the policy of seed %s does not keep the constraints.", one.seed
+                )
             return Checkpoint(one, path, which)
     raise InputError(f"{name!r} has no {which} checkpoint. {_why_none(chosen, which)}")
 
@@ -82,6 +89,14 @@ def _constraints_on(run: RunRecord) -> list[Constraint]:
     while top.parent:
         top = top.parent
     return constraints_in(top.params)
+
+
+def _seeds_that_chose_it(study: RunRecord) -> list[RunRecord]:
+    """Those of a study's winner from before its test."""
+    name = study.summary.representative.removeprefix("test-")
+    folders = (f"confirm-{name}", name, study.summary.first_in_rank) if name else ()
+    earlier = (child for child in study.children() if child.folder.name in folders)
+    return [seed for child in earlier for seed in counted(child.seeds())]
 
 
 def _violation(seed: RunRecord, constraints: Sequence[Constraint]) -> float:

@@ -65,19 +65,23 @@ class Constraints:
         return {"feasible": not total, "violation": total, "metrics": metrics}
 
     def results(
-        self, chosen: Measured, test: Sequence[Reading] = (), untuned: Sequence[Reading] = ()
+        self,
+        chosen: Measured,
+        test: Sequence[Reading] = (),
+        untuned: Sequence[Reading] = (),
+        earlier: Sequence[Reading] = (),
     ) -> list[ConstraintResult]:
         """How the winner did on the seeds that chose it, and on those of the test."""
         results: list[ConstraintResult] = []
         for one in self.each:
-            values = self._on_worst_env(test, one.metric)
+            values, before = (self._on_worst_env(seeds, one.metric) for seeds in (test, earlier))
             results.append(
                 {
                     "constraint": str(one),
                     "confirm_value": chosen["metrics"][one.metric],
                     "holds": one.holds(fmean(values)) if values else None,
                     "test_value": fmean(values) if values else None,
-                    "test_interval": stats.held_out_interval(values) if values else None,
+                    "test_interval": stats.held_out_interval(values, before) if values else None,
                     "test_scores": values,
                     "preset_value": self.measure(untuned).get("metrics", {}).get(one.metric),
                 }

@@ -94,7 +94,7 @@ def _log_winner(study: StudyContext, rows: Sequence[Row], winner: Winner) -> Non
     log_plots(writer, seeds, window, _threshold(representative.folder))
     if isinstance(winner.config, RunConfig):
         with optional(writer, "the winner's MLflow model"):
-            log_model(writer, choose_checkpoint(representative, None))
+            log_model(writer, choose_checkpoint(writer.reader(), None))
 
 
 def _mark_cut_scores(study: StudyContext, winner: Winner) -> None:

@@ -43,10 +43,10 @@ def pruner_for(definition: Definition) -> BasePruner:
     if definition.tune.pruner == RACE:
         return NopPruner()
     pruner = make_extension("pruner", BasePruner, definition, definition.tune.seed)
-    return _AmongFeasible(pruner) if definition.tune.constraints else pruner
+    return AmongFeasible(pruner) if definition.tune.constraints else pruner
 
 
-class _AmongFeasible(BasePruner):
+class AmongFeasible(BasePruner):
     """Optuna's pruners know no constraints, and would let infeasible trials set the standard."""
 
     def __init__(self, pruner: BasePruner) -> None:

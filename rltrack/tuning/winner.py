@@ -102,7 +102,8 @@ def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
     own, preset = winner.folder("test"), untuned.folder("test")
     if study.constraints:
         readings = study.readings(own) if scores else [], study.readings(preset) if baseline else []
-        summary["constraints"] = study.constraints.results(measured, *readings)
+        before = [reading for folder in folders for reading in study.readings(folder)]
+        summary["constraints"] = study.constraints.results(measured, *readings, before)
     if scores and (on_test_set := _on_test_set(study, own, preset if baseline else None)):
         summary["test_set"] = on_test_set
     config = winner.config.model_copy(update={"seeds": seeds})

@@ -7,6 +7,7 @@ import pytest
 import rltrack
 from rltrack.config.constraints import Constraint, read_constraints
 from rltrack.tuning.constraints import Constraints
+from rltrack.tuning.pruning import AmongFeasible
 from rltrack.tuning.race_rules import Race, Rules, SeedOutcome
 from support.studies import LEVEL, race, study_flags, tune
 
@@ -145,7 +146,35 @@ def test_with_nothing_feasible_there_is_no_winner_until_a_try_is(cli):
 
 
 @pytest.mark.slow
+def test_a_constraint_that_fails_its_test_is_said_to_and_no_such_policy_is_handed_out():
+    confirm = {"tune.confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2}, "seeds": 0}
+    config = {"tune.trials": 1, LEVEL: 1.9, "env.kwargs.lucky_seed": 1, **AT_MOST_1, **confirm}
+    study = tune({LEVEL: "choice(1.9, 1.5)"}, COSTLY, **config)
+    [result] = study.winner["constraints"]
+    assert (result["confirm_value"], result["holds"]) == (0, False)
+    assert result["test_scores"] == pytest.approx([1.9, 1.9])
+    chosen = rltrack.evaluate(study.name).data
+    assert (chosen["seed"], chosen["metrics"]) == (1, {"cost": 0})
+
+
+@pytest.mark.slow
 def test_a_metric_that_is_never_logged_ends_the_study_after_one_trial():
     with pytest.raises(rltrack.RunFailedError, match="Did you mean 'test/cost'"):
         tune(env=COSTLY, name="s", seeds=0, **{"tune.constraints": ["cost<=1"]})
     assert rltrack.get("s").trials.state.tolist() == ["FAIL"]
+
+
+@pytest.mark.parametrize("pruner", [optuna.pruners.MedianPruner, optuna.pruners.HyperbandPruner])
+def test_a_pruner_sees_no_infeasible_trial(pruner):
+    def is_pruned(excess):
+        keywords = {"max_resource": 2} if pruner is optuna.pruners.HyperbandPruner else {}
+        study = optuna.create_study(direction="maximize", pruner=AmongFeasible(pruner(**keywords)))
+        for score in [9] * 5 + [1]:
+            trial = study.ask()
+            trial.report(score, 1)
+            verdict = trial.should_prune()
+            trial.set_constraint("cost", excess)
+            study.tell(trial, score)
+        return verdict
+
+    assert (is_pruned(excess=1), is_pruned(excess=-1)) == (False, True)
