@@ -34,7 +34,7 @@ def _steps(member: Member | None, up_to: float, until: Callable[[], object]) -> 
         for _ in range(buffer.take_due_updates()):
             batch = member.sample()
             if result := (yield "update", batch):
-                buffer.reprioritize(result["priority"])
+                buffer.reprioritize(result["priority"].copy())
             if (delay := member.agent.update_delay) and member.n_updates % delay == 0:
                 yield "delayed_update", batch
         if episodes or member.step >= up_to or until():

@@ -216,7 +216,8 @@ class Member(Run):
 
     def _decide(self, choice: Arrays) -> Arrays | None:
         """None if an action is not finite."""
-        decision = choice | self.noise.apply(choice["action"], self.step)
+        # A noise may keep its argument, and the engine writes into its outputs again.
+        decision = choice | self.noise.apply(choice["action"].copy(), self.step)
         if self.step < self._warm_up:
             decision["action"] = self.task.random_actions(self.warm_up_rng)
         elif self.task.action_kind == "continuous":

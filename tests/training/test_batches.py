@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrack import Rows
+from rltrack import Noise, Rows
 from rltrack.engines.learner import CLOCK
 from rltrack.training.batches import Batches
 from rltrack_builtin.buffers.rollout import Rollout
@@ -89,3 +89,18 @@ def test_a_buffer_may_keep_the_arrays_that_it_is_given(no_compiler):
     assert engine.name == "compiled"
     for name, column in run.buffer.incoming.items():
         np.testing.assert_equal(np.concatenate([one[name] for one in run.buffer.kept]), column[:3])
+
+
+class Sticky(Noise):
+    def apply(self, action, step):
+        before, self.latest = getattr(self, "latest", action), action
+        return {"action": before}
+
+
+def test_a_noise_may_keep_the_action_that_it_is_given():
+    [run], _ = start("dqn", False, [0], learning_starts=0)
+    run.noise, output = Sticky(run.noise.config, run.task, run.noise.rng), np.zeros(1, int)
+    for action in (0, 1, 0):
+        output[0] = action
+        run.act({"action": output})
+    assert run.buffer._columns["action"][:3].tolist() == [0, 0, 1]
