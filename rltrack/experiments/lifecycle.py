@@ -13,7 +13,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -106,7 +106,7 @@ class Draft(Generic[Checked]):
     configs: Sequence[Config]
     """The user's files that they name are stored, and so are the modules in `more_code`."""
     more_code: Sequence[str] = ()
-    demos: Mapping[str, bytes]
+    demos: Mapping[str, bytes] = field(default_factory=dict)
     """The files of its demonstrations, by their paths in its folder."""
     cluster: Cluster | None = None
     check_storage: Callable[[], None] = lambda: None
