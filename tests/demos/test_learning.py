@@ -52,7 +52,7 @@ def test_a_share_of_every_batch_is_demonstrated(batches, config, n_shown):
 
 
 def cloned_actions(agent, **config):
-    given = ROLLOUT | NORMALIZED | {"agent.hidden": [32, 32], "demos.clone_updates": 200} | config
+    given = NORMALIZED | {"agent.n_steps": 8} | config
     run = train(agent, LEVER, demos=by_turns, steps=200, horizon=10_000, **given)
     policy = rltrack.load(run.name, checkpoint="final")
     return [policy(np.float32([tick])) for tick in range(5)]
@@ -68,7 +68,8 @@ def test_a_clone_outlasts_updates_that_would_undo_it():
 
 @pytest.mark.slow
 def test_an_agent_with_memory_clones_too():
-    assert cloned_actions("a2c", **{"agent.memory": "gru"}) == [1, 2, 3, 1, 2]
+    config = {"agent.memory": "gru", "agent.hidden": [32, 32], "demos.clone_updates": 200}
+    assert cloned_actions("a2c", **config) == [1, 2, 3, 1, 2]
 
 
 def test_imitation_fades_and_does_not_come_back(batches):
