@@ -14,7 +14,7 @@ from support.studies import LEVEL, race
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 ENV = "support.running:Gated"
-STEPS = 2400  # two minutes behind the gate, and a moment without it
+STEPS = 600  # two minutes behind the gate, and a moment without it
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_stopped_run_goes_on_as_if_unbroken(cli, gate, config):
 
 @pytest.mark.slow
 def test_a_running_study_takes_a_try_a_budget_and_a_stop(home, gate, config):
-    config |= {"eval.every": 480, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
+    config |= {"eval.every": 120, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
     config |= {"tune.sampler": "random", "tune.confirm.n_test_seeds": 1}
     folder = home / "runs/lr"
     with in_background("lr", race, env=ENV, **config) as work:
@@ -98,7 +98,7 @@ def test_a_try_that_comes_during_the_winners_test_can_still_win(gate, config, mo
 
     monkeypatch.setattr(winner, "_test", close_and_test)
     gate.open()
-    config |= {"eval.every": 480, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
+    config |= {"eval.every": 120, "checkpoint.every": 0, "tune.budget": 3, "name": "lr"}
     config |= {"tune.sampler": "random", "tune.confirm": {"n_seeds": 1, "n_test_seeds": 1}}
     with in_background("lr", race, env=ENV, **config) as work:
         gate.wait(work)

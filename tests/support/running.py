@@ -19,7 +19,7 @@ class Gated(Dial):
     def respond(self, action):
         if self.lifetime >= 30 and self.gate.is_file():
             self.gate.with_suffix(".reached").touch()
-            time.sleep(0.05)
+            time.sleep(0.2)
         return super().respond(action)
 
 
