@@ -60,6 +60,11 @@ SMALL_STUDY = SMALL_RUN | {
     "tune": {"trials": TRIALS, "workers": 1},
     "tune.confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2},
 }
+BATTERY_STUDY = {  # it has no winner unless it learns to keep its constraint
+    "steps": 8192,
+    "eval": {"every": 0, "test_episodes": 20},
+    "tune": {"trials": 1, "tries": [{"env.kwargs.wear_cost": 1.5}], "confirm": {"top": 0}},
+}
 
 
 def falls_under(rules, text):
@@ -84,6 +89,8 @@ def _small_budgets(monkeypatch):
             shrunk = [*settings, *small_settings(small, settings)]
             if any(one.key == "name" and one.value == "cooler" for one in settings):  # a fork
                 shrunk += from_values({"steps": 3 * STEPS}, "the test")
+            if any(one.key == "name" and one.value == "gentle" for one in settings):
+                shrunk += from_values(BATTERY_STUDY, "the test")
             return check(shrunk, home)
 
         monkeypatch.setattr(module, name, check_then_shrink)
