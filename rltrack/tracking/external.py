@@ -21,7 +21,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import Manifest
-from rltrack.system import crashes
+from rltrack.system import crashes, exits
 from rltrack.tracking.artifacts import log_plots
 from rltrack.tracking.code import log_code, provenance, store_code
 from rltrack.tracking.episodes import EpisodeLog
@@ -220,6 +220,7 @@ class TrackedRun(ScriptRun):
         self._episodes.start(env_id)
         self._flushed = self._plotted = time.monotonic()
         self._earlier_error = _uncaught_error()
+        exits.watch()
         atexit.register(self._finish_at_exit)
 
     def add_steps(self, count: int) -> None:
@@ -262,7 +263,8 @@ class TrackedRun(ScriptRun):
         error = _uncaught_error()
         # At a prompt, the latest error may be a typo from long after the training.
         is_interactive = hasattr(sys, "ps1")
-        self.finish(None if error is self._earlier_error or is_interactive else error)
+        is_old = error is self._earlier_error or is_interactive
+        self.finish(exits.uncaught() if is_old else error)
 
     def _log_now(self, step: int, values: Mapping[str, float]) -> None:
         self._metrics.log(step, values)

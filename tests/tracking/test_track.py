@@ -170,11 +170,17 @@ def test_misuse_is_explained():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("ending", "status"), [("pass", "FINISHED"), ("1 / 0", "FAILED"), ("os._exit(9)", "KILLED")]
+    ("ending", "status"),
+    [
+        ("try: sys.exit(1)\nexcept SystemExit: pass", "FINISHED"),
+        ("1 / 0", "FAILED"),
+        ("sys.exit(1)", "FAILED"),
+        ("os._exit(9)", "KILLED"),
+    ],
 )
 def test_a_script_that_never_closes_its_env(mlflow, cli, ending, status):
     script = f"""
-import os, gymnasium, rltrack
+import os, sys, gymnasium, rltrack
 env = rltrack.track(gymnasium.make("CartPole-v1"), "mine")
 env.reset()
 while not env.step(0)[2]: pass
