@@ -79,8 +79,9 @@ def env_named(words: Sequence[str]) -> str:
     """By a usual option, such as `--env-id CartPole-v1` or `task=Ant`. Empty if there is none."""
     for word, following in zip(words, [*words[1:], ""], strict=True):
         option, _, value = word.partition("=")
-        if _ENV_OPTION.fullmatch(option) and (value or option.startswith("-")):
-            return value or following
+        name = value or following * option.startswith("-")
+        if _ENV_OPTION.fullmatch(option) and name and "=" not in name:  # not Docker's --env A=1
+            return name
     return ""
 
 

@@ -53,6 +53,7 @@ def test_a_file_may_list_the_words_without_quotes(tmp_path):
         ("python -m zoo.train task={t}", {"params": {"t": "Ant"}}, "zoo.train on Ant"),
         ("./train --game {env}", {"env": "Pong"}, "train on Pong"),
         ("python ppo.py --env_steps 5", {}, "ppo.py"),
+        ("docker run --env A=1 image python ppo.py --env Ant-v5", {}, "ppo.py on Ant-v5"),
     ],
 )
 def test_the_script_and_its_env_name_the_run(command, values, expected):
