@@ -71,8 +71,8 @@ class Saved:
 
     def log_last_video(self) -> None:
         """Under the name by which summaries, parents and reports know a run's video."""
-        if videos := [path for path in self._logged if path.suffix in (".mp4", ".gif")]:
-            last = max(videos, key=self._logged.__getitem__)
+        if videos := [path for path in self._seen if path.suffix in (".mp4", ".gif")]:
+            last = max(videos, key=self._seen.__getitem__)
             name = f"videos/final{last.suffix}"
             with suppress(FileNotFoundError), drafting(self._writer.folder / name) as draft:
                 shutil.copyfile(last, draft)
