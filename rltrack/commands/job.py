@@ -196,6 +196,12 @@ class _Attempt:
         """
         if not (self._should_continue and (has_ended or self._results.is_settled)):
             return
+        if self._results.has_overrun and not has_ended:  # its scores cover only its start
+            self._writer.warn_once(
+                f"the script's log goes far past steps={self._job.config.steps:,}, so a race "
+                "cannot tell how far it has come. Give --steps in the unit of the log's steps."
+            )
+            return
         scores = self._results.scores()
         while self._n_reported < len(scores) and not self._is_pruned:
             self._n_reported += 1

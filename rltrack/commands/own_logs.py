@@ -14,6 +14,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ class OwnLogs:
         guessed = self._guess(proven, state.exit_code)
         self._claim([path for path in [*opened, *guessed] if path not in named], has_ended)
         self._taken = [*proven, *guessed]
-        return {path: self._older_bytes(path) for path in self._taken}
+        return {path: self._older_bytes(path) for path in _without_copies(self._taken)}
 
     def hint(self) -> str:
         """For a script that seems to have logged no returns. They may be in another file."""
@@ -173,6 +174,18 @@ def _writer_of(path: Path) -> int | None:
     """The process that an event file names, if that is on this machine."""
     found = _WRITER.search(path.name)
     return int(found["pid"]) if found and found["host"] == socket.gethostname() else None
+
+
+def _without_copies(paths: Iterable[Path]) -> list[Path]:
+    """W&B links each event file into its own folder. A name with a process id is one file's."""
+    alike: dict[Path | str, dict[Path, tuple[int, Path]]] = {}
+    for path in paths:
+        real, size = path.resolve(), -1
+        with suppress(OSError):
+            size = real.stat().st_size
+        key = real.name if _writer_of(real) else real
+        alike.setdefault(key, {}).setdefault(real, (size, path))
+    return [max(files.values(), key=itemgetter(0))[1] for files in alike.values()]
 
 
 def _version(path: Path) -> _Version | None:

@@ -20,6 +20,8 @@ from rltrack.tracking.joined import JoinedReader, joined_logs
 from rltrack.tracking.returns import ReturnLog
 from rltrack.tracking.writer import RunWriter
 
+_MOST_OVERRUN = 3  # a script ends its last rollout or episode
+
 
 class DivergedError(RunFailedError):
     """Another attempt would do the same."""
@@ -73,6 +75,12 @@ class Results:
         returns = self._log.returns
         is_sure = returns and (returns.is_training or self._config.returns)
         return bool(is_sure or len(self._log.points) >= 3)
+
+    @property
+    def has_overrun(self) -> bool:
+        """Whether `steps` must count something else than its log does, such as epochs."""
+        last = self._log.points[-1].step if self._log.points else 0
+        return 0 < self._config.steps * _MOST_OVERRUN < last
 
     def check(self, hint: str) -> None:
         """Once the script has ended well. `hint` follows the complaint that it has no returns."""

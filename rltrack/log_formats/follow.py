@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
 from rltrack.log_formats.base import FileReader, Scalar, SkippedRow
+from rltrack.log_formats.returns import Returns
 from rltrack.log_formats.tables import MonitorReader, ProgressReader, Row, episode_scalars
 
 Format = Literal["monitor", "events", "progress", "evaluations"]
@@ -100,12 +102,15 @@ class RunReader:
         yield from self._read_monitors(is_complete)
         for reader in self.readers.values():
             if not isinstance(reader, MonitorReader):
-                yield from self.read_file(reader, is_complete)
+                rename = cache(partial(self._full_tag, reader.path.parent))
+                yield from self.read_file(reader, is_complete, rename)
 
-    def read_file(self, reader: FileReader, is_complete: bool) -> Iterator[Scalar]:
+    def read_file(
+        self, reader: FileReader, is_complete: bool, rename: Callable[[str], str] = str
+    ) -> Iterator[Scalar]:
         try:
             for scalar in reader.read(is_complete=is_complete):
-                tag, step = scalar.tag, scalar.step
+                tag, step = rename(scalar.tag), scalar.step
                 if (latest := self._latest.get(tag)) is None:
                     latest = self._latest[tag] = _Latest(reader, step)
                 elif latest.reader is reader:
@@ -116,18 +121,25 @@ class RunReader:
                 elif step <= latest.step + latest.offset:
                     continue
                 latest.reader, latest.step, latest.count = reader, step, latest.count + 1
-                yield scalar._replace(step=step + latest.offset) if latest.offset else scalar
+                is_changed = latest.offset or tag != scalar.tag
+                yield scalar._replace(tag=tag, step=step + latest.offset) if is_changed else scalar
         except OSError as error:
             _note_unreadable(reader, error, is_complete)
 
+    def _full_tag(self, folder: Path, tag: str) -> str:
+        """Writers for evaluations, and those of `add_scalars`, repeat the tags of others."""
+        folders = {path.parent for path in self.readers}
+        is_evaluation = _holds_evaluations(folder, folders) and Returns.parse(tag).is_training
+        is_line = folder.parent in folders and folder.name.startswith(f"{tag.replace('/', '_')}_")
+        return f"{folder.name}/{tag}" if is_evaluation or is_line else tag
+
     def _read_monitors(self, is_complete: bool) -> Iterator[Scalar]:
         monitors = [one for one in self.readers.values() if isinstance(one, MonitorReader)]
-        folders = {one.path.parent.name for one in monitors}
+        folders = {one.path.parent for one in monitors}
         episodes: list[tuple[float, bool, Row]] = []
         for one in monitors:
-            names = one.path.name.lower(), one.path.parent.name.lower()
-            is_test = names[1] == "test" and len(folders) > 1
-            is_evaluation = is_test or any(map(EVALUATION_NAME.fullmatch, names))
+            is_named = bool(EVALUATION_NAME.fullmatch(one.path.name.lower()))
+            is_evaluation = is_named or _holds_evaluations(one.path.parent, folders)
             try:
                 for row in one.episodes(is_complete):
                     episodes.append(((one.t_start or 0) + row["t"], is_evaluation, row))
@@ -138,6 +150,13 @@ class RunReader:
             yield from episode_scalars(
                 "eval" if is_evaluation else "train", row, self._monitor_steps
             )
+
+
+def _holds_evaluations(folder: Path, all_folders: set[Path]) -> bool:
+    """A whole run may be called `test`."""
+    name = folder.name.lower()
+    beside = (folder.parent in (other, other.parent) for other in all_folders - {folder})
+    return bool(EVALUATION_NAME.fullmatch(name)) or (name == "test" and any(beside))
 
 
 def _note_unreadable(reader: FileReader, error: OSError, is_complete: bool) -> None:

@@ -1,13 +1,18 @@
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
 
 import rltrack
 from rltrack import InputError
+from rltrack.commands.job import CommandJob
+from rltrack.config.resolve import resolve_command
+from rltrack.config.settings import from_values
 from rltrack.storage.record import RunRecord
+from rltrack.tracking.writer import RunWriter
 from support import subprocess_env
 from support.processes import finish, start
 
@@ -157,3 +162,43 @@ def test_a_script_that_tracks_itself_joins_the_run(no_plots, home, monkeypatch):
     assert (run.score, list(run.episodes()["step"])) == (-200, [200, 400, 600])
     assert RunRecord.read(run.folder).metric("loss").to_dict() == {200: 0, 400: 1, 600: 2}
     assert (run.folder / "checkpoints/mine.py").exists()
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("how", ["os.symlink", "shutil.copy", "shutil.move"])
+def test_a_log_in_two_places_counts_once(script, how):
+    """W&B links each event file into its own folder."""
+    with Path("script.py").open("a") as file:
+        file.write(
+            "import shutil\n"
+            "[log] = args.out.absolute().glob('events*')\n"
+            "os.mkdir('wandb')\n"
+            f"{how}(log, 'wandb/' + log.name)\n"
+        )
+    run = train(f"{script} --steps 1100")
+    assert (run.as_json()["runs"][0]["episodes"], run.score) == (110, 605)
+
+
+def test_a_second_writer_for_evaluations_stays_out_of_the_training_returns(script):
+    with Path("script.py").open("a") as file:
+        file.write(
+            "args.out /= 'eval'\n"
+            "args.out.mkdir()\n"
+            "socket.gethostname = str  # two writers never give their files one name\n"
+            "write_event(200, 'charts/episodic_return', 1000)\n"
+        )
+    run = train(f"{script} --out {{dir}}")
+    assert run.score == 105
+    assert RunRecord.read(run.folder).metric("eval/charts/episodic_return").to_dict() == {200: 1000}
+
+
+def test_a_script_whose_steps_are_epochs_is_not_pruned_on_its_start(script, tmp_path):
+    with Path("script.py").open("a") as file:
+        file.write("while not os.path.exists('seen'): time.sleep(0.01)\n")
+    config = resolve_command(from_values({"command": script, "steps": 3, "timeout": 120}, ""))
+    about = {"title": "a", "kind": "seed", "total_steps": 3, "tags": {}, "is_alone": True}
+    job = CommandJob(config=config, folder=tmp_path / "a", **about)
+    with patch.object(RunWriter, "warn_once", lambda _, text: Path("seen").write_text(text)):
+        result = job.run(lambda _: False)
+    assert (result.outcome, result.score) == ("finished", 105)
+    assert "far past steps=3" in Path("seen").read_text()

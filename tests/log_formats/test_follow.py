@@ -180,3 +180,11 @@ def test_the_folders_of_runs_are_not_searched(tmp_path):
     for folder in (tmp_path, tmp_path / "run"):
         (folder / "record.json").touch()
     assert find_log_files(tmp_path, unless_beside="record.json") == [own]
+
+
+def test_more_writers_get_their_folders_names(tmp_path):
+    run = tmp_path / "test"
+    logged = {"": "loss", "loss_a": "loss", "test": "loss", "eval_logs": "eval/mean_reward"}
+    files = [write_events(run / folder, [(tag, 1, 1)]) for folder, tag in logged.items()]
+    tags = [tag for tag, _, _ in points(following(*files))]
+    assert tags == ["loss", "loss_a/loss", "test/loss", "eval/mean_reward"]
