@@ -69,14 +69,20 @@ class _Latest:
     step: int
     count: int = 0
     offset: int = 0
+    seconds: float = 0
+
+    def is_followed_by(self, other: FileReader) -> bool:
+        """Whether that file was begun after this point was logged."""
+        began, next_began = self.reader.t_start, other.t_start
+        return began is not None and next_began is not None and next_began > began + self.seconds
 
 
 class RunReader:
     """The scalars of all the files of one run, each once.
 
     A script may log a tag in two formats, as Stable-Baselines3 does, and the second is then left
-    out. Monitor files are the workers of one run, so their steps add up. If a file's steps begin
-    again, as at each call of `learn`, they count on from where they were.
+    out. Monitor files are the workers of one run, so their steps add up. If steps begin again, in
+    one file or in the next, as at each call of `learn`, they count on from where they were.
     """
 
     def __init__(self) -> None:
@@ -113,7 +119,9 @@ class RunReader:
                 tag, step = rename(scalar.tag), scalar.step
                 if (latest := self._latest.get(tag)) is None:
                     latest = self._latest[tag] = _Latest(reader, step)
-                elif latest.reader is reader:
+                elif latest.reader is reader or (
+                    type(latest.reader) is type(reader) and latest.is_followed_by(reader)
+                ):
                     if latest.count > 1 and 0 < latest.step >= 2 * step:
                         latest.offset, latest.count = latest.offset + latest.step, 0
                 elif type(latest.reader) is type(reader):
@@ -121,6 +129,7 @@ class RunReader:
                 elif step <= latest.step + latest.offset:
                     continue
                 latest.reader, latest.step, latest.count = reader, step, latest.count + 1
+                latest.seconds = scalar.seconds
                 is_changed = latest.offset or tag != scalar.tag
                 yield scalar._replace(tag=tag, step=step + latest.offset) if is_changed else scalar
         except OSError as error:

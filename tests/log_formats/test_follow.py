@@ -188,3 +188,11 @@ def test_more_writers_get_their_folders_names(tmp_path):
     files = [write_events(run / folder, [(tag, 1, 1)]) for folder, tag in logged.items()]
     tags = [tag for tag, _, _ in points(following(*files))]
     assert tags == ["loss", "loss_a/loss", "test/loss", "eval/mean_reward"]
+
+
+@pytest.mark.parametrize(("start", "steps"), [(2000, [10, 20, 30, 40]), (1001, [10, 20, 10, 20])])
+def test_steps_count_on_in_a_later_file_but_not_in_one_beside_it(tmp_path, start, steps):
+    logged = [("rollout/ep_rew_mean", 10, 1), ("rollout/ep_rew_mean", 20, 2)]
+    first = write_events(tmp_path / "PPO_1", logged)
+    second = write_events(tmp_path / "PPO_2", logged, start=start)
+    assert [step for _, step, _ in points(following(first, second))] == steps
