@@ -13,7 +13,7 @@ from rltrack.redaction import redact_arguments
 from rltrack.storage.home import quote
 from rltrack.text import CUT_NOTE, cell, count, marked
 
-_MOST_LISTED = 10
+_MOST_LISTED, _MOST_COLUMNS = 10, 7
 _checkpoint_flag = click.option(
     "--checkpoint",
     type=click.Choice(["best", "final"], False),
@@ -45,6 +45,7 @@ _seed_flag = click.option(
 @trust_flag
 def eval_(name: str, **options: Any) -> Output:
     """Score a run's policy, or a study's winner, and look inside its episodes."""
+    from rltrack.cli.tables import table
     from rltrack.policies.evaluation import evaluate
 
     evaluation = evaluate(name, **options)
@@ -54,17 +55,15 @@ def eval_(name: str, **options: Any) -> Output:
         relation = "reaches" if evaluation.mean >= threshold else "is below"
         lines.append(f"That {relation} the threshold for solved, {threshold:g}.")
     if worst := evaluation.data["worst"]:
-        returns = evaluation.data["returns"]
-        listed = ", ".join(f"{n} ({cell(returns[n])})" for n in worst[:_MOST_LISTED])
-        lines.append(f"The worst episodes: {listed}{' and more' * bool(worst[_MOST_LISTED:])}.")
+        listed = evaluation.episodes.iloc[worst[:_MOST_LISTED], :_MOST_COLUMNS]
+        lines += ["", f"The worst {count(len(listed), 'episode')}:"]
+        lines += [table(["episode", *listed], listed.itertuples()), ""]
     lines += [
         f"Wrote {options[key]}." for key in ("video", "plot", "trace") if evaluation.data[key]
     ]
     lacks_video = bool(options["video"]) and not evaluation.data["video"]
     following = f"rltrack export {quote(name)} -o policy.pt2"
     if seeds := evaluation.data.get("seeds"):
-        from rltrack.cli.tables import table
-
         keys = ["seed", "step", "mean", "std", *["video"] * any(one["video"] for one in seeds)]
         rows = (one | {"mean": marked(one["mean"], one["cut_episodes"])} for one in seeds)
         lines += ["", table(keys, ([row[key] for key in keys] for row in rows))]

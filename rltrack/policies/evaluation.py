@@ -50,6 +50,7 @@ from rltrack.storage.record import EPISODES
 from rltrack.text import cell, count, csv_text, marked, param
 
 _TRACED_UNASKED = 100
+_OF_EACH_EPISODE = ("returns", "lengths", "episode_seeds", "episode_metrics")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +59,7 @@ class Evaluation:
 
     Attributes:
         mean: The mean return.
-        episodes: A data frame with the `return` and `length` of each episode.
+        episodes: A data frame with each episode's `return`, `length`, `seed` and `info` metrics.
         trace: A data frame with a row for each step, of all episodes or of the `worst`.
         data: What `rltrack eval --json` prints.
 
@@ -76,7 +77,9 @@ class Evaluation:
 
     @property
     def episodes(self) -> pd.DataFrame:
-        return pd.DataFrame({"return": self.data["returns"], "length": self.data["lengths"]})
+        columns = {"return": "returns", "length": "lengths", "seed": "episode_seeds"}
+        own = pd.DataFrame({column: self.data[key] for column, key in columns.items()})
+        return own.join(pd.DataFrame(self.data["episode_metrics"]).add_prefix("info."))
 
     @property
     def trace(self) -> pd.DataFrame:
@@ -318,6 +321,8 @@ class _Scorer:
             "threshold": threshold_of(found.run),
             "returns": returns,
             "lengths": [episode.ticks for episode in played],
+            "episode_seeds": [episode.seed for episode in played],
+            "episode_metrics": [dict(episode.metrics) for episode in played],
             "metrics": info_metrics(played),
             "video": str(video) if is_filmed else None,
             "changed_files": changed,
@@ -394,8 +399,7 @@ def _over_seeds(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "mean": fmean(returns),
         "std": pstdev(returns),
         "interval": mean_interval([one["mean"] for one in each]),
-        "returns": returns,
-        "lengths": [length for one in each for length in one["lengths"]],
+        **{key: [item for one in each for item in one[key]] for key in _OF_EACH_EPISODE},
         "metrics": mean_metrics(one["metrics"] for one in each),
     }
 

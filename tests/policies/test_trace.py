@@ -69,6 +69,25 @@ def test_a_trace_has_every_step_in_the_envs_own_terms(cli):
     pd.testing.assert_frame_equal(frame, trace, check_dtype=False)
 
 
+def test_each_episode_has_its_seed_and_its_metrics(cli):
+    class Lottery(Shop):
+        def reset(self, *, seed=None, options=None):
+            self.ticket = (seed or 0) % 1000
+            return super().reset()
+
+        def step(self, action):
+            return *super().step(action)[:4], {"ticket": self.ticket}
+
+    train("random", Lottery, name="lottery", steps=3, **{"eval.test_episodes": 5})
+    episodes = rltrack.evaluate("lottery").episodes
+    assert list(episodes) == ["return", "length", "seed", "info.ticket"]
+    assert episodes.seed.is_unique
+    assert episodes["info.ticket"].tolist() == (episodes.seed % 1000).tolist()
+    lines = cli("eval", "lottery", "--worst=1").output.splitlines()
+    seed = episodes.seed[3]
+    assert ["3", "0", "3", str(seed), str(seed % 1000)] in map(str.split, lines)
+
+
 @pytest.mark.slow
 def test_the_worst_episodes_are_the_ones_traced_plotted_and_filmed(cli, tmp_path):
     shop()
@@ -96,6 +115,7 @@ def test_a_variants_worst_episodes_are_taken_from_all_seeds():
     shop(seeds="0-1")
     evaluation = rltrack.evaluate("shop", env_kwargs={"scale": -1}, worst=2)
     assert evaluation.data["worst"] == [2, 7]
+    assert evaluation.episodes.seed.nunique() == len(evaluation.data["episode_metrics"]) == 10
     assert evaluation.trace.groupby("seed").reward.sum().to_dict() == {0: -21, 1: -21}
     with pytest.raises(rltrack.InputError, match="name a seed"):
         rltrack.evaluate("shop", env_kwargs={"scale": -1}, worst=2, video="v.mp4")
