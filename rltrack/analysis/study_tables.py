@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rltrack.analysis.tables import Table
-from rltrack.analysis.trials import name_winner
+from rltrack.analysis.trials import name_winner, remark
 from rltrack.config.constraints import Constraint
 from rltrack.storage.summary import (
     AblationSummary,
@@ -269,13 +269,14 @@ def ablation_table(ablation: AblationSummary) -> Table:
     ]
     caption = (
         f"On {count(len(ablation['seeds']), 'fresh seed')} the winner scores "
-        f"{marked(ablation['value'], ablation.get('is_cut'))}. An effect is that score minus the "
-        "one with the value reverted."
+        f"{marked(ablation['value'], ablation.get('is_cut'))}{remark(ablation)}. An effect is that "
+        "score minus the one with the value reverted."
     )
     if ablation.get("is_cut") or any(one.get("is_cut") for one in ablation["effects"]):
         caption += f" {CUT_NOTE}"
     headers = ["key", "tuned", "untuned", "reverted score", "effect", "95% interval"]
-    return Table("Each tuned value's effect", headers, rows, caption)
+    table = Table("Each tuned value's effect", headers, rows, caption)
+    return with_constraints(table, ablation["effects"], 4)
 
 
 def edge_warnings(winner: WinnerSummary) -> list[str]:

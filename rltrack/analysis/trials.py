@@ -70,8 +70,12 @@ def value_of(complete: Row) -> float:
     return complete["value"]
 
 
-def show_metrics(measured: Measured) -> str:
-    return ", ".join(f"{cell(key)}={param(value)}" for key, value in measured["metrics"].items())
+def remark(measured: Measured) -> str:
+    """To follow a score, in a study with constraints."""
+    if "metrics" not in measured:
+        return ""
+    shown = ", ".join(f"{cell(key)}={param(value)}" for key, value in measured["metrics"].items())
+    return f" with {shown}{'' if measured['feasible'] else ', infeasible'}"
 
 
 def objective_heading(objective: str) -> str:

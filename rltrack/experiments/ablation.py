@@ -124,7 +124,9 @@ def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dic
         if reverted := scores.get(effect["key"]):
             effect |= {"value": fmean(reverted), "effect": fmean(kept) - fmean(reverted)}
             effect["interval"] = stats.difference_interval(kept, reverted)
-            if study.cut_mark(parts[effect["key"]].folder):
+            folder = parts[effect["key"]].folder
+            effect.update(study.constraints.measure(study.readings(folder)))  # type: ignore[typeddict-item]
+            if study.cut_mark(folder):
                 effect["is_cut"] = True
         elif not effect["failure"]:
             effect["failure"] = _failure_in(study.folders(parts[effect["key"]].folder))
@@ -134,6 +136,7 @@ def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dic
         "seeds": seeds,
         "value": fmean(kept),
         **study.cut_mark(stem),
+        **study.constraints.measure(study.readings(stem)),  # type: ignore[typeddict-item]
         "effects": effects,
     }
     writer.summarize(ablation=ablation)

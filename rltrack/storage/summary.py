@@ -114,7 +114,7 @@ class StudyProgress(TypedDict, total=False):
     """Once a race gives more seeds."""
 
 
-class Effect(CutMark):
+class Effect(CutMark, Measured):
     """Of one tuned value. `value` is the winner's score with that one reverted."""
 
     key: str
@@ -126,7 +126,7 @@ class Effect(CutMark):
     failure: str | None
 
 
-class AblationSummary(CutMark):
+class AblationSummary(CutMark, Measured):
     number: int | None
     seeds: list[int]
     value: float

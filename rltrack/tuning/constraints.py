@@ -10,7 +10,6 @@ from statistics import fmean
 from typing import TypeAlias
 
 from rltrack import stats
-from rltrack.analysis.trials import show_metrics
 from rltrack.config.constraints import Constraint, violation
 from rltrack.errors import RunFailedError, suggest
 from rltrack.storage.journal import Journal
@@ -92,13 +91,6 @@ class Constraints:
         own = [one for one in self.each if one.metric == metric]
         by_env = ([seed[metric] for seed in env] for env in zip(*seeds, strict=True))
         return max(by_env, key=lambda env: max(one.excess(fmean(env)) for one in own), default=[])
-
-
-def remark(measured: Measured) -> str:
-    """To follow a score in the study's log."""
-    if "metrics" not in measured:
-        return ""
-    return f" with {show_metrics(measured)}{'' if measured['feasible'] else ', infeasible'}"
 
 
 def _latest(journal: Journal, metric: str, so_far: bool) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, TypeVar, Unpack
 
-from rltrack.analysis.trials import folder_on_env, in_words
+from rltrack.analysis.trials import folder_on_env, in_words, remark
 from rltrack.config.command import Config
 from rltrack.core.objective import Objective
 from rltrack.errors import RunFailedError
@@ -20,7 +20,7 @@ from rltrack.execution.run_job import job_for
 from rltrack.storage.record import RunRecord, is_started
 from rltrack.storage.summary import CutMark, StudyProgress
 from rltrack.tracking.writer import RunWriter
-from rltrack.tuning.constraints import Constraints, Reading, remark
+from rltrack.tuning.constraints import Constraints, Reading
 from rltrack.tuning.definition import Definition
 from rltrack.tuning.objectives import ScoreNormalizer, aggregate, load_objective, score
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rltrack.analysis.trials import Row, rank, trial_folder, value_of
+from rltrack.analysis.trials import Row, rank, remark, trial_folder, value_of
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
@@ -18,7 +18,7 @@ from rltrack.storage.files import write_json
 from rltrack.storage.record import TRIALS, RunRecord, is_started
 from rltrack.storage.summary import Measured
 from rltrack.tracking.writer import add_to_ended
-from rltrack.tuning.constraints import NotLoggedError, remark
+from rltrack.tuning.constraints import NotLoggedError
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import ScoreNormalizer

@@ -158,6 +158,17 @@ def test_a_constraint_that_fails_its_test_is_said_to_and_no_such_policy_is_hande
 
 
 @pytest.mark.slow
+def test_an_ablation_says_that_a_better_score_breaks_the_constraint(cli):
+    config = {"tune.trials": 2, LEVEL: 1.9, "seeds": 0, **AT_MOST_1}
+    tune({LEVEL: "choice(1.9, 0.5)"}, COSTLY, name="s", **config)
+    output = " ".join(cli("ablate", "s", "--n-seeds=2").output.split())
+    assert "scores 2.5 with test/cost=0.5." in output
+    [effect] = cli("ablate", "s", "--n-seeds=2", "--json").data["effects"]
+    assert (effect["effect"], effect["feasible"]) == (pytest.approx(-7), False)
+    assert effect["metrics"] == pytest.approx({"test/cost": 1.9})
+
+
+@pytest.mark.slow
 def test_a_metric_that_is_never_logged_ends_the_study_after_one_trial():
     with pytest.raises(rltrack.RunFailedError, match="Did you mean 'test/cost'"):
         tune(env=COSTLY, name="s", seeds=0, **{"tune.constraints": ["cost<=1"]})

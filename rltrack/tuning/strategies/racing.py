@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import optuna
 
-from rltrack.analysis.trials import Row, trial_folder
+from rltrack.analysis.trials import Row, remark, trial_folder
 from rltrack.config.command import CommandConfig
 from rltrack.core.objective import Evaluations
 from rltrack.core.tags import Tag
@@ -21,7 +21,7 @@ from rltrack.storage.record import RunRecord, child_folders, is_started
 from rltrack.storage.summary import Leader, RaceSummary
 from rltrack.text import count
 from rltrack.tracking.writer import RunWriter
-from rltrack.tuning.constraints import NotLoggedError, remark
+from rltrack.tuning.constraints import NotLoggedError
 from rltrack.tuning.context import ChildRun, StudyContext
 from rltrack.tuning.definition import Definition, show_params
 from rltrack.tuning.objectives import score, score_so_far
