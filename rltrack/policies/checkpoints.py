@@ -51,6 +51,8 @@ def choose_checkpoint(run: RunRecord, which: Which | None, seed: int | None = No
     if run.info.kind == "sweep":
         raise InputError(f"{name!r} is a sweep. Name one of its cells, as in {quote(name)}/cell-0.")
     seeds = run.seeds()
+    if constraints and seed is not None and all(one.seed != seed for one in seeds):
+        seeds = list({one.seed: one for one in [*seeds, *_seeds_that_chose_it(run)]}.values())
     chosen = counted(seeds) if seed is None else [one for one in seeds if one.seed == seed]
     if seeds and not chosen and seed is not None:
         known = ", ".join(str(one.seed) for one in seeds)

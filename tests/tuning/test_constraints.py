@@ -155,6 +155,7 @@ def test_a_constraint_that_fails_its_test_is_said_to_and_no_such_policy_is_hande
     assert result["test_scores"] == pytest.approx([1.9, 1.9])
     chosen = rltrack.evaluate(study.name).data
     assert (chosen["seed"], chosen["metrics"]) == (1, {"cost": 0})
+    assert rltrack.evaluate(study.name, seed=1).data == chosen
 
 
 @pytest.mark.slow
