@@ -20,6 +20,7 @@ _SLURMS_TIME = re.compile(r"\d+-\d+(:\d+){0,2}|\d+(:\d+){2}")
 _MEMORY = re.compile(r"(\d+(?:\.\d+)?)\s*([MGT])(?:i?B)?", re.IGNORECASE)
 # Each would hide a job from the coordinator, or make it something other than one worker.
 _RESERVED = re.compile(r"-[JaMW]|--(job-name|array|clusters?|wait|wrap|test-only|quiet)(=|$)")
+_ASKS_FOR_GPUS = re.compile(r"(^|\s)(-G|--gpus|--(gres|tres-per-task)[= ]\S*(gpu|mps|shard))")
 
 
 def _read_time(value: Any) -> str | None:
@@ -115,7 +116,7 @@ class SlurmConfig(Storable):
 
     def fitted_to(self, config: Config) -> Self:
         """With the cores and the GPU that such a job needs, unless others were asked for."""
-        asks_for_gpus = any(re.search("gpu|gres|-G", option) for option in self.options)
+        asks_for_gpus = any(map(_ASKS_FOR_GPUS.search, self.options))
         needs_one = getattr(config, "device", "cpu").startswith("cuda") and not asks_for_gpus
         gpus = int(needs_one) if self.gpus is None else self.gpus
         return self.model_copy(update={"cpus": self.cpus or config.threads, "gpus": gpus})

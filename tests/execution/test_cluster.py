@@ -33,7 +33,9 @@ def test_a_dry_run_shows_the_batch_script_for_gpus_that_are_not_here(cli, home, 
 
 
 def test_the_device_and_the_gpus_follow_each_other(cli):
-    assert "#SBATCH --gres=gpu:1" in script_of(cli, "--device=cuda")
+    for option, is_added in {"--qos=gpu": True, "--gpus-per-task=1": False}.items():
+        lines = script_of(cli, "--device=cuda", f"--set=slurm.options=[{option}]")
+        assert ("#SBATCH --gres=gpu:1" in lines) == is_added
     assert cli("train", *RUN, "--scheduler=slurm", "--set=slurm.gpus=1").data["device"] == "cuda"
 
 
