@@ -15,6 +15,7 @@ from rltrack.core.references import COPIES, load_module
 from rltrack.errors import RunFailedError
 from rltrack.storage.files import write_atomically
 from rltrack.storage.journal import CURSORS, JOURNAL
+from rltrack.storage.lock import confirm
 from rltrack.storage.record import RECORD
 
 _COORDINATORS_OWN = (CURSORS, "lock", "secrets.json", "slurm")
@@ -98,6 +99,7 @@ def apply_changes(stream: IO[bytes], folder: Path) -> bool:
         path = folder / name
         if not path.resolve().is_relative_to(folder.resolve()):
             raise RunFailedError(f"A worker sent {name}, which is outside its job's folder.")
+        confirm(path)
         if content is None:
             path.unlink(missing_ok=True)
         elif is_appended:

@@ -1,6 +1,8 @@
 """The lock of a folder. Another machine is a holder whose claim names another."""
 
+import io
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from rltrack.execution.transfer import apply_changes
 from rltrack.storage import lock
 from rltrack.storage.files import write_atomically
 from rltrack.storage.journal import Journal
@@ -123,6 +126,7 @@ def test_a_holder_that_wakes_up_after_it_was_replaced_writes_nothing(folder):
             lambda: write_atomically(folder / "record.json", b""),
             lambda: Journal(folder).append({"event": "start"}),
             monitor.flush,
+            lambda: apply_changes(io.BytesIO(pickle.dumps(("monitor.csv", b"1", True))), folder),
         ):
             with pytest.raises(LockLostError):
                 write()
