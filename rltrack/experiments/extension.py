@@ -44,6 +44,7 @@ class Extension:
             fields["total_steps"] = steps
         totals = [_all_seeds(name, job.config.seeds, seeds) for job in jobs]
         if totals != [job.config.seeds for job in jobs]:
+            _check_not_forked(name, jobs[0].folder)
             jobs[0].user_code()  # what cannot reach a worker is refused now
             if manifest.kind == "sweep":
                 pairs = zip(manifest.cells, totals, strict=True)
@@ -77,6 +78,15 @@ def _check_steps(name: str, manifest: Manifest, jobs: Sequence[RunJob], steps: i
         raise InputError(f"--steps is the new total, and {name!r} is already set to {total:,}.")
     if any("steps" in cell.varied for cell in manifest.cells):
         raise InputError(f"{name!r} varies steps, so one total would make its cells alike.")
+
+
+def _check_not_forked(name: str, folder: Path) -> None:
+    """A new seed would lack the source's training, and still count in the means."""
+    if (run := RunRecord.find(folder)) and (source := run.info.tags.get(Tag.FORKED_FROM)):
+        raise InputError(
+            f"{name!r} is a fork of {source!r}, so a new seed has no state to go on from. Add the "
+            f"seeds to {source!r}, and fork that again."
+        )
 
 
 def _all_seeds(name: str, present: list[int], given: Any) -> list[int]:

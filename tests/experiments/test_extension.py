@@ -38,6 +38,10 @@ def test_what_is_no_new_total_is_refused(home):
         with pytest.raises(InputError, match="--seeds should be like"):
             rltrack.resume("job", seeds="many")
 
+    rltrack.train(fork="job", name="branch", steps=80, **{"agent.lr": 0.01})
+    with unchanged(home), pytest.raises(InputError, match="Add the seeds to 'job'"):
+        rltrack.resume("branch", seeds="0-2")
+
 
 def test_a_kill_while_a_lone_seed_becomes_a_parent_loses_nothing(monkeypatch):
     run, whole = (train("dqn", ENV, **SMALL) for _ in range(2))
@@ -72,6 +76,8 @@ def test_a_lone_seed_takes_more_seeds_and_then_more_steps(cli, mlflow):
     assert (logged.params["seeds"], logged.tags["rltrack.kind"]) == ("[0, 1, 2]", "group")
     assert logged.tags["mlflow.note.content"] == "dqn on NoisyDial, mean of 3 seeds."
     assert "rltrack.seed" not in logged.tags
+    of_a_seed = {"checkpoints", "episodes.monitor.csv"}
+    assert not of_a_seed & {one.path for one in mlflow.list_artifacts(run.run_id)}
     for key in ("eval/return_mean", "score"):
         curve = {one.step: one.value for one in mlflow.get_metric_history(run.run_id, key)}
         assert curve == pytest.approx(Journal(whole.folder).points()[key])
@@ -82,6 +88,7 @@ def test_a_lone_seed_takes_more_seeds_and_then_more_steps(cli, mlflow):
             run.run_id,
         )
         assert child.data.metrics["test/final_return"] == seed["final_return"]
+        assert of_a_seed <= {one.path for one in mlflow.list_artifacts(seed["run_id"])}
 
     rltrack.resume("job", steps=100, workers=1), rltrack.resume(whole.name, steps=100)
     for seed in ("seed-0", "seed-1", "seed-2"):

@@ -32,7 +32,7 @@ from rltrack.integrations.mlflow.store import (
 from rltrack.integrations.mlflow.valid_keys import ValidKeys
 from rltrack.storage.files import share_file
 from rltrack.storage.journal import Journal
-from rltrack.storage.record import has_ended
+from rltrack.storage.record import EPISODES, has_ended
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -67,6 +67,9 @@ class MlflowLogger(MediaLogger):
         tags, outdated = self._fetch().data.tags, [Tag.ERROR]  # from before a resume
         if tags.get(Tag.KIND, self.run.kind) != self.run.kind:  # a lone seed has got more
             outdated += [Tag.SEED, Tag.SUMMARY, Tag.SOLVED_EPISODE, Tag.SOLVED_STEP]
+            with suppress(Exception):  # a server may forbid it, which must not hold up the rest
+                for name in ("checkpoints", EPISODES):  # the seed's own run gets them
+                    self._files().delete_artifacts(name)
             set_tags(self._client, self._run_id, {Tag.KIND: self.run.kind})
         for tag in filter(tags.__contains__, outdated):
             self._client.delete_tag(self._run_id, tag)
@@ -121,8 +124,7 @@ class MlflowLogger(MediaLogger):
         self._log_image(images.draw(histogram), f"{histogram.key}/histogram", histogram.step)
 
     def retract_media(self, step: int) -> None:
-        # The client has no public way to delete an artifact.
-        files = self._client._tracking_client._get_artifact_repo(self._run_id)
+        files = self._files()
         for file in files.list_artifacts(images.FOLDER):
             if (images.step_of(file.path) or 0) >= step:
                 files.delete_artifacts(file.path)
@@ -144,6 +146,10 @@ class MlflowLogger(MediaLogger):
 
     def _fetch(self) -> "Run":
         return self._client.get_run(self._run_id)
+
+    def _files(self) -> Any:
+        """The client has no public way to delete an artifact."""
+        return self._client._tracking_client._get_artifact_repo(self._run_id)
 
     def _link(self, **ids: str) -> None:
         update_link(self.run.folder, store_name(self.run.home), **ids)
