@@ -10,10 +10,12 @@ from mlflow import MlflowClient
 
 import rltrack
 from rltrack.integrations.mlflow import ui
+from support import train
 from support.comparing import assert_same_run
 from support.ports import free_port
 from support.postgres import postgresql
 from support.processes import finish, start, wait_until
+from support.running import Gate, in_background
 from support.studies import LEVEL, race, study_flags, tune
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workers_skip_plots")]
@@ -29,6 +31,9 @@ assert ("rltrack.execution.worker" in sys.orig_argv) == ("scratch" in __file__)
 def make(**kwargs):
     return Braked(pause=PAUSE, **kwargs)
 """
+
+GATED_ENV = "support.running:Gated"
+GATED = {"steps": 600, "engine": "eager", "agent.hidden": 4, "agent.learning_starts": 590}
 
 
 @pytest.fixture
@@ -90,6 +95,36 @@ def test_a_cluster_races_too(cluster):
     assert "PRUNED" in set(far.trials.state)
     assert (far.as_json()["race"], far.winner) == (near.as_json()["race"], near.winner)
     assert len(far.as_json()["race"]["leaders"][0]["seeds"]) > 1
+
+
+def test_a_run_on_a_cluster_is_stopped_and_takes_more_seeds_and_steps(cluster, tmp_path, no_plots):
+    gate, far = Gate(tmp_path), {"scheduler": cluster.scheduler_address}
+    config = GATED | {"env.kwargs.gate": str(gate.path)}
+    with in_background("far", train, "dqn", GATED_ENV, name="far", **config, **far) as work:
+        gate.wait(work)
+        assert rltrack.stop("far")["status"] == "KILLED"
+    gate.open()
+    run = rltrack.resume("far")
+    assert "Resuming from step" in (run.folder / "run.log").read_text()
+    assert_same_run(run.folder, train("dqn", GATED_ENV, **config).folder)
+
+    near = train("dqn", GATED_ENV, seeds="0-1", **config)
+    rltrack.resume("far", seeds="0-1")
+    rltrack.resume("far", steps=620), rltrack.resume(near.name, steps=620)
+    for seed in ("seed-0", "seed-1"):
+        assert_same_run(run.folder / seed, near.folder / seed)
+        assert "Resuming from step 600" in (run.folder / seed / "run.log").read_text()
+
+
+def test_a_trial_on_a_cluster_is_stopped_alone(cluster, tmp_path, no_plots):
+    gate = Gate(tmp_path)
+    config = GATED | {"env.kwargs.gate": str(gate.path), "eval.every": 300, "checkpoint.every": 0}
+    config |= {"seeds": 0, "tune.trials": 2, "tune.scheduler": cluster.scheduler_address}
+    with in_background("far", tune, env=GATED_ENV, name="far", **config) as work:
+        gate.wait(work)
+        assert rltrack.stop("far/trial-0")["status"] == "PRUNED"
+        gate.open()
+        assert list(work.result().trials.state) == ["PRUNED", "COMPLETE"]
 
 
 def test_a_scheduler_that_does_not_answer_creates_nothing(home):
