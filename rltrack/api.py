@@ -189,7 +189,7 @@ def resume(
     if (kind := place.manifest(name).kind) not in _RESUMABLE:
         how = "imported from logs" if kind == "import" else "trained by your own code"
         raise InputError(f"{name!r} was {how}, so rltrack has no state to resume it from.")
-    options = {
+    options: dict[str, Any] = {
         "steps": steps and int(steps),
         "seeds": seeds,
         "trials": trials,

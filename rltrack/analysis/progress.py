@@ -87,7 +87,7 @@ class Progress:
 
     @cached_property
     def queue(self) -> QueueState | None:
-        return self.holder and QueueState.read(self.holder.path.parent)
+        return QueueState.read(self.holder.path.parent) if self.holder else None
 
     def as_json(self) -> dict[str, Any]:
         done, total = self._done_and_total

@@ -137,7 +137,7 @@ def write_dataset(
             infos[KEY] = np.array([*episode["action_mask"], episode["next_action_mask"][-1]])
         return EpisodeBuffer(
             observations=concatenate(space, obs, create_empty_array(space, len(obs))),  # type: ignore[arg-type]
-            actions=np.array([adapter.actions.decode(action) for action in episode["action"]]),  # type: ignore[arg-type]
+            actions=np.array([adapter.actions.decode(action) for action in episode["action"]]),
             rewards=episode["reward"].tolist(),
             terminations=episode["terminated"].tolist(),
             truncations=episode["truncated"].tolist(),

@@ -135,6 +135,7 @@ class Envs:
         )
         self._calls = bytearray()
         self._pending: Arrays = {}
+        self._is_obs_current = False
         self._local_copy: EnvAdapter | None
         self._open()
         self.streams_end_apart = len(self._streams) > config.n_envs

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, Queue
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from rltrack.errors import InputError, describe, is_disk_full
 from rltrack.execution.dask_task import PIECE, SECONDS_OF_SILENCE, Task, run_task, spool

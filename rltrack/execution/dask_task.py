@@ -187,7 +187,7 @@ class _Link:
 
 def spool(folder: Path) -> IO[bytes]:
     """For changes on their way. They may be too large for the memory, and for /tmp."""
-    return SpooledTemporaryFile(PIECE, prefix=".", dir=folder)
+    return SpooledTemporaryFile(PIECE, prefix=".", dir=str(folder))
 
 
 @contextmanager

@@ -111,7 +111,7 @@ class SlurmPool(DaskPool):
 
     def _keep_jobs(self) -> None:
         shortest, longest = _SECONDS_BETWEEN_LOOKS
-        pause = shortest
+        pause: float = shortest
         looked_at = needed_at = time.monotonic() - pause
         try:
             while not self._closed.wait(0.5):
@@ -168,7 +168,7 @@ class SlurmPool(DaskPool):
                 raise ClusterError(self._why_it_ended(awaited[ended[-1]]))
         for name in ended:
             del self._jobs[name], awaited[name]
-        usual = Counter(reasons[job.job_id] for job in awaited.values()).most_common(1)
+        usual = Counter(reasons[str(job.job_id)] for job in awaited.values()).most_common(1)
         self._reason = usual[0][0] if usual else "starting"
         while len(self._jobs) < self._wanted:
             name, address = next(self._names), self._cluster.scheduler_address

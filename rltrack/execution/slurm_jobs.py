@@ -22,7 +22,7 @@ LOGS = "slurm"
 """The folder, in an experiment's, that holds each job's output."""
 
 
-class WorkerJob(SLURMJob):  # type: ignore[misc]
+class WorkerJob(SLURMJob):
     """`label` is the name that all jobs of one coordinator have in Slurm."""
 
     def __init__(

@@ -14,7 +14,7 @@ from typing import Any
 
 import dask
 from distributed import Security, Worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 

@@ -136,7 +136,7 @@ def _read_file(reader: FileReader) -> dict[str, Series]:
     for tag, own in numbers.items():
         step, value, seconds = np.frombuffer(own).reshape(-1, 3).T
         if len(step) > 1 and not step.any():  # they were logged without one
-            step = np.arange(1, len(step) + 1)
+            step = np.arange(1.0, len(step) + 1)
         found[tag] = _joined(Series(step.clip(0, 2**53).astype(int), value, seconds))
     return found
 

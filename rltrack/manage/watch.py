@@ -121,7 +121,7 @@ def _study(progress: Progress) -> dict[str, Any]:
     study, plan = progress.run, progress.run.summary.progress
     rows = read_trials(study)
     params = {row["number"]: row["params"] for row in rows}
-    leaders = [
+    leaders: list[dict[str, Any]] = [
         {"number": one["number"], "score": one["score"], "n_seeds": len(one["seeds"])}
         for one in plan.get("leaders", [])
     ] or [

@@ -30,7 +30,7 @@ _EAST_ASIAN_FONTS = {
     *("Arial Unicode MS", "Hiragino Sans GB", "Microsoft YaHei", "Malgun Gothic"),
 }
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], "0.15"),
     **dict.fromkeys(["figure.facecolor", "axes.facecolor", "patch.edgecolor"], "white"),
     "font.size": 9.6,

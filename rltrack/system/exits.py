@@ -22,7 +22,7 @@ def watch() -> None:
         _latest = status, [frame for frame, _ in traceback.walk_stack(sys._getframe())]
         original(status)
 
-    sys.exit = noted  # type: ignore[assignment]
+    sys.exit = noted
 
 
 def uncaught() -> SystemExit | None:
