@@ -29,7 +29,7 @@ class Row:
     env: str
     steps: int
     reach: float
-    """A mean `best_return` below this is flagged. It is near published results."""
+    """A mean `final_return` below this is flagged. It is near published results."""
     variant: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     example: str = ""
@@ -68,7 +68,7 @@ DQN_VARIANTS: dict[str, dict[str, Any]] = {
     "double": {"agent.double": True},
     "dueling": {"agent.dueling": True},
     "prioritized": {"buffer": "prioritized"},
-    "3-step": {"buffer.n_step": 3},
+    "1-step": {"buffer.n_step": 1},
 }
 NO_VELOCITY, BITS = "CartPole-v1 without velocities", "15 bits"
 ROWS = [
@@ -112,9 +112,11 @@ def measure(row: Row, home: Home) -> str:
     digits = 2 if max(map(abs, best)) <= 1 else 0
     rates = [run["success_rate"] for run in runs if run["success_rate"] is not None]
     cells += [
-        f"{fmean(best):,.{digits or 1}f}" + f" (below {row.reach:,})" * (fmean(best) < row.reach),
+        f"{fmean(final):,.{digits or 1}f}"
+        + (f" ({fmean(rates):.0%} success)" if rates else "")
+        + f" (below {row.reach:,})" * (fmean(final) < row.reach),
+        f"{fmean(best):,.{digits or 1}f}",
         f"{min(best):,.{digits}f} to {max(best):,.{digits}f}",
-        f"{fmean(final):,.{digits or 1}f}" + (f" ({fmean(rates):.0%} success)" if rates else ""),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -123,7 +125,7 @@ def measure(row: Row, home: Home) -> str:
 @click.argument("filters", nargs=-1, metavar="[PART OF A ROW'S LABEL]...")
 @click.option("--home", type=Path, default="rltrack-runs/learning", show_default=True)
 def main(filters: tuple[str, ...], home: Path) -> None:
-    click.echo("| Agent | Env | Steps | `best_return` | Range over seeds | `final_return` |")
+    click.echo("| Agent | Env | Steps | `final_return` | `best_return` | Its range over seeds |")
     click.echo("| --- | --- | ---: | ---: | ---: | ---: |")
     for row in ROWS:
         if not filters or any(part in row.label for part in filters):

@@ -48,6 +48,7 @@ def study(trials: int, steps: int, width: int) -> dict[str, object]:
         "seeds": list(range(SEEDS)),
         "steps": steps,
         "device": "cpu",
+        "buffer": {"n_step": 1},  # the preset's differs between versions
         "tune": search | {"space": space, "workers": 2},
     }
 

@@ -4,7 +4,7 @@
   config:
     steps: 50k
     agent: {lr: 4e-3, lr_decay: true, gamma: 0.994, loss: squared, tau: 0.03, train_freq: 2, max_grad_norm: 10}
-    buffer: {capacity: 50k}
+    buffer: {capacity: 50k, n_step: 3}  # with 1, the policy often gets worse late in the run
     noise: {end: 0.05, decay_steps: 10k}
     eval: {every: 2500}
 
