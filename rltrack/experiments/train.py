@@ -208,6 +208,12 @@ class RunExperiment(Experiment):
         if self.extension.fields:
             self.extension.make_room()
             self.amend(**self.extension.fields)
+        if "config" in self.extension.fields and isinstance(job.config, RunConfig):
+            from rltrack.experiments.train_agent import sources_of_first_seed
+
+            writer = job.open_writer()  # a new seed has no checkpoint that would show an edit
+            writer.summarize(sources=sources_of_first_seed(job))
+            self.warn_of_edited_code(writer, "Seeds", [job.config])
         if isinstance(job.config, CommandConfig):
             self._run_script()
         elif self.cluster or job.is_split() or (job.kind != "seed" and (self.workers or 1) > 1):

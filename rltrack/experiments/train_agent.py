@@ -1,7 +1,7 @@
 """The parts of a run that need torch, for which a script does not have to wait."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from rltrack.config.resolve import resolve, with_preset
 from rltrack.config.schema import RunConfig, check_counts
@@ -13,6 +13,7 @@ from rltrack.execution.job import JobResult
 from rltrack.execution.local import LocalPool
 from rltrack.execution.pool import Assignment, dispatch
 from rltrack.execution.run_job import RunJob
+from rltrack.policies.policy import read_snapshot
 from rltrack.storage.home import Home
 from rltrack.system.machine import FOR_A_CLUSTER
 from rltrack.tracking.writer import RunWriter
@@ -43,6 +44,13 @@ def check_checkpoints(job: RunJob) -> None:
     for part in job.parts():
         if not part.has_ended():
             check_resumable(part)
+
+
+def sources_of_first_seed(job: RunJob) -> dict[str, str]:
+    """The checksums of the user's files as they were for it, if it has finished."""
+    with suppress(InputError):
+        return read_snapshot(job.seed_folders()[0] / "checkpoints/final.pt").get("sources", {})
+    return {}
 
 
 def train_here(job: RunJob) -> None:

@@ -96,6 +96,16 @@ def test_a_lone_seed_takes_more_seeds_and_then_more_steps(cli, mlflow):
         assert "Resuming from step 60" in (run.folder / seed / "run.log").read_text()
 
 
+def test_seeds_that_are_added_after_an_edit_are_marked(tmp_path, monkeypatch):
+    monkeypatch.setattr("rltrack.experiments.train.run_seeds", lambda _, pool: pool.close())
+    (env := tmp_path / "edited.py").write_text("from support.envs import NoisyDial")
+    run = train("dqn", "./edited.py:NoisyDial", **SMALL)
+    for seeds, is_edited in [("0-1", False), ("0-2", True)]:
+        env.write_text(env.read_text() + "  # edited" * is_edited)
+        rltrack.resume(run.name, seeds=seeds)
+        assert ("edited.py changed" in (run.folder / "run.log").read_text()) == is_edited
+
+
 @pytest.mark.slow
 def test_a_sweep_takes_more_steps_and_more_seeds(home):
     config = QUICK | SMALL | {"vary": {LEVEL: [1, 2]}, "workers": 1, "name": "grid", "resume": True}
