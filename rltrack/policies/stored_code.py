@@ -28,6 +28,7 @@ from rltrack.storage.files import read_json, write_atomically
 from rltrack.storage.home import Home
 from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.record import CODE, RunRecord
+from rltrack.system.windows import link
 from rltrack.tracking.code import INDEX
 
 _MISSING_CODE = re.compile(r"There is no file \S.*\.py\b|No module named|came in an archive")
@@ -156,4 +157,4 @@ def _link_data(original: Path, copy: Path) -> None:
     for entry in original.glob("[!._]*"):
         if entry.suffix != ".py" and not copy.is_relative_to(entry):
             with suppress(OSError):
-                (copy / entry.name).symlink_to(entry)
+                link(entry, copy / entry.name)

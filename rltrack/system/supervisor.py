@@ -74,11 +74,13 @@ def files_open_for_writing(process: psutil.Process) -> set[str]:
 
 def supervisors_in(folder: Path) -> int:
     """How many programs are running there under any rltrack on this machine."""
-    found = 0
+    parents = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            found += __name__ in process.cmdline() and folder.samefile(process.cwd())
-    return found
+            if __name__ in process.cmdline() and folder.samefile(process.cwd()):
+                parents[process.pid] = process.ppid()
+    # On Windows, a venv's launcher has the same arguments as its child.
+    return len(parents.keys() - parents.values())
 
 
 class Supervisor:

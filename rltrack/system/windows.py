@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -50,6 +51,22 @@ def is_broken_pipe(error: OSError) -> bool:
 def is_device(name: str) -> bool:
     """Such as `aux`, which no file or folder can be called."""
     return IS_WINDOWS and bool(_DEVICE.fullmatch(name))
+
+
+def link(source: Path, target: Path) -> None:
+    """A symbolic link, or what comes nearest on Windows, where making one needs a privilege."""
+    if sys.platform == "win32" and source.is_dir():
+        import _winapi
+
+        _winapi.CreateJunction(str(source), str(target))
+    elif not IS_WINDOWS:
+        target.symlink_to(source)
+    elif not (target.exists() and target.samefile(source)):
+        target.unlink(missing_ok=True)
+        try:
+            target.hardlink_to(source)
+        except OSError:  # it is on another drive
+            shutil.copyfile(source, target)
 
 
 def kill_descendants(pid: int) -> None:

@@ -20,6 +20,8 @@ TINY = {"steps": 10, "engine": "eager"}
 
 
 def git(*arguments):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *arguments], check=True)
 
 

@@ -92,6 +92,16 @@ def test_the_name_of_a_device_is_refused(monkeypatch):
     assert Home().folder("auxiliary").name == "auxiliary"
 
 
+def test_a_link_needs_no_privilege_and_follows_a_new_file(monkeypatch):
+    monkeypatch.setattr(windows, "IS_WINDOWS", True)
+    source, target = Path("map.txt"), Path("link.txt")
+    for text in ("old", "new"):
+        source.unlink(missing_ok=True)
+        source.write_text(text)
+        windows.link(source, target)
+        assert (target.read_text(), target.is_symlink()) == (text, False)
+
+
 def test_files_are_expanded_but_not_names_or_variables(monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     for name in ("dqn.yaml", "b.csv", "a.csv"):
