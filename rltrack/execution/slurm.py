@@ -6,7 +6,6 @@ Its scheduler runs in this process, and admits only those who can read the pool'
 import logging
 import os
 import re
-import resource
 import subprocess
 import threading
 import time
@@ -197,6 +196,8 @@ def _start_scheduler(config: SlurmConfig, security: Security) -> SpecCluster:
         host = get_ip_interface(config.interface) if config.interface else get_ip(controller_host())
     except ValueError as error:
         raise InputError(f"slurm.interface: {error}") from None
+    import resource  # which Windows lacks, where a dry run still works
+
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # each worker takes a few sockets, and the usual limit is 1,024
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
