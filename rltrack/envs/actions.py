@@ -34,7 +34,7 @@ class Actions:
         self.space = space
         if isinstance(space, spaces.Discrete):
             self.size = int(space.n)
-            # The type that `space.sample` gives: envs validate it twice as fast as an int.
+            # The type that `space.sample` gives, on which an env may call `item`.
             self._start, self._integer = int(space.start), np.dtype(space.dtype).type
         elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
             is_binary = isinstance(space, spaces.MultiBinary)
