@@ -109,6 +109,7 @@ class Normalizer:
         if self.moments() and not (self.obs_moments and task.sees_images):
             self._library = optional_library("rltrack.envs", "normalization.c")
         self._native_observe = self._native("observe")
+        self._native_normalize = self._native("normalize")
 
     def observations(self, obs: np.ndarray) -> np.ndarray:
         if (moments := self.obs_moments) is None:
@@ -155,25 +156,40 @@ class Normalizer:
         each = zip(NORMALIZED, [self.obs_moments] * 2 + [self.return_moments], strict=True)
         return [name for name, moments in each if moments and name in names]
 
-    def reusing(self, names: Container[str], into: Arrays | None = None) -> Normalize | None:
-        """A faster `normalize` for rows with these columns, or None if it would change nothing.
+    def bind(self, rows: Arrays, into: Arrays) -> Callable[[], None]:
+        """A faster `normalize`, of what these arrays hold when it is called, `into` others."""
+        given = {name: rows[name] for name in self.columns_changed(rows)}
+        places = [into[name] for name in given]
+        native = self._native_normalize.bind([*given.values(), *places])
 
-        What it gives lasts until its next call. It writes `into` those arrays that have room.
+        def normalize() -> None:
+            if native():
+                for place, column in zip(places, self.normalize(given).values(), strict=True):
+                    place[...] = column
+
+        return normalize
+
+    def reusing(self, names: Container[str]) -> Normalize | None:
+        """A `normalize` that stays bound while it is given the same arrays in these columns.
+
+        What it gives lasts until its next call. None if it would change nothing.
         """
-        native = self._native("normalize")
-        out = {name: into[name] if into else np.zeros(0) for name in self.columns_changed(names)}
+        changed = self.columns_changed(names)
+        given: Arrays = dict.fromkeys(changed, np.zeros(0))
+        out: Arrays = {}
+        bound = self.bind({}, out)
 
         def normalize(rows: Arrays) -> Arrays:
-            for name in out:
-                if out[name].shape != rows[name].shape:
-                    out[name] = np.empty(rows[name].shape, np.float32)
-            if not native(*map(rows.get, out), *out.values()):
-                normalized = self.normalize(rows)
-                for name, column in out.items():
-                    column[...] = normalized[name]
+            nonlocal given, out, bound
+            for name in changed:
+                if rows[name] is not given[name]:
+                    given = {one: rows[one] for one in changed}
+                    out = {one: np.empty(rows[one].shape, np.float32) for one in changed}
+                    bound = self.bind(given, out)
+            bound()
             return rows | out
 
-        return normalize if out else None
+        return normalize if changed else None
 
     @property
     def reward_unit(self) -> np.ndarray:

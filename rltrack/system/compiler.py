@@ -165,12 +165,15 @@ class NativeFunction:
 
     def __call__(self, *arrays: Any) -> bool:
         """Whether it has done the work."""
-        if not self._function:
-            return False
         if (ids := [*map(id, arrays)]) != self._ids:
-            self._ids, self._arrays = ids, arrays
-            self._call = partial(self._function, _describe_arrays(arrays), len(arrays))
+            self._ids, self._arrays, self._call = ids, arrays, self.bind(arrays)
         return not self._call()
+
+    def bind(self, arrays: Sequence[Any]) -> Callable[[], int]:
+        """The call itself, which returns what C does. The caller must keep the arrays alive."""
+        if not self._function:
+            return lambda: 1
+        return partial(self._function, _describe_arrays(arrays), len(arrays))
 
 
 def _describe_arrays(arrays: Sequence[Any]) -> bytes:

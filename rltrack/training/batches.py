@@ -38,7 +38,7 @@ class Batches:
         for name in given if is_taken else self._raw:
             self._raw[name][...] = given[name] if name in given else columns[name].take(places, 0)
         if self._normalize:
-            self._normalize(self._raw)
+            self._normalize()
         self._clock[0], self._clock[1] = step, n_episodes
         return self._batch
 
@@ -53,12 +53,15 @@ class Batches:
         self._take_rows = self._native_take(taken, rows.places)
 
     def _allocate(self, examples: Arrays) -> None:
-        changed = self._normalizer.columns_changed(examples) if self._normalizer else []
+        normalizer = self._normalizer
+        changed = normalizer.columns_changed(examples) if normalizer else []
         ready = examples | {name: examples[name].astype(np.float32) for name in changed}
         self._batch = PackedArrays(dict(sorted(ready.items())) | {CLOCK: np.zeros(2, np.int64)})
         self._clock = self._batch[CLOCK].data
         self._raw = {k: one if k in changed else self._batch[k] for k, one in examples.items()}
-        self._normalize = self._normalizer and self._normalizer.reusing(self._raw, self._batch)
+        self._normalize = (
+            normalizer.bind(self._raw, self._batch) if normalizer and changed else None
+        )
 
     def _native_take(self, columns: Arrays, places: np.ndarray) -> Callable[[bytes], int] | None:
         """`take_rows` of batches.c, with its table."""

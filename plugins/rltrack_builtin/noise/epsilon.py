@@ -15,10 +15,10 @@ class EpsilonGreedy(DecayingNoise):
         end: float = option(0.05, "ε at last", ge=0, le=1, search="log(0.01, 0.2)")
 
     def apply(self, action: np.ndarray, step: int) -> Arrays:
-        epsilon, action = self.epsilon(step), action.copy()
-        epsilons = np.empty(action.shape, np.float32)
+        epsilon, epsilons = self.epsilon(step), np.empty(action.shape, np.float32)
         for stream in range(action.size):
             epsilons[stream] = epsilon
             if self.rng.random() < epsilon:
+                action = action.copy()
                 action[stream] = self.rng.integers(self.task.action_size)
         return {"action": action, "epsilon": epsilons}
