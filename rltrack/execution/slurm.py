@@ -63,6 +63,7 @@ class SlurmPool(DaskPool):
         self._connected: set[str] = set()
         self._names = (f"worker-{number}" for number in count())
         self._failed_starts = 0
+        self._has_submitted = False
         self._reason = "starting"
         self._failure: Exception | None = None
         with ExitStack() as cleanup:
@@ -175,11 +176,11 @@ class SlurmPool(DaskPool):
             try:
                 job.submit()
             except InputError as error:
-                if not self._jobs:
+                if not self._has_submitted:
                     raise
                 self._reason = " ".join(str(error).split())  # as at a limit on a user's jobs
                 return
-            self._jobs[name] = job
+            self._jobs[name], self._has_submitted = job, True
 
     def _why_it_ended(self, job: WorkerJob) -> str:
         log = self._folder / LOGS / f"{job.job_id}.log"

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,12 @@ class WorkerJob(SLURMJob):
             "account": config.account,
             "time": config.time,
             "mem": config.memory,
-            "gres": config.gpus and f"gpu:{config.gpus}",
             "output": f"{logs}/%j.log",
         }
         directives = [[f"--{key}={value}"] for key, value in options.items() if value]
         directives += map(shlex.split, config.options)
+        if config.gpus:
+            directives.append([f"--gres={_with_gpus(directives, config.gpus)}"])
         # dask-jobqueue quotes nothing, so all that a user can write is passed in already quoted.
         super().__init__(
             shlex.quote(address),
@@ -118,6 +120,14 @@ def _output_of(*command: str) -> str:
     if done.returncode:
         raise InputError(f"{command[0]} has failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def _with_gpus(directives: list[list[str]], gpus: int | str) -> str:
+    """sbatch heeds only its last --gres, so ours must hold the user's other resources too."""
+    words = [part for line in directives for word in line for part in word.split("=", 1)]
+    given = ["", *(value for option, value in pairwise(words) if option == "--gres")][-1]
+    others = [one for one in given.split(",") if not re.fullmatch(r"(?i)|none|gpu(:.*)?", one)]
+    return ",".join([f"gpu:{gpus}", *others])
 
 
 def _directive(words: list[str]) -> str:

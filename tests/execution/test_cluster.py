@@ -1,7 +1,12 @@
 """What is asked of Slurm. test_slurm.py has a real one."""
 
+import sys
+from unittest.mock import MagicMock, Mock
+
 import pytest
 
+from rltrack import InputError
+from rltrack.config.slurm_schema import SlurmConfig
 from support import quick_flags
 
 RUN = ["dqn", "support.envs:Dial", *quick_flags(), "--dry-run", "--json"]
@@ -37,6 +42,41 @@ def test_the_device_and_the_gpus_follow_each_other(cli):
         lines = script_of(cli, "--device=cuda", f"--set=slurm.options=[{option}]")
         assert ("#SBATCH --gres=gpu:1" in lines) == is_added
     assert cli("train", *RUN, "--scheduler=slurm", "--set=slurm.gpus=1").data["device"] == "cuda"
+
+
+@pytest.mark.parametrize("option", ["--gres=lscratch:10", "--qos=a --gres lscratch:10"])
+def test_other_resources_do_not_displace_the_gpu(cli, option):
+    lines = script_of(cli, "--device=cuda", f"--set=slurm.options=['{option}']")
+    assert [line for line in lines if "--gres" in line][-1] == "#SBATCH --gres=gpu:1,lscratch:10"
+
+
+@pytest.mark.parametrize("key", ["device=[cpu, cuda]", "threads=[1, 4]"])
+def test_one_size_of_job_fits_all_cells_and_trials(cli, key):
+    flags = [*RUN, "--scheduler=slurm"]
+    assert "cannot be varied" in cli("sweep", *flags, f"--vary={key}", code=2).stderr
+    choice = key.replace("[", "choice(").replace("]", ")")
+    assert "cannot be searched" in cli("tune", *flags, f"--space={choice}", code=2).stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Slurm does not run there")
+def test_only_a_refusal_of_the_first_job_ends_the_work(tmp_path, monkeypatch):
+    from rltrack.execution import slurm
+
+    refusal = InputError("Socket timed out")
+    monkeypatch.setattr(slurm.WorkerJob, "submit", Mock(side_effect=[refusal, None, refusal, None]))
+    monkeypatch.setattr(slurm, "reasons_to_wait", lambda _: {})  # so each job has ended
+    for name in ("_start_scheduler", "Client", "_start_cleaner"):
+        monkeypatch.setattr(slurm, name, MagicMock())
+    monkeypatch.setattr(slurm.DaskPool, "__init__", lambda *_: None)
+    monkeypatch.setattr(slurm.SlurmPool, "_keep_jobs", lambda _: None)
+    monkeypatch.setattr(slurm.SlurmPool, "_wanted", 1)
+    pool = slurm.SlurmPool(SlurmConfig(cpus=1), 1, tmp_path)
+    pool._folder, pool._cluster.scheduler_address = tmp_path, "tls://127.0.0.1:1"
+    with pytest.raises(InputError):
+        pool._fill_up()
+    for running_or_waiting, reason in [(1, "starting"), (0, "Socket timed out"), (1, "starting")]:
+        pool._fill_up()
+        assert (len(pool._jobs), pool.queue_state().reason) == (running_or_waiting, reason)
 
 
 def test_the_memory_of_a_login_node_is_no_limit(cli, monkeypatch):
