@@ -92,8 +92,10 @@ class Claim:
             return "dead"
         except psutil.AccessDenied:
             return None
-        if status == psutil.STATUS_ZOMBIE or self.inode != self.path.parent.stat().st_ino:
+        if status == psutil.STATUS_ZOMBIE:
             return "dead"
+        if self.inode != self.path.parent.stat().st_ino:  # a copy, or a mount whose inodes change
+            return None
         if abs(born - self.born) > 2:  # another process, or the clock has been set
             return None
         return "suspended" if status == psutil.STATUS_STOPPED else "running"

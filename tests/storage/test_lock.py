@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -77,11 +78,24 @@ def test_a_process_that_was_killed_here_holds_nothing(folder):
         process.stdout.readline()
         with pytest.raises(LockedError), holding(folder, 0):
             pass
-        assert holder_of(shutil.copytree(folder, folder.with_name("copy"))) is None
+        copy = shutil.copytree(folder, folder.with_name("copy"))
+        time.sleep(lock.LEASE)
+        assert holder_of(copy) is None
         process.kill()
     assert holder_of(folder) is None
     with holding(folder, 0):
         assert holder_of(folder).pid == os.getpid()
+
+
+def test_a_live_holder_is_seen_on_a_mount_whose_inodes_change(folder, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE", 60)
+    with holding(folder, 0) as own:
+        (claim,) = lock.claims_on(folder)
+        monkeypatch.setattr(lock, "claims_on", lambda _: [replace(claim, inode=claim.inode + 1)])
+        assert holder_of(folder).token == own.token
+        with pytest.raises(LockedError), holding(folder, 0):
+            pass
+        assert own.path.exists()
 
 
 @pytest.mark.parametrize("age", [0, 600, -600])
