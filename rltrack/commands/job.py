@@ -15,7 +15,7 @@ from rltrack.commands.own_logs import OwnLogs
 from rltrack.commands.resources import variables_for
 from rltrack.commands.results import DivergedError, Results
 from rltrack.config.command import CommandConfig
-from rltrack.config.command_words import join_command
+from rltrack.config.command_words import join_command, module_place
 from rltrack.core.references import COPIES
 from rltrack.core.tags import Tag
 from rltrack.errors import (
@@ -82,7 +82,12 @@ class CommandJob(RunJob, frozen=True):
 
     def arguments(self) -> list[str]:
         words = self.config.arguments(self.config.seeds[0], self.folder.absolute() / OWN_FOLDER)
-        return [self.stored_files.get(str(self.working_folder / word), word) for word in words]
+        words = [self.stored_files.get(str(self.working_folder / word), word) for word in words]
+        roots = [copy for copy in self.stored_files.values() if not copy.endswith(".py")]
+        if roots and (place := module_place(words)):  # -m would prefer the working folder
+            run = f"runpy.run_module({words[place]!r}, run_name='__main__', alter_sys=True)"
+            words[place - 1 : place + 1] = "-c", f"import runpy, sys; sys.path[:0] = {roots}; {run}"
+        return words
 
 
 class _Attempt:

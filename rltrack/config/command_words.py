@@ -16,6 +16,7 @@ _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w.-]*)\}\}|(?<!\$)\{([^\W\d][\w.-]*)\}
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'[^']*'|\\.""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(&&?|\|\|?|;|<|\d?>>?(&\d)?|&>)(?!\S)")
 _ENV_OPTION = re.compile(r"(--)?(env([-_]?(id|name))?|gym[-_]id|task)", re.IGNORECASE)
+_PYTHON = re.compile(r"(python|pypy|py)[\d.]*t?(\.exe)?", re.IGNORECASE)
 _EXAMPLE = "python ppo.py --seed {seed}"
 
 
@@ -73,6 +74,15 @@ def script_name(words: Sequence[str]) -> str:
         if before == "-m" or re.fullmatch(r"[^=]*\.(py|sh|jl)", word):
             return PurePath(word).name
     return PurePath(words[0]).name
+
+
+def module_place(words: Sequence[str]) -> int | None:
+    """That of the module in `python -m module`. A script's own `-m` is something else."""
+    for index, word in enumerate(words[:-1]):
+        if word == "-m":
+            program = next((one for one in reversed(words[:index]) if not one.startswith("-")), "")
+            return index + 1 if _PYTHON.fullmatch(PurePath(program).name) else None
+    return None
 
 
 def env_named(words: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ files, those imported inside a function included. Installed packages are left ou
 
 import ast
 import hashlib
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 from rltrack.config import env_names
 from rltrack.config.command import CommandConfig, Config
+from rltrack.config.command_words import module_place
 from rltrack.config.env_names import extend_import_path
 from rltrack.config.python_objects import modules_named
 from rltrack.config.secrets import variable_checksum
@@ -44,6 +46,7 @@ def own_files(*configs: Config, more: Iterable[str] = ()) -> dict[str, OwnFile]:
     """
     sources = [*(source for config in configs for source in _sources(config)), *more]
     files = [file for source in sources for file in _named(source)]
+    files += [file for config in configs for file in _run_as_module(config)]
     found: dict[str, OwnFile] = {}
     seen = set()
     for file in files:  # which grows
@@ -129,6 +132,17 @@ def _named(source: str) -> list[OwnFile]:
     return [OwnFile(path, path.parent)] if path.is_file() else []
 
 
+def _run_as_module(config: Config) -> list[OwnFile]:
+    """`python -m` looks in the working folder first, which this process does not."""
+    words = config.arguments(0, Path()) if isinstance(config, CommandConfig) else []
+    if not (place := module_place(words)):
+        return []
+    parts, here = [*words[place].split("."), "__main__"], str(Path.cwd())
+    if not all(re.fullmatch(r"[\w-]+", part) for part in parts):  # Python will say what is wrong
+        return []
+    return _files_in(Path(COPIES.get(here, here)), parts) or _module(parts)
+
+
 def _imported(file: OwnFile, content: bytes) -> Iterator[OwnFile]:
     try:
         tree = ast.parse(content)
@@ -149,10 +163,13 @@ def _module(parts: Sequence[str], *beside: Path) -> list[OwnFile]:
     """The files that importing these parts of a dotted name runs."""
     if not parts[0].isidentifier() or parts[0] in _NOT_THE_USERS:
         return []
+    roots = [root for root in _roots(parts[0]) or beside if not root.name.endswith("-packages")]
+    return [file for root in roots for file in _files_in(root, parts)]
+
+
+def _files_in(root: Path, parts: Sequence[str]) -> list[OwnFile]:
     return [
         OwnFile(path, root)
-        for root in _roots(parts[0]) or beside
-        if not root.name.endswith("-packages")
         for stem in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))
         for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))
         if path.is_file()

@@ -127,7 +127,7 @@ def _make_parent(run: RunRecord) -> None:
     write_json(child / RECORD, record | {"info": info | own | {"tags": tags}, "place": str(child)})
 
     tags = {key: one for key, one in info["tags"].items() if key != Tag.SEED}
-    kept = {key: summary[key] for key in ("ended_at", "model_uuid") if key in summary}
+    kept = {key: summary[key] for key in ("ended_at", "model_uuid", "sources") if key in summary}
     amend_record(folder, info=info | {"kind": "group", "tags": tags}, summary=kept)
     for path in files:
         if path.name not in _KEPT_BY_BOTH:

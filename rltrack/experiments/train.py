@@ -14,6 +14,7 @@ from rltrack.config.python_objects import Objects
 from rltrack.config.resolve import is_command, resolve_command
 from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_file, from_values, latest
+from rltrack.config.source_files import checksums
 from rltrack.config.variables import Secrets, read_secrets
 from rltrack.config.zoo import with_zoo
 from rltrack.demos.sources import files_for
@@ -236,12 +237,15 @@ class RunExperiment(Experiment):
 
     def _run_script(self) -> None:
         """A seed that fails does so alone, and its record says why."""
+        writer = self.job.open_writer()
+        if self.job.kind == "seed":  # it starts afresh, but may get more seeds later
+            writer.summarize(sources=checksums(self.config))
+        else:
+            self.warn_of_edited_code(writer, "Seeds", [self.config])
         try:
             if self.job.kind == "seed" and not self.cluster:
                 self.job.model_copy(update={"is_alone": True}).run()
             else:
-                if self.job.kind != "seed":
-                    self.warn_of_edited_code(self.job.open_writer(), "Seeds", [self.config])
                 self._run_seeds()
         except RunFailedError as error:
             if isinstance(error, DiskFullError | ClusterError) or not has_ended(self.folder):

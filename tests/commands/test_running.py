@@ -112,6 +112,20 @@ def test_a_script_that_hangs_is_ended_with_its_helpers(script):
     assert not any(psutil.pid_exists(int(pid)) for pid in Path("pids").read_text().split())
 
 
+def test_a_module_is_stored_and_its_edits_are_noticed(script, monkeypatch):
+    monkeypatch.setattr("rltrack.experiments.train.run_seeds", lambda _, pool: pool.close())
+    Path("own").mkdir()
+    Path("own/__main__.py").write_text("from . import value\n" + Path("script.py").read_text())
+    Path("own/value.py").write_text("")
+    run = train(script.replace("script.py", "-u -m own") + " --out {dir}", name="a")
+    stored = {path.name for path in (run.folder / "code/0/own").iterdir()}
+    assert stored == {"__main__.py", "value.py"}
+    Path("own/value.py").write_text("raise SystemExit(1)")
+    assert rltrack.train(like="a", stored_code=True).score == run.score > 0
+    rltrack.resume("a", seeds="0-1")
+    assert "own/value.py changed" in (run.folder / "run.log").read_text()
+
+
 @pytest.mark.slow
 def test_a_resume_starts_a_failed_script_afresh(script):
     source = Path("script.py").read_text()
