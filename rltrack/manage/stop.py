@@ -39,7 +39,7 @@ def stop(name: str, *, home: str | Path | None = None) -> dict[str, Any]:
 
     answer = holder and (send(holder, "stop-part", part=part) if part else send(holder, "stop"))
     if holder and answer:
-        logging.getLogger("rltrack").warning("Waiting for %s to save its checkpoint...", name)
+        logging.getLogger("rltrack").warning("Waiting for %s to stop...", name)
         _wait(holder, place, name, lambda: bool(part) and _status(place, top, part) != "RUNNING")
     status = _status(place, top, part)
     if status == "RUNNING" and not place.is_held(top):
