@@ -1,6 +1,7 @@
 """Wide products and loops are done in parts, by one thread or by two."""
 
 import ctypes
+import sys
 import threading
 from itertools import count
 
@@ -55,6 +56,15 @@ def test_a_second_thread_changes_no_bit(program):
         is_over.set()
         BOARD.must_stop = True
         thread.join()
+
+
+def test_denormals_are_flushed_only_inside_a_program(program):
+    run, tiny = program[0], sys.float_info.min
+    run()
+    assert (tiny / 4) * 4 == tiny
+    BOARD.must_stop = True
+    BOARD.help(ctypes.byref(BOARD))
+    assert (tiny / 4) * 4 == tiny
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,8 @@ def test_c_and_numpy_give_the_same_bits(dtype, monkeypatch):
             one.observe(step)
         wanted, batch = plain.normalize(step), batches.fill(Rows(step, np.arange(count), {}), 0, 0)
         np.testing.assert_equal(normalize(step), wanted)
+        step["next_obs"] += 1  # as the envs write into the same arrays
+        np.testing.assert_equal(normalize(step), plain.normalize(step))
         np.testing.assert_equal({name: batch[name] for name in step}, wanted)
     np.testing.assert_equal(capture(native), capture(plain))
 
