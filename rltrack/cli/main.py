@@ -22,8 +22,8 @@ class RegisteredCommands(click.Group):
         self.commands = cast(Any, _Listing())  # click only reads it
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
-        if windows.IS_WINDOWS and args is None:
-            args = windows.expand_paths(sys.argv[1:])
+        if windows.IS_WINDOWS:
+            args = windows.expand_paths(sys.argv[1:]) if args is None else args
             for stream in (sys.stdout, sys.stderr):
                 if isinstance(stream, io.TextIOWrapper):  # a pipe or a file would get cp1252
                     stream.reconfigure(encoding="utf-8", errors=stream.errors)

@@ -115,7 +115,8 @@ def export_policy(policy: Standalone, path: Path) -> None:
                 _save_onnx(program, policy, draft)
             else:
                 described = json.dumps(describe_inputs(policy))
-                torch.export.save(program, draft, extra_files={INPUTS: described})
+                with draft.open("wb") as file:  # on Windows, torch takes only paths in ASCII
+                    torch.export.save(program, file, extra_files={INPUTS: described})
 
 
 def describe_inputs(policy: Standalone) -> list[dict[str, Any]]:

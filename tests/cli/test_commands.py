@@ -97,6 +97,8 @@ def test_a_key_set_on_the_command_line_leaves_the_search(cli):
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.name)
 def test_the_shipped_studies_are_valid(path, cli):
+    if "lunarlander" in path.name:
+        pytest.importorskip("Box2D")
     assert cli("tune", path, "--dry-run", "--json").data["tune"]["space"]
 
 

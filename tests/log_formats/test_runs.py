@@ -165,6 +165,7 @@ def test_evaluations_above_several_runs_are_no_seed():
 
 
 @pytest.mark.posix
+@pytest.mark.posix
 def test_a_tree_may_mix_formats_and_links(tmp_path):
     events("tree/a", [1, 2, 3])
     write("elsewhere/progress.txt", "AverageEpRet\n4.5\n")

@@ -45,6 +45,7 @@ def test_resuming_a_copy_leaves_its_original_alone(mlflow, cli, tmp_path):
     assert [point.step for point in history] == list(range(5, 41, 5))
 
 
+@pytest.mark.posix
 def test_sync_tells_copies_from_a_renamed_original(mlflow, home, cli):
     store_run("a", [1.0])
     cli("sync")

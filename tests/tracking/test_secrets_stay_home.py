@@ -132,6 +132,7 @@ def test_a_run_that_has_lost_its_secrets_names_the_key_and_takes_it_again(run, h
     assert holders(home) == []
 
 
+@pytest.mark.posix
 def test_secrets_are_found_where_the_runs_are_a_link_to_another_disk(run, home):
     Path("disk").mkdir()
     home.mkdir(exist_ok=True)

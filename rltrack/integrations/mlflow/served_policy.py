@@ -10,7 +10,8 @@ import torch
 class ServedPolicy:
     def __init__(self, path: str) -> None:
         extras = {"inputs.json": ""}
-        self._module = torch.export.load(path, extra_files=extras).module()
+        with open(path, "rb") as file:  # noqa: PTH123 - on Windows, torch takes only paths in ASCII
+            self._module = torch.export.load(file, extra_files=extras).module()
         self._inputs = json.loads(extras["inputs.json"])
 
     def predict(self, model_input: Any, params: Any = None) -> np.ndarray | dict[str, np.ndarray]:
