@@ -23,15 +23,16 @@ RUNNING = {
     "Read results": """
         get; runs; RunResult episodes metrics plot video; StudyResult; SweepResult;
         plot; Plot; compare; Report html; diff""",
-    "Use a policy": "evaluate; Evaluation figure; load; LoadedPolicy __call__ reset export",
+    "Use a policy": "evaluate; Evaluation figure; load; LoadedPolicy __call__ reset export; record",
     "Track your own code": "track; TrackedEnv log_metrics log_checkpoint share close",
     "Manage runs": "tag; note; rename; rm; restore; gc; pack; import_; sync; doctor",
     "Errors": "InputError; RunFailedError",
 }
 EXTENDING = {
     "Write an agent": """
-        Agent act update explore prepare delayed_update act_with_memory accepts_noise;
-        Task split random_actions; Batch; Update; component; saves; testing.check""",
+        Agent act update explore prepare delayed_update act_with_memory accepts_noise
+        imitation_loss;
+        Task split random_actions; Batch demos; Update; component; saves; testing.check""",
     "Declare options": """
         option; Options unsearched_options; OffPolicyConfig; OnPolicyConfig rows_in_sequence;
         nn.NetworkConfig; nn.ArchitectureConfig""",

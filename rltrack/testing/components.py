@@ -142,7 +142,7 @@ def _record_calls(engine: Engine) -> dict[Method, Arrays]:
 
     def note(method: Method, inputs: Any) -> Any:
         if method not in calls:
-            calls[method] = deepcopy(inputs[0])
+            calls[method] = deepcopy(dict(inputs[0]))
         return call(method, inputs)
 
     engine.call = note  # type: ignore[method-assign]
