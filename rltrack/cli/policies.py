@@ -48,7 +48,7 @@ def eval_(name: str, **options: Any) -> Output:
     from rltrack.cli.tables import table
     from rltrack.policies.evaluation import evaluate
 
-    evaluation = evaluate(name, **options)
+    evaluation = evaluate(name, **options | {"trace": options["trace"] or False})
     lines: list[Any] = [repr(evaluation)]
     threshold = evaluation.data["threshold"]
     if threshold is not None:

@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -32,7 +32,7 @@ from rltrack.envs.watchdog import watched
 from rltrack.errors import CannotRenderError, InputError, RunFailedError
 from rltrack.log_formats.monitor import read_monitor
 from rltrack.media.curves import metric_curve
-from rltrack.media.figures import Panel, check_figure_path, png_of, save_figure
+from rltrack.media.figures import Panel, check_figure_path, draw_panels, png_of, save_figure
 from rltrack.media.files import Media, check_output_path, drafting, write_text
 from rltrack.media.trace_figure import draw_trace
 from rltrack.media.video import check_video_path
@@ -68,7 +68,7 @@ class Evaluation:
     """
 
     data: dict[str, Any]
-    _steps: pd.DataFrame
+    _steps: pd.DataFrame | None
     _has_all_steps: bool
 
     @property
@@ -83,6 +83,8 @@ class Evaluation:
 
     @property
     def trace(self) -> pd.DataFrame:
+        if self._steps is None:
+            raise InputError("With trace=False, no steps are kept.")
         if not self._has_all_steps:
             raise InputError(f"To trace over {_TRACED_UNASKED} episodes, pass trace=True.")
         return self._steps
@@ -99,6 +101,8 @@ class Evaluation:
         if self.data[CUT]:
             title += f", {count(self.data[CUT], 'episode')} cut"
         panel = Panel("Returns", curves, "Episode", threshold=self.data["threshold"])
+        if self._steps is None:
+            return draw_panels([replace(panel, title=title)])
         return draw_trace(title, self._steps, panel)
 
     def __repr__(self) -> str:
@@ -156,7 +160,8 @@ def evaluate(
         seed: The seed whose policy to play. The default is the one that evaluated best.
         video: A file to record the episodes in.
         plot: A file to plot their returns in, and their rewards, actions and `info` over time.
-        trace: A CSV file to write every step to. True keeps them all without writing a file.
+        trace: A CSV file to write every step to. True keeps them all without writing a file, and
+            False keeps none but for `plot` and `worst`. By default those of 100 episodes are kept.
         worst: Trace, film and plot only so many episodes: those with the lowest returns.
         test_set: Play the variant of `eval.test_env_kwargs`.
         env_kwargs: Changed env arguments, such as `{"g": 2}`. Every seed then plays that variant,
@@ -180,6 +185,7 @@ def evaluate(
         if number is not None and number < 1:
             raise InputError(f"{key} must be at least 1, not {number}.")
     traces_all = bool(trace or worst)
+    traces_none = trace is False and not (plot or worst)
     check_count("episodes", episodes or 0, MOST_FILMED if video or traces_all else MOST_EPISODES)
     if test_set and env_kwargs:
         raise InputError("Choose either the test set or a variant of your own.")
@@ -192,7 +198,7 @@ def evaluate(
         name=name,
         which=found.which,
         episodes=episodes,
-        n_traced=MOST_EPISODES if traces_all else _TRACED_UNASKED,
+        n_traced=MOST_EPISODES if traces_all else 0 if traces_none else _TRACED_UNASKED,
         video=None if worst else video_file,
         objects=objects,
         variant=variant,
@@ -211,7 +217,8 @@ def evaluate(
     files = {"video": data["video"] and video, "plot": plot, "trace": trace_file}
     data |= {key: str(path) if path else None for key, path in files.items()}
     data["worst"] = kept if worst else None
-    evaluation = Evaluation(data, scorer.steps_of(kept), scorer.has_traced_all)
+    steps = None if traces_none else scorer.steps_of(kept)
+    evaluation = Evaluation(data, steps, scorer.has_traced_all)
     if trace_file:
         write_text(trace_file, csv_text(evaluation.trace))
     if plot:

@@ -181,3 +181,13 @@ def test_a_cut_episode_ends_truncated():
 def test_bad_requests_are_refused(cli, flags, problem):
     shop()
     assert problem in cli("eval", "shop", *flags, code=2).output
+
+
+def test_a_plain_eval_traces_nothing(cli, monkeypatch):
+    name = shop().name
+    monkeypatch.setattr("rltrack.policies.playing.Recorder", None)
+    assert cli("eval", name, "--json").data["returns"]
+    evaluation = rltrack.evaluate(name, trace=False)
+    assert len(evaluation.figure().axes) == 1
+    with pytest.raises(rltrack.InputError, match="no steps are kept"):
+        _ = evaluation.trace
