@@ -85,7 +85,7 @@ def plot(
         check_figure_path(Path(output))
     if data:
         check_output_path(Path(data), "table", [".csv"])
-    found, notes = find_sources(sources, Home(home), returns)
+    found, notes = find_sources(sources, Home(home), returns, metric)
     panels, notes = make_panels(
         found, notes, metric=metric, window=window, x=x, band=band, limit=limit, title=title
     )
@@ -152,7 +152,7 @@ def compare(
     """
     if output:
         check_output_path(Path(output), "report", [".html", ".htm", *FORMATS])
-    found, notes = find_sources(sources, Home(home), returns)
+    found, notes = find_sources(sources, Home(home), returns, score and str(score))
     if score is not None:
         check_score(score := str(score), found)
     comparison = compare_sources(found, notes, score=score, references=normalize)

@@ -66,10 +66,10 @@ def what_sets_apart(params: Mapping[Key, Mapping[str, Any]]) -> dict[Key, list[s
 Settings: TypeAlias = Mapping[str, Any]
 
 _KWARGS = "env.kwargs."
-_VARIANTS = {"eval.env_kwargs.": "eval.", "eval.test_env_kwargs.": "test."}
+_VALIDATION, _TEST_SET = {"eval.env_kwargs.": "eval."}, {"eval.test_env_kwargs.": "test."}
 
 
-def settings_of(params: Mapping[str, Any]) -> Settings:
+def settings_of(params: Mapping[str, Any], *, on_test_set: bool = False) -> Settings:
     """What a run's params say of its env, but for its id. Paths are left out, as folders move."""
     settings = {
         key.removeprefix(_KWARGS): value
@@ -78,7 +78,7 @@ def settings_of(params: Mapping[str, Any]) -> Settings:
     }
     settings |= {  # its scores are from there
         short + key.removeprefix(prefix): value
-        for prefix, short in _VARIANTS.items()
+        for prefix, short in (_VALIDATION | _TEST_SET if on_test_set else _VALIDATION).items()
         for key, value in params.items()
         if key.startswith(prefix)
     }

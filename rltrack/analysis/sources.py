@@ -21,6 +21,7 @@ from rltrack.analysis.param_differences import (
 )
 from rltrack.analysis.trials import cell_number, is_minimized, rank, read_trials, trial_folder
 from rltrack.config.env_names import short_name
+from rltrack.core.episode import TEST_SET
 from rltrack.core.tags import Tag
 from rltrack.errors import InputError
 from rltrack.log_formats.base import Log, Series, SkippedRow
@@ -151,12 +152,13 @@ class Source:
 
 
 def find_sources(
-    texts: Iterable[str | Path], home: Home, returns: str | None = None
+    texts: Iterable[str | Path], home: Home, returns: str | None = None, metric: str | None = None
 ) -> tuple[list[Source], list[str]]:
     """The sources, and a line about each thing that is left out of them.
 
     `LABEL=SOURCE` renames one, and those that share a label and an env pool their seeds.
-    `returns` is the tag to read from other tools' logs.
+    `returns` is the tag to read from other tools' logs. Test sets tell envs apart only if the
+    `metric` that is wanted comes from them.
     """
     notes: list[str] = []
     named = dict.fromkeys(map(str, texts))
@@ -168,7 +170,8 @@ def find_sources(
                 "--returns chooses among the tags of log files, and a stored run keeps its "
                 f"returns. Use `plot --metric` or `compare --score` for its {tag}."
             )
-    parts = _tell_envs_apart(_guess_unknown_envs(parts, notes), notes)
+    on_test_set = TEST_SET in (metric or "")
+    parts = _tell_envs_apart(_guess_unknown_envs(parts, notes), notes, on_test_set=on_test_set)
     sources = _pool(_label_by_differences(_tell_sweeps_apart(parts)), notes)
     return sources, list(dict.fromkeys(map(cell, notes)))
 
@@ -365,10 +368,16 @@ def _guess_unknown_envs(parts: Sequence[Source], notes: list[str]) -> list[Sourc
     return [replace(part, env_id=env) for part in parts]
 
 
-def _tell_envs_apart(parts: Sequence[Source], notes: list[str]) -> list[Source]:
+def _tell_envs_apart(
+    parts: Sequence[Source], notes: list[str], *, on_test_set: bool
+) -> list[Source]:
     names: dict[Source, str] = {}
     for env_id in dict.fromkeys(part.env_id for part in parts):
-        settings = {part: settings_of(part.params) for part in parts if part.env_id == env_id}
+        settings = {
+            part: settings_of(part.params, on_test_set=on_test_set)
+            for part in parts
+            if part.env_id == env_id
+        }
         settings = _with_known_defaults(settings)
         trained = _unique(own for part, own in settings.items() if part.was_trained_here)
         for part, own in settings.items():
