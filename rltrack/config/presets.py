@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import chain
@@ -32,10 +32,14 @@ class Preset:
     measured: bool = False
     fallback: bool = False
     """Whether it is only for envs that no other preset matches."""
+    with_demos: dict[str, Any] = field(default_factory=dict)
+    """More config, for a run that has demonstrations."""
 
-    def settings(self) -> list[Setting]:
+    def settings(self, *, has_demos: bool = False) -> list[Setting]:
         whose = "every agent" if EVERY_AGENT in self.agents else self.agents[0]
-        return from_values(self.config, f"the preset for {whose}", "preset")
+        parts = [self.config, self.with_demos] if has_demos else [self.config]
+        origin = f"the preset for {whose}"
+        return [setting for part in parts for setting in from_values(part, origin, "preset")]
 
 
 @cache
@@ -114,8 +118,8 @@ def _inherited(preset: Preset, parent: Any, child: Any) -> Preset:
     theirs = parent.Config.model_fields
     changed = {
         ("agent", name)
-        for name, field in child.Config.model_fields.items()
-        if name in theirs and field.default != theirs[name].default
+        for name, own in child.Config.model_fields.items()
+        if name in theirs and own.default != theirs[name].default
     }
     if child.default_noise != parent.default_noise:
         changed.add(("noise", "name"))
@@ -143,6 +147,9 @@ def without_clashes(
                 return bool({"env.reward_scale", "env.clip_reward"} & {*own, *searched})
             case "env.normalize_obs":  # `auto` would be settled for the untuned encoder alone
                 return bool({"agent.encoder", "agent.encoder.name"} & searched)
+            case "buffer.n_step":  # hindsight relabels single steps
+                chosen = own.get("buffer.name")
+                return "buffer.name" in searched or str(chosen and chosen.value).lower() == "her"
             case "agent.n_steps" if "n_steps" in agent.model_fields:
                 plain = agent.model_fields["n_steps"].default
                 return bool(min(_largest_batch(own), plain) > setting.value)

@@ -37,8 +37,8 @@ _OWN_KEYS = ("name", "slurm", "tune")  # beside a run's config, not in it
 
 def with_preset(settings: Sequence[Setting]) -> list[Setting]:
     """The settings, after those of the preset for their agent and env."""
-    preset = preset_for(settings)
-    before = preset.settings() if preset else []
+    preset, demos = preset_for(settings), latest(settings, "demos", "source")
+    before = preset.settings(has_demos=bool(demos and demos.value)) if preset else []
     if preset and preset.fallback:
         before = without_clashes(before, settings, _chosen(settings, "agent")[1].Config)
     elif preset and not preset.measured:

@@ -10,6 +10,10 @@
   config:
     env: &normalized {normalize_obs: auto, normalize_reward: true}
     agent: {layer_norm: true}
+  # A demonstration shows one action in each state. One-step targets pass its reward back through
+  # the best action, which is often one that nobody has tried.
+  with_demos:
+    buffer: {n_step: 5}
 
 - agents: [ppo]
   envs: ["*"]
