@@ -116,9 +116,13 @@ def describe_nearest(nearest: WinnerSummary) -> str:
         f"{_precise(one['confirm_value'])} for {cell(one['constraint'])}"
         for one in nearest["constraints"]
     )
+    closest = f"The nearest is {name_winner(nearest)} ({params}), with {misses}."
+    if not (left := nearest.get("unconfirmed_trials")):
+        return f"No config is feasible, so there is no winner. {closest}"
     return (
-        f"No config is feasible, so there is no winner. The nearest is {name_winner(nearest)} "
-        f"({params}), with {misses}."
+        f"No config that the budget could confirm is feasible, so there is no winner. {closest} "
+        f"That leaves {count(len(left), 'trial')} feasible in the search, but unconfirmed. To "
+        "confirm more, resume with --trials, which lifts the budget."
     )
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -89,10 +89,26 @@ def files_for(
     }
 
 
+def check_room(configs: Iterable[Config], files: Mapping[str, bytes]) -> None:
+    """Raise TooLargeError unless a run fits with these `files`, whose size no plan could know."""
+    from rltrack.training.memory import Load, check_memory, need_of_demos
+    from rltrack.training.plan import Plan
+
+    for name, config in {_file_of(config): config for config in _with_demos(configs)}.items():
+        plan = Plan(config)
+        needs = [*plan.needs, need_of_demos(plan, files[name])]
+        check_memory(needs, plan.device, Load(len(config.seeds)))
+
+
 def controllers_of(configs: Iterable[Config]) -> list[str]:
     """The files and modules of the functions that demonstrate."""
     parts = (config.model_dump(include={"demos"}) for config in _with_demos(configs))
     return [module for part in parts for module in modules_named(part)]
+
+
+def changes_recording(key: str) -> bool:
+    """Whether configs that differ in this key need demonstrations of their own."""
+    return key.startswith(("demos.episodes", *(f"env.{name}" for name in _SHAPES_TRANSITIONS)))
 
 
 def stored_for(config: RunConfig, folder: Path) -> bytes | None:

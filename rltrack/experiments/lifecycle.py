@@ -28,7 +28,7 @@ from rltrack.config.variables import Secrets, fill, read_secrets, write_secrets
 from rltrack.core.objects import objects_in
 from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
-from rltrack.demos.sources import controllers_of
+from rltrack.demos.sources import check_room, controllers_of
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
@@ -110,6 +110,10 @@ class Draft(Generic[Checked]):
     """The files of its demonstrations, by their paths in its folder."""
     cluster: Cluster | None = None
     check_storage: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        if self.demos and not self.cluster:  # whose memory is not known here
+            check_room(self.configs, self.demos)
 
     @property
     def full_manifest(self) -> Manifest:
@@ -292,14 +296,18 @@ class Experiment(ABC):
     ) -> None:
         """Since the last call. `noun` is what the user calls its jobs, with a capital."""
         sources = checksums(*configs, more=more)
-        if changed := changed_files(writer.reader().summary.sources, sources):
+        earlier = writer.reader().summary.sources
+        if changed := changed_files(earlier, sources):
             change = f"{', '.join(changed)} changed"
             writer.say(
                 f"Warning: this resume is not exact: {change}. {noun} from before and "
                 "after may not be comparable."
             )
             writer.tags({Tag.INEXACT_RESUME: change})
-        writer.summarize(sources=sources)
+        # An edit to a controller counts only once it must play again, as after a new --space.
+        recorded = checksums(more=controllers_of(configs))
+        recorded |= {name: earlier[name] for name in recorded.keys() & earlier.keys()}
+        writer.summarize(sources=recorded | sources)
 
     def open_pool(self) -> Pool:
         from rltrack.training.pool_sizing import local_pool  # which brings torch

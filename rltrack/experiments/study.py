@@ -7,11 +7,12 @@ from typing import Any
 
 from rltrack.config.command import Config, experiment_of, headline
 from rltrack.config.python_objects import modules_named
+from rltrack.config.schema import RunConfig
 from rltrack.config.settings import Setting, from_values, merge
 from rltrack.config.variables import could_stand_for, fill
 from rltrack.config.yaml_io import dump_yaml
 from rltrack.core.tags import Tag
-from rltrack.demos.sources import files_for
+from rltrack.demos.sources import changes_recording, controllers_of, files_for, stored_for
 from rltrack.errors import InputError, explain
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
@@ -87,8 +88,10 @@ class StoredStudy(PoolExperiment):
         self.scheduler = fill(self.scheduler, ("tune", "scheduler"), {})
 
     def size_pool(self) -> None:
-        self.workers = choose_workers(self.definition, self.workers, self.scheduler)
-        self.together = choose_together(self.definition, self.workers, self.scheduler)
+        first, *_ = self.definition.on_each_env(self.config)
+        demos = stored_for(first, self.folder) if isinstance(first, RunConfig) else None
+        self.workers = choose_workers(self.definition, self.workers, self.scheduler, demos)
+        self.together = choose_together(self.definition, self.workers, self.scheduler, demos)
 
     @property
     def config(self) -> Config:
@@ -231,4 +234,7 @@ def _code_of(definition: Definition) -> tuple[list[Config], list[str]]:
         for value in values.examples() if key in _KEYS_THAT_NAME_CODE else ():
             with suppress(InputError):  # its trials will fail, and say why
                 configs.append(definition.config_for({key: value}))
-    return configs, list(modules_named(definition.tune.as_params(), ("tune",)))
+    modules = list(modules_named(definition.tune.as_params(), ("tune",)))
+    if any(map(changes_recording, definition.space)):  # each trial then plays the controller
+        modules += controllers_of(configs)
+    return configs, modules

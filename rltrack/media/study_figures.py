@@ -230,6 +230,7 @@ def draw_trial_curves(
     threshold: float | None,
     title: str = "Trials",
     y_label: str = "Evaluation return",
+    demos: Sequence[float] = (),
 ) -> Figure:
     """Every trial's curve in gray, under the one whose label is `highlight`."""
     sheet = Sheet()
@@ -248,7 +249,7 @@ def draw_trial_curves(
         [line] = axes.plot(x, value, color=MUTED, alpha=alpha, linewidth=0.8, marker=_dot(curve))
     if others:
         legend[line] = f"{'Other trials' if legend else 'Trials'} ({len(others)})"
-    panel = Panel(title, curves, y_label=y_label, threshold=threshold)
+    panel = Panel(title, curves, y_label=y_label, threshold=threshold, demos=demos)
     add_legend(axes, legend | finish_curve_axes(axes, panel))
     return sheet.finish()
 

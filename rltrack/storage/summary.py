@@ -73,6 +73,8 @@ class WinnerSummary(CutMark, total=False):
     preset_value: float | None
     difference: float | None
     difference_interval: Sequence[float] | None
+    unconfirmed_trials: list[int]
+    """Beside the nearest: those that were feasible in the search, but beyond the budget."""
     test_seeds: list[int]
     test_scores: Sequence[float | None]
     preset_scores: Sequence[float | None]
@@ -229,6 +231,8 @@ class Summary(BaseModel):
     @property
     def lack_of_winner(self) -> str:
         """To follow the name of a study that has none."""
+        if self.nearest and "unconfirmed_trials" in self.nearest:
+            return "has no winner: its budget ran out before a config was confirmed as feasible."
         return "has no winner" + (": no config met its constraints." if self.nearest else " yet.")
 
     @property

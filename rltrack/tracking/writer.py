@@ -121,6 +121,12 @@ class RunWriter:
         for first in range(0, len(events), _EVENTS_PER_WRITE):
             self._journal.append(*events[first : first + _EVENTS_PER_WRITE])
 
+    def withdraw(self, keys: Iterable[str]) -> None:
+        """Delete every point of these metrics, which no longer hold."""
+        if steps := dict.fromkeys(keys, 0):
+            self._journal.append({"event": "retract", "steps": steps})
+            self._last_steps = self._read_last_steps()
+
     def image(self, step: int, name: str, array: ArrayLike) -> None:
         check_name(name)
         content, is_faithful = as_png(name, array)

@@ -12,6 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rltrack.core.options import OnPolicyConfig, Options
+from rltrack.demos.transitions import Demos
 from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError
 from rltrack.nn.config import NetworkConfig
@@ -76,6 +77,17 @@ def needs_of_a_seed(plan: "Plan") -> list[Need]:
         Need("batches", rows * row_bytes, batch_keys, is_on_device=True),
         Need("envs", env.n_envs * env_bytes, {"env.n_envs": env.n_envs}),
     ]
+
+
+def need_of_demos(plan: "Plan", stored: bytes) -> Need:
+    """Each seed fills a buffer of its own, from one copy that a job has unpacked."""
+    demos = Demos.from_bytes(stored)
+    size = unpacked = sum(column.nbytes for column in demos.columns.values())
+    if not plan.buffer.on_policy:
+        options = plan.buffer_options.model_copy(update={"capacity": len(demos)})
+        size = plan.buffer.bytes_needed(options, plan.agent_options, plan.task)
+    keys = {"demos.episodes": len(demos.returns())}
+    return Need("demonstrations", size, keys, passing=unpacked)
 
 
 def check_memory(needs: Sequence[Need], device: torch.device, load: Load) -> None:

@@ -27,7 +27,7 @@ from rltrack.media.figures import save_figure
 from rltrack.media.files import write_text
 from rltrack.policies.checkpoints import choose_checkpoint
 from rltrack.policies.logged_model import log_model
-from rltrack.storage.record import RunRecord, is_started
+from rltrack.storage.record import RunRecord, demos_returns, is_started
 from rltrack.storage.summary import CutMark, Finalist, WinnerSummary
 from rltrack.text import csv_text
 from rltrack.tracking.artifacts import log_median_videos, log_plots, optional
@@ -63,20 +63,26 @@ def log_outputs(
     if winner.folder:
         _log_winner(study, rows, winner)
     else:
-        (writer.folder / "best.yaml").unlink(missing_ok=True)  # from before it was extended
+        # It may have had a winner before it was extended.
+        (writer.folder / "best.yaml").unlink(missing_ok=True)
+        writer.withdraw(k for k in writer.reader().metrics() if k.startswith(("score", "winner/")))
         writer.tags({Tag.WINNER: "none"})
         writer.note(describe_nearest(winner.summary))
     with optional(writer, "the study's plots"):
-        threshold = _threshold(writer.folder / (winner.folder or trial_folder(0)))
-        log_search_plots(study, optuna_study, rows, writer.reader().summary.winner, threshold)
+        shown = writer.folder / (winner.folder or trial_folder(0))
+        log_search_plots(study, optuna_study, rows, writer.reader().summary.winner, shown)
     with optional(writer, "the study's report"):
         write_text(writer.folder / "report.html", study_page(writer.reader(), rows))
         writer.artifact("report.html")
     writer.tags({DESCRIPTION: study_markdown(writer.reader())})
 
 
+def _seeds(child: Path) -> list[RunRecord]:
+    return RunRecord.read(child).seeds() if is_started(child) else []
+
+
 def _threshold(child: Path) -> float | None:
-    seeds = RunRecord.read(child).seeds() if is_started(child) else []
+    seeds = _seeds(child)
     return seeds[0].summary.threshold if seeds else None
 
 
@@ -193,8 +199,9 @@ def log_search_plots(
     optuna_study: optuna.Study,
     rows: Sequence[Row],
     winner: WinnerSummary,
-    threshold: float | None,
+    shown: Path,
 ) -> None:
+    """The level lines are those of the child `shown`."""
     definition, reader = study.definition, study.writer.reader()
     space, label = definition.space, reader.summary.score_name
     axis = label.capitalize() if " " in label or label.isalpha() else label  # not a metric's key
@@ -243,9 +250,10 @@ def log_search_plots(
         "trials": study_figures.draw_trial_curves(
             list(curves.values()),
             f"Trial {number}",
-            threshold,
+            _threshold(shown),
             " on ".join(filter(None, ("Trials", definition.env_names[0]))),
             f"{source} return",
+            demos_returns(_seeds(shown)),
         ),
     }
     if study.constraints:

@@ -10,7 +10,7 @@ from rltrack.engines.devices import device_for_resuming, gpus_for, n_cores
 from rltrack.errors import InputError
 from rltrack.execution.pool import Pool, is_remote
 from rltrack.text import count, duration
-from rltrack.training.memory import Load, TooLargeError, check_memory
+from rltrack.training.memory import Load, TooLargeError, check_memory, need_of_demos
 from rltrack.training.plan import Plan
 from rltrack.training.pool_sizing import (
     default_workers,
@@ -55,7 +55,9 @@ def state_time(definition: Definition, seconds_a_run: float, runs_done: float, p
     )
 
 
-def check_footprint(definition: Definition, workers: int | None) -> None:
+def check_footprint(
+    definition: Definition, workers: int | None, demos: bytes | None = None
+) -> None:
     """Check that `workers`, or else one worker, would fit on this machine."""
     if workers is not None and not 1 <= workers <= _MOST_WORKERS:
         raise InputError(
@@ -65,27 +67,31 @@ def check_footprint(definition: Definition, workers: int | None) -> None:
     if definition.is_exclusive and (workers or 1) > 1:
         raise InputError(f"env.exclusive allows one instance, and so one worker, not {workers}.")
     if isinstance(definition.base, RunConfig):
-        _check(_largest_plan(definition), definition, workers or 1)
+        _check(_largest_plan(definition, demos), definition, workers or 1)
 
 
-def choose_workers(definition: Definition, asked: int | None, scheduler: str | None) -> int | None:
+def choose_workers(
+    definition: Definition, asked: int | None, scheduler: str | None, demos: bytes | None = None
+) -> int | None:
     """The number of workers for this start or resume. A cluster's memory is not known here."""
     if _is_remote(definition, scheduler):
         return asked or definition.tune.workers
     if asked is None:
-        return _workers_that_fit(definition)
-    check_footprint(definition, asked)
+        return _workers_that_fit(definition, demos)
+    check_footprint(definition, asked, demos)
     return asked
 
 
-def choose_together(definition: Definition, workers: int | None, scheduler: str | None) -> int:
+def choose_together(
+    definition: Definition, workers: int | None, scheduler: str | None, demos: bytes | None = None
+) -> int:
     """Trials to a worker: the study's own number or the default, or fewer if memory is short."""
     if _is_remote(definition, scheduler):
         warn_if_remote(definition.tune.together)
         return 1
     if (wanted := together_wanted(definition, workers)) == 1:
         return 1
-    check = partial(_check, _largest_plan(definition), definition, workers or 1)
+    check = partial(_check, _largest_plan(definition, demos), definition, workers or 1)
     return most_that_fit(wanted, check, "trials together")
 
 
@@ -98,12 +104,12 @@ def together_wanted(definition: Definition, workers: int | None) -> int:
     return together_for(tune.together, base, at_once, workers or default_workers(base))
 
 
-def _workers_that_fit(definition: Definition) -> int:
+def _workers_that_fit(definition: Definition, demos: bytes | None) -> int:
     """The study's own number or the default, or fewer if memory is short."""
     wanted = definition.tune.workers or default_workers(definition.base)
     if isinstance(definition.base, CommandConfig):  # what a script needs is not known
         return wanted
-    plan = _largest_plan(definition)
+    plan = _largest_plan(definition, demos)
     _check(plan, definition, 1)
     return most_that_fit(wanted, partial(_check, plan, definition), "workers")
 
@@ -121,7 +127,7 @@ def _check(plan: Plan, definition: Definition, workers: int, together: int = 1) 
         check_memory(plan.needs, plan.device, load)
 
 
-def _largest_plan(definition: Definition) -> Plan:
+def _largest_plan(definition: Definition, demos: bytes | None) -> Plan:
     """The untuned config, or the corner of the search space that needs the most memory."""
     device = device_for_resuming(definition.base.device)
     plans = plans_on_each_env(definition, definition.base, device)
@@ -141,7 +147,10 @@ def _largest_plan(definition: Definition) -> Plan:
         examples = values.examples()
         if definition.applies(key, corner) and not any(type(one) is float for one in examples):
             corner = max((corner | {key: one} for one in examples), key=size_with)
-    return max(plans, key=_size)
+    largest = max(plans, key=_size)
+    if demos:
+        largest.needs.append(need_of_demos(largest, demos))
+    return largest
 
 
 def _size(plan: Plan) -> int:

@@ -47,6 +47,8 @@ def choose_winner(
     if study.constraints:
         summary["constraints"] = study.constraints.results(choice.measured)
         if not choice.measured["feasible"]:
+            if choice.unconfirmed:
+                summary["unconfirmed_trials"] = list(choice.unconfirmed)
             return Winner(summary | {"confirm_value": choice.value}, winner.config, "")
     if definition.tune.confirm.top:
         untuned = Candidate.untuned(study, rows)
@@ -66,7 +68,7 @@ def lacks_its_score(study: RunRecord) -> bool:
 
 
 def _test(study: StudyContext, choice: Selection, untuned: Candidate) -> Winner:
-    winner, value, folders, measured = choice
+    winner, value, folders, measured, _ = choice
     seeds, envs = study.definition.test_seeds, study.definition.env_names
     study.writer.say(f"Scoring the winner on fresh seeds: {', '.join(map(str, seeds))}.")
     tests = {one: one.child("test", seeds) for one in (winner, untuned)}

@@ -13,11 +13,12 @@ from rltrack.analysis.sources import find_sources
 from rltrack.media.figures import draw_panels
 from rltrack.storage.home import Home
 from rltrack.storage.record import RunRecord
-from support import train, weights_of
+from rltrack.training.plan import Plan
+from support import config_of, train, weights_of
 from support.comparing import assert_same_run
 from support.controllers import Batches, by_turns
 from support.manual import ROOT
-from support.studies import race
+from support.studies import race, tune
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -161,3 +162,44 @@ def test_demonstrations_lead_to_a_reward_that_chance_does_not_find():
     taught = train("ppo", f"{tasks}:Ferry", demos=f"{tasks}:at_half_speed", **config)
     assert alone.score == 0
     assert taught.score > 0.4
+
+
+def test_demonstrations_that_do_not_fit_in_memory_are_refused(monkeypatch, home):
+    config = {"demos": {"source": by_turns, "episodes": 200}, "seeds": "0-9", **ROLLOUT}
+    needs = Plan(config_of("a2c", LEVER, **ROLLOUT)).needs
+    room = sum(10 * need.size + need.passing for need in needs) + 1000
+    monkeypatch.setattr("rltrack.training.memory._memory_of", lambda _: room)
+    with pytest.raises(rltrack.InputError, match=r"demonstrations need .* demos.episodes \(200\)"):
+        train("a2c", LEVER, name="big", **config)
+    assert not Home(home).has("big")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["env.kwargs.level", "agent.lr"])
+def test_an_edited_controller_is_warned_of_if_trials_play_it(key, monkeypatch):
+    figures = {}
+    monkeypatch.setattr(
+        "rltrack.tuning.outputs.save_figure", lambda one, path: figures.update({path.stem: one})
+    )
+    rule = Path(f"rule_{key[:3]}.py")
+    rule.write_text("def rule(obs):\n    return 1\n")
+    config = {"demos": f"./{rule}:rule", "seeds": 0, "steps": 20, "tune.trials": 1}
+    study = tune({key: "uniform(0.1, 1)"}, LEVER, **config)
+    [axes] = figures["trials"].axes
+    assert "Demonstrations (5)" in [text.get_text() for text in axes.get_legend().texts]
+    rule.write_text("def rule(obs):\n    return 2\n")
+    rltrack.resume(study.name, trials=2)
+    is_warned = f"not exact: {rule} changed" in (study.folder / "run.log").read_text()
+    assert is_warned == key.startswith("env.")
+
+
+@pytest.mark.parametrize(
+    ("config", "n_step"),
+    [
+        ({"demos": f"{OURS}:by_turns"}, 5),
+        ({"demos": f"{OURS}:by_turns", "buffer": "her"}, 1),
+        ({"demos": None}, 1),
+    ],
+)
+def test_dqn_gets_longer_returns_with_demonstrations(config, n_step):
+    assert config_of("dqn", LEVER, preset="auto", **config).buffer.n_step == n_step

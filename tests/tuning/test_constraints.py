@@ -9,6 +9,8 @@ from rltrack.config.constraints import Constraint, read_constraints
 from rltrack.tuning.constraints import Constraints
 from rltrack.tuning.pruning import AmongFeasible
 from rltrack.tuning.race_rules import Race, Rules, SeedOutcome
+from rltrack.tuning.strategies.fixed_seeds import FixedSeeds
+from support import train
 from support.studies import LEVEL, race, study_flags, tune
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -190,3 +192,49 @@ def test_a_pruner_sees_no_infeasible_trial(pruner):
         return verdict
 
     assert (is_pruned(excess=1), is_pruned(excess=-1)) == (False, True)
+
+
+def lucky_study(**more):
+    """Every trial is feasible on its one seed, and only the level 0.5 on any other."""
+    config = {"tune.confirm": {"top": 1, "n_seeds": 1, "n_test_seeds": 2}, "seeds": 0, "steps": 20}
+    config |= {LEVEL: 1.9, "env.kwargs.lucky_seed": 0, "tune.tries": [{LEVEL: 0.5}]}
+    return tune({LEVEL: "choice(0.5, 1.5)"}, COSTLY, name="s", **AT_MOST_1, **config, **more)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("rltrack.tuning.outputs.log_search_plots", lambda *_: None)
+    monkeypatch.setattr("rltrack.tuning.outputs.study_page", lambda *_: "")
+
+
+def test_feasible_trials_that_the_budget_cannot_confirm_are_named(cli, no_figures):
+    study = lucky_study(**{"tune.trials": 2, "tune.budget": 4})
+    assert study.as_json()["nearest"]["unconfirmed_trials"] == [0]
+    output = " ".join(cli("runs", "s").output.split())
+    assert "1 trial feasible in the search, but unconfirmed" in output
+    assert rltrack.resume("s", trials=2).winner["params"] == {LEVEL: 0.5}
+
+
+@pytest.mark.slow
+def test_an_extension_keeps_a_winner_and_mlflow_forgets_a_lost_one(mlflow, no_figures, monkeypatch):
+    def logged(study):
+        files = (file.path for file in mlflow.list_artifacts(study.run_id))
+        keys = {*mlflow.get_run(study.run_id).data.metrics, *files}
+        return keys & {"score", "winner/test_value", "best.yaml"}
+
+    lucky_study(**{"tune.trials": 1, "tune.budget": 3, "loggers": ["mlflow"]})
+    study = rltrack.resume("s", budget=4)
+    assert (len(study.trials), study.winner["params"], len(logged(study))) == (2, {LEVEL: 0.5}, 3)
+
+    # As in a race, where further seeds can prove a winner infeasible.
+    rounds = FixedSeeds._rounds
+    monkeypatch.setattr(FixedSeeds, "_rounds", lambda *given: rounds(*given)[:1])
+    study = rltrack.resume("s", budget=5)
+    assert (study.winner, logged(study)) == (None, set())
+
+
+def test_test_sets_tell_envs_apart_only_in_their_own_scores():
+    for name, price in (("a", 1), ("b", 2)):
+        train("random", COSTLY, name=name, steps=10, **{"eval.test_env_kwargs.price": price})
+    assert len(rltrack.compare("a", "b").envs) == 1
+    assert len(rltrack.compare("a", "b", score="test_set/final_return").envs) == 2

@@ -105,6 +105,10 @@ class MlflowLogger(MediaLogger):
         set_tags(self._client, self._run_id, plain)
         if DESCRIPTION in tags:
             update_description(self._client, self._run_id, self.run, tags[DESCRIPTION])
+        if tags.get(Tag.WINNER) == "none" and Tag.REPRESENTATIVE in self._fetch().data.tags:
+            with suppress(Exception):  # it had one before it was extended; a server may forbid this
+                self._files().delete_artifacts("best.yaml")
+            self._client.delete_tag(self._run_id, Tag.REPRESENTATIVE)
 
     def artifact(self, path: Path, name: str) -> None:
         if name == MODEL_FILE:

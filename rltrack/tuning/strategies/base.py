@@ -84,7 +84,9 @@ class Selection(NamedTuple):
     folders: Sequence[str] = ()
     """The children that have trained it so far."""
     measured: Measured = {}  # noqa: RUF012
-    """If this says that it is infeasible, then so are all, and it is only the nearest."""
+    """If this says that it is infeasible, so are all that were confirmed: it is the nearest."""
+    unconfirmed: Sequence[int] = ()
+    """Trials that were feasible in the search, and that the budget left no runs to confirm."""
 
 
 class Strategy(ABC):

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from rltrack.analysis.trials import Row, trial_folder
 from rltrack.errors import RunFailedError
+from rltrack.storage.record import is_started
 from rltrack.storage.summary import Finalist, Measured
 from rltrack.text import count
 from rltrack.tuning.context import StudyContext
@@ -76,17 +77,29 @@ class FixedSeeds(Strategy):
         study.writer.summarize(finalists=finalists)
         searched = [] if winner.number is None else [trial_folder(winner.number)]
         folders = [*searched, winner.folder("confirm")]
-        return Selection(winner, values[winner], folders, measures[winner])
+        tried = {one.number for candidates in rounds for one in candidates}
+        unconfirmed = [
+            row["number"]
+            for row in rows
+            if row.get("feasible")
+            and row["number"] not in tried
+            and not self._definition.is_untuned(row["params"])
+        ]
+        return Selection(winner, values[winner], folders, measures[winner], unconfirmed)
 
     def _rounds(self, study: StudyContext, rows: Sequence[Row]) -> list[list[Candidate]]:
         """The best trials with the untuned config; and the next, should those prove infeasible."""
         n_top = self._tune.confirm.top
-        n_feasible = sum(bool(row.get("feasible")) for row in rows) if self._may_confirm_more else 0
+        n_feasible = sum(bool(row.get("feasible")) for row in rows)
         best = Candidate.best_trials(study, rows, max(n_top, n_feasible))
         first, *later = (
             [one for one in best[n : n + n_top] if not self._definition.is_untuned(one.params)]
             for n in range(0, len(best), n_top)
         )
+        if not self._may_confirm_more:  # but one from before an extension is paid for already
+            rest = (one for candidates in later for one in candidates)
+            paid = [one for one in rest if is_started(study.folders(one.folder("confirm"))[0])]
+            later = [paid] if paid else []
         return [[*first, Candidate.untuned(study, rows)], *later]
 
     @property
