@@ -1,6 +1,6 @@
-"""Two tasks whose one reward chance does not find, each with a controller that is sure but slow.
+"""Two tasks that pay only once, on arrival, each with a controller that is sure but slow.
 
-rltrack train dqn ./examples/sparse.py:Courier --demos ./examples/sparse.py:along_the_walls
+rltrack train ppo ./examples/sparse.py:Courier --demos ./examples/sparse.py:along_the_walls
 rltrack train sac ./examples/sparse.py:Ferry --demos ./examples/sparse.py:at_half_speed
 """
 
@@ -8,12 +8,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-MOST_STEPS = 80
 RIGHT, UP, LEFT, DOWN = range(4)
 
 
 class Courier(gymnasium.Env):
-    """Fetch a parcel from the top row of a grid, and bring it to the bottom right corner.
+    """Fetch a parcel from the top left of a grid, and bring it to the bottom right corner.
 
     That pays 1, less 0.01 for each step that it took. The observation is x, y and whether the
     parcel is on board. One move in ten goes astray.
@@ -25,7 +24,8 @@ class Courier(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.has_parcel, self.steps = self.np_random.integers(2, 6, 2), False, 0
+        self.position = self.np_random.integers((7, 2), (11, 6))
+        self.has_parcel, self.steps = False, 0
         return self.observe(), {}
 
     def step(self, action):
@@ -37,7 +37,7 @@ class Courier(gymnasium.Env):
         self.has_parcel |= x <= 2 and y == 11
         is_done = bool(self.has_parcel and x == 11 and y == 0)
         reward = is_done * (1 - self.steps / 100)
-        return self.observe(), reward, is_done, self.steps == MOST_STEPS, {"is_success": is_done}
+        return self.observe(), reward, is_done, self.steps == 60, {"is_success": is_done}
 
     def observe(self):
         return np.array([*self.position, self.has_parcel], np.float32)
@@ -73,7 +73,7 @@ class Ferry(gymnasium.Env):
         self.steps += 1
         is_done = bool(np.linalg.norm(moved - self.berth) < 0.15)
         reward, info = is_done * (1 - self.steps / 100), {"is_success": is_done}
-        return moved.astype(np.float32), reward, is_done, self.steps == MOST_STEPS, info
+        return moved.astype(np.float32), reward, is_done, self.steps == 80, info
 
 
 def at_half_speed(obs):
