@@ -73,23 +73,25 @@ def seconds_to_evaluate(job: Any, seconds: float) -> float:
 
 class Clock:
     def __init__(self, timer: Callable[[], float]) -> None:
-        self._timer, self._uncounted, self._skipped = timer, timer(), 0.0
+        self._timer, self._skipped, self._uncounted = timer, 0.0, 0.0
 
-    def worked(self) -> float:
-        return self._timer() - self._uncounted
+    def processor_time(self) -> float:
+        return time.process_time() - self._uncounted
 
     def now(self) -> float:
-        return self.worked() + self._skipped
+        return self._timer() + self._skipped
 
     def skip_to(self, moment: float) -> None:
         self._skipped += max(moment - self.now(), 0)
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        began = self._timer()
+        """For the workers' part, which is not the coordinator's to pay."""
+        began, used = self._timer(), time.process_time()
         with patch.object(os, "fsync", int):
             yield
-        self._uncounted += self._timer() - began
+        self._skipped -= self._timer() - began
+        self._uncounted += time.process_time() - used
 
 
 class SimulatedPool(Pool):
@@ -183,22 +185,28 @@ class EnoughError(Exception):
 
 def measure(workers: int, trials: int, seconds: float, timer: str, dask: bool) -> dict[str, float]:
     """Counts trials as they end, since the first to start have nothing to learn from."""
-    clock = Clock(time.thread_time if timer == "processor" else time.perf_counter)
-    now, worked = (time.monotonic, time.process_time) if dask else (clock.now, clock.worked)
+    clock = Clock(time.process_time if timer == "processor" else time.perf_counter)
+    now = time.monotonic if dask else clock.now
     ends: list[tuple[float, float]] = []
     spans: list[tuple[float, float]] = []
 
     def timed(assignment: Assignment) -> Assignment:
+        def train() -> None:
+            spans.append((now(), now() + seconds_to_evaluate(assignment.job, seconds)))
+
         def on_report(report: IntermediateResult) -> bool:
-            spans.append((now(), seconds_to_evaluate(assignment.job, seconds)))
-            return bool(assignment.on_report and assignment.on_report(report))
+            goes_on = bool(assignment.on_report and assignment.on_report(report))
+            if goes_on and report.number < EVALUATIONS:
+                train()
+            return goes_on
 
         def on_end(result: JobResult) -> None:
             assignment.on_end(result)
-            ends.append((now(), worked()))
+            ends.append((now(), clock.processor_time()))
             if len(ends) > trials + WINDOW:
                 raise EnoughError
 
+        train()
         return Assignment(assignment.job, on_end, on_report)
 
     def timed_dispatch(assignments: Iterator[Assignment | None], *rest: Any, **more: Any) -> None:
@@ -223,7 +231,7 @@ def measure(workers: int, trials: int, seconds: float, timer: str, dask: bool) -
         return (ends[number + WINDOW][1] - ends[number - WINDOW][1]) / (2 * WINDOW)
 
     first, last = ends[WINDOW][0], ends[-1][0]
-    trained = sum(length for end, length in spans if first < end <= last)
+    trained = sum(max(min(end, last) - max(start, first), 0) for start, end in spans)
     return {
         "busy": trained / (workers * (last - first)),
         "rate": (len(ends) - WINDOW) / (last - first),
@@ -241,12 +249,12 @@ def measure(workers: int, trials: int, seconds: float, timer: str, dask: bool) -
     "--timer",
     type=click.Choice(["wall", "processor"]),
     default="wall",
-    help="processor is for a machine that is busy. It leaves out waiting for the disk.",
+    help="Of the workers' busy share. processor suits a loaded machine, but leaves out the disk.",
 )
 def main(**options: Any) -> None:
     found = measure(**options)
     click.echo(f"Workers busy: {found['busy']:.0%}, at {found['rate']:.1f} trials a second")
-    click.echo(f"Trial {2 * WINDOW}: {found['early'] * 1000:.0f} ms of the coordinator's time")
+    click.echo(f"Trial {2 * WINDOW}: {found['early'] * 1000:.0f} ms of processor time")
     click.echo(f"Trial {options['trials']:,}: {found['late'] * 1000:.0f} ms")
 
 

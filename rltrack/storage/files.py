@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -52,10 +52,16 @@ def share_file(source: Path, target: Path) -> None:
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
-    # Indenting is several times slower, and a study writes all its trials as each begins and ends.
+    # Indenting is several times slower.
     is_long = any(isinstance(one, list) and len(one) > 100 for one in data.values())
     text = json.dumps({"format": FORMAT, **data}, indent=None if is_long else 1, ensure_ascii=False)
     write_atomically(path, text.encode())
+
+
+def write_json_list(path: Path, key: str, items: Iterable[bytes], **more: Any) -> None:
+    """For a long list that is written often. Its `items` are JSON already."""
+    opening = json.dumps({"format": FORMAT, **more, key: []}).removesuffix("]}").encode()
+    write_atomically(path, b"\n".join([opening, b",\n".join(items), b"]}"]))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The search loop: it asks Optuna for trials, runs them, and tells Optuna their results."""
 
+import json
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from rltrack.core.tags import Tag
 from rltrack.errors import InputError, RunFailedError
 from rltrack.execution.job import JobResult
 from rltrack.execution.pool import Assignment, dispatch
-from rltrack.storage.files import write_json
+from rltrack.storage.files import write_json_list
 from rltrack.storage.record import TRIALS, RunRecord, is_started
 from rltrack.storage.summary import Measured
 from rltrack.tracking.writer import add_to_ended
@@ -57,8 +58,9 @@ class Search:
             if trial.state != TrialState.WAITING
         }
         self._n_earlier = len(self.rows)
-        self._write_rows()
+        self._encoded: dict[int, bytes] = {}
         rows = list(self.rows.values())
+        self._write_rows(rows)
         self._strategy = strategy_for(study.definition)
         self._strategy.start(study, rows)
         self._start_suggesting()
@@ -256,17 +258,18 @@ class Search:
 
     def _update_row(self, trial: optuna.Trial) -> Row:
         self.rows[trial.number] = _row(stored_trial(trial))
-        self._write_rows()
+        self._write_rows([self.rows[trial.number]])
         return self.rows[trial.number]
 
-    def _write_rows(self) -> None:
+    def _write_rows(self, changed: Sequence[Row]) -> None:
         """The study's folder has a copy of the trials, to be read without Optuna."""
-        if self._tune.envs:
-            self._rescale()
-        trials = {"trials": list(self.rows.values()), "minimize": self._study.objective.minimize}
-        write_json(self._study.writer.folder / TRIALS, trials)
+        rescaled = self._rescale() if self._tune.envs else []
+        for row in (*changed, *rescaled):
+            self._encoded[row["number"]] = json.dumps(row, ensure_ascii=False).encode()
+        path, minimize = self._study.writer.folder / TRIALS, self._study.objective.minimize
+        write_json_list(path, "trials", self._encoded.values(), minimize=minimize)
 
-    def _rescale(self) -> None:
+    def _rescale(self) -> list[Row]:
         """Optuna has each env's own value. A trial's combined value changes as trials end."""
         complete = []
         for row in self.rows.values():
@@ -277,6 +280,7 @@ class Search:
         for row in complete:
             value = self._study.normalizer.combine(row["env_values"])
             row["value"], row["values"] = value, [value]
+        return complete
 
     def _give_up(self) -> None:
         failures = [
