@@ -201,8 +201,11 @@ class Lock:
         self._done.set()
         with suppress(ValueError):
             _kept.remove(self)
-        with suppress(FileNotFoundError):
-            once_closed(self.path.replace, self.path.with_name(SPARE))
+        try:
+            with suppress(FileNotFoundError):
+                once_closed(self.path.replace, self.path.with_name(SPARE))
+        finally:  # after a Ctrl-C here, the claim would last as long as a notebook does
+            self.path.unlink(missing_ok=True)
 
 
 _kept: list[Lock] = []

@@ -147,3 +147,12 @@ def test_a_holder_that_wakes_up_after_it_was_replaced_writes_nothing(folder):
         monitor.close()
     assert sorted(path.name for path in folder.iterdir()) == ["lock", "monitor.csv"]
     assert (folder / "monitor.csv").stat().st_size == size
+
+
+def test_an_interrupted_release_leaves_no_claim(folder, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), holding(folder, 0):
+        monkeypatch.setattr(os, "replace", interrupt)
+    assert not lock.claims_on(folder)
