@@ -199,4 +199,4 @@ def test_the_examples_run(page, cli, monkeypatch):
         elif language == "yaml":
             check_config(text, cli)
         else:
-            assert language in ("", "text", "toml"), f"No rule says what to do with {language}"
+            assert language in ("", "text", "toml", "powershell"), f"No rule for {language}"

@@ -1,5 +1,7 @@
 """The forms of a trace that a GPU captures, run on the CPU."""
 
+import gc
+
 import pytest
 import torch
 
@@ -37,6 +39,7 @@ def test_members_change_slots_on_a_device_that_is_not_the_cpu():
     batch, stacks = runs[0].sample(), {}
     traced = trace(runs[0].learner, "update", to_tensors(batch, torch.device("cpu")))
     kernel = BatchedKernel(traced, 2, torch.device("meta"), print, stacks)
+    gc.collect()  # what tracing has left refers to the weights, which then cannot be swapped
     for slot, run in zip([0, 1, 0], runs, strict=True):
         learner = _on_meta(run.agent, wants_priority=False)
         learner.tally(*traced.tallies)
