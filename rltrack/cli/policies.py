@@ -48,7 +48,8 @@ def eval_(name: str, **options: Any) -> Output:
     from rltrack.cli.tables import table
     from rltrack.policies.evaluation import evaluate
 
-    evaluation = evaluate(name, **options | {"trace": options["trace"] or False})
+    options["trace"] = options["trace"] or False
+    evaluation = evaluate(name, **options)
     lines: list[Any] = [repr(evaluation)]
     threshold = evaluation.data["threshold"]
     if threshold is not None:

@@ -136,7 +136,7 @@ def _ablate(study: StudyContext, winner: WinnerSummary, seeds: list[int]) -> dic
         "seeds": seeds,
         "value": fmean(kept),
         **study.cut_mark(stem),
-        **study.constraints.measure(study.readings(stem)),  # type: ignore[typeddict-item]
+        **study.constraints.measure(study.readings(stem)),
         "effects": effects,
     }
     writer.summarize(ablation=ablation)

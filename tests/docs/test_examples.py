@@ -32,6 +32,7 @@ NOT_RUN = {
     "an install": r"(\S*/)?pip install |python3? -m venv |source \S*/activate$",
     "the test suite": r"make |pytest|\.ci/run",
     "a benchmark, or a script that rewrites the project": r"python (benchmarks|scripts)/",
+    "a sweep that takes minutes or hours": r"rltrack sweep studies/scores/",
     "another program's server": r"(optuna-dashboard|tensorboard) ",
     "it needs Slurm": r"nohup .* --scheduler slurm",
     "completion, which has its own tests": r".*_RLTRACK_COMPLETE=",

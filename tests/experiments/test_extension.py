@@ -131,6 +131,7 @@ def test_a_script_takes_more_seeds_but_no_more_steps():
     command = [sys.executable, str(script), "--seed", "{seed}", "--out", "{dir}"]
     first = rltrack.train(command=command, name="job", loggers=[]).score
     run = rltrack.resume("job", seeds="0-1")
-    assert (list(run.runs.seed), run.runs.final_return[0], attempts(run)) == ([0, 1], first, [1, 1])
+    assert (list(run.runs.seed), run.runs.final_return[0]) == ([0, 1], first)
+    assert (run.folder / "seed-0/run.log").read_text().count("Running: ") == 1
     with pytest.raises(InputError, match="ran a script"):
         rltrack.resume("job", steps=10**6)

@@ -11,6 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 import rltrack
+from rltrack.integrations.mlflow import embedded
 from rltrack.storage.files import sqlite_uri
 from rltrack.storage.home import Home
 from support import train
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.slow
 WRITES = [
     *((os, name) for name in ("rename", "replace", "rmdir")),
     *((MlflowClient, name) for name in ("delete_run", "restore_run", "log_batch", "delete_tag")),
+    (embedded, "insert_points"),
 ]
 
 
@@ -131,7 +133,7 @@ def test_after_a_kill_a_new_run_is_whole_or_absent(home, monkeypatch, verb):
             )  # a killed process tidies nothing
             was_cut = cut_off(commands[verb], writes)
         rltrack.gc()
-        assert not list(home.glob("drafts/*"))
+        assert not list(home.glob("drafts/*/*"))  # a kill before its lock leaves an empty folder
         if Home().has("b"):
             assert rltrack.resume("b", steps=20).runs["steps"][0] == 20
             break

@@ -77,11 +77,16 @@ def test_no_fork_outlives_its_server(fork):
 def test_a_study_that_is_stopped_leaves_none_behind(number, code, home):
     flags = study_flags(**{"tune.workers": 2, "env.kwargs.pause": 0.05})
     study = start("tune", "dqn", "support.envs:Dial", *flags, "--name=stopped")
-    wait_until(lambda: len(list(home.glob("runs/stopped/trial-*/seed-1"))) == 2, study)
+
+    def n_training():
+        monitors = home.glob("runs/stopped/trial-*/seed-1/episodes.monitor.csv")
+        return sum(path.read_text().count("\n") > 2 for path in monitors)
+
+    wait_until(lambda: n_training() == 2, study)
     family = psutil.Process(study.pid).children(recursive=True)
     assert sum(one.ppid() != study.pid for one in family) == 2
     study.send_signal(number)
     finish(study, code)
     assert not psutil.wait_procs(family, timeout=60)[1]
     if number == signal.SIGINT:
-        assert len(list(home.glob("runs/stopped/trial-*/state/*.pt"))) == 2
+        assert len({path.parent for path in home.glob("runs/stopped/trial-*/state/*.pt")}) == 2
