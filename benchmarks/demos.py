@@ -16,7 +16,7 @@ import rltrack
 TASKS = Path(__file__).parents[1] / "examples/sparse.py"
 CONTROLLERS = {"Courier": "along_the_walls", "Ferry": "at_half_speed"}
 CASES = [
-    ("Courier", "dqn", 20_000),
+    ("Courier", "dqn", 7000),
     ("Courier", "ppo", 100_000),
     ("Ferry", "sac", 20_000),
     ("Ferry", "ppo", 20_000),
