@@ -50,6 +50,7 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 _BAND_ALPHA = 0.2
 _FAINT_ALPHA = 0.4
 _MOST_MARKERS = 25
+_MOST_LOSSES = 16  # another tool's log may have hundreds
 _LOSS_WINDOWS = 200
 _PANEL_HEIGHT = 3.0
 _SIZES = 1, 40
@@ -88,7 +89,7 @@ def draw_training(
     seeds: Sequence[Mapping[str, pd.Series]],
     stopped: Sequence[bool] = (),
 ) -> Figure:
-    """The returns, over small panels for the success rate, every loss and every value."""
+    """The returns, over small panels for the success rate, the losses and the values."""
     keys = sorted({key for metrics in seeds for key in metrics})
 
     def curve(label: str, key: str, *, smooth: bool = False) -> Curve:
@@ -100,10 +101,12 @@ def draw_training(
     rates = {"Training": "train/rolling_success", "Evaluation": "eval/is_success"}
     if shown := [curve(label, key) for label, key in rates.items() if key in keys]:
         wide.append(Panel("Success rate", shown, y_label="Share of episodes"))
+    losses = [key for key in keys if key.startswith(("loss/", "losses/", "value/"))]
+    if len(losses) > _MOST_LOSSES:
+        title += f" (the first {_MOST_LOSSES} of {len(losses):,} losses and values)"
     small = [
         Panel(key, [curve("", key, smooth=True)], x_label="", y_label="")
-        for key in keys
-        if key.startswith(("loss/", "losses/", "value/"))
+        for key in losses[:_MOST_LOSSES]
     ]
     rows = [1] * len(wide) + [2] * math.ceil(len(small) / 2)
     return _draw_sheet([*wide, *small], Sheet(rows, title, dpi=170))

@@ -121,3 +121,8 @@ def test_no_two_of_eight_colors_are_alike():
 def test_letters_that_the_font_lacks_are_no_cause_for_warnings(tmp_path):
     save_figure(one_panel(RISING, label="倒立摆", title="倒立摆 परीक्षण"), tmp_path / "a.png")
     assert (tmp_path / "a.png").stat().st_size
+
+
+def test_only_the_first_of_many_losses_get_a_panel():
+    figure = draw_training("many", RETURNS, [{f"loss/{n}": RISING for n in range(40)}])
+    assert len(figure.axes) == 1 + 16
