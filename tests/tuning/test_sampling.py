@@ -8,8 +8,9 @@ import rltrack
 from rltrack.config.ranges import parse_range
 from rltrack.config.settings import from_values
 from rltrack.storage.migrations import repeated_trials
+from rltrack.tuning.distributions import from_sampled
 from rltrack.tuning.resolve import parse_settings
-from rltrack.tuning.sampling import OUTCOME, Suggester, from_sampled, record_params, sampler_for
+from rltrack.tuning.sampling import OUTCOME, Suggester, record_params, sampler_for
 from support.studies import LEVEL, race, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
