@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -81,23 +81,16 @@ def files_for(
     configs: Iterable[Config], home: Path, *, trust: bool = False, kept_in: Path | None = None
 ) -> dict[str, bytes]:
     """What a new experiment keeps, by path in its folder. Configs share a file where they can."""
-    distinct = {_file_of(config): config for config in _with_demos(configs)}
     return {
         name: (kept_in and stored_for(one, kept_in))
         or collect_for(one, home, trust=trust).as_bytes()
-        for name, one in distinct.items()
+        for name, one in by_file(configs).items()
     }
 
 
-def check_room(configs: Iterable[Config], files: Mapping[str, bytes]) -> None:
-    """Raise TooLargeError unless a run fits with these `files`, whose size no plan could know."""
-    from rltrack.training.memory import Load, check_memory, need_of_demos
-    from rltrack.training.plan import Plan
-
-    for name, config in {_file_of(config): config for config in _with_demos(configs)}.items():
-        plan = Plan(config)
-        needs = [*plan.needs, need_of_demos(plan, files[name])]
-        check_memory(needs, plan.device, Load(len(config.seeds)))
+def by_file(configs: Iterable[Config]) -> dict[str, RunConfig]:
+    """For each file of demonstrations, one of the configs that share it."""
+    return {_file_of(config): config for config in _with_demos(configs)}
 
 
 def controllers_of(configs: Iterable[Config]) -> list[str]:

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -28,7 +28,7 @@ from rltrack.config.variables import Secrets, fill, read_secrets, write_secrets
 from rltrack.core.objects import objects_in
 from rltrack.core.registry import using_plugin_names
 from rltrack.core.tags import Tag
-from rltrack.demos.sources import check_room, controllers_of
+from rltrack.demos.sources import by_file, controllers_of
 from rltrack.errors import InputError, RunFailedError, naming_a_full_disk
 from rltrack.execution.cluster import Cluster, planning_for
 from rltrack.execution.pool import Pool
@@ -113,7 +113,7 @@ class Draft(Generic[Checked]):
 
     def __post_init__(self) -> None:
         if self.demos and not self.cluster:  # whose memory is not known here
-            check_room(self.configs, self.demos)
+            _check_room_for_demos(self.configs, self.demos)
 
     @property
     def full_manifest(self) -> Manifest:
@@ -414,3 +414,14 @@ class PoolExperiment(Experiment):
             writer.finish("FAILED", str(error) if is_explained else traceback.format_exc())
             raise
         writer.finish("FINISHED")
+
+
+def _check_room_for_demos(configs: Iterable[Config], files: Mapping[str, bytes]) -> None:
+    """Raise TooLargeError unless a run fits with these `files`, whose size no plan could know."""
+    from rltrack.training.memory import Load, check_memory, need_of_demos
+    from rltrack.training.plan import Plan
+
+    for name, config in by_file(configs).items():
+        plan = Plan(config)
+        needs = [*plan.needs, need_of_demos(plan, files[name])]
+        check_memory(needs, plan.device, Load(len(config.seeds)))
