@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
+
 from rltrack.engines.devices import process_set_up
 from rltrack.errors import InputError, RunFailedError, explain
 from rltrack.storage.home import quote
@@ -24,6 +26,7 @@ def check_resumable(job: TrainingJob) -> None:
         return
     try:
         plan = Plan(job.config, job.device)
+        plan.device = torch.device("cpu")  # a GPU that admits one process is left to the workers
         damage: list[str] = []
         if state := Checkpoints(job.folder).load(plan.device, damage.append):
             _try_loading(job, plan, state["members"])

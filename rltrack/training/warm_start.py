@@ -113,7 +113,7 @@ def check_warm_start(plan: Plan, home: Home) -> None:
     if plan.config.init:
         seed = plan.config.seeds[0]
         normalizer = Normalizer(plan.config.env, plan.task, plan.agent_options.gamma)
-        with process_set_up(plan.device):
+        with process_set_up(torch.device("cpu")):
             warm_start(plan, plan.new_agent(seed), normalizer, home, seed)
 
 

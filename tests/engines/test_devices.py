@@ -13,9 +13,13 @@ from rltrack.config.settings import from_values
 from rltrack.engines import devices
 from rltrack.engines.devices import choose_device, device_for_resuming, usable_gpus
 from rltrack.engines.gpu import cuda
+from rltrack.execution.run_job import job_for
 from rltrack.storage.home import Home
+from rltrack.training.resume import check_resumable
+from rltrack.training.warm_start import check_warm_start
 from rltrack.tuning.resolve import define_study
 from rltrack.tuning.resources import choose_together
+from support import plan_of, train
 
 V100, A10, H100, FUTURE = (7, 0), (8, 6), (9, 0), (13, 0)
 
@@ -112,6 +116,20 @@ def test_a_device_that_is_named_is_used_without_a_word(install, cli, caplog):
     install(H100)
     result = cli("train", "dqn", "CartPole-v1", "--device", "cuda", "--dry-run", "--json")
     assert (result.data["device"], caplog.messages) == ("cuda", [])
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_checks_leave_the_gpu_to_the_workers(install, home, monkeypatch):
+    """In exclusive-process mode, a coordinator that had used the card would lock them all out."""
+    small = {"steps": 20, "seeds": 0, "engine": "eager", "buffer.capacity": 100}
+    folder = train("dqn", "support.envs:Dial", name="a", device="cpu", **small).folder
+    install(H100)
+    monkeypatch.setattr(torch.cuda, "device", MagicMock(side_effect=AssertionError))
+    plan = plan_of("dqn", "support.envs:Dial", preset="none", device="cuda", init="a", **small)
+    check_warm_start(plan, Home(home))
+    place = {"folder": folder, "title": "a", "kind": "seed", "tags": {}}
+    check_resumable(job_for(plan.config, total_steps=40, **place))
+    torch.cuda.device.assert_not_called()
 
 
 @pytest.mark.parametrize("way", ["older", "newer"])
