@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -22,6 +21,7 @@ from rltrack.redaction import (
     remember_variable,
     secrets_in_urls,
 )
+from rltrack.storage.files import write_atomically
 from rltrack.storage.manifest import MANIFEST, Manifest
 from rltrack.storage.migrations import is_starred, secrets_in_manifest
 
@@ -222,18 +222,9 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 def write_secrets(folder: Path, secrets: Secrets) -> None:
-    if not secrets:
-        return
-    # mkstemp's file is its owner's alone from the first byte.
-    descriptor, draft = tempfile.mkstemp(".draft", ".", folder)
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            json.dump({"format": 1, "secrets": dict(secrets)}, file, indent=1)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(folder / SECRETS)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    if secrets:
+        text = json.dumps({"format": 1, "secrets": dict(secrets)}, indent=1)
+        write_atomically(folder / SECRETS, text.encode(), private=True)
 
 
 def read_secrets(path: Path) -> Secrets:

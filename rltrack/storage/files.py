@@ -23,12 +23,19 @@ class DamagedFileError(InputError):
         super().__init__(f"{path} is damaged: {reason}")
 
 
-def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
-    """`durable` waits for the disk, so that the file also survives a power cut."""
+def write_atomically(
+    path: Path, content: bytes | memoryview, *, durable: bool = True, private: bool = False
+) -> None:
+    """`durable` waits for the disk, so that the file also survives a power cut.
+
+    A `private` file is its owner's alone from the first byte.
+    """
     confirm(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
+        if private:
+            draft.touch(0o600)
         with draft.open("wb") as file:
             file.write(content)
             if durable:

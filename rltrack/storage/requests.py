@@ -6,8 +6,6 @@ for the answer, so a request is never lost without its knowing.
 """
 
 import json
-import os
-import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -16,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from rltrack.errors import InputError, RunFailedError
-from rltrack.storage.files import read_json, write_json
+from rltrack.storage.files import read_json, write_atomically, write_json
 from rltrack.storage.lock import Claim, holder_of
 from rltrack.system.windows import once_closed
 
@@ -38,7 +36,8 @@ def send(holder: Claim, kind: Kind, **arguments: Any) -> str | None:
     request, answer = (folder / _FOLDER / f"{name}.{suffix}" for suffix in (kind, "answer"))
     deadline = time.monotonic() + PATIENCE
     try:
-        _write_privately(request, json.dumps(arguments, default=_as_plain_data))
+        typed = json.dumps(arguments, default=_as_plain_data)  # which may hold a secret
+        write_atomically(request, typed.encode(), durable=False, private=True)
         while holder_of(folder) == holder and not _is_listed(answer):
             if time.monotonic() > deadline and _delete(request):
                 raise RunFailedError(
@@ -85,15 +84,6 @@ def _as_plain_data(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's
         return value.tolist()
     raise InputError(f"Running work takes only plain values, not {value!r:.60}. Stop it first.")
-
-
-def _write_privately(path: Path, text: str) -> None:
-    """It holds what the user has typed, which may be a secret."""
-    path.parent.mkdir(exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(".draft", ".", path.parent)
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        file.write(text)
-    once_closed(Path(draft).replace, path)
 
 
 def _is_listed(path: Path) -> bool:

@@ -8,14 +8,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+import uuid
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
@@ -42,11 +43,15 @@ def compiling(key: str, suffix: str) -> Iterator[Path]:
 
 def writable(folder: Path) -> Path:
     """`folder`, made if need be. If it is read-only or full, one that lasts for this process."""
+    # On Windows, `tempfile` would try for hours where it is denied access.
+    probe = folder / f".{uuid.uuid4().hex}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryFile(dir=folder, buffering=0) as file:
-            file.write(b"room")
+        probe.write_bytes(b"room")
+        once_closed(probe.unlink)
     except OSError:
+        with suppress(OSError):  # a full disk leaves it empty
+            probe.unlink()
         folder = Path(_temporary_folder().name, folder.name)
         folder.mkdir(parents=True, exist_ok=True)
     return folder

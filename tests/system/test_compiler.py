@@ -2,6 +2,7 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,19 @@ def test_a_gcc_that_fails_does_not_hide_zig(stubs):
 
 def test_code_is_compiled_though_the_cache_cannot_be_written(no_cache):
     assert build_and_call() == 42
+
+
+def test_a_cache_to_which_access_is_denied_is_given_up_at_once(tmp_path, monkeypatch):
+    denied = []
+
+    def deny(path, *_, **__):
+        denied.append(path)
+        raise PermissionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", deny)
+        folder = compiler.writable(tmp_path / "cache")
+    assert (len(denied), folder.is_dir(), folder.is_relative_to(tmp_path)) == (1, True, False)
 
 
 @pytest.mark.slow
