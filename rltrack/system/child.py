@@ -86,8 +86,12 @@ class Child:
 
     def receive(self) -> Any:
         """Raises RunFailedError if the call has raised, or the process has died."""
-        if not self._answers.peek(1).startswith(pickle.PROTO):
-            self._report_death(self._answers.read().decode(errors="replace"))
+        # On Windows, stacks also come for faults that native code handles, as COM does.
+        stacks = b""
+        while not (ahead := self._answers.peek(1)).startswith(pickle.PROTO):
+            if not ahead:
+                self._report_death(stacks.decode(errors="replace"))
+            stacks += self._answers.read(len(ahead.partition(pickle.PROTO)[0]))
         try:
             value, failure = pickle.load(self._answers)
         except (EOFError, pickle.UnpicklingError):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rltrack.system.windows import DEAF_TO_CTRL_C
+from rltrack.system.windows import DEAF_TO_CTRL_C, IS_WINDOWS
 
 _STDERR = 2  # sys.stderr may have been replaced by something with no descriptor
 _FRAMES_NAMED = 3  # the innermost is often only a library's way into native code
@@ -35,7 +35,9 @@ def show() -> None:
 @contextmanager
 def logged(folder: Path) -> Iterator[None]:
     """A crash inside is printed, and added to the run.log in `folder`."""
-    command = [sys.executable, "-I", "-S", "-c", _RELAY, str(folder.absolute() / "run.log")]
+    # On Windows, a venv's python is a launcher, whose child can outlast the kill below.
+    python = getattr(sys, "_base_executable", sys.executable) if IS_WINDOWS else sys.executable
+    command = [python, "-I", "-S", "-c", _RELAY, str(folder.absolute() / "run.log")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, **DEAF_TO_CTRL_C) as relay:
         assert relay.stdin
         faulthandler.enable(relay.stdin)

@@ -14,7 +14,7 @@ from imageio_ffmpeg import count_frames_and_secs, read_frames
 
 import rltrack
 from support import QUICK, quick_flags, subprocess_env, train
-from support.processes import finish, start
+from support.processes import ended_by, finish, start
 
 FILMED = {"video.episodes": 1, "video.max_frames": 3}
 # The compiled engine imports Triton, which pip's default torch comes with, as it first traces.
@@ -23,7 +23,7 @@ NO_PLOTS = "import os; os.environ['RLTRACK_LOG_PLOTS'] = 'false'"
 needs_osmesa = pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 
 STAGE = """
-import ctypes, os, sys
+import faulthandler, os, sys
 import gymnasium, numpy as np
 
 class Stage(gymnasium.Env):
@@ -44,7 +44,7 @@ class Stage(gymnasium.Env):
 
     def render(self):
         if self.crashes and self.tick == 2:
-            ctypes.string_at(0)
+            faulthandler._sigsegv()
         with open("renderers", "a") as log:
             print(os.getpid(), "torch" in sys.modules, file=log)
         return np.full((16, 16, 3), 50 * self.tick, np.uint8)
@@ -92,7 +92,7 @@ def test_all_seeds_are_filmed_by_one_other_process_with_no_torch(stage):
 def test_a_crash_while_filming_costs_only_the_video(stage, cli, caplog):
     result = train("dqn", stage, name="run", steps=5, **FILMED, **{"env.kwargs.crashes": True})
     assert (result.status, result.runs.final_return[0]) == ("FINISHED", 3)
-    warning = "could not be made. .*lost its process .SIGSEGV.* render .*stage.py, line 23"
+    warning = f"could not be made. .*lost its process {ended_by('SIGSEGV')} in render .*line 23"
     assert re.search(warning, (result.folder / "run.log").read_text())
 
     data = cli("eval", "run", "--video=out.mp4", "--json", code=1).data

@@ -22,6 +22,11 @@ def env_that_first_runs(source, folder):
     return env | {"PYTHONPATH": f"{folder}{os.pathsep}{env['PYTHONPATH']}"}
 
 
+def ended_by(signal_name):
+    """A pattern for how a message names it. Windows has only exit codes."""
+    return r"\(exit code \d+\)" if sys.platform == "win32" else rf"\({signal_name}\)"
+
+
 def finish(process, code=0):
     stdout, stderr = process.communicate(timeout=900)
     assert process.returncode == code, stderr

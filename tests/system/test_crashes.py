@@ -10,17 +10,16 @@ import pytest
 
 from rltrack import RunFailedError
 from support import QUICK, quick_flags, subprocess_env, train
-from support.processes import finish, start
+from support.processes import ended_by, finish, start
 from support.studies import tune
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 ENV = "./brittle.py:Brittle"
 IN_STACKS = 'brittle.py", line 16 in step'
-CAUSE = r"exit code \d+" if sys.platform == "win32" else "SIGSEGV"
-IN_MESSAGE = rf"\({CAUSE}\) in string_at .*, called from step \(.*brittle.py, line 16\)"
+IN_MESSAGE = rf"{ended_by('SIGSEGV')} in crash .*, called from step \(.*brittle.py, line 16\)"
 BRITTLE = """\
-import ctypes, gymnasium, numpy as np
+import ctypes, faulthandler, gymnasium, numpy as np
 
 class Brittle(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (1,))
@@ -35,8 +34,18 @@ class Brittle(gymnasium.Env):
     def step(self, action):
         self.lifetime -= 1
         if not self.lifetime:
-            ctypes.string_at(0)
+            self.crash()
         return np.zeros(1, np.float32), 0.0, False, False, {}
+
+    def crash(self):
+        faulthandler._sigsegv()
+
+class Tough(Brittle):
+    def crash(self):
+        try:
+            ctypes.string_at(0)
+        except OSError:
+            pass
 """
 
 
@@ -49,6 +58,12 @@ def test_in_the_subprocess_of_an_env(home):
     with pytest.raises(RunFailedError, match=f"A copy of Brittle lost its process {IN_MESSAGE}"):
         train("dqn", ENV, name="run", steps=10, **{"env.subprocesses": True})
     assert IN_STACKS in (home / "runs/run/run.log").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows reports a fault that is handled")
+def test_a_fault_that_native_code_handles_is_no_crash():
+    config = {"env.subprocesses": True, "env.max_steps": 5}
+    assert train("dqn", "./brittle.py:Tough", steps=10, **config).status == "FINISHED"
 
 
 @pytest.mark.slow
