@@ -21,7 +21,7 @@ def _runs():
 
 def test_markdown_has_agents_by_envs(cli):
     cli("compare", "r*", "-o", "table.md")
-    assert Path("table.md").read_text().splitlines()[:4] == [
+    assert Path("table.md").read_text("utf-8").splitlines()[:4] == [
         "| Method | CartPole-v1 | Acrobot-v1 |",
         "| :-- | --: | --: |",
         "| dqn | 200.0 [-48.4, 448.4] | **-2.00** [-8.35, 4.35] |",
@@ -40,7 +40,7 @@ def test_markdown_has_agents_by_envs(cli):
 )
 def test_the_best_follows_the_direction_of_the_score(score, best, word):
     rltrack.compare("r1", "r3", score=score, output="table.tex")
-    table = Path("table.tex").read_text()
+    table = Path("table.tex").read_text("utf-8")
     assert re.findall(r"\\mathbf\{(.*?)\}", table) == [best]
     assert f"The {word} mean of each column is bold." in table
 
@@ -56,7 +56,7 @@ def test_csv_has_the_numbers_of_any_metric(cli):
 def test_a_source_without_tests_is_marked_and_changes_no_other(cli):
     write_monitor("old/monitor.csv", [7])
     cli("compare", "r1", "a|b=old", "-o", "table.md")
-    *_, ours, theirs, _, caption = Path("table.md").read_text().splitlines()
+    *_, ours, theirs, _, caption = Path("table.md").read_text("utf-8").splitlines()
     assert (ours, theirs) == ("| r1 | **200.0** [-48.4, 448.4] |", r"| a\|b | 7.0† |")
     assert "† has no test episodes" in caption
 
@@ -93,4 +93,4 @@ def test_the_latex_compiles(cli):
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stdout
-    assert r"$200.0$ {\scriptsize $[-48.4, 448.4]$}" in Path("table.tex").read_text()
+    assert r"$200.0$ {\scriptsize $[-48.4, 448.4]$}" in Path("table.tex").read_text("utf-8")

@@ -62,7 +62,7 @@ def test_tensorboard_has_each_point_once_after_a_resume_and_a_repeat(cli):
     forget_deliveries(folder)
     cli("sync")
     found = EventMultiplexer().AddRunsFromDirectory(str(folder.parent)).RunPaths()
-    assert sorted(found) == ["first", "first/seed-0", "first/seed-1"]
+    assert sorted(found) == ["first", f"first{os.sep}seed-0", f"first{os.sep}seed-1"]
     for name in found:
         assert_tensorboard_has_all(folder.parent / name)
     assert journaled(folder / "seed-0")["test/final_return"][-1][0] == 300

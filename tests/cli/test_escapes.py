@@ -20,6 +20,7 @@ from support.studies import study_flags
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 CODES = "<\r\x1b]0;title\x07\x9b2J>"
+IN_A_NAME = "]0;title\x9b2J" if sys.platform == "win32" else CODES  # its file names allow no more
 SHOWN = "<  ]0;title  2J>"
 
 
@@ -57,16 +58,16 @@ def test_what_an_env_prints_and_raises(cli):
 
 def test_params_and_the_headers_of_monitor_files(cli, mlflow):
     store_run("a", [1.0], env=CODES, agent=CODES, **{CODES: CODES})
-    write_monitor(f"logs{CODES}/monitor.csv", [1], env=CODES)
-    assert_plain(cli("import", f"logs{CODES}", "--name=old", "--experiment=old").output)
+    write_monitor(f"logs{IN_A_NAME}/monitor.csv", [1], env=CODES)
+    assert_plain(cli("import", f"logs{IN_A_NAME}", "--name=old", "--experiment=old").output)
     for command in (["runs"], ["runs", "a"], ["runs", "old"], ["compare", "a", "old"]):
         assert_plain(cli(*command).output)
 
 
 def test_warnings(home, caplog, cli):
     store_run("a", [1.0])
-    (home / "runs" / CODES).mkdir()
-    (home / "runs" / CODES / "manifest.json").write_text("{}")
+    (home / "runs" / IN_A_NAME).mkdir()
+    (home / "runs" / IN_A_NAME / "manifest.json").write_text("{}")
     cli("runs")
     assert_plain(caplog.records[0].getMessage())
 

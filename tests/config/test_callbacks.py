@@ -45,8 +45,8 @@ def test_a_config_from_before_callbacks_has_none(configured):
 def test_callbacks_keep_their_order_and_get_their_defaults(configured, tmp_path):
     config = configured("", "callbacks.harder.level=3", added=["mine.py:Watch", "mine.py:Harder"])
     assert config.as_data()["callbacks"] == [
-        {"name": f"{tmp_path}/mine.py:Watch"},
-        {"name": f"{tmp_path}/mine.py:Harder", "level": 3, "door": ""},
+        {"name": f"{tmp_path / 'mine.py'}:Watch"},
+        {"name": f"{tmp_path / 'mine.py'}:Harder", "level": 3, "door": ""},
     ]
     assert dotted(config.as_params())["callbacks.harder.level"] == 3
     assert list(checksums(config)) == ["mine.py"]

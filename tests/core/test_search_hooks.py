@@ -93,8 +93,12 @@ def test_a_file_is_found_beside_the_config_and_all_are_listed(cli, tmp_path):
         "sampler: './near.py:Counting', pruner: Third, space: {agent.lr: 'log(1e-4, 1e-3)'}}}"
     )
     planned = cli("tune", "sub/study.yaml", "--dry-run", "--json").data["tune"]
-    assert planned["objective"] == [f"min:{tmp_path}/sub/near.py:miss"]
-    assert (planned["sampler"], planned["pruner"]) == (f"{tmp_path}/sub/near.py:Counting", "third")
+    near = tmp_path / "sub/near.py"
+    assert planned["objective"] == [f"min:{near}:miss"]
+    assert (planned["sampler"], planned["pruner"]) == (
+        f"{near}:Counting",
+        "third",
+    )
     listed = {
         (one["kind"], one["name"]) for one in cli("plugins", "list", "--json").data["plugins"]
     }

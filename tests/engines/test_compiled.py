@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ import torch
 from rltrack.engines.compiled import CompiledEngine
 from rltrack.engines.engine import to_tensors
 from rltrack.engines.learner import Learner
-from rltrack.system.compiler import cache_folder
+from rltrack.system.compiler import cache_folder, find_compiler
 from support import plan_of
 from support.engines import CASES, DISCRETE, Seed, advance, assert_engines_agree, start
 
@@ -148,15 +150,15 @@ def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path):
 
     assert compiles()
     assert not compiles()
-    [entry] = cache_folder().glob("*.so")
-    start_of_it = entry.read_bytes()[:1000]
-    entry.unlink()  # this process has it mapped
-    entry.write_bytes(start_of_it)
+    for entry in list(cache_folder().glob("*.so")):
+        start_of_it = entry.read_bytes()[:1000]
+        entry.rename(entry.with_suffix(".old"))  # this process has it mapped
+        entry.write_bytes(start_of_it)
     assert compiles()
 
 
 def test_a_compiler_that_fails_is_named_and_the_agent_runs_eagerly(monkeypatch):
-    monkeypatch.setenv("CXX", "gcc --no-such-flag")
+    monkeypatch.setenv("CXX", shlex.join([*find_compiler(), "--no-such-flag"]))
     runs, engine = start("dqn", True)
     advance(runs, engine, 1)
     assert engine.name == "eager"

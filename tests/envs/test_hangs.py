@@ -37,10 +37,15 @@ class Stuck(CartPoleEnv):
                 for _ in range(2):
                     ctypes.CDLL(None).pthread_mutex_lock(mutex)
             try:
-                time.sleep(self.seconds)
+                self.wait()
             except Exception:
-                time.sleep(self.seconds)
+                self.wait()
         return super().step(action)
+
+    def wait(self):
+        naps = 10 * self.seconds if sys.platform == "win32" else 1  # where no alarm ends a sleep
+        for _ in range(naps):
+            time.sleep(self.seconds / naps)
 
 
 class WithHelper(CartPoleEnv):
@@ -86,6 +91,7 @@ def test_without_a_timeout_it_gets_a_notice(monkeypatch):
     assert "To fail a run whose env hangs" in (result.folder / "run.log").read_text()
 
 
+@pytest.mark.posix
 def test_an_envs_helper_process_can_be_terminated():
     assert train("random", WithHelper, steps=20).status == "FINISHED"
 

@@ -5,6 +5,7 @@ from rltrack import RunFailedError
 from support import train
 from support.comparing import assert_same_run
 from support.probe_envs import collect, env_config, named
+from support.processes import ended_by
 
 COUNTER = named("Counter")
 
@@ -51,7 +52,7 @@ def test_a_subprocess_seeds_the_global_generators():
             "raise",
             "failed: .* step 2 .* RuntimeError: the motor is on fire .*probe_envs.py, line",
         ),
-        ("die", r"lost its process \(SIGKILL"),
+        ("die", f"lost its process {ended_by('SIGKILL')}"),
     ],
 )
 def test_a_subprocess_that_fails_fails_the_run(fault, message, home):

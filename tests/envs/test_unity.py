@@ -64,7 +64,7 @@ def sent(key):
 @pytest.mark.parametrize(
     ("env", "config", "message"),
     [
-        ("unity:nowhere", {}, "There is no Unity build at /.*nowhere"),
+        ("unity:nowhere", {}, r"There is no Unity build at .+[/\\]nowhere"),
         (QUIZ, {}, "but it is not set.*pip install mlagents-envs"),
         (QUIZ, {"env.python": "./nowhere"}, "nowhere is not a program"),
         (QUIZ, {"env.python": sys.executable}, "has not.*pip install mlagents-envs"),
@@ -81,7 +81,8 @@ def test_bad_input_is_refused(env, config, message, home):
 
 def test_paths_hold_from_any_folder(tmp_path):
     env = config_of("dqn", "unity:builds/game", **{"env.python": "venv/bin/python"}).env
-    assert (env.id, env.python) == (f"unity:{tmp_path}/builds/game", f"{tmp_path}/venv/bin/python")
+    assert env.id == f"unity:{tmp_path / 'builds/game'}"
+    assert env.python == str(tmp_path / "venv/bin/python")
 
 
 @pytest.mark.slow

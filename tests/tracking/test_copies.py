@@ -1,5 +1,6 @@
 """A copied folder becomes a run of its own. A renamed one stays the run that it was."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import rltrack
 from rltrack.integrations.mlflow.reader import run_id_of
 from rltrack.storage.record import RunRecord
+from rltrack.system.windows import link
 from support import train
 from support.records import store_run
 
@@ -45,14 +47,14 @@ def test_resuming_a_copy_leaves_its_original_alone(mlflow, cli, tmp_path):
     assert [point.step for point in history] == list(range(5, 41, 5))
 
 
-@pytest.mark.posix
+@pytest.mark.skipif("WINEPREFIX" in os.environ, reason="Wine's creation time is the last write's")
 def test_sync_tells_copies_from_a_renamed_original(mlflow, home, cli):
     store_run("a", [1.0])
     cli("sync")
     ids = run_ids(home / "runs/a")
     renamed = (home / "runs/a").rename(home / "runs/z")
     copies = [shutil.copytree(renamed, home / "runs" / name) for name in "bc"]
-    (home / "runs/link").symlink_to(renamed)
+    link(renamed, home / "runs/link")
     cli("sync", "c")
     cli("sync")
     assert run_ids(renamed) == ids

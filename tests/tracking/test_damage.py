@@ -152,8 +152,9 @@ def test_runs_that_the_store_has_lost_arrive_again(is_server, mlflow, home, cli,
     assert client.get_run(run_id_of(seed)).info.lifecycle_stage == "deleted"
 
 
-def test_a_store_of_junk_is_reported_and_left_alone(delivered, home, cli):
+def test_a_store_of_junk_is_reported_and_left_alone(delivered, home, cli, mlflow):
     junk = b"not a database" * 100
+    mlflow._tracking_client.store.engine.dispose()  # Windows deletes no file that is open
     (home / "mlflow.db").unlink()
     (home / "mlflow.db").write_bytes(junk)
     assert "move it away" in problems(cli, code=1)["sound"][0]

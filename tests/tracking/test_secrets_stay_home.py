@@ -1,5 +1,6 @@
 """A run's secrets reach its components, and lie in one file of its folder."""
 
+import os
 import stat
 import sys
 import traceback
@@ -64,7 +65,8 @@ def test_literal_secrets_reach_every_component_and_one_file(run, mlflow, home):
     assert logged.params["env.kwargs.image"] == MAP
     assert MAP in logged.tags["rltrack.command"]
     assert holders(home) == ["runs/a/secrets.json", "runs/b/secrets.json"]
-    assert stat.S_IMODE((home / "runs/a/secrets.json").stat().st_mode) == 0o600
+    if os.name == "posix":
+        assert stat.S_IMODE((home / "runs/a/secrets.json").stat().st_mode) == 0o600
 
 
 def test_the_value_of_a_variable_is_written_nowhere_and_read_anew(run, home, monkeypatch):
