@@ -57,6 +57,7 @@ class Heir(Picky):
 
 
 def test_an_image_is_resized_from_a_file():
+    pytest.importorskip("Box2D")
     Path("run.yaml").write_text(RESIZED)
     run = rltrack.train("run.yaml", name="run", steps=2, **QUICK)
     assert run.status == "FINISHED"
