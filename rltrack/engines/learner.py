@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from math import isfinite
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -136,7 +137,9 @@ class Learner:
         if self.diverged_at() is not None:
             return next(filter(_LOSS.fullmatch, self.not_finite()), "a loss")
         for name, weight in self.agent.named_parameters():
-            if weight.requires_grad and not weight.isfinite().all():
+            # A sum is much quicker to check, though it may also overflow.
+            values = weight.detach()
+            if weight.requires_grad and not (isfinite(values.sum()) or values.isfinite().all()):
                 return f"the weight {name}"
         return None
 

@@ -59,12 +59,14 @@ class MlflowLogger(MediaLogger):
         self._tag_keys = ValidKeys(self.run.folder / "mlflow.tags.json")
         self._image_keys = ValidKeys(self.run.folder / "mlflow.images.json")
         self._has_images = False
-        self._log_params()
+        found = self._fetch()
+        self._local_artifacts = self._own_folder(found.info.artifact_uri)
+        self._log_params(found.data.params)
         # What is added to a run that has ended, such as an ablation, leaves it ended.
-        status = self._fetch().info.status if has_ended(self.run.folder) else "RUNNING"
+        status = found.info.status if has_ended(self.run.folder) else "RUNNING"
         # This raises for a deleted run, before any of its journal counts as sent.
         self._client.update_run(self._run_id, status=status)
-        tags, outdated = self._fetch().data.tags, [Tag.ERROR]  # from before a resume
+        tags, outdated = found.data.tags, [Tag.ERROR]  # from before a resume
         if tags.get(Tag.KIND, self.run.kind) != self.run.kind:  # a lone seed has got more
             outdated += [Tag.SEED, Tag.SUMMARY, Tag.SOLVED_EPISODE, Tag.SOLVED_STEP]
             with suppress(Exception):  # a server may forbid it, which must not hold up the rest
@@ -158,11 +160,11 @@ class MlflowLogger(MediaLogger):
     def _link(self, **ids: str) -> None:
         update_link(self.run.folder, store_name(self.run.home), **ids)
 
-    def _log_params(self) -> None:
+    def _log_params(self, logged: Mapping[str, str]) -> None:
         """A server keeps a param's first value, such as `steps` from before an extension."""
         from mlflow.entities import Param
 
-        keys, logged = ValidKeys().of(self.run.params), self._fetch().data.params
+        keys = ValidKeys().of(self.run.params)
         params = {keys[key]: _text(value) for key, value in self.run.params.items()}
         new = [Param(key, value) for key, value in params.items() if key not in logged]
         for first in range(0, len(new), _MOST_PARAMS_AT_ONCE):
@@ -180,13 +182,10 @@ class MlflowLogger(MediaLogger):
         folder = str(PurePosixPath(name).parent)
         return self._client.log_artifact(self._run_id, str(path), None if folder == "." else folder)
 
-    @cached_property
-    def _local_artifacts(self) -> Path | None:
-        """Asking MLflow takes longer than linking a file, so it is asked once."""
-        if external_uri(self.run.home):
-            return None
+    def _own_folder(self, artifact_uri: str) -> Path | None:
+        """That of the run's artifacts, if it is in the home's own store."""
         folder = embedded.artifacts_of(self.run.home, self._run_id)
-        return folder if self._fetch().info.artifact_uri == folder.as_uri() else None
+        return None if external_uri(self.run.home) or artifact_uri != folder.as_uri() else folder
 
     def _log_image(self, image: Image.Image, key: str, step: int) -> None:
         name = self._image_keys.of([key])[key]

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from math import sqrt
-from statistics import fmean, stdev
+from statistics import fmean
 
 import numpy as np
 
@@ -160,4 +160,4 @@ class Health(Observer[Member]):
 
 def _beats(score: float, scores: list[float]) -> bool:
     """By two standard errors of their mean."""
-    return score > fmean(scores) + 2 * stdev(scores) / sqrt(len(scores))
+    return score > fmean(scores) + 2 * float(np.std(scores, ddof=1)) / sqrt(len(scores))
