@@ -77,12 +77,31 @@
     buffer: {capacity: 200k, n_step: 5}
     noise: {sigma: 0.2}
 
-- agents: [ddpg, td3, sac, tqc]
+- agents: [ddpg, td3]
   envs: [gymnasium.envs.mujoco.*]
-  config:
+  config: &mujoco
     steps: 1M
     agent: {hidden: [256, 256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 256, learning_starts: 10k}
     buffer: {capacity: 1M}
     noise: {sigma: 0.1}
     eval: {every: 25k, episodes: 5}
     checkpoint: {every: 50k}
+
+- agents: [sac]
+  envs: [Hopper-v5, HalfCheetah-v5]
+  measured: true
+  config: &soft_mujoco
+    <<: *mujoco
+    env: {normalize_obs: true}
+    agent:
+      hidden: [256, 256]
+      layer_norm: true
+      actor_lr: 1e-3
+      critic_lr: 1e-3
+      ent_coef: 0.2
+      batch_size: 256
+      learning_starts: 5000
+
+- agents: [sac, tqc]
+  envs: [gymnasium.envs.mujoco.*]
+  config: *soft_mujoco
