@@ -45,6 +45,21 @@ def test_dqn_copies_its_target_by_step_or_by_episode(unit, wanted):
     assert copied == wanted
 
 
+@pytest.mark.parametrize(
+    ("tau", "interval", "wanted"), [(0.1, 1, [1, 1, 1]), (0.1, 4, [1, 0, 0]), (1, 1, [1, 0, 0])]
+)
+def test_only_a_soft_target_without_an_interval_moves_within_a_burst(tau, interval, wanted):
+    agent = make("dqn", "discrete", tau=tau, target_update_interval=interval)
+    batch = batch_for(agent)
+    agent.update(batch)  # the two networks now differ
+    agent.clock.counts[0] += 4
+    for moves in wanted:
+        target, online = (next(one.parameters()).clone() for one in (agent.target, agent.q))
+        agent.update(batch)
+        moved = target.lerp(online, tau * moves)
+        torch.testing.assert_close(next(agent.target.parameters()), moved, rtol=0, atol=1e-7)
+
+
 def test_ddpg():
     agent = make("ddpg", tau=0.25)
     batch, old = batch_for(agent), deepcopy(agent)

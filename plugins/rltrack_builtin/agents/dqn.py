@@ -27,6 +27,7 @@ class DQN(Agent):
         target_update_unit: Literal["steps", "episodes"] = option("steps", "Unit of that interval")
 
     config: Config
+    is_always_due: Tensor
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
@@ -35,6 +36,10 @@ class DQN(Agent):
         )
         self.target = Target(self.q)
         self.target_is_due = Every(config.target_update_interval)
+        # The updates of a burst share one step, but a soft target has to keep up with each.
+        is_each_step = (config.target_update_interval, config.target_update_unit) == (1, "steps")
+        is_always_due = torch.tensor(float(is_each_step and config.tau < 1))
+        self.register_buffer("is_always_due", is_always_due, persistent=False)
         self.optimizer = Optimizer(self.q.parameters(), config.lr, config, self.clock)
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -43,7 +48,7 @@ class DQN(Agent):
     def update(self, batch: Batch) -> Update:
         config = self.config
         elapsed = self.clock.steps if config.target_update_unit == "steps" else self.clock.episodes
-        self.target.follow(config.tau * self.target_is_due(elapsed))
+        self.target.follow(config.tau * self.target_is_due(elapsed).maximum(self.is_always_due))
 
         with torch.no_grad():
             target = self.td_target(batch)
