@@ -17,6 +17,7 @@ def test_dqn(name, loss):
     agent = make(name, "discrete", loss=loss)
     agent.target.network.layers[-1].weight.neg_()  # the two networks now prefer other actions
     batch, old, errors = batch_for(agent, next_obs=5 * torch.randn(N, 3)), deepcopy(agent), []
+    old.target.follow(agent.config.tau)
     for i in range(N):
         best = (old.q if name == "ddqn" else old.target)(batch.next_obs[i]).argmax()
         goal = batch.reward[i] + batch.discount[i] * old.target(batch.next_obs[i])[best]
