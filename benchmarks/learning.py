@@ -79,7 +79,6 @@ ROWS = [
     Row("a2c", "Acrobot-v1", 500_000, -95),
     Row("ppo", "CartPole-v1", 100_000, 495),
     Row("ppo", "LunarLander-v3", 1_000_000, 230),
-    Row("ppo", "Hopper-v5", 1_000_000, 2000),
     *(Row(agent, "Pendulum-v1", 20_000, -180) for agent in ("ddpg", "td3", "sac")),
     *(
         Row("gac", "Pendulum-v1", 20_000, -180, policy, {"agent.target_policy": policy})

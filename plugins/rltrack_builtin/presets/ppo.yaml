@@ -50,7 +50,7 @@
     checkpoint: {every: 50k}
 
 - agents: [ppo]
-  envs: [Hopper-v5]
+  envs: [Hopper-v5, HalfCheetah-v5, Walker2d-v5, Ant-v5]
   measured: true
   config: &mujoco
     steps: 1M
