@@ -62,7 +62,7 @@ def test_in_the_subprocess_of_an_env(home):
 
 @pytest.mark.skipif(sys.platform != "win32", reason="only Windows reports a fault that is handled")
 def test_a_fault_that_native_code_handles_is_no_crash():
-    config = {"env.subprocesses": True, "env.kwargs.max_episode_steps": 5}
+    config = {"env.subprocesses": True, "eval.max_steps": 5}
     assert train("dqn", "./brittle.py:Tough", steps=10, **config).status == "FINISHED"
 
 
