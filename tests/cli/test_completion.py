@@ -81,7 +81,7 @@ def test_a_real_shell_completes_names(shell, tmp_path, monkeypatch):
 def test_completing_imports_nothing_heavy():
     request = {"_RLTRACK_COMPLETE": "bash_complete", "COMP_WORDS": "rltrack train d"}
     env = os.environ | request | {"COMP_CWORD": "2", "PYTHONPROFILEIMPORTTIME": "1"}
-    command = [sys.executable, "-c", "from rltrack.cli.main import main; main(prog_name='rltrack')"]
+    command = [sys.executable, "-m", "rltrack"]
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "dqn" in result.stdout

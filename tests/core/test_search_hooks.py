@@ -95,10 +95,7 @@ def test_a_file_is_found_beside_the_config_and_all_are_listed(cli, tmp_path):
     planned = cli("tune", "sub/study.yaml", "--dry-run", "--json").data["tune"]
     near = tmp_path / "sub/near.py"
     assert planned["objective"] == [f"min:{near}:miss"]
-    assert (planned["sampler"], planned["pruner"]) == (
-        f"{near}:Counting",
-        "third",
-    )
+    assert (planned["sampler"], planned["pruner"]) == (f"{near}:Counting", "third")
     listed = {
         (one["kind"], one["name"]) for one in cli("plugins", "list", "--json").data["plugins"]
     }

@@ -92,7 +92,8 @@ def test_all_seeds_are_filmed_by_one_other_process_with_no_torch(stage):
 def test_a_crash_while_filming_costs_only_the_video(stage, cli, caplog):
     result = train("dqn", stage, name="run", steps=5, **FILMED, **{"env.kwargs.crashes": True})
     assert (result.status, result.runs.final_return[0]) == ("FINISHED", 3)
-    warning = f"could not be made. .*lost its process {ended_by('SIGSEGV')} in render .*line 23"
+    cause = f"{ended_by('SIGSEGV')} in render .*stage.py, line 23"
+    warning = f"could not be made. .*lost its process {cause}"
     assert re.search(warning, (result.folder / "run.log").read_text())
 
     data = cli("eval", "run", "--video=out.mp4", "--json", code=1).data

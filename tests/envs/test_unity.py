@@ -64,7 +64,7 @@ def sent(key):
 @pytest.mark.parametrize(
     ("env", "config", "message"),
     [
-        ("unity:nowhere", {}, r"There is no Unity build at .+[/\\]nowhere"),
+        ("unity:nowhere", {}, r"There is no Unity build at (/|\w:\\).*nowhere"),
         (QUIZ, {}, "but it is not set.*pip install mlagents-envs"),
         (QUIZ, {"env.python": "./nowhere"}, "nowhere is not a program"),
         (QUIZ, {"env.python": sys.executable}, "has not.*pip install mlagents-envs"),
