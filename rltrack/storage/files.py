@@ -4,6 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -33,9 +34,14 @@ def write_atomically(
     confirm(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
+    with ExitStack() as undo:
         if private:
+            # Windows heeds only a folder's mode. A file keeps those rights when it is moved out.
+            draft.mkdir(0o700)
+            undo.callback(draft.rmdir)
+            draft /= ".draft"
             draft.touch(0o600)
+        undo.callback(draft.unlink, missing_ok=True)
         with draft.open("wb") as file:
             file.write(content)
             if durable:
@@ -43,8 +49,6 @@ def write_atomically(
                 os.fsync(file.fileno())
         confirm(path)
         once_closed(draft.replace, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def share_file(source: Path, target: Path) -> None:
