@@ -50,14 +50,29 @@
     checkpoint: {every: 50k}
 
 - agents: [ppo]
-  envs: [Hopper-v5, HalfCheetah-v5, Walker2d-v5, Ant-v5]
+  envs: [HalfCheetah-v5, Walker2d-v5]
   measured: true
   config: &mujoco
     steps: 1M
     env: {n_envs: 8, normalize_obs: true, normalize_reward: true}
-    agent: {lr: 5e-4, lr_decay: true, eps: 1e-5, n_steps: 256, batch_size: 128, log_std_init: -0.5}
+    agent: &mujoco_agent {lr: 5e-4, lr_decay: true, eps: 1e-5, n_steps: 256, batch_size: 128, log_std_init: -0.5}
     eval: {every: 50k, episodes: 5}
     checkpoint: {every: 100k}
+
+# With less noise at the start, some seeds settle for one hop.
+- agents: [ppo]
+  envs: [Hopper-v5]
+  measured: true
+  config:
+    <<: *mujoco
+    agent: {<<: *mujoco_agent, lr: 3e-4, log_std_init: 0}
+
+- agents: [ppo]
+  envs: [Ant-v5]
+  measured: true
+  config:
+    <<: *mujoco
+    agent: {<<: *mujoco_agent, lr: 2e-4, gamma: 0.98, gae_lambda: 0.9, n_epochs: 8, log_std_init: -1.2}
 
 - agents: [ppo]
   envs: [gymnasium.envs.mujoco.*]
