@@ -77,8 +77,9 @@
     buffer: {capacity: 200k, n_step: 5}
     noise: {sigma: 0.2}
 
-- agents: [ddpg, td3]
-  envs: [gymnasium.envs.mujoco.*]
+- agents: [td3]
+  envs: [Hopper-v5, HalfCheetah-v5]
+  measured: true
   config: &mujoco
     steps: 1M
     agent: {hidden: [256, 256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 256, learning_starts: 10k}
@@ -86,6 +87,10 @@
     noise: {sigma: 0.1}
     eval: {every: 25k, episodes: 5}
     checkpoint: {every: 50k}
+
+- agents: [ddpg, td3]
+  envs: [gymnasium.envs.mujoco.*]
+  config: *mujoco
 
 - agents: [sac]
   envs: [Hopper-v5, HalfCheetah-v5]
@@ -101,6 +106,11 @@
       ent_coef: 0.2
       batch_size: 256
       learning_starts: 5000
+
+- agents: [tqc]
+  envs: [HalfCheetah-v5]
+  measured: true
+  config: *soft_mujoco
 
 - agents: [sac, tqc]
   envs: [gymnasium.envs.mujoco.*]

@@ -7,11 +7,12 @@
     buffer: {capacity: 20k}
     eval: {every: 2000}
 
+# The paper's critics are 2,048 wide, which is too slow for a CPU.
 - agents: [crossq]
   envs: [gymnasium.envs.mujoco.*]
   config:
     steps: 1M
-    agent: {hidden: [256, 256], critic_hidden: [1024, 1024], batch_size: 256, learning_starts: 5000}
+    agent: {hidden: [256, 256], critic_hidden: [512, 512], batch_size: 256, learning_starts: 5000}
     buffer: {capacity: 1M}
     eval: {every: 25k, episodes: 5}
     checkpoint: {every: 50k}
