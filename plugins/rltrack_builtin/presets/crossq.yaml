@@ -9,10 +9,15 @@
 
 # The paper's critics are 2,048 wide, which is too slow for a CPU.
 - agents: [crossq]
-  envs: [gymnasium.envs.mujoco.*]
-  config:
+  envs: [HalfCheetah-v5]
+  measured: true
+  config: &mujoco
     steps: 1M
     agent: {hidden: [256, 256], critic_hidden: [512, 512], batch_size: 256, learning_starts: 5000}
     buffer: {capacity: 1M}
     eval: {every: 25k, episodes: 5}
     checkpoint: {every: 50k}
+
+- agents: [crossq]
+  envs: [gymnasium.envs.mujoco.*]
+  config: *mujoco
