@@ -99,6 +99,13 @@ def workers_skip_plots(monkeypatch):
 
 
 @pytest.fixture
+def brake(home):
+    """While this file exists, no run on the env `Braked` gets to its end."""
+    (path := home.parent / "brake").touch()
+    return path
+
+
+@pytest.fixture
 def cli():
     """Run a command in this process. With --json among the arguments, the result has `data`."""
 

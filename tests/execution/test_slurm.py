@@ -47,13 +47,6 @@ def slurm():
         yield running
 
 
-@pytest.fixture
-def brake():
-    """While this file exists, no job gets to its end."""
-    (path := Path("brake")).touch()
-    return path
-
-
 def resumed_from(folder):
     log = (folder / "run.log").read_text() if (folder / "run.log").exists() else ""
     return [int(step) for step in re.findall(r"Resuming from step (\d+)", log)]
@@ -115,8 +108,9 @@ def test_a_plain_batch_script_survives_a_requeue(slurm, home, brake):
     job, folder = slurm.run("sbatch", "--parsable", "job.sh").strip(), home / "runs/job"
     wait_until(lambda: has_checkpoint(folder))
     slurm.run("scontrol", "requeue", job)
-    wait_until(lambda: slurm.jobs("pending"))
+    wait_until(lambda: slurm.jobs("pending") and "KILLED" in (folder / "run.log").read_text())
     brake.unlink()
+    time.sleep(1)  # slurmd drops a job that starts in the second in which it was killed
     slurm.run("scontrol", "update", f"job={job}", "StartTime=now")
     wait_until(lambda: not slurm.jobs())
 

@@ -88,12 +88,12 @@ def test_after_a_kill_and_a_sync_the_home_and_mlflow_agree(home, mlflow, verb):
 
 
 @pytest.mark.usefixtures("workers_skip_plots")
-def test_beside_a_running_study_and_then_on_it(cli, home, mlflow, logged):
+def test_beside_a_running_study_and_then_on_it(cli, home, mlflow, logged, brake):
     def optuna_names():
         return optuna.get_all_study_names(sqlite_uri(home / "optuna.db"))
 
     flags = study_flags(**{"loggers": "[mlflow]", "tune.trials": 3})
-    study = start("tune", "dqn", "support.envs:Dial", "--name=s", *flags)
+    study = start("tune", "dqn", "support.envs:Braked", "--name=s", *flags)
     wait_until((home / "runs/s/mlflow.json").exists, study)
     cli("tag", "s", "live")
     assert "is running" in cli("pack", "s", "-o", "s.zip", code=2).stderr
@@ -102,6 +102,7 @@ def test_beside_a_running_study_and_then_on_it(cli, home, mlflow, logged):
     cli("rename", "a", "b")
     cli("rm", "b", "--yes")
     cli("gc", "--states", "--yes")
+    brake.unlink()
     finish(study)
     cli("rename", "s", "t")
     assert optuna_names() == ["t"]
