@@ -108,7 +108,7 @@ def _scores_table(
         "solved in training": f"Solved in training: its mean over {count(window or 0, 'episode')} "
         "reached the threshold, exploration and all.",
         "steps to solve": "Steps to solve are the median of those seeds.",
-        "time": "Time is a seed's mean wall time. Seeds that train together each count all of it.",
+        "time": "Time is the wall time per seed.",
     }
     caption = [explain_scores(groups), *(notes[one] for one in notes if one in before | after)]
     caption.append(INTERVALS + explain_held_out(groups))

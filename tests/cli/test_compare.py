@@ -1,4 +1,5 @@
 import base64
+import json
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -9,6 +10,8 @@ from scipy import stats
 
 import rltrack
 from rltrack.media.video import write_video
+from rltrack.storage.record import RunRecord
+from support import train
 from support.records import store_run, write_monitor
 
 FAST, SLOW = [10.0, 12.0, 14.0, 16.0, 100.0], [1.0, 2.0, 3.0, 4.0, 11.0]
@@ -80,6 +83,26 @@ def test_steps_to_solve_is_the_median_of_the_seeds_that_did(cli):
         write_monitor(f"logs/{seed}/monitor.csv", [0] * failures + [500] * (200 - failures))
     [group] = cli("compare", "logs", "--json").data["groups"]
     assert (group["solved"], group["steps_to_solve"], group["seconds"]) == (3, 1150, 200)
+
+
+@pytest.mark.parametrize(
+    ("group_size", "source", "seconds"),
+    [(3, "a", 20), (None, "a", 20), (1, "a", 30), (3, "a/seed-2", 20)],  # 0.2.0 stored no size
+)
+def test_seeds_that_trained_together_share_their_time(group_size, source, seconds, cli):
+    folder = store_run("a", [1.0, 2.0, 3.0])
+    for seed, own in enumerate([10, 20, 60]):
+        record = json.loads((path := folder / f"seed-{seed}/record.json").read_text())
+        record["summary"] |= {"seconds": own, "updates": 1, "group_size": group_size}
+        path.write_text(json.dumps(record))
+    assert cli("compare", source, "--json").data["groups"][0]["seconds"] == seconds
+
+
+def test_a_run_stores_how_many_seeds_trained_together(cli, no_plots):
+    run = train("dqn", "CartPole-v1", name="a", steps=20, seeds="0-1", engine="eager")
+    longest = max(seed.summary.seconds for seed in RunRecord.read(run.folder).seeds())
+    assert cli("compare", "a", "--json").data["groups"][0]["seconds"] == longest / 2
+    assert RunRecord.read(run.folder / "seed-1").summary.group_size == 2
 
 
 @pytest.fixture
