@@ -17,6 +17,7 @@ from rltrack.core.agent import Agent
 from rltrack.core.registry import registry, using_plugin_names
 from rltrack.core.task import Arrays, Task
 from rltrack.engines.compiled import CompiledEngine
+from rltrack.engines.devices import move
 from rltrack.engines.engine import to_tensors
 from rltrack.engines.learner import Learner, choose
 from rltrack.envs.actions import Actions, masks_for_task
@@ -44,8 +45,7 @@ class Policy:
             agent_class, options = (component or _agent_of(snapshot, {})).load("agent")
             torch.default_generator.manual_seed(0)
             self.agent: Agent = agent_class(options, _task_of(snapshot))
-        self.agent.to(self._device).eval()
-        self.agent.random.device = self._device
+        move(self.agent, self._device).eval()
         self._first_draws = self.agent.random.generator.bit_generator.state
         self.switch_to(snapshot)
 

@@ -117,6 +117,44 @@ def test_plain_tensor_attributes_follow_the_agent(no_triton):
     assert (result.status, result.runs.engine[0]) == ("FINISHED", "compiled")
 
 
+REPLAY = {"agent.learning_starts": 8, "agent.batch_size": 8}
+ROLLOUT = {"agent.n_steps": 8, "agent.batch_size": 8, "agent.n_epochs": 1}
+SHOWN = {"demos.source": "support.controllers:by_turns"}
+FEATURES = {
+    "callbacks": ("dqn", "CartPole-v1", REPLAY | {"callbacks": ["rnd", "gradients"]}),
+    "dropout": ("sac", "Pendulum-v1", REPLAY | {"agent.critic_dropout": 0.1, "preset": "auto"}),
+    "goals": (
+        "dqn",
+        "rltrack.testing.envs:Wander",
+        REPLAY | {"buffer": "her", "env.wrappers": ["rltrack.testing.envs:WithGoals"]},
+    ),
+    "replayed demos": ("dqn", "support.controllers:Lever", REPLAY | SHOWN),
+    "cloned demos": (
+        "ppo",
+        "support.controllers:Lever",
+        ROLLOUT | SHOWN | {"demos.clone_updates": 5, "agent.memory": "lstm"},
+    ),
+    "encoder": (
+        "ppo",
+        f"{ROOT}/examples/beacons.py:Beacons",
+        ROLLOUT | {"agent.encoder": f"{ROOT}/examples/attention.py:Attention"},
+    ),
+    "images": ("ppo", f"{ROOT}/examples/catch.py:Catch", ROLLOUT | {"env.n_envs": 2}),
+    "normalized": ("ppo", "Pendulum-v1", ROLLOUT | {"env.normalize_obs": True}),
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_policy_from_the_gpu_scores_alike_on_the_cpu_and_trains_on(feature, no_triton):
+    agent, env, own = FEATURES[feature]
+    config = {"device": "cuda", "engine": "compiled", "agent.hidden": [16], "eval.every": 16} | own
+    run = train(agent, env, name="a", steps=32, **config)
+    assert (run.runs.engine[0], run.runs.device[0]) == ("compiled", "cuda:0")
+    assert rltrack.evaluate("a", "final").mean == pytest.approx(run.runs.final_return[0], rel=1e-3)
+    assert train(agent, env, init="a", steps=16, **config).status == "FINISHED"
+    assert rltrack.train(fork="a", steps=48, device="cpu", engine="eager").runs.steps[0] == 48
+
+
 def test_an_agent_that_cannot_be_captured_goes_on_eagerly(no_triton):
     result = train("support.engines:UploadsInItsUpdate", "CartPole-v1", steps=20, **SMALL)
     assert (result.status, result.runs.engine[0]) == ("FINISHED", "eager")
@@ -164,10 +202,11 @@ def test_jobs_that_follow_each_other_in_one_capture_learn_as_apart(is_fused, req
         "build_runner",
         lambda trace, *rest: captures.append(trace.title) or build(trace, *rest),
     )
-    jobs = Jobs({"agent.lr": 1e-3 * n, "steps": 20 + 5 * n, "device": "cuda"} for n in range(1, 5))
+    changes = [{"agent.lr": 1e-3 * n, "steps": 20 + 5 * n, "device": "cuda"} for n in range(1, 5)]
+    jobs = Jobs(changes, env="CartPole-v1")  # which leaves alone the generators that they share
     assert jobs.train_together(2) == ["finished"] * 4
     assert captures == ["DQN.explore", "DQN.update"]
-    jobs.assert_as_apart(tolerance=1e-3)
+    jobs.assert_as_apart(tolerance=1e-4)
 
 
 def test_a_study_that_fills_the_gpu_goes_on_with_fewer_together(no_triton, workers_skip_plots):

@@ -10,7 +10,9 @@ from rltrack.engines.gpu import cuda
 from rltrack.engines.gpu.batched import BatchedKernel
 from rltrack.engines.gpu.cuda import Graph
 from rltrack.engines.tracing import trace
+from rltrack.policies.policy import Policy, read_snapshot
 from rltrack.testing.components import _on_meta
+from support import train
 from support.engines import CASES, advance, assert_engines_agree, start
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_for_a_gpu")]
@@ -49,6 +51,13 @@ def test_members_change_slots_on_a_device_that_is_not_the_cpu():
             own = learner.tensors()[name]
             assert own.untyped_storage() is stack.untyped_storage(), name
             assert (own.device.type, own.storage_offset()) == ("meta", slot * own.numel())
+
+
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+def test_a_policy_takes_its_plain_tensors_to_the_device(no_plots):
+    run = train("support.engines:HoldsPlainTensors", "CartPole-v1", steps=10, engine="eager")
+    policy = Policy(read_snapshot(run.folder / "checkpoints/final.pt"), torch.device("meta"))
+    assert policy.agent.act(torch.zeros(1, 4, device="meta")).is_meta
 
 
 def test_no_form_returns_a_tensor_on_the_cpu():
