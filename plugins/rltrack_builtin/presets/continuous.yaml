@@ -78,15 +78,22 @@
     noise: {sigma: 0.2}
 
 - agents: [td3]
-  envs: [Hopper-v5, HalfCheetah-v5]
+  envs: [Hopper-v5]
   measured: true
   config: &mujoco
     steps: 1M
-    agent: {hidden: [256, 256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 256, learning_starts: 10k}
+    agent: &mujoco_agent {hidden: [256, 256], actor_lr: 3e-4, critic_lr: 3e-4, batch_size: 256, learning_starts: 10k}
     buffer: {capacity: 1M}
     noise: {sigma: 0.1}
     eval: {every: 25k, episodes: 5}
     checkpoint: {every: 50k}
+
+- agents: [td3]
+  envs: [HalfCheetah-v5]
+  measured: true
+  config:
+    <<: *mujoco
+    agent: {<<: *mujoco_agent, actor_lr: 1e-3, critic_lr: 1e-3}
 
 - agents: [ddpg, td3]
   envs: [gymnasium.envs.mujoco.*]
