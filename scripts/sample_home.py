@@ -1,7 +1,7 @@
 """Writes this release's sample home folder, which every later release must open and resume.
 
-The archive holds `home/`, and `expected.json` with what this release made of it. Install
-rltrack without --editable first, or the run on an env of its own would store the checkout's path.
+The archive holds `home/`, a packed run, and `expected.json` with what this release made of them.
+Install rltrack without --editable first, or a run on an env of its own stores the checkout's path.
 """
 
 import getpass
@@ -10,6 +10,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 import tarfile
 import threading
@@ -70,9 +71,22 @@ INTERRUPTED = {
     "memory": ("ppo", "CartPole-v1", ROLLOUT | MEMORY),
     "callbacks": ("ddqn", "CartPole-v1", REPLAY | CALLBACKS),
     "her": ("dqn", "rltrack.testing.envs:Wander", REPLAY | GOALS),
+    "demos": ("td3", "Pendulum-v1", REPLAY | {"demos": {"source": "finished", "episodes": 2}}),
 }
 LONGER = SMALL | REPLAY | {"steps": 1200, "checkpoint.every": 100, "eval.every": 400}
 SEARCH = {"workers": 1, "space": {"agent.lr": "log(1e-4, 1e-2)"}}
+TRACKED = """
+import gymnasium, rltrack
+with rltrack.track(gymnasium.make("CartPole-v1"), "tracked", videos=False) as env:
+    env.reset(seed=0)
+    while not any(env.step(0)[2:4]):
+        pass
+"""
+SCRIPT = """
+import sys
+with open(sys.argv[2] + "/progress.csv", "w") as file:
+    print("time/total_timesteps,rollout/ep_rew_mean", f"100,{sys.argv[1]}", sep="\\n", file=file)
+"""
 
 
 def write_finished_run() -> dict[str, Any]:
@@ -85,6 +99,23 @@ def write_finished_run() -> dict[str, Any]:
         "best_returns": run.runs.best_return.tolist(),
         "episode_returns": run.episodes().r.tolist(),
     }
+
+
+def write_other_kinds() -> dict[str, Any]:
+    """Returns the episodes' returns of those that have episodes."""
+    rltrack.train("dqn", "CartPole-v1", name="grown", **SMALL | REPLAY)
+    rltrack.train(fork="grown", name="forked", steps=120)
+    rltrack.resume("grown", seeds="0-1")
+    rltrack.tag("grown", "paper=draft")
+    rltrack.note("grown", "A seed was added.")
+    Path("tracked.py").write_text(TRACKED)  # `track` stores the path of the script that calls it
+    subprocess.run([sys.executable, "tracked.py"], check=True)
+    Path("script.py").write_text(SCRIPT)
+    rltrack.train(command="python3 script.py {seed} {dir}", name="script", seeds="1-2")
+    rltrack.pack("finished", "finished.zip")
+    rltrack.rm(rltrack.import_("finished.zip", name="removed")["name"])
+    names = "grown", "forked", "tracked"
+    return {name: rltrack.get(name).episodes().r.tolist() for name in names}
 
 
 def write_interrupted_run(name: str) -> None:
@@ -135,8 +166,7 @@ def write_home() -> None:
     write_unfinished(rltrack.sweep, "sweep", "cell-1", seeds=0, vary=vary, workers=1)
     expected["of_many_jobs"] = ["race", "sweep"]
     import_logs([Path("home/runs/finished/seed-0")], "imported", Home())
-    for plot in list(Path("home").rglob("*.png")):
-        plot.unlink()  # nothing reads them, and they would be most of the archive
+    expected["other_kinds"] = write_other_kinds()
     Path("expected.json").write_text(json.dumps(expected))
 
 
@@ -166,6 +196,7 @@ def main() -> None:
     traces = traces_of_this_machine()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     os.environ |= {"RLTRACK_HOME": "home", "LOGNAME": "user"}
+    os.environ["RLTRACK_LOG_PLOTS"] = "false"  # nothing reads them, and they are large
     # MLflow stores absolute paths, and TMPDIR may hold a user's name.
     with TemporaryDirectory(prefix="rltrack-", dir="/tmp") as folder, chdir(folder):
         write_home()

@@ -1,7 +1,7 @@
 """Comparing sources: how each scores, how likely one is to beat another, and how they differ."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -20,7 +20,6 @@ from rltrack.analysis.across_envs import (
 from rltrack.analysis.param_differences import differing_params
 from rltrack.analysis.scores import Score, Scored, by_training, ranked, score_env, success_rate
 from rltrack.analysis.sources import Seed, Source, by_env
-from rltrack.core.tags import Tag
 from rltrack.errors import InputError, suggest
 from rltrack.storage.record import was_stopped
 from rltrack.storage.summary import EnvScore, WinnerSummary
@@ -133,7 +132,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "solved": None if all(seed.summary.has_mean_returns for seed in seeds) else len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,
         "steps": round(fmean(_total(seed, "steps", "step") for seed in seeds)),
-        "seconds": _seconds_per_seed(seeds),
+        "seconds": fmean(_total(seed, "seconds", "t") for seed in seeds),
     }
 
 
@@ -154,21 +153,6 @@ def _held_out_interval(scored: Scored) -> stats.Interval | None:
                 low, high = interval
                 return low, high
     return None
-
-
-def _seconds_per_seed(seeds: Sequence[Seed]) -> float:
-    """Seeds that trained together share the time of the last of them to end."""
-    groups: dict[object, list[Seed]] = defaultdict(list)
-    for number, seed in enumerate(seeds):
-        if seed.run and seed.summary.updates is not None and seed.summary.group_size != 1:
-            groups[seed.run.info.tags.get(Tag.NAME), seed.run.folder.parent].append(seed)
-        else:
-            groups[number].append(seed)
-    return fmean(
-        max(_total(one, "seconds", "t") for one in group) / (seed.summary.group_size or len(group))
-        for group in groups.values()
-        for seed in group
-    )
 
 
 def _total(seed: Seed, fact: str, column: str) -> float:

@@ -15,7 +15,7 @@ from rltrack.errors import InputError
 from rltrack.storage.lock import confirm
 from rltrack.system.windows import once_closed
 
-FORMAT = 2
+FORMAT = 3
 """The version of the home folder's files. See docs/reference/compatibility.md before raising it."""
 
 

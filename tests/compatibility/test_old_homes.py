@@ -4,6 +4,7 @@ They come from another processor and perhaps another torch, so no result is exac
 """
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -78,8 +79,10 @@ def test_this_release_has_a_sample():
 
 def test_it_is_listed_with_its_artifacts(expected, cli, home):
     runs = {run["name"]: run for run in cli("runs", "--json").data["runs"]}
+    others = expected.get("other_kinds")
     assert {name: run["status"] for name, run in runs.items()} == {
         **dict.fromkeys(["finished", "imported"], "FINISHED"),
+        **dict.fromkeys([*others, "script"] if others else [], "FINISHED"),
         **dict.fromkeys([*expected["interrupted"], "study"], "KILLED"),
         **dict.fromkeys(expected.get("of_many_jobs", []), "KILLED"),
     }
@@ -112,6 +115,27 @@ def test_it_is_plotted_and_compared(expected, cli):
     assert ends["finished"] == pytest.approx(np.mean(expected["episode_returns"]))
     groups = cli("compare", "finished", "--score", "best", "--json").data["groups"]
     assert groups[0]["mean"] == pytest.approx(np.mean(expected["best_returns"]))
+
+
+@of_archives(ARCHIVES[2:])  # the earlier samples have none of these
+def test_its_other_kinds_of_run_are_whole(expected):
+    for name, returns in expected["other_kinds"].items():
+        assert rltrack.get(name).episodes().r.tolist() == returns
+    assert rltrack.get("script").runs.final_return.tolist() == [1, 2]
+    grown = rltrack.get("grown").as_json()
+    assert (grown["tags"], grown["note"]) == (["paper=draft"], "A seed was added.")
+    for name in (rltrack.restore("removed"), rltrack.import_("finished.zip", name="new")["name"]):
+        assert rltrack.get(name).runs.best_return.tolist() == expected["best_returns"]
+
+
+@pytest.mark.slow
+@of_archives(ARCHIVES[2:])
+@pytest.mark.parametrize(("name", "steps"), [("grown", [150, 150]), ("forked", [150])])
+def test_its_fork_and_its_run_with_an_added_seed_are_extended(name, steps, expected):
+    resumed = rltrack.resume(name, steps=150)
+    assert resumed.runs.steps.tolist() == steps
+    logs = [log.read_text() for log in resumed.folder.rglob("run.log")]
+    assert sum(bool(re.search(r"Resuming from step 1[02]0", log)) for log in logs) >= len(steps)
 
 
 @pytest.mark.slow

@@ -93,7 +93,7 @@ class EngineFacts(Observer[Group]):
     def on_start(self, run: Group) -> None:
         facts = {"engine": run.engine.name, "device": str(run.plan.device)}
         run.writers.tags({Tag.ENGINE: facts["engine"], Tag.DEVICE: facts["device"]})
-        run.writers.summarize(**facts, group_size=len(run.members))
+        run.writers.summarize(**facts)
         if names := default_kwargs(run.plan.config.env):
             run.writers.summarize(default_kwargs=names)
         if run.plan.agent.is_baseline:
