@@ -11,6 +11,7 @@ from support import quick_flags, subprocess_env
 from support.processes import finish, start
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.yaml"))
+SWEEPS = sorted((Path(__file__).parents[2] / "studies/scores").glob("*.yaml"))
 SMALL = quick_flags(**{"agent.hidden": 8, "agent.learning_starts": 80, "loggers": "console"})
 
 
@@ -100,6 +101,14 @@ def test_the_shipped_studies_are_valid(path, cli):
     if "lunarlander" in path.name:
         pytest.importorskip("Box2D")
     assert cli("tune", path, "--dry-run", "--json").data["tune"]["space"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.name)
+def test_the_sweeps_of_the_published_scores_are_valid(path, cli, monkeypatch, forget_own_modules):
+    pytest.importorskip("Box2D" if "car-racing" in path.name else "mujoco")
+    monkeypatch.chdir(path.parents[2])
+    assert cli("sweep", path, "--dry-run", "--json").data["cells"]
 
 
 def test_train_reports_progress_then_a_summary_and_what_to_do_next(cli, no_plots):
