@@ -132,7 +132,7 @@ def _describe(scored: Scored) -> dict[str, Any]:
         "solved": None if all(seed.summary.has_mean_returns for seed in seeds) else len(solved),
         "steps_to_solve": round(median(solved)) if solved else None,
         "steps": round(fmean(_total(seed, "steps", "step") for seed in seeds)),
-        "seconds": fmean(_total(seed, "seconds", "t") for seed in seeds),
+        "seconds": fmean(one.summary.own_seconds or _total(one, "seconds", "t") for one in seeds),
     }
 
 

@@ -30,7 +30,7 @@ def migrate_checkpoint(state: Any, version: int) -> Any:
     if version == 1:
         state = _checkpoint_from_format_1(state)
     for member in state.get("members", ()) if isinstance(state, dict) else ():
-        _add_missing_state(member)
+        _add_missing_state(member, len(state["members"]))
     return state
 
 
@@ -70,10 +70,11 @@ def _member_from_format_1(seed: Data) -> Data:
     }
 
 
-def _add_missing_state(member: Data) -> None:
+def _add_missing_state(member: Data, n_members: int) -> None:
     """What a member's parts have come to save since 0.1.0 or 0.2.0."""
     if episode_log := member["episode_log"].get("state"):
         _set_defaults(episode_log, successes=_saved_list(), longest=0, was_evaluation_cut=False)
+        _set_defaults(episode_log, own_seconds=_items(episode_log)["seconds"] / n_members)
     envs = member["envs"]["state"]
     _set_defaults(envs, carried=None)
     for copy in _items(envs)["copies"]["items"]:

@@ -145,8 +145,8 @@ class Summary(BaseModel):
     episodes: int | None = None
     updates: int | None = None
     seconds: float | None = None
-    group_size: int | None = None
-    """How many seeds trained in those seconds. Up to 0.2.0 it was all of its parent's."""
+    own_seconds: float | None = None
+    """Its share of them, where several seeds have trained together."""
     threshold: float | None = None
     """The return at which the env counts as solved."""
     solved: dict[str, int] | None = None

@@ -46,6 +46,7 @@ class EpisodeLog:
         self._next_point = 0.0
         self._kept_bytes: int | None = None
         self._began = time.monotonic()
+        self._n_sharing, self._shared_since, self._own_before = 1, 0.0, 0.0
 
     def start(self, env_id: str, n_agents: int = 1) -> None:
         start_time = self._writer.reader().info.start_time
@@ -59,6 +60,16 @@ class EpisodeLog:
     def seconds(self) -> float:
         """Time spent running, without compiling and the pauses before a resume."""
         return time.monotonic() - self._began
+
+    @property
+    def own_seconds(self) -> float:
+        return self._own_before + (self.seconds - self._shared_since) / self._n_sharing
+
+    def share_time(self, n_seeds: int) -> None:
+        """From now on, so many seeds train in each second."""
+        if n_seeds != self._n_sharing:
+            self._own_before, self._shared_since = self.own_seconds, self.seconds
+            self._n_sharing = n_seeds
 
     def discount_time(self, seconds: float) -> None:
         self._began += seconds
@@ -116,6 +127,7 @@ class EpisodeLog:
             "next_point": self._next_point,
             "bytes": self.flush(),
             "seconds": self.seconds,
+            "own_seconds": self.own_seconds,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -126,6 +138,7 @@ class EpisodeLog:
         self._successes.extend(state["successes"])
         self._next_point, self._kept_bytes = state["next_point"], state["bytes"]
         self._began = time.monotonic() - state["seconds"]
+        self._shared_since, self._own_before = state["seconds"], state["own_seconds"]
 
     def _tag_solved(self) -> None:
         if self.solved:

@@ -56,6 +56,8 @@ class GpuBatch:
 
     def _step(self, runners: Sequence["IsolatedRunner"]) -> None:
         members = [member for one in runners for member in one.training.members]
+        for member in members:
+            member.episode_log.share_time(len(members))
         ended = advance(members, JointEngine({one.engine: one.guard for one in runners}))
         compiling = sum(one.engine.setup_seconds for one in runners)
         for number, runner in enumerate(runners):

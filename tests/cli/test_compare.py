@@ -1,5 +1,4 @@
 import base64
-import json
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -85,24 +84,23 @@ def test_steps_to_solve_is_the_median_of_the_seeds_that_did(cli):
     assert (group["solved"], group["steps_to_solve"], group["seconds"]) == (3, 1150, 200)
 
 
-@pytest.mark.parametrize(
-    ("group_size", "source", "seconds"),
-    [(3, "a", 20), (None, "a", 20), (1, "a", 30), (3, "a/seed-2", 20)],  # 0.2.0 stored no size
-)
-def test_seeds_that_trained_together_share_their_time(group_size, source, seconds, cli):
-    folder = store_run("a", [1.0, 2.0, 3.0])
-    for seed, own in enumerate([10, 20, 60]):
-        record = json.loads((path := folder / f"seed-{seed}/record.json").read_text())
-        record["summary"] |= {"seconds": own, "updates": 1, "group_size": group_size}
-        path.write_text(json.dumps(record))
-    assert cli("compare", source, "--json").data["groups"][0]["seconds"] == seconds
+def test_seeds_that_train_together_share_their_time(cli, no_plots):
+    config = {"name": "a", "seeds": "0-1", "engine": "eager", "env.kwargs.pause": 0.005}
+    run = train("dqn", "support.envs:Dial", steps=20, **config)
+    for steps in (20, 40):
+        seeds = RunRecord.read(rltrack.resume(run.name, steps=steps).folder).seeds()
+        [group] = cli("compare", "a", "--json").data["groups"]
+        assert group["seconds"] == pytest.approx(seeds[0].summary.seconds / 2, rel=0.1)
 
 
-def test_a_run_stores_how_many_seeds_trained_together(cli, no_plots):
-    run = train("dqn", "CartPole-v1", name="a", steps=20, seeds="0-1", engine="eager")
-    longest = max(seed.summary.seconds for seed in RunRecord.read(run.folder).seeds())
-    assert cli("compare", "a", "--json").data["groups"][0]["seconds"] == longest / 2
-    assert RunRecord.read(run.folder / "seed-1").summary.group_size == 2
+@pytest.mark.slow
+def test_a_seed_keeps_its_share_of_the_time_when_it_goes_on_alone(no_plots, workers_skip_plots):
+    config = {"name": "a", "seeds": "0-1", "engine": "eager", "env.kwargs.pause": 0.02}
+    folder = train("dqn", "support.envs:Dial", steps=20, **config).folder / "seed-0"
+    shared = RunRecord.read(folder).summary.seconds
+    rltrack.resume("a", seeds="0-2", steps=30)
+    later = RunRecord.read(folder).summary
+    assert later.seconds - later.own_seconds == pytest.approx(shared / 2, rel=0.25)
 
 
 @pytest.fixture

@@ -126,6 +126,8 @@ def test_a_job_that_ends_gives_its_slots_to_the_next(batched):
     assert jobs.train_together(2) == ["finished"] * 4
     [calls] = batched.values()
     assert calls.count([0, 1, 2, 3]) == (20 - 7) + (25 - 7) + (60 - 20 - 25 - 7)
+    first = RunRecord.read(jobs.under("together")[0].seed_folders()[0]).summary
+    assert first.own_seconds < 0.499 * first.seconds  # it has shared with more than its own pair
     jobs.assert_as_apart(1e-4)
 
 

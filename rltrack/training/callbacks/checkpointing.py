@@ -71,6 +71,7 @@ def summarize(member: Member) -> None:
         episodes=member.episode_log.count,
         updates=None if member.agent.is_baseline else member.n_updates,
         seconds=member.episode_log.seconds,
+        own_seconds=member.episode_log.own_seconds,
         solved=member.episode_log.solved,
         stop_reason=member.stop_reason,
         threshold=member.plan.threshold,
