@@ -77,7 +77,7 @@
     buffer: {capacity: 200k, n_step: 5}
     noise: {sigma: 0.2}
 
-- agents: [td3]
+- agents: [ddpg, td3]
   envs: [Hopper-v5]
   measured: true
   config: &mujoco

@@ -24,6 +24,31 @@
     steps: 50k
     eval: {every: 2500, episodes: 5}
 
+# Small enough for a CPU.
+- agents: [gac]
+  envs: [Hopper-v5]
+  measured: true
+  config:
+    steps: 100k
+    env: {normalize_obs: true}
+    agent:
+      hidden: [32]
+      critic_hidden: [128, 128]
+      layer_norm: true
+      actor_samples: 4
+      actor_lr: 1e-3
+      critic_lr: 1e-3
+      lr_decay: true
+      tau: 0.04
+      target_policy: boltzmann
+      temp: 0.1
+      target_policy_q: mean
+      huber_threshold: 0.1
+      learning_starts: 5000
+    buffer: {capacity: 200k, n_step: 5}
+    noise: {sigma: 0.2}
+    eval: {every: 10k, episodes: 5}
+
 - agents: [gac]
   envs: [gymnasium.envs.classic_control.*]
   config:
