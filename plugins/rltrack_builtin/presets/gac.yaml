@@ -24,7 +24,7 @@
     steps: 50k
     eval: {every: 2500, episodes: 5}
 
-# Small enough for a CPU.
+# Small enough for a CPU. With a shorter horizon and less noise, most seeds settle for one hop.
 - agents: [gac]
   envs: [Hopper-v5]
   measured: true
@@ -39,14 +39,15 @@
       actor_lr: 1e-3
       critic_lr: 1e-3
       lr_decay: true
+      gamma: 0.997
       tau: 0.04
       target_policy: boltzmann
-      temp: 0.1
+      temp: 0.3
       target_policy_q: mean
       huber_threshold: 0.1
       learning_starts: 5000
     buffer: {capacity: 200k, n_step: 5}
-    noise: {sigma: 0.2}
+    noise: {sigma: 0.3}
     eval: {every: 10k, episodes: 5}
 
 - agents: [gac]
