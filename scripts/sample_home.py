@@ -102,7 +102,7 @@ def write_finished_run() -> dict[str, Any]:
 
 
 def write_other_kinds() -> dict[str, Any]:
-    """Returns the episodes' returns of those that have episodes."""
+    """Gives the episode returns of each run that has any."""
     rltrack.train("dqn", "CartPole-v1", name="grown", **SMALL | REPLAY)
     rltrack.train(fork="grown", name="forked", steps=120)
     rltrack.resume("grown", seeds="0-1")
