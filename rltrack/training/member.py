@@ -87,6 +87,7 @@ class Member(Run):
         self._buffer_copies = copies_transitions(type(self.buffer))
 
         self.episode_log = EpisodeLog(writer, plan.config.stop, plan.threshold, total_steps)
+        self.episode_log.share_time(len(plan.config.seeds))
         self.evaluations: list[tuple[int, float]] = []
         self.best: dict[str, Any] | None = None
         """The snapshot of the policy that did best in evaluation."""

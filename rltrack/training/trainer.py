@@ -88,8 +88,6 @@ class Trainer:
         self._schedules: list[Schedule[Member] | Schedule[Group]] = [*members, *groups]
 
     def start(self) -> None:
-        for member in self._members:
-            member.episode_log.share_time(len(self._members))
         for schedule in self._schedules:
             schedule.start()
         self._running = [schedule for schedule in self._schedules if schedule.run.is_running]

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import rltrack
 from rltrack.media.video import write_video
 from rltrack.storage.record import RunRecord
+from rltrack.training.checkpoints import Checkpoints
+from rltrack.training.state import restore
 from support import train
 from support.records import store_run, write_monitor
 
@@ -90,14 +93,16 @@ def test_seeds_that_train_together_share_their_time(cli, no_plots):
     for steps in (20, 40):
         seeds = RunRecord.read(rltrack.resume(run.name, steps=steps).folder).seeds()
         [group] = cli("compare", "a", "--json").data["groups"]
-        assert group["seconds"] == pytest.approx(seeds[0].summary.seconds / 2, rel=0.1)
+        whole = np.mean([seed.summary.seconds for seed in seeds])
+        assert group["seconds"] == pytest.approx(whole / 2, rel=0.1)
 
 
 @pytest.mark.slow
 def test_a_seed_keeps_its_share_of_the_time_when_it_goes_on_alone(no_plots, workers_skip_plots):
     config = {"name": "a", "seeds": "0-1", "engine": "eager", "env.kwargs.pause": 0.02}
     folder = train("dqn", "support.envs:Dial", steps=20, **config).folder / "seed-0"
-    shared = RunRecord.read(folder).summary.seconds
+    [member, _] = Checkpoints(folder.parent).load(torch.device("cpu"), pytest.fail)["members"]
+    shared = restore(None, member["episode_log"]["state"])["seconds"]
     rltrack.resume("a", seeds="0-2", steps=30)
     later = RunRecord.read(folder).summary
     assert later.seconds - later.own_seconds == pytest.approx(shared / 2, rel=0.25)
